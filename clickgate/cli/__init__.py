@@ -1,0 +1,1 @@
+"""The command line. Heavy tools are imported inside the commands that use them."""

@@ -1,0 +1,60 @@
+"""The `clickgate` command: every module's commands, in the order of the job."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from clickgate import __version__
+from clickgate.cli.command import AsJson, Folder, Options
+from clickgate.folders import make_importable
+
+_MODULES = (
+    "init",
+    "simulate",
+    "ingest",
+    "train",
+    "update",
+    "compare",
+    "predict",
+    "registry",
+    "serve",
+    "monitor",
+    "retention",
+    "stack",
+    "doctor",
+)
+
+app = typer.Typer(
+    help="From raw click logs to a small, fast, gated and monitored model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for _name in _MODULES:
+    if find_spec(f"clickgate.cli.{_name}"):
+        app.add_typer(import_module(f"clickgate.cli.{_name}").app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"clickgate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    context: typer.Context,
+    folder: Folder = None,
+    as_json: AsJson = False,
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
+    make_importable()
+    context.obj = Options(folder, as_json)
+
+
+def main() -> None:
+    app(prog_name="clickgate")

@@ -1,0 +1,93 @@
+"""What every command shares: `-C`, `--json`, where output goes, and how failures become an exit status."""
+
+import errno
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from clickgate.errors import ClickgateError, InputError
+
+Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The workspace (default: here).")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@dataclass(frozen=True)
+class Result:
+    data: Mapping[str, Any]
+    """Printed with `--json`."""
+    text: str
+    """Printed without it."""
+    exit_status: int = 0
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path | None = None
+    as_json: bool = False
+
+
+def command(function: Callable[..., Result]) -> Callable[..., None]:
+    """Make `function` a Typer command. A parameter named `workspace` receives the opened workspace."""
+    parameters = inspect.signature(function).parameters
+    own = [parameter for name, parameter in parameters.items() if name != "workspace"]
+
+    @functools.wraps(function)
+    def run(*, context_: typer.Context, folder_: Path | None, json_: bool, **arguments: Any) -> None:
+        outer = context_.find_object(Options) or Options()
+        as_json = json_ or outer.as_json
+        try:
+            # Libraries print as they please; standard output is for the result alone.
+            with redirect_stdout(sys.stderr):
+                if "workspace" in parameters:
+                    from clickgate.workspace import Workspace
+
+                    arguments["workspace"] = Workspace.open(folder_ or outer.folder or Path())
+                result = function(**arguments)
+        except (ClickgateError, OSError, ModuleNotFoundError) as error:
+            failure = _explained(error)
+            typer.echo(f"Error: {failure}", err=True)
+            result = Result({"error": str(failure)}, "", failure.exit_status)
+        if as_json:
+            typer.echo(json.dumps(result.data, default=str))
+        elif result.text:
+            typer.echo(result.text)
+        raise typer.Exit(result.exit_status)
+
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    shared = [
+        keyword("context_", annotation=typer.Context),
+        keyword("folder_", annotation=Folder, default=None),
+        keyword("json_", annotation=AsJson, default=False),
+    ]
+    run.__dict__["__signature__"] = inspect.Signature([*own, *shared])
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+    return run
+
+
+def _explained(error: Exception) -> ClickgateError:
+    if isinstance(error, ClickgateError):
+        return error
+    if isinstance(error, ModuleNotFoundError):
+        return ClickgateError(
+            f"This command needs the package {error.name!r}. Install clickgate with its `all` extra."
+        )
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return ClickgateError(f"The disk is full ({error}). Nothing was half written: free space and rerun.")
+    if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
+        return InputError(str(error))
+    return ClickgateError(str(error))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned plain text. Cells are never read as markup."""
+    lines = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,70 @@
+"""`clickgate.yaml`: one section a concern, each validating itself."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import StringConstraints, ValidationError, model_validator
+
+from clickgate.config.clicks import Clicks
+from clickgate.config.encoding import Encoding
+from clickgate.config.ftrl import Ftrl
+from clickgate.config.gate import Gate
+from clickgate.config.monitoring import Monitoring
+from clickgate.config.operations import Airflow, Kubeflow, Promotion, Schedules, Stores
+from clickgate.config.pruning import Pruning
+from clickgate.config.retention import Retention
+from clickgate.config.schema import Columns, Entity, EntityName, Schema, Task
+from clickgate.config.serving import Serving
+from clickgate.config.source import Source
+from clickgate.config.split import Split
+from clickgate.config.training import Training
+from clickgate.config.values import Frozen
+
+Family = Literal["deepfwfm", "fm-ftrl", "lr", "poly2", "fm", "fwfm", "deepfm", "nfm", "dcn", "xdeepfm"]
+
+
+class Config(Frozen):
+    format: Literal[1] = 1
+    name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = "ctr"
+    task: Task = "binary"
+    model: Family = "deepfwfm"
+    seed: int = 0
+    clock: Literal["wall", "simulated"] = "wall"
+    """`simulated` lets a replay or the demo set the workspace's time."""
+
+    source: Source = Source()
+    columns: Columns
+    entities: dict[EntityName, Entity] = {}
+    clicks: Clicks = Clicks()
+
+    split: Split = Split()
+    encoding: Encoding = Encoding()
+    training: Training = Training()
+    pruning: Pruning = Pruning()
+    ftrl: Ftrl = Ftrl()
+    gate: Gate = Gate()
+    promotion: Promotion = Promotion()
+    serving: Serving = Serving()
+    monitoring: Monitoring = Monitoring()
+
+    schedules: Schedules = Schedules()
+    retention: Retention = Retention()
+    stores: Stores = Stores()
+    airflow: Airflow = Airflow()
+    kubeflow: Kubeflow = Kubeflow()
+
+    @cached_property
+    def log_schema(self) -> Schema:
+        return Schema(
+            task=self.task, columns=self.columns, entities=self.entities, click_wait=self.clicks.wait
+        )
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        try:
+            _ = self.log_schema
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        if self.columns.sparse and self.model != "fm-ftrl":
+            raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: fm-ftrl`")
+        return self

@@ -1,0 +1,15 @@
+"""How labels reach the log."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import Field
+
+from clickgate.config.values import Duration, Frozen
+
+
+class Clicks(Frozen):
+    wait: Duration = timedelta(minutes=30)
+    """How long after its impression a click may arrive."""
+    negative_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of non-clicks that the ingested logs kept. Ingest weights them by its inverse, once."""

@@ -1,0 +1,7 @@
+"""How raw values become feature ids."""
+
+from clickgate.config.values import Frozen
+
+
+class Encoding(Frozen):
+    min_count: int | None = None

@@ -1,0 +1,49 @@
+"""Where things run and are stored, and when."""
+
+from datetime import timedelta
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from clickgate.config.values import Duration, Frozen
+
+Port = Annotated[int, Field(ge=1, le=65_535)]
+
+
+class Stores(Frozen):
+    """Each store is embedded in the workspace unless it is given here. `${NAME}` reads the environment."""
+
+    files: str | None = None
+    """An fsspec address for partitions and models, such as s3://bucket/prefix."""
+    ledger: str | None = None
+    """A SQLAlchemy address."""
+    feast_registry: str | None = None
+    """A SQLAlchemy address."""
+    online: str | None = None
+    """A redis:// address."""
+    airflow: str | None = None
+    """A SQLAlchemy address."""
+
+
+class Promotion(Frozen):
+    approval: Literal["manual", "automatic"] = "manual"
+
+
+class Schedules(Frozen):
+    """How often each DAG runs. `null` leaves it to people and to assets."""
+
+    ingest: Duration | None = timedelta(minutes=15)
+    train: Duration | None = timedelta(days=1)
+    """New partitions start training at most this often."""
+    monitor: Duration | None = timedelta(hours=1)
+    update_online: bool = False
+    """Advance the FTRL learner over each new partition even where it is not the production family."""
+
+
+class Airflow(Frozen):
+    port: Port = 8080
+
+
+class Kubeflow(Frozen):
+    host: str | None = None
+    """A Kubeflow Pipelines API. Without one the pipeline runs on kfp's local runner."""

@@ -1,0 +1,1 @@
+"""From stored rows to what a model reads: counts, splits, data sets and the encoder."""

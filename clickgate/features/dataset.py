@@ -1,0 +1,75 @@
+"""A data set on disk: training and validation rows with their features joined, in time order."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+from clickgate.config.schema import TIME, Schema
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+
+Part = Literal["train", "validation"]
+_SUMMARY_FILE = "dataset.json"
+
+
+class Summary(Frozen):
+    log_schema: Schema
+    train_rows: int
+    validation_rows: int
+    first_time: datetime
+    seen_through: datetime
+    """The time of the last validation row: only later rows may judge a model made from this data set."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each frame holds the reserved columns, the schema's `log_fields` and its `store_fields`."""
+
+    folder: Path
+    summary: Summary
+
+    @classmethod
+    def open(cls, folder: Path) -> "Dataset":
+        return cls(folder, Summary.model_validate_json((folder / _SUMMARY_FILE).read_bytes()))
+
+    @classmethod
+    def write(
+        cls, folder: Path, schema: Schema, train: Iterable[pl.DataFrame], validation: Iterable[pl.DataFrame]
+    ) -> "Dataset":
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = {"train": 0, "validation": 0}
+        times: list[datetime] = []
+        for part, frames in (("train", train), ("validation", validation)):
+            for index, frame in enumerate(frame for frame in frames if frame.height):
+                frame.write_parquet(folder / f"{part}-{index:06}.parquet", compression="lz4")
+                rows[part] += frame.height
+                times += frame.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
+            if not rows[part]:
+                raise InputError(f"There are no {part} rows. Ingest more logs, over more distinct times.")
+        summary = Summary(
+            log_schema=schema,
+            train_rows=rows["train"],
+            validation_rows=rows["validation"],
+            first_time=min(times),
+            seen_through=max(times),
+        )
+        (folder / _SUMMARY_FILE).write_text(summary.model_dump_json(), encoding="utf-8")
+        return cls(folder, summary)
+
+    @property
+    def schema(self) -> Schema:
+        return self.summary.log_schema
+
+    def shards(self, part: Part) -> list[Path]:
+        """Files that each fit in memory, in time order."""
+        return sorted(self.folder.glob(f"{part}-*.parquet"))
+
+    def frames(self, part: Part) -> Iterator[pl.DataFrame]:
+        return (pl.read_parquet(shard, glob=False) for shard in self.shards(part))
+
+    def scan(self, part: Part) -> pl.LazyFrame:
+        return pl.scan_parquet(self.shards(part), glob=False)

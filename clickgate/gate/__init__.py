@@ -1,0 +1,1 @@
+"""Measures, paired intervals and the verdict on a challenger."""

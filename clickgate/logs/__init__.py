@@ -1,0 +1,1 @@
+"""Raw click logs in, checked Parquet partitions out."""

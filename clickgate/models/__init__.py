@@ -1,0 +1,1 @@
+"""The torch models and their trainer."""

@@ -1,0 +1,1 @@
+"""A factorization machine learned incrementally by FTRL-Proximal."""

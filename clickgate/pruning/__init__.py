@@ -1,0 +1,1 @@
+"""DeepLight: magnitude pruning in stages, while training goes on."""

@@ -1,0 +1,1 @@
+"""Immutable versions, their verdicts, and the record of what is served."""

@@ -1,0 +1,58 @@
+"""What is recorded about a version: enough to serve it, judge it and trace where it came from."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from clickgate.config.schema import Schema
+from clickgate.config.values import Frozen
+
+# The files of a version. Only the first two are always there.
+MODEL_FILE = "model.safetensors"
+"""The compiled model that is judged and served."""
+REFERENCE_FILE = "reference.parquet"
+"""A sample of the rows before the holdout, with features, labels and `_score`: monitoring's baseline."""
+PARENT_FILE = "parent.safetensors"
+"""The dense parent, compiled."""
+DENSE_WEIGHTS_FILE = "dense-weights.safetensors"
+PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
+
+SCORE = "_score"
+
+
+class Stage(Frozen):
+    """The model after one step of pruning, on validation rows. The first stage is the dense parent."""
+
+    name: str
+    sparsity: dict[str, float] = {}
+    """By part: D (MLP), R (field pairs), F (embeddings), and others that a family has."""
+    measure: float
+    """AUC, or RMSE for regression."""
+    held: bool = True
+    weight_bytes: int
+    microseconds_per_row: float
+
+
+class Lineage(Frozen):
+    code_version: str
+    seed: int
+    settings: dict[str, Any]
+    """The sections of the configuration that shaped the model."""
+    partitions: tuple[str, ...]
+    train_rows: int
+    validation_rows: int
+    first_time: datetime
+
+
+class Manifest(Frozen):
+    format: Literal[1] = 1
+    family: str
+    log_schema: Schema
+    seen_through: datetime
+    lineage: Lineage
+    stages: tuple[Stage, ...] = ()
+    sparsity: dict[str, float] = {}
+    """That of the stage which was kept."""
+    facts: dict[str, float] = {}
+    """Figures from training and pruning, such as `alive_neurons` and `auc_without_mlp`."""
+    checksums: dict[str, str] = {}
+    """SHA-256 by file name."""

@@ -1,0 +1,1 @@
+"""Compiled models and their kernels. Nothing here needs torch."""

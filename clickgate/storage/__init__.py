@@ -1,0 +1,1 @@
+"""Immutable files, and the ledger whose transactions make them count."""

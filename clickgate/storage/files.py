@@ -1,0 +1,94 @@
+"""Immutable files on any fsspec file system. A file counts only once the ledger names it."""
+
+import io
+import os
+import posixpath
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@contextmanager
+def whole_file(target: Path) -> Iterator[Path]:
+    """Yield a scratch path to write; it is flushed to disk and takes `target`'s name only on success."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class Files:
+    """Paths are relative to the store's root, so a workspace can be moved or copied."""
+
+    def __init__(self, address: str, cache: Path) -> None:
+        self._system, self._root = fsspec.url_to_fs(address)
+        self._is_local = isinstance(self._system, LocalFileSystem)
+        self._cache = cache
+
+    def _full(self, path: str) -> str:
+        return posixpath.join(self._root, path)
+
+    def write(self, path: str, content: bytes) -> None:
+        if not self._is_local:
+            self._system.pipe_file(self._full(path), content)
+            return
+        with whole_file(Path(self._full(path))) as scratch:
+            scratch.write_bytes(content)
+
+    def write_frame(self, path: str, frame: "pl.DataFrame") -> None:
+        buffer = io.BytesIO()
+        frame.write_parquet(buffer, compression="zstd", compression_level=1)
+        self.write(path, buffer.getvalue())
+
+    def upload(self, source: Path, path: str) -> None:
+        if not self._is_local:
+            self._system.put_file(str(source), self._full(path))
+            return
+        with whole_file(Path(self._full(path))) as scratch:
+            shutil.copyfile(source, scratch)
+
+    def read(self, path: str) -> bytes:
+        return bytes(self._system.cat_file(self._full(path)))
+
+    def local(self, path: str) -> Path:
+        """A path on this machine. Remote files are fetched once: they never change."""
+        if self._is_local:
+            return Path(self._full(path))
+        copy = self._cache / path
+        if not copy.exists():
+            with whole_file(copy) as scratch:
+                self._system.get_file(self._full(path), str(scratch))
+        return copy
+
+    def exists(self, path: str) -> bool:
+        self._system.invalidate_cache()
+        return bool(self._system.exists(self._full(path)))
+
+    def find(self, folder: str) -> list[str]:
+        """Every file under `folder`, whether or not the ledger names it."""
+        self._system.invalidate_cache()
+        return sorted(posixpath.relpath(full, self._root) for full in self._system.find(self._full(folder)))
+
+    def remove(self, path: str) -> None:
+        """Remove a file or a whole folder, if it is there."""
+        if self.exists(path):
+            self._system.rm(self._full(path), recursive=True)
+        copy = self._cache / path
+        if copy.is_dir():
+            shutil.rmtree(copy)
+        else:
+            copy.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Kubeflow components, the training pipeline and its runners."""

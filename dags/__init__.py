@@ -1,0 +1,1 @@
+"""Airflow DAGs and the UI plugin. They declare; the command line computes."""

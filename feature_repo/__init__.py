@@ -1,0 +1,1 @@
+"""Feast definitions derived from the configuration, and access to the store."""

@@ -1,0 +1,1 @@
+"""Evidently reports, dashboards and alert rules."""

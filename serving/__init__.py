@@ -1,0 +1,1 @@
+"""The BentoML service, its schemas and its packaging."""

@@ -1,0 +1,41 @@
+"""Fixtures that every area shares."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.workspace import Workspace
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real logs are not beside the checkout, in ../shared/data")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def make_workspace(tmp_path_factory):
+    """`make_workspace("demo", gate={"margin": 0.002})`: a new workspace from a preset and changes to it."""
+    numbers = itertools.count()
+
+    def make(preset="demo", **changes):
+        config = override(parse_config(preset_text(preset)), changes)
+        text = yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True), sort_keys=False)
+        return Workspace.create(tmp_path_factory.mktemp(f"workspace{next(numbers)}"), text)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """`cli("-C", root, "status")` runs a command in this process and returns Typer's result."""
+    from clickgate.cli.app import app
+
+    return lambda *arguments: CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
