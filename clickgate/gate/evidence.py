@@ -1,0 +1,72 @@
+"""What the gate is given: a holdout, and each model's scores on it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.schema import LABEL, WEIGHT, Schema
+from clickgate.gate.intervals import Groups
+from clickgate.gate.measures import Floats, group_numbers
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    scores: NDArray[np.floating] | None
+    """None where the model could not be read; `problem` then says why."""
+    seen_through: datetime
+    weight_bytes: int = 0
+    microseconds_per_row: float = 0.0
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Holdout:
+    rows: pl.DataFrame
+    """Joined and labelled; there may be none."""
+    schema: Schema
+    new_users: NDArray[np.bool_] | None = None
+    """Marks the rows whose user was not seen before the holdout."""
+    new_items: NDArray[np.bool_] | None = None
+
+    @property
+    def regression(self) -> bool:
+        return self.schema.task == "regression"
+
+    @cached_property
+    def labels(self) -> Floats:
+        return self._floats(LABEL)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self._floats(WEIGHT) if WEIGHT in self.rows.columns else np.ones(self.rows.height)
+
+    @cached_property
+    def users(self) -> Groups:
+        user = self.schema.columns.user
+        if user is None or user not in self.rows.columns or self.rows.is_empty():
+            return None
+        return group_numbers(self.rows.get_column(user))
+
+    def where(self, mask: NDArray[np.bool_]) -> "Holdout":
+        """Some of the rows, with only what measuring needs."""
+        kept = [name for name in (LABEL, WEIGHT, self.schema.columns.user) if name in self.rows.columns]
+        return Holdout(pl.DataFrame([self.rows.get_column(str(n)) for n in kept]).filter(mask), self.schema)
+
+    @cached_property
+    def scarcest(self) -> int:
+        """The count of the rarer class, which is what precision depends on; for regression, half the rows."""
+        counted = self.labels[self.weights > 0]
+        if self.regression:
+            return len(counted) // 2
+        clicks = int((counted > 0.5).sum())
+        return min(clicks, len(counted) - clicks)
+
+    def _floats(self, name: str) -> Floats:
+        if self.rows.is_empty():
+            return np.zeros(0)
+        return self.rows.get_column(name).cast(pl.Float64).to_numpy()

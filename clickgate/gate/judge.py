@@ -1,0 +1,145 @@
+"""The gate: may this challenger replace the champion? It fails closed."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.gate import Gate
+from clickgate.config.schema import TIME
+from clickgate.gate.comparisons import Comparisons
+from clickgate.gate.evidence import Contender, Holdout
+from clickgate.gate.measures import Floats, defined, mean, measure
+from clickgate.gate.preconditions import budgets, score_problem, sound_holdout, sound_scores
+from clickgate.gate.slices import judge_slices
+from clickgate.gate.verdict import CalibrationBin, Check, Entrant, Outcome, Role, SliceResult, Verdict
+
+__all__ = ["Contender", "Holdout", "Verdict", "judge"]
+
+_CALIBRATION_BINS = 10
+
+
+def judge(
+    holdout: Holdout,
+    challenger: Contender,
+    settings: Gate,
+    *,
+    parent: Contender | None = None,
+    champion: Contender | None = None,
+    anchor: Contender | None = None,
+    seed: int = 0,
+) -> Verdict:
+    if anchor and champion and anchor.name == champion.name:
+        anchor = None
+    offered: dict[Role, Contender | None] = {
+        "challenger": challenger,
+        "champion": champion,
+        "anchor": anchor,
+        "parent": parent,
+    }
+    contenders = {role: contender for role, contender in offered.items() if contender}
+    scores = {
+        role: np.asarray(contender.scores, dtype=np.float64)
+        for role, contender in contenders.items()
+        if score_problem(holdout, contender) is None
+    }
+    checks = [sound_scores(holdout, contenders), sound_holdout(holdout, contenders, settings)]
+    slices: list[SliceResult] = []
+    comparable = all(check.outcome == "pass" for check in checks)
+    if comparable:
+        slice_checks, slices = judge_slices(holdout, scores, settings)
+        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *checks]
+    checks += budgets(challenger, settings)
+
+    outcome, reason, rows_needed = _decide(checks)
+    times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
+    return Verdict.model_validate(
+        {
+            "outcome": outcome,
+            "reason": reason,
+            "margin": settings.margin,
+            "rows_needed": rows_needed,
+            "champion": champion.name if champion else None,
+            "checks": checks,
+            "measures": {
+                role: measure(
+                    holdout.labels, values, holdout.weights, task=holdout.schema.task, groups=holdout.users
+                )
+                for role, values in scores.items()
+            },
+            "task": holdout.schema.task,
+            "method": _method(holdout),
+            "rows": holdout.rows.height,
+            "first_time": times.min(),
+            "last_time": times.max(),
+            "entrants": {role: _entrant(contender) for role, contender in contenders.items()},
+            "slices": slices,
+            "calibration": {
+                role: _calibration_bins(holdout, values)
+                for role, values in scores.items()
+                if comparable and role in ("challenger", "champion")
+            },
+        }
+    )
+
+
+def _quality(
+    holdout: Holdout,
+    contenders: Mapping[Role, Contender],
+    scores: Mapping[Role, Floats],
+    settings: Gate,
+    seed: int,
+) -> list[Check]:
+    compare = Comparisons(holdout, scores, settings, seed)
+    rivals = [role for role in contenders if role != "challenger"]
+    checks = [*(compare.against(role, contenders[role].name) for role in rivals), compare.base_rate()]
+    if not holdout.regression:
+        checks += [*(compare.entropy(role) for role in rivals), compare.calibration()]
+    return checks
+
+
+def _decide(checks: Sequence[Check]) -> tuple[Outcome, str, int | None]:
+    if failed := [check for check in checks if check.outcome == "fail"]:
+        others = f" Also failed: {', '.join(check.name for check in failed[1:])}." if failed[1:] else ""
+        return "fail", _sentence(failed[0]) + others, None
+    if unsettled := [check for check in checks if check.outcome == "inconclusive"]:
+        hardest = max(unsettled, key=lambda check: check.rows_needed or 0)
+        rows = _round_up(hardest.rows_needed or 1)
+        return "inconclusive", f"{hardest.detail} About {rows:,} more holdout rows would settle it.", rows
+    return "pass", f"All {len(checks)} checks pass. {checks[0].detail}", None
+
+
+def _sentence(check: Check) -> str:
+    return f"{check.name}: {check.detail}" if check.name in ("Size", "Speed", "Base rate") else check.detail
+
+
+def _round_up(rows: int) -> int:
+    """To two figures: the estimate is no better than that."""
+    step = 10 ** max(len(str(rows)) - 2, 0)
+    return int(math.ceil(rows / step) * step)
+
+
+def _method(holdout: Holdout) -> str:
+    if holdout.regression:
+        return "paired squared errors" + ("" if holdout.users is None else ", by user")
+    return "DeLong" if holdout.users is None else "bootstrap by user"
+
+
+def _entrant(contender: Contender) -> Entrant:
+    return Entrant(
+        name=contender.name,
+        weight_bytes=contender.weight_bytes,
+        microseconds_per_row=defined(contender.microseconds_per_row),
+    )
+
+
+def _calibration_bins(holdout: Holdout, scores: Floats) -> list[CalibrationBin]:
+    bins = []
+    for rows in np.array_split(np.argsort(scores, kind="stable"), _CALIBRATION_BINS):
+        labels, weights = holdout.labels[rows], holdout.weights[rows]
+        if weights.sum() > 0:
+            observed = mean(labels, weights)
+            error = float(np.sqrt(np.square(weights * (labels - observed)).sum()) / weights.sum())
+            bins.append(CalibrationBin(predicted=mean(scores[rows], weights), observed=observed, error=error))
+    return bins

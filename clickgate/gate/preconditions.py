@@ -1,0 +1,93 @@
+"""What must hold before scores mean anything, and the budgets, which need no holdout."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.gate import Gate
+from clickgate.config.schema import TIME
+from clickgate.gate.evidence import Contender, Holdout
+from clickgate.gate.verdict import Check, Role
+
+_ASSUMED_CLICK_RATE = 0.05
+"""For estimating the rows needed while there are none to go by."""
+
+
+def score_problem(holdout: Holdout, contender: Contender) -> str | None:
+    if contender.scores is None or contender.problem:
+        return f"cannot be read: {(contender.problem or 'it gave no scores').rstrip('.')}"
+    scores = np.asarray(contender.scores)
+    if scores.shape != (holdout.rows.height,):
+        return f"gave {scores.size:,} scores for {holdout.rows.height:,} rows"
+    if not np.isfinite(scores).all():
+        return f"gave NaN or infinity for {(~np.isfinite(scores)).sum():,} rows"
+    if not holdout.regression and ((scores < 0) | (scores > 1)).any():
+        return "gave scores that are not probabilities"
+    return None
+
+
+def sound_scores(holdout: Holdout, contenders: Mapping[Role, Contender]) -> Check:
+    problems = [
+        f"The {role} ({contender.name}) {problem}."
+        for role, contender in contenders.items()
+        if (problem := score_problem(holdout, contender))
+    ]
+    if problems:
+        return Check(name="Scores", outcome="fail", detail=" ".join(problems))
+    return Check(name="Scores", outcome="pass", detail="Every model was read and scored every row.")
+
+
+def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate) -> Check:
+    if fault := _label_fault(holdout) or _overlap(holdout, contenders):
+        return Check(name="Holdout", outcome="fail", detail=fault)
+    rows, scarcest = holdout.rows.height, holdout.scarcest
+    if holdout.regression:
+        found, wanted = f"{rows:,} rows", f"{2 * settings.min_clicks} rows"
+    else:
+        found = f"{rows:,} rows and {int((holdout.labels > 0.5).sum()):,} clicks"
+        wanted = f"{settings.min_clicks} clicks and as many non-clicks"
+    if scarcest >= settings.min_clicks:
+        return Check(name="Holdout", outcome="pass", detail=f"{found}, all later than any model has seen.")
+    rate = 0.5 if holdout.regression else max(scarcest, 1) / rows if rows else _ASSUMED_CLICK_RATE
+    return Check(
+        name="Holdout",
+        outcome="inconclusive",
+        detail=f"The holdout has {found}; the gate needs at least {wanted}.",
+        rows_needed=math.ceil((settings.min_clicks - scarcest) / rate),
+    )
+
+
+def budgets(challenger: Contender, settings: Gate) -> list[Check]:
+    return [
+        _budget("Size", challenger.weight_bytes / 1e6, settings.max_megabytes, "MB of weights"),
+        _budget("Speed", challenger.microseconds_per_row, settings.max_microseconds_per_row, "µs a row"),
+    ]
+
+
+def _budget(name: str, used: float, allowed: float, unit: str) -> Check:
+    within = used <= allowed
+    detail = f"{used:,.2f} {unit}, {'within' if within else 'over'} the budget of {allowed:,g}."
+    return Check(name=name, outcome="pass" if within else "fail", detail=detail)
+
+
+def _label_fault(holdout: Holdout) -> str | None:
+    if not np.isfinite(holdout.labels).all():
+        return "Some holdout labels are missing or not finite."
+    if not (np.isfinite(holdout.weights) & (holdout.weights >= 0)).all():
+        return "Some holdout weights are missing, negative or not finite."
+    return None
+
+
+def _overlap(holdout: Holdout, contenders: Mapping[Role, Contender]) -> str | None:
+    if holdout.rows.is_empty():
+        return None
+    first = holdout.rows.select(pl.col(TIME).min()).item()
+    for role, contender in contenders.items():
+        if contender.seen_through >= first:
+            return (
+                f"The {role} ({contender.name}) has seen rows through {contender.seen_through:%F %T}, "
+                f"and the holdout starts at {first:%F %T}."
+            )
+    return None

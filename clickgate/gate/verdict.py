@@ -1,0 +1,116 @@
+"""What the gate decided, and everything that its report shows."""
+
+from datetime import datetime
+from typing import Literal
+
+from clickgate.config.schema import Task
+from clickgate.config.values import Frozen
+from clickgate.gate.measures import Measures
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+Role = Literal["challenger", "parent", "champion", "anchor"]
+
+MEASURE_TITLES = {
+    "auc": "AUC",
+    "grouped_auc": "AUC by user",
+    "log_loss": "Log loss",
+    "normalised_entropy": "Normalised entropy",
+    "calibration": "Calibration",
+    "rmse": "RMSE",
+}
+
+
+class Difference(Frozen):
+    """The challenger's gain over a rival: in AUC, or as the share by which its RMSE is lower."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Check(Frozen):
+    name: str
+    outcome: Outcome
+    detail: str
+    difference: Difference | None = None
+    rows_needed: int | None = None
+
+
+class SliceResult(Frozen):
+    name: str
+    measures: Measures
+    difference: Difference | None = None
+    """None without a rival, or where the slice is too small to judge."""
+    failed: bool = False
+
+
+class CalibrationBin(Frozen):
+    predicted: float
+    observed: float
+    error: float
+
+
+class Entrant(Frozen):
+    name: str
+    weight_bytes: int
+    microseconds_per_row: float | None
+
+
+class Verdict(Frozen):
+    format: Literal[1] = 1
+    outcome: Outcome
+    reason: str
+    margin: float
+    rows_needed: int | None = None
+    """About how many more holdout rows would settle an inconclusive verdict."""
+    champion: str | None = None
+    checks: tuple[Check, ...] = ()
+    measures: dict[Role, Measures] = {}
+
+    task: Task = "binary"
+    method: str = "DeLong"
+    rows: int = 0
+    first_time: datetime | None = None
+    last_time: datetime | None = None
+    entrants: dict[Role, Entrant] = {}
+    slices: tuple[SliceResult, ...] = ()
+    calibration: dict[Role, tuple[CalibrationBin, ...]] = {}
+
+    @property
+    def measure_titles(self) -> dict[str, str]:
+        """The measures that some model has a value for."""
+        return {
+            key: title
+            for key, title in MEASURE_TITLES.items()
+            if any(getattr(measures, key) is not None for measures in self.measures.values())
+        }
+
+    def summary(self) -> str:
+        """Markdown that also reads well as plain text."""
+        lines = [f"**{self.outcome.capitalize()}.** {self.reason}", ""]
+        if titles := self.measure_titles:
+            rows = [
+                [self.title(role), *(_figure(getattr(measures, key)) for key in titles)]
+                for role, measures in self.measures.items()
+            ]
+            lines += [*_table(["Model", *titles.values()], rows), ""]
+        lines += [f"- {check.outcome}: {check.name}. {check.detail}" for check in self.checks]
+        lines += [
+            "",
+            f"Judged on {self.rows:,} holdout rows with a margin of {self.margin:g} ({self.method}).",
+        ]
+        return "\n".join(lines)
+
+    def title(self, role: Role) -> str:
+        name = self.entrants[role].name if role in self.entrants else role
+        return role if name == role else f"{role} ({name})"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, cells)) for cells in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return [f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines]
