@@ -1,0 +1,105 @@
+"""Feast's point-in-time join: each row gets the features that were available before it."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from clickgate.config.schema import TIME, Schema
+from clickgate.errors import ClickgateError
+from clickgate.features import tables
+from clickgate.features.counts import latest_stamp
+from clickgate.features.views import STAMP, Published, View, published, views
+from clickgate.logs.cells import TIME_TYPE, TYPES, column
+from clickgate.workspace import Workspace
+from feature_repo.access import own_duckdb
+from feature_repo.refresh import refresh
+
+if TYPE_CHECKING:
+    from feast import FeatureStore
+
+_QUESTION = "question_number"
+
+
+def join(workspace: Workspace, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    """`frame` with `schema.store_fields`: the same rows in the same order.
+
+    A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
+    """
+    wanted = views(schema)
+    state = published(workspace)
+    if any(view.name not in state.tables for view in wanted):
+        state = refresh(workspace, schema)
+    filled = [view for view in wanted if state.tables[view.name].path and frame.height]
+    found: dict[str, pl.Series] = {}
+    if filled:
+        with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
+            store = _store_at(workspace, filled, state, Path(folder))
+            for view in filled:
+                found |= _look_up(store, view, _questions(workspace, frame, view, state)).to_dict()
+
+    def filled_in(name: str, dtype: pl.DataType) -> pl.Series:
+        stored = found[name] if name in found else pl.Series(name, dtype=dtype).clear(frame.height)
+        return frame[name].zip_with(frame[name].is_not_null(), stored) if name in frame.columns else stored
+
+    return frame.with_columns(filled_in(name, TYPES[kind]) for name, kind in schema.store_fields)
+
+
+def _store_at(workspace: Workspace, wanted: list[View], state: Published, folder: Path) -> "FeatureStore":
+    """A registry of this join's own, over the tables that the ledger names.
+
+    A refresh under way cannot change what the join reads, and no other machine's paths get in.
+    """
+    from feast import FeatureStore, RepoConfig
+
+    from feature_repo.definitions import feast_objects
+
+    settings = RepoConfig(
+        project=workspace.config.name,
+        provider="local",
+        repo_path=folder,
+        registry=str(folder / "registry.pb"),
+        offline_store={"type": "duckdb"},
+        online_store={"type": "sqlite", "path": str(folder / "unused.db")},
+        entity_key_serialization_version=3,
+    )
+    store = FeatureStore(config=settings)
+    store.apply(list(feast_objects(workspace, wanted, state)))
+    return store
+
+
+def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
+    """Each row's key and time. Times go back to the last moment at which the view could have changed.
+
+    The answer is the same, and many rows now ask one question: Feast's cost grows with the questions
+    times each key's history.
+    """
+    present = pl.lit(state.present(view, workspace.now()), TIME_TYPE)
+    time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
+    asked = frame.select(column(view.key).alias(view.join_key), time.alias(STAMP))
+    if view.counts:
+        return asked.with_columns(latest_stamp(view, pl.col(STAMP)))
+    table = tables.read(workspace, str(state.tables[view.name].path))
+    changes = table.select(pl.col(STAMP).unique().sort()).collect()[STAMP]
+    passed = changes.search_sorted(asked[STAMP], side="right")
+    return asked.with_columns(pl.concat([changes.clear(1), changes]).gather(passed))
+
+
+def _look_up(store: "FeatureStore", view: View, asked: pl.DataFrame) -> pl.DataFrame:
+    """The view's fields for each row of `asked`."""
+    distinct = asked.drop_nulls().unique().with_row_index(_QUESTION)
+    if distinct.is_empty():
+        return pl.DataFrame()
+    job = store.get_historical_features(
+        distinct.to_pandas(), features=[f"{view.name}:{name}" for name in view.stored_names]
+    )
+    # Feast reorders rows, so each question carries its number.
+    answers = pl.DataFrame(job.to_arrow()).sort(_QUESTION)
+    if not answers[_QUESTION].equals(distinct[_QUESTION]):
+        raise ClickgateError(f"Feast answered {answers.height} of {distinct.height} rows for {view.name}.")
+    numbers = asked.join(distinct, on=asked.columns, how="left", maintain_order="left")[_QUESTION]
+    return answers.select(
+        pl.col(stored).cast(TYPES[field.kind]).gather(numbers).alias(field.name)
+        for field, stored in zip(view.fields, view.stored_names, strict=True)
+    )

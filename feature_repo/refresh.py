@@ -1,0 +1,82 @@
+"""Publishes what is new in the partitions to Feast: offline tables, the registry and the online store."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from clickgate.config.schema import Schema
+from clickgate.features import tables
+from clickgate.features.views import PUBLISHED_RECORD, STAMP, Published, Table, View, published
+from clickgate.progress import say
+from clickgate.storage.ledger import put_record
+from clickgate.workspace import Workspace
+from feature_repo.access import lay_out_repository, open_store, own_duckdb
+from feature_repo.wanted import wanted_views
+
+_BEGINNING = datetime(1900, 1, 1, tzinfo=UTC)
+_KEPT_GENERATIONS = 3
+"""A join that began before a refresh is still reading an earlier table."""
+
+
+def refresh(workspace: Workspace, *also: Schema) -> Published:
+    """Cheap when nothing is new. The ledger's record is written last, so a killed run is simply redone."""
+    with workspace.ledger.lock("features"):
+        before, now = published(workspace), workspace.now()
+        online_store = hashlib.sha256((workspace.config.stores.online or "").encode()).hexdigest()[:16]
+        wanted = wanted_views(workspace, *also)
+        current: dict[str, Table] = {}
+        due: dict[str, tuple[datetime, datetime]] = {}
+        for view, schema in wanted.items():
+            earlier = before.tables.get(view.name, Table())
+            recomputed = tables.recompute(workspace, schema, view, earlier)
+            table = recomputed.table
+            moved = _BEGINNING if online_store != before.online_store else None
+            start = min(filter(None, (recomputed.changed_from, earlier.next_stamp, moved)), default=None)
+            # The span always reaches the present, so an older value never replaces a newer one.
+            end = table.last_stamp if table.historical and schema.columns.time is None else now
+            if table.path and start and end:
+                table = table.model_copy(update={"next_stamp": _first_after(workspace, table.path, end)})
+                if start <= end:
+                    due[view.name] = (start, end)
+            current[view.name] = table
+
+        if current == before.tables and not due:
+            return before
+        after = Published(revision=before.revision + 1, tables=current, online_store=online_store)
+        if any(table.path for table in current.values()):
+            _publish(workspace, wanted, after, due)
+        with workspace.ledger.transaction() as connection:
+            put_record(connection, PUBLISHED_RECORD, after)
+        _drop_old_generations(workspace, current)
+        return after
+
+
+def _publish(
+    workspace: Workspace,
+    wanted: Iterable[View],
+    state: Published,
+    due: Mapping[str, tuple[datetime, datetime]],
+) -> None:
+    from feature_repo.definitions import feast_objects
+
+    say("Publishing features to Feast")
+    lay_out_repository(workspace)
+    store = open_store(workspace)
+    store.apply(list(feast_objects(workspace, wanted, state)))
+    for name, (start, end) in due.items():
+        with own_duckdb():
+            store.materialize(start - timedelta(seconds=1), end, feature_views=[name])
+
+
+def _first_after(workspace: Workspace, path: str, time: datetime) -> datetime | None:
+    later = tables.read(workspace, path).filter(pl.col(STAMP) > time)
+    first: datetime | None = later.select(pl.col(STAMP).min()).collect().item()
+    return first
+
+
+def _drop_old_generations(workspace: Workspace, names: Iterable[str]) -> None:
+    for name in names:
+        for path in workspace.files.find(f"features/{name}")[:-_KEPT_GENERATIONS]:
+            workspace.files.remove(path)
