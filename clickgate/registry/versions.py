@@ -1,0 +1,122 @@
+"""Versions: immutable folders of files that exist once the ledger names them."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from clickgate.errors import ClickgateError, InputError
+from clickgate.registry.manifest import MODEL_FILE, Manifest
+from clickgate.storage import tables
+from clickgate.workspace import Workspace
+
+if TYPE_CHECKING:
+    from clickgate.scoring.model import CompiledModel
+
+MANIFEST_FILE = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    folder: str
+    manifest: Manifest
+    created: datetime
+    cleared: bool = False
+    """Retention has removed its files; its history stays."""
+
+
+def register(
+    workspace: Workspace, files: Mapping[str, Path], manifest: Manifest, fingerprint: str
+) -> Version:
+    """Store a version. `fingerprint` stands for its data, settings and seed: the same one is the same version."""
+    with workspace.ledger.lock("versions"):
+        if existing := with_fingerprint(workspace, fingerprint):
+            return existing
+        folder = f"versions/{fingerprint}"
+        checksums = {}
+        for name, source in files.items():
+            with source.open("rb") as content:
+                checksums[name] = hashlib.file_digest(content, "sha256").hexdigest()
+            workspace.files.upload(source, f"{folder}/{name}")
+        manifest = manifest.model_copy(update={"checksums": checksums})
+        workspace.files.write(f"{folder}/{MANIFEST_FILE}", manifest.model_dump_json(indent=1).encode())
+        table = tables.versions
+        with workspace.ledger.transaction() as connection:
+            # A cleared version that is trained again gives up its fingerprint, and keeps its history.
+            connection.execute(
+                table.update()
+                .where(table.c.fingerprint == fingerprint)
+                .values(fingerprint=f"{fingerprint}-" + sa.cast(table.c.number, sa.String), folder="cleared")
+            )
+            number = (connection.scalar(sa.select(sa.func.max(table.c.number))) or 0) + 1
+            connection.execute(
+                table.insert().values(
+                    number=number,
+                    fingerprint=fingerprint,
+                    folder=folder,
+                    manifest=manifest.model_dump(mode="json"),
+                    created=workspace.now(),
+                )
+            )
+    return get(workspace, f"v{number}")
+
+
+def get(workspace: Workspace, name: str) -> Version:
+    match = re.fullmatch(r"v?(\d{1,9})", name)
+    found = _where(workspace, tables.versions.c.number == int(match[1])) if match else []
+    if not found:
+        known = ", ".join(version.name for version in every(workspace)[-10:]) or "none yet"
+        raise InputError(f"There is no version {name!r}. Versions: {known}.")
+    return found[0]
+
+
+def every(workspace: Workspace) -> list[Version]:
+    """Oldest first."""
+    return _where(workspace, sa.true())
+
+
+def with_fingerprint(workspace: Workspace, fingerprint: str) -> Version | None:
+    found = _where(workspace, tables.versions.c.fingerprint == fingerprint)
+    return found[0] if found and not found[0].cleared else None
+
+
+def mark_cleared(connection: sa.Connection, version: Version, now: datetime) -> None:
+    table = tables.versions
+    connection.execute(table.update().where(table.c.number == int(version.name[1:])).values(cleared=now))
+
+
+def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
+    if version.cleared:
+        raise ClickgateError(f"Retention has cleared the files of {version.name}.")
+    if name not in version.manifest.checksums:
+        raise ClickgateError(f"{version.name} has no {name}.")
+    try:
+        content = workspace.files.read(f"{version.folder}/{name}")
+    except FileNotFoundError:
+        raise ClickgateError(f"{version.name} is damaged: {version.folder}/{name} is missing.") from None
+    if hashlib.sha256(content).hexdigest() != version.manifest.checksums[name]:
+        raise ClickgateError(f"{version.name} is damaged: {version.folder}/{name} fails its checksum.")
+    return content
+
+
+def load_model(workspace: Workspace, version: Version) -> "CompiledModel":
+    from clickgate.scoring.model import load
+
+    return load(read_file(workspace, version, MODEL_FILE))
+
+
+def _where(workspace: Workspace, condition: sa.ColumnElement[bool]) -> list[Version]:
+    query = sa.select(tables.versions).where(condition).order_by(tables.versions.c.number)
+    with workspace.ledger.read() as connection:
+        return [_version(row) for row in connection.execute(query)]
+
+
+def _version(row: Any) -> Version:
+    manifest = Manifest.model_validate(row.manifest)
+    return Version(f"v{row.number}", row.folder, manifest, row.created, row.cleared is not None)
