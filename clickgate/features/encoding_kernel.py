@@ -1,0 +1,139 @@
+"""The native loops of the encoder: cells in Arrow's buffers to feature ids."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.native import arrow
+from clickgate.native.hashing import hash_text, scale_to
+from clickgate.native.jit import inline, kernel
+from clickgate.native.memory import at, put
+
+BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES = range(4)
+# A field's ids begin with these two; its own values follow.
+UNKNOWN, MISSING, RESERVED_IDS = 0, 1, 2
+
+FIELD = np.dtype(
+    [(name, np.int64) for name in ("kind", "first_id", "first_slot", "slots", "start", "size", "directory")]
+)
+"""`start` and `size` place a field in `keys` or `edges`, and `directory` in that array."""
+
+SCAN = 4
+"""Keys compared without a branch. `keys` ends with this many spare entries."""
+_TILE_ROWS = 256
+
+
+class Tables(NamedTuple):
+    fields: NDArray[np.void]
+    keys: NDArray[np.uint64]
+    """The hashes of each field's values, sorted."""
+    directory: NDArray[np.uint32]
+    """For each of a field's equal ranges of hashes, and one more, where its keys begin."""
+    edges: NDArray[np.float64]
+    """Each field's upper bucket edges, rising; the last is infinite."""
+
+
+@inline
+def _category_id(keys: Any, directory: Any, field: Any, hashed: np.uint64) -> int:
+    entry = field.directory + scale_to(hashed, field.size)
+    start, stop = np.int64(at(directory, entry)), np.int64(at(directory, entry + 1))
+    place = start
+    for step in range(SCAN):
+        place += (at(keys, start + step) < hashed) & (start + step < stop)
+    while (place < stop) & (at(keys, place) < hashed):
+        place += 1
+    found = (place < stop) & (at(keys, place) == hashed)
+    return field.first_id + found * (RESERVED_IDS + place - field.start)
+
+
+@inline
+def bucket(edges: Any, start: int, size: int, number: float) -> int:
+    """How many edges lie below `number`, by a binary search without branches."""
+    place = start
+    while size > 1:
+        half = size >> 1
+        place += half * (at(edges, place + half - 1) < number)
+        size -= half
+    return place - start
+
+
+@inline
+def _log_squared(number: float) -> float:
+    return number if abs(number) <= 2 else math.copysign(math.floor(math.log(abs(number)) ** 2), number)
+
+
+@inline
+def _encode_numbers(
+    edges: Any, field: Any, column: int, start: int, stop: int, ids: Any, values: Any
+) -> None:
+    for row in range(start, stop):
+        number, slot = arrow.number(column, row, np.float64), row * ids.shape[1] + field.first_slot
+        known = arrow.present(column, row) & math.isfinite(number)
+        own = RESERVED_IDS + bucket(edges, field.start, field.size, number)
+        put(ids, slot, field.first_id + MISSING + known * (own - MISSING))
+        put(values, slot, _log_squared(number) if field.kind == LOG_SQUARED and known else 1.0)
+
+
+@inline
+def _encode_category(
+    tables: Any, field: Any, column: int, start: int, stop: int, ids: Any, values: Any
+) -> None:
+    for row in range(start, stop):
+        feature, slot = field.first_id + MISSING, row * ids.shape[1] + field.first_slot
+        if arrow.present(column, row):
+            feature = _category_id(tables.keys, tables.directory, field, hash_text(column, row))
+        put(ids, slot, feature)
+        put(values, slot, 1.0)
+
+
+@inline
+def _encode_list(tables: Any, field: Any, column: int, row: int, ids: Any, values: Any) -> None:
+    texts, slot, count = arrow.child(column, 0), row * ids.shape[1] + field.first_slot, 0
+    first, last = arrow.items(column, row)
+    for item in range(first, last):
+        if count == field.slots:
+            break
+        if arrow.present(texts, item):
+            put(ids, slot + count, _category_id(tables.keys, tables.directory, field, hash_text(texts, item)))
+            count += 1
+    for spare in range(count, field.slots):
+        put(ids, slot + spare, field.first_id + MISSING)
+    count = max(count, 1)
+    for place in range(field.slots):
+        put(values, slot + place, 1 / count if place < count else 0.0)
+
+
+@kernel
+def encode(tables: Tables, batch: int, columns: Any, start: int, stop: int, ids: Any, values: Any) -> None:
+    """Fill rows [start, stop) of `ids` and `values`. Field i is column `columns[i]` of the batch."""
+    for first in range(start, stop, _TILE_ROWS):
+        last = min(first + _TILE_ROWS, stop)
+        for index in range(len(columns)):
+            field, column = tables.fields[index], arrow.child(batch, columns[index])
+            if field.kind == CATEGORY:
+                _encode_category(tables, field, column, first, last, ids, values)
+            elif field.kind == CATEGORIES:
+                for row in range(first, last):
+                    _encode_list(tables, field, column, row, ids, values)
+            else:
+                _encode_numbers(tables.edges, field, column, first, last, ids, values)
+
+
+@kernel
+def merge_counts(keys: Any, counts: Any, arrivals: Any, merged_keys: Any, merged_counts: Any) -> int:
+    """Count sorted `arrivals` into sorted, distinct `keys`. Returns the size of the result."""
+    old = new = size = 0
+    while old < len(keys) or new < len(arrivals):
+        if new == len(arrivals) or (old < len(keys) and keys[old] <= arrivals[new]):
+            key, count = keys[old], counts[old]
+            old += 1
+        else:
+            key, count = arrivals[new], 0
+        while new < len(arrivals) and arrivals[new] == key:
+            count += 1
+            new += 1
+        merged_keys[size], merged_counts[size] = key, count
+        size += 1
+    return size

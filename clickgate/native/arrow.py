@@ -1,0 +1,87 @@
+"""Lets a kernel read a Polars frame in place, through Arrow's C data interface.
+
+One call exports every column, so a request of one row does not pay Python's price per column.
+An "array" below is the address of a `struct ArrowArray`.
+"""
+
+import ctypes
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from clickgate.native.jit import inline
+from clickgate.native.memory import read
+
+# The members of `struct ArrowArray` and of `struct ArrowArrayStream`, each one machine word.
+_LENGTH, _OFFSET, _BUFFERS, _CHILDREN, _RELEASE, _ARRAY_WORDS = 0, 2, 5, 6, 8, 10
+_GET_NEXT = 1
+_INLINE_BYTES = 12
+
+_Array = ctypes.c_int64 * _ARRAY_WORDS
+_GetNext = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def batches(frame: pl.DataFrame) -> Iterator[tuple[int, int, int]]:
+    """(array, first row, rows) for each run of rows. An array lives until the next is asked for."""
+    capsule = frame.__arrow_c_stream__()
+    stream = _open_capsule(capsule, b"arrow_array_stream")
+    get_next = _GetNext((ctypes.c_int64 * (_GET_NEXT + 1)).from_address(stream)[_GET_NEXT])
+    first, height = 0, frame.height
+    while first < height:
+        array = _Array()
+        if get_next(stream, array) or not array[_RELEASE]:
+            raise RuntimeError("Polars could not export the frame's columns.")
+        try:
+            yield ctypes.addressof(array), first, array[_LENGTH]
+            first += array[_LENGTH]
+        finally:
+            _Release(array[_RELEASE])(array)
+
+
+@inline
+def child(array: int, index: int) -> int:
+    """A column of a batch, a member of a struct, or (index 0) the items of a list."""
+    return read(read(array, _CHILDREN, np.int64), index, np.int64)
+
+
+@inline
+def offset(array: int) -> int:
+    return read(array, _OFFSET, np.int64)
+
+
+@inline
+def _buffer(array: int, index: int) -> int:
+    return read(read(array, _BUFFERS, np.int64), index, np.int64)
+
+
+@inline
+def present(array: int, row: int) -> bool:
+    bitmap, bit = _buffer(array, 0), offset(array) + row
+    return bitmap == 0 or (read(bitmap, bit >> 3, np.uint8) >> (bit & 7)) & 1 == 1
+
+
+@inline
+def number(array: int, row: int, kind: type) -> float:
+    return read(_buffer(array, 1), offset(array) + row, kind)
+
+
+@inline
+def items(array: int, row: int) -> tuple[int, int]:
+    """The rows of `child(array, 0)` that a list holds: none where it is null."""
+    start = read(_buffer(array, 1), offset(array) + row, np.int64)
+    return start, read(_buffer(array, 1), offset(array) + row + 1, np.int64) if present(array, row) else start
+
+
+@inline
+def text(array: int, row: int) -> tuple[int, int]:
+    """The address and length of a string view. At least 12 bytes are readable there."""
+    view = _buffer(array, 1) + 16 * (offset(array) + row)
+    length = read(view, 0, np.int32)
+    if length <= _INLINE_BYTES:
+        return view + 4, length
+    return _buffer(array, 2 + read(view, 2, np.int32)) + read(view, 3, np.int32), length

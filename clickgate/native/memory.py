@@ -1,0 +1,72 @@
+"""Raw memory for kernels. Nothing here checks bounds: callers are handed validated arrays."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_BYTES = ir.IntType(8).as_pointer()
+_INT32 = ir.IntType(32)
+
+
+def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def element(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+    """The pointer to `array[index]`, counted through the whole array, for an intrinsic's first arguments."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+
+
+@intrinsic
+def read(_: Any, address: Any, index: Any, kind: Any) -> Any:
+    """`read(address, i, np.int32)`: element i of the `kind`s that start at `address`, aligned or not."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        start = builder.inttoptr(arguments[0], context.get_value_type(signature.return_type).as_pointer())
+        return builder.load(builder.gep(start, [arguments[1]]), align=1)
+
+    return kind.instance_type(types.intp, types.intp, kind), generate
+
+
+@intrinsic
+def at(_: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, without the test for a negative index."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.load(element(context, builder, signature, arguments))
+
+    return array.dtype(array, index), generate
+
+
+@intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """`array.flat[index] = value`, without the test for a negative index."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], element(context, builder, signature, arguments))
+
+    return types.void(array, index, array.dtype), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start bringing `array.flat[index]` into the cache. Harmless out of bounds."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(element(context, builder, signature, arguments), _BYTES)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(3), _INT32(1))
+
+    return types.void(array, index), generate
+
+
+@intrinsic
+def count_ones(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), generate
