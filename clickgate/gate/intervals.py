@@ -56,7 +56,7 @@ def auc_interval(
 
 
 def auc_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
-    """Needs both classes. A row's placement is the share of the other class that it is ordered right against."""
+    """Needs both classes. A row's placement is the share of the other class that it is right against."""
     _, level = np.unique(scores, return_inverse=True)
     clicked = labels > 0.5
     share = weights / np.where(clicked, weights[clicked].sum(), weights[~clicked].sum())

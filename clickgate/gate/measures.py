@@ -77,7 +77,8 @@ def grouped_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None,
     earlier_groups = np.cumsum(group_others) - group_others
     wins = np.bincount(owner, clicks * (np.cumsum(others) - others / 2 - earlier_groups[owner]))
     both = (group_clicks > 0) & (group_others > 0)
-    return mean(wins[both] / (group_clicks * group_others)[both], (group_clicks + group_others)[both])
+    size = np.bincount(group, w).astype(np.float64)
+    return mean(wins[both] / (group_clicks * group_others)[both], size[both])
 
 
 def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:

@@ -1,6 +1,7 @@
 """Parts of the traffic that are judged apart, so that a gain overall cannot hide a loss on one of them."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -105,6 +106,6 @@ def _quartiles(column: pl.Series) -> Iterator[tuple[str, Mask]]:
     values = column.to_numpy()
     edges = np.unique(np.nanquantile(values, [0.25, 0.5, 0.75], method="lower"))
     yield f"{column.name} ≤ {edges[0]:.4g}", values <= edges[0]
-    for low, high in zip(edges[:-1], edges[1:], strict=True):
+    for low, high in pairwise(edges):
         yield f"{low:.4g} < {column.name} ≤ {high:.4g}", (values > low) & (values <= high)
     yield f"{column.name} > {edges[-1]:.4g}", values > edges[-1]

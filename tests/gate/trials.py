@@ -8,6 +8,7 @@ from scipy.special import expit, logit, ndtri
 
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns, Schema
 from clickgate.gate.judge import Contender, Holdout
+from clickgate.registry.manifest import Lineage, Manifest
 
 SEEN = datetime(2026, 1, 1, tzinfo=UTC)
 CLICK_RATE = 0.2
@@ -54,4 +55,19 @@ class Trial:
 def contender(name, scores, **changes):
     return Contender(
         name, scores, **{"seen_through": SEEN, "weight_bytes": 10**6, "microseconds_per_row": 2.0, **changes}
+    )
+
+
+def manifest(schema, **changes):
+    lineage = Lineage(
+        code_version="0.1.0",
+        seed=7,
+        settings={},
+        partitions=("partitions/log/a.parquet",),
+        train_rows=80_000,
+        validation_rows=10_000,
+        first_time=SEEN,
+    )
+    return Manifest(
+        **{"family": "deepfwfm", "log_schema": schema, "seen_through": SEEN, "lineage": lineage, **changes}
     )
