@@ -1,0 +1,189 @@
+"""The Great Expectations suite of a batch. Checks on structure block; checks on distribution warn."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import great_expectations as gx
+import great_expectations.expectations as expect
+import pandas as pd
+import polars as pl
+from great_expectations.data_context.types import base
+
+from clickgate.config import Config
+from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.values import Frozen
+from clickgate.logs.batches import Check
+from clickgate.logs.tally import Tally
+
+MIN_PROFILE_ROWS = 1_000
+"""Fewer rows say too little about a distribution to be compared, or compared with."""
+_NULL_RISE = 0.2
+_IN_RANGE = 0.95
+_CLICK_RATE_FACTOR = 2.0
+_PLAUSIBLE_CLICK_RATE = (0.0001, 0.9)
+_CLICKS = "\x1fclicks"
+
+
+class Profile(Frozen):
+    """The batch that the next one of its kind is compared with."""
+
+    format: int = 1
+    present: dict[str, float] = {}
+    ranges: dict[str, tuple[float, float]] = {}
+    click_rate: float | None = None
+
+
+@dataclass(frozen=True)
+class _Rule:
+    name: str
+    expectation: Any
+    found: Callable[[Mapping[str, Any]], str]
+    """Puts the expectation's result into words."""
+
+
+def run(tally: Tally, config: Config, before: Profile) -> tuple[Check, ...]:
+    """Each stage presumes the one before it, so a blocked batch shows its cause and not the consequences."""
+    outcomes = tally.outcomes
+    checks = _validate(pd.DataFrame(columns=list(tally.columns)), [*_schema(tally)]) if tally.columns else []
+    if all(check.passed for check in checks):
+        checks += _validate(outcomes.to_pandas(), [*_structure(tally, config)])
+    if all(check.passed for check in checks) and tally.sample.height:
+        checks += _validate(_with_clicks(tally.sample).to_pandas(), [*_distribution(tally, config, before)])
+    return tuple(checks)
+
+
+def profile(tally: Tally, config: Config) -> Profile | None:
+    sample = _with_clicks(tally.sample)
+    if sample.height < MIN_PROFILE_ROWS:
+        return None
+    fields = tally.roles.fields
+    bounds = {name: (sample[name].min(), sample[name].max()) for name, kind in fields if kind == "numeric"}
+    return Profile.model_validate(
+        {
+            "present": {name: sample[name].count() / sample.height for name, _ in fields},
+            "ranges": {name: pair for name, pair in bounds.items() if pair[0] is not None},
+            "click_rate": sample[_CLICKS].mean() if _has_clicks(tally, config) else None,
+        }
+    )
+
+
+def _has_clicks(tally: Tally, config: Config) -> bool:
+    return tally.roles.label is not None and config.task == "binary"
+
+
+def _with_clicks(sample: pl.DataFrame) -> pl.DataFrame:
+    """Adds a column whose mean is the weighted click rate."""
+    if LABEL not in sample.columns:
+        return sample
+    weight = pl.col(WEIGHT).cast(pl.Float64)
+    return sample.with_columns((pl.col(LABEL) * weight / weight.mean()).fill_nan(0).alias(_CLICKS))
+
+
+def _schema(tally: Tally) -> Iterator[_Rule]:
+    def found(result: Mapping[str, Any]) -> str:
+        absent = result.get("details", {}).get("mismatched", {}).get("missing")
+        if not absent:
+            return f"all {len(tally.roles.names)} are there"
+        return f"it lacks {_listed(absent)}; it has {_listed(list(tally.columns))}"
+
+    expectation = expect.ExpectTableColumnsToMatchSet(column_set=tally.roles.names, exact_match=False)
+    yield _Rule("The file has the configured columns", expectation, found)
+
+
+def _structure(tally: Tally, config: Config) -> Iterator[_Rule]:
+    yield _Rule(
+        "The file has rows",
+        expect.ExpectTableRowCountToBeBetween(min_value=1),
+        lambda result: f"it has {result['observed_value']:,}" if tally.rows else "it is empty",
+    )
+    if not tally.rows:
+        return
+    share = config.source.max_bad_share
+    allowed = f"at most {share * 100:g}% (source.max_bad_share)"
+    example = "".join(f", first on line {line:,}: {why}" for line, why, _ in tally.bad_rows.head(1).rows())
+    yield _Rule(
+        f"Bad rows are {allowed}",
+        expect.ExpectColumnValuesToBeInSet(column="good", value_set=[True], mostly=round(1 - share, 12)),
+        lambda result: f"{result['unexpected_count']:,} of {tally.rows:,} are bad{example}",
+    )
+    if tally.roles.label is not None:
+        yield _Rule(
+            f"Rows without a valid label are {allowed}",
+            expect.ExpectColumnValuesToNotBeNull(column="label", mostly=round(1 - share, 12)),
+            lambda result: f"{result['unexpected_count']:,} of {tally.rows:,} have none",
+        )
+    if _has_clicks(tally, config):
+        yield _Rule(
+            "The file has clicks",
+            expect.ExpectColumnSumToBeBetween(column="label", min_value=1),
+            lambda result: f"it has {result['observed_value']:,.0f}",
+        )
+
+
+def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Rule]:
+    if tally.sample.height < MIN_PROFILE_ROWS:
+        before = Profile()
+    if _has_clicks(tally, config):
+        low, high = _PLAUSIBLE_CLICK_RATE
+        if before.click_rate:
+            low, high = before.click_rate / _CLICK_RATE_FACTOR, min(before.click_rate * _CLICK_RATE_FACTOR, 1)
+        yield _Rule(
+            f"The click rate is between {low:.2%} and {high:.2%}",
+            expect.ExpectColumnMeanToBeBetween(
+                column=_CLICKS, min_value=low, max_value=high, severity="warning"
+            ),
+            lambda result: f"it is {result['observed_value']:.2%}",
+        )
+    for name, _ in tally.roles.fields:
+        least = max(before.present.get(name, 0) - _NULL_RISE, 0)
+        yield _Rule(
+            f"{name} is filled in more than {least:.0%} of rows",
+            expect.ExpectColumnProportionOfNonNullValuesToBeBetween(
+                column=name, min_value=least, strict_min=True, severity="warning"
+            ),
+            lambda result: f"it is in {result['observed_value']:.1%}",
+        )
+        if name in before.ranges:
+            low, high = before.ranges[name]
+            yield _Rule(
+                f"{_IN_RANGE:.0%} of {name} lie between {low:g} and {high:g}, as before",
+                expect.ExpectColumnValuesToBeBetween(
+                    column=name, min_value=low, max_value=high, mostly=_IN_RANGE, severity="warning"
+                ),
+                lambda result: f"{result['unexpected_percent'] or 0:.1f}% lie outside",
+            )
+
+
+def _validate(frame: pd.DataFrame, rules: list[_Rule]) -> list[Check]:
+    settings = base.DataContextConfig(
+        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+        progress_bars=base.ProgressBarsConfig(globally=False),
+        analytics_enabled=False,
+    )
+    context = gx.get_context(mode="ephemeral", project_config=settings)
+    asset = context.data_sources.add_pandas("logs").add_dataframe_asset("batch")
+    batch = asset.add_batch_definition_whole_dataframe("whole").get_batch({"dataframe": frame})
+    for place, rule in enumerate(rules):
+        rule.expectation.meta = {"place": place}
+    suite = gx.ExpectationSuite("batch", [rule.expectation for rule in rules])
+    with warnings.catch_warnings(action="ignore"):
+        results = batch.validate(suite, result_format="BASIC").results
+    by_place = {result.expectation_config.meta["place"]: result for result in results}  # type: ignore[union-attr,index]
+    return [
+        Check(
+            name=rule.name,
+            blocks=rule.expectation.severity == "critical",
+            passed=bool(by_place[place].success),
+            found=rule.found(by_place[place].result)
+            if by_place[place].result
+            else "it could not be measured",
+        )
+        for place, rule in enumerate(rules)
+    ]
+
+
+def _listed(names: list[str], most: int = 12) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(name[:40] for name in names[:most]) + more

@@ -1,0 +1,147 @@
+"""Raw files on any fsspec file system: finding them, unpacking them, and telling whether they are whole."""
+
+import glob
+import hashlib
+import io
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import fsspec
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from clickgate.errors import InputError
+from clickgate.logs import limits
+
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._COPYING_", "~")
+_BLOCK_BYTES = 1 << 20
+
+
+class StillBeingWrittenError(InputError):
+    """Nothing is wrong with the file that waiting will not mend."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(f"{address} is still being written. Ingest it once its writer has finished.")
+
+
+@dataclass(frozen=True)
+class Delivery:
+    system: fsspec.AbstractFileSystem
+    path: str
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.system, LocalFileSystem)
+
+    @property
+    def address(self) -> str:
+        return self.path if self.is_local else str(self.system.unstrip_protocol(self.path))
+
+    def stamp(self) -> str:
+        """Changes whenever the file does, and costs no read."""
+        self.system.invalidate_cache()
+        info = self.system.info(self.path)
+        return " ".join(str(info[key]) for key in ("size", "mtime", "ETag", "etag") if key in info)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The decompressed bytes. The file's content names its codec, whatever its suffix says."""
+        with self.system.open(self.path, "rb") as raw:
+            head = raw.read(4)
+            raw.seek(0)
+            codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
+            yield raw if codec is None else io.BufferedReader(_Unpacked(raw, codec), _BLOCK_BYTES)
+
+    def digest(self) -> str:
+        """Of the decompressed content, so that a file is the same under any name and codec."""
+        with self.open() as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+
+    def packed_digest(self) -> str:
+        """Identifies an archive that cannot be unpacked."""
+        with self.system.open(self.path, "rb") as raw:
+            return hashlib.file_digest(raw, "sha256").hexdigest()
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, raw: BinaryIO, codec: str) -> None:
+        self._room = max(limits.EXPANSION * raw.seek(0, io.SEEK_END), limits.EXPANSION_FLOOR_BYTES)
+        raw.seek(0)
+        self._codec = codec
+        self._stream = pa.CompressedInputStream(pa.PythonFile(raw, mode="r"), codec)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        try:
+            size = int(self._stream.readinto(buffer))
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            raise InputError(
+                f"the {self._codec} archive is truncated or damaged ({error}); deliver it again"
+            ) from None
+        self._room -= size
+        if self._room < 0:
+            raise InputError(
+                f"the archive expands past the limit of {limits.EXPANSION} times its size; "
+                "if it really is a log, unpack it first"
+            )
+        return size
+
+
+def find(sources: Sequence[str]) -> list[Delivery]:
+    """The files that paths, folders and globs stand for: sources in the order given, files by name."""
+    found: list[Delivery] = []
+    for source in sources:
+        system, path = _locate(source)
+        if system.isfile(path):
+            files = [Delivery(system, path)]
+        elif system.isdir(path) or not glob.has_magic(path):
+            files = _under(system, path)
+        else:
+            files = [file for match in sorted(system.glob(path)) for file in _matched(system, match)]
+        if not files:
+            raise InputError(f"There is no file at {source}.")
+        found += files
+    return found
+
+
+def in_folder(address: str) -> list[tuple[str, Delivery]]:
+    """Each finished file under a folder, with its path inside it."""
+    system, path = _locate(address)
+    return [(posixpath.relpath(file.path, path), file) for file in _under(system, path)]
+
+
+def _locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    if "://" not in address:
+        # Not url_to_fs, which would read `::` in a file's name as a chain of file systems.
+        return LocalFileSystem(), LocalFileSystem._strip_protocol(address)
+    try:
+        system, path = fsspec.url_to_fs(address)
+    except (ValueError, ImportError) as error:
+        raise InputError(f"Cannot read {address}: {error}") from None
+    system.invalidate_cache()
+    return system, path
+
+
+def _matched(system: fsspec.AbstractFileSystem, path: str) -> list[Delivery]:
+    if system.isdir(path):
+        return _under(system, path)
+    return [Delivery(system, path)] if _is_finished(posixpath.basename(path)) else []
+
+
+def _under(system: fsspec.AbstractFileSystem, folder: str) -> list[Delivery]:
+    paths = sorted(system.find(folder))
+    return [Delivery(system, path) for path in paths if _is_finished(posixpath.relpath(path, folder))]
+
+
+def _is_finished(relative: str) -> bool:
+    """Writers mark work in progress, and markers such as _SUCCESS, by their names."""
+    hidden = any(part.startswith((".", "_")) for part in relative.split("/"))
+    return not hidden and not relative.endswith(_UNFINISHED_SUFFIXES)

@@ -1,0 +1,52 @@
+"""What every reader yields: a bounded run of rows, each with its line and, if it is broken, the reason."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from clickgate.config.source import Source
+from clickgate.errors import InputError
+from clickgate.logs import limits
+
+# No column of a log can have these names: `column_names` removes control characters.
+LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
+MARKS = (LINE, TEXT, REASON)
+NO_REASON = pl.lit(None, pl.String).alias(REASON)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a reader needs to know."""
+
+    settings: Source
+    names: Collection[str] = ()
+    """The configured columns. A header that spells one in another case gets the configured spelling."""
+    optional_label: str | None = None
+    """The column that a file to score may lack even though it has no header to say so."""
+
+
+def column_names(header: Sequence[str], configured: Collection[str]) -> list[str]:
+    if len(header) > limits.COLUMNS:
+        raise InputError(f"it has {len(header):,} columns, past the limit of {limits.COLUMNS:,}")
+    cleaned = [re.sub(r"[\x00-\x1f\ufeff]", " ", name).strip() for name in header]
+    spellings = {folded(name): name for name in configured if name not in cleaned}
+    names: dict[str, None] = {}
+    for place, found in enumerate(cleaned, 1):
+        name = found if found in configured else spellings.get(folded(found), found)
+        if name in names and name in configured:
+            raise InputError(f"two of its columns are named {name!r}; rename or remove one")
+        while not name or name in names:
+            name = f"{name or 'column'}_{place}"
+        names[name] = None
+    return list(names)
+
+
+def folded(name: str) -> str:
+    """`User ID`, `user-id` and `user_id` name one column."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def own_columns(chunk: pl.DataFrame) -> list[str]:
+    return [name for name in chunk.columns if name not in MARKS]

@@ -1,0 +1,127 @@
+"""Stores logs, side tables and clicks: from named files, from the source folder, or from memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+import sqlalchemy as sa
+
+from clickgate.config import Config
+from clickgate.config.schema import TIME
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+from clickgate.logs import deliveries, intake, partitions
+from clickgate.logs.batches import Batch
+from clickgate.logs.deliveries import Delivery, StillBeingWrittenError
+from clickgate.logs.duplicates import SeenIds
+from clickgate.logs.intake import Target
+from clickgate.logs.rows import Roles
+from clickgate.logs.writer import PartitionWriter
+from clickgate.progress import say
+from clickgate.storage.ledger import put_record
+from clickgate.workspace import Workspace, with_environment
+
+CLICKS_FOLDER = "clicks"
+
+
+@dataclass(frozen=True)
+class IngestResult:
+    batches: tuple[Batch, ...] = ()
+    """What became of each file in this call."""
+    unfinished: tuple[str, ...] = ()
+    """Files that were left alone because they are still being written."""
+
+    @property
+    def rows(self) -> int:
+        return sum(batch.rows for batch in self.batches)
+
+    @property
+    def duplicates(self) -> int:
+        return sum(batch.duplicates for batch in self.batches)
+
+    @property
+    def quarantined(self) -> int:
+        return sum(batch.quarantined for batch in self.batches)
+
+    @property
+    def refused(self) -> bool:
+        return any(batch.status == "quarantined" for batch in self.batches)
+
+
+class _Pulled(Frozen):
+    stamp: str
+
+
+def ingest(
+    workspace: Workspace, sources: Sequence[str], *, entity: str | None = None, clicks: bool = False
+) -> IngestResult:
+    """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new."""
+    if not sources and (entity or clicks):
+        raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
+    target = _target(workspace.config, entity, clicks)
+    named = [(delivery, target) for delivery in deliveries.find(sources)]
+    taken, unfinished = [], []
+    with workspace.ledger.lock("ingest"):
+        for delivery, target in named or _new_files(workspace):
+            say(f"Ingesting {delivery.address}")
+            stamp = delivery.stamp()
+            try:
+                taken.append(intake.take(workspace, delivery, target))
+            except StillBeingWrittenError:
+                unfinished.append(delivery.address)
+                continue
+            if not named:
+                with workspace.ledger.transaction() as connection:
+                    put_record(connection, f"pulled/{delivery.address}", _Pulled(stamp=stamp))
+    return IngestResult(tuple(taken), tuple(unfinished))
+
+
+def store_rows(
+    workspace: Workspace,
+    frame: pl.DataFrame,
+    batch_id: str,
+    also: Callable[[sa.Connection], None] | None = None,
+) -> int:
+    """Store typed log rows whose ids are new, and say how many. `also` joins their transaction."""
+    config = workspace.config
+    with workspace.ledger.lock("ingest"):
+        if config.columns.time is None and TIME in frame.columns:
+            frame = frame.sort(TIME, maintain_order=True).drop(TIME)
+        seen = SeenIds(
+            workspace, partitions.stored(workspace, partitions.LOG), config.source.duplicate_window
+        )
+        writer = PartitionWriter(workspace, partitions.LOG, batch_id)
+        writer.add(seen.new_rows(frame))
+        written = writer.finish()
+        with workspace.ledger.transaction() as connection:
+            partitions.commit(connection, written)
+            if also is not None:
+                also(connection)
+    return sum(partition.rows for partition in written)
+
+
+def _target(config: Config, entity: str | None, clicks: bool) -> Target:
+    if entity is not None and clicks:
+        raise InputError("A file is a side table or clicks, not both: give --entity or --clicks.")
+    if entity is None:
+        return Target(partitions.LOG, Roles.of_log(config.log_schema))
+    if entity not in config.entities:
+        known = ", ".join(config.entities) or "none"
+        raise InputError(f"There is no entity {entity!r}; clickgate.yaml declares {known} under `entities`.")
+    if not config.entities[entity].fields:
+        raise InputError(
+            f"entities.{entity} lists no side-table columns under numeric, categorical or multi."
+        )
+    return Target(partitions.side_table(entity), Roles.of_side_table(config.log_schema, entity))
+
+
+def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, Target]]:
+    """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
+    config = workspace.config
+    folder = with_environment(config.source.folder, "source.folder")
+    for inside, delivery in deliveries.in_folder(folder if "://" in folder else str(workspace.root / folder)):
+        pulled = workspace.ledger.record(f"pulled/{delivery.address}", _Pulled)
+        if pulled is None or pulled.stamp != delivery.stamp():
+            top = inside.split("/")[0] if "/" in inside else None
+            entity = top if top in config.entities else None
+            yield delivery, _target(config, entity, clicks=entity is None and top == CLICKS_FOLDER)

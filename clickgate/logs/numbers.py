@@ -1,0 +1,77 @@
+"""Numbers with a decimal point or a decimal comma, and with or without groups of thousands."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from clickgate.errors import InputError
+from clickgate.logs import cells
+from clickgate.logs.formats.chunks import LINE
+
+_OTHER = {".": ",", ",": "."}
+
+
+def _grouped(mark: str) -> str:
+    """1,234,567.5 for the decimal mark `.`"""
+    return rf"^[+-]?[1-9]\d{{0,2}}(?:[{_OTHER[mark]} '\u00a0\u202f]\d{{3}})+(?:[{mark}]\d*)?$"
+
+
+def _either_way(mark: str) -> str:
+    """1,234 or 1.234, where `mark` may be a decimal mark or may group thousands."""
+    return rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
+
+
+def decimal_mark(chunk: pl.DataFrame, names: Sequence[str]) -> str | None:
+    """The mark that the columns `names` show the file to use, or None if they hold only whole numbers."""
+    marked = [
+        chunk.select(LINE, text=cells.column(name)).filter(pl.col("text").str.contains("[.,]"))
+        for name in names
+        if chunk.schema.get(name) == pl.String
+    ]
+    if not marked:
+        return None
+    values = pl.concat(marked).with_columns(pl.col("text").str.strip_chars())
+    texts = values["text"]
+    unclear = {mark: texts.str.contains(_either_way(mark)) for mark in _OTHER}
+    votes = {
+        mark: (
+            texts.str.contains(rf"^[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?$|{_grouped(mark)}")
+            & ~(unclear["."] | unclear[","])
+        ).sum()
+        for mark in _OTHER
+    }
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if unclear[","].any():
+        line, text = values.filter(unclear[","]).row(0)
+        raise InputError(
+            f"line {line:,} has the number {text!r}, whose comma may be a decimal mark or may group "
+            'thousands. Set source.decimal to "," or "."'
+        )
+    return "." if unclear["."].any() else None
+
+
+def parse(values: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
+    """The numbers, and which of the values are neither a number nor missing."""
+    if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
+        return values.cast(pl.Float64), pl.repeat(False, len(values), eager=True)
+    texts = values.cast(pl.String)
+    # Nearly every value is plain, and a cast is many times faster than the patterns that the rest need.
+    numbers = texts.cast(pl.Float64, strict=False)
+    if mark == ",":
+        numbers = numbers.set(texts.str.contains(".", literal=True).fill_null(False), None)
+    rest = (numbers.is_null() & (texts.str.len_bytes() > 0)).arg_true()
+    wrong = pl.repeat(False, len(values), eager=True)
+    if len(rest):
+        spelled = texts.gather(rest).to_frame("text").select(cells.text(pl.col("text")))
+        found = spelled.select(_respelled(pl.col("text"), mark).cast(pl.Float64, strict=False)).to_series()
+        numbers = numbers.scatter(rest, found)
+        wrong = wrong.scatter(rest, found.is_null() & spelled["text"].is_not_null())
+    return numbers, wrong
+
+
+def _respelled(text: pl.Expr, mark: str) -> pl.Expr:
+    text = text.str.replace("\u2212", "-", literal=True)
+    ungrouped = text.str.replace_all(rf"[^\d{mark}+-]", "")
+    plain = pl.when(~text.str.contains(_OTHER[mark], literal=True)).then(text)
+    return pl.when(text.str.contains(_grouped(mark))).then(ungrouped).otherwise(plain).str.replace(",", ".")

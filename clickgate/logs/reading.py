@@ -1,0 +1,63 @@
+"""Files to score: read as logs are, but every row is kept."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from clickgate.config import Config
+from clickgate.config.schema import LABEL, TIME, WEIGHT, Schema
+from clickgate.errors import InputError
+from clickgate.logs import deliveries, formats
+from clickgate.logs.formats.chunks import LINE, REASON, Request
+from clickgate.logs.rows import Roles, RowTyper
+from clickgate.progress import say
+
+
+def read_for_scoring(path: str | Path, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
+    """Every row in input order, in frames that are never empty.
+
+    They hold `schema.log_fields`, those `schema.store_fields` that the file supplies, `_weight`, and `_time`
+    and `_label` if the file has them. A cell that cannot be read is missing, and a warning says so.
+    """
+    for delivery in deliveries.find([str(path)]):
+        try:
+            yield from _read(delivery, config, schema)
+        except InputError as error:
+            raise InputError(f"Cannot read {delivery.address}: {error}.") from None
+
+
+def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
+    roles = replace(Roles.of_log(schema), id=None)
+    request = Request(config.source, [*roles.names, *(name for name, _ in schema.store_fields)], roles.label)
+    typer, warned = None, False
+    for chunk in formats.read(delivery, request):
+        if chunk.is_empty():
+            continue
+        if typer is None:
+            _check_columns(chunk, schema, delivery)
+            supplied = tuple(field for field in schema.store_fields if field.name in chunk.columns)
+            roles = replace(roles, fields=roles.fields + supplied)
+            typer = RowTyper(roles, config, schema)
+        if problem := _first_problem(chunk):
+            raise InputError(f"{problem}, so it cannot be given a score; mend or remove that line")
+        typed = typer(chunk)
+        if not warned and (problem := _first_problem(typed)):
+            warned = True
+            say(f"Warning: {delivery.address}, {problem}. Such cells are read as missing.")
+        reserved = [name for name in (TIME, LABEL, WEIGHT) if name in typed.columns]
+        yield typed[[*reserved, *(field.name for field in roles.fields)]]
+
+
+def _check_columns(chunk: pl.DataFrame, schema: Schema, delivery: deliveries.Delivery) -> None:
+    absent = [field.name for field in schema.log_fields if field.name not in chunk.columns]
+    if len(absent) == len(schema.log_fields):
+        raise InputError(f"it has none of the model's columns ({', '.join(absent[:10])})")
+    if absent:
+        say(f"Warning: {delivery.address} lacks {', '.join(absent)}; read as missing.")
+
+
+def _first_problem(chunk: pl.DataFrame) -> str | None:
+    bad = chunk.select(LINE, REASON).drop_nulls()
+    return f"line {bad[LINE][0]:,}: {bad[REASON][0]!r}" if bad.height else None

@@ -1,0 +1,170 @@
+"""Gives a chunk's cells their types. A row with a cell that cannot have its type gets a reason instead."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from clickgate.config import Config
+from clickgate.config.schema import ID, LABEL, RESERVED, TIME, WEIGHT, Field, Schema
+from clickgate.logs import cells, limits, numbers, times
+from clickgate.logs.formats.chunks import LINE, MARKS, REASON, own_columns
+
+LABELS = {
+    **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
+    "-1": -1,
+}
+_SHOWN_CHARACTERS = 40
+
+Problem = tuple[pl.Series, str, str]
+"""Which rows, in which column, and what is wrong with the value."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that one kind of file has."""
+
+    fields: tuple[Field, ...]
+    label: str | None = None
+    time: str | None = None
+    id: str | None = None
+    weight: str | None = None
+    key: str | None = None
+    """A field that no row may leave empty."""
+
+    @classmethod
+    def of_log(cls, schema: Schema) -> "Roles":
+        columns = schema.columns
+        return cls(schema.log_fields, columns.label, columns.time, columns.id, columns.weight)
+
+    @classmethod
+    def of_side_table(cls, schema: Schema, name: str) -> "Roles":
+        entity = schema.entities[name]
+        return cls((Field(entity.key, "categorical"), *entity.fields), time=entity.time, key=entity.key)
+
+    @property
+    def names(self) -> list[str]:
+        named = (self.label, self.time, self.id, self.weight, *(field.name for field in self.fields))
+        return [name for name in dict.fromkeys(named) if name is not None]
+
+
+class RowTyper:
+    """Types the chunks of one file, holding it to the decimal mark and the labels that it began with."""
+
+    def __init__(self, roles: Roles, config: Config, schema: Schema) -> None:
+        self._roles, self._config, self._schema = roles, config, schema
+        self._decimal: str | None = config.source.decimal
+        self._non_click: int | None = None
+
+    def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
+        """The marks, the reserved columns that the file has, its fields, and its other columns as text."""
+        roles = self._roles
+        if self._decimal is None:
+            quantities = [name for name, kind in roles.fields if kind == "numeric"]
+            self._decimal = numbers.decimal_mark(
+                chunk, [*quantities, *filter(None, (roles.label, roles.weight))]
+            )
+        problems: list[Problem] = []
+        columns = [*self._reserved(chunk, problems), *self._fields(chunk, problems)]
+        others = [name for name in own_columns(chunk) if name not in roles.names]
+        typed = chunk.select(*MARKS, *(_as_text(name, chunk.schema[name]) for name in others))
+        typed = pl.DataFrame(columns).hstack(typed).with_columns(_reasons(chunk, problems))
+        return typed if roles.label is None else self._weighted(typed)
+
+    def _reserved(self, chunk: pl.DataFrame, problems: list[Problem]) -> Iterator[pl.Series]:
+        roles = self._roles
+        if roles.id in chunk.columns:
+            ids = chunk.select(cells.category(cells.column(roles.id))).to_series()
+            problems.append((ids.is_null(), roles.id, "is no id"))
+            yield ids.alias(ID)
+        if roles.time in chunk.columns:
+            source = self._config.source
+            times.refuse_ambiguous(chunk[roles.time], chunk[LINE], source)
+            found = times.parse(chunk[roles.time], source)
+            expected = source.time_format or "ISO 8601 or epoch; for other forms set source.time_format"
+            problems.append((found.is_null(), roles.time, f"is not one definite time ({expected})"))
+            yield found.alias(TIME)
+        if roles.label in chunk.columns:
+            yield self._labels(chunk[roles.label], problems).alias(LABEL)
+        if roles.weight in chunk.columns:
+            weights = numbers.parse(chunk[roles.weight], self._decimal or ".")[0].cast(pl.Float32)
+            usable = (weights.is_finite() & (weights >= 0)).fill_null(False)
+            problems.append((~usable, roles.weight, "is not a weight of 0 or more"))
+            yield weights.set(~usable, None).alias(WEIGHT)
+
+    def _labels(self, values: pl.Series, problems: list[Problem]) -> pl.Series:
+        if self._schema.task == "regression":
+            targets = numbers.parse(values, self._decimal or ".")[0].cast(pl.Float32)
+            usable = targets.is_finite().fill_null(False)
+            problems.append((~usable, values.name, "is not a number"))
+            return targets.set(~usable, None)
+        labels = binary_labels(values)
+        zeros, minus_ones = (labels == 0).sum(), (labels == -1).sum()
+        if self._non_click is None and zeros + minus_ones:
+            self._non_click = -1 if minus_ones > zeros else 0
+        # Beside zeros, -1 more likely means "unknown" than "no click".
+        stray = (labels == (0 if self._non_click else -1)).fill_null(False)
+        problems.append((labels.is_null(), values.name, "is not a label (0/1, -1/1, true/false, yes/no)"))
+        problems.append((stray, values.name, "is a third label: the file has both 0 and -1"))
+        return labels.clip(0, 1).cast(pl.Float32).set(stray, None)
+
+    def _fields(self, chunk: pl.DataFrame, problems: list[Problem]) -> pl.DataFrame:
+        fields, parsed = self._roles.fields, []
+        for name, kind in fields:
+            if name not in chunk.columns:
+                continue
+            if kind == "numeric" and not chunk.schema[name].is_nested():
+                values, wrong = numbers.parse(chunk[name], self._decimal or ".")
+                problems.append((wrong, name, "is not a number"))
+                parsed.append(values.alias(name))
+            elif kind == "categorical" and self._decimal == "," and chunk.schema[name] == pl.String:
+                parsed.append(chunk[name].str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}"))
+        ready = chunk.with_columns(parsed)
+        typed = ready.lazy().select(cells.conform(ready.schema, fields, self._schema)).collect()
+        for name, kind in fields:
+            if kind in ("multi", "sparse") and name in chunk.columns:
+                too_many = typed[name].list.len() > limits.VALUES_PER_CELL
+                problems.append((too_many, name, f"is past the limit of {limits.VALUES_PER_CELL:,} values"))
+        if self._roles.key in chunk.columns:
+            problems.append((typed[self._roles.key].is_null(), self._roles.key, "is no key"))
+        return typed
+
+    def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
+        weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
+        if LABEL in typed.columns and self._schema.task == "binary":
+            weight = (
+                pl.when(pl.col(LABEL) == 0).then(weight / self._config.clicks.negative_rate).otherwise(weight)
+            )
+        return typed.with_columns(weight.cast(pl.Float32).alias(WEIGHT))
+
+
+def binary_labels(values: pl.Series) -> pl.Series:
+    """1, 0 or -1 for each value that spells a label, else null."""
+    spelled = _flat(values).str.strip_chars().str.to_lowercase().str.replace(r"(\d)[.,]0+$", "${1}")
+    return spelled.replace_strict(LABELS, default=None, return_dtype=pl.Int8)
+
+
+def _flat(values: pl.Series) -> pl.Series:
+    return values.to_frame("cell").select(_as_text("cell", values.dtype)).to_series()
+
+
+def _as_text(name: str, found: pl.DataType) -> pl.Expr:
+    cell = cells.column(name)
+    if found == cells.TYPES["sparse"]:
+        pair = pl.format("{}:{}", pl.element().struct.field("name"), pl.element().struct.field("value"))
+        cell = cell.list.eval(pair).list.join(" ")
+    elif isinstance(found, pl.List):
+        cell = cell.cast(cells.TYPES["multi"]).list.join(",")
+    return cell.cast(pl.String).alias(f"{name} (log)" if name in RESERVED else name)
+
+
+def _reasons(chunk: pl.DataFrame, problems: list[Problem]) -> pl.Series:
+    """The first reason of each row."""
+    reasons = chunk[REASON]
+    for wrong, name, complaint in problems:
+        places = (wrong & reasons.is_null()).arg_true()
+        if len(places):
+            shown = _flat(chunk[name].gather(places)).fill_null("").str.head(_SHOWN_CHARACTERS)
+            reasons = reasons.clone().scatter(places, f"{name}: '" + shown + f"' {complaint}")
+    return reasons

@@ -1,0 +1,79 @@
+"""What the checks see of a batch, gathered as it streams past."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.logs import cells
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, own_columns
+from clickgate.logs.rows import Roles
+
+SAMPLE_ROWS = 20_000
+KEPT_BAD_ROWS = 100_000
+_KEPT_CHARACTERS = 2_000
+_DRAW = "\x1fdraw"
+
+
+@dataclass
+class Tally:
+    """Five bytes of every row for the checks that block, and a uniform sample for those that warn."""
+
+    roles: Roles
+    columns: dict[str, None] = field(default_factory=dict)
+    rows: int = 0
+    bad: int = 0
+    bad_rows: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(
+            schema={"line": pl.Int64, "reason": pl.String, "text": pl.String}
+        )
+    )
+    _outcomes: list[pl.DataFrame] = field(default_factory=list)
+    _sample: pl.DataFrame = field(default_factory=pl.DataFrame)
+    _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    def add(self, chunk: pl.DataFrame, typed: pl.DataFrame) -> None:
+        self.columns.update(dict.fromkeys(own_columns(chunk)))
+        self.rows += typed.height
+        good = pl.col(REASON).is_null()
+        label = pl.col(LABEL) if LABEL in typed.columns else pl.lit(None, pl.Float32)
+        self._outcomes.append(typed.select(good=good, label=label))
+        bad = typed.select(LINE, REASON, TEXT).filter(~good)
+        self.bad += bad.height
+        kept = bad.head(KEPT_BAD_ROWS - self.bad_rows.height)
+        if kept.height:
+            # Through Python, so that the kept text does not hold its whole block in memory.
+            rows = kept.with_columns(pl.col(TEXT).str.head(_KEPT_CHARACTERS)).rows()
+            self.bad_rows.vstack(pl.DataFrame(rows, self.bad_rows.schema, orient="row"), in_place=True)
+        self._draw_from(typed.filter(good) if bad.height else typed)
+
+    def _draw_from(self, rows: pl.DataFrame) -> None:
+        """Keeping the rows with the smallest random draws gives a uniform sample of a stream."""
+        drawn = rows.select(
+            *(name for name in (LABEL, WEIGHT) if name in rows.columns),
+            *(_measured(name, kind) for name, kind in self.roles.fields),
+            pl.Series(_DRAW, self._random.random(rows.height)),
+        )
+        if self._sample.height == SAMPLE_ROWS:
+            drawn = drawn.filter(pl.col(_DRAW) < self._sample[_DRAW][-1])
+        self._sample = pl.concat([self._sample, drawn], how="diagonal").sort(_DRAW).head(SAMPLE_ROWS)
+
+    @property
+    def absent(self) -> list[str]:
+        return [name for name in self.roles.names if name not in self.columns]
+
+    @property
+    def outcomes(self) -> pl.DataFrame:
+        """Whether each row is good, and its label."""
+        return pl.concat([pl.DataFrame(schema={"good": pl.Boolean, "label": pl.Float32}), *self._outcomes])
+
+    @property
+    def sample(self) -> pl.DataFrame:
+        """Good rows, in which a field that is not numeric is 1 or missing."""
+        return self._sample.drop(_DRAW, strict=False)
+
+
+def _measured(name: str, kind: str) -> pl.Expr:
+    cell = cells.column(name)
+    return cell if kind == "numeric" else pl.when(cell.is_not_null()).then(pl.lit(1, pl.Int8)).alias(name)

@@ -1,0 +1,121 @@
+"""Times as logs spell them: ISO 8601, epoch numbers, or a configured pattern."""
+
+from datetime import UTC, datetime
+
+import polars as pl
+
+from clickgate.config.source import Source
+from clickgate.errors import InputError
+from clickgate.logs import cells
+
+EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+
+_ISO = (
+    r"(?i)^(?<year>\d{4})[-/.](?<month>\d\d?)[-/.](?<day>\d\d?)"
+    r"(?:[T ]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[AP]M)?"
+    r" ?(?<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
+)
+_YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+# Digits before the point of seconds, milli-, micro- and nanoseconds since 1970, from 2001 to 2096.
+_EPOCH_DIGITS = [10, 13, 16, 19]
+
+
+def parse(values: pl.Series, settings: Source) -> pl.Series:
+    """UTC times; null where a value is missing or is no time."""
+    if values.dtype in (pl.Date, pl.Datetime):
+        times = _in_utc(values, settings)
+    else:
+        texts = values.to_frame("text").select(cells.category(pl.col("text"))).to_series()
+        times = _patterned(texts, settings) if settings.time_format else _unpatterned(texts, settings)
+    return times.set(~times.is_between(EARLIEST, LATEST).fill_null(True), None).alias(values.name)
+
+
+def refuse_ambiguous(values: pl.Series, lines: pl.Series, settings: Source) -> None:
+    """01/02/2024 is never guessed at, even if another row would settle it: the next file's might not."""
+    if settings.time_format or values.dtype != pl.String:
+        return
+    ambiguous = values.str.strip_chars().str.contains(_YEAR_LAST)
+    if 2 * ambiguous.sum() > len(values):
+        place = ambiguous.arg_true()[0]
+        day_first, month_first = year_last_patterns(values[place].strip())
+        raise InputError(
+            f"line {lines[place]:,} has the time {values[place][:40]!r}, which may put the day or the month "
+            f"first. Set source.time_format to {day_first!r} or {month_first!r}"
+        )
+
+
+def year_last_patterns(value: str) -> tuple[str, str]:
+    """The day-first and the month-first strftime pattern for a time such as 01/02/2024 13:00."""
+    parts = pl.Series([value]).str.extract_groups(_YEAR_LAST + "(.*)")[0]
+    mark, year = parts["2"], "%Y" if len(parts["4"]) == 4 else "%y"
+    clock = pl.Series([parts["5"]]).str.replace_all("%", "%%", literal=True)
+    hour = "%I" if clock.str.contains("(?i)[AP]M")[0] else "%H"
+    for found, code in (
+        (r"\d\d?:\d\d", f"{hour}:%M"),
+        (r"%M:\d\d(\.\d+)?", "%M:%S%.f"),
+        (r"(?i)\b[AP]M", "%p"),
+        (r"[+-]\d\d:?\d\d$", "%z"),
+    ):
+        clock = clock.str.replace(found, code)
+    return f"%d{mark}%m{mark}{year}{clock[0]}", f"%m{mark}%d{mark}{year}{clock[0]}"
+
+
+def _in_utc(times: pl.Series, settings: Source) -> pl.Series:
+    if getattr(times.dtype, "time_zone", None) is None:
+        # The hour that a clock change repeats or skips has no one meaning, so its rows are bad rows.
+        times = times.cast(pl.Datetime("us")).dt.replace_time_zone(
+            settings.time_zone, ambiguous="null", non_existent="null"
+        )
+    return times.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
+
+
+def _patterned(texts: pl.Series, settings: Source) -> pl.Series:
+    pattern = settings.time_format or ""
+    if "%H" in pattern and "%M" not in pattern:
+        texts, pattern = texts + ":00", pattern + ":%M"
+    try:
+        times = texts.str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="us", strict=False)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"source.time_format {settings.time_format!r} is no usable pattern: {error}"
+        ) from None
+    return _in_utc(times, settings)
+
+
+def _unpatterned(texts: pl.Series, settings: Source) -> pl.Series:
+    is_number = texts.str.contains(r"^\d+(?:[.,]\d+)?$")
+    if is_number.all():
+        return _epoch(texts)
+    return _iso(texts, settings).zip_with(~is_number.fill_null(False), _epoch(texts))
+
+
+def _epoch(texts: pl.Series) -> pl.Series:
+    parts = texts.str.extract_groups(r"^(?<whole>[1-3]\d*)(?:[.,](?<fraction>\d+))?$").struct.unnest()
+    whole = pl.col("whole")
+    # Moving the point as text is exact, where a float would round nanoseconds.
+    digits = pl.concat_str(whole, pl.col("fraction").fill_null("")).str.pad_end(16, "0").str.head(16)
+    micros = pl.when(whole.str.len_bytes().is_in(_EPOCH_DIGITS)).then(digits)
+    return parts.select(micros.cast(pl.Int64, strict=False).cast(cells.TIME_TYPE)).to_series()
+
+
+def _iso(texts: pl.Series, settings: Source) -> pl.Series:
+    usual = texts.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
+    if usual.null_count() == texts.null_count():
+        return usual.cast(cells.TIME_TYPE)
+    parts = texts.str.extract_groups(_ISO).struct.unnest()
+    hour = pl.col("hour").fill_null("0").cast(pl.Int32, strict=False)
+    half = pl.col("half").str.to_uppercase()
+    clock = pl.format(
+        "{}-{}-{} {}:{}:{}.{}",
+        "year",
+        "month",
+        "day",
+        pl.when(half.is_null()).then(hour).when(hour <= 12).then(hour % 12 + 12 * (half == "PM")),
+        *(pl.col(name).fill_null("00") for name in ("minute", "second", "fraction")),
+    )
+    offset = pl.col("zone").str.extract(r"([+-].*)").fill_null("+00")
+    local, zoned = parts.select(
+        local=clock.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
+        zoned=(clock + offset).str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", strict=False),
+    )
+    return _in_utc(local, settings).zip_with(parts["zone"].is_null(), zoned.cast(cells.TIME_TYPE))
