@@ -98,7 +98,7 @@ class _Numbers:
 
 
 def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.float64]:
-    """Upper edges, the last infinite. A value that fills several quantiles leaves their buckets to the rest."""
+    """Upper edges, the last infinite. A value that fills several quantiles takes only one bucket."""
     edges, start = [], 0
     for left in range(buckets, 1, -1):
         if start == len(rising):

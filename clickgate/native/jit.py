@@ -27,6 +27,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
+def outline(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call, and that is large enough to be left as a call."""
+    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
 @functools.cache
 def _sources_digest(package: Path) -> int:
     native = Path(__file__).parent

@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import DTypeLike, NDArray
 
 _BYTES = ir.IntType(8).as_pointer()
 _INT32 = ir.IntType(32)
+_LINE_BYTES = 64
 
 
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -18,8 +21,10 @@ def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.
 
 def element(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
     """The pointer to `array[index]`, counted through the whole array, for an intrinsic's first arguments."""
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
+    start = arguments[0]
+    if isinstance(signature.args[0], types.Array):
+        start = context.make_array(signature.args[0])(context, builder, start).data
+    return builder.gep(start, [context.cast(builder, arguments[1], signature.args[1], types.intp)])
 
 
 @intrinsic
@@ -31,6 +36,17 @@ def read(_: Any, address: Any, index: Any, kind: Any) -> Any:
         return builder.load(builder.gep(start, [arguments[1]]), align=1)
 
     return kind.instance_type(types.intp, types.intp, kind), generate
+
+
+@intrinsic
+def reinterpret(_: Any, array: Any, kind: Any) -> Any:
+    """A pointer to the array's memory as `kind`s. The functions here take it in place of an array."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        return builder.bitcast(start, context.get_value_type(signature.return_type))
+
+    return types.CPointer(kind.instance_type)(array, kind), generate
 
 
 @intrinsic
@@ -70,3 +86,11 @@ def count_ones(_: Any, bits: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.uint64), generate
+
+
+def aligned_zeros(size: int, kind: DTypeLike = np.float32) -> NDArray[Any]:
+    """An array that begins on a cache line, so that no aligned vector in it straddles two."""
+    length = size * np.dtype(kind).itemsize
+    raw = np.zeros(length + _LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % _LINE_BYTES
+    return raw[start : start + length].view(kind)

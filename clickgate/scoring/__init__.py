@@ -1,1 +1,1 @@
-"""Compiled models and their kernels. Nothing here needs torch."""
+"""Compiled models: their file, and the native kernels that score them without torch."""

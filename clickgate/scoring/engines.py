@@ -1,0 +1,75 @@
+"""What turns rows into logits, one class for each kind of compiled file."""
+
+import os
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.schema import Schema
+from clickgate.features.encoder import Encoder
+from clickgate.scoring.file import Tensors, section
+from clickgate.scoring.network import NativeNetwork
+
+
+class Engine(Protocol):
+    weight_bytes: int
+    vocabulary_bytes: int
+    pair_strengths: NDArray[np.float32] | None
+
+    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]: ...
+
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]: ...
+
+
+class _WithEncoder:
+    def __init__(self, schema: Schema, tensors: Tensors) -> None:
+        self.encoder = Encoder.from_tensors(schema.fields, section("encoder", tensors))
+        self.vocabulary_bytes = self.encoder.vocabulary_bytes
+
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
+        return self.encoder.unknown_counts(self.encoder.encode(frame))
+
+
+class FieldEngine(_WithEncoder):
+    """The DeepFwFM family, on the native kernel."""
+
+    def __init__(self, schema: Schema, tensors: Tensors) -> None:
+        super().__init__(schema, tensors)
+        self.network = NativeNetwork(tensors, self.encoder.slot_fields, self.encoder.feature_count)
+        self.weight_bytes = self.network.weight_bytes
+        self.pair_strengths = self.network.pair_strengths
+
+    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        return self.network.logits(*self.encoder.encode(frame))
+
+
+class OnnxEngine(_WithEncoder):
+    """The families without a kernel of their own."""
+
+    pair_strengths: NDArray[np.float32] | None = None
+
+    def __init__(self, schema: Schema, tensors: Tensors) -> None:
+        super().__init__(schema, tensors)
+        self._session = onnx_session(tensors["graph"].tobytes())
+        self._wide_ids = "tensor(int64)" in (given.type for given in self._session.get_inputs())
+        self.weight_bytes = tensors["graph"].nbytes
+
+    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        ids, values = self.encoder.encode(frame)
+        inputs = {"ids": ids.astype(np.int64) if self._wide_ids else ids, "values": values}
+        return np.asarray(self._session.run(None, inputs)[0]).reshape(-1)
+
+
+def onnx_session(graph: bytes) -> Any:
+    """On one thread: callers spread rows over their own. Raises ValueError if the graph is unreadable."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no narrower base class.
+        raise ValueError(f"ONNX Runtime cannot load its graph: {error}") from error

@@ -1,0 +1,68 @@
+"""A compiled model on disk: one safetensors file, with a header and a checksum among its tensors."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from clickgate.config.schema import Schema
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError
+from clickgate.storage.files import whole_file
+
+FORMAT = 1
+Tensors = Mapping[str, NDArray[Any]]
+
+
+class Header(Frozen):
+    format: int = FORMAT
+    family: str
+    engine: Literal["fields", "onnx", "hashed"]
+    log_schema: Schema
+
+
+def write(path: Path, header: Header, tensors: Tensors) -> None:
+    content = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    content["header"] = np.frombuffer(header.model_dump_json().encode(), np.uint8)
+    content["checksum"] = np.array([_checksum(content)], np.int64)
+    with whole_file(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(content))
+
+
+def read(content: bytes) -> tuple[Header, Tensors]:
+    tensors = safetensors.numpy.load(content)
+    if tensors.pop("checksum").tolist() != [_checksum(tensors)]:
+        raise ValueError("its checksum does not match")
+    header = json.loads(tensors.pop("header").tobytes())
+    if header["format"] > FORMAT:
+        raise ClickgateError("A newer clickgate compiled this model; upgrade to score with it.")
+    return Header.model_validate(header), tensors
+
+
+def within(section: str, tensors: Tensors) -> Tensors:
+    return {f"{section}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(name: str, tensors: Tensors) -> Tensors:
+    """The reverse of `within`."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+
+
+def require(condition: object, what: str) -> None:
+    """Kernels check no bounds, so whatever they will index by is checked when it is loaded."""
+    if not condition:
+        raise ValueError(f"{what} is inconsistent")
+
+
+def _checksum(tensors: Tensors) -> int:
+    checksum = 0
+    for name, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(f"{name} {tensor.dtype} {tensor.shape}".encode(), checksum)
+        checksum = zlib.crc32(tensor.reshape(-1).view(np.uint8).data, checksum)
+    return checksum

@@ -1,0 +1,81 @@
+"""Loads a compiled model and scores frames with it."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+
+from clickgate.config.schema import Schema
+from clickgate.errors import ClickgateError
+from clickgate.features.encoding_columns import NotConformedError
+from clickgate.logs.cells import conform
+from clickgate.scoring import file
+from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
+
+_ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {"fields": FieldEngine, "onnx": OnnxEngine}
+_CHUNK_ROWS = 4_096
+_LARGEST_LOGIT = 35.0
+"""Beyond it a float64 probability would round to 1."""
+
+Answer = TypeVar("Answer")
+
+
+class CompiledModel:
+    """Safe to share between threads.
+
+    A frame is read fastest with the types that `cells.conform` gives. Columns of other types are read by the
+    same rules first, and an absent column is missing in every row.
+    """
+
+    def __init__(self, header: file.Header, engine: Engine) -> None:
+        self.schema, self.family, self.engine = header.log_schema, header.family, engine
+        self.weight_bytes = engine.weight_bytes
+        self.vocabulary_bytes = engine.vocabulary_bytes
+
+    def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
+        """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
+        logits = self._read(frame, lambda rows: self._logits(rows, threads)).astype(np.float64)
+        if self.schema.task == "regression":
+            return logits
+        return 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
+
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
+        """By field, the rows that hold a value which the model has no feature for."""
+        return self._read(frame, self.engine.unknown_counts)
+
+    def pair_strengths(self) -> NDArray[np.float32] | None:
+        """|R|, [fields, fields], zero where a pair was pruned; None for a model without a field matrix."""
+        return self.engine.pair_strengths
+
+    def _logits(self, frame: pl.DataFrame, threads: int | None) -> NDArray[np.float32]:
+        if frame.height <= _CHUNK_ROWS:
+            return self.engine.logits(frame) if frame.height else np.empty(0, np.float32)
+        with ThreadPoolExecutor(threads or available_cpus()) as pool:
+            return np.concatenate(list(pool.map(self.engine.logits, frame.iter_slices(_CHUNK_ROWS))))
+
+    def _read(self, frame: pl.DataFrame, reader: Callable[[pl.DataFrame], Answer]) -> Answer:
+        try:
+            return reader(frame)
+        except NotConformedError:
+            return reader(frame.select(conform(frame.schema, self.schema.fields, self.schema, stored=True)))
+
+
+def available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def load(source: Path | bytes) -> CompiledModel:
+    try:
+        header, tensors = file.read(source if isinstance(source, bytes) else source.read_bytes())
+        return CompiledModel(header, _ENGINES[header.engine](header.log_schema, tensors))
+    except (SafetensorError, ValueError, LookupError, TypeError) as error:
+        name = "The model" if isinstance(source, bytes) else str(source)
+        raise ClickgateError(
+            f"{name} is damaged or is not a compiled model ({error}). Restore it, or train again."
+        ) from error

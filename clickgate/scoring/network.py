@@ -1,0 +1,116 @@
+"""Lays a compiled DeepFwFM out for this CPU's kernel, and runs it on encoded rows."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.native.memory import aligned_zeros
+from clickgate.native.vectors import WIDTH
+from clickgate.scoring import matrices, table
+from clickgate.scoring import network_kernel as native
+from clickgate.scoring.file import Tensors, require, section
+from clickgate.scoring.table_kernel import BLOCK
+
+_DENSE_ABOVE = 0.25
+"""A layer with more of its weights left than this runs faster as a dense one."""
+
+
+class NativeNetwork:
+    def __init__(self, tensors: Tensors, slot_fields: NDArray[np.int64], features: int) -> None:
+        fields = int(slot_fields[-1]) + 1
+        cells = table.from_tensors(section("table", tensors), features)
+        direct, pairs = tensors["direct"], matrices.from_tensors(section("pairs", tensors))
+        size = int(tensors["embedding_size"].item())
+        require(direct.shape == (fields * cells.width,) and 0 <= size <= cells.width, "the linear part")
+        require(pairs.shape == (fields, fields), "the field matrix")
+        mlp = _Layout(len(direct))
+        while layer := section(f"layer{len(mlp.layers)}", tensors):
+            mlp.add(matrices.from_tensors(layer), layer["bias"])
+        output = mlp.in_order(tensors["output"]) if mlp.layers else np.empty(0)
+        self._network = native.Network(
+            table=cells,
+            slots=np.searchsorted(slot_fields, np.arange(fields + 1)).astype(np.int32),
+            bias=float(tensors["bias"].item()),
+            embedding_size=size,
+            direct=_joined([_padded(direct, WIDTH)]),
+            pairs=np.ascontiguousarray(np.argwhere(pairs) * cells.width, np.int32),
+            strengths=_joined([pairs[pairs != 0]]),
+            layers=np.array(mlp.layers, native.LAYER),
+            biases=_joined(mlp.biases),
+            weights=_joined(mlp.weights),
+            links=_joined(mlp.links, np.uint32),
+            fan_ins=_joined(mlp.fan_ins, np.int32),
+            output=_joined([output]),
+        )
+        self._neurons = mlp.neurons
+        self._threads = threading.local()
+        self.pair_strengths = np.abs(pairs + pairs.T) if size else None
+        self.weight_bytes = sum(getattr(part, "nbytes", 0) for part in (*self._network, *cells))
+
+    def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For rows as the model's own encoder gives them."""
+        logits = np.empty(len(ids), np.float32)
+        native.score(self._network, ids, values, aligned_zeros(self._neurons * BLOCK), logits)
+        return logits
+
+
+class _Layout:
+    """The MLP's layers as the kernel reads them, added first to last."""
+
+    def __init__(self, inputs: int) -> None:
+        self.layers: list[tuple[int, ...]] = []
+        self.biases: list[NDArray[Any]] = []
+        self.weights: list[NDArray[Any]] = []
+        self.links: list[NDArray[Any]] = []
+        self.fan_ins: list[NDArray[Any]] = []
+        self._order, self._source = np.arange(inputs), 0
+        self.neurons = inputs + -inputs % WIDTH + WIDTH
+
+    def in_order(self, weights: NDArray[Any]) -> NDArray[Any]:
+        """Weights on the latest layer's neurons, rearranged and padded as those neurons were."""
+        require(weights.shape[-1] == len(self._order), "the MLP")
+        return _padded(weights[..., self._order], WIDTH)
+
+    def add(self, matrix: NDArray[np.float32], bias: NDArray[np.float32]) -> None:
+        require(bias.shape == matrix.shape[:1], "the MLP")
+        matrix = self.in_order(matrix)
+        fan_ins = np.count_nonzero(matrix, axis=1)
+        # Neighbours then have the same number of weights: little padding, and branches easy to predict.
+        self._order = np.argsort(-fan_ins, kind="stable")
+        dense = fan_ins.sum() > _DENSE_ABOVE * matrix.size
+        matrix = _padded(matrix[self._order].T, WIDTH).T
+        starts = (sum(map(len, parts)) for parts in (self.biases, self.weights, self.links, self.fan_ins))
+        self.layers.append((dense, matrix.shape[1], len(matrix), self._source, self.neurons, *starts))
+        self.biases.append(_padded(bias[self._order], WIDTH))
+        if dense:
+            self.weights.append(matrix.reshape(-1, WIDTH, matrix.shape[1]).transpose(0, 2, 1).reshape(-1))
+        else:
+            self._add_sparse(matrix)
+        self._source, self.neurons = self.neurons, self.neurons + len(matrix)
+
+    def _add_sparse(self, matrix: NDArray[np.float32]) -> None:
+        counts = np.count_nonzero(matrix, axis=1)
+        fan_ins = counts[:: native.GROUP]
+        neuron, source = np.nonzero(matrix)
+        step = np.arange(len(neuron)) - (np.cumsum(counts) - counts)[neuron]
+        place = ((np.cumsum(fan_ins) - fan_ins)[neuron // native.GROUP] + step) * native.GROUP
+        place += neuron % native.GROUP
+        weights = _padded(np.zeros(fan_ins.sum() * native.GROUP, np.float32), WIDTH)
+        links = np.full(len(weights), self._source)
+        weights[place], links[place] = matrix[neuron, source], self._source + source
+        self.weights.append(weights)
+        self.links.append(links)
+        self.fan_ins.append(fan_ins)
+
+
+def _padded(array: NDArray[Any], multiple: int) -> NDArray[Any]:
+    """With zeros added to its last axis."""
+    return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, -array.shape[-1] % multiple)])
+
+
+def _joined(parts: list[NDArray[Any]], kind: type = np.float32) -> NDArray[Any]:
+    joined = aligned_zeros(sum(map(len, parts)), kind)
+    joined[:] = np.concatenate([*parts, []])
+    return joined

@@ -1,0 +1,74 @@
+"""The table of a compiled model: one row a feature, its embedding and then its linear weight.
+
+A mostly zero table is packed: a bit for each row that holds anything, a bit for each cell of those rows,
+and the cells that are not zero. It stays packed in memory.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.native.memory import aligned_zeros
+from clickgate.native.vectors import WIDTH
+from clickgate.scoring.file import Tensors, require
+from clickgate.scoring.table_kernel import FLOAT16, FLOAT32, INT8, PACKED, Table
+
+Precision = Literal["float32", "float16", "int8"]
+_KINDS = {"float32": FLOAT32, "float16": FLOAT16, "int8": INT8}
+_PACKED_BITS_A_CELL = 2
+
+
+def narrow(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], NDArray[np.float32]]:
+    """The cells to store, and the scale of each column."""
+    if precision not in _KINDS:
+        raise ValueError(f"precision must be one of {', '.join(_KINDS)}")
+    scales = np.ones(table.shape[1], np.float32)
+    if precision == "int8":
+        # Scales of 16 significant bits make 127 * scale exact, so narrowing twice changes nothing.
+        fraction, exponent = np.frexp(np.abs(table).max(axis=0, initial=1e-30) / np.float32(127))
+        scales = np.ldexp(np.round(fraction * 2**16), exponent - 16).astype(np.float32)
+        return np.rint(table / scales).astype(np.int8), scales
+    limit = np.finfo(precision).max
+    return np.clip(table, -limit, limit).astype(precision), scales
+
+
+def to_tensors(table: NDArray[np.float32], precision: str) -> Tensors:
+    cells, scales = narrow(table, precision)
+    filled = cells != 0
+    rows = filled.any(axis=1)
+    packed_bytes = filled.sum() * cells.itemsize + rows.sum() * cells.shape[1] * _PACKED_BITS_A_CELL / 8
+    # Unpacking takes time, so it has to halve the size.
+    if packed_bytes >= cells.nbytes / 2:
+        return {"scales": scales, "cells": cells}
+    return {
+        "scales": scales,
+        "cells": cells[filled],
+        "filled_rows": np.packbits(rows, bitorder="little"),
+        "filled_cells": np.packbits(filled[rows], bitorder="little"),
+    }
+
+
+def from_tensors(tensors: Tensors, features: int) -> Table:
+    stored, width = tensors["cells"], len(tensors["scales"])
+    kind = _KINDS[stored.dtype.name]
+    rows = cells = np.empty(0, np.uint64)
+    if "filled_rows" in tensors:
+        kind += PACKED
+        rows, filled_rows = _ranked(tensors["filled_rows"], features)
+        cells, filled_cells = _ranked(tensors["filled_cells"], filled_rows * width)
+        require(stored.size == filled_cells < 2**32, "the packed table")
+    else:
+        require(stored.shape == (features, width), "the table")
+    # A vector load runs past the end of the last row.
+    padded, scales = aligned_zeros(stored.size + WIDTH, stored.dtype), aligned_zeros(width + WIDTH)
+    padded[: stored.size], scales[:width] = stored.reshape(-1), tensors["scales"]
+    return Table(kind, width, padded.view(np.int8), scales, rows, cells)
+
+
+def _ranked(bitmap: NDArray[np.uint8], bits: int) -> tuple[NDArray[np.uint64], int]:
+    """Each 32 bits with, above them, the number of ones that come before; and the number of ones in all."""
+    require(bitmap.dtype == np.uint8 and len(bitmap) == (bits + 7) // 8, "a bitmap of the table")
+    words = np.pad(bitmap, (0, -len(bitmap) % 4 + 8)).view(np.uint32)
+    ones = np.bitwise_count(words).astype(np.uint64)
+    return (np.cumsum(ones) - ones) << np.uint64(32) | words, int(ones.sum())
