@@ -1,7 +1,35 @@
-"""How the torch models are shaped and trained."""
+"""How the torch models are shaped and trained. A setting left at `null` is chosen from the data's size."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from clickgate.config.values import Frozen
 
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+
 
 class Training(Frozen):
-    embedding_size: int = 10
+    embedding_size: PositiveInt = 10
+    hidden: Widths = (400, 400, 400)
+    """The widths of the MLP's layers."""
+    cin: Widths = (100, 100, 50)
+    """The widths of xDeepFM's compressed interaction network."""
+    cross_layers: PositiveInt = 3
+    """The depth of Deep & Cross's cross network."""
+    linear: bool = True
+    """Give FwFM, DeepFwFM and Deep & Cross a weight for each feature. The other families always have one."""
+
+    epochs: PositiveInt | None = None
+    """At most this many passes over the training rows."""
+    patience: PositiveInt = 2
+    """Stop after this many epochs without a better validation measure."""
+    batch_size: PositiveInt | None = None
+    learning_rate: PositiveFloat = 0.001
+    """Adam's, for everything but the per-feature tables."""
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    regularisation: NonNegativeFloat = 1.0
+    """Scales the L2 penalty on the per-feature tables."""
+    warm_start: bool = False
+    """Start from the champion's dense weights."""
+    device: Literal["auto", "cpu"] = "auto"

@@ -1,0 +1,90 @@
+"""From torch weights to the compiled model that is judged and served."""
+
+import io
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clickgate.config.pruning import Precision
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network
+from clickgate.models.parts import FieldPairs
+from clickgate.models.weights import Trained, load
+from clickgate.scoring.compile import DeepFwFMWeights, narrowed, write_deepfwfm, write_onnx
+
+_KERNEL_FAMILIES = ("lr", "fm", "fwfm", "deepfm", "deepfwfm")
+"""DeepFwFM and its special cases."""
+
+
+def compile_weights(weights_file: Path, target: Path) -> None:
+    compile_model(load(weights_file), target)
+
+
+def compile_model(model: Trained, target: Path) -> None:
+    family = model.network.shape.family
+    if family in _KERNEL_FAMILIES:
+        weights = _as_deepfwfm(model.network)
+        write_deepfwfm(target, model.schema, model.encoder, weights, family=family, precision=model.precision)
+    else:
+        write_onnx(target, model.schema, model.encoder, _as_onnx(model.network), family=family)
+
+
+def narrow(network: Network, precision: Precision) -> Precision:
+    """Round the tables as the compiled model will. Returns what they are held in: ONNX keeps float32."""
+    tables = network.named_tables()
+    if precision == "float32" or network.shape.family not in _KERNEL_FAMILIES:
+        return "float32"
+    rounded = narrowed(_as_deepfwfm(network), precision)
+    if network.embedded:
+        tables["embeddings"].weight.copy_(torch.tensor(rounded.embeddings))
+    if rounded.linear is not None:
+        tables["linear"].weight.copy_(torch.tensor(rounded.linear).unsqueeze(1) / float(network.scale))
+    return precision
+
+
+def _as_deepfwfm(network: Network) -> DeepFwFMWeights:
+    """The calibration is folded into the last weight on each path to the output."""
+    shape, scale = network.shape, network.scale
+    tables = {name: table.weight for name, table in network.named_tables().items()}
+    embeddings = tables.get("embeddings", torch.zeros(shape.offsets[-1], 0))
+    pairs, mlp = getattr(network, "pairs", None), getattr(network, "mlp", None)
+    if isinstance(pairs, FieldPairs):
+        field_linear, strengths = pairs.field_linear, pairs.matrix()
+    else:
+        field_linear = scale.new_zeros(shape.fields, embeddings.shape[1])
+        strengths = scale.new_full((shape.fields, shape.fields), float(network.embedded)).triu(1)
+    deep = isinstance(mlp, Mlp)
+    return DeepFwFMWeights(
+        bias=float(network.shift + scale * network.bias.detach()),
+        linear=_array(scale * tables["linear"].flatten()) if "linear" in tables else None,
+        embeddings=_array(embeddings),
+        field_linear=_array(scale * field_linear),
+        pairs=_array(scale * strengths),
+        layers=[(_array(w), _array(b)) for w, b in zip(mlp.weights, mlp.biases, strict=True)] if deep else [],
+        output=_array(scale * mlp.output) if deep else None,
+    )
+
+
+def _as_onnx(network: Network) -> bytes:
+    shape, device = (2, len(network.shape.slot_fields)), network.bias.device
+    example = torch.zeros(shape, dtype=torch.int32, device=device), torch.ones(shape, device=device)
+    buffer = io.BytesIO()
+    # The tracing exporter is deprecated, but its successor needs another package and takes many seconds.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network,
+            example,
+            buffer,  # type: ignore[arg-type]
+            input_names=["ids", "values"],
+            output_names=["logit"],
+            dynamic_axes={name: {0: "rows"} for name in ("ids", "values", "logit")},
+            dynamo=False,
+        )
+    return buffer.getvalue()
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()

@@ -1,0 +1,19 @@
+"""Deep & Cross: cross layers beside an MLP."""
+
+from torch import Tensor
+
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import Cross
+
+
+class DeepAndCross(Network):
+    linear_is_optional = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.cross = Cross(shape.width, shape.cross_layers)
+        self.mlp = Mlp(shape.width, shape.hidden)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return self.cross(embeddings.flatten(1)) + self.mlp(embeddings.flatten(1))

@@ -1,0 +1,16 @@
+"""DeepFM: FM + an MLP over the same embeddings."""
+
+from torch import Tensor
+
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import pooled_products
+
+
+class DeepFM(Network):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.mlp = Mlp(shape.width, shape.hidden)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return pooled_products(embeddings).sum(1) + self.mlp(embeddings.flatten(1))

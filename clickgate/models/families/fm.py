@@ -1,0 +1,11 @@
+"""The factorization machine: LR + Σ_{i<j} ⟨e_i, e_j⟩."""
+
+from torch import Tensor
+
+from clickgate.models.network import Network
+from clickgate.models.parts import pooled_products
+
+
+class FM(Network):
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return pooled_products(embeddings).sum(1)

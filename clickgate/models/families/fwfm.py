@@ -1,0 +1,17 @@
+"""The field-weighted factorization machine: each pair of fields has a strength of its own."""
+
+from torch import Tensor
+
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import FieldPairs
+
+
+class FwFM(Network):
+    linear_is_optional = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.pairs = FieldPairs(shape.fields, shape.embedding_size)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return self.pairs(embeddings)

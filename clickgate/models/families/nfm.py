@@ -1,0 +1,16 @@
+"""The neural factorization machine: LR + an MLP over FM's pairwise products, pooled to one vector."""
+
+from torch import Tensor
+
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import pooled_products
+
+
+class NFM(Network):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.mlp = Mlp(shape.embedding_size, shape.hidden)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return self.mlp(pooled_products(embeddings))

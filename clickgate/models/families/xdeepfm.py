@@ -1,0 +1,17 @@
+"""xDeepFM: LR + a compressed interaction network + an MLP."""
+
+from torch import Tensor
+
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import Cin
+
+
+class XDeepFM(Network):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.cin = Cin(shape.fields, shape.cin)
+        self.mlp = Mlp(shape.width, shape.hidden)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return self.cin(embeddings) + self.mlp(embeddings.flatten(1))

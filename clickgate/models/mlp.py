@@ -1,0 +1,62 @@
+"""The MLP: ReLU layers and a linear output, with the short cuts that make it cheap to train."""
+
+from functools import cache
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from clickgate.models.network import Prunable
+
+_MASK_OFFSETS = 1 << 16
+
+
+class Mlp(Prunable):
+    part = "D"
+
+    def __init__(self, inputs: int, hidden: tuple[int, ...]) -> None:
+        super().__init__()
+        sizes = list(pairwise((inputs, *hidden)))
+        self.weights = nn.ParameterList(torch.randn(width, before) * before**-0.5 for before, width in sizes)
+        self.biases = nn.ParameterList(torch.zeros(width) for width in hidden)
+        self.output = nn.Parameter(torch.randn(hidden[-1]) * hidden[-1] ** -0.5)
+        self.dropout = 0.0
+        self.training_type = torch.float32
+        """What the matrix products run in while training. The weights themselves stay float32."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[rows, inputs] to [rows]."""
+        kind = self.training_type if self.training else torch.float32
+        state = inputs.to(kind)
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            state = nn.functional.linear(state, weight.to(kind), bias.to(kind)).relu_()
+            if self.training and self.dropout:
+                state = state * _dropout_mask(state, self.dropout)
+        return state.float() @ self.output
+
+    def prunable(self) -> list[Tensor]:
+        return list(self.weights)
+
+    def alive(self) -> list[Tensor]:
+        """For each layer, which neurons lie on a path of non-zero weights from an input to the output."""
+        links = [weight != 0 for weight in self.weights]
+        fed = [links[0].any(1)]
+        for link in links[1:]:
+            fed.append((link & fed[-1]).any(1))
+        heard = [self.output != 0]
+        for link in reversed(links[1:]):
+            heard.insert(0, (link.T & heard[0]).any(1))
+        return [has_input & has_output for has_input, has_output in zip(fed, heard, strict=True)]
+
+
+def _dropout_mask(like: Tensor, rate: float) -> Tensor:
+    """A random window on one long mask: drawing a fresh one costs more than the layer's matrix product."""
+    length = 1 << (like.numel() + _MASK_OFFSETS).bit_length()
+    start = int(torch.randint(_MASK_OFFSETS, ()))
+    return _long_mask(length, rate, like.dtype, like.device)[start : start + like.numel()].view_as(like)
+
+
+@cache
+def _long_mask(length: int, rate: float, kind: torch.dtype, device: torch.device) -> Tensor:
+    kept = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
+    return (kept / (1 - rate)).to(device, kind)

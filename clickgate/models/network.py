@@ -1,0 +1,138 @@
+"""What every family shares: per-feature tables in front, a calibrated output behind."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from clickgate.config import Family
+from clickgate.config.pruning import Part
+from clickgate.config.values import Frozen
+
+EMBEDDING_DEVIATION = 0.01
+
+
+class Shape(Frozen):
+    """Everything that decides which weights a network has."""
+
+    family: Family
+    offsets: tuple[int, ...]
+    """The first feature id of each field, then the number of features."""
+    slot_fields: tuple[int, ...]
+    embedding_size: int
+    hidden: tuple[int, ...]
+    cin: tuple[int, ...]
+    cross_layers: int
+    linear: bool
+
+    @property
+    def fields(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def width(self) -> int:
+        """Of all the fields' embeddings, concatenated."""
+        return self.fields * self.embedding_size
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Which rows of the tables a batch reads."""
+
+    ids: Tensor
+    """int32 [rows, slots]"""
+    values: Tensor
+    """float32 [rows, slots]"""
+
+
+class Table(nn.Module):
+    """One vector a feature. Slots are summed into groups: the fields, or one group for linear weights."""
+
+    slot_groups: Tensor
+
+    def __init__(self, weight: Tensor, slot_groups: tuple[int, ...]) -> None:
+        super().__init__()
+        # Autograd would build a gradient as large as the table; the row optimiser does without one.
+        self.weight = nn.Parameter(weight, requires_grad=False)
+        self.groups = max(slot_groups) + 1
+        self.register_buffer("slot_groups", torch.tensor(slot_groups), persistent=False)
+
+    def forward(self, lookup: Lookup) -> Tensor:
+        """[rows, groups, size]"""
+        slots = nn.functional.embedding(lookup.ids, self.weight) * lookup.values.unsqueeze(2)
+        if self.groups == len(self.slot_groups):
+            return slots
+        if self.groups == 1:
+            return slots.sum(1, keepdim=True)
+        return nn.functional.one_hot(self.slot_groups, self.groups).T.to(slots.dtype) @ slots
+
+
+class Network(nn.Module):
+    """A family adds its parts in `__init__` and says in `interact` what they make of the embeddings."""
+
+    embedded: ClassVar[bool] = True
+    linear_is_optional: ClassVar[bool] = False
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.tables = nn.ModuleDict()
+        features = shape.offsets[-1]
+        if shape.linear or not self.linear_is_optional:
+            self.tables["linear"] = Table(torch.zeros(features, 1), (0,) * len(shape.slot_fields))
+        if self.embedded:
+            weight = torch.randn(features, shape.embedding_size) * EMBEDDING_DEVIATION
+            self.tables["embeddings"] = Table(weight, shape.slot_fields)
+        # Calibration sets these; for regression they also undo the standardising of the label.
+        self.register_buffer("shift", torch.zeros(()))
+        self.register_buffer("scale", torch.ones(()))
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        """[rows, fields, size] to this family's share of the logit, [rows]."""
+        raise NotImplementedError
+
+    def lookup(self, ids: Tensor, values: Tensor) -> Lookup:
+        return Lookup(ids, values)
+
+    def named_tables(self) -> dict[str, Table]:
+        return {name: table for name, table in self.tables.items() if isinstance(table, Table)}
+
+    def combine(self, pooled: dict[str, Tensor]) -> Tensor:
+        """The uncalibrated logit, [rows], from what was read from each table."""
+        logit: Tensor = self.bias
+        if "linear" in pooled:
+            logit = logit + pooled["linear"].flatten()
+        if "embeddings" in pooled:
+            logit = logit + self.interact(pooled["embeddings"])
+        return logit
+
+    def uncalibrated(self, ids: Tensor, values: Tensor) -> Tensor:
+        lookup = self.lookup(ids, values)
+        return self.combine({name: table(lookup) for name, table in self.tables.items()})
+
+    def forward(self, ids: Tensor, values: Tensor) -> Tensor:
+        return self.shift + self.scale * self.uncalibrated(ids, values)
+
+    def prunable(self) -> dict[Part, list[Tensor]]:
+        """The weights of each part. Every tensor gets a threshold of its own."""
+        parts: dict[Part, list[Tensor]] = {}
+        for module in self.modules():
+            if isinstance(module, Prunable):
+                parts.setdefault(module.part, []).extend(module.prunable())
+        tables = self.named_tables()
+        if "embeddings" in tables:
+            parts["F"] = [tables["embeddings"].weight]
+        if "linear" in tables:
+            parts["L"] = [tables["linear"].weight]
+        return parts
+
+
+class Prunable(nn.Module):
+    part: ClassVar[Part]
+
+    def prunable(self) -> list[Tensor]:
+        raise NotImplementedError

@@ -1,0 +1,87 @@
+"""The parts that families are built from. `embeddings` is always [rows, fields, size]."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from clickgate.models.network import Prunable
+
+
+def pooled_products(embeddings: Tensor) -> Tensor:
+    """Σ_{i<j} e_i ⊙ e_j as [rows, size], in O(nk): half of (square of sums − sum of squares)."""
+    return (embeddings.sum(1).square() - embeddings.square().sum(1)) / 2
+
+
+class FieldPairs(Prunable):
+    """FwFM: Σ_i ⟨e_i, v_i⟩ + Σ_{i<j} ⟨e_i, e_j⟩ R_ij."""
+
+    part = "R"
+    places: Tensor
+
+    def __init__(self, fields: int, size: int) -> None:
+        super().__init__()
+        first, second = torch.triu_indices(fields, fields, 1)
+        self.field_linear = nn.Parameter(torch.zeros(fields, size))
+        self.strengths = nn.Parameter(torch.randn(len(first)) * 0.2)
+        self.register_buffer("places", first * fields + second, persistent=False)
+
+    def matrix(self) -> Tensor:
+        """R above the diagonal, zero elsewhere."""
+        fields = len(self.field_linear)
+        flat = self.strengths.new_zeros(fields * fields)
+        return flat.index_copy(0, self.places, self.strengths).view(fields, fields)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        # With fields last, mixing them is one large matrix product, not one small product a row.
+        by_field = embeddings.transpose(1, 2).contiguous()
+        return ((by_field @ self.matrix() + self.field_linear.T) * by_field).sum((1, 2))
+
+    def prunable(self) -> list[Tensor]:
+        return [self.strengths]
+
+
+class Cross(Prunable):
+    """Deep & Cross: s_l = s_0 (s_{l-1}ᵀ w_l) + b_l + s_{l-1}, then a linear output."""
+
+    part = "C"
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.randn(layers, width) * width**-0.5)
+        self.biases = nn.Parameter(torch.zeros(layers, width))
+        self.output = nn.Parameter(torch.randn(width) * width**-0.5)
+
+    def forward(self, first: Tensor) -> Tensor:
+        state = first
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            state = first * (state @ weight.unsqueeze(1)) + bias + state
+        return state @ self.output
+
+    def prunable(self) -> list[Tensor]:
+        return [self.weights]
+
+
+class Cin(Prunable):
+    """xDeepFM's compressed interaction network: x^l_h = Σ_ij W^l_hij x^{l-1}_i ⊙ x^0_j."""
+
+    part = "C"
+
+    def __init__(self, fields: int, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(
+            torch.randn(width, before * fields) * (before * fields) ** -0.5
+            for before, width in pairwise((fields, *widths))
+        )
+        self.output = nn.Parameter(torch.randn(sum(widths)) * sum(widths) ** -0.5)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        first = state = embeddings.transpose(1, 2)
+        pooled = []
+        for weight in self.weights:
+            state = (state.unsqueeze(3) * first.unsqueeze(2)).flatten(2) @ weight.T
+            pooled.append(state.sum(1))
+        return torch.cat(pooled, 1) @ self.output
+
+    def prunable(self) -> list[Tensor]:
+        return list(self.weights)

@@ -1,0 +1,81 @@
+"""A trained torch model and its file, which holds all that is needed to score: shape, schema and encoder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+from scipy.special import expit
+
+from clickgate.config.pruning import Precision
+from clickgate.config.schema import Schema
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError
+from clickgate.features.encoder import Encoder
+from clickgate.models.families import FAMILIES
+from clickgate.models.network import Network, Shape
+from clickgate.models.trainer import SCORING_ROWS
+
+# One key only: safetensors writes several in an order that changes from run to run.
+_HEADER_KEY = "clickgate"
+
+
+class _Header(Frozen):
+    format: Literal[1] = 1
+    shape: Shape
+    log_schema: Schema
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    schema: Schema
+    encoder: Encoder
+    precision: Precision = "float32"
+    """What the embeddings have been rounded to."""
+
+    @torch.no_grad()
+    def score(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        """Probabilities, or values for regression, of a joined and conformed frame."""
+        encoded = self.encoder.encode(frame)
+        ids, values = (torch.tensor(array).split(SCORING_ROWS) for array in (encoded.ids, encoded.values))
+        outputs = torch.cat(list(map(self.network.eval(), ids, values))).numpy()
+        return expit(outputs) if self.schema.task == "binary" else outputs
+
+    def save(self, path: Path) -> None:
+        header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)
+        tensors = {
+            f"network/{name}": value.cpu().numpy() for name, value in self.network.state_dict().items()
+        }
+        tensors |= {f"encoder/{name}": value for name, value in self.encoder.to_tensors().items()}
+        unfinished = path.with_suffix(".part")
+        save_file(tensors, unfinished, {_HEADER_KEY: header.model_dump_json()})
+        unfinished.replace(path)
+
+
+def load(weights_file: Path) -> Trained:
+    try:
+        with safe_open(weights_file, "numpy") as file:
+            header = _Header.model_validate_json((file.metadata() or {}).get(_HEADER_KEY, ""))
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, ValidationError) as error:
+        raise ClickgateError(
+            f"{weights_file} is damaged, or not a weights file that this release reads: {error}"
+        ) from None
+    network = FAMILIES[header.shape.family](header.shape)
+    network.load_state_dict(
+        {name: torch.from_numpy(value) for name, value in _under("network/", tensors).items()}
+    )
+    encoder = Encoder.from_tensors(header.log_schema.fields, _under("encoder/", tensors))
+    return Trained(network, header.log_schema, encoder, header.precision)
+
+
+def _under(prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
