@@ -73,7 +73,7 @@ def lay_out_repository(workspace: Workspace) -> None:
 
 @contextmanager
 def own_duckdb() -> Iterator[None]:
-    """Feast queries one global DuckDB, which is not thread-safe and never forgets a table. Lend it a new one."""
+    """Lend Feast a new DuckDB: its global one is not thread-safe and never forgets a table."""
     import ibis
 
     with _duckdb_turn:

@@ -42,8 +42,7 @@ def feast_objects(
                 entities=[entity],
                 schema=[Field(name=view.join_key, dtype=String), *features],
                 source=source,
-                # Feast's TTL includes its last instant and ours does not; to Feast, zero means for ever.
-                ttl=view.ttl - timedelta(milliseconds=1) if view.ttl else timedelta(0),
+                ttl=view.ttl or timedelta(0),  # to Feast, zero means for ever
             )
         )
     return [*entities.values(), *feature_views]

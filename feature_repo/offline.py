@@ -10,6 +10,7 @@ from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features import tables
 from clickgate.features.counts import latest_stamp
+from clickgate.features.split import TICK
 from clickgate.features.views import STAMP, Published, View, published, views
 from clickgate.logs.cells import TIME_TYPE, TYPES, column
 from clickgate.workspace import Workspace
@@ -79,7 +80,8 @@ def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Pub
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
     asked = frame.select(column(view.key).alias(view.join_key), time.alias(STAMP))
     if view.counts:
-        return asked.with_columns(latest_stamp(view, pl.col(STAMP)))
+        # Feast's TTL includes its last instant and ours does not, hence the tick.
+        return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + TICK)
     table = tables.read(workspace, str(state.tables[view.name].path))
     changes = table.select(pl.col(STAMP).unique().sort()).collect()[STAMP]
     passed = changes.search_sorted(asked[STAMP], side="right")
