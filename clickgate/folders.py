@@ -1,7 +1,9 @@
 """Finds the five tool folders, in a checkout or inside an installed wheel."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 
 def tool_root() -> Path:
@@ -16,3 +18,9 @@ def make_importable() -> None:
     root = str(tool_root())
     if root not in sys.path:
         sys.path.insert(0, root)
+
+
+def tool(module: str) -> ModuleType:
+    """Import a tool folder's module from code that runs outside clickgate: a component, or a DAG file."""
+    make_importable()
+    return import_module(module)

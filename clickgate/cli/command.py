@@ -35,9 +35,12 @@ class Options:
 
 
 def command(function: Callable[..., Result]) -> Callable[..., None]:
-    """Make `function` a Typer command. A parameter named `workspace` receives the opened workspace."""
+    """Make `function` a Typer command.
+
+    A parameter named `workspace` receives the opened workspace, and one named `named_folder` what `-C` gave.
+    """
     parameters = inspect.signature(function).parameters
-    own = [parameter for name, parameter in parameters.items() if name != "workspace"]
+    own = [parameter for name, parameter in parameters.items() if name not in ("workspace", "named_folder")]
 
     @functools.wraps(function)
     def run(*, context_: typer.Context, folder_: Path | None, json_: bool, **arguments: Any) -> None:
@@ -46,10 +49,13 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         try:
             # Libraries print as they please; standard output is for the result alone.
             with redirect_stdout(sys.stderr):
+                folder = folder_ or outer.folder
+                if "named_folder" in parameters:
+                    arguments["named_folder"] = folder
                 if "workspace" in parameters:
                     from clickgate.workspace import Workspace
 
-                    arguments["workspace"] = Workspace.open(folder_ or outer.folder or Path())
+                    arguments["workspace"] = Workspace.open(folder or Path())
                 result = function(**arguments)
         except (ClickgateError, OSError, ModuleNotFoundError) as error:
             failure = _explained(error)

@@ -67,4 +67,13 @@ class Config(Frozen):
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         if self.columns.sparse and self.model != "fm-ftrl":
             raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: fm-ftrl`")
+        sliceable = [
+            name
+            for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)
+            if kind != "sparse"
+        ]
+        if unknown := [name for name in self.gate.slices if name not in sliceable]:
+            raise ValueError(
+                f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"
+            )
         return self

@@ -53,9 +53,9 @@ def validate_config(settings: Mapping[str, Any], origin: str = CONFIG_FILE) -> C
         raise InputError(f"{origin} has a wrong setting:\n{problems}") from None
 
 
-def override(config: Config, changes: Mapping[str, Any]) -> Config:
+def override(config: Config, changes: Mapping[str, Any], origin: str = CONFIG_FILE) -> Config:
     """`config` with nested `changes` laid over it, validated again."""
-    return validate_config(_merge(config.model_dump(mode="json", exclude_unset=True), changes))
+    return validate_config(_merge(config.model_dump(mode="json", exclude_unset=True), changes), origin)
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,3 +47,15 @@ class Airflow(Frozen):
 class Kubeflow(Frozen):
     host: str | None = None
     """A Kubeflow Pipelines API. Without one the pipeline runs on kfp's local runner."""
+    namespace: str | None = None
+    token: str | None = None
+    """A bearer token, best given as `${NAME}`."""
+    pipeline_root: str | None = None
+    """Where the cluster keeps artifacts, if not in its default place."""
+    image: str = "clickgate-pipeline:latest"
+    cpu: str | None = None
+    memory: str | None = None
+    gpus: Annotated[int, Field(ge=0)] = 0
+    """For the components that train and prune."""
+    secrets: dict[str, tuple[str, ...]] = {}
+    """Kubernetes secrets, each with the keys that become environment variables of the same name."""

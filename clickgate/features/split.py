@@ -20,7 +20,7 @@ _WINDOW_RECORD = "training-window"
 
 
 class Boundaries(Frozen):
-    """Training is [train_from, validation_from), validation runs to `holdout_from`, and the rest is held out."""
+    """Each part runs up to the start of the next; the holdout runs to the end of the log."""
 
     train_from: datetime
     validation_from: datetime

@@ -7,7 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from clickgate.config.values import Frozen
-from clickgate.errors import RefusedError
+from clickgate.errors import InputError, RefusedError
+from clickgate.registry import versions
 from clickgate.storage import tables
 from clickgate.workspace import Workspace
 
@@ -75,6 +76,13 @@ def withdraw(workspace: Workspace, version: str, *, actor: str, reason: str) -> 
     if version not in (seen.state.shadow, seen.state.canary):
         raise RefusedError(f"{version} is neither the shadow nor the canary.")
     return change(workspace, seen, "withdraw", seen.state.without(version), actor=actor, reason=reason)
+
+
+def version_or_champion(workspace: Workspace, name: str | None) -> versions.Version:
+    name = name or current(workspace).state.champion
+    if name is None:
+        raise InputError("There is no champion yet. Make one with `clickgate run FILE`, or name a version.")
+    return versions.get(workspace, name)
 
 
 def anchor(workspace: Workspace) -> str | None:

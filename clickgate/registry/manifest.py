@@ -16,7 +16,11 @@ PARENT_FILE = "parent.safetensors"
 DENSE_WEIGHTS_FILE = "dense-weights.safetensors"
 PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
 
+MANIFEST_FILE = "manifest.json"
+
 SCORE = "_score"
+IN_VALIDATION = "_validation"
+"""In the reference sample: the model was not fitted to this row."""
 
 
 class Stage(Frozen):
@@ -41,6 +45,8 @@ class Lineage(Frozen):
     train_rows: int
     validation_rows: int
     first_time: datetime
+    started_from: str | None = None
+    """The version whose weights it started from."""
 
 
 class Manifest(Frozen):

@@ -37,13 +37,13 @@ def promote(workspace: Workspace, request: Request, prove: Callable[[str], None]
     before = deployments.current(workspace)
     if request.role == "champion" and before.state.champion == request.version:
         return before
-    _check(workspace, request, before.state)
+    check(workspace, request, before.state)
     prove(request.version)
     # Proving takes a while, so the rules are applied again to the state that the change will follow.
     seen = deployments.current(workspace)
-    outcome = _check(workspace, request, seen.state)
+    judged = check(workspace, request, seen.state)
     action = {"champion": "promote"}.get(request.role, request.role)
-    if outcome != "pass":
+    if judged.outcome != "pass":
         action += " (override)"
     reason = request.reason or "passed the gate"
     return deployments.change(
@@ -76,8 +76,8 @@ def set_frozen(workspace: Workspace, frozen: bool, *, actor: str, reason: str) -
     )
 
 
-def _check(workspace: Workspace, request: Request, state: State) -> str:
-    """Raise unless the request may go ahead from `state`; return the outcome that it rests on."""
+def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judged:
+    """Raise unless the request may go ahead from `state`; return the verdict that it rests on."""
     name = request.version
     if request.automatic and state.frozen:
         raise RefusedError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
@@ -98,7 +98,7 @@ def _check(workspace: Workspace, request: Request, state: State) -> str:
             f"The verdict on {name} is {judged.outcome}: {judged.reason} "
             "To go ahead all the same, add --override and --reason."
         )
-    return judged.outcome
+    return judged
 
 
 def _after(request: Request, state: State) -> State:

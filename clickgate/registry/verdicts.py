@@ -1,4 +1,4 @@
-"""Stored verdicts. A version may be judged again, on more rows or against a new champion; the latest counts."""
+"""Stored verdicts. A version may be judged again, on more rows or against a new champion."""
 
 import uuid
 from dataclasses import dataclass

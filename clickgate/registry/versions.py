@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from clickgate.errors import ClickgateError, InputError
-from clickgate.registry.manifest import MODEL_FILE, Manifest
+from clickgate.registry.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
 from clickgate.storage import tables
 from clickgate.workspace import Workspace
 
 if TYPE_CHECKING:
     from clickgate.scoring.model import CompiledModel
-
-MANIFEST_FILE = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Version:
 def register(
     workspace: Workspace, files: Mapping[str, Path], manifest: Manifest, fingerprint: str
 ) -> Version:
-    """Store a version. `fingerprint` stands for its data, settings and seed: the same one is the same version."""
+    """Store a version. The same `fingerprint` (of data, settings and seed) is the same version."""
     with workspace.ledger.lock("versions"):
         if existing := with_fingerprint(workspace, fingerprint):
             return existing

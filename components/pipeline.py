@@ -1,0 +1,98 @@
+"""The Kubeflow pipeline: data set, train, prune, compile, gate, register.
+
+kfp ships each component's source alone, so a component imports what it needs inside itself.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kfp import compiler, dsl, kubernetes
+from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
+
+from clickgate.config.operations import Kubeflow
+
+
+def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
+    """Split the log in time and join features through Feast."""
+    from clickgate.folders import tool
+
+    tool("components.tasks").build_dataset(job, dataset, metrics)
+
+
+def train(job: str, dataset: Input[Dataset], dense: Output[Model], metrics: Output[Metrics]) -> None:
+    """Train the dense model, stopping early on validation rows."""
+    from clickgate.folders import tool
+
+    tool("components.tasks").train(job, dataset, dense, metrics)
+
+
+def prune(
+    job: str, dataset: Input[Dataset], dense: Input[Model], pruned: Output[Model], metrics: Output[Metrics]
+) -> None:
+    """Prune in stages and keep the last that holds against the dense parent."""
+    from clickgate.folders import tool
+
+    tool("components.tasks").prune(job, dataset, dense, pruned, metrics)
+
+
+def compile_model(
+    job: str,
+    dataset: Input[Dataset],
+    dense: Input[Model],
+    pruned: Input[Model],
+    candidate: Output[Model],
+    metrics: Output[Metrics],
+) -> None:
+    """Compile the pruned model and its parent for scoring without torch."""
+    from clickgate.folders import tool
+
+    tool("components.tasks").compile_model(job, dataset, dense, pruned, candidate, metrics)
+
+
+def gate(job: str, candidate: Input[Model], verdict: Output[Artifact], metrics: Output[Metrics]) -> None:
+    """Judge the compiled challenger on the holdout."""
+    from clickgate.folders import tool
+
+    tool("components.tasks").gate(job, candidate, verdict, metrics)
+
+
+def register(job: str, candidate: Input[Model], verdict: Input[Artifact]) -> str:
+    """Store the version with its verdict and report, and return its name."""
+    from clickgate.folders import tool
+
+    return str(tool("components.tasks").register(job, candidate, verdict))
+
+
+def compile_pipeline(settings: Kubeflow, target: Path, default_job: str = "") -> None:
+    """Write the pipeline as YAML. The local runner and a cluster both run this file."""
+
+    def task(function: Callable[..., Any], **inputs: Any) -> dsl.PipelineTask:
+        made = dsl.component(function, base_image=settings.image, install_kfp_package=False)(**inputs)
+        return _equip(made, settings, gpus=settings.gpus if function in (train, prune) else 0)
+
+    @dsl.pipeline(name="clickgate-train", description="Train, prune, compile, gate and register a model.")
+    def pipeline(job: str = default_job) -> str:
+        dataset = task(build_dataset, job=job).outputs["dataset"]
+        dense = task(train, job=job, dataset=dataset).outputs["dense"]
+        pruned = task(prune, job=job, dataset=dataset, dense=dense).outputs["pruned"]
+        compiled = task(compile_model, job=job, dataset=dataset, dense=dense, pruned=pruned)
+        candidate = compiled.outputs["candidate"]
+        verdict = task(gate, job=job, candidate=candidate).outputs["verdict"]
+        return task(register, job=job, candidate=candidate, verdict=verdict).output
+
+    compiler.Compiler().compile(pipeline, str(target))
+
+
+def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.PipelineTask:
+    # The steps read the ledger, which kfp's cache cannot see: a cached gate would miss a new champion.
+    task.set_caching_options(False)
+    if settings.cpu:
+        task.set_cpu_request(settings.cpu).set_cpu_limit(settings.cpu)
+    if settings.memory:
+        task.set_memory_request(settings.memory).set_memory_limit(settings.memory)
+    if gpus:
+        task.set_accelerator_type("nvidia.com/gpu").set_accelerator_limit(gpus)
+    for secret, keys in settings.secrets.items():
+        kubernetes.use_secret_as_env(task, secret, {key: key for key in keys})
+    return task
