@@ -88,6 +88,14 @@ def count_ones(_: Any, bits: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+@intrinsic
+def float_bits(_: Any, number: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.bitcast(arguments[0], ir.IntType(64))
+
+    return types.int64(types.float64), generate
+
+
 def aligned_zeros(size: int, kind: DTypeLike = np.float32) -> NDArray[Any]:
     """An array that begins on a cache line, so that no aligned vector in it straddles two."""
     length = size * np.dtype(kind).itemsize

@@ -130,6 +130,39 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), generate
 
 
+def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+    places = ir.VectorType(_INT32, lanes)([*range(lanes)])
+    return builder.icmp_signed("<", places, spread(builder, builder.trunc(count, _INT32), lanes))
+
+
+@intrinsic
+def load_first(_: Any, array: Any, index: Any, count: Any, like: Any) -> Any:
+    """As `load` from float32s, but only the first `count` lanes; the others are zero."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        pointer, vector = element(context, builder, signature, arguments), arguments[3].type
+        chosen, name = (
+            _first_lanes(builder, arguments[2], like.lanes),
+            f"llvm.masked.load.v{like.lanes}f32.p0",
+        )
+        return call_llvm(builder, name, vector, pointer, _INT32(4), chosen, vector(None))
+
+    return like(array, index, types.int64, like), generate
+
+
+@intrinsic
+def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        pointer, chosen = (
+            element(context, builder, signature, arguments),
+            _first_lanes(builder, arguments[2], vector.lanes),
+        )
+        name = f"llvm.masked.store.v{vector.lanes}f32.p0"
+        call_llvm(builder, name, ir.VoidType(), arguments[3], pointer, _INT32(4), chosen)
+
+    return types.void(array, index, types.int64, vector), generate
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c"""

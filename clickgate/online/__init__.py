@@ -1,1 +1,1 @@
-"""A factorization machine learned incrementally by FTRL-Proximal."""
+"""FM by FTRL-Proximal: its kernel, and the learner that advances over each new partition."""

@@ -26,18 +26,32 @@ class Header(Frozen):
     log_schema: Schema
 
 
-def write(path: Path, header: Header, tensors: Tensors) -> None:
+def pack(tensors: Tensors) -> bytes:
+    """The same tensors always give the same bytes."""
     content = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    content["header"] = np.frombuffer(header.model_dump_json().encode(), np.uint8)
-    content["checksum"] = np.array([_checksum(content)], np.int64)
+    return safetensors.numpy.save({**content, "checksum": np.array([_checksum(content)], np.int64)})
+
+
+def unpack(content: bytes) -> dict[str, NDArray[Any]]:
+    """Raises ValueError if they are damaged."""
+    try:
+        tensors = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise ValueError(str(error)) from error
+    if tensors.pop("checksum", np.empty(0)).tolist() != [_checksum(tensors)]:
+        raise ValueError("its checksum does not match")
+    return tensors
+
+
+def write(path: Path, header: Header, tensors: Tensors) -> None:
     with whole_file(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(content))
+        scratch.write_bytes(
+            pack({**tensors, "header": np.frombuffer(header.model_dump_json().encode(), np.uint8)})
+        )
 
 
 def read(content: bytes) -> tuple[Header, Tensors]:
-    tensors = safetensors.numpy.load(content)
-    if tensors.pop("checksum").tolist() != [_checksum(tensors)]:
-        raise ValueError("its checksum does not match")
+    tensors = unpack(content)
     header = json.loads(tensors.pop("header").tobytes())
     if header["format"] > FORMAT:
         raise ClickgateError("A newer clickgate compiled this model; upgrade to score with it.")

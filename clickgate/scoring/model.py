@@ -4,21 +4,25 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 
-from clickgate.config.schema import Schema
+from clickgate.config.schema import Schema, Task
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding_columns import NotConformedError
 from clickgate.logs.cells import conform
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
+from clickgate.scoring.hashed import HashedEngine
 
-_ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {"fields": FieldEngine, "onnx": OnnxEngine}
+_ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
+    "fields": FieldEngine,
+    "onnx": OnnxEngine,
+    "hashed": HashedEngine,
+}
 _CHUNK_ROWS = 4_096
 _LARGEST_LOGIT = 35.0
 """Beyond it a float64 probability would round to 1."""
@@ -40,10 +44,7 @@ class CompiledModel:
 
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
-        logits = self._read(frame, lambda rows: self._logits(rows, threads)).astype(np.float64)
-        if self.schema.task == "regression":
-            return logits
-        return 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
+        return to_scores(self._read(frame, lambda rows: self._logits(rows, threads)), self.schema.task)
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         """By field, the rows that hold a value which the model has no feature for."""
@@ -53,7 +54,7 @@ class CompiledModel:
         """|R|, [fields, fields], zero where a pair was pruned; None for a model without a field matrix."""
         return self.engine.pair_strengths
 
-    def _logits(self, frame: pl.DataFrame, threads: int | None) -> NDArray[np.float32]:
+    def _logits(self, frame: pl.DataFrame, threads: int | None) -> NDArray[Any]:
         if frame.height <= _CHUNK_ROWS:
             return self.engine.logits(frame) if frame.height else np.empty(0, np.float32)
         with ThreadPoolExecutor(threads or available_cpus()) as pool:
@@ -66,6 +67,13 @@ class CompiledModel:
             return reader(frame.select(conform(frame.schema, self.schema.fields, self.schema, stored=True)))
 
 
+def to_scores(logits: NDArray[Any], task: Task) -> NDArray[np.float64]:
+    logits = logits.astype(np.float64)
+    if task == "regression":
+        return logits
+    return 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
+
+
 def available_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -74,7 +82,7 @@ def load(source: Path | bytes) -> CompiledModel:
     try:
         header, tensors = file.read(source if isinstance(source, bytes) else source.read_bytes())
         return CompiledModel(header, _ENGINES[header.engine](header.log_schema, tensors))
-    except (SafetensorError, ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         name = "The model" if isinstance(source, bytes) else str(source)
         raise ClickgateError(
             f"{name} is damaged or is not a compiled model ({error}). Restore it, or train again."

@@ -33,13 +33,13 @@ def narrow(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], ND
     return np.clip(table, -limit, limit).astype(precision), scales
 
 
-def to_tensors(table: NDArray[np.float32], precision: str) -> Tensors:
+def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: bool = False) -> Tensors:
     cells, scales = narrow(table, precision)
     filled = cells != 0
     rows = filled.any(axis=1)
     packed_bytes = filled.sum() * cells.itemsize + rows.sum() * cells.shape[1] * _PACKED_BITS_A_CELL / 8
     # Unpacking takes time, so it has to halve the size.
-    if packed_bytes >= cells.nbytes / 2:
+    if packed_bytes >= cells.nbytes / 2 and not always_packed:
         return {"scales": scales, "cells": cells}
     return {
         "scales": scales,

@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 @inline
-def _rank(bitmap: Any, bit: int) -> tuple[int, np.uint64]:
+def rank(bitmap: Any, bit: int) -> tuple[int, np.uint64]:
     """The number of ones before `bit`, and the 32 bits from it on."""
     low, shift = np.uint64(0xFFFFFFFF), np.uint64(bit & 31)
     word, following = at(bitmap, bit >> 5), at(bitmap, (bit >> 5) + 1)
@@ -44,12 +44,12 @@ def _rank(bitmap: Any, bit: int) -> tuple[int, np.uint64]:
 
 
 @inline
-def _cells(table: Table, cells: Any, packed: bool, feature: int, column: int) -> Any:
+def row_of(table: Table, cells: Any, packed: bool, feature: int, column: int) -> Any:
     """A feature's row from `column` on. Lanes past the row's end hold other rows' cells."""
     if not packed:
         return load(cells, feature * table.width + column, zeros(WIDTH))
-    row, filled = _rank(table.filled_rows, feature)
-    start, mask = _rank(table.filled_cells, row * table.width + column * np.int64(filled & np.uint64(1)))
+    row, filled = rank(table.filled_rows, feature)
+    start, mask = rank(table.filled_cells, row * table.width + column * np.int64(filled & np.uint64(1)))
     return load_expanded(cells, start, mask * (filled & np.uint64(1)), zeros(WIDTH))
 
 
@@ -62,7 +62,7 @@ def _gather_row(
         for column in range(0, table.width, WIDTH):
             embedding = zeros(WIDTH)
             for slot in range(first + at(slots, field), first + at(slots, field + 1)):
-                found = _cells(table, cells, packed, at(ids, slot), column)
+                found = row_of(table, cells, packed, at(ids, slot), column)
                 embedding = fma(splat(at(values, slot), found), found, embedding)
             # What spills past this field's end is overwritten by the next field.
             store(out, field * table.width + column, embedding * load(table.scales, column, embedding))
@@ -82,7 +82,7 @@ def _gather_block(
                 for slot in range(at(slots, field), at(slots, field + 1)):
                     for lane in range(WIDTH):
                         place = min(row + half + lane, len(ids) - 1) * stride + slot
-                        found = _cells(table, cells, packed, at(ids, place), column)
+                        found = row_of(table, cells, packed, at(ids, place), column)
                         square[lane] = fma(splat(at(values, place), like), found, square[lane])
                 transpose(square)
                 for lane in range(WIDTH):

@@ -1,0 +1,135 @@
+"""A factorization machine that learns by FTRL-Proximal, frame after frame."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.ftrl import Ftrl
+from clickgate.config.schema import LABEL, WEIGHT, Schema
+from clickgate.errors import ClickgateError
+from clickgate.features.hashing import Hasher
+from clickgate.native.memory import aligned_zeros
+from clickgate.online import kernel as native
+from clickgate.scoring.file import Tensors, require
+from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
+from clickgate.scoring.model import to_scores
+
+_CHUNK_ROWS = 4_096
+"""Hashed at a time, so that keys are learned from while they are still in the cache."""
+
+
+class FactorizationMachine:
+    def __init__(self, schema: Schema, settings: Ftrl, seed: int = 0) -> None:
+        self._schema, self._settings = schema, settings
+        self._hasher = Hasher(schema.fields, settings.hashing)
+        self._machine = _empty_machine(settings, seed, schema.task == "regression")
+        self._age = 0.0
+        """In epochs of forgetting."""
+        self._target = np.array([0.0, 0.0 if self._machine.regression else 1.0])
+        """The centre and spread that standardise a regression's targets. The first rows set them."""
+
+    def learn(self, frame: pl.DataFrame) -> NDArray[np.float64]:
+        """Learn from the rows in order. Returns each row's score from just before it was first learned."""
+        settings, targets = self._settings, self._targets(frame[LABEL].to_numpy())
+        weights = frame[WEIGHT].to_numpy().astype(np.float32)
+        pace = native.EPOCHS_A_HALF_LIFE / settings.half_life if settings.half_life else 0.0
+        epochs = (self._age + pace * np.arange(frame.height)).astype(np.int32)
+        self._age += pace * frame.height
+        chunk = _CHUNK_ROWS + -_CHUNK_ROWS % settings.batch_rows
+
+        def learn_chunk(first: int, is_first_pass: bool) -> NDArray[np.float32]:
+            part, hashed = slice(first, first + chunk), self._hasher.hash(frame.slice(first, chunk))
+            starts, keys, values, _ = hashed
+            rows = native.Rows(
+                starts, keys, values, targets[part], weights[part], epochs[part], is_first_pass
+            )
+            logits = np.empty(len(starts) - 1, np.float32)
+            native.learn(self._machine, rows, settings.batch_rows, self._scratch(starts), logits)
+            return logits
+
+        firsts = range(0, frame.height, chunk)
+        with ThreadPoolExecutor(settings.threads) as pool:
+            logits = np.concatenate([[], *pool.map(lambda first: learn_chunk(first, True), firsts)])
+            for _ in range(settings.passes - 1):
+                list(pool.map(lambda first: learn_chunk(first, False), firsts))
+        centre, spread = self._target
+        return to_scores(centre + spread * logits, self._schema.task)
+
+    def weights(self) -> HashedWeights:
+        slots = self._seen_slots()
+        rows = np.empty((len(slots), self._machine.width), np.float32)
+        bias = native.export(self._machine, slots, int(self._age), rows)
+        if not (np.isfinite(rows).all() and np.isfinite(bias)):
+            raise ClickgateError("FTRL's weights overflowed. Scale sparse values down, or lower its alphas.")
+        centre, spread = self._target
+        return HashedWeights(centre + spread * bias, spread, slots, rows)
+
+    def export(self, path: Path) -> None:
+        """Write the compiled model: the weights that are not zero, and nothing that learning needs."""
+        write_hashed(path, self._schema, self._settings.hashing, self.weights())
+
+    def state(self) -> Tensors:
+        """All that `restore` needs in order to go on, bit for bit."""
+        slots = self._seen_slots()
+        return {
+            "slots": slots.astype(np.uint32),
+            "cells": self._machine.cells[slots],
+            "bias": self._machine.bias.copy(),
+            "target": self._target.copy(),
+            "age": np.array([self._age]),
+        }
+
+    def restore(self, state: Tensors) -> None:
+        require(state["cells"].shape == (len(state["slots"]), self._machine.cells.shape[1]), "the state")
+        self._machine.cells[state["slots"]] = state["cells"]
+        self._machine.bias[:], self._target[:] = state["bias"], state["target"]
+        self._age = float(state["age"][0])
+
+    def _seen_slots(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self._machine.cells[:, 2 * self._machine.width] != 0)
+
+    def _targets(self, labels: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not self._machine.regression:
+            return (labels > 0).astype(np.float32)  # Labels of -1 and 1 give the same model as 0 and 1.
+        if not self._target[1] and len(labels):
+            centre = labels.mean(dtype=np.float64)
+            self._target[:] = centre, labels.std(dtype=np.float64) or max(abs(centre), 1)
+        return ((labels - self._target[0]) / self._target[1]).astype(np.float32)
+
+    def _scratch(self, starts: NDArray[np.int64]) -> native.Scratch:
+        lanes, batch_rows, entries = self._machine.rates.shape[1], self._settings.batch_rows, 0
+        if batch_rows > 1:
+            largest_batch = np.diff(starts[::batch_rows], append=starts[-1]).max()
+            entries = 1 << int(1.5 * min(largest_batch, len(self._machine.cells))).bit_length()
+        return native.Scratch(
+            sums=aligned_zeros(lanes),
+            weights=aligned_zeros(int(np.diff(starts).max()) * lanes),
+            pending_cells=np.full(entries, -1),
+            pending=aligned_zeros(entries * lanes),
+        )
+
+
+def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machine:
+    width, masks = settings.embedding_size + 1, lane_masks(settings.embedding_size)
+    embedding, linear = (
+        np.array([[1 / rates.alpha], [rates.l2 + rates.beta / rates.alpha], [rates.l1]])
+        for rates in (settings.embeddings, settings.linear)
+    )
+    rates = aligned_zeros(5 * masks.shape[1]).reshape(5, -1)
+    rates[: native.IS_EMBEDDING], rates[native.IS_EMBEDDING :] = np.where(masks[0], embedding, linear), masks
+    return native.Machine(
+        cells=aligned_zeros(2**settings.hashing.bits * (2 * width + 2)).reshape(-1, 2 * width + 2),
+        bias=np.zeros(3),
+        width=width,
+        shift=np.uint64(64 - settings.hashing.bits),
+        rates=rates,
+        alpha=settings.linear.alpha,
+        beta=settings.linear.beta,
+        min_count=settings.embeddings.min_count,
+        start=settings.embeddings.start,
+        seed=np.uint64(seed % 2**64),
+        regression=regression,
+    )

@@ -1,0 +1,41 @@
+"""Scores a factorization machine over hashed features, in O(nk): each term meets the sum of those before."""
+
+from typing import Any
+
+import numpy as np
+
+from clickgate.native.jit import kernel
+from clickgate.native.memory import at, put, reinterpret
+from clickgate.native.vectors import WIDTH, fma, load, splat, total, zeros
+from clickgate.scoring.table_kernel import Table, rank, row_of
+
+
+@kernel
+def score(table: Table, shift: np.uint64, masks: Any, hashed: Any, logits: Any) -> None:
+    """`masks[0]` is 1 in the lanes of the embedding, and `masks[1]` in that of the linear weight."""
+    like, cells = zeros(WIDTH), reinterpret(table.cells, np.float32)
+    for row in range(len(logits)):
+        logit = like
+        for column in range(0, table.width, WIDTH):
+            sums = products = like
+            for place in range(at(hashed.starts, row), at(hashed.starts, row + 1)):
+                weights = row_of(table, cells, True, np.int64(at(hashed.keys, place) >> shift), column)
+                term = weights * splat(at(hashed.values, place), like)
+                products, sums = fma(term, sums, products), sums + term
+            logit = fma(load(masks, column, like), products, logit)
+            logit = fma(load(masks, masks.shape[1] + column, like), sums, logit)
+        put(logits, row, total(logit))
+
+
+@kernel
+def count_unknown(table: Table, shift: np.uint64, hashed: Any, counts: Any) -> None:
+    """For each field, the rows in which one of its features has no weight."""
+    for row in range(len(hashed.field_starts)):
+        for field in range(len(counts)):
+            for step in range(hashed.field_starts[row, field], hashed.field_starts[row, field + 1]):
+                _, filled = rank(
+                    table.filled_rows, np.int64(at(hashed.keys, hashed.starts[row] + step) >> shift)
+                )
+                if not filled & np.uint64(1):
+                    counts[field] += 1
+                    break
