@@ -17,7 +17,7 @@ from clickgate.workspace import Workspace
 from components.job import Job
 
 # The executor's own chatter: a tagged line, which may open an indented block of JSON.
-_CHATTER = re.compile(r"\s*$|\[KFP Executor .* INFO\]|\s+[\"{}\[\]]|}$|\d\d:\d\d:\d\d\.\d+ - INFO|-{20,}$")
+_CHATTER = re.compile(r"\s*$|\[KFP Executor .* INFO\]|\s+[\"{}\[\]]|[{}]$|\d\d:\d\d:\d\d\.\d+ - INFO|-{20,}$")
 _RUNNER_INDENT = " " * 4
 
 

@@ -68,8 +68,11 @@ def compile_pipeline(settings: Kubeflow, target: Path, default_job: str = "") ->
     """Write the pipeline as YAML. The local runner and a cluster both run this file."""
 
     def task(function: Callable[..., Any], **inputs: Any) -> dsl.PipelineTask:
-        made = dsl.component(function, base_image=settings.image, install_kfp_package=False)(**inputs)
-        return _equip(made, settings, gpus=settings.gpus if function in (train, prune) else 0)
+        # A preview would copy rows of the log into Kubeflow's own database.
+        made = dsl.component(
+            function, base_image=settings.image, install_kfp_package=False, artifact_previews=False
+        )
+        return _equip(made(**inputs), settings, gpus=settings.gpus if function in (train, prune) else 0)
 
     @dsl.pipeline(name="clickgate-train", description="Train, prune, compile, gate and register a model.")
     def pipeline(job: str = default_job) -> str:

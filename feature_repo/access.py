@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -77,6 +78,7 @@ def own_duckdb() -> Iterator[None]:
     import ibis
 
     with _duckdb_turn:
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="ibis")
         backend = ibis.duckdb.connect()
         ibis.set_backend(backend)
         try:

@@ -1,7 +1,9 @@
 """Publishes what is new in the partitions to Feast: offline tables, the registry and the online store."""
 
 import hashlib
+import io
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -66,7 +68,7 @@ def _publish(
     store = open_store(workspace)
     store.apply(list(feast_objects(workspace, wanted, state)))
     for name, (start, end) in due.items():
-        with own_duckdb():
+        with own_duckdb(), redirect_stdout(io.StringIO()):
             store.materialize(start - timedelta(seconds=1), end, feature_views=[name])
 
 

@@ -30,7 +30,8 @@ def predict(workspace: "Workspace", file: FileArgument, version: VersionOption =
     from clickgate.registry.manifest import SCORE
 
     chosen = deployments.version_or_champion(workspace, version)
-    scores = [score for rows in _scored(workspace, chosen, file) for score in rows[SCORE].to_list()]
+    scored = _scored(workspace, chosen, file, as_served=True)
+    scores = [score for rows in scored for score in rows[SCORE].to_list()]
     return Result({"version": chosen.name, "scores": scores}, "\n".join(f"{score:.8g}" for score in scores))
 
 
@@ -49,9 +50,8 @@ def evaluate(workspace: "Workspace", file: FileArgument, version: VersionOption 
     schema = chosen.manifest.log_schema
     user = schema.columns.user
     kept = [LABEL, WEIGHT, SCORE, *([user] if user else [])]
-    labelled = [
-        rows[kept].drop_nulls(LABEL) for rows in _scored(workspace, chosen, file) if LABEL in rows.columns
-    ]
+    scored = _scored(workspace, chosen, file, as_served=False)
+    labelled = [rows[kept].drop_nulls(LABEL) for rows in scored if LABEL in rows.columns]
     if not any(rows.height for rows in labelled):
         raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")
     rows = pl.concat(labelled)
@@ -66,15 +66,10 @@ def evaluate(workspace: "Workspace", file: FileArgument, version: VersionOption 
     return Result({"version": chosen.name, **measures}, table(("version", chosen.name), shown))
 
 
-def _scored(workspace: "Workspace", version: "Version", file: str) -> Iterator["pl.DataFrame"]:
-    import polars as pl
-
-    from clickgate.logs.reading import read_for_scoring
+def _scored(
+    workspace: "Workspace", version: "Version", file: str, *, as_served: bool
+) -> Iterator["pl.DataFrame"]:
     from clickgate.registry import versions
-    from clickgate.registry.manifest import SCORE
-    from feature_repo.offline import join
+    from feature_repo.batch import score_file
 
-    model = versions.load_model(workspace, version)
-    for rows in read_for_scoring(file, workspace.config, model.schema):
-        joined = join(workspace, rows, model.schema)
-        yield joined.with_columns(pl.Series(SCORE, model.score(joined)))
+    return score_file(workspace, versions.load_model(workspace, version), file, as_served=as_served)
