@@ -1,0 +1,40 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+PIP := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint constraints.txt
+INSTALLED := .venv/installed
+
+# Imports take twice as long without bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test test-slow lint bench constraints
+
+install: $(INSTALLED)
+
+# torch comes first and from a CPU source; otherwise it arrives as a CUDA build of several gigabytes.
+TORCH_SOURCE ?= $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend cpu)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(PIP) $(TORCH_SOURCE) torch || $(PIP) torch
+	$(PIP) --editable '.[all]' --group dev
+	touch $@
+
+demo: install
+	$(BIN)/clickgate demo $(ARGS)
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pin what the project needs at the versions now in .venv: names and versions only.
+constraints: install
+	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable | sed 's/+cpu$$//' | grep '==' > constraints.txt

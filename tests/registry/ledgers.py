@@ -1,0 +1,43 @@
+"""Versions and verdicts put straight into a ledger, for tests of the rules around them."""
+
+import tempfile
+import uuid
+from pathlib import Path
+
+import polars as pl
+
+from clickgate.gate.verdict import Verdict
+from clickgate.logs.simulator import START
+from clickgate.registry import deployments, promotion, verdicts, versions
+from clickgate.registry.manifest import MODEL_FILE, Lineage, Manifest
+
+
+def add_version(workspace, outcome="pass"):
+    lineage = Lineage(
+        code_version="0",
+        seed=0,
+        settings={},
+        partitions=(),
+        train_rows=1,
+        validation_rows=1,
+        first_time=START,
+    )
+    manifest = Manifest(
+        family="lr", log_schema=workspace.config.log_schema, seen_through=START, lineage=lineage
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder) / MODEL_FILE
+        model.write_bytes(b"weights")
+        name = versions.register(workspace, {MODEL_FILE: model}, manifest, uuid.uuid4().hex).name
+    judge(workspace, name, outcome)
+    return name
+
+
+def judge(workspace, name, outcome):
+    champion = deployments.current(workspace).state.champion
+    verdict = Verdict(outcome=outcome, reason="It lost AUC.", margin=0.001, champion=champion)
+    verdicts.record(workspace, name, verdict, "<html></html>", pl.DataFrame({"_score": [0.5]}))
+
+
+def promote(workspace, name, prove=lambda name: None, **request):
+    return promotion.promote(workspace, promotion.Request(name, "tester", **request), prove).state
