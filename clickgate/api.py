@@ -29,7 +29,7 @@ class Model:
         return [field.name for field in self._compiled.schema.log_fields]
 
     def predict(self, frame: Any) -> "NDArray[np.float64]":
-        """One score for each row of a Polars, pandas or Arrow table, exactly as `clickgate predict` gives it."""
+        """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it."""
         import tempfile
 
         import numpy as np

@@ -20,7 +20,7 @@ def build(site: Site) -> DAG:
             type=["null", "array"],
             items={"type": "string"},
             title="Files",
-            description="Files, folders or globs, one a line. Leave empty to pull from the configured folder.",
+            description="Files, folders or globs, one a line. Empty: pull from the configured folder.",
         ),
         "holds": Param(
             "impressions",

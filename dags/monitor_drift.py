@@ -19,7 +19,7 @@ def build(site: Site) -> DAG:
             None,
             type=["null", "string"],
             title="File",
-            description="Compare this file with the champion's training rows. Leave empty for served traffic.",
+            description="Compare this file with the champion's training rows. Empty: served traffic.",
         )
     }
     promoted, period = [site.asset("champion")], site.config.schedules.monitor

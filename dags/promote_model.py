@@ -15,7 +15,11 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from .reporting import VerdictOperator, linked
 from .site import Site
 
-_PACKAGED = "ti.xcom_pull(task_ids='package')"
+_QUESTION = "Serve {{ ti.xcom_pull(task_ids='package').version }} as {{ params.role }}?"
+_COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
+[Open the full report]({{ packaged.report }})
+
+{{ packaged.summary }}"""
 
 
 def build(site: Site) -> DAG:
@@ -55,8 +59,8 @@ def build(site: Site) -> DAG:
         else:
             approve = ApprovalOperator(
                 task_id="approve",
-                subject=f"Serve {{{{ {_PACKAGED}['version'] }}}} as {{{{ params.role }}}}?",
-                body=f"[Open the full report]({{{{ {_PACKAGED}['report'] }}}})\n\n{{{{ {_PACKAGED}['summary'] }}}}",
+                subject=_QUESTION,
+                body=_COMPARISON,
                 params={"reason": form["reason"]},
                 response_timeout=timedelta(days=7),
                 retries=0,

@@ -87,7 +87,15 @@ def snapshot(workspace: "Workspace") -> Result:
     """Register a frozen snapshot of the FTRL learner, and gate it on later partitions."""
     from components.snapshots import register_snapshot
 
-    return verdict_result(workspace, register_snapshot(workspace))
+    if judged := register_snapshot(workspace):
+        return verdict_result(workspace, judged)
+    reason = (
+        "No snapshot has later partitions to be judged on. Ingest more and run `clickgate update`, "
+        "or use `clickgate train --model fm-ftrl`."
+    )
+    return Result(
+        {"version": None, "verdict": "inconclusive", "reason": reason}, reason, RefusedError.exit_status
+    )
 
 
 @app.command()
