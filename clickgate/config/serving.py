@@ -1,7 +1,31 @@
 """The service's limits and behaviour."""
 
+import ipaddress
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+
+from clickgate.config.operations import Port
 from clickgate.config.values import Frozen
 
 
 class Serving(Frozen):
-    port: int = 3000
+    host: str = "127.0.0.1"
+    """The IP address to listen on. Any but loopback needs a token in `CLICKGATE_TOKEN`."""
+    port: Port = 3000
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    """Processes that answer requests. Each holds its own copy of the models and the cache."""
+    max_body_bytes: PositiveInt = 16 * 2**20
+    max_rows: PositiveInt = 10_000
+    """Rows, candidates or impression ids in one request."""
+    cache_entries: Annotated[int, Field(ge=0)] = 200_000
+    """Entities remembered for each feature view. 0 asks the online store every time."""
+    store_timeout_ms: PositiveFloat = 500
+    """How long a request waits for the online store before it is scored without it."""
+    position: int | str = 1
+    """The value at which `columns.position` is held."""
+
+    @field_validator("host")
+    @classmethod
+    def _host_is_an_address(cls, host: str) -> str:
+        return str(ipaddress.ip_address(host))

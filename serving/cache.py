@@ -1,0 +1,37 @@
+"""A bounded memory of recently used entities."""
+
+from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
+
+Entry = TypeVar("Entry")
+
+
+class Cache(Generic[Entry]):
+    """Least recently used, by generations: when the young half is full, the old half is dropped.
+
+    Unlike an exact LRU, a hit writes nothing, so a whole request is looked up in one call to `map`.
+    """
+
+    def __init__(self, entries: int) -> None:
+        self._half = entries // 2
+        self._young: dict[str | None, Entry] = {}
+        self._old: dict[str | None, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._young) + len(self._old)
+
+    def get(self, keys: Sequence[str | None]) -> list[Entry | None]:
+        found = list(map(self._young.get, keys))
+        if self._old and None in found:
+            revived = {key: self._old[key] for key in keys if key in self._old and key not in self._young}
+            found = [revived.get(key, entry) for key, entry in zip(keys, found, strict=True)]
+            self.put(revived)
+        return found
+
+    def put(self, entries: Mapping[str | None, Entry]) -> None:
+        if not self._half:
+            return
+        for key, entry in entries.items():
+            if len(self._young) >= self._half:
+                self._young, self._old = {}, self._young
+            self._young[key] = entry

@@ -1,0 +1,142 @@
+"""The versions that are being served, and the thread that keeps them in step with the ledger."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from clickgate.config.schema import Schema
+from clickgate.features.views import View, views
+from clickgate.registry import deployments, versions
+from clickgate.scoring.model import CompiledModel
+from clickgate.workspace import Workspace
+from serving import metrics
+from serving.columns import to_frame
+
+Role = Literal["champion", "canary", "shadow"]
+
+POLL_SECONDS = 0.2
+RETRY_SECONDS = 10
+"""A version that failed to load is tried again, since the fault may have been the file store's."""
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    name: str
+    role: Role
+    model: CompiledModel
+
+    @cached_property
+    def views(self) -> tuple[View, ...]:
+        return views(self.model.schema)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Replaced whole, so a request that has read it sees one state from start to end."""
+
+    champion: Served
+    canary: Served | None = None
+    canary_share: float = 0
+    shadow: Served | None = None
+
+    @property
+    def members(self) -> list[Served]:
+        return [served for served in (self.champion, self.canary, self.shadow) if served is not None]
+
+    def choose(self, sticky_key: bytes) -> Served:
+        """The same key gets the same answer in every process, and stays with a canary whose share grows."""
+        if self.canary is None:
+            return self.champion
+        digest = hashlib.blake2b(sticky_key, digest_size=8, key=self.canary.name.encode()).digest()
+        return self.canary if int.from_bytes(digest) < self.canary_share * 2**64 else self.champion
+
+
+def load(workspace: Workspace, name: str) -> CompiledModel:
+    """A version whose checksum holds and which has scored once, so that no request waits for a compiler."""
+    model = versions.load_model(workspace, versions.get(workspace, name))
+    fields = model.schema.fields
+    for rows in (1, 64):
+        blank = to_frame({field.name: [None] for field in fields}, fields, rows)
+        model.score(blank)
+    model.unknown_counts(blank)
+    return model
+
+
+class Follower:
+    def __init__(
+        self, workspace: Workspace, prepare: Callable[[Schema], None], on_poll: Callable[[], None]
+    ) -> None:
+        """`prepare` readies what a version's columns need before it gets traffic."""
+        self.lineup: Lineup | None = None
+        self._workspace, self._prepare, self._on_poll = workspace, prepare, on_poll
+        self._failed: dict[str, float] = {}
+        self._polling = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_polling, name="ledger-follower", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def poll(self) -> None:
+        with self._polling:
+            self._on_poll()
+            state = deployments.current(self._workspace).state
+            old = self.lineup
+            champion = self._serve(state.champion, "champion") or (old.champion if old else None)
+            if champion is None:
+                # Started after the damage: serve what a server that was already running would have kept.
+                earlier = (self._serve(name, "champion") for name in reversed(state.previous))
+                champion = next(filter(None, earlier), None)
+            if champion is None:
+                return
+            canary, shadow = self._serve(state.canary, "canary"), self._serve(state.shadow, "shadow")
+            new = Lineup(champion, canary, state.canary_share, shadow)
+            if new != old:
+                self.lineup = new
+                _announce(old, new)
+
+    def _serve(self, name: str | None, role: Role) -> Served | None:
+        if name is None or time.monotonic() < self._failed.get(name, 0):
+            return None
+        for served in self.lineup.members if self.lineup else ():
+            if served.name == name:
+                return served if served.role == role else Served(name, role, served.model)
+        try:
+            model = load(self._workspace, name)
+        except Exception as error:
+            self._failed[name] = time.monotonic() + RETRY_SECONDS
+            metrics.REFUSED.labels(name).inc()
+            logger.error("Refused %s as %s: %s", name, role, error)
+            return None
+        self._prepare(model.schema)
+        return Served(name, role, model)
+
+    def _keep_polling(self) -> None:
+        pause = 0.0
+        while not self._closing.wait(pause):
+            try:
+                self.poll()
+                pause = POLL_SECONDS
+            except Exception as error:
+                logger.error("Cannot read the ledger, so the served versions stay: %s", error)
+                pause = 10 * POLL_SECONDS
+
+
+def _announce(old: Lineup | None, new: Lineup) -> None:
+    for served in old.members if old else ():
+        if served not in new.members:
+            metrics.VERSION.labels(served.name, served.role).set(0)
+    for served in new.members:
+        metrics.VERSION.labels(served.name, served.role).set(1)
+    logger.info("Serving %s", ", ".join(f"{served.name} as {served.role}" for served in new.members))

@@ -1,0 +1,58 @@
+"""The BentoML service. Its supervisor and `bentoml build` import this file too, so it loads no model."""
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+from clickgate import ClickgateError  # isort: skip  # first: it switches BentoML's reporting off
+
+import bentoml
+
+from serving import environment
+from serving.access import TOKEN_VARIABLE, RequireToken
+from serving.routes import application
+
+if TYPE_CHECKING:
+    from serving.server import Server, Trial
+
+
+def _current() -> "Server | Trial":
+    return bentoml.get_current_service().server
+
+
+@bentoml.service(
+    name="clickgate",
+    workers=int(os.environ.get(environment.WORKERS, 1)),
+    http={"host": "127.0.0.1"},
+    logging={"access": {"enabled": False}},
+    # No span is exported, yet making one takes as long as scoring a request.
+    tracing={"excluded_urls": ".*"},
+)
+@bentoml.asgi_app(application(_current))
+class Clickgate:
+    """Scores and ranks impressions. `/openapi.json` describes the routes."""
+
+    def __init__(self) -> None:
+        from serving.startup import start
+
+        _log_through_bentoml()
+        try:
+            self.server = start()
+        except ClickgateError as error:
+            raise SystemExit(f"Error: {error}") from None
+
+    async def __is_ready__(self) -> bool:
+        return self.server.lineup is not None
+
+    @bentoml.on_shutdown
+    def close(self) -> None:
+        self.server.close()
+
+
+Clickgate.add_asgi_middleware(RequireToken, token=os.environ.get(TOKEN_VARIABLE))  # type: ignore[attr-defined]
+
+
+def _log_through_bentoml() -> None:
+    logger = logging.getLogger("serving")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = logging.getLogger("bentoml").handlers, False

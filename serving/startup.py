@@ -1,0 +1,29 @@
+"""What a worker does first: find its workspace and start the right kind of server."""
+
+import gc
+import os
+from pathlib import Path
+
+from clickgate.errors import InputError
+from clickgate.workspace import Workspace
+from serving import environment, pinned
+from serving.server import Server, Trial
+
+
+def start() -> Server | Trial:
+    workspace = _workspace()
+    trial = os.environ.get(environment.TRIAL)
+    server = Trial(workspace, trial) if trial else Server(workspace)
+    # Spare the collector the imported modules: one pass over them stalls a request for tens of milliseconds.
+    gc.freeze()
+    return server
+
+
+def _workspace() -> Workspace:
+    if (carried := Path(__file__).resolve().parents[1] / pinned.FOLDER).is_dir():
+        return pinned.unpack(carried)
+    if environment.WORKSPACE not in os.environ:
+        raise InputError(
+            f"This Bento follows a ledger: set {environment.WORKSPACE} to the workspace's folder."
+        )
+    return Workspace.open(Path(os.environ[environment.WORKSPACE]))

@@ -1,0 +1,117 @@
+"""Versions with random weights, and a server in this process: serving's tests need no training."""
+
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+from starlette.testclient import TestClient
+
+from clickgate.config.schema import TIME
+from clickgate.features.encoder import Encoder
+from clickgate.gate.verdict import Verdict
+from clickgate.logs import partitions
+from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry.manifest import MODEL_FILE, SCORE, Lineage, Manifest
+from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
+from feature_repo.offline import join
+from feature_repo.refresh import refresh
+from serving.routes import application
+from serving.server import Server
+from tests.simulated import as_stored
+
+
+def add_version(workspace, joined, *, seed=0, schema=None, probe_error=0.0):
+    """Register a passing version whose vocabulary is that of `joined`; return its name and its model."""
+    schema = schema or workspace.config.log_schema
+    encoder = Encoder.fit(joined.lazy(), schema.fields, workspace.config.encoding)
+    normal = np.random.default_rng(seed).normal
+    fields, size = len(schema.fields), 4
+    weights = DeepFwFMWeights(
+        bias=-1.0,
+        linear=None,
+        embeddings=normal(0, 0.3, (encoder.feature_count, size)),
+        field_linear=normal(0, 0.3, (fields, size)),
+        pairs=normal(0, 0.2, (fields, fields)),
+        layers=[],
+        output=None,
+    )
+    lineage = Lineage(
+        code_version="0",
+        seed=seed,
+        settings={},
+        partitions=(),
+        train_rows=0,
+        validation_rows=0,
+        first_time=START,
+    )
+    manifest = Manifest(family="fwfm", log_schema=schema, seen_through=START, lineage=lineage)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / MODEL_FILE
+        write_deepfwfm(path, schema, encoder, weights, family="fwfm")
+        version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
+    model = versions.load_model(workspace, version)
+    probe = joined.tail(60).with_columns(pl.Series(SCORE, model.score(joined.tail(60)) + probe_error))
+    verdicts.record(workspace, version.name, Verdict(outcome="pass", reason="", margin=0.001), "", probe)
+    return version.name, model
+
+
+def with_features(workspace, rows=2_000):
+    """Fill a `demo` workspace's log and feature store, and give it a champion."""
+    raw, schema = raw_rows(rows), workspace.config.log_schema
+    log = as_stored(raw, schema).drop(TRUE_PROBABILITY)
+    partitions.append(workspace, partitions.LOG, log)
+    ads = Simulator().ads().with_columns(pl.lit(0, TIME_TYPE).alias(TIME))
+    partitions.append(workspace, partitions.side_table("ad"), ads)
+    refresh(workspace)
+    joined = join(workspace, log, schema)
+    name, model = add_version(workspace, joined)
+    deploy(workspace, champion=name)
+    return SimpleNamespace(workspace=workspace, raw=raw, rows=joined, model=model, schema=schema)
+
+
+def deploy(workspace, **state):
+    seen = deployments.current(workspace)
+    deployments.change(workspace, seen, "promote", seen.state.but(**state), actor="test", reason="")
+
+
+@contextmanager
+def serving(workspace):
+    """An HTTP client of a server in this process; `client.server` is the server."""
+    server = Server(workspace)
+    try:
+        server.follower.poll()
+        with TestClient(application(lambda: server)) as client:
+            client.server = server
+            yield client
+    finally:
+        server.close()
+
+
+def raw_rows(rows, *, day=0, days=2):
+    """Simulated impressions as a log holds them."""
+    return Simulator().impressions(START + timedelta(days=day), timedelta(days=days), rows)
+
+
+def as_json(frame):
+    return frame.with_columns(pl.col(pl.Datetime).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")).to_dicts()
+
+
+def stored(workspace, kind=partitions.PREDICTIONS):
+    frames = [partitions.scan(workspace, p).collect() for p in partitions.stored(workspace, kind)]
+    return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame({TIME: []})
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,100 @@
+"""What was served is recorded, and recording never holds a reply up."""
+
+import threading
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+from prometheus_client import REGISTRY
+
+from clickgate.logs import partitions
+from serving import metrics, prediction_log
+from tests.serving import rig
+
+
+def test_rows_are_logged_as_served_and_only_returned_candidates_are(make_plain):
+    plain = make_plain()
+    with rig.serving(plain.workspace) as client:
+        predicted = client.post("/predict", json={"rows": rig.as_json(plain.raw.head(30))}).json()
+        candidates = plain.raw.select("ad_id", "interests").head(20).to_dicts()
+        body = {"context": {"user_id": 7}, "candidates": candidates, "top_k": 3}
+        before = plain.workspace.now()
+        best = client.post("/rank", json=body).json()["candidates"]
+    log = rig.stored(plain.workspace)
+
+    kept = ["_id", "_time", *(field.name for field in plain.model.schema.fields)]
+    assert_frame_equal(log.head(30).select(kept), plain.rows.head(30).select(kept))
+    assert log["_score"].to_list() == predicted["scores"] + [c["score"] for c in best]
+    np.testing.assert_allclose(plain.model.score(log), log["_score"], atol=1e-6)
+    ranked = log.filter(_route="rank")
+    assert ranked.select("_id", "ad_id", "user_id").rows() == [
+        (c["impression_id"], c["candidate"]["ad_id"], "7") for c in best
+    ]
+    assert (ranked["_time"] >= before).all()
+    assert log.select("_version", "_role", "_degraded", "_feature_age").unique().rows() == [
+        ("v1", "champion", False, None)
+    ]
+
+
+def test_a_stuck_store_delays_no_reply_and_overflow_is_counted(make_plain, monkeypatch):
+    workspace = make_plain().workspace
+    stuck, released, append = threading.Event(), threading.Event(), partitions.append
+
+    def slow_append(*arguments):
+        stuck.set()
+        released.wait()
+        append(*arguments)
+
+    monkeypatch.setattr(partitions, "append", slow_append)
+    monkeypatch.setattr(prediction_log, "MAX_WAITING_ROWS", 30)
+    dropped = REGISTRY.get_sample_value("clickgate_dropped_log_rows_total")
+    with rig.serving(workspace) as client:
+        try:
+            client.post("/predict", json={"rows": [{}] * 10})
+            assert stuck.wait(60)
+            assert all(client.post("/predict", json={"rows": [{}] * 10}).is_success for _ in range(4))
+        finally:
+            released.set()
+    assert rig.stored(workspace).height == 30
+    assert REGISTRY.get_sample_value("clickgate_dropped_log_rows_total") == dropped + 20
+
+
+def test_rows_that_failed_to_be_stored_are_stored_once_later(make_plain, monkeypatch):
+    workspace = make_plain().workspace
+    failed = threading.Event()
+
+    def full(*_):
+        failed.set()
+        raise OSError("no space left")
+
+    with rig.serving(workspace) as client, monkeypatch.context() as patch:
+        patch.setattr(partitions, "append", full)
+        ids = client.post("/predict", json={"rows": [{}] * 5}).json()["impression_ids"]
+        assert failed.wait(60)
+    assert rig.stored(workspace)["_id"].to_list() == ids
+
+
+def test_unknown_values_are_counted_by_field(make_plain):
+    def unknown(field):
+        labels = {"version": "v1", "field": field}
+        return REGISTRY.get_sample_value("clickgate_unknown_values_total", labels) or 0
+
+    before = unknown("site"), unknown("device")
+    with rig.serving(make_plain().workspace) as client:
+        client.post("/predict", json={"rows": [{"site": "never seen", "device": "device-0"}] * 4})
+    assert (unknown("site"), unknown("device")) == (before[0] + 4, before[1])
+
+
+def test_scores_observed_in_bulk_fill_the_histogram_as_one_by_one():
+    scores = pl.Series([0.0, 0.001, 0.0011, 0.1, 0.5, 0.5, 1.0, 7.0]).to_numpy()
+    metrics.observe_scores("bulk", "champion", scores)
+    for score in scores:
+        metrics.SCORES.labels("single", "champion").observe(score)
+
+    def samples(version):
+        found = metrics.SCORES.collect()[0].samples
+        return [
+            round(s.value, 9) for s in found if s.labels["version"] == version and "created" not in s.name
+        ]
+
+    assert samples("bulk") == samples("single") != []

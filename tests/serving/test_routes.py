@@ -1,0 +1,178 @@
+"""What each route answers, and what it refuses."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import jsonschema
+import numpy as np
+import polars as pl
+import pytest
+
+from clickgate.logs import partitions
+from clickgate.logs.reading import read_for_scoring
+from tests.serving import rig
+
+
+@pytest.fixture(scope="module")
+def plain(make_plain):
+    plain = make_plain(serving={"max_rows": 300, "max_body_bytes": 300_000})
+    with rig.serving(plain.workspace) as plain.client:
+        yield plain
+
+
+def scores(client, rows):
+    reply = client.post("/predict", json={"rows": rows})
+    assert reply.status_code == 200, reply.text
+    return reply.json()["scores"]
+
+
+@pytest.mark.parametrize("spelling", ["numbers", "strings", "upper case"])
+def test_raw_rows_score_as_their_file_does(plain, tmp_path, spelling):
+    raw = rig.raw_rows(200, day=20).with_columns(pl.col("site").shift(3))  # unseen and missing values
+    raw.write_csv(tmp_path / "log.csv")
+    config = plain.workspace.config
+    expected = plain.model.score(pl.concat(read_for_scoring(tmp_path / "log.csv", config, config.log_schema)))
+    if spelling == "strings":
+        raw = pl.read_csv(tmp_path / "log.csv", infer_schema=False).fill_null("")
+    rows = rig.as_json(raw.rename(str.upper) if spelling == "upper case" else raw)
+    np.testing.assert_allclose(scores(plain.client, rows), expected, atol=1e-6)
+
+
+def test_given_ids_come_back_exactly_and_the_rest_are_unique(plain):
+    body = b'{"rows": [{"impression_id": 98765432109876543210}, {"impression_id": "007"}, {}, {}]}'
+    first, second = (plain.client.post("/predict", content=body).json() for _ in range(2))
+    assert first["impression_ids"][:2] == ["98765432109876543210", "007"]
+    assert len({*first["impression_ids"][2:], *second["impression_ids"][2:]}) == 4
+    assert (first["version"], first["degraded"]) == ("v1", False)
+
+
+def test_no_rows_get_no_scores(plain):
+    assert scores(plain.client, []) == []
+    assert plain.client.post("/rank", json={"candidates": []}).json()["candidates"] == []
+
+
+@pytest.mark.parametrize("top_k", [1, 5, None, 10**30])
+def test_rank_returns_the_best_of_the_context_merged_with_each_candidate(plain, top_k):
+    context = rig.as_json(plain.raw.head(1))[0]
+    candidates = [*plain.raw.select("ad_id", "price").head(40).to_dicts(), {"ad_id": "new", "site": None}]
+    expected = np.array(scores(plain.client, [context | candidate for candidate in candidates]))
+    body = {"context": context, "candidates": candidates, "top_k": top_k}
+    best = plain.client.post("/rank", json=body).json()["candidates"]
+    np.testing.assert_allclose([c["score"] for c in best], np.sort(expected)[::-1][:top_k], atol=1e-6)
+    np.testing.assert_allclose([c["score"] for c in best], expected[[c["index"] for c in best]], atol=1e-6)
+    assert [c["candidate"] for c in best] == [candidates[c["index"]] for c in best]
+    assert len({c["impression_id"] for c in best}) == len(best)
+
+
+def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
+    plain = make_plain(columns={"position": "placement"}, serving={"position": "placement-2"})
+    with rig.serving(plain.workspace) as client:
+        rows = [{"placement": "placement-2"}, {"placement": "placement-4"}, {}]
+        predicted = scores(client, rows)
+        ranked = client.post("/rank", json={"candidates": rows}).json()["candidates"]
+    held, elsewhere = plain.model.score(pl.DataFrame(rows[:2]))
+    assert held != elsewhere
+    assert predicted == pytest.approx([held] * 3)
+    assert rig.stored(plain.workspace)["placement"][:3].to_list() == ["placement-2", "placement-4", None]
+    assert [candidate["score"] for candidate in ranked] == pytest.approx([held] * 3)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "field"),
+    [
+        ("/predict", b"", 400, "body"),
+        ("/predict", b'{"rows": [{"price": 1', 400, "body"),
+        ("/predict", b'{"rows": [{"site": "\xff"}]}', 400, "body"),
+        ("/predict", b'{"rows": [{"site": "\\ud800"}]}', 400, "body"),
+        ("/predict", b'{"rows": [{"site": ' + b"[" * 100_000, 400, "body"),
+        ("/predict", b'{"rows": [{"site": ' + b"9" * 5_000 + b"}]}", 400, "rows[0][...]"),
+        ("/predict", [], 400, "body"),
+        ("/predict", {}, 400, "rows"),
+        ("/predict", {"row": []}, 400, "row"),
+        ("/predict", {"rows": [{}, 3]}, 400, "rows[1]"),
+        ("/predict", {"rows": [{}, {"price": "cheap"}]}, 400, "rows[1].price"),
+        ("/predict", {"rows": [{"price": [1]}]}, 400, "rows[0].price"),
+        ("/predict", {"rows": [{"site": {"a": 1}}]}, 400, "rows[0].site"),
+        ("/predict", {"rows": [{"interests": [["a"]]}]}, 400, "rows[0].interests"),
+        ("/predict", {"rows": [{"interests": "a," * 10_001}]}, 400, "rows[0].interests"),
+        ("/predict", {"rows": [{"extra": [[[1]]]}]}, 400, "rows[0].extra"),
+        ("/predict", {"rows": [{"time": "01/02/2024"}]}, 400, "rows[0].time"),
+        ("/predict", {"rows": [{}] * 301}, 413, "rows"),
+        ("/predict", {"rows": [{"site": "x" * 300_000}]}, 413, "body"),
+        ("/rank", {"candidates": [{}], "top_k": 0}, 400, "top_k"),
+        ("/rank", {"candidates": [{}], "context": {"price": "cheap"}}, 400, "context.price"),
+        ("/rank", {"candidates": [{"price": 1}, {}], "context": {"price": {}}}, 400, "context.price"),
+        ("/rank", {"candidates": [{}] * 301}, 413, "candidates"),
+        ("/feedback", {"shown": ["a", " "]}, 400, "shown[1]"),
+        ("/feedback", {"clicked": [None]}, 400, "clicked[0]"),
+        ("/feedback", {"shown": ["a"], "time": "2024-01-01T00:00:00"}, 400, "time"),
+        ("/feedback", {"shown": ["a"], "time": "0001-01-01T00:00:00+01:00"}, 400, "time"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_request_is_refused_and_its_field_named(plain, path, body, status, field):
+    reply = plain.client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
+    assert (reply.status_code, reply.json()["field"]) == (status, field)
+    assert reply.json()["error"].startswith(field)
+
+
+def test_a_body_of_undeclared_length_is_held_to_the_limit_too(plain):
+    assert plain.client.post("/predict", content=iter([b" " * 200_000] * 2)).status_code == 413
+
+
+def test_feedback_is_stored_before_the_reply_however_many_come_at_once(make_plain):
+    workspace = make_plain().workspace
+    when = datetime(2026, 3, 1, tzinfo=UTC)
+
+    def send(number):
+        body = {"shown": [number, f"b{number}"], "clicked": [number], "time": when.isoformat()}
+        assert client.post("/feedback", json=body).json() == {"shown": 2, "clicked": 1}
+        assert (str(number), when, True) in rig.stored(workspace, partitions.FEEDBACK).rows()
+
+    with rig.serving(workspace) as client, ThreadPoolExecutor(8) as pool:
+        list(pool.map(send, range(24)))
+    events = rig.stored(workspace, partitions.FEEDBACK)
+    assert (events.height, events.n_unique(), events["clicked"].sum()) == (72, 72, 24)
+
+
+def test_feedback_that_cannot_be_stored_is_not_acknowledged(plain, monkeypatch):
+    def full(*_):
+        raise OSError("no space left")
+
+    monkeypatch.setattr(partitions, "append", full)
+    assert plain.client.post("/feedback", json={"shown": ["a"]}).status_code == 503
+
+
+def test_without_a_champion_scoring_is_unavailable(make_workspace):
+    with rig.serving(make_workspace("demo")) as client:
+        reply = client.post("/predict", json={"rows": [{}]})
+        assert (reply.status_code, "promote" in reply.json()["error"]) == (503, True)
+        assert "No champion" in client.get("/").text
+
+
+@pytest.mark.parametrize("path", ["/predict", "/rank", "/feedback"])
+def test_the_openapi_example_works_and_request_and_replies_fit_their_schemas(plain, path):
+    described = plain.client.get("/openapi.json").json()
+    operation = described["paths"][path]["post"]
+
+    def check(value, part):
+        schema = part["content"]["application/json"]["schema"]
+        jsonschema.Draft202012Validator({**schema, "components": described["components"]}).validate(value)
+
+    example = operation["requestBody"]["content"]["application/json"]["example"]
+    check(example, operation["requestBody"])
+    reply = plain.client.post(path, json=example)
+    assert reply.status_code == 200
+    check(reply.json(), operation["responses"]["200"])
+    wrong = example | {"surplus": 1}
+    check(plain.client.post(path, json=wrong).json(), operation["responses"]["400"])
+    with pytest.raises(jsonschema.ValidationError):
+        check(wrong, operation["requestBody"])
+
+
+def test_the_front_page_names_the_champion_and_no_other_host(plain):
+    page = plain.client.get("/").text
+    assert "<b>v1</b>" in page
+    assert not re.search(r"//\w", page)
