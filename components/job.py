@@ -80,9 +80,11 @@ def component(job_json: str, step: str) -> Iterator[tuple[Workspace, Job]]:
 
 
 def model_settings(config: Config) -> dict[str, Any]:
-    """The settings that shape a model, and no others: changing the gate must not retrain."""
+    """The settings that shape a model, and no others: a change to any other must not retrain."""
     own = {"ftrl"} if config.model == "fm-ftrl" else {"encoding", "training", "pruning"}
     settings = config.model_dump(mode="json", include={"model", "seed", *own})
+    if "pruning" in own and config.pruning.tolerance is None:
+        settings["gate"] = {"margin": config.gate.margin}  # the tolerance follows it
     return settings | {"log_schema": config.log_schema.model_dump(mode="json")}
 
 

@@ -17,7 +17,9 @@ from clickgate.workspace import Workspace
 from components.job import Job
 
 # The executor's own chatter: a tagged line, which may open an indented block of JSON.
-_CHATTER = re.compile(r"\s*$|\[KFP Executor .* INFO\]|\s+[\"{}\[\]]|[{}]$|\d\d:\d\d:\d\d\.\d+ - INFO|-{20,}$")
+_CHATTER = re.compile(
+    r"\s*$|\[KFP Executor .* INFO\]|\s+[\"{}\[\]]|[{}]$|\d\d:\d\d:\d\d\.\d+ - (INFO|ERROR)|-{20,}$"
+)
 _RUNNER_INDENT = " " * 4
 
 
@@ -34,6 +36,8 @@ def run(workspace: Workspace, job: Job) -> None:
         "PATH": f"{shim.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(tool_root()), os.environ.get("PYTHONPATH")])),
         "PYTHONUNBUFFERED": "1",
+        # torch's idle threads spin. On a machine that also serves, a long spin slows training badly.
+        "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
     }
     command = [sys.executable, "-m", __name__]
     log = folder / "pipeline.log"
@@ -74,7 +78,8 @@ def _run_here() -> int:
     try:
         components.load_component_from_file("pipeline.yaml")(job=job_json)
     except RuntimeError as error:
-        say(re.sub(r"\x1b\[\d+m", "", str(error)))
+        if "finished with status" not in str(error):  # the parent has a failed task's cause
+            raise
         return 1
     return 0
 

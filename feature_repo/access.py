@@ -75,6 +75,7 @@ def lay_out_repository(workspace: Workspace) -> None:
 @contextmanager
 def own_duckdb() -> Iterator[None]:
     """Lend Feast a new DuckDB: its global one is not thread-safe and never forgets a table."""
+    import feast  # noqa: F401 (it switches deprecation warnings on, so it must come before the filter)
     import ibis
 
     with _duckdb_turn:

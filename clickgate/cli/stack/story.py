@@ -1,0 +1,110 @@
+"""The demo's story. It only does what a person and an ad server would; Airflow does the rest."""
+
+from datetime import timedelta
+from typing import Any
+
+from clickgate.cli.command import Result, table
+from clickgate.cli.stack.airflow import Client
+from clickgate.cli.stack.servers import Stack
+from clickgate.cli.stack.traffic import Traffic
+from clickgate.errors import ClickgateError
+from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.progress import say
+from clickgate.workspace import Workspace
+
+_HISTORY, _HISTORY_ROWS = timedelta(days=3), 60_000
+_CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
+_RUN_SECONDS = 1_800
+_CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
+
+
+class _Story:
+    def __init__(self, workspace: Workspace, stack: Stack) -> None:
+        self._workspace, self._stack = workspace, stack
+        self._airflow, self._world = Client(stack.airflow), Simulator(workspace.config.seed)
+        self.traffic = Traffic(workspace, self._world, stack.service_url, START + _HISTORY)
+        self.finished_runs = dict.fromkeys(_CHAIN, 0)
+
+    def deliver_logs(self) -> None:
+        incoming = self._workspace.root / self._workspace.config.source.folder
+        (incoming / "ad").mkdir()
+        self._world.ads().write_parquet(incoming / "ad" / "ads.parquet")
+        history = self._world.impressions(START, _HISTORY, _HISTORY_ROWS)
+        history.drop(TRUE_PROBABILITY).write_parquet(incoming / "impressions.parquet")
+        self._workspace.set_clock(self.traffic.time)
+        self._airflow.trigger("ingest_logs")
+        say(f"ingest_logs stored {self._await('ingest_logs', 'ingest')['rows']:,} rows")
+
+    def follow_training(self) -> str:
+        """Assets start each of these DAGs; the only human step is the approval."""
+        trained = self._await("train_model", "train")
+        say(f"train_model made {trained['version']}: {trained['verdict']}. {trained['reason']}")
+        if trained["verdict"] != "pass":
+            raise ClickgateError(f"The gate refused {trained['version']}, so the story cannot go on.")
+        champion = str(self._await("promote_model", "promote")["champion"])
+        self._await("monitor_drift", "monitor")
+        self._stack.wait_for(
+            f"the service to load {champion}", lambda: self.traffic.served_version() == champion
+        )
+        say(f"promote_model was approved, and the service answers with {champion}")
+        return champion
+
+    def serve_and_monitor(self, hours: int, rows_an_hour: int, *, drift: bool) -> dict[str, Any]:
+        served_auc = self.traffic.send(hours, rows_an_hour, drift=drift)
+        self._stack.wait_for("the prediction log", self.traffic.is_logged)
+        self._workspace.set_clock(self.traffic.time + self._workspace.config.clicks.wait)
+        self._airflow.trigger("monitor_drift")
+        monitored = self._await("monitor_drift", "monitor")
+        say(f"Served AUC {served_auc:.3f}; monitor_drift found drift in: {_listed(monitored['drifted'])}")
+        return {"auc": served_auc, "drifted": monitored["drifted"], "retrain": monitored["retrain"]}
+
+    def _await(self, dag: str, task: str) -> Any:
+        """Wait for the DAG's next run to end, and return what `task` returned."""
+
+        def ended() -> dict[str, Any] | None:
+            if dag == "promote_model":
+                for waiting in self._airflow.awaiting_approval():
+                    self._airflow.approve(waiting, "approved by the demo")
+            runs = self._airflow.runs(dag)[self.finished_runs[dag] :]
+            return runs[0] if runs and runs[0]["state"] in ("success", "failed") else None
+
+        say(f"Waiting for {dag}")
+        run = self._stack.wait_for(dag, ended, _RUN_SECONDS)
+        if run["state"] == "failed":
+            raise ClickgateError(
+                f"{dag} failed; its logs are in {self._workspace.state('airflow') / 'logs'}."
+            )
+        self.finished_runs[dag] += 1
+        return self._airflow.result(run, task)
+
+
+def tell(workspace: Workspace, stack: Stack) -> Result:
+    story = _Story(workspace, stack)
+    say("1. Three days of logs arrive")
+    story.deliver_logs()
+    first = story.follow_training()
+    say("2. Traffic flows through the service")
+    calm = story.serve_and_monitor(2, _CALM_ROWS_AN_HOUR, drift=False)
+    say("3. The world shifts")
+    shifted = story.serve_and_monitor(3, _SHIFTED_ROWS_AN_HOUR, drift=True)
+    if not shifted["retrain"]:
+        raise ClickgateError("Monitoring did not ask for retraining, so the story cannot go on.")
+    say("4. Monitoring asks for retraining")
+    second = story.follow_training()
+    say("5. The new champion serves the shifted world")
+    mended = story.serve_and_monitor(2, _CALM_ROWS_AN_HOUR, drift=True)
+
+    acts = {
+        "before the shift": calm | {"version": first},
+        "after the shift": shifted | {"version": first},
+        "after retraining": mended | {"version": second},
+    }
+    rows = [
+        (name, act["version"], f"{act['auc']:.3f}", _listed(act["drifted"])) for name, act in acts.items()
+    ]
+    data = {"workspace": workspace.root, "champion": second, "runs": story.finished_runs, "traffic": acts}
+    return Result(data, table(("Simulated traffic", "Champion", "Served AUC", "Drifted"), rows))
+
+
+def _listed(columns: list[str]) -> str:
+    return ", ".join(columns) or "nothing"
