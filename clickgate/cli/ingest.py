@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clickgate.cli.command import Result, command
+from clickgate.cli.command import Result, command, table
 from clickgate.errors import InputError, RefusedError
+from clickgate.logs.terminal import printable
 from clickgate.progress import say
 
 if TYPE_CHECKING:
@@ -34,6 +35,45 @@ def ingest(
     return ingest_files(workspace, files or [], entity, clicks)
 
 
+@app.command()
+@command
+def quarantine(
+    workspace: "Workspace",
+    batch: Annotated[str | None, typer.Argument(help="A batch to show the bad rows of.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Show at most this many batches or rows.")] = 50,
+) -> Result:
+    """List the batches that were not stored in full, or show why the rows of one were not."""
+    from clickgate.logs import batches
+    from clickgate.logs import quarantine as kept
+
+    if batch is None:
+        held = [found for found in batches.recent(workspace) if found.reason or found.quarantined][:limit]
+        rows = [
+            (b.id, f"{b.created:%Y-%m-%d %H:%M}", b.status, b.quarantined, printable(b.source)) for b in held
+        ]
+        text = table(("batch", "time", "status", "quarantined", "file"), rows)
+        return Result({"batches": [_summary(b) for b in held]}, text if held else "Nothing is in quarantine.")
+    found = kept.find(workspace, batch)
+    bad = kept.bad_rows(workspace, found).head(limit)
+    lines = [
+        found.reason or f"{found.rows:,} rows were stored and {found.quarantined:,} quarantined.",
+        *(f"{found.source}:{line}: {reason}" for line, reason, _ in bad.rows()),
+        f"Report: {workspace.files.local(found.report)}" if found.report else "",
+    ]
+    return Result({**_summary(found), "bad_rows": bad.to_dicts()}, "\n".join(map(printable, lines)))
+
+
+@app.command()
+@command
+def replay(
+    workspace: "Workspace", batch: Annotated[str, typer.Argument(help="As `clickgate quarantine` lists it.")]
+) -> Result:
+    """Ingest a quarantined batch again, under today's settings."""
+    from clickgate.logs import ingest as logs
+
+    return _finished(workspace, logs.replay(workspace, batch), named=True)
+
+
 def ingest_files(
     workspace: "Workspace", sources: Sequence[str], entity: str | None = None, clicks: bool = False
 ) -> Result:
@@ -56,8 +96,8 @@ def _finished(workspace: "Workspace", outcome: "IngestResult", *, named: bool) -
 
     for batch in outcome.batches:
         _explain(workspace, batch)
-    for address in outcome.unfinished:
-        say(f"{address} is still being written. Ingest it once its writer has finished.")
+    for sentence in outcome.unfinished:
+        say(printable(sentence))
     data = {
         "rows": outcome.rows,
         "duplicates": outcome.duplicates,
@@ -66,14 +106,15 @@ def _finished(workspace: "Workspace", outcome: "IngestResult", *, named: bool) -
         "unfinished": outcome.unfinished,
         "batches": [_summary(batch) for batch in outcome.batches],
     }
-    text = f"Stored {outcome.rows:,} rows; {outcome.duplicates:,} duplicates; {outcome.quarantined:,} quarantined."
+    counts = f"{outcome.duplicates:,} duplicates; {outcome.quarantined:,} quarantined"
+    text = f"Stored {outcome.rows:,} rows; {counts}."
     if named and (outcome.unfinished or any(batch.unreadable for batch in outcome.batches)):
         return Result(data, text, InputError.exit_status)
     return Result(data, text, RefusedError.exit_status if outcome.refused else 0)
 
 
 def _summary(batch: "Batch") -> dict[str, object]:
-    facts = batch.model_dump(mode="json", exclude={"format", "checks", "unreadable"})
+    facts = batch.model_dump(mode="json", exclude={"format", "checks", "unreadable", "size", "origin"})
     return {**facts, "warnings": [f"{check.name}: {check.found}" for check in batch.warnings]}
 
 
@@ -90,8 +131,3 @@ def _explain(workspace: "Workspace", batch: "Batch") -> None:
         )
     if batch.report and (batch.reason or batch.warnings):
         say(f"Report: {workspace.files.local(batch.report)}")
-
-
-def printable(text: str) -> str:
-    """Text from a log must not reach a terminal as control codes."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -18,6 +18,7 @@ class Source(Frozen):
     folder: Annotated[str, StringConstraints(min_length=1)] = "incoming"
     """The folder that `ingest` without a file, and the `ingest_logs` DAG, pull from."""
     format: Format | None = None
+    """Of text files. Parquet is always recognised."""
     encoding: str | None = None
     separator: Annotated[str, StringConstraints(pattern=r"^[\t !#-/:-@\[-`{-~\x01\x1f]$")] | None = None
     header: tuple[str, ...] | None = None

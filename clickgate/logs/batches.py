@@ -29,6 +29,10 @@ class Batch(Frozen):
     source: str
     status: Literal["stored", "quarantined"]
     created: datetime
+    size: int = 0
+    """Decompressed bytes."""
+    origin: str | None = None
+    """The batch that this file was before lines were appended to it."""
     rows: int = 0
     duplicates: int = 0
     quarantined: int = 0
@@ -50,7 +54,7 @@ class Batch(Frozen):
 
 
 def quarantine_folder(batch_id: str) -> str:
-    """Where a batch's bad rows, and the original of one that was refused, are kept."""
+    """Where a batch's bad rows and, if it has any, its original are kept."""
     return f"quarantine/{batch_id}"
 
 
@@ -64,6 +68,13 @@ def recent(workspace: Workspace, limit: int | None = None) -> list[Batch]:
     """Newest first."""
     table = tables.batches
     return _select(workspace, table.select().order_by(table.c.created.desc(), table.c.id).limit(limit))
+
+
+def stored_from(workspace: Workspace, source: str, kind: str) -> list[Batch]:
+    """What one address has delivered."""
+    table = tables.batches
+    query = table.select().where(table.c.source == source, table.c.kind == kind, table.c.status == "stored")
+    return _select(workspace, query)
 
 
 def record(connection: sa.Connection, batch: Batch) -> None:

@@ -3,7 +3,7 @@
 numeric       Float64; anything not finite is missing
 categorical   String; 7, "7" and 7.0 are one category, while "007" stays as it is
 multi         List(String) of such categories; a cell without any is missing
-sparse        List(Struct(name, value))
+sparse        List(Struct(name, value)); as text, `name:value` pairs between spaces, and a bare name is 1
 """
 
 from collections.abc import Mapping, Sequence
@@ -42,6 +42,18 @@ def categories(cell: pl.Expr, found: pl.DataType, separator: str) -> pl.Expr:
     return pl.when(kept.list.len() > 0).then(kept)
 
 
+def pairs(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
+    """A value that is no finite number is null here, and its pair is left out by `conform`."""
+    if isinstance(found, pl.List) and isinstance(found.inner, pl.Struct):
+        return cell.cast(TYPES["sparse"])
+    tokens = cell.cast(TYPES["multi"]) if isinstance(found, pl.List) else text(cell).str.extract_all(r"\S+")
+    token = pl.element()
+    name = token.str.replace(r":[^:]*$", "")
+    spelled = token.str.slice(name.str.len_chars() + 1).cast(pl.Float32, strict=False)
+    value = pl.when(name == token).then(pl.lit(1, pl.Float32)).when(spelled.is_finite()).then(spelled)
+    return tokens.list.eval(pl.struct(name.alias("name"), value.alias("value")))
+
+
 def conform(
     found: Mapping[str, pl.DataType], fields: Sequence[Field], schema: Schema, *, stored: bool = False
 ) -> list[pl.Expr]:
@@ -64,8 +76,10 @@ def _read(field: Field, found: pl.DataType | None, separator: str, stored: bool)
     if found is None or found == pl.Null:
         return pl.repeat(None, pl.len(), dtype=TYPES[field.kind])
     cell = column(field.name)
-    if field.kind == "sparse" or (stored and found == TYPES[field.kind]):
-        return cell.cast(TYPES[field.kind])
+    if found == TYPES[field.kind] and (stored or field.kind == "sparse"):
+        return cell
+    if field.kind == "sparse":
+        return pairs(cell, found).list.filter(pl.element().struct.field("value").is_not_null())
     if field.kind == "multi":
         return categories(cell, found, separator)
     if isinstance(found, pl.List):

@@ -10,6 +10,7 @@ import great_expectations.expectations as expect
 import pandas as pd
 import polars as pl
 from great_expectations.data_context.types import base
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
@@ -23,6 +24,7 @@ _NULL_RISE = 0.2
 _IN_RANGE = 0.95
 _CLICK_RATE_FACTOR = 2.0
 _PLAUSIBLE_CLICK_RATE = (0.0001, 0.9)
+_WARNS = FailureSeverity.WARNING
 _CLICKS = "\x1fclicks"
 
 
@@ -70,12 +72,13 @@ def profile(tally: Tally, config: Config) -> Profile | None:
 
 
 def _has_clicks(tally: Tally, config: Config) -> bool:
-    return tally.roles.label is not None and config.task == "binary"
+    """Whether it is a log of impressions with binary labels."""
+    return bool(tally.roles.label and tally.roles.fields) and config.task == "binary"
 
 
 def _with_clicks(sample: pl.DataFrame) -> pl.DataFrame:
     """Adds a column whose mean is the weighted click rate."""
-    if LABEL not in sample.columns:
+    if LABEL not in sample.columns or sample.is_empty():
         return sample
     weight = pl.col(WEIGHT).cast(pl.Float64)
     return sample.with_columns((pl.col(LABEL) * weight / weight.mean()).fill_nan(0).alias(_CLICKS))
@@ -132,7 +135,7 @@ def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Ru
         yield _Rule(
             f"The click rate is between {low:.2%} and {high:.2%}",
             expect.ExpectColumnMeanToBeBetween(
-                column=_CLICKS, min_value=low, max_value=high, severity="warning"
+                column=_CLICKS, min_value=low, max_value=high, severity=_WARNS
             ),
             lambda result: f"it is {result['observed_value']:.2%}",
         )
@@ -141,7 +144,7 @@ def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Ru
         yield _Rule(
             f"{name} is filled in more than {least:.0%} of rows",
             expect.ExpectColumnProportionOfNonNullValuesToBeBetween(
-                column=name, min_value=least, strict_min=True, severity="warning"
+                column=name, min_value=least, strict_min=True, severity=_WARNS
             ),
             lambda result: f"it is in {result['observed_value']:.1%}",
         )
@@ -150,13 +153,15 @@ def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Ru
             yield _Rule(
                 f"{_IN_RANGE:.0%} of {name} lie between {low:g} and {high:g}, as before",
                 expect.ExpectColumnValuesToBeBetween(
-                    column=name, min_value=low, max_value=high, mostly=_IN_RANGE, severity="warning"
+                    column=name, min_value=low, max_value=high, mostly=_IN_RANGE, severity=_WARNS
                 ),
                 lambda result: f"{result['unexpected_percent'] or 0:.1f}% lie outside",
             )
 
 
 def _validate(frame: pd.DataFrame, rules: list[_Rule]) -> list[Check]:
+    if not rules:
+        return []
     settings = base.DataContextConfig(
         store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         progress_bars=base.ProgressBarsConfig(globally=False),
@@ -170,11 +175,11 @@ def _validate(frame: pd.DataFrame, rules: list[_Rule]) -> list[Check]:
     suite = gx.ExpectationSuite("batch", [rule.expectation for rule in rules])
     with warnings.catch_warnings(action="ignore"):
         results = batch.validate(suite, result_format="BASIC").results
-    by_place = {result.expectation_config.meta["place"]: result for result in results}  # type: ignore[union-attr,index]
+    by_place = {result.expectation_config.meta["place"]: result for result in results}  # type: ignore[union-attr]
     return [
         Check(
             name=rule.name,
-            blocks=rule.expectation.severity == "critical",
+            blocks=rule.expectation.severity != _WARNS,
             passed=bool(by_place[place].success),
             found=rule.found(by_place[place].result)
             if by_place[place].result

@@ -1,12 +1,17 @@
 """Raw files on any fsspec file system: finding them, unpacking them, and telling whether they are whole."""
 
+import errno
+import fcntl
 import glob
 import hashlib
 import io
 import posixpath
+import signal
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 import fsspec
@@ -21,11 +26,15 @@ _UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart",
 _BLOCK_BYTES = 1 << 20
 
 
-class StillBeingWrittenError(InputError):
-    """Nothing is wrong with the file that waiting will not mend."""
+@dataclass(frozen=True)
+class Content:
+    """A file after decompression, so that it is the same under any name and codec."""
 
-    def __init__(self, address: str) -> None:
-        super().__init__(f"{address} is still being written. Ingest it once its writer has finished.")
+    digest: str
+    size: int
+    prefix_digest: str | None
+    is_closed: bool
+    """Nothing suggests that more was meant to follow."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +65,52 @@ class Delivery:
             codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
             yield raw if codec is None else io.BufferedReader(_Unpacked(raw, codec), _BLOCK_BYTES)
 
-    def digest(self) -> str:
-        """Of the decompressed content, so that a file is the same under any name and codec."""
+    def content(self, prefix_bytes: int = 0) -> Content:
+        """One pass over the whole file, which also shows whether an archive is whole."""
         with self.open() as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+            return _summed(stream, prefix_bytes)
 
-    def packed_digest(self) -> str:
+    def packed_content(self) -> Content:
         """Identifies an archive that cannot be unpacked."""
         with self.system.open(self.path, "rb") as raw:
-            return hashlib.file_digest(raw, "sha256").hexdigest()
+            return _summed(raw, 0)
+
+    def is_open_for_writing(self) -> bool:
+        """Linux grants a read lease only on a file that no process is writing. Elsewhere this cannot tell."""
+        if not self.is_local or sys.platform != "linux":
+            return False
+        with Path(self.path).open("rb") as file:
+            try:
+                # A writer that opens the file meanwhile signals us, and SIGIO would be fatal.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except OSError as error:
+                return error.errno == errno.EAGAIN and not _is_on_a_share(self.path)
+        return False
+
+
+def _is_on_a_share(path: str) -> bool:
+    """NFS and SMB refuse leases that their server has not delegated, whoever is or is not writing."""
+    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
+    kinds = {point: kind for _, point, kind, *_ in mounts}
+    nearest = next(
+        (kinds[str(folder)] for folder in Path(path).resolve().parents if str(folder) in kinds), ""
+    )
+    return nearest.startswith(("nfs", "cifs", "smb"))
+
+
+def _summed(stream: BinaryIO, prefix_bytes: int) -> Content:
+    digest, size, tail, prefix = hashlib.sha256(), 0, b"", None
+    while block := stream.read(
+        min(_BLOCK_BYTES, prefix_bytes - size) if size < prefix_bytes else _BLOCK_BYTES
+    ):
+        digest.update(block)
+        size, tail = size + len(block), (tail + block[-2:])[-2:]
+        if size == prefix_bytes:
+            prefix = digest.hexdigest()
+    # An archive that unpacks to its end is whole, however its last line ends.
+    is_closed = not stream.seekable() or b"\n" in tail or b"\r" in tail
+    return Content(digest.hexdigest(), size, prefix, is_closed)
 
 
 class _Unpacked(io.RawIOBase):

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import ID, TIME
+from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.logs import partitions
 from clickgate.workspace import Workspace
+
+CLICKED = "clicked"
 
 _Hashes = NDArray[np.uint64]
 
@@ -27,8 +29,8 @@ class SeenIds:
         if rows.is_empty():
             return rows
         self._read_partitions_near(rows)
-        rows = rows.filter(pl.col(ID).is_first_distinct())
-        order, high, low = _sorted_hashes(rows[ID])
+        rows = rows.filter(_identity(rows.columns).is_first_distinct())
+        order, high, low = _sorted_hashes(rows.select(_identity(rows.columns)).to_series())
         seen = np.zeros(rows.height, dtype=bool)
         for known_high, known_low in self._runs:
             places = np.searchsorted(known_high, high).clip(max=len(known_high) - 1)
@@ -42,7 +44,8 @@ class SeenIds:
             first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
             self._unread = [p for p in near if max(p.first_time - last, first - p.last_time) > self._window]
         for partition in set(near).difference(self._unread):
-            ids = partitions.scan(self._workspace, partition).select(ID).collect().to_series()
+            stored = partitions.scan(self._workspace, partition)
+            ids = stored.select(_identity(stored.collect_schema().names())).collect().to_series()
             self._remember(*_sorted_hashes(ids)[1:])
 
     def _remember(self, high: _Hashes, low: _Hashes) -> None:
@@ -52,6 +55,12 @@ class SeenIds:
             order = np.argsort(high, kind="stable")
             high, low = high[order], low[order]
         self._runs.append((high, low))
+
+
+def _identity(columns: list[str]) -> pl.Expr:
+    """Feedback may say of one impression that it was shown, and then that it was clicked."""
+    is_feedback = CLICKED in columns and LABEL not in columns
+    return pl.concat_str(ID, CLICKED, separator=" ") if is_feedback else pl.col(ID)
 
 
 def _sorted_hashes(ids: pl.Series) -> tuple[NDArray[np.intp], _Hashes, _Hashes]:

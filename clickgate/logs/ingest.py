@@ -10,12 +10,11 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.logs import deliveries, intake, partitions
+from clickgate.logs import deliveries, intake, partitions, quarantine
 from clickgate.logs.batches import Batch
-from clickgate.logs.deliveries import Delivery, StillBeingWrittenError
+from clickgate.logs.deliveries import Delivery
 from clickgate.logs.duplicates import SeenIds
-from clickgate.logs.intake import Target
-from clickgate.logs.rows import Roles
+from clickgate.logs.terminal import printable
 from clickgate.logs.writer import PartitionWriter
 from clickgate.progress import say
 from clickgate.storage.ledger import put_record
@@ -29,7 +28,7 @@ class IngestResult:
     batches: tuple[Batch, ...] = ()
     """What became of each file in this call."""
     unfinished: tuple[str, ...] = ()
-    """Files that were left alone because they are still being written."""
+    """For each file that was left alone because it is still being written, a sentence that says so."""
 
     @property
     def rows(self) -> int:
@@ -58,22 +57,29 @@ def ingest(
     """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new."""
     if not sources and (entity or clicks):
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
-    target = _target(workspace.config, entity, clicks)
-    named = [(delivery, target) for delivery in deliveries.find(sources)]
+    kind = _kind(workspace.config, entity, clicks)
+    named = [(delivery, kind) for delivery in deliveries.find(sources)]
     taken, unfinished = [], []
     with workspace.ledger.lock("ingest"):
-        for delivery, target in named or _new_files(workspace):
-            say(f"Ingesting {delivery.address}")
+        for delivery, kind in named or _new_files(workspace):
+            say(f"Ingesting {printable(delivery.address)}")
             stamp = delivery.stamp()
             try:
-                taken.append(intake.take(workspace, delivery, target))
-            except StillBeingWrittenError:
-                unfinished.append(delivery.address)
+                taken.append(intake.take(workspace, delivery, kind))
+            except intake.UnfinishedError as error:
+                unfinished.append(f"{delivery.address} {error}")
                 continue
             if not named:
                 with workspace.ledger.transaction() as connection:
                     put_record(connection, f"pulled/{delivery.address}", _Pulled(stamp=stamp))
     return IngestResult(tuple(taken), tuple(unfinished))
+
+
+def replay(workspace: Workspace, batch_id: str) -> IngestResult:
+    """Read a batch's kept original again, under today's configuration. Stored rows are not stored twice."""
+    with workspace.ledger.lock("ingest"):
+        batch = quarantine.find(workspace, batch_id)
+        return IngestResult((intake.retake(workspace, quarantine.original(workspace, batch), batch),))
 
 
 def store_rows(
@@ -100,11 +106,13 @@ def store_rows(
     return sum(partition.rows for partition in written)
 
 
-def _target(config: Config, entity: str | None, clicks: bool) -> Target:
+def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     if entity is not None and clicks:
         raise InputError("A file is a side table or clicks, not both: give --entity or --clicks.")
+    if clicks and config.task != "binary":
+        raise InputError("Clicks are labels of 0 and 1, and this workspace has `task: regression`.")
     if entity is None:
-        return Target(partitions.LOG, Roles.of_log(config.log_schema))
+        return partitions.FEEDBACK if clicks else partitions.LOG
     if entity not in config.entities:
         known = ", ".join(config.entities) or "none"
         raise InputError(f"There is no entity {entity!r}; clickgate.yaml declares {known} under `entities`.")
@@ -112,10 +120,10 @@ def _target(config: Config, entity: str | None, clicks: bool) -> Target:
         raise InputError(
             f"entities.{entity} lists no side-table columns under numeric, categorical or multi."
         )
-    return Target(partitions.side_table(entity), Roles.of_side_table(config.log_schema, entity))
+    return partitions.side_table(entity)
 
 
-def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, Target]]:
+def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, str]]:
     """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
     config = workspace.config
     folder = with_environment(config.source.folder, "source.folder")
@@ -123,5 +131,5 @@ def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, Target]]:
         pulled = workspace.ledger.record(f"pulled/{delivery.address}", _Pulled)
         if pulled is None or pulled.stamp != delivery.stamp():
             top = inside.split("/")[0] if "/" in inside else None
-            entity = top if top in config.entities else None
-            yield delivery, _target(config, entity, clicks=entity is None and top == CLICKS_FOLDER)
+            entity = top if top in config.entities and config.entities[top].fields else None
+            yield delivery, _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)

@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
-from clickgate.logs import deliveries, formats
+from clickgate.logs import cells, deliveries, formats
 from clickgate.logs.formats.chunks import LINE, REASON, Request
 from clickgate.logs.rows import Roles, RowTyper
 from clickgate.progress import say
@@ -33,21 +33,30 @@ def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iter
     request = Request(config.source, [*roles.names, *(name for name, _ in schema.store_fields)], roles.label)
     typer, warned = None, False
     for chunk in formats.read(delivery, request):
-        if chunk.is_empty():
+        if problem := _first_problem(chunk.broken):
+            raise InputError(f"{problem}, so it cannot be given a score; mend or remove that line")
+        rows = chunk.rows
+        if rows.is_empty():
             continue
         if typer is None:
-            _check_columns(chunk, schema, delivery)
-            supplied = tuple(field for field in schema.store_fields if field.name in chunk.columns)
-            roles = replace(roles, fields=roles.fields + supplied)
+            _check_columns(rows, schema, delivery)
+            supplied = tuple(field for field in schema.store_fields if field.name in rows.columns)
+            roles = replace(roles, fields=roles.fields + supplied, label=_if_filled(roles.label, rows))
             typer = RowTyper(roles, config, schema)
-        if problem := _first_problem(chunk):
-            raise InputError(f"{problem}, so it cannot be given a score; mend or remove that line")
-        typed = typer(chunk)
+        typed = typer(rows)
         if not warned and (problem := _first_problem(typed)):
             warned = True
             say(f"Warning: {delivery.address}, {problem}. Such cells are read as missing.")
+        if WEIGHT not in typed.columns:
+            typed = typed.with_columns(pl.lit(1, pl.Float32).alias(WEIGHT))
         reserved = [name for name in (TIME, LABEL, WEIGHT) if name in typed.columns]
         yield typed[[*reserved, *(field.name for field in roles.fields)]]
+
+
+def _if_filled(name: str | None, rows: pl.DataFrame) -> str | None:
+    """A label column without a single label is no label column."""
+    is_filled = name in rows.columns and rows.select(cells.text(cells.column(name)).count()).item()
+    return name if is_filled else None
 
 
 def _check_columns(chunk: pl.DataFrame, schema: Schema, delivery: deliveries.Delivery) -> None:

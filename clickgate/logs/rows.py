@@ -1,20 +1,21 @@
 """Gives a chunk's cells their types. A row with a cell that cannot have its type gets a reason instead."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, RESERVED, TIME, WEIGHT, Field, Schema
+from clickgate.config.schema import ID, LABEL, RESERVED, TIME, WEIGHT, Field, Kind, Schema
 from clickgate.logs import cells, limits, numbers, times
-from clickgate.logs.formats.chunks import LINE, MARKS, REASON, own_columns
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, folded, own_columns
 
 LABELS = {
     **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
     "-1": -1,
 }
+_ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"
 _SHOWN_CHARACTERS = 40
 
 Problem = tuple[pl.Series, str, str]
@@ -43,6 +44,27 @@ class Roles:
         entity = schema.entities[name]
         return cls((Field(entity.key, "categorical"), *entity.fields), time=entity.time, key=entity.key)
 
+    @classmethod
+    def of_clicks(cls, schema: Schema, found: Collection[str]) -> "Roles":
+        """A file of clicks may use the log's names for its columns, or the usual ones."""
+        spellings = {folded(name): name for name in found}
+
+        def first(*names: str | None) -> str | None:
+            return next((spellings[folded(n)] for n in names if n and folded(n) in spellings), None)
+
+        columns = schema.columns
+        return cls(
+            fields=(),
+            id=first(columns.id, "impression_id", "id", ID) or columns.id or "impression_id",
+            time=first("click_time", columns.time, "time", "timestamp"),
+            label=first("clicked", columns.label, "click"),
+        )
+
+    @property
+    def required(self) -> list[str]:
+        """The columns in which every row needs a value."""
+        return [name for name in (self.label, self.time, self.id, self.weight, self.key) if name is not None]
+
     @property
     def names(self) -> list[str]:
         named = (self.label, self.time, self.id, self.weight, *(field.name for field in self.fields))
@@ -50,12 +72,14 @@ class Roles:
 
 
 class RowTyper:
-    """Types the chunks of one file, holding it to the decimal mark and the labels that it began with."""
+    """Types the chunks of one file, holding it to the decimal mark, date order and labels that it began with."""
 
     def __init__(self, roles: Roles, config: Config, schema: Schema) -> None:
         self._roles, self._config, self._schema = roles, config, schema
+        self._source = config.source
         self._decimal: str | None = config.source.decimal
         self._non_click: int | None = None
+        self._keys = {schema.columns.user, schema.columns.item, *(e.key for e in schema.entities.values())}
 
     def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """The marks, the reserved columns that the file has, its fields, and its other columns as text."""
@@ -68,7 +92,7 @@ class RowTyper:
         problems: list[Problem] = []
         columns = [*self._reserved(chunk, problems), *self._fields(chunk, problems)]
         others = [name for name in own_columns(chunk) if name not in roles.names]
-        typed = chunk.select(*MARKS, *(_as_text(name, chunk.schema[name]) for name in others))
+        typed = chunk.select(LINE, TEXT, *(_as_text(name, chunk.schema[name]) for name in others))
         typed = pl.DataFrame(columns).hstack(typed).with_columns(_reasons(chunk, problems))
         return typed if roles.label is None else self._weighted(typed)
 
@@ -77,10 +101,10 @@ class RowTyper:
         if roles.id in chunk.columns:
             ids = chunk.select(cells.category(cells.column(roles.id))).to_series()
             problems.append((ids.is_null(), roles.id, "is no id"))
+            problems.append((ids.str.contains(_ROUNDED), roles.id, "is an id that a spreadsheet has rounded"))
             yield ids.alias(ID)
         if roles.time in chunk.columns:
-            source = self._config.source
-            times.refuse_ambiguous(chunk[roles.time], chunk[LINE], source)
+            source = self._source = times.settled(chunk[roles.time], chunk[LINE], self._source)
             found = times.parse(chunk[roles.time], source)
             expected = source.time_format or "ISO 8601 or epoch; for other forms set source.time_format"
             problems.append((found.is_null(), roles.time, f"is not one definite time ({expected})"))
@@ -100,7 +124,7 @@ class RowTyper:
             problems.append((~usable, values.name, "is not a number"))
             return targets.set(~usable, None)
         labels = binary_labels(values)
-        zeros, minus_ones = (labels == 0).sum(), (labels == -1).sum()
+        zeros, minus_ones = int((labels == 0).sum()), int((labels == -1).sum())
         if self._non_click is None and zeros + minus_ones:
             self._non_click = -1 if minus_ones > zeros else 0
         # Beside zeros, -1 more likely means "unknown" than "no click".
@@ -110,25 +134,39 @@ class RowTyper:
         return labels.clip(0, 1).cast(pl.Float32).set(stray, None)
 
     def _fields(self, chunk: pl.DataFrame, problems: list[Problem]) -> pl.DataFrame:
-        fields, parsed = self._roles.fields, []
-        for name, kind in fields:
-            if name not in chunk.columns:
-                continue
-            if kind == "numeric" and not chunk.schema[name].is_nested():
-                values, wrong = numbers.parse(chunk[name], self._decimal or ".")
-                problems.append((wrong, name, "is not a number"))
-                parsed.append(values.alias(name))
-            elif kind == "categorical" and self._decimal == "," and chunk.schema[name] == pl.String:
-                parsed.append(chunk[name].str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}"))
-        ready = chunk.with_columns(parsed)
+        fields, key = self._roles.fields, self._roles.key
+        present = [field for field in fields if field.name in chunk.columns]
+        ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
         typed = ready.lazy().select(cells.conform(ready.schema, fields, self._schema)).collect()
-        for name, kind in fields:
-            if kind in ("multi", "sparse") and name in chunk.columns:
+        for name, kind in present:
+            if kind in ("multi", "sparse"):
                 too_many = typed[name].list.len() > limits.VALUES_PER_CELL
                 problems.append((too_many, name, f"is past the limit of {limits.VALUES_PER_CELL:,} values"))
-        if self._roles.key in chunk.columns:
-            problems.append((typed[self._roles.key].is_null(), self._roles.key, "is no key"))
+            elif name in self._keys:
+                problems.append(
+                    (typed[name].str.contains(_ROUNDED), name, "is an id that a spreadsheet has rounded")
+                )
+        if key in chunk.columns:
+            problems.append((typed[key].is_null(), key, "is no key"))
         return typed
+
+    def _prepared(self, values: pl.Series, kind: Kind, problems: list[Problem]) -> pl.Series:
+        """Undoes the file's own spelling, and finds what `cells.conform` would turn into missing unseen."""
+        name = values.name
+        if kind == "numeric":
+            parsed, wrong = numbers.parse(
+                _flat(values) if values.dtype.is_nested() else values, self._decimal or "."
+            )
+            problems.append((wrong, name, "is not a number"))
+            return parsed.alias(name)
+        if kind == "sparse":
+            pairs = values.to_frame().select(cells.pairs(cells.column(name), values.dtype)).to_series()
+            wrong = pairs.list.eval(pl.element().struct.field("value").is_null()).list.any()
+            problems.append((wrong, name, "has a name:value pair whose value is not a number"))
+            return pairs.list.filter(pl.element().struct.field("value").is_not_null()).alias(name)
+        if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
+            return values.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
+        return values
 
     def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
         weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
@@ -151,17 +189,14 @@ def _flat(values: pl.Series) -> pl.Series:
 
 def _as_text(name: str, found: pl.DataType) -> pl.Expr:
     cell = cells.column(name)
-    if found == cells.TYPES["sparse"]:
-        pair = pl.format("{}:{}", pl.element().struct.field("name"), pl.element().struct.field("value"))
-        cell = cell.list.eval(pair).list.join(" ")
-    elif isinstance(found, pl.List):
+    if isinstance(found, pl.List):
         cell = cell.cast(cells.TYPES["multi"]).list.join(",")
     return cell.cast(pl.String).alias(f"{name} (log)" if name in RESERVED else name)
 
 
 def _reasons(chunk: pl.DataFrame, problems: list[Problem]) -> pl.Series:
     """The first reason of each row."""
-    reasons = chunk[REASON]
+    reasons = pl.repeat(None, chunk.height, dtype=pl.String, eager=True).alias(REASON)
     for wrong, name, complaint in problems:
         places = (wrong & reasons.is_null()).arg_true()
         if len(places):

@@ -7,7 +7,8 @@ import polars as pl
 
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.logs import cells
-from clickgate.logs.formats.chunks import LINE, REASON, TEXT, own_columns
+from clickgate.logs.formats.chunks import LINE, MARKS, REASON, TEXT, Chunk, own_columns
+from clickgate.logs.quarantine import NO_BAD_ROWS
 from clickgate.logs.rows import Roles
 
 SAMPLE_ROWS = 20_000
@@ -24,22 +25,23 @@ class Tally:
     columns: dict[str, None] = field(default_factory=dict)
     rows: int = 0
     bad: int = 0
-    bad_rows: pl.DataFrame = field(
-        default_factory=lambda: pl.DataFrame(
-            schema={"line": pl.Int64, "reason": pl.String, "text": pl.String}
-        )
-    )
+    last_line: int = 0
+    last_broken_line: int | None = None
+    bad_rows: pl.DataFrame = field(default_factory=NO_BAD_ROWS.clone)
     _outcomes: list[pl.DataFrame] = field(default_factory=list)
     _sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
-    def add(self, chunk: pl.DataFrame, typed: pl.DataFrame) -> None:
-        self.columns.update(dict.fromkeys(own_columns(chunk)))
-        self.rows += typed.height
+    def add(self, chunk: Chunk, typed: pl.DataFrame) -> None:
+        self.columns.update(dict.fromkeys(own_columns(chunk.rows)))
         good = pl.col(REASON).is_null()
         label = pl.col(LABEL) if LABEL in typed.columns else pl.lit(None, pl.Float32)
-        self._outcomes.append(typed.select(good=good, label=label))
-        bad = typed.select(LINE, REASON, TEXT).filter(~good)
+        marked = pl.concat([typed.select(*MARKS, label.alias("label")), chunk.broken], how="diagonal")
+        self.rows += marked.height
+        self.last_line = max([self.last_line, *marked[LINE].top_k(1)])
+        self.last_broken_line = chunk.broken[LINE][-1] if chunk.broken.height else self.last_broken_line
+        self._outcomes.append(marked.select("label", good=good))
+        bad = marked.select(LINE, REASON, TEXT).filter(~good).sort(LINE)
         self.bad += bad.height
         kept = bad.head(KEPT_BAD_ROWS - self.bad_rows.height)
         if kept.height:
@@ -60,13 +62,9 @@ class Tally:
         self._sample = pl.concat([self._sample, drawn], how="diagonal").sort(_DRAW).head(SAMPLE_ROWS)
 
     @property
-    def absent(self) -> list[str]:
-        return [name for name in self.roles.names if name not in self.columns]
-
-    @property
     def outcomes(self) -> pl.DataFrame:
         """Whether each row is good, and its label."""
-        return pl.concat([pl.DataFrame(schema={"good": pl.Boolean, "label": pl.Float32}), *self._outcomes])
+        return pl.concat([pl.DataFrame(schema={"label": pl.Float32, "good": pl.Boolean}), *self._outcomes])
 
     @property
     def sample(self) -> pl.DataFrame:

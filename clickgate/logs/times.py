@@ -1,5 +1,6 @@
 """Times as logs spell them: ISO 8601, epoch numbers, or a configured pattern."""
 
+import re
 from datetime import UTC, datetime
 
 import polars as pl
@@ -30,21 +31,29 @@ def parse(values: pl.Series, settings: Source) -> pl.Series:
     return times.set(~times.is_between(EARLIEST, LATEST).fill_null(True), None).alias(values.name)
 
 
-def refuse_ambiguous(values: pl.Series, lines: pl.Series, settings: Source) -> None:
-    """01/02/2024 is never guessed at, even if another row would settle it: the next file's might not."""
+def settled(values: pl.Series, lines: pl.Series, settings: Source) -> Source:
+    """`settings`, with a pattern if the times end in the year and days past the 12th show their order."""
     if settings.time_format or values.dtype != pl.String:
-        return
-    ambiguous = values.str.strip_chars().str.contains(_YEAR_LAST)
-    if 2 * ambiguous.sum() > len(values):
-        place = ambiguous.arg_true()[0]
-        day_first, month_first = year_last_patterns(values[place].strip())
-        raise InputError(
-            f"line {lines[place]:,} has the time {values[place][:40]!r}, which may put the day or the month "
-            f"first. Set source.time_format to {day_first!r} or {month_first!r}"
-        )
+        return settings
+    year_last = values.str.strip_chars().str.contains(_YEAR_LAST)
+    if 2 * year_last.sum() <= year_last.count():
+        return settings
+    place = year_last.arg_true()[0]
+    example = values[place].strip()
+    day_first, month_first = patterns = _year_last_patterns(example)
+    readings = [settings.model_copy(update={"time_format": pattern}) for pattern in patterns]
+    fits = [parse(values, reading).is_not_null() for reading in readings]
+    only = [int((fit & ~other).sum()) for fit, other in zip(fits, reversed(fits), strict=True)]
+    # One stray row must not decide for all the others, and in 14-10-21 even the year may come first.
+    if min(only) == 0 and max(only) >= max(len(values) / 100, 1) and "%Y" in day_first:
+        return readings[only.index(max(only))]
+    raise InputError(
+        f"line {lines[place]:,} has the time {example[:40]!r}, which may put the day or the month first. "
+        f"Set source.time_format to {day_first!r} or {month_first!r}"
+    )
 
 
-def year_last_patterns(value: str) -> tuple[str, str]:
+def _year_last_patterns(value: str) -> tuple[str, str]:
     """The day-first and the month-first strftime pattern for a time such as 01/02/2024 13:00."""
     parts = pl.Series([value]).str.extract_groups(_YEAR_LAST + "(.*)")[0]
     mark, year = parts["2"], "%Y" if len(parts["4"]) == 4 else "%y"
@@ -70,16 +79,20 @@ def _in_utc(times: pl.Series, settings: Source) -> pl.Series:
 
 
 def _patterned(texts: pl.Series, settings: Source) -> pl.Series:
-    pattern = settings.time_format or ""
+    spelled, pattern = texts, settings.time_format or ""
     if "%H" in pattern and "%M" not in pattern:
-        texts, pattern = texts + ":00", pattern + ":%M"
+        spelled, pattern = texts + ":00", pattern + ":%M"
     try:
-        times = texts.str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="us", strict=False)
+        times = spelled.str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="us", strict=False)
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"source.time_format {settings.time_format!r} is no usable pattern: {error}"
         ) from None
-    return _in_utc(times, settings)
+    times = _in_utc(times, settings)
+    if times.null_count() > texts.null_count() and not re.match(r"%Y.%d", pattern):
+        # Side tables and clicks often come from other systems, and ISO 8601 has one meaning only.
+        times = times.fill_null(_iso(texts, settings))
+    return times
 
 
 def _unpatterned(texts: pl.Series, settings: Source) -> pl.Series:

@@ -1,8 +1,8 @@
-"""What every reader yields: a bounded run of rows, each with its line and, if it is broken, the reason."""
+"""What every reader is given, and what it yields."""
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -13,7 +13,24 @@ from clickgate.logs import limits
 # No column of a log can have these names: `column_names` removes control characters.
 LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
 MARKS = (LINE, TEXT, REASON)
-NO_REASON = pl.lit(None, pl.String).alias(REASON)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A bounded run of a file's rows."""
+
+    rows: pl.DataFrame
+    """LINE, TEXT and the file's columns."""
+    broken: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String, REASON: pl.String})
+    )
+    """The rows that could not even be split into cells."""
+
+    @classmethod
+    def of(cls, lines: pl.DataFrame) -> "Chunk":
+        """Divides lines by whether they have a REASON."""
+        is_sound = pl.col(REASON).is_null()
+        return cls(lines.filter(is_sound).drop(REASON), lines.select(MARKS).filter(~is_sound))
 
 
 @dataclass(frozen=True)

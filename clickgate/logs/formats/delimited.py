@@ -12,7 +12,7 @@ import pyarrow.csv as arrow_csv
 
 from clickgate.errors import InputError
 from clickgate.logs import limits
-from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Request, column_names, folded
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, folded
 
 _SEPARATORS = "\t,;|\x01"
 _HEAD_LINES = 50
@@ -49,8 +49,10 @@ class Layout:
         return row.str.replace_all(rf"(^|{self._escaped}) *({_QUOTED})", "${1}${2}")
 
 
-def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[pl.DataFrame]:
-    first = next(blocks)
+def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
+    first = next(blocks, None)
+    if first is None:
+        return
     layout = find_layout(first, request)
     held = first.clear()
     for block in itertools.chain([first.filter(pl.col(LINE) > layout.header_line)], blocks):
@@ -110,14 +112,15 @@ def _first_full_row(rows: list[list[str]]) -> int:
 def _join_broken_lines(
     lines: pl.DataFrame, layout: Layout, *, last: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Join the lines of each row that has line breaks inside quotes. Also the lines left for the next block."""
+    """The rows, those with quoted line breaks joined, and the lines that must wait for the next block."""
     if not lines[TEXT].str.contains('"', literal=True).any():
         return lines, lines.clear()
     text = pl.col(TEXT)
     # A row's first and last lines leave a quote open; the lines between them do not.
     odd = lines.with_row_index("start").filter(text.str.count_matches('"', literal=True) % 2 == 1)
     opens = odd.filter(~layout.is_well_quoted(text))["start"]
-    stop, spans = lines.height, []
+    stop = lines.height
+    spans: list[tuple[int, int]] = []
     for start, end in _closed_spans(lines, odd["start"].to_list(), set(opens), layout):
         if not spans or start > spans[-1][1]:
             spans.append((start, end))
@@ -150,7 +153,7 @@ def _closed_spans(
     return frame.filter(whole).select("start", "end").rows()
 
 
-def _parse(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def _parse(rows: pl.DataFrame, layout: Layout) -> Chunk:
     text = pl.col(TEXT)
     rows = rows.filter(~layout.is_blank(text))
     quoted = bool(rows[TEXT].str.contains('"', literal=True).any())
@@ -163,10 +166,9 @@ def _parse(rows: pl.DataFrame, layout: Layout) -> pl.DataFrame:
             pl.when(width != expected).then(pl.format(f"has {{}} cells, not {expected}", width)),
         )
     )
-    sound = layout.without_padding(text) if quoted else text
-    placeholder = pl.lit('""' + layout.separator * (expected - 1))
-    content = rows.select(pl.when(pl.col(REASON).is_null()).then(sound).otherwise(placeholder).str.join("\n"))
-    return rows.hstack(_split(f"{content.item()}\n".encode(), layout, rows.height))
+    chunk = Chunk.of(rows)
+    content = chunk.rows.select((layout.without_padding(text) if quoted else text).str.join("\n")).item()
+    return Chunk(chunk.rows.hstack(_split(f"{content}\n".encode(), layout, chunk.rows.height)), chunk.broken)
 
 
 def _split(content: bytes, layout: Layout, height: int) -> pl.DataFrame:

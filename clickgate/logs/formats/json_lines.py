@@ -1,0 +1,83 @@
+"""JSON Lines. Numbers stay text until their column gives them a type, so a 20-digit id stays exact."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from clickgate.errors import InputError
+from clickgate.logs import cells, limits
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names
+
+# Every row of a chunk pays for each key that any of them has.
+_CHUNK_ROWS = 5_000
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
+
+Row = dict[str, str | list[str | None] | None]
+
+
+def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
+    keys: dict[str, None] = {}
+    for block in blocks:
+        for lines in block.filter(pl.col(TEXT).str.contains(r"\S")).iter_slices(_CHUNK_ROWS):
+            rows, reasons = [], []
+            for text, reason in lines.select(TEXT, REASON).iter_rows():
+                try:
+                    if reason is None:
+                        rows.append(_row(text, request))
+                        keys.update(dict.fromkeys(rows[-1]))
+                except (ValueError, RecursionError) as error:
+                    reason = f"is not one JSON object ({error})"
+                reasons.append(reason)
+                if len(keys) > limits.COLUMNS:
+                    raise InputError(
+                        f"its objects have more keys than the limit of {limits.COLUMNS:,} columns"
+                    )
+            marked = Chunk.of(lines.with_columns(pl.Series(REASON, reasons, pl.String)))
+            yield Chunk(
+                marked.rows.select(LINE, TEXT).hstack(_columns(rows, list(keys), request)), marked.broken
+            )
+
+
+def _row(text: str, request: Request) -> Row:
+    found = _DECODER.decode(text)
+    if not isinstance(found, dict):
+        raise ValueError("it is another JSON value")
+    row: Row = {}
+    _flatten(found, "", row, request)
+    if "\\ud" in text or "\\uD" in text:
+        json.dumps(row, ensure_ascii=False).encode()  # Raises for half a surrogate pair, which is no text.
+    return row
+
+
+def _flatten(found: dict[str, Any], prefix: str, row: Row, request: Request) -> None:
+    """{"user": {"id": 7}} gives the column user.id, unless `user` is itself a (sparse) column."""
+    for key, value in found.items():
+        name = prefix + key
+        if value is None or type(value) is str:
+            row[name] = value
+        elif isinstance(value, list):
+            row[name] = [_scalar(item) for item in value]
+        elif not isinstance(value, dict):
+            row[name] = _scalar(value)
+        elif name in request.names:
+            row[name] = [f"{feature}:{amount}" for feature, amount in value.items()]
+        else:
+            _flatten(value, f"{name}.", row, request)
+
+
+def _scalar(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)
+
+
+def _columns(rows: list[Row], keys: list[str], request: Request) -> list[pl.Series]:
+    columns = []
+    for key, name in zip(keys, column_names(keys, request.names), strict=True):
+        values = [row.get(key) for row in rows]
+        if list in set(map(type, values)):
+            lists = [[value] if isinstance(value, str) else value for value in values]
+            columns.append(pl.Series(name, lists, cells.TYPES["multi"]))
+        else:
+            columns.append(pl.Series(name, values, pl.String))
+    return columns
