@@ -72,7 +72,7 @@ class Roles:
 
 
 class RowTyper:
-    """Types the chunks of one file, holding it to the decimal mark, date order and labels that it began with."""
+    """Types one file's chunks, holding it to the decimal mark, date order and labels that it began with."""
 
     def __init__(self, roles: Roles, config: Config, schema: Schema) -> None:
         self._roles, self._config, self._schema = roles, config, schema

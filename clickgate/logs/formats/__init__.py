@@ -40,8 +40,8 @@ def open_blocks(delivery: Delivery, settings: Source) -> tuple[Format, Iterator[
         return "parquet", iter(())
     blocks = lines.blocks(delivery, settings.encoding)
     for block in blocks:
-        head = block[TEXT].str.strip_chars()
-        if head := head.filter(head != "").head(_HEAD_LINES).to_list():
+        texts = block[TEXT].str.strip_chars()
+        if head := texts.filter(texts != "").head(_HEAD_LINES).to_list():
             return settings.format or _text_format(head, settings), itertools.chain([block], blocks)
     return "csv", iter(())
 

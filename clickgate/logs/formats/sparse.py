@@ -81,7 +81,8 @@ def _by_field(rows: pl.DataFrame, fields: list[str]) -> pl.DataFrame:
 def read_vw(blocks: Iterator[pl.DataFrame], _: Request) -> Iterator[Chunk]:
     """`[label [importance [base]]] ['tag]|namespace[:scale] feature[:value] ... |...`"""
     # A tag either starts with a quote or touches the bar.
-    head = r"^\s*(?:(?<label>[^\s|']+)\s+(?:(?<weight>[^\s|']+)\s+(?:[^\s|']+\s+)?)?)?(?:'(?<a>[^|]*)|(?<b>[^\s|]*))\|"
+    numbers = r"(?:(?<label>[^\s|']+)\s+(?:(?<weight>[^\s|']+)\s+(?:[^\s|']+\s+)?)?)?"
+    head = rf"^\s*{numbers}(?:'(?<a>[^|]*)|(?<b>[^\s|]*))\|"
     scaled = rf"[^\s|:]*(?::{_NUMBER})?"
     body = rf"^[^|]*(?:\|{scaled}(?:\s+{scaled})*)+$"
     for block in blocks:

@@ -22,7 +22,7 @@ _SMALL_ROWS = 50_000
 _SMALL_SPLIT = {"validation": 0.15, "holdout": 0.2}
 _MARGINS = (0.001, 0.005)
 _NOISE = 0.25
-"""Times 1/sqrt(rows of the rarer class): about 2.5 standard errors of the AUC difference of two like models."""
+"""Over sqrt(holdout rows of the rarer class): a rule of thumb for the least AUC gap the gate can see."""
 _COUNTED_MIN_ROWS = 20_000
 _COUNTED_MIN_KEYS = 50
 _SPARSE_FORMATS = ("libsvm", "libffm", "vw")
@@ -179,16 +179,16 @@ class _Inference:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in list(self.left_out.items())[:20])
             raise InputError(f"no column is left to learn from ({reasons or 'it has no other'})")
         categorical = [name for name in fields if fields[name].kind == "categorical"]
-        for role, usual in (("user", names.USERS), ("item", names.ITEMS)):
-            self.columns.update({role: name for name in names.among(categorical, usual)[:1]})
-        self.columns.update({"position": name for name in names.among(categorical, names.POSITIONS)[:1]})
+        for role, usual in (("user", names.USERS), ("item", names.ITEMS), ("position", names.POSITIONS)):
+            if fitting := names.among(categorical, usual):
+                self.columns[role] = fitting[0]
         for kind in ("numeric", "categorical", "multi", "sparse"):
             if listed := [name for name in fields if fields[name].kind == kind]:
                 self.columns[kind] = listed
         return fields
 
     def _entities(self, fields: dict[str, Judgement], clock: roles.Clock | None) -> dict[str, Any]:
-        keys = {role: self.columns[role] for role in ("user", "item") if role in self.columns}
+        keys: dict[str, str] = {role: self.columns[role] for role in ("user", "item") if role in self.columns}
         many_valued = [name for name, judged in fields.items() if judged.distinct >= _COUNTED_MIN_KEYS]
         many_valued = [name for name in many_valued if fields[name].kind == "categorical"]
         if not keys and many_valued and self.found.size >= _COUNTED_MIN_ROWS:
@@ -212,7 +212,7 @@ class _Inference:
         margin = min(math.ceil(noise / least) * least, most)
         if margin > least:
             self.comments["gate.margin"] = (
-                f"A holdout of about {holdout:,.0f} rows cannot show less. With millions of rows, use {least}."
+                f"Suits a holdout of about {holdout:,.0f} rows. With millions of rows, use {least}."
             )
         return {"margin": round(margin, 3)}
 
@@ -224,7 +224,7 @@ def _is_constant(column: pl.Series) -> bool:
 _COMMENTS = {
     "source.header": "The file has no header line. Rename a column here and below alike.",
     "columns.id": "Rows with an id that is already stored are duplicates, so it must be unique across files.",
-    "columns.weight": "How much each row counts. If it is a property of the item, list it under numeric instead.",
+    "columns.weight": "How much each row counts. If it describes the item, list it under numeric instead.",
     "columns.position": "Trained on, and held fixed when serving.",
     "columns.sparse": "name:value pairs without fields, which only fm-ftrl reads.",
     "entities": "Feast keeps rolling impression and click counts for each of these. Add side tables here.",

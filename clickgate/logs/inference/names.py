@@ -25,12 +25,12 @@ _QUANTITY = _words(
     "length width height size depth score rate ratio value clicks views impressions"
 )
 _OUTCOME = _words(
-    "click clicks clicked conversion conversions converted convert attributed purchase purchased bought ordered "
-    "installed like liked follow followed comment commented forward share shared hate dwell stay watched "
-    "playtime watchtime revenue label outcome reward"
+    "click clicks clicked conversion conversions converted convert attributed purchase purchased bought "
+    "ordered installed like liked follow followed comment commented forward share shared hate dwell stay "
+    "watched playtime watchtime revenue label outcome reward"
 )
 _OUTCOME_PHRASES = (
-    r"(^|_)((play|watch|view|read)_(time|duration|ratio)|long_view|profile_enter|(add|added)_to_cart)(_|$)"
+    r"(^|_)((play|watch|view|read)_(time|duration|ratio)|long_view|profile_enter|add(ed)?_to_cart)(_|$)"
 )
 _PREDICTION = _words("pctr probability prediction predicted")
 _HISTORY = _words(

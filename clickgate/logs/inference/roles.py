@@ -56,7 +56,7 @@ def label(rows: pl.DataFrame, task: Task | None, *, has_header: bool) -> str:
 
 
 def task_and_clicks(column: pl.Series, task: Task | None, decimal: str) -> tuple[Task, pl.Series]:
-    """The task, and 0 or 1 for each row that has a label: the click, or whether the target is above its median."""
+    """The task, and 0 or 1 for each labelled row: the click, or whether the target is above its median."""
     labels = binary_labels(column)
     if task != "regression" and labels.count() >= _MOST * len(column):
         return "binary", labels.clip(0, 1)
