@@ -21,13 +21,17 @@ _FALSE_FAILURE_RATE = 0.005
 """Over all slices together."""
 
 
-def column_slices(column: pl.Series) -> Iterator[tuple[str, Mask]]:
-    """A number's quartiles, or the most frequent categories; and the rows where the column is missing."""
+def column_slices(column: pl.Series, like: pl.Series | None = None) -> Iterator[tuple[str, Mask]]:
+    """A number's quartiles, or the most frequent categories; and the rows where the column is missing.
+
+    With `like`, the quartiles and categories are that column's, so slices stay the same over time.
+    """
+    like = column if like is None else like
     if column.dtype.is_float():
-        yield from _quartiles(column)
+        yield from _quartiles(column, like)
     else:
         several = isinstance(column.dtype, pl.List)
-        values = (column.explode() if several else column).drop_nulls().alias("value").value_counts()
+        values = (like.explode() if several else like).drop_nulls().alias("value").value_counts()
         for value in values.sort("count", "value", descending=[True, False])["value"][:_VALUES_PER_COLUMN]:
             found = column.list.contains(value) if several else column == value
             yield f"{column.name} = {value}", found.fill_null(False).to_numpy()
@@ -100,11 +104,11 @@ def _slices(holdout: Holdout, settings: Gate) -> Iterator[tuple[str, Mask]]:
         yield from column_slices(holdout.rows.get_column(name))
 
 
-def _quartiles(column: pl.Series) -> Iterator[tuple[str, Mask]]:
-    if column.null_count() == len(column):
+def _quartiles(column: pl.Series, like: pl.Series) -> Iterator[tuple[str, Mask]]:
+    if like.null_count() == len(like):
         return
     values = column.to_numpy()
-    edges = np.unique(np.nanquantile(values, [0.25, 0.5, 0.75], method="lower"))
+    edges = np.unique(np.nanquantile(like.to_numpy(), [0.25, 0.5, 0.75], method="lower"))
     yield f"{column.name} ≤ {edges[0]:.4g}", values <= edges[0]
     for low, high in pairwise(edges):
         yield f"{low:.4g} < {column.name} ≤ {high:.4g}", (values > low) & (values <= high)

@@ -1,0 +1,1 @@
+"""Joins clicks to served impressions, so that served traffic becomes training data."""

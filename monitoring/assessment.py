@@ -1,0 +1,119 @@
+"""Reads one version's health from a window of traffic or from a file. Samples bound the cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from evidently.core.serialization import SnapshotModel
+
+from clickgate.config import Config
+from clickgate.config.schema import ID, LABEL
+from clickgate.errors import InputError
+from clickgate.feedback.traffic import DEGRADED, ROLE, Traffic
+from clickgate.gate.evidence import Holdout
+from clickgate.registry.manifest import SCORE
+from monitoring import supply
+from monitoring.drift import measure_drift
+from monitoring.quality import decay, measure_quality
+from monitoring.readings import Reading
+from monitoring.reference import Reference, as_served
+
+DRIFT_ROWS = 20_000
+QUALITY_ROWS = 100_000
+_DRAW = "_draw"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    reading: Reading
+    snapshots: tuple[SnapshotModel, ...] = ()
+    """Evidently's own results."""
+    labelled: Holdout | None = None
+
+
+def assess_traffic(
+    reference: Reference,
+    traffic: Traffic,
+    keys: pl.DataFrame,
+    shown: pl.DataFrame | None,
+    join: supply.Join | None,
+) -> Assessment:
+    """`keys` are one version's rows in one role, `shown` holds the window's labels, and `join` finds skew."""
+    config, schema = traffic.workspace.config, reference.schema
+    fields = (*schema.log_fields, *schema.store_fields)
+    reading = Reading(
+        version=reference.version,
+        role=keys.item(0, ROLE),
+        rows=keys.height,
+        degraded=keys[DEGRADED].sum() / keys.height,
+        feature_age=supply.feature_age(keys),
+    )
+    drawn = _draw(keys, shown)
+    for_drift, for_quality = pl.col(_DRAW) < DRIFT_ROWS, pl.col(LABEL).is_not_null()
+
+    assessment = Assessment(reading)
+    if drawn.height:
+        rows = traffic.with_features(drawn.filter(for_drift | for_quality), schema, fields)
+        if join is not None:
+            reading = reading.model_copy(update={"skew": supply.skew(rows, schema, join)})
+        assessment = _assess(reference, reading, rows.filter(for_drift), rows.filter(for_quality), config)
+    findings = (*assessment.reading.findings, *supply.faults(reading, config.monitoring))
+    return replace(assessment, reading=assessment.reading.model_copy(update={"findings": findings}))
+
+
+def assess_file(
+    reference: Reference, frames: Iterable[pl.DataFrame], config: Config, join: supply.Join
+) -> Assessment:
+    random = np.random.default_rng(0)
+    sample, total = None, 0
+    for frame in frames:
+        total += frame.height
+        drawn = frame.with_columns(pl.Series(_DRAW, random.random(frame.height)))
+        sample = (drawn if sample is None else pl.concat([sample, drawn], how="diagonal")).bottom_k(
+            QUALITY_ROWS, by=_DRAW
+        )
+    if sample is None or not total:
+        raise InputError("The file has no rows to monitor.")
+    rows = sample.sort(_DRAW)
+    if LABEL not in rows.columns:
+        rows = rows.head(DRIFT_ROWS).with_columns(pl.lit(None, pl.Float32).alias(LABEL))
+    rows = join(rows, reference.schema)
+    rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
+    reading = Reading(version=reference.version, role="file", rows=total)
+    return _assess(reference, reading, as_served(rows).head(DRIFT_ROWS), rows.drop_nulls(LABEL), config)
+
+
+def _draw(keys: pl.DataFrame, shown: pl.DataFrame | None) -> pl.DataFrame:
+    """Enough rows for both samples, labelled where possible and numbered in a random order."""
+    # Rows scored without the store would show as drift, and an outage is no reason to retrain.
+    drawn = keys.filter(~pl.col(DEGRADED))
+    if shown is None or shown.is_empty():
+        drawn = drawn.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
+    else:
+        # A shadow shares its ids with the champion, so drawing by id gives both the same rows.
+        labels = shown.select(ID, LABEL).filter(pl.col(ID).hash() % shown.height < QUALITY_ROWS)
+        drawn = drawn.join(labels, on=ID, how="left", maintain_order="left")
+    return drawn.with_columns(pl.Series(_DRAW, np.random.default_rng(0).permutation(drawn.height)))
+
+
+def _assess(
+    reference: Reference, reading: Reading, sample: pl.DataFrame, labelled: pl.DataFrame, config: Config
+) -> Assessment:
+    drift = measure_drift(reference, sample, config.monitoring)
+    found = {
+        "columns": drift.columns,
+        "score_distance": drift.score_distance,
+        "mean_score": sample[SCORE].mean(),
+        "findings": drift.findings,
+    }
+    if labelled.is_empty():
+        return Assessment(reading.model_copy(update=found), drift.snapshots)
+    rows = Holdout(labelled, reference.schema)
+    quality, slices = measure_quality(reference, rows, config.gate.slices)
+    found |= {
+        "quality": quality,
+        "slices": slices,
+        "findings": (*drift.findings, *decay(reference, rows, config)),
+    }
+    return Assessment(reading.model_copy(update=found), drift.snapshots, rows)

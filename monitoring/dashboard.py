@@ -1,0 +1,28 @@
+"""Where the Evidently UI is and how to start it. Importing this does not import Evidently."""
+
+import sys
+import uuid
+from pathlib import Path
+
+from clickgate.workspace import Workspace
+
+PROJECT_ID = uuid.UUID("c11c69a7-e000-4000-8000-000000000001")
+PROJECT_PATH = f"/projects/{PROJECT_ID}"
+"""The dashboard's path in the UI."""
+
+_SERVE = "from clickgate.folders import make_importable as m; m(); from monitoring.ui import main; main()"
+
+
+def folder(workspace: Workspace) -> Path:
+    """The Evidently workspace."""
+    return workspace.state("evidently")
+
+
+def address(workspace: Workspace) -> str:
+    settings = workspace.config.monitoring
+    return (settings.url or f"http://127.0.0.1:{settings.port}").rstrip("/") + PROJECT_PATH
+
+
+def ui_command(workspace: Workspace, port: int) -> list[str]:
+    """Serves the UI on loopback, read-only, until it is signalled."""
+    return [sys.executable, "-c", _SERVE, str(workspace.root), str(port)]

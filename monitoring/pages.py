@@ -1,0 +1,49 @@
+"""The pages beside the dashboard: health and versions, and data checks. They load nothing from anywhere."""
+
+from collections.abc import Callable
+
+from jinja2 import PackageLoader
+
+from clickgate.gate.report import page_templates
+from clickgate.logs import batches
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.workspace import Workspace
+from monitoring import state
+
+Link = Callable[[str], str]
+"""Gives the address of a report from its path in the workspace's files."""
+
+_LISTED = 200
+
+
+def versions_page(workspace: Workspace, link: Link) -> str:
+    history = deployments.history(workspace)
+    newest = versions.every(workspace)[::-1][:_LISTED]
+    memory = state.load(workspace)
+    happenings = [
+        *((event.time, event.kind, event.text) for event in memory.events),
+        *((d.created, d.action, _deployment_text(d)) for d in history[-_LISTED:] if d.created),
+    ]
+    return _render(
+        "versions.html",
+        workspace,
+        link=link,
+        serving=history[-1].state if history else deployments.State(),
+        memory=memory,
+        versions=[(version, verdicts.latest(workspace, version.name)) for version in newest],
+        happenings=sorted(happenings, key=lambda happening: happening[0])[::-1],
+    )
+
+
+def checks_page(workspace: Workspace, link: Link) -> str:
+    return _render("checks.html", workspace, link=link, batches=batches.recent(workspace, _LISTED))
+
+
+def _deployment_text(deployment: deployments.Deployment) -> str:
+    champion = deployment.state.champion or "none"
+    return f"By {deployment.actor}; the champion is {champion}. {deployment.reason}"
+
+
+def _render(template: str, workspace: Workspace, **values: object) -> str:
+    templates = page_templates(PackageLoader("monitoring"))
+    return templates.get_template(template).render(name=workspace.config.name, **values)

@@ -1,0 +1,111 @@
+"""The dashboard: trend panels over the figures that each report carries."""
+
+import uuid
+
+from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTabModel, PanelMetric
+from evidently.sdk.panels import bar_plot_panel, counter_panel, line_plot_panel, text_panel
+
+from clickgate.config import Config
+from monitoring.dashboard import PROJECT_ID
+from monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
+from monitoring.state import State
+
+_LISTED_ALERTS = 3
+
+
+def dashboard(config: Config, state: State) -> DashboardModel:
+    binary = config.task == "binary"
+    tabs = {
+        "Overview": _overview(state, binary),
+        "Features": _features(),
+        **({"Clicks": _clicks(bool(config.gate.slices))} if binary else {}),
+        "Files": [
+            _trend(
+                "Drift in files", "drift", "Each point is one `clickgate monitor FILE`", tag=FILE, size="full"
+            )
+        ],
+    }
+    for tab, panels in tabs.items():
+        for index, panel in enumerate(panels):
+            panel.id = uuid.uuid5(PROJECT_ID, f"{tab}/{index}")
+    return DashboardModel(
+        tabs=[
+            DashboardTabModel(
+                id=uuid.uuid5(PROJECT_ID, tab), title=tab, panels=[panel.id for panel in panels]
+            )
+            for tab, panels in tabs.items()
+        ],
+        panels=[panel for panels in tabs.values() for panel in panels],
+    )
+
+
+def _overview(state: State, binary: bool) -> list[DashboardPanelPlot]:
+    quality = [
+        _trend("AUC", "auc", "On shown impressions whose click wait has passed"),
+        _trend("Calibration", "calibration", "Predicted over observed clicks; 1 is right"),
+    ]
+    return [
+        text_panel(state.health, _story(state)),
+        *(quality if binary else []),
+        _trend(
+            "Feature drift", "drift", "Distance from training: drifted columns and those the model leans on"
+        ),
+        _trend("Score drift", "score_drift", "Distance of the scores from those on validation rows"),
+        bar_plot_panel("Traffic", [_figure("rows")], "Rows scored, by version", size="half", stacked=True),
+        bar_plot_panel(
+            "Alerts", [_figure("alerts", CLOSED)], "Raised in each window, by kind", size="half", stacked=True
+        ),
+    ]
+
+
+def _features() -> list[DashboardPanelPlot]:
+    return [
+        _trend("Unknown values", "unknown", "Share of rows with a value that the model has not learned"),
+        _trend("Missing values", "missing", "Share of rows"),
+        _trend("Feature age", "feature_age", "Hours, for the freshest tenth of rows"),
+        _trend("Skew", "skew", "Share of rows served another value than training computes"),
+        _trend("Scored without the feature store", "degraded", "Share of rows"),
+        _trend("Mean score", "mean_score", "By version"),
+    ]
+
+
+def _clicks(has_slices: bool) -> list[DashboardPanelPlot]:
+    slices = [
+        _trend("AUC by slice", "slice_auc", "The slices of gate.slices"),
+        _trend("Calibration by slice", "slice_calibration", "Predicted over observed clicks"),
+        _trend("Normalised entropy by slice", "slice_normalised_entropy", "Lower is better", size="full"),
+    ]
+    return [
+        counter_panel("Feedback", [_figure("feedback", CLOSED)], "Over the period shown", aggregation="sum"),
+        _trend(
+            "Normalised entropy", "normalised_entropy", "Lower is better; 1 is no better than the base rate"
+        ),
+        _trend("Feedback by window", "feedback", "Late and orphaned clicks label nothing"),
+        *(slices if has_slices else []),
+    ]
+
+
+def _story(state: State) -> str:
+    """What changed, and what was done about it."""
+    details = [episode.alert.detail for episode in state.episodes.values()]
+    parts = details[:_LISTED_ALERTS]
+    if more := len(details) - len(parts):
+        parts.append(f"And {more} more")
+    if state.waiting:
+        parts.append(f"Retraining waits: {state.waiting}")
+    actions = [event for event in state.events if event.kind in ("retraining", "withdrawal")]
+    if actions:
+        parts.append(f"Last action, {actions[-1].time:%F %R} UTC: {actions[-1].text}")
+    if state.last_window:
+        parts.append(f"Windows are closed through {state.last_window.end:%F %R} UTC")
+    return "".join(f"{part}. " for part in parts) or "Run `clickgate monitor` once the service has traffic."
+
+
+def _trend(
+    title: str, name: str, description: str, *, tag: str = TRAFFIC, size: str = "half"
+) -> DashboardPanelPlot:
+    return line_plot_panel(title, [_figure(name, tag)], description, size=size)
+
+
+def _figure(name: str, tag: str = TRAFFIC) -> PanelMetric:
+    return PanelMetric(metric=FIGURE, metric_labels={"name": name}, tags=[tag], legend="{{series}}")

@@ -1,0 +1,127 @@
+"""A workspace with a quickly fitted champion, and a stand-in that logs as the service does."""
+
+import tempfile
+import uuid
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from clickgate.config.schema import ID, LABEL, TIME
+from clickgate.features.encoder import Encoder
+from clickgate.logs import partitions
+from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE, SCORE
+from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
+from clickgate.scoring.model import load
+from monitoring.watch import watch
+from tests.gate.trials import manifest
+from tests.simulated import as_stored
+
+HOUR = timedelta(hours=1)
+WAIT = timedelta(minutes=30)
+LAUNCH = START + timedelta(days=3)
+
+
+def add_version(workspace, rows, *, noise=0.0):
+    """Logistic regression on the first 85% of `rows`; `noise` spoils its weights."""
+    schema = workspace.config.log_schema
+    train = rows.head(int(0.85 * rows.height))
+    encoder = Encoder.fit(train.lazy(), schema.fields, workspace.config.encoding)
+    encoded, count, fields = encoder.encode(train), encoder.feature_count, len(schema.fields)
+    starts = np.arange(train.height + 1) * encoded.ids.shape[1]
+    matrix = sparse.csr_array((encoded.values.ravel(), encoded.ids.ravel(), starts), (train.height, count))
+    fitted = LogisticRegression(C=0.1, tol=1e-3).fit(matrix, train[LABEL].to_numpy())
+    linear = fitted.coef_[0] + np.random.default_rng(0).normal(0, noise, count)
+    weights = DeepFwFMWeights(
+        fitted.intercept_[0],
+        linear,
+        np.zeros((count, 0)),
+        np.zeros((fields, 0)),
+        np.zeros((fields, fields)),
+        [],
+        None,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        files = {name: Path(folder) / name for name in (MODEL_FILE, REFERENCE_FILE)}
+        write_deepfwfm(files[MODEL_FILE], schema, encoder, weights, family="lr")
+        marked = rows.with_columns((pl.int_range(pl.len()) >= train.height).alias(IN_VALIDATION))
+        sample = marked.filter(
+            pl.col(IN_VALIDATION) | (pl.int_range(pl.len()) % -(-train.height // 25_000) == 0)
+        )
+        sample.with_columns(pl.Series(SCORE, load(files[MODEL_FILE]).score(sample))).write_parquet(
+            files[REFERENCE_FILE]
+        )
+        return versions.register(workspace, files, manifest(schema, family="lr"), uuid.uuid4().hex).name
+
+
+def deploy(workspace, **state):
+    seen = deployments.current(workspace)
+    deployments.change(workspace, seen, "promote", seen.state.but(**state), actor="test", reason="")
+
+
+def with_hour_and_constant(raw):
+    """Two columns that must never raise an alarm: one follows the clock, and one never changes."""
+    return raw.with_columns(hour=pl.col("time").dt.hour(), market=pl.lit("eu"))
+
+
+class World:
+    def __init__(self, make_workspace, *, seed=0, join=lambda rows, schema: rows, **settings):
+        columns = {
+            "numeric": ["price", "scroll_depth", "hour"],
+            "categorical": ["user_id", "ad_id", "site", "device", "country", "placement", "market"],
+        }
+        columns |= settings.pop("columns", {})
+        self.workspace = make_workspace(
+            "demo", **{"clock": "simulated", "entities": {}, "columns": columns, **settings}
+        )
+        self.schema, self.simulator, self.time = self.workspace.config.log_schema, Simulator(seed), LAUNCH
+        self.join = join
+        self.workspace.set_clock(LAUNCH)
+        self.history = self._stored(self.simulator.impressions(START, LAUNCH - START, 45_000))
+        deploy(self.workspace, champion=add_version(self.workspace, self.history))
+
+    def impressions(self, rows=3_000, *, drift=False):
+        """Those of the next hour."""
+        self.time += HOUR
+        return self._stored(self.simulator.impressions(self.time - HOUR, HOUR, rows, drift=drift))
+
+    def serve(self, rows, version="v1", role="champion", **logged):
+        model = versions.load_model(self.workspace, versions.get(self.workspace, version))
+        frame = rows.drop(LABEL, "_weight", TRUE_PROBABILITY).with_columns(
+            pl.Series(SCORE, model.score(rows)),
+            _version=pl.lit(version),
+            _role=pl.lit(role),
+            _route=pl.lit("predict"),
+            _degraded=pl.lit(False),
+            _feature_age=pl.lit(None, pl.Float64),
+        )
+        partitions.append(self.workspace, partitions.PREDICTIONS, frame.with_columns(**logged))
+
+    def report(self, rows, *, after=timedelta(minutes=1)):
+        """Each row was shown, and clicked if its label says so."""
+        events = rows.select(ID, pl.col(TIME) + after, clicked=pl.col(LABEL) == 1)
+        partitions.append(self.workspace, partitions.FEEDBACK, events)
+
+    def hour(self, change=lambda rows: rows, rows=3_000, *, drift=False):
+        served = change(self.impressions(rows, drift=drift))
+        self.serve(served)
+        self.report(served)
+        return served
+
+    def watch(self, at=None):
+        self.workspace.set_clock(at or self.time + WAIT)
+        return watch(self.workspace, self.join, lambda: None)
+
+    def log(self):
+        stored = partitions.stored(self.workspace, partitions.LOG)
+        return pl.concat(
+            [partitions.scan(self.workspace, p).collect() for p in stored] or [self.history.clear()]
+        )
+
+    def _stored(self, raw):
+        return self.join(as_stored(with_hour_and_constant(raw), self.schema), self.schema)
