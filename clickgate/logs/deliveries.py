@@ -145,7 +145,7 @@ def find(sources: Sequence[str]) -> list[Delivery]:
     """The files that paths, folders and globs stand for: sources in the order given, files by name."""
     found: list[Delivery] = []
     for source in sources:
-        system, path = _locate(source)
+        system, path = locate(source)
         if system.isfile(path):
             files = [Delivery(system, path)]
         elif system.isdir(path) or not glob.has_magic(path):
@@ -160,11 +160,11 @@ def find(sources: Sequence[str]) -> list[Delivery]:
 
 def in_folder(address: str) -> list[tuple[str, Delivery]]:
     """Each finished file under a folder, with its path inside it."""
-    system, path = _locate(address)
+    system, path = locate(address)
     return [(posixpath.relpath(file.path, path), file) for file in _under(system, path)]
 
 
-def _locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
+def locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if "://" not in address:
         # Not url_to_fs, which would read `::` in a file's name as a chain of file systems.
         return LocalFileSystem(), LocalFileSystem._strip_protocol(address)

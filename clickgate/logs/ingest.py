@@ -106,6 +106,11 @@ def store_rows(
     return sum(partition.rows for partition in written)
 
 
+def source_folder(workspace: Workspace) -> str:
+    folder = with_environment(workspace.config.source.folder, "source.folder")
+    return folder if "://" in folder else str(workspace.root / folder)
+
+
 def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     if entity is not None and clicks:
         raise InputError("A file is a side table or clicks, not both: give --entity or --clicks.")
@@ -126,8 +131,7 @@ def _kind(config: Config, entity: str | None, clicks: bool) -> str:
 def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, str]]:
     """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
     config = workspace.config
-    folder = with_environment(config.source.folder, "source.folder")
-    for inside, delivery in deliveries.in_folder(folder if "://" in folder else str(workspace.root / folder)):
+    for inside, delivery in deliveries.in_folder(source_folder(workspace)):
         pulled = workspace.ledger.record(f"pulled/{delivery.address}", _Pulled)
         if pulled is None or pulled.stamp != delivery.stamp():
             top = inside.split("/")[0] if "/" in inside else None

@@ -21,8 +21,8 @@ def _words(listed: str) -> frozenset[str]:
 _TIME = _words("time timestamp ts date datetime day hour at dt epoch when")
 _CODE = _words("id ids uid userid itemid adid key code type category cat zip postcode hash sku channel os")
 _QUANTITY = _words(
-    "count cnt num n total sum avg mean price cost bid amount age days hours minutes seconds secs ms duration "
-    "length width height size depth score rate ratio value clicks views impressions"
+    "count cnt num n total sum avg mean price cost bid amount age days hours minutes seconds secs ms "
+    "duration length width height size depth score rate ratio value clicks views impressions"
 )
 _OUTCOME = _words(
     "click clicks clicked conversion conversions converted convert attributed purchase purchased bought "
