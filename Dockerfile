@@ -15,13 +15,13 @@ COPY . /source
 RUN uv build --wheel --out-dir /wheel /source
 
 FROM wheel AS serving-packages
-RUN uv pip install --constraint /source/constraints.txt "$(ls /wheel/*.whl)[serve,stores]"
+RUN uv pip install --constraint /source/constraints.txt "$(ls /wheel/*.whl)[serve]"
 
 FROM wheel AS pipeline-packages
 # `cpu`, or a CUDA build such as `cu130` for training on a GPU.
 ARG TORCH_BACKEND=cpu
 RUN uv pip install --constraint /source/constraints.txt --torch-backend "$TORCH_BACKEND" \
-    "$(ls /wheel/*.whl)[all,stores]"
+    "$(ls /wheel/*.whl)[all]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --create-home clickgate && install -d -o clickgate -g clickgate /workspace

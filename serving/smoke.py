@@ -1,11 +1,17 @@
 """Before a promotion, the built Bento must return the scores that the gate judged."""
 
 import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import numpy as np
 import polars as pl
 
+import clickgate
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import SCORE
@@ -41,7 +47,8 @@ def _served_scores(workspace: Workspace, version: str, tag: str, rows: pl.DataFr
     variables = {environment.TRIAL: version, environment.WORKERS: "1", TOKEN_VARIABLE: token}
     scores = []
     with (
-        process.running(workspace, bento=packaging.folder(workspace, tag), variables=variables) as url,
+        _with_compiled_kernels(packaging.folder(workspace, tag)) as bento,
+        process.running(workspace, bento=bento, variables=variables) as url,
         httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as client,
     ):
         for some in rows.iter_slices(min(_ROWS_PER_REQUEST, workspace.config.serving.max_rows)):
@@ -50,3 +57,16 @@ def _served_scores(workspace: Workspace, version: str, tag: str, rows: pl.DataFr
                 raise ClickgateError(f"/predict answered {reply.status_code}: {reply.text[:300]}")
             scores += reply.json()["scores"]
     return np.array(scores, dtype=np.float64)
+
+
+@contextmanager
+def _with_compiled_kernels(bento: Path) -> Iterator[Path]:
+    """A copy of the Bento beside this machine's numba cache, which numba uses only for identical source."""
+    installed = Path(clickgate.__file__).parent
+    with tempfile.TemporaryDirectory(prefix="clickgate-smoke-") as scratch:
+        copy = shutil.copytree(bento, Path(scratch) / "bento")
+        for cached in installed.glob("*/__pycache__/*.nb[ic]"):
+            target = copy / "src" / cached.relative_to(installed.parent)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(cached, target)
+        yield copy

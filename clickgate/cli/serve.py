@@ -30,9 +30,9 @@ def serve(
 
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
     settings = override(workspace.config, {"serving": given} if given else {}).serving
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
     with process.started(workspace, settings.host, settings.port) as server:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _interrupt)
         typer.echo(f"Serving on {server.url}", err=True)
         with contextlib.suppress(KeyboardInterrupt):
             server.process.wait()

@@ -59,7 +59,9 @@ def add_version(workspace, joined, *, seed=0, schema=None, probe_error=0.0):
         version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
     model = versions.load_model(workspace, version)
     probe = joined.tail(60).with_columns(pl.Series(SCORE, model.score(joined.tail(60)) + probe_error))
-    verdicts.record(workspace, version.name, Verdict(outcome="pass", reason="", margin=0.001), "", probe)
+    champion = deployments.current(workspace).state.champion
+    verdict = Verdict(outcome="pass", reason="", margin=0.001, champion=champion)
+    verdicts.record(workspace, version.name, verdict, "", probe)
     return version.name, model
 
 

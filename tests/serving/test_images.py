@@ -1,0 +1,114 @@
+"""The Compose file and the serving image."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from clickgate.children import child, free_port
+from feature_repo import offline
+from serving import process
+from tests.serving import rig
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SECRETS = (
+    "POSTGRES_PASSWORD",
+    "REDIS_PASSWORD",
+    "AIRFLOW_PASSWORD",
+    "AIRFLOW_SIGNING_KEY",
+    "CLICKGATE_TOKEN",
+)
+VARIABLES = dict.fromkeys(SECRETS, "chosen") | {"CLICKGATE_WORKSPACE": "/srv/w", "CLICKGATE_USER": "1:1"}
+
+
+@pytest.fixture(scope="module")
+def compose_config():
+    """Compose's own check of the file, which needs no Docker engine."""
+    for command in (["docker-compose"], ["docker", "compose"]):
+        found = shutil.which(command[0]) and subprocess.run(
+            [*command, "version", "--short"], capture_output=True
+        )
+        if found and found.returncode == 0 and not found.stdout.startswith(b"1."):
+            arguments = [*command, "--env-file", os.devnull, "config", "--format", "json"]
+            outer = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+            return lambda given: subprocess.run(
+                arguments, cwd=CHECKOUT, env=outer | given, capture_output=True
+            )
+    pytest.skip("Docker Compose 2 is not installed")
+
+
+def test_the_compose_file_is_valid_and_publishes_only_on_loopback(compose_config):
+    checked = compose_config(VARIABLES)
+    assert checked.returncode == 0, checked.stderr
+    services = json.loads(checked.stdout)["services"]
+    published = {name: [p["host_ip"] for p in s["ports"]] for name, s in services.items() if "ports" in s}
+    assert published == {name: ["127.0.0.1"] for name in ("airflow", "service", "dashboards")}
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_the_compose_file_has_no_default_for_a_secret(compose_config, secret):
+    checked = compose_config({name: value for name, value in VARIABLES.items() if name != secret})
+    assert checked.returncode != 0
+    assert secret.encode() in checked.stderr
+
+
+@pytest.fixture
+def buildah(tmp_path):
+    if not (shutil.which("buildah") and shutil.which("debootstrap") and os.geteuid() == 0):
+        pytest.skip("building an image takes buildah, debootstrap and root")
+    storage = tmp_path / "storage"
+    yield ["buildah", "--storage-driver", "vfs", "--root", storage / "root", "--runroot", storage / "run"]
+    shutil.rmtree(storage, ignore_errors=True)  # vfs keeps a whole copy for each layer
+
+
+def run(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def make_base(buildah, folder):
+    """Debian with Python, trusting the certificates that this machine's package clients trust."""
+    run("debootstrap", "--variant=minbase", "--include=python3-venv,ca-certificates", "bookworm", folder)
+    bundle = "/etc/ssl/certs/ca-certificates.crt"
+    shutil.copyfile(os.environ.get("SSL_CERT_FILE", bundle), f"{folder}{bundle}")
+    container = run(*buildah, "from", "scratch")
+    run(*buildah, "add", container, folder, "/")
+    settings = ("PATH=/usr/sbin:/usr/bin:/sbin:/bin", f"SSL_CERT_FILE={bundle}", f"PIP_CERT={bundle}")
+    run(*buildah, "config", *(f"--env={setting}" for setting in settings), container)
+    run(*buildah, "commit", "--rm", container, "localhost/base")
+
+
+@pytest.mark.slow
+def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, make_workspace, tmp_path):
+    make_base(buildah, tmp_path / "base")
+    options = ["--isolation=chroot", "--pull-never", "--format=docker", "--build-arg=BASE=localhost/base"]
+    run(*buildah, "bud", *options, "--target=serving", "--tag=serving", CHECKOUT)
+    image = json.loads(run(*buildah, "inspect", "--type=image", "serving"))["Docker"]["config"]
+
+    world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
+    rows = world.rows.select(name for name, _ in world.schema.log_fields)
+    expected = world.model.score(offline.join(world.workspace, rows, world.schema))
+    mounted = shutil.copytree(world.workspace.root, tmp_path / "workspace")
+    run("chown", "-R", image["User"], mounted)
+    container = run(*buildah, "from", "--pull-never", "serving")
+    inside = [*buildah, "run", "--isolation=chroot", f"--volume={mounted}:/workspace", container, "--"]
+
+    assert run(*inside, "id", "-u") == "10001"
+    absent = "import importlib.util as u; print(*map(u.find_spec, ['torch', 'airflow', 'kfp', 'great_expectations']))"
+    assert run(*inside, "python", "-c", absent) == "None None None None"
+    # A chroot shares this machine's network, so the image's own `--host 0.0.0.0` is left out.
+    port = free_port()
+    with child([*inside, *image["Entrypoint"], "serve", "--port", str(port)]) as server:
+        started = process.Started(f"http://127.0.0.1:{port}", server)
+        assert process.wait_until_ready(started)
+        reply = httpx.post(
+            f"{started.url}/predict", json={"rows": rows.to_dicts()}, trust_env=False, timeout=60
+        )
+        _, *health_check = image["Healthcheck"]["Test"]
+        run(*inside, *(word.replace("3000", str(port)) for word in health_check))
+    assert not reply.json()["degraded"]
+    np.testing.assert_allclose(reply.json()["scores"], expected, atol=1e-6)

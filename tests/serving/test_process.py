@@ -1,0 +1,151 @@
+"""The real service: `clickgate serve` under BentoML, over sockets."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.responses import PlainTextResponse
+from starlette.testclient import TestClient
+
+from clickgate.children import clickgate_command, free_port
+from clickgate.registry import deployments, promotion
+from serving import process
+from serving.access import TOKEN_VARIABLE, RequireToken
+from tests.serving import rig
+from tests.simulated import as_stored
+
+
+@contextmanager
+def serve_command(workspace, **variables):
+    port = free_port()
+    command = clickgate_command("-C", workspace.root, "serve", "--port", port)
+    with (
+        subprocess.Popen(command, env=os.environ | variables) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as client,
+    ):
+        try:
+            rig.eventually(lambda: answers(client, "/livez"))
+            yield server, client
+        finally:
+            server.terminate()
+
+
+def answers(client, path):
+    try:
+        return client.get(path).is_success
+    except httpx.TransportError:
+        return False
+
+
+def alive(processes):
+    return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_serve_waits_for_a_champion_demands_its_token_and_stops_cleanly(make_workspace):
+    workspace = make_workspace("demo", entities={})
+    with serve_command(workspace, **{TOKEN_VARIABLE: "sesame"}) as (server, client):
+        assert client.get("/readyz").status_code == 503
+        for path in ("/predict", "/rank", "/feedback", "/metrics", "/", "/docs.json"):
+            assert client.post(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
+        client.headers["Authorization"] = "Bearer sesame"
+        assert client.post("/predict", json={"rows": [{}]}).status_code == 503
+
+        rows = as_stored(rig.raw_rows(500), workspace.config.log_schema)
+        rig.deploy(workspace, champion=rig.add_version(workspace, rows)[0])
+        rig.eventually(lambda: answers(client, "/readyz"))
+        assert "<b>v1</b>" in client.get("/").text
+        assert "/rank" in client.get("/docs.json").json()["paths"]
+        client.post("/predict", json={"rows": [{"site": "unseen"}] * 3}).raise_for_status()
+
+        def value(name, **labels):
+            families = text_string_to_metric_families(client.get("/metrics").text)
+            samples = (sample for family in families for sample in family.samples if sample.name == name)
+            return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+        rig.eventually(lambda: value("clickgate_unknown_values_total", field="site") == 3)
+        assert value("clickgate_score_count", version="v1") == 3
+        assert value("clickgate_version", version="v1", role="champion") == 1
+        assert value("clickgate_request_seconds_count", route="/predict", status="200") == 1
+
+        family = psutil.Process(server.pid).children(recursive=True)
+        listening = {c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"}
+        assert listening == {"127.0.0.1"}
+        last = client.post("/predict", json={"rows": [{}]}).json()["impression_ids"]
+        server.send_signal(signal.SIGINT)
+        assert server.wait(60) == 0
+        assert not alive(family)
+    assert rig.stored(workspace)["_id"][3:].to_list() == last
+
+
+def test_a_killed_serve_leaves_no_server_behind(make_workspace):
+    with serve_command(make_workspace("demo", entities={})) as (server, _):
+        family = psutil.Process(server.pid).children(recursive=True)
+        server.kill()
+        rig.eventually(lambda: not alive(family))
+
+
+def test_twenty_promotions_and_rollbacks_under_load_fail_no_request_and_mix_no_scores(make_plain):
+    plain = make_plain()
+    workspace, models = plain.workspace, {"v1": plain.model}
+    models.update(rig.add_version(workspace, plain.rows, seed=seed) for seed in (2, 3, 4))
+    expected = {name: model.score(plain.rows.head(20)) for name, model in models.items()}
+    body = {"rows": rig.as_json(plain.raw.head(20).drop("impression_id"))}
+    replies, done = [], threading.Event()
+
+    def load(url):
+        with httpx.Client(trust_env=False, timeout=60) as client:
+            while not done.is_set():
+                replies.append(client.post(f"{url}/predict", json=body).raise_for_status().json())
+
+    with process.running(workspace) as url, ThreadPoolExecutor(3) as pool:
+        loads = [pool.submit(load, url) for _ in range(3)]
+        try:
+            for turn in range(40):
+                if turn % 2:
+                    promotion.rollback(workspace, actor="test", reason="")
+                else:
+                    request = promotion.Request(f"v{2 + turn % 3}", actor="test")
+                    promotion.promote(workspace, request, prove=lambda _: None)
+                champion, since = deployments.current(workspace).state.champion, len(replies)
+                rig.eventually(lambda: champion in (r["version"] for r in replies[since:]), 30)  # noqa: B023
+        finally:
+            done.set()
+        for each in loads:
+            each.result()
+
+    assert {reply["version"] for reply in replies} == set(models)
+    for reply in replies:
+        np.testing.assert_allclose(reply["scores"], expected[reply["version"]], atol=1e-6)
+    assert rig.stored(workspace)["_id"].n_unique() == 20 * len(replies)
+
+
+def test_serve_refuses_to_listen_beyond_loopback_without_a_token(make_workspace, cli, monkeypatch):
+    monkeypatch.delenv(TOKEN_VARIABLE, raising=False)
+    monkeypatch.setattr(process, "_claim", lambda *_: pytest.fail("it went on to listen"))
+    result = cli("-C", make_workspace("demo").root, "serve", "--host", "0.0.0.0")
+    assert (result.exit_code, TOKEN_VARIABLE in result.stderr) == (2, True)
+
+
+def test_serve_says_when_its_port_is_taken(make_workspace, cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = cli("-C", make_workspace("demo").root, "serve", "--port", taken.getsockname()[1])
+    assert (result.exit_code, "in use" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("address", "path", "status"),
+    [("127.0.0.1", "/predict", 200), ("192.0.2.1", "/predict", 403), ("192.0.2.1", "/readyz", 200)],
+)
+def test_a_server_without_a_token_answers_only_on_loopback(address, path, status):
+    # The test client calls the application directly; the address is only a label in the request.
+    client = TestClient(RequireToken(PlainTextResponse(""), token=None), base_url=f"http://{address}")
+    assert client.get(path).status_code == status
