@@ -1,10 +1,11 @@
-"""How the torch models are shaped and trained. A setting left at `null` is chosen from the data's size."""
+"""How the torch models are shaped and trained. A setting left at `null` is chosen to suit the data."""
 
+from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from clickgate.config.values import Frozen
+from clickgate.config.values import Duration, Frozen
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
@@ -25,11 +26,18 @@ class Training(Frozen):
     patience: PositiveInt = 2
     """Stop after this many epochs without a better validation measure."""
     batch_size: PositiveInt | None = None
-    learning_rate: PositiveFloat = 0.001
-    """Adam's, for everything but the per-feature tables."""
+    learning_rate: PositiveFloat | None = None
+    """Adam's. The per-feature tables' rates are scaled along with it."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     regularisation: NonNegativeFloat = 1.0
-    """Scales the L2 penalty on the per-feature tables."""
+    """Scales every penalty on the per-feature tables; with `method: paper`, its L2 of 3e-7."""
+    method: Literal["adaptive", "paper"] = "adaptive"
+    """`paper` is DeepLight's own: dense Adam with plain L2, no weight averaging, all parts pruned at once."""
     warm_start: bool = False
     """Start from the champion's dense weights."""
+
     device: Literal["auto", "cpu"] = "auto"
+    """`auto` takes a CUDA GPU when there is one."""
+    ranks: PositiveInt = 1
+    """Processes that share the rows, launched by torchrun. On GPUs, one each."""
+    checkpoint_every: Duration = timedelta(minutes=1)

@@ -1,7 +1,5 @@
-"""Trains the dense model, with weight averaging and early stopping on validation rows."""
+"""Trains the dense model."""
 
-import copy
-import itertools
 from pathlib import Path
 
 import torch
@@ -9,17 +7,19 @@ import torch
 from clickgate.config import Config
 from clickgate.features.dataset import Dataset
 from clickgate.features.encoder import Encoder
+from clickgate.models import torchrun
+from clickgate.models.checkpoint import checkpoint_for
+from clickgate.models.epochs import Epochs
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.models.objective import objective_for
+from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import recipe_for
-from clickgate.models.rows import Rows, spool
-from clickgate.models.trainer import Trainer, calibrate, choose_device, feature_counts, outputs_of
-from clickgate.models.weights import Trained
-from clickgate.progress import progress_bar, say
+from clickgate.models.rows import spool
+from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_of
+from clickgate.models.warm_start import inherit
+from clickgate.models.weights import Trained, load
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
-
-_SNAPSHOTS_PER_EPOCH = 16
 
 
 def fit(
@@ -30,22 +30,31 @@ def fit(
     start_from: Path | None = None,
     checkpoints: Path | None = None,
 ) -> dict[str, float]:
-    """Train `config.model` and write `out/DENSE_WEIGHTS_FILE`. Returns figures about the run."""
+    """Train `config.model` and write `out/DENSE_WEIGHTS_FILE`. Returns figures about the run.
+
+    `start_from` is an earlier model's weights file. `checkpoints` is a folder that outlives a killed run.
+    """
     out.mkdir(parents=True, exist_ok=True)
+    ranks = Ranks.current()
+    if ranks.size < config.training.ranks:
+        return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
     encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
     with spool(encoder, out) as encode:
-        train, validation = encode(dataset.frames("train")), encode(dataset.frames("validation"))
-        objective = objective_for(dataset.schema.task, train)
+        train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
+        objective = ranks.agree(objective_for(dataset.schema.task, train))
         network = new_network(config, encoder).to(choose_device(config.training.device))
-        network.bias.data.fill_(objective.start(train))
-        trainer = Trainer(network, objective, recipe_for(config, len(train)), feature_counts(network, train))
-        best, epoch = _train(trainer, train, validation)
-        calibrate(best, objective, validation)
-        measure = objective.measure(validation, outputs_of(best, validation))
-    Trained(best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
+        trainer = Trainer(network, encoder, train, objective, recipe_for(config, dataset.summary.train_rows))
+        _initialise(trainer, encoder, start_from)
+        epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
+        epochs.run()
+        ranks.check_alike(network)
+        outputs = outputs_of(epochs.best, validation)
+    calibrate(epochs.best, objective, validation, outputs)
+    if ranks.leads:
+        Trained(epochs.best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
     return {
-        f"validation_{objective.name.lower()}": measure,
-        "best_epoch": epoch,
+        f"dense_{objective.name.lower()}": objective.measure(validation, outputs),
+        "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
     }
 
@@ -57,30 +66,16 @@ def new_network(config: Config, encoder: Encoder) -> Network:
         slot_fields=tuple(map(int, encoder.slot_fields)),
         **config.training.model_dump(include=set(Shape.model_fields)),
     )
-    torch.manual_seed(config.seed)
+    torch.manual_seed(config.seed % 2**32)
     return FAMILIES[config.model](shape)
 
 
-def _train(trainer: Trainer, train: Rows, validation: Rows) -> tuple[Network, int]:
-    recipe, objective = trainer.recipe, trainer.objective
-    steps = train.steps_per_epoch(recipe.batch_size)
-    batches = train.shuffled(recipe.batch_size, recipe.seed)
-    average = copy.deepcopy(trainer.network)
-    best, best_epoch, best_loss, snapshots = average, 0, float("inf"), 0
-    for epoch in range(1, recipe.epochs + 1):
-        with progress_bar(f"Epoch {epoch}", steps) as advance:
-            for batch in itertools.islice(batches, steps):
-                trainer.step(batch)
-                if trainer.steps % max(steps // _SNAPSHOTS_PER_EPOCH, 1) == 0:
-                    snapshots += 1
-                    for mean, weight in zip(average.parameters(), trainer.network.parameters(), strict=True):
-                        mean.data.lerp_(weight.data, 4 / (snapshots + 3))
-                advance(1)
-        outputs = outputs_of(average, validation)
-        loss = objective.loss(validation, outputs)
-        say(f"Epoch {epoch}: validation {objective.name} {objective.measure(validation, outputs):.4f}")
-        if loss < best_loss:
-            best, best_epoch, best_loss = copy.deepcopy(average), epoch, loss
-        if epoch - best_epoch >= recipe.patience:
-            break
-    return best, best_epoch
+def _initialise(trainer: Trainer, encoder: Encoder, start_from: Path | None) -> None:
+    network = trainer.network
+    network.bias.data.fill_(trainer.ranks.agree(trainer.objective.start(trainer.rows)))
+    if trainer.recipe.adaptive and network.embedded:
+        trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
+    if start_from and inherit(network, encoder, load(start_from)):
+        trainer.ranks.say("Starting from the champion's weights")
+    elif start_from:
+        trainer.ranks.say("The champion has other columns or another shape, so training starts afresh")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from clickgate.models.network import Prunable
+from clickgate.models.sparse_layer import SparseLayer
 
 _MASK_OFFSETS = 1 << 16
 
@@ -23,16 +24,25 @@ class Mlp(Prunable):
         self.dropout = 0.0
         self.training_type = torch.float32
         """What the matrix products run in while training. The weights themselves stay float32."""
+        self.trains_sparsely = False
+        """Set once the zeros are final: training then reads and updates only the other weights."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows]."""
+        layers = zip(self.weights, self.biases, strict=True)
+        if self.training and self.trains_sparsely:
+            state = inputs.T
+            for weight, bias in layers:
+                state = self._dropped(SparseLayer.apply(state, weight, bias))
+            return self.output @ state
         kind = self.training_type if self.training else torch.float32
         state = inputs.to(kind)
-        for weight, bias in zip(self.weights, self.biases, strict=True):
-            state = nn.functional.linear(state, weight.to(kind), bias.to(kind)).relu_()
-            if self.training and self.dropout:
-                state = state * _dropout_mask(state, self.dropout)
+        for weight, bias in layers:
+            state = self._dropped(nn.functional.linear(state, weight.to(kind), bias.to(kind)).relu_())
         return state.float() @ self.output
+
+    def _dropped(self, state: Tensor) -> Tensor:
+        return state * _dropout_mask(state, self.dropout) if self.training and self.dropout else state
 
     def prunable(self) -> list[Tensor]:
         return list(self.weights)

@@ -53,6 +53,9 @@ class Clicks:
             offset -= np.clip(excess / ((rows.weights * scores * (1 - scores)).sum() + prior), -1, 1)
         return float(offset)
 
+    def centred(self, rows: Rows, outputs: Floats) -> Floats:
+        return outputs + self.offset(rows, outputs)
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -80,6 +83,9 @@ class Regression:
 
     def offset(self, rows: Rows, outputs: Floats) -> float:
         return _mean(rows.targets - self.link(outputs), rows.weights)
+
+    def centred(self, rows: Rows, outputs: Floats) -> Floats:
+        return outputs + self.offset(rows, outputs) / self.scale
 
 
 Objective = Clicks | Regression

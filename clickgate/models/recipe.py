@@ -1,21 +1,27 @@
 """The settings of one run, with the defaults that depend on the data's size filled in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clickgate.config import Config
 
 _TRAINING_BUDGET_ROWS = 4_000_000
+"""Epochs are cut to about this many rows in all: on large data one pass learns what there is to learn."""
+_MOST_EPOCHS = 12
 _PRUNING_BUDGET_ROWS = 3_000_000
-_MOST_EPOCHS = 10
-_MOST_PRUNING_STEPS = 900
+_FEWEST_PRUNING_STEPS = 900
+_RATE, _PAPER_RATE = 0.002, 0.001
+_PAPER_L2 = 3e-7
 
 
 @dataclass(frozen=True)
 class TableRecipe:
+    """The terms of `RowAdagrad`. Penalties are on the summed loss, so they weigh less as the data grows."""
+
     rate: float
     damping: float
     penalty: float
+    smoothing: float
 
 
 @dataclass(frozen=True)
@@ -26,28 +32,55 @@ class Recipe:
     patience: int
     pruning_epochs: float
     learning_rate: float
-    weight_decay: float
     dropout: float
-    tables: dict[str, TableRecipe]
+    l2: float
+    """On the mean loss, for all that Adam trains."""
+    masking: float
+    tables: dict[str, TableRecipe] | None
+    """None is the paper's method: Adam trains the tables too."""
+
+    @property
+    def adaptive(self) -> bool:
+        return self.tables is not None
+
+    def for_pruning(self, distillation: float) -> "Recipe":
+        """The parent's scores carry no noise to guard against, so only the label's share is penalised."""
+        share = 1 - distillation
+        tables = self.tables and {
+            name: replace(table, penalty=table.penalty * share, smoothing=table.smoothing * share)
+            for name, table in self.tables.items()
+        }
+        return replace(
+            self,
+            seed=self.seed + 1,
+            dropout=self.dropout * share,
+            masking=self.masking * share,
+            tables=tables,
+        )
 
 
 def recipe_for(config: Config, rows: int) -> Recipe:
     settings = config.training
     batch_size = settings.batch_size or _batch_size(rows)
-    pruning_rows = max(_MOST_PRUNING_STEPS * batch_size, min(rows, _PRUNING_BUDGET_ROWS))
+    pruning_rows = max(_FEWEST_PRUNING_STEPS * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
+    strength, paper = settings.regularisation, settings.method == "paper"
+    rate = settings.learning_rate or (_PAPER_RATE if paper else _RATE)
+    speed = rate / _RATE
+    tables = {
+        "linear": TableRecipe(0.1 * speed, 1.0, 20 * strength, 1000 * strength),
+        "embeddings": TableRecipe(0.15 * speed, 0.3, 50 * strength, 1000 * strength),
+    }
     return Recipe(
         seed=config.seed,
         batch_size=batch_size,
         epochs=settings.epochs or min(math.ceil(_TRAINING_BUDGET_ROWS / rows), _MOST_EPOCHS),
         patience=settings.patience,
         pruning_epochs=config.pruning.epochs or pruning_rows / rows,
-        learning_rate=settings.learning_rate,
-        weight_decay=0.0,
+        learning_rate=rate,
         dropout=settings.dropout,
-        tables={
-            "linear": TableRecipe(0.05, 1.0, 20 * settings.regularisation),
-            "embeddings": TableRecipe(0.02, 0.1, 50 * settings.regularisation),
-        },
+        l2=_PAPER_L2 * strength if paper else 0.0,
+        masking=0.0 if paper else 3 * strength,
+        tables=None if paper else tables,
     )
 
 

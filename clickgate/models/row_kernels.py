@@ -1,5 +1,8 @@
 """Native loops that read and update only the table rows which a batch touches."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +11,18 @@ Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
 Groups = NDArray[np.int64]
 
-_kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
-@_kernel
+def kernel(function: Callable[..., Any]) -> Any:
+    """Unlike the scoring kernels, these allocate, and may reorder sums so that they vectorise."""
+    try:
+        return numba.njit(function, cache=True, **_OPTIONS)
+    except RuntimeError:  # there is nowhere to keep the cache
+        return numba.njit(function, **_OPTIONS)
+
+
+@kernel
 def gather(weight: Floats, ids: Ids, values: Floats, slot_groups: Groups, pooled: Floats) -> None:
     """pooled[row, group] += value · weight[id], for each slot."""
     for row in range(ids.shape[0]):
@@ -21,7 +32,7 @@ def gather(weight: Floats, ids: Ids, values: Floats, slot_groups: Groups, pooled
                 pooled[row, group, d] += value * weight[feature, d]
 
 
-@_kernel
+@kernel
 def sum_by_feature(
     ids: Ids, values: Floats, slot_groups: Groups, gradient: Floats, places: Ids
 ) -> tuple[Ids, Floats, Floats]:
@@ -53,7 +64,7 @@ def sum_by_feature(
     return features[:found], occurrences[:found], sums[:found]
 
 
-@_kernel
+@kernel
 def adagrad(
     weight: Floats,
     squares: Floats,

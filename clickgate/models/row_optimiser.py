@@ -7,26 +7,17 @@ from torch import Tensor
 from clickgate.models import row_kernels
 from clickgate.models.network import Lookup, Table
 from clickgate.models.recipe import TableRecipe
+from clickgate.models.vocabulary import Vocabulary
+
+_BUCKET_PENALTY_SHARE = 0.1
 
 
-class RowAdagrad:
-    """Adagrad with one accumulator a feature, on the features of the batch alone.
-
-    For a feature that occurs m times in the batch and c times an epoch, with summed gradient g:
-
-        G ← G + mean(g²)        η = rate / (damping + √G)        w ← (w − η g) / (1 + η λ m / c)
-
-    Over an epoch each feature thus pays the same penalty λ, which binds rare ones and spares common ones.
-    """
-
-    def __init__(self, table: Table, counts: Tensor, recipe: TableRecipe) -> None:
-        self.table, self.recipe = table, recipe
-        self.squares = torch.zeros_like(counts)
-        self.penalties = recipe.penalty / counts.clamp(min=1)
+class TableOptimiser:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.native = table.weight.device.type == "cpu"
         self.keep_zeros = False
         """Leave pruned elements pruned."""
-        self.native = counts.device.type == "cpu"
-        self._places = np.full(len(counts), -1, np.int32)
 
     def read(self, lookup: Lookup) -> Tensor:
         table = self.table
@@ -38,30 +29,112 @@ class RowAdagrad:
 
     def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
         """`gradient` is that of the summed loss by what `read` gave; `pace` scales the rate."""
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves: a checkpoint is restored by copying into them."""
+        raise NotImplementedError
+
+    def _by_slot(self, lookup: Lookup, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The id and the gradient of each slot in use."""
+        used = lookup.values != 0
+        return lookup.ids[used].long(), (gradient[:, self.table.slot_groups] * lookup.values.unsqueeze(2))[
+            used
+        ]
+
+
+class RowAdagrad(TableOptimiser):
+    """Adagrad with one accumulator a feature, on the features of the batch alone.
+
+    For a feature that occurs m times in the batch and c times an epoch, with summed gradient g:
+
+        G ← G + mean(g²)        η = rate / (damping + √G)        w ← (w − η g) / (1 + η λ m / c)
+
+    Over an epoch each feature thus pays the same penalty λ, which binds rare ones and spares common ones.
+    A second penalty, on the difference between neighbouring buckets of a number, keeps its curve smooth.
+    """
+
+    def __init__(self, table: Table, vocabulary: Vocabulary, recipe: TableRecipe, rows: int) -> None:
+        super().__init__(table)
+        self.recipe = recipe
+        self.squares = torch.zeros_like(vocabulary.counts)
+        self.penalties = recipe.penalty / vocabulary.counts.clamp(min=1)
+        for run in vocabulary.buckets:
+            self.penalties[run] *= _BUCKET_PENALTY_SHARE
+        self._lower, self._smoothing_per_row = vocabulary.neighbours(), recipe.smoothing / rows
+        self._places = np.full(len(self.squares), -1, np.int32)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"squares": self.squares}
+
+    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
         rate = self.recipe.rate * pace
-        if not self.native:
+        if self.native:
+            batch = _arrays(lookup.ids, lookup.values, self.table.slot_groups, gradient.contiguous())
+            summed = row_kernels.sum_by_feature(*batch, self._places)
+            state = _arrays(self.table.weight, self.squares, self.penalties)
+            row_kernels.adagrad(*state, *summed, rate, self.recipe.damping, self.keep_zeros)
+        else:
             self._step_in_torch(lookup, gradient, rate)
-            return
-        batch = _arrays(lookup.ids, lookup.values, self.table.slot_groups, gradient.contiguous())
-        summed = row_kernels.sum_by_feature(*batch, self._places)
-        state = _arrays(self.table.weight, self.squares, self.penalties)
-        row_kernels.adagrad(*state, *summed, rate, self.recipe.damping, self.keep_zeros)
+        if self._smoothing_per_row:
+            self._smooth(rate * self._smoothing_per_row * len(gradient))
 
     def _step_in_torch(self, lookup: Lookup, gradient: Tensor, rate: float) -> None:
-        used = lookup.values != 0
-        by_slot = (gradient[:, self.table.slot_groups] * lookup.values.unsqueeze(2))[used]
-        features, places, occurrences = (
-            lookup.ids[used].long().unique(return_inverse=True, return_counts=True)
-        )
-        sums = by_slot.new_zeros(len(features), by_slot.shape[1]).index_put_(
-            (places,), by_slot, accumulate=True
-        )
+        ids, by_slot = self._by_slot(lookup, gradient)
+        features, places, occurrences = ids.unique(return_inverse=True, return_counts=True)
+        sums = by_slot.new_zeros(len(features), by_slot.shape[1])
+        sums.index_put_((places,), by_slot, accumulate=True)
         self.squares[features] += sums.square().mean(1)
         step = rate / (self.recipe.damping + self.squares[features].sqrt())
         shrink = 1 / (1 + step * occurrences * self.penalties[features])
         old = self.table.weight[features]
         new = (old - step.unsqueeze(1) * sums) * shrink.unsqueeze(1)
         self.table.weight[features] = new * (old != 0) if self.keep_zeros else new
+
+    def _smooth(self, rate: float) -> None:
+        weight, lower, upper = self.table.weight, self._lower, self._lower + 1
+        step = rate / (self.recipe.damping + self.squares[lower].minimum(self.squares[upper]).sqrt())
+        below, above = weight[lower], weight[upper]
+        # Pulled from both sides by more than a quarter of the gap, a bucket would overshoot.
+        pull = (above - below) * step.clamp(max=0.25).unsqueeze(1)
+        if self.keep_zeros:
+            pull *= (below != 0) & (above != 0)
+        weight.index_add_(0, lower, pull).index_add_(0, upper, pull, alpha=-1)
+
+
+class DenseAdam(TableOptimiser):
+    """The paper's way: every step moves every row, and the penalty is plain L2 on the mean loss."""
+
+    def __init__(self, table: Table, rate: float, l2: float) -> None:
+        super().__init__(table)
+        self._rate = rate
+        self._gradient = table.weight.grad = torch.zeros_like(table.weight)
+        self._adam = started_adam([table.weight], l2)
+
+    def state(self) -> dict[str, Tensor]:
+        return adam_state(self._adam)
+
+    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+        weight = self.table.weight
+        self._gradient.zero_().index_add_(0, *self._by_slot(lookup, gradient / len(gradient)))
+        kept = weight != 0 if self.keep_zeros else None
+        self._adam.param_groups[0]["lr"] = self._rate * pace
+        self._adam.step()
+        if kept is not None:
+            weight *= kept
+
+
+def started_adam(weights: list[Tensor], l2: float) -> torch.optim.Adam:
+    """With its moments already there, as it would make them in its first step, so they can be restored."""
+    adam = torch.optim.Adam(weights, weight_decay=l2, fused=True)
+    for weight in weights:
+        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        adam.state[weight] = {"step": weight.new_zeros(()), **moments}
+    return adam
+
+
+def adam_state(adam: torch.optim.Adam) -> dict[str, Tensor]:
+    return {f"{i}/{name}": value for i, own in enumerate(adam.state.values()) for name, value in own.items()}
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:

@@ -1,47 +1,57 @@
 """One optimisation step after another, for any family, dense or being pruned."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from clickgate.errors import ClickgateError
+from clickgate.features.encoder import Encoder
+from clickgate.models.checkpoint import Tensors, within
 from clickgate.models.mlp import Mlp
-from clickgate.models.network import Network
+from clickgate.models.network import Lookup, Network, Table
 from clickgate.models.objective import Objective
+from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import Recipe
-from clickgate.models.row_optimiser import RowAdagrad
+from clickgate.models.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser, adam_state, started_adam
 from clickgate.models.rows import Batch, Rows
+from clickgate.models.vocabulary import Vocabulary
 
 SCORING_ROWS = 1024
 
 
 class Trainer:
-    def __init__(self, network: Network, objective: Objective, recipe: Recipe, counts: Tensor) -> None:
-        self.network, self.objective, self.recipe = network, objective, recipe
+    """All that is random in a step follows from the seed and `steps`, so a run can be resumed exactly."""
+
+    def __init__(
+        self, network: Network, encoder: Encoder, rows: Rows, objective: Objective, recipe: Recipe
+    ) -> None:
+        self.network, self.rows, self.objective, self.recipe = network, rows, objective, recipe
+        self.ranks = Ranks.current()
         self.steps = 0
-        self.tables = {
-            name: RowAdagrad(table, counts, recipe.tables[name])
-            for name, table in network.named_tables().items()
-        }
-        learned = [weight for weight in network.parameters() if weight.requires_grad]
-        groups = [
-            {
-                "params": [weight for weight in learned if weight.dim() > 1],
-                "weight_decay": recipe.weight_decay,
-            },
-            {"params": [weight for weight in learned if weight.dim() <= 1], "weight_decay": 0.0},
-        ]
-        self.adam = torch.optim.AdamW(groups, lr=recipe.learning_rate, fused=True)
+        self.batch_size = max(recipe.batch_size // self.ranks.size, 1)
+        self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
+        self.vocabulary = Vocabulary.of(network, encoder, rows, self.ranks)
+        self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
+        self._dense = [weight for weight in network.parameters() if weight.requires_grad]
+        self._adam = started_adam(self._dense, recipe.l2)
         for module in network.modules():
             if isinstance(module, Mlp):
-                module.dropout, module.training_type = recipe.dropout, _fastest_type(counts.device)
+                module.dropout, module.training_type = recipe.dropout, _fastest_type(network.bias.device)
+
+    def batches(self) -> Iterator[Batch]:
+        """From the next step on, without end."""
+        return self.rows.shuffled(self.batch_size, self.recipe.seed, self.steps)
 
     def step(self, batch: Batch, pace: float = 1.0) -> None:
         """Learn from `batch`, at `pace` times the recipe's rates."""
-        network = self.network
+        network, ranks = self.network, self.ranks
+        torch.default_generator.manual_seed(hash((self.recipe.seed, self.steps, ranks.rank)) % 2**32)
         batch = batch.to(network.bias.device)
-        torch.default_generator.manual_seed((self.recipe.seed * 1_000_003 + self.steps) % 2**32)
+        if self.recipe.masking:
+            batch = self.vocabulary.masked(batch, self.recipe.masking)
         lookup = network.lookup(batch.ids, batch.values)
         pooled = {name: table.read(lookup).requires_grad_() for name, table in self.tables.items()}
         outputs = network.combine(pooled)
@@ -50,24 +60,33 @@ class Trainer:
                 f"The loss became NaN at step {self.steps + 1}. Lower training.learning_rate, and check the "
                 "labels and weights for extreme values."
             )
-        outputs.backward(self.objective.slope(outputs.detach(), batch.targets) * batch.weights)
-        for name, table in self.tables.items():
-            table.step(lookup, pooled[name].grad, pace)
-        for group in self.adam.param_groups:
-            group["lr"] = self.recipe.learning_rate * pace
-        self.adam.step()
-        self.adam.zero_grad()
+        slopes = self.objective.slope(outputs.detach(), batch.targets) * batch.weights
+        gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
+        lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
+        for table, gradient in zip(self.tables.values(), gradients, strict=False):
+            table.step(lookup, ranks.concatenate(gradient), pace)
+        self._step_dense([gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]], pace)
         self.steps += 1
 
+    def state(self) -> Tensors:
+        """The tensors themselves: a checkpoint is restored by copying into them."""
+        state = within("network", self.network.state_dict()) | within("adam", adam_state(self._adam))
+        for name, table in self.tables.items():
+            state |= within(name, table.state())
+        return state
 
-def feature_counts(network: Network, rows: Rows) -> Tensor:
-    """How often each row of the tables occurs in an epoch."""
-    device = network.bias.device
-    counts = torch.zeros(len(next(iter(network.named_tables().values())).weight), dtype=torch.int64)
-    for batch in rows.in_order(8 * SCORING_ROWS):
-        lookup = network.lookup(batch.ids.to(device), batch.values.to(device))
-        np.add.at(counts.numpy(), lookup.ids.cpu().numpy()[lookup.values.cpu().numpy() != 0], 1)
-    return counts.float().to(device)
+    def _step_dense(self, gradients: list[Tensor], pace: float) -> None:
+        self.ranks.add_up(gradients)
+        for weight, gradient in zip(self._dense, gradients, strict=True):
+            weight.grad = gradient.contiguous()
+        self._adam.param_groups[0]["lr"] = self.recipe.learning_rate * pace
+        self._adam.step()
+        self._adam.zero_grad()
+
+    def _optimiser(self, name: str, table: Table) -> TableOptimiser:
+        if self.recipe.tables is None:
+            return DenseAdam(table, self.recipe.learning_rate, self.recipe.l2)
+        return RowAdagrad(table, self.vocabulary, self.recipe.tables[name], len(self.rows) * self.ranks.size)
 
 
 @torch.no_grad()
@@ -83,8 +102,8 @@ def outputs_of(network: Network, rows: Rows) -> NDArray[np.float32]:
     return torch.cat(outputs).numpy()
 
 
-def calibrate(network: Network, objective: Objective, validation: Rows) -> None:
-    network.shift.fill_(objective.shift + objective.offset(validation, outputs_of(network, validation)))
+def calibrate(network: Network, objective: Objective, validation: Rows, outputs: NDArray[np.float32]) -> None:
+    network.shift.fill_(objective.shift + objective.offset(validation, outputs))
     network.scale.fill_(objective.scale)
 
 

@@ -18,9 +18,11 @@ from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.features.encoder import Encoder
+from clickgate.models.checkpoint import under, within
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.models.trainer import SCORING_ROWS
+from clickgate.storage.files import whole_file
 
 # One key only: safetensors writes several in an order that changes from run to run.
 _HEADER_KEY = "clickgate"
@@ -51,13 +53,10 @@ class Trained:
 
     def save(self, path: Path) -> None:
         header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)
-        tensors = {
-            f"network/{name}": value.cpu().numpy() for name, value in self.network.state_dict().items()
-        }
-        tensors |= {f"encoder/{name}": value for name, value in self.encoder.to_tensors().items()}
-        unfinished = path.with_suffix(".part")
-        save_file(tensors, unfinished, {_HEADER_KEY: header.model_dump_json()})
-        unfinished.replace(path)
+        state = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
+        tensors = within("network", state) | within("encoder", self.encoder.to_tensors())
+        with whole_file(path) as scratch:
+            save_file(tensors, scratch, {_HEADER_KEY: header.model_dump_json()})
 
 
 def load(weights_file: Path) -> Trained:
@@ -71,11 +70,7 @@ def load(weights_file: Path) -> Trained:
         ) from None
     network = FAMILIES[header.shape.family](header.shape)
     network.load_state_dict(
-        {name: torch.from_numpy(value) for name, value in _under("network/", tensors).items()}
+        {name: torch.from_numpy(value) for name, value in under("network", tensors).items()}
     )
-    encoder = Encoder.from_tensors(header.log_schema.fields, _under("encoder/", tensors))
+    encoder = Encoder.from_tensors(header.log_schema.fields, under("encoder", tensors))
     return Trained(network, header.log_schema, encoder, header.precision)
-
-
-def _under(prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}

@@ -1,33 +1,44 @@
 """Prunes a dense model one part after another, and keeps the last stage that holds."""
 
 import copy
-import itertools
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor
-
 from clickgate.config import Config
+from clickgate.config.pruning import Precision
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
+from clickgate.models import torchrun
+from clickgate.models.checkpoint import Checkpoint, Tensors, checkpoint_for, restore, within
 from clickgate.models.export import compile_model, narrow
 from clickgate.models.mlp import Mlp
 from clickgate.models.objective import objective_for
+from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import recipe_for
-from clickgate.models.rows import spool
-from clickgate.models.trainer import Trainer, calibrate, choose_device, feature_counts, outputs_of
+from clickgate.models.rows import Rows, spool
+from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.models.weights import Trained, load
-from clickgate.progress import progress_bar, say
-from clickgate.pruning.magnitude import ROUND_STEPS, prune_exactly, prune_roughly, scheduled, sparsity_of
+from clickgate.pruning.magnitude import sparsity_of
+from clickgate.pruning.pruner import Leg, Pruner
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE, Stage
 from clickgate.scoring.model import load as load_compiled
 from clickgate.scoring.timing import microseconds_per_row
+
+_TIMING_ROWS = 2048
 
 
 class Pruned(Frozen):
     stages: tuple[Stage, ...]
     sparsity: dict[str, float]
+    """That of the stage which was kept; empty if none held."""
     facts: dict[str, float]
+
+
+class _Progress(Frozen):
+    steps: int
+    stages: tuple[Stage, ...]
+    precision: Precision
 
 
 def prune(
@@ -35,74 +46,107 @@ def prune(
 ) -> Pruned:
     """Prune the model in the folder `dense` and write `out/PRUNED_WEIGHTS_FILE`."""
     out.mkdir(parents=True, exist_ok=True)
-    parent, settings = load(dense / DENSE_WEIGHTS_FILE), config.pruning
-    tolerance = config.gate.margin / 2 if settings.tolerance is None else settings.tolerance
-    sample = dataset.scan("validation").head(2048).collect()
+    ranks = Ranks.current()
+    if ranks.size < config.training.ranks:
+        return Pruned.model_validate(torchrun.launch("prune", dataset, config, out, dense, checkpoints))
+    parent = load(dense / DENSE_WEIGHTS_FILE)
+    parent.network.to(choose_device(config.training.device))
     with spool(parent.encoder, out) as encode:
-        train, validation = encode(dataset.frames("train")), encode(dataset.frames("validation"))
-        objective = objective_for(dataset.schema.task, train)
-        network = copy.deepcopy(parent.network.to(choose_device(config.training.device)))
+        train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
+        trainer = student(parent, train, config, dataset.summary.train_rows)
+        stages = _Stages(parent, trainer, config, dataset, validation)
+        stages.run(checkpoint_for(checkpoints, "prune", dataset, config, dense / DENSE_WEIGHTS_FILE))
+        ranks.check_alike(trainer.network)
+        if ranks.leads:
+            stages.kept.save(out / PRUNED_WEIGHTS_FILE)
+        return stages.outcome()
 
-        def describe(name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
-            compile_model(model, out / MODEL_FILE)
-            compiled = load_compiled((out / MODEL_FILE).read_bytes())
-            (out / MODEL_FILE).unlink()
-            return Stage(
-                name=name,
-                sparsity=sparsity,
-                measure=objective.measure(validation, outputs_of(model.network, validation)),
-                weight_bytes=compiled.weight_bytes,
-                microseconds_per_row=microseconds_per_row(compiled, sample),
-            )
 
-        share = settings.distillation
-        train = train.aiming_at(
-            share * objective.link(outputs_of(network, train)) + (1 - share) * train.targets
+def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Trainer:
+    """A trainer for a copy of `parent`, aiming at a blend of the parent's scores and the labels."""
+    objective = Ranks.current().agree(objective_for(parent.schema.task, train))
+    if share := config.pruning.distillation:
+        scores = objective.link(outputs_of(parent.network, train))
+        train = train.aiming_at(share * scores + (1 - share) * train.targets)
+    recipe = recipe_for(config, total_rows).for_pruning(share)
+    return Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
+
+
+class _Stages:
+    def __init__(
+        self, parent: Trained, trainer: Trainer, config: Config, dataset: Dataset, validation: Rows
+    ) -> None:
+        self._trainer, self._settings, self._validation = trainer, config.pruning, validation
+        self._tolerance = (
+            config.gate.margin / 2 if config.pruning.tolerance is None else config.pruning.tolerance
         )
-        recipe = recipe_for(config, len(train))
-        tables = {name: replace(t, penalty=t.penalty * (1 - share)) for name, t in recipe.tables.items()}
-        trainer = Trainer(network, objective, replace(recipe, tables=tables), feature_counts(network, train))
-        parts = network.prunable()
-        targets = {part: target for part, target in settings.targets.items() if part in parts}
-        steps = max(
-            round(recipe.pruning_epochs * train.steps_per_epoch(recipe.batch_size) / max(len(targets), 1)), 2
-        )
-        batches = train.shuffled(recipe.batch_size, recipe.seed + 1)
-        stages, kept, masks = [describe("dense", parent, {})], parent, list[tuple[Tensor, Tensor]]()
-        sparsity: dict[str, float] = {}
-        for part, target in targets.items():
-            ramp = round(steps * 0.6)
-            with progress_bar(f"Pruning {part}", steps) as advance:
-                for step, batch in enumerate(itertools.islice(batches, steps), 1):
-                    trainer.step(batch, min(1, (steps - step + 1) / (steps - ramp)))
-                    for weight, mask in masks:
-                        weight.data.mul_(mask)
-                    for weight in parts[part]:
-                        if step == ramp:
-                            prune_exactly(weight, target)
-                            if weight.requires_grad:
-                                masks.append((weight, (weight != 0).float()))
-                            else:
-                                trainer.tables["embeddings" if part == "F" else "linear"].keep_zeros = True
-                        elif step < ramp and step % ROUND_STEPS == 0:
-                            prune_roughly(weight, scheduled(target, step / ramp))
+        self._sample = dataset.scan("validation").head(_TIMING_ROWS).collect()
+        self._pruner = Pruner(trainer, config.pruning)
+        self.kept = parent
+        self._stages = [self._describe("dense", parent, {})]
+
+    def run(self, checkpoint: Checkpoint) -> None:
+        trainer = self._trainer
+        if saved := checkpoint.load(_Progress):
+            trainer.steps, self._stages = saved[0].steps, list(saved[0].stages)
+            self.kept = replace(self.kept, precision=saved[0].precision)
+            restore(self._state(), saved[1])
+            trainer.ranks.say(f"Resuming pruning after step {trainer.steps:,}")
+        for leg in self._pruner.legs[len(self._stages) - 1 :]:
+            with trainer.ranks.progress_bar(
+                f"Pruning {' '.join(leg.targets)}", leg.end - trainer.steps
+            ) as advance:
+                for _ in self._pruner.walk(leg):
+                    progress = _Progress(
+                        steps=trainer.steps, stages=tuple(self._stages), precision=self.kept.precision
+                    )
+                    checkpoint.save(progress, self._state)
                     advance(1)
-            frozen = copy.deepcopy(network)
-            model = replace(parent, network=frozen, precision=narrow(frozen, settings.embedding_precision))
-            calibrate(frozen, objective, validation)
-            reached = {**stages[-1].sparsity, part: round(sparsity_of(parts[part]), 4)}
-            stage = describe(" ".join(f"{p}-{100 * targets[p]:g}" for p in reached), model, reached)
-            held = objective.shortfall(stage.measure, stages[0].measure) <= tolerance
-            stages.append(stage.model_copy(update={"held": held}))
-            say(f"{stage.name}: validation {objective.name} {stage.measure:.4f}, held: {held}")
-            if held:
-                kept, sparsity = model, reached
-        kept.save(out / PRUNED_WEIGHTS_FILE)
-        facts = {}
-        if isinstance(mlp := getattr(kept.network, "mlp", None), Mlp):
+            self._judge(leg)
+
+    def outcome(self) -> Pruned:
+        facts, objective = {}, self._trainer.objective
+        network = copy.deepcopy(self.kept.network)
+        for mlp in (module for module in network.modules() if isinstance(module, Mlp)):
             facts["alive_neurons"] = float(sum(int(layer.sum()) for layer in mlp.alive()))
             mlp.output.data.zero_()
-            facts[f"{objective.name.lower()}_without_mlp"] = objective.measure(
-                validation, outputs_of(kept.network, validation)
-            )
-    return Pruned(stages=tuple(stages), sparsity=sparsity, facts=facts)
+            outputs = objective.centred(self._validation, outputs_of(network, self._validation))
+            facts[f"{objective.name.lower()}_without_mlp"] = objective.measure(self._validation, outputs)
+        sparsity = [stage.sparsity for stage in self._stages if stage.held][-1]
+        return Pruned(stages=tuple(self._stages), sparsity=sparsity, facts=facts)
+
+    def _judge(self, leg: Leg) -> None:
+        """A stage that fails does not end the run: a later one may make the loss good."""
+        objective, network = self._trainer.objective, copy.deepcopy(self._trainer.network)
+        model = replace(
+            self.kept, network=network, precision=narrow(network, self._settings.embedding_precision)
+        )
+        reached = {part: round(sparsity_of(self._pruner.parts[part]), 3) for part in leg.targets}
+        sparsity = self._stages[-1].sparsity | reached
+        stage = self._describe(
+            " ".join(f"{part}-{100 * share:.0f}" for part, share in sparsity.items()), model, sparsity
+        )
+        held = objective.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
+        self._stages.append(stage.model_copy(update={"held": held}))
+        verdict = "holds" if held else "is too far behind its dense parent"
+        self._trainer.ranks.say(f"{stage.name} {verdict}: validation {objective.name} {stage.measure:.4f}")
+        if held:
+            self.kept = model
+
+    def _describe(self, name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
+        """Calibrates `model`, then measures it."""
+        objective, outputs = self._trainer.objective, outputs_of(model.network, self._validation)
+        calibrate(model.network, objective, self._validation, outputs)
+        with tempfile.TemporaryDirectory() as folder:
+            compile_model(model, Path(folder) / MODEL_FILE)
+            compiled = load_compiled((Path(folder) / MODEL_FILE).read_bytes())
+        return Stage(
+            name=name,
+            sparsity=sparsity,
+            measure=objective.measure(self._validation, objective.centred(self._validation, outputs)),
+            weight_bytes=compiled.weight_bytes,
+            microseconds_per_row=microseconds_per_row(compiled, self._sample),
+        )
+
+    def _state(self) -> Tensors:
+        return self._trainer.state() | within("kept", self.kept.network.state_dict())
