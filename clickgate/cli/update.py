@@ -47,7 +47,7 @@ def update(
     measures = ", ".join(f"{name} {value:.4f}" for name, value in result.measures.items())
     return Result(
         data,
-        f"Learned {result.rows:,} rows from {result.partitions} new partition(s); {result.total_rows:,} in all.\n"
+        f"Learned {result.rows:,} rows from {result.partitions} partition(s); {result.total_rows:,} in all.\n"
         f"Progressive validation: {measures}\n"
         "`clickgate train --model fm-ftrl` puts a snapshot through the gate.",
     )

@@ -29,19 +29,19 @@ class Rates(Frozen):
     """A weight's step is alpha / (beta + sqrt(n)), where n sums its squared gradients."""
 
     alpha: PositiveFloat = 0.05
-    beta: PositiveFloat = 1.0
-    l1: NonNegativeFloat = 0.5
+    beta: PositiveFloat = 0.3
+    l1: NonNegativeFloat = 0.1
     l2: NonNegativeFloat = 1.0
 
 
 class EmbeddingRates(Rates):
-    alpha: PositiveFloat = 0.02
+    alpha: PositiveFloat = 0.04
     beta: PositiveFloat = 1.0
     l1: NonNegativeFloat = 0.01
     l2: NonNegativeFloat = 1.0
-    min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 3
     """A feature has no embedding until it has been seen this often."""
-    start: PositiveFloat = 0.02
+    start: PositiveFloat = 0.01
     """The standard deviation of a new embedding."""
 
 

@@ -55,7 +55,7 @@ class Encoder:
         shape = frame.height, len(self.slot_fields)
         ids, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
         for batch, first, rows in arrow.batches(frame):
-            native.encode(self._tables, batch, columns, 0, rows, ids[first:], values[first:])
+            native.encode(self._tables, batch, columns, ids[first : first + rows], values[first:])
         return Encoded(ids, values)
 
     def unknown_counts(self, encoded: Encoded) -> dict[str, int]:
@@ -81,6 +81,11 @@ class Encoder:
             own[: native.RESERVED_IDS] = first + np.arange(native.RESERVED_IDS)
             own[native.RESERVED_IDS :] = np.where(found, first + native.RESERVED_IDS + places, -1)
         return mapped
+
+    @property
+    def unit_valued(self) -> NDArray[np.bool_]:
+        """For each field, whether it has one slot whose value is always 1."""
+        return np.isin(self._tables.fields["kind"], (native.BUCKETED, native.CATEGORY))
 
     @property
     def vocabulary_bytes(self) -> int:

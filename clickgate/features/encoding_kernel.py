@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from clickgate.native import arrow
 from clickgate.native.hashing import hash_text, scale_to
 from clickgate.native.jit import inline, kernel
-from clickgate.native.memory import at, put
+from clickgate.native.memory import at, on_stack, prefetch, put
 
 BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES = range(4)
 # A field's ids begin with these two; its own values follow.
@@ -22,7 +22,8 @@ FIELD = np.dtype(
 
 SCAN = 4
 """Keys compared without a branch. `keys` ends with this many spare entries."""
-_TILE_ROWS = 256
+_TILE_ROWS = 128
+_CACHED_KEYS = 512
 
 
 class Tables(NamedTuple):
@@ -36,15 +37,24 @@ class Tables(NamedTuple):
 
 
 @inline
-def _category_id(keys: Any, directory: Any, field: Any, hashed: np.uint64) -> int:
-    entry = field.directory + scale_to(hashed, field.size)
-    start, stop = np.int64(at(directory, entry)), np.int64(at(directory, entry + 1))
-    place = start
+def _entry(field: Any, hashed: np.uint64) -> int:
+    return field.directory + scale_to(hashed, field.size)
+
+
+@inline
+def _category_id(tables: Tables, field: Any, hashed: np.uint64) -> int:
+    """Keys are sorted, so reading on past the hash's own range finds only larger ones."""
+    keys, place, end = (
+        tables.keys,
+        np.int64(at(tables.directory, _entry(field, hashed))),
+        field.start + field.size,
+    )
+    start = place
     for step in range(SCAN):
-        place += (at(keys, start + step) < hashed) & (start + step < stop)
-    while (place < stop) & (at(keys, place) < hashed):
+        place += (at(keys, start + step) < hashed) & (start + step < end)
+    while (at(keys, place) < hashed) & (place < end):
         place += 1
-    found = (place < stop) & (at(keys, place) == hashed)
+    found = (place < end) & (at(keys, place) == hashed)
     return field.first_id + found * (RESERVED_IDS + place - field.start)
 
 
@@ -66,7 +76,7 @@ def _log_squared(number: float) -> float:
 
 @inline
 def _encode_numbers(
-    edges: Any, field: Any, column: int, start: int, stop: int, ids: Any, values: Any
+    edges: Any, field: Any, column: arrow.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
     for row in range(start, stop):
         number, slot = arrow.number(column, row, np.float64), row * ids.shape[1] + field.first_slot
@@ -78,25 +88,34 @@ def _encode_numbers(
 
 @inline
 def _encode_category(
-    tables: Any, field: Any, column: int, start: int, stop: int, ids: Any, values: Any
+    tables: Any, field: Any, column: arrow.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
+    """In three sweeps, each starting the fetches that the next will wait for."""
+    hashes = on_stack(_TILE_ROWS, np.uint64)
     for row in range(start, stop):
-        feature, slot = field.first_id + MISSING, row * ids.shape[1] + field.first_slot
-        if arrow.present(column, row):
-            feature = _category_id(tables.keys, tables.directory, field, hash_text(column, row))
-        put(ids, slot, feature)
+        hashes[row - start] = hash_text(column, row) if arrow.present(column, row) else np.uint64(0)
+        prefetch(tables.directory, _entry(field, hashes[row - start]))
+    if field.size > _CACHED_KEYS:
+        for row in range(stop - start):
+            prefetch(tables.keys, at(tables.directory, _entry(field, hashes[row])))
+    for row in range(start, stop):
+        feature, slot = (
+            _category_id(tables, field, hashes[row - start]),
+            row * ids.shape[1] + field.first_slot,
+        )
+        put(ids, slot, feature if arrow.present(column, row) else field.first_id + MISSING)
         put(values, slot, 1.0)
 
 
 @inline
-def _encode_list(tables: Any, field: Any, column: int, row: int, ids: Any, values: Any) -> None:
-    texts, slot, count = arrow.child(column, 0), row * ids.shape[1] + field.first_slot, 0
+def _encode_list(tables: Any, field: Any, column: arrow.Column, row: int, ids: Any, values: Any) -> None:
+    texts, slot, count = arrow.child(column.array, 0), row * ids.shape[1] + field.first_slot, 0
     first, last = arrow.items(column, row)
     for item in range(first, last):
         if count == field.slots:
             break
         if arrow.present(texts, item):
-            put(ids, slot + count, _category_id(tables.keys, tables.directory, field, hash_text(texts, item)))
+            put(ids, slot + count, _category_id(tables, field, hash_text(texts, item)))
             count += 1
     for spare in range(count, field.slots):
         put(ids, slot + spare, field.first_id + MISSING)
@@ -106,10 +125,10 @@ def _encode_list(tables: Any, field: Any, column: int, row: int, ids: Any, value
 
 
 @kernel
-def encode(tables: Tables, batch: int, columns: Any, start: int, stop: int, ids: Any, values: Any) -> None:
-    """Fill rows [start, stop) of `ids` and `values`. Field i is column `columns[i]` of the batch."""
-    for first in range(start, stop, _TILE_ROWS):
-        last = min(first + _TILE_ROWS, stop)
+def encode(tables: Tables, batch: int, columns: Any, ids: Any, values: Any) -> None:
+    """Fill `ids` and `values`. Field i is column `columns[i]` of the batch."""
+    for first in range(0, len(ids), _TILE_ROWS):
+        last = min(first + _TILE_ROWS, len(ids))
         for index in range(len(columns)):
             field, column = tables.fields[index], arrow.child(batch, columns[index])
             if field.kind == CATEGORY:

@@ -62,7 +62,7 @@ def _emit_number(out: Hashed, place: int, seed: np.uint64, number: float, knots:
 
 
 @inline
-def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: int, row: int) -> int:
+def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arrow.Column, row: int) -> int:
     kind, seed, first = at(recipe.kinds, field), at(recipe.seeds, field), place
     if kind == CATEGORY:
         if arrow.present(column, row):
@@ -74,7 +74,7 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: int,
                 return _emit(out, place, mix(seed ^ _ZERO), 1.0)
             return _emit_number(out, place, seed, number, recipe.knots_per_doubling)
     elif kind == CATEGORIES:
-        texts, (start, stop) = arrow.child(column, 0), arrow.items(column, row)
+        texts, (start, stop) = arrow.child(column.array, 0), arrow.items(column, row)
         for item in range(start, stop):
             if arrow.present(texts, item):
                 place = _emit(out, place, mix(seed ^ hash_text(texts, item)), 1.0)
@@ -84,11 +84,11 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: int,
 
 
 @inline
-def _emit_pairs(out: Hashed, place: int, seed: np.uint64, column: int, row: int) -> int:
-    pairs, (start, stop) = arrow.child(column, 0), arrow.items(column, row)
-    names, values = arrow.child(pairs, 0), arrow.child(pairs, 1)
+def _emit_pairs(out: Hashed, place: int, seed: np.uint64, column: arrow.Column, row: int) -> int:
+    pairs, (start, stop) = arrow.child(column.array, 0), arrow.items(column, row)
+    names, values = arrow.child(pairs.array, 0), arrow.child(pairs.array, 1)
     for item in range(start, stop):
-        member = arrow.offset(pairs) + item
+        member = pairs.offset + item
         if arrow.present(pairs, item) and arrow.present(names, member) and arrow.present(values, member):
             value = arrow.number(values, member, np.float32)
             if value != 0 and math.isfinite(value):

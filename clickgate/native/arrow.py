@@ -6,6 +6,7 @@ An "array" below is the address of a `struct ArrowArray`.
 
 import ctypes
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from clickgate.native.jit import inline
 from clickgate.native.memory import read
 
 # The members of `struct ArrowArray` and of `struct ArrowArrayStream`, each one machine word.
-_LENGTH, _OFFSET, _BUFFERS, _CHILDREN, _RELEASE, _ARRAY_WORDS = 0, 2, 5, 6, 8, 10
+_LENGTH, _OFFSET, _BUFFER_COUNT, _BUFFERS, _CHILDREN, _RELEASE, _ARRAY_WORDS = 0, 2, 3, 5, 6, 8, 10
 _GET_NEXT = 1
 _INLINE_BYTES = 12
 
@@ -43,45 +44,48 @@ def batches(frame: pl.DataFrame) -> Iterator[tuple[int, int, int]]:
             _Release(array[_RELEASE])(array)
 
 
+class Column(NamedTuple):
+    """What reading a cell needs, fetched once."""
+
+    array: int
+    offset: int
+    validity: int
+    data: int
+    buffers: int
+
+
 @inline
-def child(array: int, index: int) -> int:
+def child(array: int, index: int) -> Column:
     """A column of a batch, a member of a struct, or (index 0) the items of a list."""
-    return read(read(array, _CHILDREN, np.int64), index, np.int64)
+    found = read(read(array, _CHILDREN, np.int64), index, np.int64)
+    buffers = read(found, _BUFFERS, np.int64)
+    data = read(buffers, 1, np.int64) if read(found, _BUFFER_COUNT, np.int64) > 1 else 0
+    return Column(found, read(found, _OFFSET, np.int64), read(buffers, 0, np.int64), data, buffers)
 
 
 @inline
-def offset(array: int) -> int:
-    return read(array, _OFFSET, np.int64)
+def present(column: Column, row: int) -> bool:
+    bit = column.offset + row
+    return column.validity == 0 or (read(column.validity, bit >> 3, np.uint8) >> (bit & 7)) & 1 == 1
 
 
 @inline
-def _buffer(array: int, index: int) -> int:
-    return read(read(array, _BUFFERS, np.int64), index, np.int64)
+def number(column: Column, row: int, kind: type) -> float:
+    return read(column.data, column.offset + row, kind)
 
 
 @inline
-def present(array: int, row: int) -> bool:
-    bitmap, bit = _buffer(array, 0), offset(array) + row
-    return bitmap == 0 or (read(bitmap, bit >> 3, np.uint8) >> (bit & 7)) & 1 == 1
+def items(column: Column, row: int) -> tuple[int, int]:
+    """The rows of `child(column.array, 0)` that a list holds: none where it is null."""
+    start = read(column.data, column.offset + row, np.int64)
+    return start, read(column.data, column.offset + row + 1, np.int64) if present(column, row) else start
 
 
 @inline
-def number(array: int, row: int, kind: type) -> float:
-    return read(_buffer(array, 1), offset(array) + row, kind)
-
-
-@inline
-def items(array: int, row: int) -> tuple[int, int]:
-    """The rows of `child(array, 0)` that a list holds: none where it is null."""
-    start = read(_buffer(array, 1), offset(array) + row, np.int64)
-    return start, read(_buffer(array, 1), offset(array) + row + 1, np.int64) if present(array, row) else start
-
-
-@inline
-def text(array: int, row: int) -> tuple[int, int]:
+def text(column: Column, row: int) -> tuple[int, int]:
     """The address and length of a string view. At least 12 bytes are readable there."""
-    view = _buffer(array, 1) + 16 * (offset(array) + row)
+    view = column.data + 16 * (column.offset + row)
     length = read(view, 0, np.int32)
     if length <= _INLINE_BYTES:
         return view + 4, length
-    return _buffer(array, 2 + read(view, 2, np.int32)) + read(view, 3, np.int32), length
+    return read(column.buffers, 2 + read(view, 2, np.int32), np.int64) + read(view, 3, np.int32), length

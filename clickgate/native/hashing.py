@@ -23,8 +23,8 @@ def mix(bits: np.uint64) -> np.uint64:
 
 
 @inline
-def hash_text(array: int, row: int) -> np.uint64:
-    address, length = arrow.text(array, row)
+def hash_text(column: arrow.Column, row: int) -> np.uint64:
+    address, length = arrow.text(column, row)
     hashed = mix(np.uint64(length) + GOLDEN)
     if length <= 8:
         unused = np.uint64(64 - 8 * length)

@@ -22,6 +22,11 @@ def kernel(function: Callable[..., Any]) -> Any:
         return numba.njit(function, nogil=True, **_OPTIONS)
 
 
+def entry_point(compiled: Any, *examples: object) -> Callable[..., Any]:
+    """A kernel's machine code for arguments typed like `examples`. Calls to it skip the check of their types."""
+    return compiled.compile(tuple(map(numba.typeof, examples)))  # type: ignore[no-any-return]
+
+
 def inline(function: Callable[..., Any]) -> Any:
     """A function that only kernels call. It is compiled into its callers."""
     return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)

@@ -49,6 +49,16 @@ def reinterpret(_: Any, array: Any, kind: Any) -> Any:
     return types.CPointer(kind.instance_type)(array, kind), generate
 
 
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, count: Any, kind: Any) -> Any:
+    """Room for `count` of `kind`, until the kernel returns."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return cgutils.alloca_once(builder, context.get_value_type(kind.instance_type), count.literal_value)
+
+    return types.CPointer(kind.instance_type)(count, kind), generate
+
+
 @intrinsic
 def at(_: Any, array: Any, index: Any) -> Any:
     """`array.flat[index]`, without the test for a negative index."""

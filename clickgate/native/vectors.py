@@ -1,7 +1,6 @@
 """Explicit float32 vectors for kernels. LLVM maps them onto whatever registers the CPU has.
 
-A function that takes `like` makes a vector with as many lanes as that one, so that the same kernel
-serves a block of rows and a single row.
+A function that takes `like` makes a vector with as many lanes as that one.
 """
 
 import operator
@@ -75,14 +74,23 @@ def zeros(_: Any, lanes: Any) -> Any:
     return _operation(vector(lanes), lambda *_: ir.VectorType(ir.FloatType(), vector.lanes)(None))
 
 
-@intrinsic
-def lanes(_: Any, like: Any) -> Any:
-    return _operation(types.int64(like), lambda *_: ir.IntType(64)(like.lanes))
+@intrinsic(prefer_literal=True)
+def unroll(typing: Any, count: Any, body: Any, arguments: Any) -> Any:
+    """`body(0, *arguments)`, `body(1, *arguments)` and so on, written out. LLVM may leave a loop rolled."""
+    called = typing.resolve_function_type(body, (types.int64, *arguments), {})
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, given: Any) -> None:
+        call, rest = context.get_function(body, called), cgutils.unpack_tuple(builder, given[2])
+        rest = [context.cast(builder, *each) for each in zip(rest, arguments, called.args[1:], strict=True)]
+        for index in range(count.literal_value):
+            call(builder, [ir.IntType(64)(index), *rest])
+
+    return types.void(count, body, arguments), generate
 
 
 @intrinsic(prefer_literal=True)
 def registers(_: Any, count: Any, like: Any) -> Any:
-    """Room for `count` vectors. Indexed only by loops of a constant length, it stays in registers."""
+    """Room for `count` vectors. Indexed only by constants, as under `unroll`, it stays in registers."""
     return _operation(
         types.CPointer(like)(count, like),
         lambda builder, _, vector: cgutils.alloca_once(builder, vector.type, count.literal_value),
@@ -119,6 +127,24 @@ def load_expanded(_: Any, array: Any, index: Any, mask: Any, like: Any) -> Any:
         return _widen(builder, call_llvm(builder, name, stored, pointer, chosen, stored(None)))
 
     return like(array, index, types.uint64, like), generate
+
+
+@intrinsic
+def pick(_: Any, array: Any, places: Any, index: Any, like: Any) -> Any:
+    """`array[places[index]]`, `array[places[index + 1]]` and so on. Gather instructions are slower."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        source = context.make_array(array)(context, builder, arguments[0]).data
+        listed, vector = context.make_array(places)(context, builder, arguments[1]).data, arguments[3]
+        for lane in range(like.lanes):
+            place = builder.load(builder.gep(listed, [builder.add(arguments[2], ir.IntType(64)(lane))]))
+            found = builder.load(
+                builder.gep(source, [context.cast(builder, place, places.dtype, types.intp)])
+            )
+            vector = builder.insert_element(vector, found, _INT32(lane))
+        return vector
+
+    return like(array, places, types.intp, like), generate
 
 
 @intrinsic

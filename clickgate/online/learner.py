@@ -90,7 +90,7 @@ def current(workspace: Workspace) -> Learner | None:
 
 
 def update(workspace: Workspace, join: Join, *, restart: bool = False) -> UpdateResult:
-    """Learn the stored partitions that are new, in the order of their commits. `restart` forgets all first."""
+    """Learn the new partitions, in the order of their commits. `restart` forgets everything first."""
     schema = workspace.config.log_schema
     with workspace.ledger.lock("update"):
         learner = _learner_to_advance(workspace, restart)

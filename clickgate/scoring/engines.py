@@ -37,7 +37,7 @@ class FieldEngine(_WithEncoder):
 
     def __init__(self, schema: Schema, tensors: Tensors) -> None:
         super().__init__(schema, tensors)
-        self.network = NativeNetwork(tensors, self.encoder.slot_fields, self.encoder.feature_count)
+        self.network = NativeNetwork(tensors, self.encoder)
         self.weight_bytes = self.network.weight_bytes
         self.pair_strengths = self.network.pair_strengths
 

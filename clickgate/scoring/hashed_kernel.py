@@ -7,7 +7,7 @@ import numpy as np
 from clickgate.native.jit import kernel
 from clickgate.native.memory import at, put, reinterpret
 from clickgate.native.vectors import WIDTH, fma, load, splat, total, zeros
-from clickgate.scoring.table_kernel import Table, rank, row_of
+from clickgate.scoring.table_kernel import Table, packed_row, rank
 
 
 @kernel
@@ -19,7 +19,7 @@ def score(table: Table, shift: np.uint64, masks: Any, hashed: Any, logits: Any) 
         for column in range(0, table.width, WIDTH):
             sums = products = like
             for place in range(at(hashed.starts, row), at(hashed.starts, row + 1)):
-                weights = row_of(table, cells, True, np.int64(at(hashed.keys, place) >> shift), column)
+                weights = packed_row(table, cells, np.int64(at(hashed.keys, place) >> shift), column)
                 term = weights * splat(at(hashed.values, place), like)
                 products, sums = fma(term, sums, products), sums + term
             logit = fma(load(masks, column, like), products, logit)

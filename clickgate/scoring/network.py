@@ -1,37 +1,44 @@
 """Lays a compiled DeepFwFM out for this CPU's kernel, and runs it on encoded rows."""
 
 import threading
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from clickgate.features.encoder import Encoder
+from clickgate.native.jit import entry_point
 from clickgate.native.memory import aligned_zeros
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
-from clickgate.scoring.table_kernel import BLOCK
+from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, Table
 
+_CACHED_BYTES = 32_768
 _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 
 
 class NativeNetwork:
-    def __init__(self, tensors: Tensors, slot_fields: NDArray[np.int64], features: int) -> None:
-        fields = int(slot_fields[-1]) + 1
-        cells = table.from_tensors(section("table", tensors), features)
+    def __init__(self, tensors: Tensors, encoder: Encoder) -> None:
+        fields = len(encoder.fields)
+        cells = table.from_tensors(section("table", tensors), encoder.feature_count)
         direct, pairs = tensors["direct"], matrices.from_tensors(section("pairs", tensors))
         size = int(tensors["embedding_size"].item())
         require(direct.shape == (fields * cells.width,) and 0 <= size <= cells.width, "the linear part")
         require(pairs.shape == (fields, fields), "the field matrix")
-        mlp = _Layout(len(direct))
-        while layer := section(f"layer{len(mlp.layers)}", tensors):
-            mlp.add(matrices.from_tensors(layer), layer["bias"])
+        layers = list(takewhile(bool, (section(f"layer{index}", tensors) for index in count())))
+        mlp = _Layout(len(direct), max([len(direct), *(len(layer["bias"]) for layer in layers)]))
+        for layer in layers:
+            mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
         output = mlp.in_order(tensors["output"]) if mlp.layers else np.empty(0)
+        far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
         self._network = native.Network(
             table=cells,
-            slots=np.searchsorted(slot_fields, np.arange(fields + 1)).astype(np.int32),
+            fields=_fields(encoder, cells),
+            far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
             bias=float(tensors["bias"].item()),
             embedding_size=size,
             direct=_joined([_padded(direct, WIDTH)]),
@@ -44,36 +51,51 @@ class NativeNetwork:
             fan_ins=_joined(mlp.fan_ins, np.int32),
             output=_joined([output]),
         )
-        self._neurons = mlp.neurons
-        self._threads = threading.local()
+        self._scratch = _Scratch(2 * mlp.widest)
+        ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
+        self._score = entry_point(native.score, self._network, ids, ids.view(np.float32), logits, logits)
         self.pair_strengths = np.abs(pairs + pairs.T) if size else None
         self.weight_bytes = sum(getattr(part, "nbytes", 0) for part in (*self._network, *cells))
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """For rows as the model's own encoder gives them."""
         logits = np.empty(len(ids), np.float32)
-        native.score(self._network, ids, values, aligned_zeros(self._neurons * BLOCK), logits)
+        self._score(self._network, ids, values, self._scratch.activations, logits)
         return logits
+
+
+class _Scratch(threading.local):
+    def __init__(self, neurons: int) -> None:
+        self.activations = aligned_zeros(neurons * BLOCK)
+
+
+def _fields(encoder: Encoder, cells: Table) -> NDArray[np.void]:
+    fields = np.zeros(len(encoder.fields), FIELD)
+    fields["slots"] = np.bincount(encoder.slot_fields)
+    fields["first_slot"] = np.cumsum(fields["slots"]) - fields["slots"]
+    fields["plain"] = encoder.unit_valued & (cells.kind == FLOAT32)
+    return fields
 
 
 class _Layout:
     """The MLP's layers as the kernel reads them, added first to last."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, widest: int) -> None:
         self.layers: list[tuple[int, ...]] = []
         self.biases: list[NDArray[Any]] = []
         self.weights: list[NDArray[Any]] = []
         self.links: list[NDArray[Any]] = []
         self.fan_ins: list[NDArray[Any]] = []
         self._order, self._source = np.arange(inputs), 0
-        self.neurons = inputs + -inputs % WIDTH + WIDTH
+        self.widest = widest + -widest % WIDTH + WIDTH
+        """Layers write to the two halves of the activations in turn, each this many neurons long."""
 
     def in_order(self, weights: NDArray[Any]) -> NDArray[Any]:
         """Weights on the latest layer's neurons, rearranged and padded as those neurons were."""
         require(weights.shape[-1] == len(self._order), "the MLP")
         return _padded(weights[..., self._order], WIDTH)
 
-    def add(self, matrix: NDArray[np.float32], bias: NDArray[np.float32]) -> None:
+    def add(self, matrix: NDArray[np.float32], bias: NDArray[np.float32], *, is_last: bool) -> None:
         require(bias.shape == matrix.shape[:1], "the MLP")
         matrix = self.in_order(matrix)
         fan_ins = np.count_nonzero(matrix, axis=1)
@@ -82,13 +104,15 @@ class _Layout:
         dense = fan_ins.sum() > _DENSE_ABOVE * matrix.size
         matrix = _padded(matrix[self._order].T, WIDTH).T
         starts = (sum(map(len, parts)) for parts in (self.biases, self.weights, self.links, self.fan_ins))
-        self.layers.append((dense, matrix.shape[1], len(matrix), self._source, self.neurons, *starts))
+        self.layers.append(
+            (dense, matrix.shape[1], len(matrix), self._source, self.widest - self._source, *starts, is_last)
+        )
         self.biases.append(_padded(bias[self._order], WIDTH))
         if dense:
             self.weights.append(matrix.reshape(-1, WIDTH, matrix.shape[1]).transpose(0, 2, 1).reshape(-1))
         else:
             self._add_sparse(matrix)
-        self._source, self.neurons = self.neurons, self.neurons + len(matrix)
+        self._source = self.widest - self._source
 
     def _add_sparse(self, matrix: NDArray[np.float32]) -> None:
         counts = np.count_nonzero(matrix, axis=1)

@@ -1,6 +1,7 @@
 """The DeepFwFM kernel: logit = bias + <direct, inputs> + the surviving pairs + the surviving MLP.
 
-Each part is written once for vectors `like` a given one: a block of rows, or a single row.
+A block of rows takes one lane each, so that a surviving weight is one multiply-add for the whole block.
+A row on its own spreads neurons over the lanes instead.
 """
 
 from typing import Any, NamedTuple
@@ -8,31 +9,41 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.native.jit import inline, kernel, outline
-from clickgate.native.memory import at, put
-from clickgate.native.vectors import WIDTH, fma, lanes, larger, load, registers, splat, store, total, zeros
-from clickgate.scoring.table_kernel import BLOCK, Table, gather
+from clickgate.native.jit import inline, kernel
+from clickgate.native.memory import at, prefetch
+from clickgate.native.vectors import (
+    WIDTH,
+    fma,
+    larger,
+    load,
+    load_first,
+    pick,
+    registers,
+    splat,
+    store,
+    store_first,
+    total,
+    unroll,
+    zeros,
+)
+from clickgate.scoring.table_kernel import BLOCK, Table, fetch_ahead, gather_block, gather_row
 
 GROUP = 4
-"""Neurons of a sparse layer that are summed side by side, so that no sum waits for its last step."""
+"""Sums that run side by side, so that none waits for its own last step."""
 _DENSE_GROUP = WIDTH // 2
-PANELS = 4
-"""A dense layer's weights lie in panels of WIDTH neurons; a single row reads this many side by side."""
-_FEWEST_ROWS_FOR_A_BLOCK = 6
+_FEWEST_ROWS_FOR_A_BLOCK = 4
+_IDS_A_CACHE_LINE = 16
 
-LAYER = np.dtype(
-    [
-        (name, np.int64)
-        for name in ("dense", "inputs", "neurons", "source", "target", "bias", "weight", "link", "group")
-    ]
-)
-"""`source` and `target` count neurons in the activations; the last four are starts in the arrays below."""
+_LAYER_MEMBERS = "dense inputs neurons source target bias weight link group is_last"
+LAYER = np.dtype([(name, np.int64) for name in _LAYER_MEMBERS.split()])
+"""`source` and `target` count neurons in the activations; `bias` to `group` are starts in the arrays below."""
 
 
 class Network(NamedTuple):
     table: Table
-    slots: NDArray[np.int32]
-    """Each field's first slot, and the total."""
+    fields: NDArray[np.void]
+    far_places: NDArray[np.int32]
+    """Among a block's ids, those of fields too large to stay in the cache."""
     bias: float
     embedding_size: int
     direct: NDArray[np.float32]
@@ -43,6 +54,7 @@ class Network(NamedTuple):
     layers: NDArray[np.void]
     biases: NDArray[np.float32]
     weights: NDArray[np.float32]
+    """A dense layer's lie in panels of [inputs, WIDTH neurons]; a sparse one's in groups of [fan-in, GROUP]."""
     links: NDArray[np.uint32]
     """For each weight of a sparse layer, the activation that it multiplies."""
     fan_ins: NDArray[np.int32]
@@ -51,112 +63,178 @@ class Network(NamedTuple):
 
 
 @inline
-def _dot(weights: Any, activations: Any, first: int, like: Any) -> Any:
-    """`weights` is padded to whole vectors."""
-    if lanes(like) == 1:
-        across = zeros(WIDTH)
-        for i in range(0, len(weights), WIDTH):
-            across = fma(load(weights, i, across), load(activations, first + i, across), across)
-        return splat(total(across), like)
-    sums = registers(GROUP, like)
-    for j in range(GROUP):
-        sums[j] = like
-    for i in range(0, len(weights), GROUP):
-        for j in range(GROUP):
-            activation = load(activations, (first + i + j) * lanes(like), like)
-            sums[j] = fma(splat(at(weights, i + j), like), activation, sums[j])
-    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+def _start_sum(j: int, sums: Any, biases: Any, first: int) -> None:
+    sums[j] = splat(at(biases, first + j), zeros(BLOCK))
 
 
 @inline
-def _pairs(network: Network, inputs: Any, like: Any) -> Any:
-    logit, size = like, lanes(like)
+def _add_linked(j: int, sums: Any, network: Network, weight: int, link: int, activations: Any) -> None:
+    activation = load(activations, np.int64(at(network.links, link + j)) * BLOCK, sums[j])
+    sums[j] = fma(splat(at(network.weights, weight + j), activation), activation, sums[j])
+
+
+@inline
+def _add_shared(j: int, sums: Any, weights: Any, first: int, activation: Any) -> None:
+    sums[j] = fma(splat(at(weights, first + j), activation), activation, sums[j])
+
+
+@inline
+def _store_neuron(j: int, sums: Any, activations: Any, first: int) -> None:
+    store(activations, (first + j) * BLOCK, larger(zeros(BLOCK), sums[j]))
+
+
+@inline
+def _add_to_logit(j: int, sums: Any, output: Any, first: int, logit: Any) -> None:
+    logit[0] = fma(splat(at(output, first + j), sums[j]), larger(zeros(BLOCK), sums[j]), logit[0])
+
+
+@inline
+def _shallow_for_block(network: Network, inputs: Any) -> Any:
+    like = zeros(BLOCK)
+    even, odd = splat(network.bias, like), like
+    for i in range(0, len(network.direct), 2):
+        even = fma(splat(at(network.direct, i), like), load(inputs, i * BLOCK, like), even)
+        odd = fma(splat(at(network.direct, i + 1), like), load(inputs, (i + 1) * BLOCK, like), odd)
+    logit = even + odd
     for pair in range(len(network.strengths)):
-        left, right, product = at(network.pairs, 2 * pair), at(network.pairs, 2 * pair + 1), like
-        for d in range(network.embedding_size):
-            product = fma(
-                load(inputs, (left + d) * size, like), load(inputs, (right + d) * size, like), product
-            )
+        left, right, product = (
+            at(network.pairs, 2 * pair) * BLOCK,
+            at(network.pairs, 2 * pair + 1) * BLOCK,
+            like,
+        )
+        for d in range(0, network.embedding_size * BLOCK, BLOCK):
+            product = fma(load(inputs, left + d, like), load(inputs, right + d, like), product)
         logit = fma(splat(at(network.strengths, pair), like), product, logit)
     return logit
 
 
 @inline
-def _sparse_layer(network: Network, layer: Any, activations: Any, like: Any) -> None:
-    sums, size = registers(GROUP, like), lanes(like)
-    weight, link, bias, target, first_group = layer.weight, layer.link, layer.bias, layer.target, layer.group
-    for group in range(layer.neurons // GROUP):
-        for j in range(GROUP):
-            sums[j] = splat(at(network.biases, bias + group * GROUP + j), like)
-        for _ in range(at(network.fan_ins, first_group + group)):
-            for j in range(GROUP):
-                activation = load(activations, np.int64(at(network.links, link + j)) * size, like)
-                sums[j] = fma(splat(at(network.weights, weight + j), like), activation, sums[j])
+def _sparse_layer_for_block(
+    network: Network, layer: Any, activations: Any, logit: Any, ids: Any, ahead: int, left: int
+) -> int:
+    """Meanwhile `left` embeddings of the block whose ids begin at `ahead` are fetched. Returns what is left."""
+    sums = registers(GROUP, zeros(BLOCK))
+    weight, link, bias, target, is_last = layer.weight, layer.link, layer.bias, layer.target, layer.is_last
+    for first in range(0, layer.neurons, GROUP):
+        if left:
+            left -= 2
+            fetch_ahead(network.table, ids, ahead, at(network.far_places, left))
+            fetch_ahead(network.table, ids, ahead, at(network.far_places, left + 1))
+        unroll(GROUP, _start_sum, (sums, network.biases, bias + first))
+        for _ in range(at(network.fan_ins, layer.group + first // GROUP)):
+            unroll(GROUP, _add_linked, (sums, network, weight, link, activations))
             weight, link = weight + GROUP, link + GROUP
-        for j in range(GROUP):
-            store(activations, (target + group * GROUP + j) * size, larger(like, sums[j]))
+        if is_last:
+            unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
+        else:
+            unroll(GROUP, _store_neuron, (sums, activations, target + first))
+    return left
 
 
-@outline
-def _dense_layer_for_block(network: Network, layer: Any, activations: Any) -> None:
-    like = zeros(BLOCK)
-    sums = registers(_DENSE_GROUP, like)
+@inline
+def _dense_layer_for_block(network: Network, layer: Any, activations: Any, logit: Any) -> None:
+    sums = registers(_DENSE_GROUP, zeros(BLOCK))
     for first in range(0, layer.neurons, _DENSE_GROUP):
-        weight = layer.weight + first // WIDTH * WIDTH * layer.inputs + first % WIDTH
-        for j in range(_DENSE_GROUP):
-            sums[j] = splat(at(network.biases, layer.bias + first + j), like)
+        weight = layer.weight + (first - first % WIDTH) * layer.inputs + first % WIDTH
+        unroll(_DENSE_GROUP, _start_sum, (sums, network.biases, layer.bias + first))
         for i in range(layer.inputs):
-            activation = load(activations, (layer.source + i) * BLOCK, like)
-            for j in range(_DENSE_GROUP):
-                sums[j] = fma(splat(at(network.weights, weight + i * WIDTH + j), like), activation, sums[j])
-        for j in range(_DENSE_GROUP):
-            store(activations, (layer.target + first + j) * BLOCK, larger(like, sums[j]))
+            activation = load(activations, (layer.source + i) * BLOCK, zeros(BLOCK))
+            unroll(_DENSE_GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
+        if layer.is_last:
+            unroll(_DENSE_GROUP, _add_to_logit, (sums, network.output, first, logit))
+        else:
+            unroll(_DENSE_GROUP, _store_neuron, (sums, activations, layer.target + first))
 
 
-@outline
-def _dense_layer_for_row(network: Network, layer: Any, activations: Any) -> None:
-    like = zeros(WIDTH)
-    sums = registers(PANELS, like)
-    for first in range(0, layer.neurons, WIDTH):
-        weight = layer.weight + first * layer.inputs
-        for j in range(PANELS):
-            sums[j] = like
-        for i in range(0, layer.inputs, PANELS):
-            for j in range(PANELS):
-                activation = splat(at(activations, layer.source + i + j), like)
-                sums[j] = fma(load(network.weights, weight + (i + j) * WIDTH, like), activation, sums[j])
-        summed = (sums[0] + sums[1]) + (sums[2] + sums[3]) + load(network.biases, layer.bias + first, like)
-        store(activations, layer.target + first, larger(like, summed))
-
-
-@outline
-def _forward(network: Network, activations: Any, like: Any) -> Any:
-    logit = splat(network.bias, like) + _dot(network.direct, activations, 0, like)
-    logit = logit + _pairs(network, activations, like)
-    last = 0
+@inline
+def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any) -> Any:
+    gather_block(network.table, network.fields, ids, values, row, activations)
+    logit, span = registers(1, zeros(BLOCK)), BLOCK * ids.shape[1]
+    ahead, left = row * ids.shape[1] + span, len(network.far_places) * (row + 2 * BLOCK <= len(ids))
+    for place in range(ahead + span, ahead + 2 * span, _IDS_A_CACHE_LINE):
+        prefetch(ids, place)
+    logit[0] = _shallow_for_block(network, activations)
     for index in range(len(network.layers)):
         layer = network.layers[index]
-        if not layer.dense:
-            _sparse_layer(network, layer, activations, like)
-        elif lanes(like) == 1:
+        if layer.dense:
+            _dense_layer_for_block(network, layer, activations, logit)
+        else:
+            left = _sparse_layer_for_block(network, layer, activations, logit, ids, ahead, left)
+    for step in range(left):
+        fetch_ahead(network.table, ids, ahead, at(network.far_places, step))
+    return logit[0]
+
+
+@inline
+def _dot(weights: Any, activations: Any, first: int) -> Any:
+    """Lane by lane. `weights` is padded to whole vectors."""
+    products = zeros(WIDTH)
+    for i in range(0, len(weights), WIDTH):
+        products = fma(load(weights, i, products), load(activations, first + i, products), products)
+    return products
+
+
+@inline
+def _shallow_for_row(network: Network, inputs: Any) -> Any:
+    logit = _dot(network.direct, inputs, 0)
+    for d in range(0, network.embedding_size, WIDTH):
+        for pair in range(len(network.strengths)):
+            left = load_first(inputs, at(network.pairs, 2 * pair) + d, network.embedding_size - d, logit)
+            right = load_first(inputs, at(network.pairs, 2 * pair + 1) + d, network.embedding_size - d, logit)
+            logit = fma(splat(at(network.strengths, pair), logit) * left, right, logit)
+    return logit
+
+
+@inline
+def _sparse_layer_for_row(network: Network, layer: Any, activations: Any) -> None:
+    like = zeros(GROUP)
+    weight, link, bias, target, group = layer.weight, layer.link, layer.bias, layer.target, layer.group
+    for first in range(0, layer.neurons, GROUP):
+        sums = load(network.biases, bias + first, like)
+        for _ in range(at(network.fan_ins, group)):
+            sums = fma(
+                load(network.weights, weight, like), pick(activations, network.links, link, like), sums
+            )
+            weight, link = weight + GROUP, link + GROUP
+        store(activations, target + first, larger(like, sums))
+        group += 1
+
+
+@inline
+def _dense_layer_for_row(network: Network, layer: Any, activations: Any) -> None:
+    like = zeros(WIDTH)
+    for first in range(0, layer.neurons, WIDTH):
+        weight, even, odd = (
+            layer.weight + first * layer.inputs,
+            load(network.biases, layer.bias + first, like),
+            like,
+        )
+        for i in range(layer.source, layer.source + layer.inputs, 2):
+            even = fma(load(network.weights, weight, like), splat(at(activations, i), like), even)
+            odd = fma(load(network.weights, weight + WIDTH, like), splat(at(activations, i + 1), like), odd)
+            weight += 2 * WIDTH
+        store(activations, layer.target + first, larger(like, even + odd))
+
+
+@inline
+def _score_row(network: Network, ids: Any, values: Any, row: int, activations: Any) -> float:
+    gather_row(network.table, network.fields, ids, values, row, activations)
+    logit, last = _shallow_for_row(network, activations), 0
+    for index in range(len(network.layers)):
+        layer = network.layers[index]
+        if layer.dense:
             _dense_layer_for_row(network, layer, activations)
         else:
-            _dense_layer_for_block(network, layer, activations)
+            _sparse_layer_for_row(network, layer, activations)
         last = layer.target
-    return logit + _dot(network.output, activations, last, like)
+    return network.bias + total(logit + _dot(network.output, activations, last))
 
 
 @kernel
 def score(network: Network, ids: Any, values: Any, activations: Any, logits: Any) -> None:
     row = 0
-    while row < len(ids):
-        block = len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK
-        gather(network.table, network.slots, ids, values, row, activations, block)
-        if block:
-            store(activations, 0, _forward(network, activations, zeros(BLOCK)))
-            for lane in range(min(BLOCK, len(ids) - row)):
-                put(logits, row + lane, at(activations, lane))
-            row += BLOCK
-        else:
-            store(logits, row, _forward(network, activations, zeros(1)))
-            row += 1
+    while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
+        store_first(logits, row, len(ids) - row, _score_block(network, ids, values, row, activations))
+        row += BLOCK
+    for single in range(row, len(ids)):
+        logits[single] = _score_row(network, ids, values, single, activations)

@@ -63,7 +63,15 @@ def from_tensors(tensors: Tensors, features: int) -> Table:
     # A vector load runs past the end of the last row.
     padded, scales = aligned_zeros(stored.size + WIDTH, stored.dtype), aligned_zeros(width + WIDTH)
     padded[: stored.size], scales[:width] = stored.reshape(-1), tensors["scales"]
-    return Table(kind, width, padded.view(np.int8), scales, rows, cells)
+    return Table(
+        kind,
+        width,
+        0 if kind >= PACKED else width * stored.itemsize,
+        padded.view(np.int8),
+        scales,
+        rows,
+        cells,
+    )
 
 
 def _ranked(bitmap: NDArray[np.uint8], bits: int) -> tuple[NDArray[np.uint64], int]:

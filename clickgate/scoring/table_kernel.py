@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.native.jit import inline, outline
-from clickgate.native.memory import at, count_ones, reinterpret
+from clickgate.native.jit import inline
+from clickgate.native.memory import at, count_ones, prefetch, reinterpret
 from clickgate.native.vectors import (
     WIDTH,
     fma,
@@ -16,6 +16,7 @@ from clickgate.native.vectors import (
     splat,
     store,
     transpose,
+    unroll,
     zeros,
 )
 
@@ -25,9 +26,15 @@ BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
 
 
+FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain")])
+"""A plain field has one slot, whose value is always 1, and the table is whole float32."""
+
+
 class Table(NamedTuple):
     kind: int
     width: int
+    row_bytes: int
+    """0 if the table is packed."""
     cells: NDArray[np.int8]
     scales: NDArray[np.float32]
     filled_rows: NDArray[np.uint64]
@@ -44,71 +51,94 @@ def rank(bitmap: Any, bit: int) -> tuple[int, np.uint64]:
 
 
 @inline
-def row_of(table: Table, cells: Any, packed: bool, feature: int, column: int) -> Any:
+def packed_row(table: Table, cells: Any, feature: int, column: int) -> Any:
     """A feature's row from `column` on. Lanes past the row's end hold other rows' cells."""
-    if not packed:
-        return load(cells, feature * table.width + column, zeros(WIDTH))
     row, filled = rank(table.filled_rows, feature)
-    start, mask = rank(table.filled_cells, row * table.width + column * np.int64(filled & np.uint64(1)))
-    return load_expanded(cells, start, mask * (filled & np.uint64(1)), zeros(WIDTH))
+    filled &= np.uint64(1)  # An empty row masks out what is read for it: a branch would be unpredictable.
+    start, mask = rank(table.filled_cells, row * table.width + column * np.int64(filled))
+    return load_expanded(cells, start, mask * filled, zeros(WIDTH))
 
 
 @inline
-def _gather_row(
-    table: Any, cells: Any, packed: bool, slots: Any, ids: Any, values: Any, row: int, out: Any
-) -> None:
-    first = row * ids.shape[1]
-    for field in range(len(slots) - 1):
-        for column in range(0, table.width, WIDTH):
-            embedding = zeros(WIDTH)
-            for slot in range(first + at(slots, field), first + at(slots, field + 1)):
-                found = row_of(table, cells, packed, at(ids, slot), column)
-                embedding = fma(splat(at(values, slot), found), found, embedding)
-            # What spills past this field's end is overwritten by the next field.
-            store(out, field * table.width + column, embedding * load(table.scales, column, embedding))
+def _row_as(table: Table, cells: Any, feature: int, column: int) -> Any:
+    if table.kind >= PACKED:
+        return packed_row(table, cells, feature, column)
+    return load(cells, feature * table.width + column, zeros(WIDTH))
 
 
 @inline
-def _gather_block(
-    table: Any, cells: Any, packed: bool, slots: Any, ids: Any, values: Any, row: int, out: Any
-) -> None:
-    like = zeros(WIDTH)
-    square, stride = registers(WIDTH, like), ids.shape[1]
-    for field in range(len(slots) - 1):
+def _row(table: Table, feature: int, column: int) -> Any:
+    if table.kind & ~PACKED == FLOAT32:
+        return _row_as(table, reinterpret(table.cells, np.float32), feature, column)
+    if table.kind & ~PACKED == FLOAT16:
+        return _row_as(table, reinterpret(table.cells, np.int16), feature, column)
+    return _row_as(table, table.cells, feature, column)
+
+
+@inline
+def _embedding(table: Table, field: Any, ids: Any, values: Any, first: int, column: int) -> Any:
+    """Of the row whose slots begin at `first`."""
+    embedding = zeros(WIDTH)
+    for slot in range(first + field.first_slot, first + field.first_slot + field.slots):
+        embedding = fma(splat(at(values, slot), embedding), _row(table, at(ids, slot), column), embedding)
+    return embedding * load(table.scales, column, embedding)
+
+
+@inline
+def gather_row(table: Table, fields: Any, ids: Any, values: Any, row: int, inputs: Any) -> None:
+    """Each field's row of the table, one after another. What spills past one is overwritten by the next."""
+    cells = reinterpret(table.cells, np.float32)
+    for index in range(len(fields)):
+        field = fields[index]
         for column in range(0, table.width, WIDTH):
-            for half in range(0, BLOCK, WIDTH):
-                for lane in range(WIDTH):
-                    square[lane] = like
-                for slot in range(at(slots, field), at(slots, field + 1)):
-                    for lane in range(WIDTH):
-                        place = min(row + half + lane, len(ids) - 1) * stride + slot
-                        found = row_of(table, cells, packed, at(ids, place), column)
-                        square[lane] = fma(splat(at(values, place), like), found, square[lane])
+            if field.plain:
+                feature = at(ids, row * ids.shape[1] + field.first_slot)
+                embedding = load(cells, feature * table.width + column, zeros(WIDTH))
+            else:
+                embedding = _embedding(table, field, ids, values, row * ids.shape[1], column)
+            store(inputs, index * table.width + column, embedding)
+
+
+@inline
+def _load_plain(lane: int, square: Any, table: Table, ids: Any, slot: int, column: int) -> None:
+    start = at(ids, slot + lane * ids.shape[1]) * table.width + column
+    square[lane] = load(reinterpret(table.cells, np.float32), start, zeros(WIDTH))
+
+
+@inline
+def _load_staged(lane: int, square: Any, inputs: Any, first: int) -> None:
+    square[lane] = load(inputs, first + lane * BLOCK, zeros(WIDTH))
+
+
+@inline
+def _store_input(lane: int, square: Any, inputs: Any, first: int, count: int) -> None:
+    if lane < count:
+        store(inputs, first + lane * BLOCK, square[lane])
+
+
+@inline
+def gather_block(table: Table, fields: Any, ids: Any, values: Any, first_row: int, inputs: Any) -> None:
+    """As `gather_row` for a block, or for as many rows as are left: a square at a time is turned over."""
+    square, stride = registers(WIDTH, zeros(WIDTH)), ids.shape[1]
+    for index in range(len(fields)):
+        field = fields[index]
+        for column in range(0, table.width, WIDTH):
+            for row in range(first_row, min(first_row + BLOCK, len(ids)), WIDTH):
+                first = (index * table.width + column) * BLOCK + row - first_row
+                if field.plain and row + WIDTH <= len(ids):
+                    unroll(WIDTH, _load_plain, (square, table, ids, row * stride + field.first_slot, column))
+                else:
+                    for lane in range(min(len(ids) - row, WIDTH)):
+                        embedding = _embedding(table, field, ids, values, (row + lane) * stride, column)
+                        store(inputs, first + lane * BLOCK, embedding)
+                    unroll(WIDTH, _load_staged, (square, inputs, first))
                 transpose(square)
-                for lane in range(WIDTH):
-                    if column + lane < table.width:
-                        scaled = square[lane] * splat(at(table.scales, column + lane), like)
-                        store(out, (field * table.width + column + lane) * BLOCK + half, scaled)
-
-
-@outline
-def _gather_as(
-    table: Any, cells: Any, slots: Any, ids: Any, values: Any, row: int, out: Any, block: bool
-) -> None:
-    if not block:
-        _gather_row(table, cells, table.kind >= PACKED, slots, ids, values, row, out)
-    elif table.kind >= PACKED:
-        _gather_block(table, cells, True, slots, ids, values, row, out)
-    else:
-        _gather_block(table, cells, False, slots, ids, values, row, out)
+                unroll(WIDTH, _store_input, (square, inputs, first, table.width - column))
 
 
 @inline
-def gather(table: Table, slots: Any, ids: Any, values: Any, row: int, out: Any, block: bool) -> None:
-    """Write each field's row of the table, for one row or the block that starts there, to `out`."""
-    if table.kind % PACKED == FLOAT32:
-        _gather_as(table, reinterpret(table.cells, np.float32), slots, ids, values, row, out, block)
-    elif table.kind % PACKED == FLOAT16:
-        _gather_as(table, reinterpret(table.cells, np.int16), slots, ids, values, row, out, block)
-    else:
-        _gather_as(table, reinterpret(table.cells, np.int8), slots, ids, values, row, out, block)
+def fetch_ahead(table: Table, ids: Any, first: int, place: int) -> None:
+    """Start bringing the row of `ids.flat[first + place]` into the cache."""
+    start = at(ids, first + place) * table.row_bytes
+    prefetch(table.cells, start)
+    prefetch(table.cells, start + table.row_bytes - 1)
