@@ -35,6 +35,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Pin what the project needs at the versions now in .venv: names and versions only.
-constraints: install
-	$(BIN)/uv pip freeze --python $(BIN)/python --exclude-editable | sed 's/+cpu$$//' | grep '==' > constraints.txt
+# The peers are never dependencies of the product. xLearn builds from source, with cmake and g++.
+BENCHMARKS ?= scoring serving training ftrl ingest monitoring quality scale
+
+bench: install
+	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers.txt
+	$(PIP) ray
+	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
+
+# Names and versions only. Versions that are pinned already stay if they still fit.
+constraints:
+	echo uv | $(BIN)/uv pip compile --quiet --python $(BIN)/python $(TORCH_SOURCE) pyproject.toml - \
+		--all-extras --group dev --no-header --no-annotate --no-emit-package clickgate --output-file constraints.txt
+	sed -i.old 's/+cpu$$//' constraints.txt && rm constraints.txt.old

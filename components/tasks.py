@@ -31,6 +31,7 @@ def prune(job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, m
     with component(job_json, "prune") as (workspace, job):
         from components import modelling
 
+        say("Pruning")
         _log(metrics, modelling.prune(workspace, job, *_paths(dataset, dense, pruned)))
 
 

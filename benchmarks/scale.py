@@ -1,0 +1,91 @@
+"""The whole job, on simulated logs of Criteo's shape at two sizes: how time and memory grow, step by step."""
+
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import psutil
+
+from benchmarks import harness, shaped_logs
+from clickgate.children import child, clickgate_command
+from clickgate.config.loading import preset_text
+from clickgate.config.schema import LABEL
+from clickgate.workspace import Workspace
+
+_CHUNK_ROWS = 500_000
+# The line of progress with which each step begins.
+_STEPS = {
+    "Ingesting": "ingest",
+    "Publishing": "feast",
+    "Building the data set": "data_set",
+    "Training": "train",
+    "Pruning": "prune",
+    "Compiling": "compile",
+    "Judging": "gate_and_register",
+    "Packaging": "package_and_promote",
+}
+
+
+class _PeakMemory(threading.Thread):
+    """The most that a process and its descendants held at once."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        super().__init__(daemon=True)
+        self._process, self.peak = process, 0
+
+    def run(self) -> None:
+        while self._process.poll() is None:
+            with suppress(psutil.Error):
+                family = psutil.Process(self._process.pid).children(recursive=True)
+                self.peak = max(self.peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.2)
+
+
+def write_log(path: Path, rows: int) -> None:
+    shape = shaped_logs.CRITEO
+    with path.open("wb") as log:
+        for seed, start in enumerate(range(0, rows, _CHUNK_ROWS)):
+            chunk = shaped_logs.rows(shape, min(_CHUNK_ROWS, rows - start), seed=seed)
+            columns = chunk.select(LABEL, *(field.name for field in shape.schema.fields))
+            columns.with_columns(pl.col(pl.Float32, pl.Float64).cast(pl.Int64)).write_csv(
+                log, separator="\t", include_header=False
+            )
+
+
+def measure(rows: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="clickgate-scale-") as folder:
+        workspace = Workspace.create(folder, preset_text("criteo"))
+        write_log(workspace.root / "log.tsv", rows)
+        command = clickgate_command("-C", folder, "run", workspace.root / "log.tsv")
+        began = {"start_up": time.perf_counter()}
+        with child(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
+            memory = _PeakMemory(job)
+            memory.start()
+            for line in job.stdout or ():
+                harness.progress(line.rstrip())
+                for step in (step for opening, step in _STEPS.items() if line.startswith(opening)):
+                    began.setdefault(step, time.perf_counter())
+            harness.check(job.wait() == 0, f"the job on {rows:,} rows did not end with a champion")
+        ends = [*list(began.values())[1:], time.perf_counter()]
+    steps = {step: end - start for (step, start), end in zip(began.items(), ends, strict=True)}
+    return {"seconds": sum(steps.values()), "peak_gigabytes": memory.peak / 1e9, "steps": steps}
+
+
+def main() -> None:
+    parser = harness.options(__doc__)
+    parser.add_argument(
+        "--rows", type=int, nargs=2, default=[1_000_000, 10_000_000], metavar=("SMALL", "LARGE")
+    )
+    options = parser.parse_args()
+    small, large = map(measure, options.rows)
+    details = {f"{rows}_rows": result for rows, result in zip(options.rows, (small, large), strict=True)}
+    harness.report({"time_growth": large["seconds"] / small["seconds"]}, details, as_json=options.json)
+
+
+if __name__ == "__main__":
+    main()
