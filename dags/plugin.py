@@ -38,6 +38,7 @@ def build(roots: Sequence[Path]) -> type[AirflowPlugin]:
                 "href": site.page(page),
                 "url_route": f"{site.prefix}{page}",
                 "destination": "nav",
+                "nav_top_level": not site.prefix,
             }
             for site in sites
             for page, title in (

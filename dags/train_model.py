@@ -2,7 +2,7 @@
 
 Starts when training is due, or when monitoring asks for it. The `train` task's **Gate report** button
 opens the verdict. A version that passes goes on to `promote_model`; one that does not is kept with its
-reason, and the run still succeeds.
+reason, and the run still succeeds. Last, whatever `retention` no longer keeps is cleared.
 """
 
 from typing import Any, get_args
@@ -48,5 +48,11 @@ def build(site: Site) -> DAG:
                 raise AirflowSkipException(f"{trained['version']} is already the champion.")
             get_current_context()["outlet_events"][challenger].extra = {"version": trained["version"]}
 
-        offer_for_promotion(VerdictOperator(task_id="train", python_callable=train).output)
+        @task
+        def apply_retention() -> dict[str, Any]:
+            return site.run("clean")
+
+        trained = VerdictOperator(task_id="train", python_callable=train)
+        offer_for_promotion(trained.output)
+        trained >> apply_retention()
     return dag

@@ -60,6 +60,9 @@ def change(
     row = vars(deployment) | {"state": state.model_dump(mode="json")}
     try:
         with workspace.ledger.transaction() as connection:
+            for name in filter(None, (state.champion, state.shadow, state.canary)):
+                if versions.is_cleared(connection, name):
+                    raise RefusedError(f"Retention has cleared the files of {name}.")
             connection.execute(tables.deployments.insert().values(row))
     except sa.exc.IntegrityError:
         winner = current(workspace)

@@ -89,6 +89,11 @@ def mark_cleared(connection: sa.Connection, version: Version, now: datetime) -> 
     connection.execute(table.update().where(table.c.number == int(version.name[1:])).values(cleared=now))
 
 
+def is_cleared(connection: sa.Connection, name: str) -> bool:
+    table = tables.versions
+    return connection.scalar(sa.select(table.c.cleared).where(table.c.number == int(name[1:]))) is not None
+
+
 def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
     if version.cleared:
         raise ClickgateError(f"Retention has cleared the files of {version.name}.")

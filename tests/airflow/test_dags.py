@@ -16,12 +16,13 @@ DESCRIBE = """
 import json, sys
 from airflow.dag_processing.dagbag import DagBag
 bag = DagBag(sys.argv[1], safe_mode=True)
+heavy = {"torch", "feast", "kfp", "bentoml", "evidently", "great_expectations"}
 def assets(dag):
     condition = getattr(dag.timetable, "asset_condition", None)
     return sorted(asset.name for asset in getattr(condition, "objects", ()))
 print(json.dumps({
     "errors": bag.import_errors,
-    "heavy": sorted({"torch", "feast", "kfp", "bentoml", "evidently", "great_expectations"} & set(sys.modules)),
+    "heavy": sorted(heavy & set(sys.modules)),
     "dags": {
         name: {
             "described": bool(dag.description and dag.doc_md),

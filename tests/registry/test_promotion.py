@@ -119,6 +119,16 @@ def test_a_rollback_to_a_damaged_version_is_refused(workspace, version):
     assert champion(workspace) == "v2"
 
 
+def test_a_version_that_retention_clears_during_its_trial_is_never_served(workspace, version):
+    def clear(name):
+        with workspace.ledger.transaction() as connection:
+            versions.mark_cleared(connection, versions.get(workspace, name), workspace.now())
+
+    with pytest.raises(RefusedError, match="cleared"):
+        promote(workspace, version(), clear)
+    assert champion(workspace) is None
+
+
 def test_the_commands_show_who_did_what_and_why(workspace, version, cli):
     promote(workspace, version())
     promote(workspace, version())
