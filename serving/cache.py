@@ -10,6 +10,7 @@ class Cache(Generic[Entry]):
     """Least recently used, by generations: when the young half is full, the old half is dropped.
 
     Unlike an exact LRU, a hit writes nothing, so a whole request is looked up in one call to `map`.
+    Threads need no lock: a race can at worst forget an entry.
     """
 
     def __init__(self, entries: int) -> None:
@@ -21,9 +22,10 @@ class Cache(Generic[Entry]):
         return len(self._young) + len(self._old)
 
     def get(self, keys: Sequence[str | None]) -> list[Entry | None]:
-        found = list(map(self._young.get, keys))
-        if self._old and None in found:
-            revived = {key: self._old[key] for key in keys if key in self._old and key not in self._young}
+        young, old = self._young, self._old
+        found = list(map(young.get, keys))
+        if old and None in found:
+            revived = {key: old[key] for key in keys if key in old and key not in young}
             found = [revived.get(key, entry) for key, entry in zip(keys, found, strict=True)]
             self.put(revived)
         return found

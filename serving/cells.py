@@ -10,12 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from clickgate.config.schema import Kind
-from clickgate.logs.cells import MISSING
+from clickgate.logs.cells import BOOLEANS, MISSING
 from clickgate.logs.limits import VALUES_PER_CELL
 
 _MISSING = frozenset(MISSING)
+_RESPELLED = _MISSING.union(BOOLEANS)
+_FLOAT32_END = 2.0**128 - 2.0**103
 # Unicode's White_Space, which is what Polars strips. Python's default also strips \x1c to \x1f.
 _SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_TOKEN = re.compile(f"[^{_SPACE}]+")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 
@@ -61,7 +64,7 @@ def category(cell: Any) -> str | None:
     value = text(cell)
     if value is not None and value.endswith("0") and (whole := _WHOLE.fullmatch(value)):
         return whole[1]
-    return value
+    return value.lower() if value and value in BOOLEANS else value
 
 
 def number(cell: Any) -> float | None:
@@ -86,25 +89,34 @@ def categories(cell: Any, separator: str) -> list[str] | None:
 
 
 def pairs(cell: Any) -> list[dict[str, Any]] | None:
-    """Sparse features, as `{"name": value}`, `[{"name": ..., "value": ...}]` or `"name:value name"`."""
+    """Sparse features: `{"name": value}`, `"name:value name"`, or a list of such tokens or of pairs."""
     if isinstance(cell, dict):
         found = list(cell.items())
     elif isinstance(cell, list):
-        if not all(isinstance(pair, dict) and "name" in pair for pair in cell):
-            raise CellError('expected objects such as {"name": "7", "value": 0.5}')
-        found = [(pair["name"], pair.get("value", 1)) for pair in cell]
+        found = [_pair(token) for token in _bounded(cell) if token is not None]
+    elif (whole := text(cell)) is not None:
+        found = list(map(_pair, _TOKEN.findall(whole)))
     else:
-        words = (word.rpartition(":") for word in (text(cell) or "").split())
-        found = [(name, value) if colon else (value, 1) for name, colon, value in words]
-    read_pairs = ({"name": text(name), "value": number(value)} for name, value in _bounded(found))
-    return [pair for pair in read_pairs if None not in pair.values()] or None
+        return None
+    read_pairs = ({"name": name, "value": number(value)} for name, value in _bounded(found))
+    return [
+        pair for pair in read_pairs if abs(pair["value"] or 0) < _FLOAT32_END and None not in pair.values()
+    ]
+
+
+def _pair(token: Any) -> tuple[str | None, Any]:
+    if isinstance(token, dict) and "name" in token:
+        name = token["name"]
+        return name if isinstance(name, str) else text(name), token.get("value", 1)
+    name, colon, value = (token if isinstance(token, str) else text(token) or "").rpartition(":")
+    return (name, value) if colon else (value, 1)
 
 
 def _are_categories(cells: list[str]) -> bool:
     # The only printable white space is the space, so these few scans in C stand for a loop over cells.
     joined = f"|{'|'.join(cells)}|"
     untouched = joined.isprintable() and "| " not in joined and " |" not in joined and ".0" not in joined
-    return untouched and _MISSING.isdisjoint(cells)
+    return untouched and _RESPELLED.isdisjoint(cells)
 
 
 def _joined(cell: Any, separator: str) -> Any:

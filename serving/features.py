@@ -29,11 +29,13 @@ from serving.lineup import Served
 from serving.online_store import Entry, OnlineStore, blank
 from serving.publisher import Publisher
 
-KEYS_PER_TIMEOUT = 500
+KEYS_PER_TIMEOUT = 200
 """A request gets `serving.store_timeout_ms` for every so many keys that it must read."""
 REST_SECONDS = 1
 """After a failure the store is left alone this long, so that requests do not each wait for it."""
 OFFLINE_SECONDS = 45
+
+_Read = dict[str | None, Entry]
 
 logger = logging.getLogger(__name__)
 
@@ -143,28 +145,32 @@ class Features:
             return True
         metrics.CACHE_MISSES.inc(count)
         answers = await self._ask(misses, count) if time.monotonic() >= self._resting_until else None
-        for place, (lookup, keys) in enumerate(misses):
-            read = dict(zip(keys, answers[place], strict=True)) if answers else {}
-            lookup.cache.put(read)
+        for place, (lookup, _) in enumerate(misses):
+            read = answers[place] if answers else {}
             nothing = blank(lookup.view)
             pairs = zip(lookup.keys, lookup.entries, strict=True)
             lookup.entries = [entry or read.get(key, nothing) for key, entry in pairs]
         return answers is not None
 
-    async def _ask(self, misses: list[tuple[_Lookup, Column]], count: int) -> list[list[Entry]] | None:
-        def read() -> list[list[Entry]]:
-            return [self._store.read(lookup.view, keys) for lookup, keys in misses]
-
+    async def _ask(self, misses: list[tuple[_Lookup, Column]], count: int) -> list[_Read] | None:
         try:
             async with asyncio.timeout(
                 self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
             ):
-                return await asyncio.get_running_loop().run_in_executor(self._readers, read)
+                return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, misses)
         except Exception as error:
             if time.monotonic() >= self._resting_until:
                 logger.warning("Scoring without the online store: %r", error)
             self._resting_until = time.monotonic() + REST_SECONDS
             return None
+
+    def _read(self, misses: list[tuple[_Lookup, Column]]) -> list[_Read]:
+        """It fills the caches itself, so an answer that comes too late still serves later requests."""
+        answers = []
+        for lookup, keys in misses:
+            answers.append(dict(zip(keys, self._store.read(lookup.view, keys), strict=True)))
+            lookup.cache.put(answers[-1])
+        return answers
 
     def _beyond_online(
         self, lookup: _Lookup, age: NDArray[np.float64], now: datetime, *, timed: bool

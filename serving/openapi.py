@@ -34,7 +34,7 @@ _CELLS: dict[str, dict[str, Any]] = {
     },
     "sparse": {
         "type": [*_SCALAR, "object", "array"],
-        "description": 'Pairs, as {"name": value}, [{"name": ..., "value": ...}] or "name:value name:value".',
+        "description": 'Pairs, as {"name": value}, as "name:value name:value", or as a list of such tokens.',
     },
 }
 _EXAMPLE_CELLS = {"numeric": 1.5, "categorical": "a", "multi": ["a", "b"], "sparse": {"7": 0.5}}

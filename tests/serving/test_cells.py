@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from clickgate.config.schema import Field
@@ -12,6 +12,7 @@ from clickgate.config.source import Source
 from clickgate.logs import cells, times
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON
 from clickgate.logs.rows import Roles, RowTyper
+from serving.columns import to_frame
 from serving.errors import RequestError
 from serving.rows import Rows
 from tests.simulated import plain_config
@@ -20,6 +21,7 @@ seeded = settings(max_examples=200, deadline=None, derandomize=True, database=No
 
 PIECES = [
     *cells.MISSING,
+    *cells.BOOLEANS,
     *"0123456789.,-+eE_| \t\n\x1c\x85\xa0\u2003\u3000\ufeff\u0663é",
     ".0",
     "inf",
@@ -76,12 +78,36 @@ def test_lists_are_read_as_a_file_would_be(kind, column):
     assert in_request(kind, column, CONFIG.source) == in_file(kind, column, CONFIG)[0]
 
 
+@seeded
+@given(
+    column=columns_of(
+        st.lists(
+            st.tuples(texts, st.sampled_from([" ", ": ", "::3 ", ":1\t", ":2.5e38 ", ":4e38 "])).map("".join),
+            max_size=4,
+        ).map("".join)
+    )
+)
+def test_sparse_text_is_read_as_a_file_would_be_unless_a_value_is_no_number(column):
+    try:
+        found = in_request("sparse", column, CONFIG.source)
+    except RequestError as error:
+        assert "is not a number" in str(error)
+        reject()
+    field = Field("cell", "sparse")
+    assert (
+        to_frame({"cell": found}, [field], len(column))["cell"].to_list()
+        == in_file("sparse", column, CONFIG)[0]
+    )
+
+
 def test_seven_is_one_category_however_it_is_typed():
     assert in_request("categorical", [7, "7", 7.0, " 7.00 ", "007"], Source()) == ["7", "7", "7", "7", "007"]
 
 
 @pytest.mark.parametrize(
-    "cell", [{"7": 0.5, "b": 1}, [{"name": 7, "value": "0.5"}, {"name": "b"}], "7:0.5 b"], ids=type
+    "cell",
+    [{"7": 0.5, "b": 1}, [{"name": 7, "value": "0.5"}, {"name": "b"}], "7:0.5 b", ["7:0.5", "b"]],
+    ids=type,
 )
 def test_each_spelling_of_sparse_pairs_gives_the_same_pairs(cell):
     assert in_request("sparse", [cell], Source()) == [

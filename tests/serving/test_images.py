@@ -98,8 +98,11 @@ def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, 
     inside = [*buildah, "run", "--isolation=chroot", f"--volume={mounted}:/workspace", container, "--"]
 
     assert run(*inside, "id", "-u") == "10001"
-    absent = "import importlib.util as u; print(*map(u.find_spec, ['torch', 'airflow', 'kfp', 'great_expectations']))"
-    assert run(*inside, "python", "-c", absent) == "None None None None"
+    absent = "import importlib.util as u, sys; print(*map(u.find_spec, sys.argv[1:]))"
+    assert (
+        run(*inside, "python", "-c", absent, "torch", "airflow", "kfp", "great_expectations")
+        == "None None None None"
+    )
     # A chroot shares this machine's network, so the image's own `--host 0.0.0.0` is left out.
     port = free_port()
     with child([*inside, *image["Entrypoint"], "serve", "--port", str(port)]) as server:
