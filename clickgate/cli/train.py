@@ -117,7 +117,9 @@ def verdict_result(workspace: "Workspace", judged: "Judged") -> Result:
     from clickgate.registry import versions
 
     manifest, verdict = versions.get(workspace, judged.version).manifest, judged.verdict
-    shape = " ".join([manifest.family, *(f"{part}-{100 * s:.0f}" for part, s in manifest.sparsity.items())])
+    shape = " ".join(
+        [manifest.family, *(f"{part}-{int(100 * s + 0.05)}" for part, s in manifest.sparsity.items())]
+    )
     report = workspace.files.local(judged.report)
     summary = f"{judged.version}: {shape}\n\n{verdict.summary()}"
     data = {

@@ -1,0 +1,155 @@
+"""Submission, with the real kfp client against a stand-in for the Kubeflow Pipelines API on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from clickgate.errors import ClickgateError, InputError
+from clickgate.logs import partitions
+from clickgate.registry import versions
+from components import cluster, training
+from tests.pipeline.small import QUICK, reconfigured
+from tests.simulated import stored_rows
+
+
+class StandIn(BaseHTTPRequestHandler):
+    """A run is RUNNING until it is asked about; then `server.finish(run)` decides its end."""
+
+    def do_GET(self):
+        address, runs = urlsplit(self.path), self.server.runs
+        if address.path.endswith("/runs"):
+            (wanted,) = json.loads(parse_qs(address.query)["filter"][0])["predicates"]
+            self.reply({"runs": [run for run in runs if run["display_name"] == wanted["stringValue"]]})
+        elif "/runs/" in address.path:
+            run = runs[int(address.path.rpartition("/")[2])]
+            ending = self.server.finish(run)
+            run.update(ending or {})
+            self.reply(run, 200 if ending else 503)
+        else:
+            self.reply({})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("/runs"):
+            body |= {"run_id": str(len(self.server.runs)), "state": "RUNNING"}
+            self.server.runs.append(body)
+            self.server.authorization = self.headers["Authorization"]
+        self.reply({"experiment_id": "experiment"} | body)
+
+    def reply(self, body, status=200):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def api():
+    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.runs = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def remote(make_workspace, api, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBEFLOW_TOKEN", "a-secret")
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0.01)
+    workspace = make_workspace(
+        **QUICK,
+        entities={},
+        stores={"files": str(tmp_path / "files"), "ledger": f"sqlite:///{tmp_path / 'ledger.db'}"},
+        kubeflow={"host": f"http://127.0.0.1:{api.server_port}", "token": "${KUBEFLOW_TOKEN}"},
+    )
+    partitions.append(workspace, partitions.LOG, stored_rows(workspace.config.log_schema, 8_000))
+    return workspace
+
+
+def execute(run, folder):
+    """Do a cluster's part: each submitted container in dependency order, in an empty folder of its own."""
+    spec, produced = run["pipeline_spec"], {}
+    waiting = dict(spec["root"]["dag"]["tasks"])
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    while waiting:
+        name = next(
+            n for n, task in waiting.items() if not set(task.get("dependentTasks", ())) & set(waiting)
+        )
+        task = waiting.pop(name)
+        component = spec["components"][task["componentRef"]["name"]]
+        produced[name] = {
+            key: {
+                "artifacts": [
+                    {"name": key, "type": kind["artifactType"], "uri": str(folder / "bucket" / name / key)}
+                ]
+            }
+            for key, kind in component["outputDefinitions"].get("artifacts", {}).items()
+        }
+        sources = {key: v["taskOutputArtifact"] for key, v in task["inputs"].get("artifacts", {}).items()}
+        request = {
+            "inputs": {
+                "parameterValues": run["runtime_config"]["parameters"],
+                "artifacts": {
+                    k: produced[s["producerTask"]][s["outputArtifactKey"]] for k, s in sources.items()
+                },
+            },
+            "outputs": {"artifacts": produced[name], "outputFile": str(folder / "bucket" / f"{name}.json")},
+        }
+        container = spec["deploymentSpec"]["executors"][component["executorLabel"]]["container"]
+        command = [
+            json.dumps(request) if part == "{{$}}" else part
+            for part in container["command"] + container["args"]
+        ]
+        (folder / name).mkdir()
+        if subprocess.run(command, cwd=folder / name, env=environment).returncode:
+            return {"state": "FAILED"}
+        assert not list((folder / name).iterdir())
+    return {"state": "SUCCEEDED"}
+
+
+def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api, tmp_path):
+    api.finish = lambda run: execute(run, tmp_path)
+
+    judged = training.train(remote)
+
+    assert judged.version == "v1"
+    assert judged.verdict.measures["challenger"].auc > 0.6
+    (run,) = api.runs
+    assert api.authorization == "Bearer a-secret"
+    assert "a-secret" not in json.dumps(run)
+    assert str(remote.root) not in json.dumps(run)
+
+
+def test_a_retry_follows_the_run_under_way_and_shows_its_failure(remote, api):
+    api.finish = lambda run: None
+    with pytest.raises(ClickgateError, match="503"):
+        training.train(remote)
+
+    api.finish = lambda run: {
+        "state": "FAILED",
+        "error": {"message": "OOMKilled"},
+        "run_details": {"task_details": [{"display_name": "prune", "state": "FAILED"}]},
+    }
+    with pytest.raises(ClickgateError, match=r"run 0 ended as FAILED in prune \(OOMKilled\)"):
+        training.train(remote)
+    assert (len(api.runs), versions.every(remote)) == (1, [])
+
+    with pytest.raises(ClickgateError, match="run 1 ended"):
+        training.train(remote)
+
+
+def test_a_cluster_needs_stores_that_it_can_reach(remote, api):
+    embedded = reconfigured(remote, stores={"files": None, "ledger": None})
+    partitions.append(embedded, partitions.LOG, stored_rows(embedded.config.log_schema, 100))
+    with pytest.raises(InputError, match=r"set stores\.files and stores\.ledger"):
+        training.train(embedded)
+    assert api.runs == []

@@ -1,0 +1,118 @@
+"""Real installs, each in a new environment and used from an empty folder outside the checkout."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from clickgate.children import free_port
+from tests.pipeline.small import QUICK
+from tests.serving.rig import eventually
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+UV = str(Path(sys.executable).with_name("uv"))
+AWAY = {
+    name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+}
+
+
+def call(*command, folder=None):
+    done = subprocess.run(command, cwd=folder, env=AWAY, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def install(folder, requirement):
+    call(UV, "venv", "--python", sys.executable, folder)
+    pip = [
+        UV,
+        "pip",
+        "install",
+        "--python",
+        folder / "bin" / "python",
+        "--constraint",
+        CHECKOUT / "constraints.txt",
+    ]
+    if "[all]" in requirement:
+        links = os.environ.get("PIP_FIND_LINKS")
+        call(*pip, *(["--find-links", links] if links else ["--torch-backend", "cpu"]), "torch")
+    call(*pip, requirement)
+    return folder / "bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call(UV, "build", "--wheel", "--python", sys.executable, "--out-dir", folder, CHECKOUT)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_one_top_level_name_and_every_file_of_the_five_folders(wheel):
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"clickgate"}
+    for folder in ("clickgate", "components", "dags", "feature_repo", "monitoring", "serving"):
+        files = [
+            path
+            for path in (CHECKOUT / folder).rglob("*")
+            if path.is_file() and "__pycache__" not in path.parts
+        ]
+        inside = "" if folder == "clickgate" else "clickgate/_tools/"
+        assert {f"{inside}{path.relative_to(CHECKOUT)}" for path in files} <= names
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel, tmp_path, source):
+    address = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
+    clickgate, folder = (
+        install(tmp_path / "all", f"clickgate[all] @ {address}") / "clickgate",
+        tmp_path / "ads",
+    )
+    folder.mkdir()
+    call(clickgate, "init", ".", "--preset", "demo", folder=folder)
+    ports = {section: {"port": free_port()} for section in ("airflow", "serving", "monitoring")}
+    with (folder / "clickgate.yaml").open("a") as config:
+        yaml.safe_dump(QUICK | ports, config)
+    call(clickgate, "simulate", "logs", "--rows", "30000", folder=folder)
+    assert (
+        json.loads(call(clickgate, "run", "logs/impressions.csv", "--json", folder=folder))["champion"]
+        == "v1"
+    )
+
+    service = f"http://127.0.0.1:{ports['serving']['port']}"
+    with subprocess.Popen([clickgate, "up"], cwd=folder, env=AWAY, stdout=subprocess.PIPE, text=True) as up:
+        try:
+            login = next(line for line in up.stdout if line.startswith("Airflow"))
+            url, password = re.search(r"(http\S+) .* password (\w+)", login).groups()
+            token = httpx.post(
+                f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60
+            )
+            signed = {"Authorization": f"Bearer {token.json()['access_token']}"}
+            assert httpx.get(f"{url}/api/v2/dags", headers=signed, timeout=60).json()["total_entries"] == 6
+            assert "v1" in httpx.get(f"{url}/clickgate/demo/versions", headers=signed, timeout=60).text
+            eventually(lambda: httpx.post(f"{service}/predict", json={"rows": [{}]}, timeout=60).is_success)
+        finally:
+            up.send_signal(signal.SIGINT)
+            up.communicate(timeout=180)
+
+    slim = install(tmp_path / "serve", f"clickgate[serve] @ {address}")
+    listed = {
+        package["name"]
+        for package in json.loads(call(UV, "pip", "list", "--python", slim / "python", "--format", "json"))
+    }
+    assert "bentoml" in listed
+    assert not listed & {"torch", "apache-airflow", "kfp", "great-expectations"}
+    scores = [
+        call(command, "predict", "logs/impressions.csv", folder=folder)
+        for command in (slim / "clickgate", clickgate)
+    ]
+    assert scores[0] == scores[1]
+    assert len(scores[0].split()) == 30_000
