@@ -4,7 +4,7 @@ import polars as pl
 
 from clickgate.errors import InputError
 from clickgate.logs import numbers
-from clickgate.logs.formats.chunks import LINE
+from clickgate.logs.formats.chunks import LINE, MARKS
 from serving.cells import CellError, Column
 
 
@@ -12,7 +12,7 @@ def respelled(given: Column, mark: str | None) -> Column:
     """`given`, with each text that spells a number replaced by it. Without a `mark` the texts show theirs."""
     texts = pl.Series("cell", [cell if isinstance(cell, str) else None for cell in given], pl.String)
     try:
-        mark = mark or numbers.decimal_mark(texts.to_frame().with_row_index(LINE, 1), ["cell"]) or "."
+        mark = mark or numbers.decimal_mark(_as_chunk(texts), [texts.name]) or "."
     except InputError:
         problem = "its comma may be a decimal mark or group thousands; send a number or set source.decimal"
         raise CellError(problem, texts.str.contains(",").arg_true()[0]) from None
@@ -21,3 +21,8 @@ def respelled(given: Column, mark: str | None) -> Column:
         row = wrong.arg_true()[0]
         raise CellError(f"{texts[row][:40]!r} is not a number", row)
     return [value if isinstance(cell, str) else cell for cell, value in zip(given, values, strict=True)]
+
+
+def _as_chunk(texts: pl.Series) -> pl.DataFrame:
+    blanks = (pl.lit(None, pl.String).alias(mark) for mark in MARKS if mark != LINE)
+    return texts.to_frame().with_row_index(LINE, 1).with_columns(blanks)
