@@ -12,7 +12,7 @@ from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.progress import say
 from clickgate.workspace import Workspace
 
-_HISTORY, _HISTORY_ROWS = timedelta(days=3), 60_000
+_HISTORY, _HISTORY_ROWS = timedelta(days=2), 40_000
 _CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
 _RUN_SECONDS = 1_800
 _CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
@@ -80,7 +80,7 @@ class _Story:
 
 def tell(workspace: Workspace, stack: Stack) -> Result:
     story = _Story(workspace, stack)
-    say("1. Three days of logs arrive")
+    say("1. Two days of logs arrive")
     story.deliver_logs()
     first = story.follow_training()
     say("2. Traffic flows through the service")
