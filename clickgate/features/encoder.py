@@ -1,5 +1,6 @@
 """The one encoder: it is stored inside a model, and serves training, batch scoring and HTTP."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.encoding import Encoding
-from clickgate.config.schema import Field
+from clickgate.config.schema import Field, Kind
 from clickgate.features import encoding_kernel as native
 from clickgate.features.encoding_census import Features, take_census
-from clickgate.features.encoding_columns import ColumnFinder
+from clickgate.features.encoding_columns import ColumnFinder, Columns, checked_cells
+from clickgate.logs.cells import TYPES
 from clickgate.native import arrow
 
 _KINDS = {
@@ -44,6 +46,10 @@ class Encoder:
         """How often training saw each id. Empty in a compiled model."""
         self._tables = _lay_out(features, self.offsets)
         self._find_columns = ColumnFinder(self.fields)
+        self._whole_columns = np.array([(index, 0, 0, sys.maxsize) for index in range(len(fields))])
+        self._by_kind: dict[Kind, list[tuple[int, str]]] = {}
+        for index, (name, kind) in enumerate(fields):
+            self._by_kind.setdefault(kind, []).append((index, name))
 
     @classmethod
     def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
@@ -51,12 +57,31 @@ class Encoder:
 
     def encode(self, frame: pl.DataFrame) -> Encoded:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
-        columns = self._find_columns(frame)
-        shape = frame.height, len(self.slot_fields)
-        ids, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
+        sources, encoded = self._whole_columns.copy(), self._empty(frame.height)
+        sources[:, 1] = self._find_columns(frame)
         for batch, first, rows in arrow.batches(frame):
-            native.encode(self._tables, batch, columns, ids[first : first + rows], values[first:])
-        return Encoded(ids, values)
+            native.encode(
+                self._tables, batch, sources, encoded.ids[first : first + rows], encoded.values[first:]
+            )
+        return encoded
+
+    def encode_columns(self, columns: Columns, rows: int) -> Encoded:
+        """The same from lists of conformed cells. Series are slow to make, so fields of a kind share one."""
+        encoded = self._empty(rows)
+        for kind, members in self._by_kind.items():
+            cells: list[object] = []
+            sources: list[int] = []
+            for index, name in members:
+                own = checked_cells(columns, name, rows)
+                sources += index, 0, len(cells), len(own)
+                cells += own
+            for batch, _, _ in arrow.batches(pl.Series(cells, dtype=TYPES[kind]).rechunk().to_frame()):
+                native.encode(self._tables, batch, np.array(sources).reshape(-1, 4), *encoded)
+        return encoded
+
+    def _empty(self, rows: int) -> Encoded:
+        shape = rows, len(self.slot_fields)
+        return Encoded(np.empty(shape, np.int32), np.empty(shape, np.float32))
 
     def unknown_counts(self, encoded: Encoded) -> dict[str, int]:
         """By field, the rows that hold a value which is not in the vocabulary."""

@@ -1,6 +1,6 @@
 """Finds a model's fields among a frame's columns, and makes sure that kernels may read them raw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from clickgate.config.schema import Field
 from clickgate.errors import InputError
 from clickgate.logs.cells import TYPES
+
+Columns = Mapping[str, Sequence[object]]
+"""Conformed cells by field: one for each row, or a single one that holds for all."""
 
 
 class NotConformedError(InputError):
@@ -33,3 +36,18 @@ class ColumnFinder:
             places = np.array([found[field.name] for field in self._fields], np.int64)
             self._last = (names, types), places
         return places
+
+
+def checked_cells(columns: Columns, name: str, rows: int) -> Sequence[object]:
+    """An absent field is missing in every row."""
+    cells = columns.get(name, (None,))
+    if len(cells) != rows and len(cells) != 1:
+        raise InputError(
+            f"{name!r} has {len(cells)} cells for {rows} rows; give one for each row, or one for all."
+        )
+    return cells
+
+
+def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
+    series = (pl.Series(name, checked_cells(columns, name, rows), TYPES[kind]) for name, kind in fields)
+    return pl.DataFrame([own if len(own) == rows else own.new_from_index(0, rows) for own in series])

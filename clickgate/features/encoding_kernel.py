@@ -124,20 +124,33 @@ def _encode_list(tables: Any, field: Any, column: arrow.Column, row: int, ids: A
         put(values, slot + place, 1 / count if place < count else 0.0)
 
 
+@inline
+def _repeat_first_row(field: Any, start: int, stop: int, ids: Any, values: Any) -> None:
+    for slot in range(field.first_slot, field.first_slot + field.slots):
+        for row in range(start, stop):
+            put(ids, row * ids.shape[1] + slot, at(ids, slot))
+            put(values, row * ids.shape[1] + slot, at(values, slot))
+
+
 @kernel
-def encode(tables: Tables, batch: int, columns: Any, ids: Any, values: Any) -> None:
-    """Fill `ids` and `values`. Field i is column `columns[i]` of the batch."""
+def encode(tables: Tables, batch: int, sources: Any, ids: Any, values: Any) -> None:
+    """Fill the slots of the fields that `sources` lists.
+
+    A source is (field, column of the batch, first cell there, cells). A single cell stands for every row.
+    """
     for first in range(0, len(ids), _TILE_ROWS):
         last = min(first + _TILE_ROWS, len(ids))
-        for index in range(len(columns)):
-            field, column = tables.fields[index], arrow.child(batch, columns[index])
+        for source in range(len(sources)):
+            field, stop = tables.fields[sources[source, 0]], min(last, sources[source, 3])
+            column = arrow.skip(arrow.child(batch, sources[source, 1]), sources[source, 2])
             if field.kind == CATEGORY:
-                _encode_category(tables, field, column, first, last, ids, values)
+                _encode_category(tables, field, column, first, stop, ids, values)
             elif field.kind == CATEGORIES:
-                for row in range(first, last):
+                for row in range(first, stop):
                     _encode_list(tables, field, column, row, ids, values)
             else:
-                _encode_numbers(tables.edges, field, column, first, last, ids, values)
+                _encode_numbers(tables.edges, field, column, first, stop, ids, values)
+            _repeat_first_row(field, max(first, stop), last, ids, values)
 
 
 @kernel

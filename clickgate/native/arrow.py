@@ -64,6 +64,11 @@ def child(array: int, index: int) -> Column:
 
 
 @inline
+def skip(column: Column, rows: int) -> Column:
+    return Column(column.array, column.offset + rows, column.validity, column.data, column.buffers)
+
+
+@inline
 def present(column: Column, row: int) -> bool:
     bit = column.offset + row
     return column.validity == 0 or (read(column.validity, bit >> 3, np.uint8) >> (bit & 7)) & 1 == 1

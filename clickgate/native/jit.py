@@ -23,7 +23,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def entry_point(compiled: Any, *examples: object) -> Callable[..., Any]:
-    """A kernel's machine code for arguments typed like `examples`. Calls to it skip the check of their types."""
+    """A kernel's machine code for arguments typed like `examples`. Calls to it check no types."""
     return compiled.compile(tuple(map(numba.typeof, examples)))  # type: ignore[no-any-return]
 
 

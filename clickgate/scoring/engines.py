@@ -1,6 +1,7 @@
 """What turns rows into logits, one class for each kind of compiled file."""
 
 import os
+from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema
 from clickgate.features.encoder import Encoder
+from clickgate.features.encoding_columns import Columns
 from clickgate.scoring.file import Tensors, section
 from clickgate.scoring.network import NativeNetwork
 
@@ -20,13 +22,24 @@ class Engine(Protocol):
 
     def logits(self, frame: pl.DataFrame) -> NDArray[Any]: ...
 
+    def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[Any]: ...
+
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]: ...
 
 
-class _WithEncoder:
+class _WithEncoder(ABC):
     def __init__(self, schema: Schema, tensors: Tensors) -> None:
         self.encoder = Encoder.from_tensors(schema.fields, section("encoder", tensors))
         self.vocabulary_bytes = self.encoder.vocabulary_bytes
+
+    @abstractmethod
+    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]: ...
+
+    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        return self.run(*self.encoder.encode(frame))
+
+    def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float32]:
+        return self.run(*self.encoder.encode_columns(columns, rows))
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         return self.encoder.unknown_counts(self.encoder.encode(frame))
@@ -41,8 +54,8 @@ class FieldEngine(_WithEncoder):
         self.weight_bytes = self.network.weight_bytes
         self.pair_strengths = self.network.pair_strengths
 
-    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
-        return self.network.logits(*self.encoder.encode(frame))
+    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.network.logits(ids, values)
 
 
 class OnnxEngine(_WithEncoder):
@@ -56,8 +69,7 @@ class OnnxEngine(_WithEncoder):
         self._wide_ids = "tensor(int64)" in (given.type for given in self._session.get_inputs())
         self.weight_bytes = tensors["graph"].nbytes
 
-    def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
-        ids, values = self.encoder.encode(frame)
+    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         inputs = {"ids": ids.astype(np.int64) if self._wide_ids else ids, "values": values}
         return np.asarray(self._session.run(None, inputs)[0]).reshape(-1)
 

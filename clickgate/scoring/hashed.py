@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from clickgate.config.ftrl import Hashing
 from clickgate.config.schema import Schema
+from clickgate.features.encoding_columns import Columns, to_frame
 from clickgate.features.hashing import Hasher
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring import file, table
@@ -60,7 +61,7 @@ class HashedEngine:
             {**file.section("table", tensors), "filled_rows": filled_rows}, 2**hashing.bits
         )
         file.require(self._table.width and tensors["table.cells"].dtype == np.float32, "the table")
-        self._names = [field.name for field in schema.fields]
+        self._fields = schema.fields
         self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
         self._masks = lane_masks(self._table.width - 1)
         self._offset, self._scale = tensors["output"]
@@ -71,7 +72,10 @@ class HashedEngine:
         native.score(self._table, self._shift, self._masks, self._hasher.hash(frame), logits)
         return self._offset + self._scale * logits.astype(np.float64)
 
+    def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
+        return self.logits(to_frame(columns, self._fields, rows))
+
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
-        counts = np.zeros(len(self._names), np.int64)
+        counts = np.zeros(len(self._fields), np.int64)
         native.count_unknown(self._table, self._shift, self._hasher.hash(frame), counts)
-        return dict(zip(self._names, counts.tolist(), strict=True))
+        return {field.name: count for field, count in zip(self._fields, counts.tolist(), strict=True)}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema, Task
 from clickgate.errors import ClickgateError
-from clickgate.features.encoding_columns import NotConformedError
+from clickgate.features.encoding_columns import Columns, NotConformedError
 from clickgate.logs.cells import conform
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
@@ -45,6 +45,12 @@ class CompiledModel:
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
         return to_scores(self._read(frame, lambda rows: self._logits(rows, threads)), self.schema.task)
+
+    def score_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
+        """As `score`, from lists of conformed cells: the fast way for a request, which has no frame yet."""
+        return to_scores(
+            self.engine.logits_of_columns(columns, rows) if rows else np.empty(0), self.schema.task
+        )
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         """By field, the rows that hold a value which the model has no feature for."""

@@ -36,7 +36,7 @@ _IDS_A_CACHE_LINE = 16
 
 _LAYER_MEMBERS = "dense inputs neurons source target bias weight link group is_last"
 LAYER = np.dtype([(name, np.int64) for name in _LAYER_MEMBERS.split()])
-"""`source` and `target` count neurons in the activations; `bias` to `group` are starts in the arrays below."""
+"""`source` and `target` count neurons in the activations; `bias` to `group` are starts in `Network`."""
 
 
 class Network(NamedTuple):
@@ -54,7 +54,7 @@ class Network(NamedTuple):
     layers: NDArray[np.void]
     biases: NDArray[np.float32]
     weights: NDArray[np.float32]
-    """A dense layer's lie in panels of [inputs, WIDTH neurons]; a sparse one's in groups of [fan-in, GROUP]."""
+    """In panels of [inputs, WIDTH neurons] for a dense layer; in groups of [fan-in, GROUP] otherwise."""
     links: NDArray[np.uint32]
     """For each weight of a sparse layer, the activation that it multiplies."""
     fan_ins: NDArray[np.int32]
@@ -112,7 +112,7 @@ def _shallow_for_block(network: Network, inputs: Any) -> Any:
 def _sparse_layer_for_block(
     network: Network, layer: Any, activations: Any, logit: Any, ids: Any, ahead: int, left: int
 ) -> int:
-    """Meanwhile `left` embeddings of the block whose ids begin at `ahead` are fetched. Returns what is left."""
+    """Meanwhile it fetches embeddings for the block whose ids begin at `ahead`; returns how many are left."""
     sums = registers(GROUP, zeros(BLOCK))
     weight, link, bias, target, is_last = layer.weight, layer.link, layer.bias, layer.target, layer.is_last
     for first in range(0, layer.neurons, GROUP):
