@@ -52,7 +52,7 @@ def read(kind: Kind, cells: Column, separator: str) -> Column:
 def text(cell: Any) -> str | None:
     if cell is None:
         return None
-    if isinstance(cell, list | dict):
+    if isinstance(cell, (list, dict)):
         raise CellError("expected a string, a number or null")
     if isinstance(cell, bool):
         return "true" if cell else "false"
@@ -68,7 +68,7 @@ def category(cell: Any) -> str | None:
 
 
 def number(cell: Any) -> float | None:
-    if not isinstance(cell, int | float):
+    if not isinstance(cell, (int, float)):
         cell = text(cell)
         if cell is None:
             return None

@@ -11,6 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import reduce
+from operator import iconcat
 
 import numpy as np
 import polars as pl
@@ -233,8 +235,10 @@ def _missing_keys(lookup: _Lookup) -> Column:
 def _valid_values(lookup: _Lookup) -> tuple[Columns, NDArray[np.float64]]:
     """The values by field, and their age in seconds. Feast's online reads ignore the TTL; this keeps it."""
     view = lookup.view
-    stamps, *values = map(list, zip(*lookup.entries, strict=True))
-    age = lookup.seconds - np.array(stamps)
+    cells: Column = reduce(iconcat, lookup.entries, [])  # flattening and striding transposes fastest
+    width = 1 + len(view.fields)
+    stamps, *values = (cells[first::width] for first in range(width))
+    age = lookup.seconds - np.array(stamps, np.float64)
     if view.ttl and (expired := np.flatnonzero(age >= view.ttl.total_seconds())).size:
         values = [spread(column, len(age)) for column in values]
         for column in values:

@@ -63,9 +63,8 @@ def load(workspace: Workspace, name: str) -> CompiledModel:
     model = versions.load_model(workspace, versions.get(workspace, name))
     fields = model.schema.fields
     for rows in (1, 64):
-        blank = to_frame({field.name: [None] for field in fields}, fields, rows)
-        model.score(blank)
-    model.unknown_counts(blank)
+        model.score_columns({}, rows)
+    model.unknown_counts(to_frame({field.name: [None] for field in fields}, fields, 1))
     return model
 
 

@@ -1,6 +1,7 @@
 """Reads entities from Feast's online store. Every call blocks, so none is made on the event loop."""
 
 import math
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -19,9 +20,10 @@ Entry = tuple[Any, ...]
 _KEYS_PER_READ = 10_000
 """Feast binds one SQLite variable a key, and SQLite allows 32,766."""
 
+# Categories repeat across entities; sharing them keeps the cache small enough for the CPU's own.
 _READERS: dict[Kind, Callable[[Any], Any]] = {
     "numeric": lambda v: v.double_val if v.HasField("double_val") and math.isfinite(v.double_val) else None,
-    "categorical": lambda v: v.string_val or None,
+    "categorical": lambda v: sys.intern(v.string_val) or None,
     "multi": lambda v: list(v.string_list_val.val) or None,
 }
 

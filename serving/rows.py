@@ -36,13 +36,13 @@ class Rows:
         return len(self._rows)
 
     def columns(self, fields: Sequence[Field], separator: str) -> Columns:
-        others = self._given.difference(name for name, _ in fields)
+        columns: Columns = {name: [None] for name, _ in fields}
         # Two fields whose names differ only in case must not borrow each other's cells.
-        given = (self._spelled(name) in others or name in self._given for name, _ in fields)
-        return {
-            field.name: self.column(field, separator) if is_given else [None]
-            for field, is_given in zip(fields, given, strict=True)
-        }
+        others = self._given.difference(columns)
+        for field in fields:
+            if field.name in self._given or (others and self._spelled(field.name) in others):
+                columns[field.name] = self.column(field, separator)
+        return columns
 
     def column(self, field: Field, separator: str = ",") -> Column:
         name = self._spelled(field.name)

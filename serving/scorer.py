@@ -14,7 +14,7 @@ from clickgate.config.schema import Field, Schema
 from clickgate.workspace import Workspace
 from serving import cells, metrics
 from serving.bodies import Predict, Predictions, Rank, Ranked, Ranking
-from serving.columns import Columns, pick, spread, to_frame
+from serving.columns import Columns, pick, spread
 from serving.features import Features, Joined
 from serving.lineup import Lineup, Served
 from serving.prediction_log import Entry, PredictionLog
@@ -82,9 +82,7 @@ class Scorer:
             joined = await self._features.join(served, columns, times, len(rows), request.now)
         else:
             joined = Joined(columns)
-        scores = served.model.score(
-            to_frame(joined.columns | self._held_position(schema), schema.fields, len(rows))
-        )
+        scores = served.model.score_columns(joined.columns | self._held_position(schema), len(rows))
         return _Scored(served, scores, times, joined)
 
     def _held_position(self, schema: Schema) -> Columns:

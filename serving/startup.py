@@ -16,6 +16,7 @@ def start() -> Server | Trial:
     server = Trial(workspace, trial) if trial else Server(workspace)
     # Spare the collector the imported modules: one pass over them stalls a request for tens of milliseconds.
     gc.freeze()
+    gc.set_threshold(20_000)  # by default it would run inside every large request, and find nothing
     return server
 
 
