@@ -1,6 +1,6 @@
 """Reads one version's health from a window of traffic or from a file. Samples bound the cost."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,21 +27,24 @@ _DRAW = "_draw"
 @dataclass(frozen=True)
 class Assessment:
     reading: Reading
-    snapshots: tuple[SnapshotModel, ...] = ()
-    """Evidently's own results."""
+    charts: tuple[SnapshotModel, ...] = ()
     labelled: Holdout | None = None
 
 
+@dataclass(frozen=True)
+class Arm:
+    """The keys of the rows that one version scored in one role."""
+
+    keys: pl.DataFrame
+    others: Sequence[pl.DataFrame] = ()
+    """Those of the rest of a split. A canary takes whole users, so one arm alone would seem to drift."""
+
+
 def assess_traffic(
-    reference: Reference,
-    traffic: Traffic,
-    keys: pl.DataFrame,
-    shown: pl.DataFrame | None,
-    join: supply.Join | None,
+    reference: Reference, traffic: Traffic, arm: Arm, shown: pl.DataFrame | None, join: supply.Join | None
 ) -> Assessment:
-    """`keys` are one version's rows in one role, `shown` holds the window's labels, and `join` finds skew."""
-    config, schema = traffic.workspace.config, reference.schema
-    fields = (*schema.log_fields, *schema.store_fields)
+    """`shown` holds the window's labels. Without `join`, skew is not looked for."""
+    config, schema, keys = traffic.workspace.config, reference.schema, arm.keys
     reading = Reading(
         version=reference.version,
         role=keys.item(0, ROLE),
@@ -49,15 +52,20 @@ def assess_traffic(
         degraded=keys[DEGRADED].sum() / keys.height,
         feature_age=supply.feature_age(keys),
     )
-    drawn = _draw(keys, shown)
-    for_drift, for_quality = pl.col(_DRAW) < DRIFT_ROWS, pl.col(LABEL).is_not_null()
+    drawn = _draw(pl.concat([keys, *arm.others]), shown)
+    own = pl.col(ROLE) == reading.role
+    for_drift, for_quality = pl.col(_DRAW) < DRIFT_ROWS, own & pl.col(LABEL).is_not_null()
 
     assessment = Assessment(reading)
     if drawn.height:
+        fields = (*schema.log_fields, *schema.store_fields)
         rows = traffic.with_features(drawn.filter(for_drift | for_quality), schema, fields)
+        sample = rows.filter(for_drift)
+        if arm.others:
+            sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
         if join is not None:
-            reading = reading.model_copy(update={"skew": supply.skew(rows, schema, join)})
-        assessment = _assess(reference, reading, rows.filter(for_drift), rows.filter(for_quality), config)
+            reading = reading.model_copy(update={"skew": supply.skew(sample, schema, join)})
+        assessment = _assess(reference, reading, sample, rows.filter(for_quality), config)
     findings = (*assessment.reading.findings, *supply.faults(reading, config.monitoring))
     return replace(assessment, reading=assessment.reading.model_copy(update={"findings": findings}))
 
@@ -108,7 +116,7 @@ def _assess(
         "findings": drift.findings,
     }
     if labelled.is_empty():
-        return Assessment(reading.model_copy(update=found), drift.snapshots)
+        return Assessment(reading.model_copy(update=found), drift.charts)
     rows = Holdout(labelled, reference.schema)
     quality, slices = measure_quality(reference, rows, config.gate.slices)
     found |= {
@@ -116,4 +124,4 @@ def _assess(
         "slices": slices,
         "findings": (*drift.findings, *decay(reference, rows, config)),
     }
-    return Assessment(reading.model_copy(update=found), drift.snapshots, rows)
+    return Assessment(reading.model_copy(update=found), drift.charts, rows)

@@ -9,6 +9,8 @@ import pandas as pd
 import polars as pl
 from evidently import DataDefinition, Dataset, Report
 from evidently.core.serialization import SnapshotModel
+from evidently.legacy.calculations.stattests import jensenshannon_stat_test
+from evidently.legacy.core import ColumnType
 from evidently.metrics import ValueDrift
 
 from clickgate.config.monitoring import Monitoring
@@ -23,7 +25,10 @@ _HEADROOM = 1.5
 """Over the largest movement that the reference itself shows."""
 _NEVER = 1.0
 """A distance is at most sqrt(ln 2)."""
+_RHYTHM = 0.3
+"""A column that moves further than this in the reference follows the clock."""
 _Z = 4.0
+_CALM_CHARTS, _MOST_CHARTS = 2, 12
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Drift:
     columns: tuple[ColumnReading, ...]
     score_distance: float
     findings: tuple[Finding, ...]
-    snapshots: tuple[SnapshotModel, ...]
+    charts: tuple[SnapshotModel, ...]
 
 
 def measure_drift(reference: Reference, rows: pl.DataFrame, settings: Monitoring) -> Drift:
@@ -47,8 +52,8 @@ def measure_drift(reference: Reference, rows: pl.DataFrame, settings: Monitoring
     counts = {field.name for view in views(schema) if view.counts for field in view.fields}
 
     buckets = {name: bucketed(reference.rows[name], rows[name], reference.groupings[0]) for name in names}
-    limits = {name: _limit(buckets[name], reference, thresholds.drift) for name in judged - counts}
-    distances, snapshot = _evidently(buckets, limits)
+    limits = _limits({name: buckets[name] for name in judged - counts}, reference, thresholds.drift)
+    distances = {name: _distance(buckets[name]) for name in names}
     unknown = reference.model.unknown_counts(rows)
 
     changes = {}
@@ -72,60 +77,56 @@ def measure_drift(reference: Reference, rows: pl.DataFrame, settings: Monitoring
         )
         for name in sorted(names, key=lambda name: name not in drifted)
     ]
-    score_distance, score_findings, score_snapshot = _scores(reference, rows, settings)
-    findings = (
-        *(Finding(kind="drift", column=name, detail=changes[name]) for name in drifted),
-        *score_findings,
-    )
-    return Drift(tuple(columns), score_distance, findings, (score_snapshot, snapshot))
+    findings = [Finding(kind="drift", column=name, detail=changes[name]) for name in drifted]
+
+    buckets[SCORE], limits[SCORE] = _score_buckets(reference, rows, thresholds.score_drift)
+    score_distance = _distance(buckets[SCORE])
+    if score_distance >= limits[SCORE] and rows.height >= settings.min_rows:
+        before, after = (frame[SCORE].to_numpy().mean() for frame in (reference.unseen, rows))
+        size = f"distance {score_distance:.2f}, limit {limits[SCORE]:.2f}"
+        detail = f"Scores have drifted ({size}): their mean went from {before:.3g} to {after:.3g}"
+        findings.append(Finding(kind="scores", detail=detail))
+    shown = [column.name for column in columns[: min(len(drifted), _MOST_CHARTS) or _CALM_CHARTS]]
+    charts = tuple(_chart(name, buckets[name], limits.get(name, _NEVER)) for name in (*shown, SCORE))
+    return Drift(tuple(columns), score_distance, tuple(findings), charts)
 
 
-def _scores(
-    reference: Reference, rows: pl.DataFrame, settings: Monitoring
-) -> tuple[float, list[Finding], SnapshotModel]:
-    before, after = (frame[SCORE].cast(pl.Float64) for frame in (reference.unseen, rows))
-    buckets = bucketed(before, after, reference.groupings[0])
-    throughout = bucketed(reference.rows[SCORE].cast(pl.Float64), after, reference.groupings[0])
-    usual = _HEADROOM * throughout.usual_distance(reference.groupings[1:])
-    limit = math.hypot(max(settings.thresholds.score_drift, usual), buckets.noise())
-    distances, snapshot = _evidently({"score": buckets}, {"score": limit})
-    distance = distances["score"]
-    if distance < limit or rows.height < settings.min_rows:
-        return distance, [], snapshot
-    detail = (
-        f"Scores have drifted (distance {distance:.2f}, limit {limit:.2f}): "
-        f"their mean went from {before.to_numpy().mean():.3g} to {after.to_numpy().mean():.3g}"
-    )
-    return distance, [Finding(kind="scores", detail=detail)], snapshot
+def _limits(buckets: Mapping[str, Bucketed], reference: Reference, threshold: float) -> dict[str, float]:
+    usual = {name: _HEADROOM * b.usual_distance(reference.groupings) for name, b in buckets.items()}
+    # Where several columns wander, those that happened to keep still in training will wander too.
+    wandering = [distance for distance in usual.values() if distance < _RHYTHM]
+    shared = min(float(np.quantile(wandering or [0.0], 0.9, method="lower")), 2 * threshold)
+    return {name: math.hypot(max(threshold, shared, usual[name]), b.noise()) for name, b in buckets.items()}
 
 
-def _limit(buckets: Bucketed, reference: Reference, threshold: float) -> float:
-    usual = _HEADROOM * buckets.usual_distance(reference.groupings)
-    return math.hypot(max(threshold, usual), buckets.noise())
+def _score_buckets(reference: Reference, rows: pl.DataFrame, threshold: float) -> tuple[Bucketed, float]:
+    stretches, hours = reference.groupings
+    unseen, whole, now = (frame[SCORE].cast(pl.Float64) for frame in (reference.unseen, reference.rows, rows))
+    buckets = bucketed(unseen, now, stretches)
+    usual = _HEADROOM * bucketed(whole, now, stretches).usual_distance([hours])
+    return buckets, math.hypot(max(threshold, usual), buckets.noise())
 
 
-def _evidently(
-    buckets: Mapping[str, Bucketed], limits: Mapping[str, float]
-) -> tuple[dict[str, float], SnapshotModel]:
-    def dataset(side: str) -> Dataset:
-        # The numbering keeps buckets apart and in order, whatever their names.
-        frame = pd.DataFrame(
-            {
-                name: np.array([f"{i:02} {text}" for i, text in enumerate(b.names)], object)[getattr(b, side)]
-                for name, b in buckets.items()
-            }
-        )
-        return Dataset.from_pandas(frame, DataDefinition(categorical_columns=list(buckets)))
-
-    metrics = [
-        ValueDrift(column=name, method="jensenshannon", threshold=min(limits.get(name, _NEVER), _NEVER))
-        for name in buckets
-    ]
-    with np.errstate(invalid="ignore"):
-        snapshot = Report(list(metrics)).run(dataset("current"), dataset("reference")).to_snapshot_model()
+def _distance(buckets: Bucketed) -> float:
+    sides = pd.Series(buckets.reference), pd.Series(buckets.current)
     # Rounding can take the divergence of equal distributions below zero, and its root to NaN.
-    found = {m.column: float(np.nan_to_num(snapshot.metric_results[m.metric_id].value)) for m in metrics}
-    return found, snapshot
+    with np.errstate(invalid="ignore"):
+        return float(
+            np.nan_to_num(jensenshannon_stat_test(*sides, ColumnType.Categorical, _NEVER).drift_score)
+        )
+
+
+def _chart(name: str, buckets: Bucketed, limit: float) -> SnapshotModel:
+    """The same test again, drawn. Drawing is nearly all of a report's cost, so only a few columns get it."""
+    # The numbering keeps buckets apart and in order, whatever their names.
+    titles = np.array([f"{index:02}: {text}" for index, text in enumerate(buckets.names)], object)
+    current, reference = (
+        Dataset.from_pandas(pd.DataFrame({name: titles[codes]}), DataDefinition(categorical_columns=[name]))
+        for codes in (buckets.current, buckets.reference)
+    )
+    report = Report([ValueDrift(column=name, method="jensenshannon", threshold=min(limit, _NEVER))])
+    with np.errstate(invalid="ignore"):
+        return report.run(current, reference).to_snapshot_model()
 
 
 def _coverage_loss(

@@ -74,7 +74,7 @@ def _report(
     widgets += _quality_table(readings)
     for assessment in assessments:
         widgets += _column_table(assessment.reading)
-        widgets += [widget for snapshot in assessment.snapshots for widget in snapshot.widgets]
+        widgets += [widget for chart in assessment.charts for widget in chart.widgets]
     return SnapshotModel(
         report=ReportModel(items=[]),
         name=title,

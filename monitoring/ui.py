@@ -10,8 +10,9 @@ from monitoring import dashboard, project, state
 
 
 def main() -> None:
-    root, port = sys.argv[1:]
+    """Takes the workspace, the port and, inside a container, the address to listen on."""
+    root, port, host = [*sys.argv[1:], "127.0.0.1"][:3]
     workspace = Workspace.open(root)
     project.lay_out(workspace, state.load(workspace))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
-    run_local("127.0.0.1", int(port), str(dashboard.folder(workspace)), secrets.token_hex())
+    run_local(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())

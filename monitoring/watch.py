@@ -14,11 +14,11 @@ from clickgate.feedback.closing import Closing, Tally
 from clickgate.feedback.traffic import ROLE, SERVED, VERSION, Traffic
 from clickgate.logs.reading import read_for_scoring
 from clickgate.progress import say
-from clickgate.registry import deployments
+from clickgate.registry import deployments, versions
 from clickgate.workspace import Workspace
 from monitoring import canary, project, reports, retraining, state, webhook
 from monitoring.alerts import alerts_of, with_alerts
-from monitoring.assessment import Assessment, assess_file, assess_traffic
+from monitoring.assessment import Arm, Assessment, assess_file, assess_traffic
 from monitoring.readings import Alert, Finding, Reading
 from monitoring.reference import Reference
 from monitoring.state import State, Window
@@ -154,12 +154,20 @@ def _assess(
             reference = references(version)
         except ClickgateError as error:
             # Its traffic still becomes training data.
-            finding = Finding(
-                kind="version", detail=f"{version} cannot be monitored: {str(error).rstrip('.')}"
-            )
+            detail = f"{version} cannot be monitored: {str(error).rstrip('.')}"
+            findings = (Finding(kind="version", detail=detail),)
             assessments.append(
-                Assessment(Reading(version=version, role=role, rows=keys.height, findings=(finding,)))
+                Assessment(Reading(version=version, role=role, rows=keys.height, findings=findings))
             )
         else:
-            assessments.append(assess_traffic(reference, served, keys, shown, join))
+            others = [other for other in groups if _completes(served.workspace, reference, role, other)]
+            assessments.append(assess_traffic(reference, served, Arm(keys, others), shown, join))
     return assessments
+
+
+def _completes(workspace: Workspace, reference: Reference, role: str, other: pl.DataFrame) -> bool:
+    """Is `other` the opposite arm of a canary's split, logged with every field that `reference` reads?"""
+    if {role, other.item(0, ROLE)} != {"champion", "canary"}:
+        return False
+    logged = versions.get(workspace, other.item(0, VERSION)).manifest.log_schema
+    return set(reference.schema.fields) <= {*logged.log_fields, *logged.store_fields}

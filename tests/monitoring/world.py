@@ -87,6 +87,7 @@ class World:
 
     def impressions(self, rows=3_000, *, drift=False):
         """Those of the next hour."""
+        self.workspace.set_clock(max(self.time, self.workspace.now()))
         self.time += HOUR
         return self._stored(self.simulator.impressions(self.time - HOUR, HOUR, rows, drift=drift))
 
