@@ -57,12 +57,15 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
 
+NO_CHECKPOINT = Checkpoint(None, "", timedelta.max)
+
+
 def checkpoint_for(
     folder: Path | None, name: str, dataset: Dataset, config: Config, origin: Path | None
 ) -> Checkpoint:
     """`origin` is the weights file that the run starts from."""
     if folder is None:
-        return Checkpoint(None, "", timedelta.max)
+        return NO_CHECKPOINT
     settings = config.model_dump_json(include={"model", "seed", "encoding", "training", "pruning", "gate"})
     key = hashlib.sha256(f"{_FORMAT} {__version__} {settings} {dataset.summary.model_dump_json()}".encode())
     for path in (*dataset.shards("train"), *dataset.shards("validation"), *filter(None, [origin])):

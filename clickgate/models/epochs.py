@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from collections.abc import Iterator
 
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
@@ -38,25 +39,28 @@ class Epochs:
             restore(self._state(), saved[1])
             trainer.ranks.say(f"Resuming training after step {trainer.steps:,}")
         while self.progress.epochs < min(recipe.epochs, self.progress.best_epoch + recipe.patience):
-            self._finish_epoch()
+            epoch = self.progress.epochs + 1
+            left = epoch * trainer.steps_per_epoch - trainer.steps
+            with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
+                for _ in itertools.islice(self.walk(), left):
+                    self._save()
+                    advance(1)
             self._validate()
         self._save(force=True)
 
-    def _finish_epoch(self) -> None:
-        trainer, epoch = self._trainer, self.progress.epochs + 1
-        left = epoch * trainer.steps_per_epoch - trainer.steps
+    def walk(self) -> Iterator[None]:
+        """Take step after step, yielding after each."""
+        trainer = self._trainer
         interval = max(trainer.steps_per_epoch // _SNAPSHOTS_PER_EPOCH, 1)
-        with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
-            for batch in itertools.islice(trainer.batches(), left):
-                trainer.step(batch)
-                if self._average is not None and trainer.steps % interval == 0:
-                    share = _RECENCY / (trainer.steps // interval + _RECENCY - 1)
-                    for mean, weight in zip(
-                        self._average.parameters(), trainer.network.parameters(), strict=True
-                    ):
-                        mean.data.lerp_(weight.data, share)
-                self._save()
-                advance(1)
+        for batch in trainer.batches():
+            trainer.step(batch)
+            if self._average is not None and trainer.steps % interval == 0:
+                share = _RECENCY / (trainer.steps // interval + _RECENCY - 1)
+                for mean, weight in zip(
+                    self._average.parameters(), trainer.network.parameters(), strict=True
+                ):
+                    mean.data.lerp_(weight.data, share)
+            yield
 
     def _validate(self) -> None:
         trainer, objective, epoch = self._trainer, self._trainer.objective, self.progress.epochs + 1

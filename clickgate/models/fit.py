@@ -15,7 +15,7 @@ from clickgate.models.network import Network, Shape
 from clickgate.models.objective import objective_for
 from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import recipe_for
-from clickgate.models.rows import spool
+from clickgate.models.rows import Rows, spool
 from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.models.warm_start import inherit
 from clickgate.models.weights import Trained, load
@@ -41,10 +41,12 @@ def fit(
     encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
     with spool(encoder, out) as encode:
         train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
-        objective = ranks.agree(objective_for(dataset.schema.task, train))
-        network = new_network(config, encoder).to(choose_device(config.training.device))
-        trainer = Trainer(network, encoder, train, objective, recipe_for(config, dataset.summary.train_rows))
-        _initialise(trainer, encoder, start_from)
+        trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
+        network, objective = trainer.network, trainer.objective
+        if start_from and inherit(network, encoder, load(start_from)):
+            ranks.say("Starting from the champion's weights")
+        elif start_from:
+            ranks.say("The champion has other columns or another shape, so training starts afresh")
         epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
         epochs.run()
         ranks.check_alike(network)
@@ -70,12 +72,12 @@ def new_network(config: Config, encoder: Encoder) -> Network:
     return FAMILIES[config.model](shape)
 
 
-def _initialise(trainer: Trainer, encoder: Encoder, start_from: Path | None) -> None:
-    network = trainer.network
-    network.bias.data.fill_(trainer.ranks.agree(trainer.objective.start(trainer.rows)))
+def new_trainer(config: Config, encoder: Encoder, train: Rows, total_rows: int) -> Trainer:
+    """`train` is this rank's share of `total_rows`."""
+    ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
+    objective = ranks.agree(objective_for(config.task, train))
+    trainer = Trainer(network, encoder, train, objective, recipe_for(config, total_rows))
+    network.bias.data.fill_(ranks.agree(objective.start(train)))
     if trainer.recipe.adaptive and network.embedded:
         trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
-    if start_from and inherit(network, encoder, load(start_from)):
-        trainer.ranks.say("Starting from the champion's weights")
-    elif start_from:
-        trainer.ranks.say("The champion has other columns or another shape, so training starts afresh")
+    return trainer

@@ -29,20 +29,22 @@ class Mlp(Prunable):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows]."""
-        layers = zip(self.weights, self.biases, strict=True)
-        if self.training and self.trains_sparsely:
-            state = inputs.T
-            for weight, bias in layers:
-                state = self._dropped(SparseLayer.apply(state, weight, bias))
-            return self.output @ state
-        kind = self.training_type if self.training else torch.float32
-        state = inputs.to(kind)
-        for weight, bias in layers:
-            state = self._dropped(nn.functional.linear(state, weight.to(kind), bias.to(kind)).relu_())
-        return state.float() @ self.output
+        if self.training:
+            return self._with_rows_last(inputs.T)
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            inputs = nn.functional.linear(inputs, weight, bias).relu_()
+        return inputs @ self.output
 
-    def _dropped(self, state: Tensor) -> Tensor:
-        return state * _dropout_mask(state, self.dropout) if self.training and self.dropout else state
+    def _with_rows_last(self, state: Tensor) -> Tensor:
+        kind = self.training_type
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            if self.trains_sparsely:
+                state = SparseLayer.apply(state, weight, bias)
+            else:
+                state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
+            if self.dropout:
+                state = state * _dropout_mask(state, self.dropout)
+        return self.output @ state.float()
 
     def prunable(self) -> list[Tensor]:
         return list(self.weights)

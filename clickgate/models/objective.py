@@ -45,13 +45,14 @@ class Clicks:
         return parent - measure
 
     def offset(self, rows: Rows, outputs: Floats) -> float:
-        """The most probable shift of the logit given `rows`: few rows move it little."""
-        offset, prior = 0.0, 0.05**-2
-        for _ in range(20):
+        """The shift that makes predicted clicks equal observed ones, less what chance would explain."""
+        offset, information = 0.0, 1.0
+        for _ in range(10):
             scores = expit(outputs.astype(np.float64) + offset)
-            excess = (rows.weights * (scores - rows.targets)).sum() + prior * offset
-            offset -= np.clip(excess / ((rows.weights * scores * (1 - scores)).sum() + prior), -1, 1)
-        return float(offset)
+            # The 1 keeps the shift finite for rows without a click.
+            information = (rows.weights * scores * (1 - scores)).sum() + 1
+            offset -= np.clip(((rows.weights * (scores - rows.targets)).sum() + offset) / information, -1, 1)
+        return float(offset * offset**2 / (offset**2 + 1 / information))
 
     def centred(self, rows: Rows, outputs: Floats) -> Floats:
         return outputs + self.offset(rows, outputs)

@@ -33,9 +33,10 @@ class FieldPairs(Prunable):
         return flat.index_copy(0, self.places, self.strengths).view(fields, fields)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        # With fields last, mixing them is one large matrix product, not one small product a row.
-        by_field = embeddings.transpose(1, 2).contiguous()
-        return ((by_field @ self.matrix() + self.field_linear.T) * by_field).sum((1, 2))
+        # With fields first, mixing them is one large matrix product, not one small product a row.
+        by_field = embeddings.permute(1, 2, 0).flatten(1)
+        mixed = (self.matrix() @ by_field).view(*self.field_linear.shape, -1) + self.field_linear.unsqueeze(2)
+        return (mixed * embeddings.permute(1, 2, 0)).sum((0, 1))
 
     def prunable(self) -> list[Tensor]:
         return [self.strengths]

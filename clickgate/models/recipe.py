@@ -35,7 +35,6 @@ class Recipe:
     dropout: float
     l2: float
     """On the mean loss, for all that Adam trains."""
-    masking: float
     tables: dict[str, TableRecipe] | None
     """None is the paper's method: Adam trains the tables too."""
 
@@ -54,7 +53,6 @@ class Recipe:
             self,
             seed=self.seed + 1,
             dropout=self.dropout * share,
-            masking=self.masking * share,
             tables=tables,
         )
 
@@ -79,7 +77,6 @@ def recipe_for(config: Config, rows: int) -> Recipe:
         learning_rate=rate,
         dropout=settings.dropout,
         l2=_PAPER_L2 * strength if paper else 0.0,
-        masking=0.0 if paper else 3 * strength,
         tables=None if paper else tables,
     )
 

@@ -1,4 +1,8 @@
-"""Native loops that read and update only the table rows which a batch touches."""
+"""Native loops that read and update only the table rows which a batch touches.
+
+`pooled` and its gradient are [groups, size, rows]: with rows last, what follows is long vectors and plain
+matrix products.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,12 +28,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 @kernel
 def gather(weight: Floats, ids: Ids, values: Floats, slot_groups: Groups, pooled: Floats) -> None:
-    """pooled[row, group] += value · weight[id], for each slot."""
-    for row in range(ids.shape[0]):
-        for slot in range(ids.shape[1]):
-            feature, value, group = np.uint32(ids[row, slot]), values[row, slot], np.uint32(slot_groups[slot])
-            for d in range(weight.shape[1]):
-                pooled[row, group, d] += value * weight[feature, d]
+    """pooled[group, :, row] += value · weight[id], for each slot."""
+    for slot in range(ids.shape[1]):
+        features, strengths = ids[:, slot].astype(np.uint32), values[:, slot].copy()
+        for d in range(weight.shape[1]):
+            total = pooled[slot_groups[slot], d]
+            for row in range(len(features)):
+                total[row] += strengths[row] * weight[features[row], d]
 
 
 @kernel
@@ -40,25 +45,25 @@ def sum_by_feature(
 
     `places` is scratch space with one entry a feature: all -1 on entry, and again on return.
     """
-    size = gradient.shape[2]
+    (rows, slots), size = ids.shape, gradient.shape[1]
     features = np.empty(ids.size, np.int32)
     occurrences = np.empty(ids.size, np.float32)
     sums = np.empty((ids.size, size), np.float32)
-    found = 0
-    for row in range(ids.shape[0]):
-        for slot in range(ids.shape[1]):
-            feature, value, group = np.uint32(ids[row, slot]), values[row, slot], np.uint32(slot_groups[slot])
-            if value == 0:
-                continue
+    found, own_places = 0, np.empty(rows, np.uint32)
+    for slot in range(slots):
+        strengths, first_new = values[:, slot].copy(), found
+        for row in range(rows):
+            feature = np.uint32(ids[row, slot])
             if places[feature] < 0:
                 places[feature], features[found], occurrences[found] = found, feature, 0
-                for d in range(size):
-                    sums[found, d] = 0
                 found += 1
-            place = np.uint32(places[feature])
-            occurrences[place] += 1
+            own_places[row] = places[feature]
+            occurrences[own_places[row]] += np.float32(strengths[row] != 0)
+        sums[first_new:found] = 0
+        by_group = gradient[slot_groups[slot]]
+        for row in range(rows):
             for d in range(size):
-                sums[place, d] += value * gradient[row, group, d]
+                sums[own_places[row], d] += strengths[row] * by_group[d, row]
     for place in range(found):
         places[features[place]] = -1
     return features[:found], occurrences[:found], sums[:found]

@@ -20,12 +20,13 @@ class TableOptimiser:
         """Leave pruned elements pruned."""
 
     def read(self, lookup: Lookup) -> Tensor:
+        """[rows, groups, size], as the table gives it, but laid out with rows last."""
         table = self.table
         if not self.native:
             return table.forward(lookup)
-        pooled = torch.zeros(len(lookup.ids), table.groups, table.weight.shape[1])
+        pooled = torch.zeros(table.groups, table.weight.shape[1], len(lookup.ids))
         row_kernels.gather(*_arrays(table.weight, lookup.ids, lookup.values, table.slot_groups, pooled))
-        return pooled
+        return pooled.permute(2, 0, 1)
 
     def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
         """`gradient` is that of the summed loss by what `read` gave; `pace` scales the rate."""
@@ -70,7 +71,9 @@ class RowAdagrad(TableOptimiser):
     def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
         rate = self.recipe.rate * pace
         if self.native:
-            batch = _arrays(lookup.ids, lookup.values, self.table.slot_groups, gradient.contiguous())
+            batch = _arrays(
+                lookup.ids, lookup.values, self.table.slot_groups, gradient.permute(1, 2, 0).contiguous()
+            )
             summed = row_kernels.sum_by_feature(*batch, self._places)
             state = _arrays(self.table.weight, self.squares, self.penalties)
             row_kernels.adagrad(*state, *summed, rate, self.recipe.damping, self.keep_zeros)

@@ -37,9 +37,10 @@ class Trainer:
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
         self._dense = [weight for weight in network.parameters() if weight.requires_grad]
         self._adam = started_adam(self._dense, recipe.l2)
-        for module in network.modules():
-            if isinstance(module, Mlp):
-                module.dropout, module.training_type = recipe.dropout, _fastest_type(network.bias.device)
+        self.mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
+        for mlp in self.mlps:
+            mlp.training_type = fastest_type(network.bias.device)
+        self._set_dropout(recipe.dropout)
 
     def batches(self) -> Iterator[Batch]:
         """From the next step on, without end."""
@@ -50,8 +51,6 @@ class Trainer:
         network, ranks = self.network, self.ranks
         torch.default_generator.manual_seed(hash((self.recipe.seed, self.steps, ranks.rank)) % 2**32)
         batch = batch.to(network.bias.device)
-        if self.recipe.masking:
-            batch = self.vocabulary.masked(batch, self.recipe.masking)
         lookup = network.lookup(batch.ids, batch.values)
         pooled = {name: table.read(lookup).requires_grad_() for name, table in self.tables.items()}
         outputs = network.combine(pooled)
@@ -68,6 +67,20 @@ class Trainer:
         self._step_dense([gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]], pace)
         self.steps += 1
 
+    @torch.no_grad()
+    def rough_outputs(self) -> NDArray[np.float32]:
+        """Of the training rows, in the precision of training, without dropout."""
+        self._set_dropout(0)
+        outputs = []
+        for batch in self.rows.in_order(SCORING_ROWS):
+            batch = batch.to(self.network.bias.device)
+            lookup = self.network.lookup(batch.ids, batch.values)
+            outputs.append(
+                self.network.combine({name: t.read(lookup) for name, t in self.tables.items()}).cpu()
+            )
+        self._set_dropout(self.recipe.dropout)
+        return torch.cat(outputs).numpy()
+
     def state(self) -> Tensors:
         """The tensors themselves: a checkpoint is restored by copying into them."""
         state = within("network", self.network.state_dict()) | within("adam", adam_state(self._adam))
@@ -82,6 +95,10 @@ class Trainer:
         self._adam.param_groups[0]["lr"] = self.recipe.learning_rate * pace
         self._adam.step()
         self._adam.zero_grad()
+
+    def _set_dropout(self, rate: float) -> None:
+        for mlp in self.mlps:
+            mlp.dropout = rate
 
     def _optimiser(self, name: str, table: Table) -> TableOptimiser:
         if self.recipe.tables is None:
@@ -111,7 +128,7 @@ def choose_device(setting: str) -> torch.device:
     return torch.device("cuda" if setting == "auto" and torch.cuda.is_available() else "cpu")
 
 
-def _fastest_type(device: torch.device) -> torch.dtype:
+def fastest_type(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware multiplies it natively; emulated, it is slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -1,6 +1,6 @@
-"""What is known about each feature before any learning, and the regularisers that follow from it."""
+"""What is known about each feature before any learning."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from clickgate.features.encoder import Encoder
 from clickgate.models.network import Network
 from clickgate.models.ranks import Ranks
-from clickgate.models.rows import Batch, Rows
+from clickgate.models.rows import Rows
 
 _COUNTING_ROWS = 8192
 _RAMP_DEVIATION = 0.1
@@ -21,10 +21,6 @@ class Vocabulary:
     """How often each row of the tables occurs in an epoch."""
     buckets: tuple[slice, ...]
     """The ids of each number's buckets, in rising order."""
-    unknown_ids: Tensor
-    """For each slot, its field's "unknown"."""
-    categorical: Tensor
-    """Which slots hold categories."""
 
     @classmethod
     def of(cls, network: Network, encoder: Encoder, rows: Rows, ranks: Ranks) -> "Vocabulary":
@@ -40,27 +36,12 @@ class Vocabulary:
         return cls(
             counts=total.float(),
             buckets=tuple(slice(int(first), int(end)) for first, end in edges),
-            unknown_ids=torch.tensor(
-                encoder.unknown_ids[encoder.slot_fields], dtype=torch.int32, device=device
-            ),
-            categorical=torch.tensor(~numeric[encoder.slot_fields], device=device),
         )
 
     def neighbours(self) -> Tensor:
         """Each bucket that has another above it."""
         lower = [bucket for run in self.buckets for bucket in range(run.start, run.stop - 1)]
         return torch.tensor(lower, dtype=torch.int64, device=self.counts.device)
-
-    def masked(self, batch: Batch, strength: float) -> Batch:
-        """Hide a category seen c times with chance s / (s + c), as if it were one that training never saw.
-
-        The model then learns what to do with new ids, and cannot lean on a rare one to recall its rows.
-        """
-        counts = self.counts.index_select(0, batch.ids.flatten()).view_as(batch.ids)
-        hidden = (
-            torch.rand(counts.shape).to(counts.device) * (counts + strength) < strength * self.categorical
-        )
-        return replace(batch, ids=torch.where(hidden, self.unknown_ids, batch.ids))
 
     def start_numbers_in_order(self, embeddings: Tensor) -> None:
         """Lay each number's buckets along a random line, so that it can interact from the first step."""

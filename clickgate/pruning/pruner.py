@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from clickgate.config.pruning import Part, Pruning
-from clickgate.models.mlp import Mlp
 from clickgate.models.rows import Batch
 from clickgate.models.trainer import Trainer
 from clickgate.pruning.magnitude import ROUND_STEPS, prune_exactly, prune_roughly, scheduled
@@ -74,9 +73,8 @@ class Pruner:
                 else:
                     masks += [(weight.data, weight.data.sign().abs_()) for weight in self.parts[part]]
                 if part == "D" and target >= _SPARSE_TRAINING_FROM and trainer.network.bias.is_cpu:
-                    for module in trainer.network.modules():
-                        if isinstance(module, Mlp):
-                            module.trains_sparsely = True
+                    for mlp in trainer.mlps:
+                        mlp.trains_sparsely = True
         trainer.step(batch, pace)
         for weight, mask in masks:
             weight *= mask

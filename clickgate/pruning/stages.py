@@ -65,11 +65,13 @@ def prune(
 def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Trainer:
     """A trainer for a copy of `parent`, aiming at a blend of the parent's scores and the labels."""
     objective = Ranks.current().agree(objective_for(parent.schema.task, train))
-    if share := config.pruning.distillation:
-        scores = objective.link(outputs_of(parent.network, train))
-        train = train.aiming_at(share * scores + (1 - share) * train.targets)
+    share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
-    return Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
+    trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
+    if share:
+        scores = objective.link(trainer.rough_outputs())
+        trainer.rows = train.aiming_at(share * scores + (1 - share) * train.targets)
+    return trainer
 
 
 class _Stages:
