@@ -12,12 +12,14 @@ import numpy as np
 import polars as pl
 
 from clickgate.native.jit import inline
-from clickgate.native.memory import read
+from clickgate.native.memory import bytes_at, prefetch, read
 
 # The members of `struct ArrowArray` and of `struct ArrowArrayStream`, each one machine word.
 _LENGTH, _OFFSET, _BUFFER_COUNT, _BUFFERS, _CHILDREN, _RELEASE, _ARRAY_WORDS = 0, 2, 3, 5, 6, 8, 10
 _GET_NEXT = 1
 _INLINE_BYTES = 12
+_BYTES_AHEAD = 512
+"""Kernels read more columns at a time than the CPU's own prefetcher follows."""
 
 _Array = ctypes.c_int64 * _ARRAY_WORDS
 _GetNext = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
@@ -76,6 +78,7 @@ def present(column: Column, row: int) -> bool:
 
 @inline
 def number(column: Column, row: int, kind: type) -> float:
+    prefetch(bytes_at(column.data), 8 * (column.offset + row) + _BYTES_AHEAD)
     return read(column.data, column.offset + row, kind)
 
 
@@ -90,6 +93,7 @@ def items(column: Column, row: int) -> tuple[int, int]:
 def text(column: Column, row: int) -> tuple[int, int]:
     """The address and length of a string view. At least 12 bytes are readable there."""
     view = column.data + 16 * (column.offset + row)
+    prefetch(bytes_at(view), _BYTES_AHEAD)
     length = read(view, 0, np.int32)
     if length <= _INLINE_BYTES:
         return view + 4, length

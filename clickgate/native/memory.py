@@ -91,6 +91,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def bytes_at(_: Any, address: Any) -> Any:
+    """An address as a pointer."""
+    return types.CPointer(types.uint8)(types.intp), lambda _, builder, __, given: builder.inttoptr(
+        given[0], _BYTES
+    )
+
+
+@intrinsic
 def count_ones(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         return builder.ctpop(arguments[0])

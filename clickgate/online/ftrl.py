@@ -1,5 +1,6 @@
 """A factorization machine that learns by FTRL-Proximal, frame after frame."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
 from clickgate.scoring.model import to_scores
 
-_CHUNK_ROWS = 4_096
+_CHUNK_ROWS = 2_048
 """Hashed at a time, so that keys are learned from while they are still in the cache."""
 
 
@@ -26,6 +27,8 @@ class FactorizationMachine:
         self._schema, self._settings = schema, settings
         self._hasher = Hasher(schema.fields, settings.hashing)
         self._machine = _empty_machine(settings, seed, schema.task == "regression")
+        self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
+        self._numbering = threading.Lock()
         self._age = 0.0
         """In epochs of forgetting."""
         self._target = np.array([0.0, 0.0 if self._machine.regression else 1.0])
@@ -44,7 +47,13 @@ class FactorizationMachine:
             part, hashed = slice(first, first + chunk), self._hasher.hash(frame.slice(first, chunk))
             starts, keys, values, _ = hashed
             rows = native.Rows(
-                starts, keys, values, targets[part], weights[part], epochs[part], is_first_pass
+                starts,
+                self._features(keys),
+                values,
+                targets[part],
+                weights[part],
+                epochs[part],
+                is_first_pass,
             )
             logits = np.empty(len(starts) - 1, np.float32)
             native.learn(self._machine, rows, settings.batch_rows, self._scratch(starts), logits)
@@ -59,9 +68,9 @@ class FactorizationMachine:
         return to_scores(centre + spread * logits, self._schema.task)
 
     def weights(self) -> HashedWeights:
-        slots = self._seen_slots()
+        slots = np.flatnonzero(self._numbers)
         rows = np.empty((len(slots), self._machine.width), np.float32)
-        bias = native.export(self._machine, slots, int(self._age), rows)
+        bias = native.export(self._machine, self._numbers[slots] - 1, int(self._age), rows)
         if not (np.isfinite(rows).all() and np.isfinite(bias)):
             raise ClickgateError("FTRL's weights overflowed. Scale sparse values down, or lower its alphas.")
         centre, spread = self._target
@@ -73,10 +82,9 @@ class FactorizationMachine:
 
     def state(self) -> Tensors:
         """All that `restore` needs in order to go on, bit for bit."""
-        slots = self._seen_slots()
         return {
-            "slots": slots.astype(np.uint32),
-            "cells": self._machine.cells[slots],
+            "slots": self._machine.slots[: self._count].copy(),
+            "cells": self._machine.cells[: self._count].copy(),
             "bias": self._machine.bias.copy(),
             "target": self._target.copy(),
             "age": np.array([self._age]),
@@ -84,12 +92,19 @@ class FactorizationMachine:
 
     def restore(self, state: Tensors) -> None:
         require(state["cells"].shape == (len(state["slots"]), self._machine.cells.shape[1]), "the state")
-        self._machine.cells[state["slots"]] = state["cells"]
+        self._count = count = len(state["slots"])
+        self._machine.slots[:count], self._machine.cells[:count] = state["slots"], state["cells"]
+        self._numbers[state["slots"]] = np.arange(1, count + 1)
         self._machine.bias[:], self._target[:] = state["bias"], state["target"]
         self._age = float(state["age"][0])
 
-    def _seen_slots(self) -> NDArray[np.int64]:
-        return np.flatnonzero(self._machine.cells[:, 2 * self._machine.width] != 0)
+    def _features(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
+        features, shift = np.empty(len(keys), np.uint32), np.uint64(64 - self._settings.hashing.bits)
+        with self._numbering:
+            self._count = native.number_features(
+                keys, shift, self._numbers, self._machine.slots, self._count, features
+            )
+        return features
 
     def _targets(self, labels: NDArray[np.float32]) -> NDArray[np.float32]:
         if not self._machine.regression:
@@ -120,11 +135,12 @@ def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machin
     )
     rates = aligned_zeros(5 * masks.shape[1]).reshape(5, -1)
     rates[: native.IS_EMBEDDING], rates[native.IS_EMBEDDING :] = np.where(masks[0], embedding, linear), masks
+    # The system gives these arrays memory only as far as they are filled.
     return native.Machine(
         cells=aligned_zeros(2**settings.hashing.bits * (2 * width + 2)).reshape(-1, 2 * width + 2),
         bias=np.zeros(3),
         width=width,
-        shift=np.uint64(64 - settings.hashing.bits),
+        slots=np.zeros(2**settings.hashing.bits, np.uint32),
         rates=rates,
         alpha=settings.linear.alpha,
         beta=settings.linear.beta,

@@ -35,16 +35,17 @@ INVERSE_ALPHA, FLOOR, L1, IS_EMBEDDING, IS_LINEAR = range(5)
 EPOCHS_A_HALF_LIFE = 16
 """Forgetting goes in steps this fine, and reaches a feature when it is next read."""
 _LARGEST_FACTOR = 1e4
+_KEYS_AHEAD = 64
 
 
 class Machine(NamedTuple):
     cells: NDArray[np.float32]
-    """[slots, 2 width + 2]: z, r, the times seen (up to `min_count`) and, as an int32, the last epoch."""
+    """[features, 2 width + 2]: z, r, the times seen (up to `min_count`) and, as an int32, the last epoch."""
     bias: NDArray[np.float64]
     """z, r and the last epoch of w0, which has the linear rates but no penalty."""
     width: int
-    shift: np.uint64
-    """A key's slot is its top bits."""
+    slots: NDArray[np.uint32]
+    """Each feature's slot. Features are numbered as they are first met, which keeps frequent ones together."""
     rates: NDArray[np.float32]
     """[5, lanes]"""
     alpha: float
@@ -57,7 +58,7 @@ class Machine(NamedTuple):
 
 class Rows(NamedTuple):
     starts: NDArray[np.int64]
-    keys: NDArray[np.uint64]
+    features: NDArray[np.uint32]
     values: NDArray[np.float32]
     targets: NDArray[np.float32]
     """0 or 1, or the standardised value."""
@@ -85,8 +86,8 @@ def _rate(machine: Machine, which: int, column: int) -> Any:
 
 
 @inline
-def _cell(machine: Machine, key: np.uint64) -> int:
-    return np.int64(key >> machine.shift) * machine.cells.shape[1]  # type: ignore[return-value]
+def _cell(machine: Machine, rows: Rows, place: int) -> int:
+    return np.int64(at(rows.features, place)) * machine.cells.shape[1]  # type: ignore[return-value]
 
 
 @inline
@@ -128,8 +129,9 @@ def _fade(machine: Machine, cell: int, epochs: int) -> None:
 @outline
 def _start_embedding(machine: Machine, cell: int) -> None:
     """Zero embeddings have no gradient, so z starts where the closed form gives a uniform random weight."""
+    slot = at(machine.slots, cell // machine.cells.shape[1])
     for lane in range(machine.width - 1):
-        bits = mix(machine.seed + np.uint64(cell + lane) * GOLDEN)
+        bits = mix(machine.seed + np.uint64(slot * machine.width + lane) * GOLDEN)
         weight = (np.int64(bits >> np.uint64(40)) / 2**23 - 1) * math.sqrt(3) * machine.start
         z = -weight * machine.rates[FLOOR, lane] - math.copysign(machine.rates[L1, lane], weight)
         put(machine.cells, cell + lane, z)
@@ -141,10 +143,10 @@ def _meet(machine: Machine, rows: Rows, row: int) -> None:
     stamps, epoch = reinterpret(machine.cells, np.int32), at(rows.epochs, row)
     start, stop = at(rows.starts, row), at(rows.starts, row + 1)
     for place in range(start, stop):
-        ahead = _cell(machine, at(rows.keys, min(place + stop - start, len(rows.keys) - 1)))
+        ahead = _cell(machine, rows, min(place + stop - start, len(rows.features) - 1))
         prefetch(machine.cells, ahead)
         prefetch(machine.cells, ahead + 2 * machine.width + 1)
-        cell = _cell(machine, at(rows.keys, place))
+        cell = _cell(machine, rows, place)
         count = cell + 2 * machine.width
         if at(stamps, count + 1) < epoch:
             _fade(machine, cell, epoch - at(stamps, count + 1))
@@ -183,7 +185,7 @@ def _forward(machine: Machine, rows: Rows, row: int, scratch: Scratch) -> float:
     for column in range(0, lanes, WIDTH):
         sums = products = like
         for place in range(start, stop):
-            z, r = _state(machine, _cell(machine, at(rows.keys, place)), column)
+            z, r = _state(machine, _cell(machine, rows, place), column)
             weight = _weight(machine, column, z, r)
             store(scratch.weights, (place - start) * lanes + column, weight)
             term = weight * splat(at(rows.values, place), like)
@@ -226,7 +228,7 @@ def _backward(machine: Machine, rows: Rows, row: int, scratch: Scratch, factor: 
     for column in range(0, lanes, WIDTH):
         sums = load(scratch.sums, column, like)
         for place in range(start, at(rows.starts, row + 1)):
-            cell = _cell(machine, at(rows.keys, place))
+            cell = _cell(machine, rows, place)
             weight = load(scratch.weights, (place - start) * lanes + column, like)
             gradient = _gradient(machine, cell, column, weight, sums, at(rows.values, place), factor)
             if batched:
@@ -253,6 +255,20 @@ def _apply_pending(machine: Machine, scratch: Scratch) -> None:
 
 
 @kernel
+def number_features(keys: Any, shift: np.uint64, numbers: Any, slots: Any, count: int, features: Any) -> int:
+    """A key's slot is its top bits; `numbers` holds each slot's feature plus one. Returns the new count."""
+    for place in range(len(keys)):
+        prefetch(numbers, np.int64(at(keys, min(place + _KEYS_AHEAD, len(keys) - 1)) >> shift))
+        slot = np.int64(at(keys, place) >> shift)
+        if not at(numbers, slot):
+            put(slots, count, slot)
+            count += 1
+            put(numbers, slot, count)
+        put(features, place, at(numbers, slot) - 1)
+    return count
+
+
+@kernel
 def learn(machine: Machine, rows: Rows, batch_rows: int, scratch: Scratch, logits: Any) -> None:
     """Score each row into `logits`, then learn from it.
 
@@ -274,11 +290,11 @@ def learn(machine: Machine, rows: Rows, batch_rows: int, scratch: Scratch, logit
 
 
 @kernel
-def export(machine: Machine, slots: Any, epoch: int, weights: Any) -> float:
-    """Fill `weights`, [slots, width], as of `epoch`, and return w0. The state is left as it is."""
+def export(machine: Machine, features: Any, epoch: int, weights: Any) -> float:
+    """Fill `weights`, [features, width], as of `epoch`, and return w0. The state is left as it is."""
     stamps = reinterpret(machine.cells, np.int32)
-    for index in range(len(slots)):
-        cell = slots[index] * machine.cells.shape[1]
+    for index in range(len(features)):
+        cell = features[index] * machine.cells.shape[1]
         kept = splat(_faded(epoch - at(stamps, cell + 2 * machine.width + 1)), zeros(WIDTH))
         for column in range(0, machine.width, WIDTH):
             z, r = _state(machine, cell, column)

@@ -65,7 +65,7 @@ class HashedEngine:
         self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
         self._masks = lane_masks(self._table.width - 1)
         self._offset, self._scale = tensors["output"]
-        self.weight_bytes = sum(getattr(part, "nbytes", 0) for part in self._table)
+        self.weight_bytes = table.resident_bytes(self._table)
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         logits = np.empty(frame.height, np.float32)

@@ -55,7 +55,9 @@ class NativeNetwork:
         ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
         self._score = entry_point(native.score, self._network, ids, ids.view(np.float32), logits, logits)
         self.pair_strengths = np.abs(pairs + pairs.T) if size else None
-        self.weight_bytes = sum(getattr(part, "nbytes", 0) for part in (*self._network, *cells))
+        self.weight_bytes = table.resident_bytes(cells) + sum(
+            getattr(part, "nbytes", 0) for part in self._network
+        )
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """For rows as the model's own encoder gives them."""

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from clickgate.native.memory import aligned_zeros
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring.file import Tensors, require
-from clickgate.scoring.table_kernel import FLOAT16, FLOAT32, INT8, PACKED, Table
+from clickgate.scoring.table_kernel import FLOAT16, FLOAT32, INT8, PACKED, RUN_WORDS, WORD_BITS, Bitmap, Table
 
 Precision = Literal["float32", "float16", "int8"]
 _KINDS = {"float32": FLOAT32, "float16": FLOAT16, "int8": INT8}
-_PACKED_BITS_A_CELL = 2
+_PACKED_BITS_A_CELL = 64 / WORD_BITS
 
 
 def narrow(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], NDArray[np.float32]]:
@@ -52,12 +52,12 @@ def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: boo
 def from_tensors(tensors: Tensors, features: int) -> Table:
     stored, width = tensors["cells"], len(tensors["scales"])
     kind = _KINDS[stored.dtype.name]
-    rows = cells = np.empty(0, np.uint64)
+    rows = cells = Bitmap(np.empty(0, np.uint64), np.empty(0, np.int64))
     if "filled_rows" in tensors:
         kind += PACKED
         rows, filled_rows = _ranked(tensors["filled_rows"], features)
         cells, filled_cells = _ranked(tensors["filled_cells"], filled_rows * width)
-        require(stored.size == filled_cells < 2**32, "the packed table")
+        require(stored.size == filled_cells, "the packed table")
     else:
         require(stored.shape == (features, width), "the table")
     # A vector load runs past the end of the last row.
@@ -74,9 +74,18 @@ def from_tensors(tensors: Tensors, features: int) -> Table:
     )
 
 
-def _ranked(bitmap: NDArray[np.uint8], bits: int) -> tuple[NDArray[np.uint64], int]:
-    """Each 32 bits with, above them, the number of ones that come before; and the number of ones in all."""
-    require(bitmap.dtype == np.uint8 and len(bitmap) == (bits + 7) // 8, "a bitmap of the table")
-    words = np.pad(bitmap, (0, -len(bitmap) % 4 + 8)).view(np.uint32)
-    ones = np.bitwise_count(words).astype(np.uint64)
-    return (np.cumsum(ones) - ones) << np.uint64(32) | words, int(ones.sum())
+def resident_bytes(table: Table) -> int:
+    return sum(part.nbytes for part in (table.cells, table.scales, *table.filled_rows, *table.filled_cells))
+
+
+def _ranked(bits: NDArray[np.uint8], length: int) -> tuple[Bitmap, int]:
+    """With the number of its ones."""
+    require(bits.dtype == np.uint8 and len(bits) == (length + 7) // 8, "a bitmap of the table")
+    size = WORD_BITS // 8
+    payload = np.pad(bits, (0, -len(bits) % size + 2 * size)).reshape(-1, size)
+    words = np.pad(payload, [(0, 0), (0, 8 - size)]).view(np.uint64).reshape(-1)
+    ones = np.bitwise_count(words).astype(np.int64)
+    before = np.cumsum(ones) - ones
+    runs = before[::RUN_WORDS].copy()
+    within_run = before - np.repeat(runs, RUN_WORDS)[: len(words)]
+    return Bitmap(words | within_run.astype(np.uint64) << np.uint64(WORD_BITS), runs), int(ones.sum())

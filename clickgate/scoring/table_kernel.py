@@ -22,12 +22,20 @@ from clickgate.native.vectors import (
 
 FLOAT32, FLOAT16, INT8 = range(3)
 PACKED = 4
+WORD_BITS, RUN_WORDS = 48, 1_024
 BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
 
 
 FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain")])
 """A plain field has one slot, whose value is always 1, and the table is whole float32."""
+
+
+class Bitmap(NamedTuple):
+    words: NDArray[np.uint64]
+    """WORD_BITS bits each and, above them, the ones that come before in their run of RUN_WORDS words."""
+    runs: NDArray[np.int64]
+    """The ones before each run."""
 
 
 class Table(NamedTuple):
@@ -37,17 +45,18 @@ class Table(NamedTuple):
     """0 if the table is packed."""
     cells: NDArray[np.int8]
     scales: NDArray[np.float32]
-    filled_rows: NDArray[np.uint64]
-    filled_cells: NDArray[np.uint64]
+    filled_rows: Bitmap
+    filled_cells: Bitmap
 
 
 @inline
-def rank(bitmap: Any, bit: int) -> tuple[int, np.uint64]:
-    """The number of ones before `bit`, and the 32 bits from it on."""
-    low, shift = np.uint64(0xFFFFFFFF), np.uint64(bit & 31)
-    word, following = at(bitmap, bit >> 5), at(bitmap, (bit >> 5) + 1)
-    before = np.int64(word >> np.uint64(32)) + count_ones(word & ((np.uint64(1) << shift) - np.uint64(1)))
-    return before, (word & low | following << np.uint64(32)) >> shift
+def rank(bitmap: Bitmap, bit: int) -> tuple[int, np.uint64]:
+    """The number of ones before `bit`, and at least 16 bits from it on."""
+    index, shift = divmod(np.uint64(bit), np.uint64(WORD_BITS))
+    word, following = at(bitmap.words, index), at(bitmap.words, index + np.uint64(1))
+    before = at(bitmap.runs, index // np.uint64(RUN_WORDS)) + np.int64(word >> np.uint64(WORD_BITS))
+    before += count_ones(word & ((np.uint64(1) << shift) - np.uint64(1)))
+    return before, (word & np.uint64(2**WORD_BITS - 1)) >> shift | following << (np.uint64(WORD_BITS) - shift)
 
 
 @inline

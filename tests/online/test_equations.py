@@ -48,8 +48,8 @@ def rows(count, task):
 
 
 def random_start(slot, d, settings):
-    """SplitMix64 of the coordinate's place in the table, as a uniform weight."""
-    bits = (slot * (2 * settings.embedding_size + 4) + d) * 0x9E3779B97F4A7C15 % 2**64
+    """SplitMix64 of the coordinate's number, as a uniform weight."""
+    bits = (slot * (settings.embedding_size + 1) + d) * 0x9E3779B97F4A7C15 % 2**64
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ bits >> shift) * multiplier % 2**64
     return ((bits >> 40) / 2**23 - 1) * math.sqrt(3) * settings.embeddings.start
