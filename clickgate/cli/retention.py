@@ -26,6 +26,7 @@ def clean(
     text = (
         f"{'Would clear' if dry_run else 'Cleared'} {cleared.log_partitions:,} log partitions "
         f"({cleared.log_rows:,} rows), {cleared.prediction_partitions:,} of predictions and feedback, "
-        f"{cleared.quarantined_batches:,} quarantined files, and versions: {', '.join(cleared.versions) or 'none'}."
+        f"{cleared.quarantined_batches:,} quarantined files, "
+        f"and versions: {', '.join(cleared.versions) or 'none'}."
     )
     return Result({**asdict(cleared), "dry_run": dry_run}, text)

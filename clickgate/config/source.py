@@ -20,7 +20,7 @@ class Source(Frozen):
     format: Format | None = None
     """Of text files. Parquet is always recognised."""
     encoding: str | None = None
-    separator: Annotated[str, StringConstraints(pattern=r"^[\t !#-/:-@\[-`{-~\x01\x1f]$")] | None = None
+    separator: Annotated[str, StringConstraints(pattern=r"^[\t!#-/:-@\[-`{-~\x01\x1f]$")] | None = None
     header: tuple[str, ...] | None = None
     """Column names, for files that have no header line."""
     decimal: Literal[".", ","] | None = None

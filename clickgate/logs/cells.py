@@ -1,7 +1,7 @@
 """The one meaning of a cell. Logs, files to score and requests all pass through these rules.
 
 numeric       Float64; anything not finite is missing
-categorical   String; 7, "7" and 7.0 are one category, while "007" stays as it is
+categorical   String; 7, "7" and 7.0 are one category, as are true and "True", while "007" stays as it is
 multi         List(String) of such categories; a cell without any is missing
 sparse        List(Struct(name, value)); as text, `name:value` pairs between spaces, and a bare name is 1
 """
@@ -13,6 +13,8 @@ import polars as pl
 from clickgate.config.schema import Field, Kind, Schema
 
 MISSING = ("", "NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "\\N")
+BOOLEANS = ("True", "TRUE", "False", "FALSE")
+"""As pandas and spreadsheets write what JSON and Parquet call true and false."""
 TIME_TYPE = pl.Datetime("us", "UTC")
 TYPES: dict[Kind, pl.DataType] = {
     "numeric": pl.Float64(),
@@ -28,7 +30,19 @@ def text(cell: pl.Expr) -> pl.Expr:
 
 
 def category(cell: pl.Expr) -> pl.Expr:
-    return text(cell).str.replace(r"^(-?\d+)\.0+$", "${1}")
+    value = text(cell)
+    # The pattern is slow, and skips the values that the mask has made null.
+    whole = pl.when(value.str.contains(".0", literal=True)).then(value).str.replace(r"^(-?\d+)\.0+$", "${1}")
+    boolean = pl.when(value.is_in(BOOLEANS)).then(value).str.to_lowercase()
+    return pl.coalesce(whole, boolean, value)
+
+
+def are_categories(values: pl.Series) -> bool:
+    """Proves that `category` would change nothing, at a tenth of its cost. False proves nothing."""
+    if values.dtype != pl.String or values.is_in(MISSING + BOOLEANS).any():
+        return False
+    joined = values.str.join("").item()
+    return joined.isascii() and not any(letter in joined for letter in ". \t\n\r\v\f")
 
 
 def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:

@@ -115,9 +115,7 @@ def _summed(stream: BinaryIO, prefix_bytes: int) -> Content:
 
 class _Unpacked(io.RawIOBase):
     def __init__(self, raw: BinaryIO, codec: str) -> None:
-        self._room = max(limits.EXPANSION * raw.seek(0, io.SEEK_END), limits.EXPANSION_FLOOR_BYTES)
-        raw.seek(0)
-        self._codec = codec
+        self._raw, self._codec, self._size = raw, codec, 0
         self._stream = pa.CompressedInputStream(pa.PythonFile(raw, mode="r"), codec)
 
     def readable(self) -> bool:
@@ -132,8 +130,8 @@ class _Unpacked(io.RawIOBase):
             raise InputError(
                 f"the {self._codec} archive is truncated or damaged ({error}); deliver it again"
             ) from None
-        self._room -= size
-        if self._room < 0:
+        self._size += size
+        if self._size > max(limits.EXPANSION * self._raw.tell(), limits.EXPANSION_FLOOR_BYTES):
             raise InputError(
                 f"the archive expands past the limit of {limits.EXPANSION} times its size; "
                 "if it really is a log, unpack it first"
@@ -151,7 +149,9 @@ def find(sources: Sequence[str]) -> list[Delivery]:
         elif system.isdir(path) or not glob.has_magic(path):
             files = _under(system, path)
         else:
-            files = [file for match in sorted(system.glob(path)) for file in _matched(system, match)]
+            # `**` matches a folder and its files alike.
+            matched = {file.path for match in system.glob(path) for file in _matched(system, match)}
+            files = [Delivery(system, match) for match in sorted(matched)]
         if not files:
             raise InputError(f"There is no file at {source}.")
         found += files

@@ -169,6 +169,10 @@ class _Intake:
         if failed := next((check for check in results if check.blocks and not check.passed), None):
             return self._refuse(f'The check "{failed.name}" failed: {failed.found}.', checks=results)
         good, new = tally.rows - tally.bad, sum(partition.rows for partition in self._writer.written)
+        if self._earlier.status == "stored" and new > self._earlier.quarantined:
+            return self._refuse(
+                "Its stored rows would count twice: they are cleared, or columns.id has changed."
+            )
         rows = min(self._earlier.rows + new, good)
         batch = self._outcome(
             status="stored", rows=rows, duplicates=good - rows, quarantined=tally.bad, checks=results

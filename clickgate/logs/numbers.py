@@ -6,7 +6,7 @@ import polars as pl
 
 from clickgate.errors import InputError
 from clickgate.logs import cells
-from clickgate.logs.formats.chunks import LINE
+from clickgate.logs.formats.chunks import LINE, TEXT, own_columns
 
 _OTHER = {".": ",", ",": "."}
 
@@ -23,10 +23,11 @@ def _either_way(mark: str) -> str:
 
 def decimal_mark(chunk: pl.DataFrame, names: Sequence[str]) -> str | None:
     """The mark that the columns `names` show the file to use, or None if they hold only whole numbers."""
+    joined = {name: chunk[name].str.join("").item() for name in names if chunk.schema.get(name) == pl.String}
     marked = [
         chunk.select(LINE, text=cells.column(name)).filter(pl.col("text").str.contains("[.,]"))
-        for name in names
-        if chunk.schema.get(name) == pl.String
+        for name, letters in joined.items()
+        if "." in letters or "," in letters
     ]
     if not marked:
         return None
@@ -42,12 +43,15 @@ def decimal_mark(chunk: pl.DataFrame, names: Sequence[str]) -> str | None:
     }
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    if unclear[","].any():
-        line, text = values.filter(unclear[","]).row(0)
-        raise InputError(
-            f"line {line:,} has the number {text!r}, whose comma may be a decimal mark or may group "
-            'thousands. Set source.decimal to "," or "."'
-        )
+    # Where semicolons part the cells, decimal commas are the rule, and 1.234 may well be a thousand and more.
+    has_semicolons = (chunk[TEXT].head(1).str.count_matches(";") >= max(len(own_columns(chunk)) - 1, 1)).any()
+    for mark in ",." if has_semicolons else ",":
+        if unclear[mark].any():
+            line, text = values.filter(unclear[mark]).row(0)
+            raise InputError(
+                f"line {line:,} has the number {text!r}, in which {mark!r} may be the decimal mark or may "
+                'group thousands. Set source.decimal to "," or "."'
+            )
     return "." if unclear["."].any() else None
 
 

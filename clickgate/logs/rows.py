@@ -137,7 +137,14 @@ class RowTyper:
         fields, key = self._roles.fields, self._roles.key
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
-        typed = ready.lazy().select(cells.conform(ready.schema, fields, self._schema)).collect()
+        clean = {
+            name for name, kind in present if kind == "categorical" and cells.are_categories(ready[name])
+        }
+        rules = cells.conform(
+            ready.schema, [field for field in fields if field.name not in clean], self._schema
+        )
+        conformed = ready.with_columns(rules)
+        typed = pl.DataFrame([conformed[field.name] for field in fields])
         for name, kind in present:
             if kind in ("multi", "sparse"):
                 too_many = typed[name].list.len() > limits.VALUES_PER_CELL

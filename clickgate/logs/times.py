@@ -17,6 +17,8 @@ _ISO = (
     r" ?(?<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
 )
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+_COMPACT_HOUR = r"^20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d$"
+_TRIED_ROWS = 1_000
 # Digits before the point of seconds, milli-, micro- and nanoseconds since 1970, from 2001 to 2096.
 _EPOCH_DIGITS = [10, 13, 16, 19]
 
@@ -33,8 +35,14 @@ def parse(values: pl.Series, settings: Source) -> pl.Series:
 
 def settled(values: pl.Series, lines: pl.Series, settings: Source) -> Source:
     """`settings`, with a pattern if the times end in the year and days past the 12th show their order."""
-    if settings.time_format or values.dtype != pl.String:
+    if settings.time_format or not (values.dtype == pl.String or values.dtype.is_integer()):
         return settings
+    values = values.cast(pl.String)
+    if values.head(_TRIED_ROWS).count() and values.head(_TRIED_ROWS).str.contains(_COMPACT_HOUR).all():
+        raise InputError(
+            f"its times, such as {values.drop_nulls()[0]}, look like year, month, day and hour, but as epoch "
+            "seconds they lie after 2032. Set source.time_format to '%Y%m%d%H' or '%s'"
+        )
     year_last = values.str.strip_chars().str.contains(_YEAR_LAST)
     if 2 * year_last.sum() <= year_last.count():
         return settings

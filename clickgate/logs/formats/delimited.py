@@ -1,4 +1,4 @@
-"""CSV and TSV. Each row's shape is checked before Arrow parses it, so a bad row costs only itself."""
+"""CSV and TSV. Each row's shape is checked before it is parsed, so a bad row costs only itself."""
 
 import csv
 import itertools
@@ -16,6 +16,7 @@ from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, co
 
 _SEPARATORS = "\t,;|\x01"
 _HEAD_LINES = 50
+_HEAD_CHARACTERS = 2 << 20
 _QUOTED = r'"(?:[^"]|"")*"'
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
@@ -55,6 +56,8 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
         return
     layout = find_layout(first, request)
     held = first.clear()
+    if strays := _rows_above_header(first, layout):
+        yield strays
     for block in itertools.chain([first.filter(pl.col(LINE) > layout.header_line)], blocks):
         rows, held = _join_broken_lines(pl.concat([held, block]), layout, last=False)
         yield _parse(rows, layout)
@@ -64,6 +67,7 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
 
 def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     head = block.filter(pl.col(TEXT).str.contains(r'[^\s,;|"]')).head(_HEAD_LINES)
+    head = head.filter(pl.col(TEXT).str.len_chars().cum_sum() <= _HEAD_CHARACTERS)
     given = request.settings
     known = {folded(name) for name in (*request.names, *(given.header or ()))}
     tables = {
@@ -75,13 +79,26 @@ def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     separator = max(tables, key=lambda option: _plausibility(tables[option], known))
     rows = tables[separator]
     matches = [_matches(row, known) for row in rows]
-    if given.header and max(matches) <= len(rows[matches.index(max(matches))]) // 2:
+    place = matches.index(max(matches)) if max(matches) else _first_full_row(rows)
+    is_header = matches[place] > len(rows[place]) // 2 and place <= _first_full_row(rows)
+    if given.header and not is_header:
         names = list(given.header)
         if request.optional_label in names and _usual_width(rows)[0] == len(names) - 1:
             names.remove(request.optional_label)
         return Layout(separator, names, 0)
-    place = matches.index(max(matches)) if max(matches) else _first_full_row(rows)
     return Layout(separator, column_names(rows[place], request.names), head[LINE][place])
+
+
+def _rows_above_header(block: pl.DataFrame, layout: Layout) -> Chunk | None:
+    """A title is passed over, but a line that is as full as a row may be one, and is not dropped unseen."""
+    above = block.filter(pl.col(LINE) < layout.header_line, ~layout.is_blank(pl.col(TEXT)))
+    width = len(layout.names)
+    rows = (_cells(text, layout.separator) for text in above[TEXT])
+    is_row = [len(row) == width and sum(map(bool, row)) > width // 2 for row in rows]
+    if not any(is_row):
+        return None
+    strays = above.filter(is_row).with_columns(pl.lit("stands above the header").alias(REASON))
+    return _parse(strays, layout)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -168,18 +185,33 @@ def _parse(rows: pl.DataFrame, layout: Layout) -> Chunk:
     )
     chunk = Chunk.of(rows)
     content = chunk.rows.select((layout.without_padding(text) if quoted else text).str.join("\n")).item()
-    return Chunk(chunk.rows.hstack(_split(f"{content}\n".encode(), layout, chunk.rows.height)), chunk.broken)
-
-
-def _split(content: bytes, layout: Layout, height: int) -> pl.DataFrame:
-    if not height:
-        return pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
-    table = arrow_csv.read_csv(
-        pa.BufferReader(content),
-        arrow_csv.ReadOptions(column_names=layout.names, block_size=len(content) + 1, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(layout.names, pa.string()), check_utf8=False),
-    )
-    if table.num_rows != height:
+    split = _split_quoted if quoted else _split_plain
+    table = split(content, layout) if content else pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
+    if table.height != chunk.rows.height:
         raise InputError("its quotes cannot be read in one way only; export it again")
+    return Chunk(chunk.rows.hstack(table), chunk.broken)
+
+
+def _split_plain(content: str, layout: Layout) -> pl.DataFrame:
+    """Several times as fast as Arrow, but Polars takes any quote for the start of a quoted cell."""
+    # The line to skip keeps Polars from taking the first bytes for an archive's.
+    return pl.read_csv(
+        f"-\n{content}\n".encode(),
+        skip_lines=1,
+        has_header=False,
+        separator=layout.separator,
+        quote_char=None,
+        schema=dict.fromkeys(layout.names, pl.String),
+    )
+
+
+def _split_quoted(content: str, layout: Layout) -> pl.DataFrame:
+    raw = f"{content}\n".encode()
+    types = dict.fromkeys(layout.names, pa.string())
+    table = arrow_csv.read_csv(
+        pa.BufferReader(raw),
+        arrow_csv.ReadOptions(column_names=layout.names, block_size=len(raw) + 1, use_threads=False),
+        arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+        arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
+    )
     return pl.DataFrame(table)

@@ -120,14 +120,14 @@ class _Inference:
             and column.head(1_000).str.contains(r"^[+-]?[\d.,]+$").sum() > column.head(1_000).count() / 2
         ]
         try:
-            return numbers.decimal_mark(rows.with_columns(self.found.lines.alias(LINE)), amounts) or "."
+            return numbers.decimal_mark(rows.hstack(self.found.marks), amounts) or "."
         except InputError as ambiguity:
             self.questions.append(str(ambiguity))
             return ","
 
     def _choose_time(self) -> roles.Clock | None:
         found = self.found
-        clocks = [roles.clock(column, found.lines) for column in self._open_columns().iter_columns()]
+        clocks = [roles.clock(column, found.marks[LINE]) for column in self._open_columns().iter_columns()]
         chosen = roles.event_clock([clock for clock in clocks if clock])
         if self.hints.time:
             column = found.rows[self._named(self.hints.time, "--time")]
@@ -135,13 +135,16 @@ class _Inference:
             unknown = (
                 f"{column.name} holds {example}, which is neither ISO 8601 nor epoch. Set source.time_format"
             )
-            chosen = roles.clock(column, found.lines, is_named=True)
+            chosen = roles.clock(column, found.marks[LINE], is_named=True)
             chosen = chosen or roles.Clock(column.name, None, column, question=unknown)
         for clock in filter(None, clocks):
             if chosen is None or clock.column != chosen.column:
                 self.left_out[clock.column] = (
                     "it holds times, and a later row's time is never one seen before"
                 )
+        for name in names.among(self._open_columns().columns, names.TIMES[:-1]):
+            if chosen is None:
+                self.left_out[name] = "it is named like a time, but is none that is known; see --time"
         if chosen is None:
             self.comments["columns"] = "There is no time column, so rows are taken in order."
             return None

@@ -17,6 +17,7 @@ _TRIED_ROWS = 2_000
 _MANY_TARGETS = 20
 _MIN_TIMES = 10
 """Splits never divide a timestamp, so fewer distinct times cannot be split well."""
+_WORD_PATTERNS = ("%d/%b/%Y:%H:%M:%S %z", "%d %b %Y %H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT")
 _DIGIT_PATTERNS = {
     8: ("%Y%m%d", "%y%m%d%H"),
     10: ("%Y%m%d%H",),
@@ -87,10 +88,10 @@ def clock(column: pl.Series, lines: pl.Series, *, is_named: bool = False) -> Clo
 
 
 def _patterns(column: pl.Series, is_named: bool) -> tuple[str | None, ...]:
-    """None stands for ISO 8601 and epoch numbers. It comes last: 2024013009 is also an epoch time."""
+    """None stands for ISO 8601 and epoch numbers. For digits it is last: 2024013009 is an epoch time too."""
     texts = as_categories(column).drop_nulls()
     if column.dtype.is_temporal() or texts.str.contains(r"^\d+([.,]\d+)?$").sum() <= len(texts) / 2:
-        return (None,)
+        return (None, *_WORD_PATTERNS)
     # Digits are a time only if the name says so or they never go back: ten-digit ids are common.
     if not (
         is_named

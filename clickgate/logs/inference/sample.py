@@ -25,7 +25,8 @@ class Sample:
     header: tuple[str, ...] | None
     """Names made up for a table without a header line."""
     rows: pl.DataFrame
-    lines: pl.Series
+    marks: pl.DataFrame
+    """The LINE and TEXT of each row."""
     size: int
     """The rows of all the files, up to COUNTED_ROWS."""
 
@@ -39,14 +40,14 @@ def take(files: list[Delivery]) -> Sample:
         width = max(width, chunk.rows.width)
         room = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) - size
         if room > 0 and chunk.rows.height:
-            kept.append(chunk.rows.head(room).drop(TEXT))
+            kept.append(chunk.rows.head(room))
         size += chunk.rows.height
         if size >= COUNTED_ROWS:
             break
     if not kept:
         raise InputError("it has no rows that can be read")
     rows = pl.concat(_with_lists_alike(kept), how="diagonal_relaxed")
-    return Sample(found, header, rows.drop(LINE), rows[LINE], size)
+    return Sample(found, header, rows.drop(LINE, TEXT), rows.select(LINE, TEXT), size)
 
 
 def _with_lists_alike(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:

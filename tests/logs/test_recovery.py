@@ -1,0 +1,111 @@
+"""Killed, doubled or out of disk: once rerun, ingest ends where an undisturbed run does, Feast included."""
+
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from clickgate.features import tables
+from clickgate.features.views import published, views
+from clickgate.logs import batches, partitions
+from clickgate.workspace import Workspace
+from feature_repo.access import open_store
+from tests.logs import disturbed
+from tests.logs.files import START, as_csv, impressions, new_workspace
+
+USERS = {"user": {"key": "user_id", "counts": {"window": "7d", "step": "1h"}}}
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    """An empty workspace to copy; two overlapping files, one with a bad row; an undisturbed run on them."""
+    folder = tmp_path_factory.mktemp("recovery")
+    empty = new_workspace(folder / "empty", {"time": None}, entities=USERS, clock="simulated")
+    empty.set_clock(START)
+    files = [folder / "1.csv", folder / "2.csv"]
+    files[0].write_text(as_csv(impressions(1_000)) + "short\n")
+    files[1].write_text(as_csv(impressions(600, first=900)))
+    calm = shutil.copytree(empty.root, folder / "calm")
+    assert disturbed.run(calm, files) == 0
+    return empty.root, files, state(calm), len(disturbed.moments(calm))
+
+
+def state(root):
+    workspace = Workspace.open(root)
+    stored = partitions.stored(workspace, partitions.LOG)
+    (view,) = views(workspace.config.log_schema)
+    counts = tables.read(workspace, published(workspace).tables[view.name].path).collect()
+    keys = [{view.join_key: f"00{number}"} for number in range(7)]
+    online = open_store(workspace).get_online_features([f"{view.name}:user_impressions"], keys).to_dict()
+    assert all(online["user_impressions"])
+    assert sum(partition.rows for partition in stored) == 1_500
+    return {
+        "partitions": [(p, partitions.scan(workspace, p).collect().rows()) for p in stored],
+        "batches": batches.recent(workspace),
+        "files": [path for path in workspace.files.find("") if not path.endswith(".part")],
+        "counts": sorted(counts.rows()),
+        "online": online,
+    }
+
+
+def disturb_and_rerun(world, root, fault, share):
+    empty, files, expected, moments = world
+    shutil.copytree(empty, root)
+    status = disturbed.run(root, files, fault, max(round(share * moments), 1))
+    assert status == (-signal.SIGKILL if fault == "kill" else 1)
+    # A batch is there whole or not at all.
+    assert sum(p.rows for p in partitions.stored(Workspace.open(root), partitions.LOG)) in (0, 1_000, 1_500)
+    assert disturbed.run(root, files) == 0
+    assert state(root) == expected
+
+
+@pytest.mark.parametrize(("fault", "share"), [("kill", 0.3), ("full", 0.15)])
+def test_a_disturbed_ingest_is_healed_by_a_rerun(world, tmp_path, fault, share):
+    disturb_and_rerun(world, tmp_path / "workspace", fault, share)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", range(16))
+def test_ingest_killed_at_any_moment_is_healed_by_a_rerun(world, tmp_path, step):
+    assert world[-1] >= 16
+    disturb_and_rerun(world, tmp_path / "workspace", "kill", step / 15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", range(5))
+def test_ingest_out_of_disk_at_any_moment_is_healed_by_a_rerun(world, tmp_path, step):
+    disturb_and_rerun(world, tmp_path / "workspace", "full", step / 4)
+
+
+def test_two_ingests_at_once_end_as_one_does(world, tmp_path):
+    empty, files, expected, _ = world
+    root = shutil.copytree(empty, tmp_path / "workspace")
+    both = [disturbed.start(root, files) for _ in range(2)]
+    for process in both:
+        process.join()
+    assert [process.exitcode for process in both] == [0, 0]
+    assert state(root) == expected
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=False).returncode:
+        pytest.skip("this user may not mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("free_kilobytes", [0, 60, 130, 250])
+def test_ingest_on_a_really_full_disk_is_healed_once_space_is_freed(world, small_disk, free_kilobytes):
+    empty, files, expected, _ = world
+    root = shutil.copytree(empty, small_disk / "workspace")
+    ballast = small_disk / "ballast"
+    ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - 1_024 * free_kilobytes))
+    assert disturbed.run(root, files) == 1
+    ballast.unlink()
+    assert disturbed.run(root, files) == 0
+    assert state(root) == expected

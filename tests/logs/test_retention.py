@@ -1,0 +1,107 @@
+"""`clean` clears what is old, and nothing that is served, needed for a rollback or not yet learned from."""
+
+import json
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from clickgate.errors import InputError
+from clickgate.logs import partitions
+from clickgate.logs.ingest import replay
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.retention import clean
+from tests.logs.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
+from tests.registry.ledgers import add_version, promote
+
+DAY = timedelta(days=1)
+
+
+def workspace_at(root, day, **settings):
+    workspace = new_workspace(root, clock="simulated", **settings)
+    workspace.set_clock(START + day * DAY)
+    return workspace
+
+
+def add_days(workspace, kind, days):
+    for day in days:
+        partitions.append(workspace, kind, pl.DataFrame({"_id": [str(day)], "_time": [START + day * DAY]}))
+
+
+def days_left(workspace, kind):
+    kept = partitions.stored(workspace, kind)
+    assert sorted(partition.path for partition in kept) == workspace.files.find(f"partitions/{kind}")
+    return [(partition.last_time - START).days for partition in kept]
+
+
+def test_by_default_logs_are_kept(tmp_path):
+    workspace = workspace_at(tmp_path, 5_000)
+    add_days(workspace, partitions.LOG, [0, 4_000])
+    clean(workspace)
+    assert days_left(workspace, partitions.LOG) == [0, 4_000]
+
+
+def test_old_logs_go_but_not_those_that_kept_rows_count_back_over_nor_side_tables(tmp_path):
+    entities = {"user": {"key": "user_id", "categorical": ["plan"], "counts": {"window": "3d"}}}
+    workspace = workspace_at(tmp_path, 500, entities=entities, retention={"logs": "5d"})
+    add_days(workspace, partitions.LOG, [0, 11, 12, 20, 9_000])  # The last lies far in the future.
+    add_days(workspace, "entity-user", [0])
+    assert clean(workspace, dry_run=True).log_partitions == 2
+    assert len(days_left(workspace, partitions.LOG)) == 5
+    assert clean(workspace).log_partitions == 2
+    assert days_left(workspace, partitions.LOG) == [12, 20, 9_000]
+    assert days_left(workspace, "entity-user") == [0]
+
+
+def test_a_file_whose_rows_were_cleared_is_still_a_duplicate(tmp_path):
+    workspace = workspace_at(tmp_path, 100, retention={"logs": "1d"})
+    deliver(workspace, as_csv(impressions(5)))
+    deliver(workspace, as_csv(impressions(5, first=100)), "later.csv")
+    assert clean(workspace).log_rows == 5
+    assert counts(deliver(workspace, as_csv(impressions(5)))) == (0, 5, 0)
+
+
+@pytest.mark.parametrize(("feedback", "left"), [([], [95]), ([0], [0, 95])])
+def test_old_predictions_go_unless_feedback_waits_to_be_joined(tmp_path, feedback, left):
+    workspace = workspace_at(tmp_path, 0)
+    add_days(workspace, partitions.PREDICTIONS, [0])
+    add_days(workspace, partitions.FEEDBACK, feedback)
+    workspace.set_clock(START + 95 * DAY)
+    add_days(workspace, partitions.PREDICTIONS, [95])
+    clean(workspace)
+    assert days_left(workspace, partitions.PREDICTIONS) == left
+    assert days_left(workspace, partitions.FEEDBACK) == feedback
+
+
+def test_old_versions_go_but_not_the_served_the_anchor_or_those_to_roll_back_to(tmp_path, cli):
+    workspace = workspace_at(tmp_path, 0, retention={"versions": 1, "rollbacks": 1})
+    for _ in range(4):
+        promote(workspace, add_version(workspace))
+    promote(workspace, add_version(workspace), role="shadow")
+    for _ in range(2):
+        add_version(workspace, "fail")
+    bento = workspace.state("bentoml") / "bentos" / "ctr" / "v2-abc"
+    bento.mkdir(parents=True)
+
+    assert json.loads(cli("-C", tmp_path, "clean", "--json").stdout)["versions"] == ["v2", "v6"]
+    for version in versions.every(workspace):
+        is_kept = version.name not in ("v2", "v6")
+        assert workspace.files.exists(f"{version.folder}/{MODEL_FILE}") == is_kept == (not version.cleared)
+    assert not bento.exists()
+    assert cli("-C", tmp_path, "rollback").exit_code == 0
+    assert deployments.current(workspace).state.champion == "v3"
+
+
+def test_old_quarantine_and_the_litter_of_killed_runs_go(tmp_path):
+    workspace = workspace_at(tmp_path, 0)
+    deliver(workspace, as_csv(impressions(5)))
+    (batch,) = deliver(workspace, "a,b\n1,2\n").batches
+    litter = partitions.write(workspace, partitions.LOG, stored(workspace))
+    assert clean(workspace).quarantined_batches == 0
+    assert not workspace.files.exists(litter.path)
+    workspace.set_clock(START + 31 * DAY)
+    assert clean(workspace).quarantined_batches == 1
+    with pytest.raises(InputError, match="retention has cleared it"):
+        replay(workspace, batch.id)
+    assert stored(workspace).height == 5
