@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
 import yaml
 
-from clickgate.errors import InputError
 from clickgate.storage.files import whole_file
 from clickgate.workspace import Workspace, with_environment
+from feature_repo import redis_store
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -47,9 +46,13 @@ def store_settings(workspace: Workspace) -> dict[str, Any]:
         "project": workspace.config.name,
         "provider": "local",
         "entity_key_serialization_version": 3,
-        "registry": {"registry_type": "sql", "path": with_environment(registry, "stores.feast_registry")},
+        "registry": {
+            "registry_type": "sql",
+            "path": with_environment(registry, "stores.feast_registry"),
+            "sqlalchemy_config_kwargs": {"pool_pre_ping": True},
+        },
         "offline_store": {"type": "duckdb"},
-        "online_store": _redis(with_environment(stores.online, "stores.online"))
+        "online_store": redis_store.feast_settings(workspace)
         if stores.online
         else {"type": "sqlite", "path": str(folder / "online.db")},
     }
@@ -92,20 +95,3 @@ def own_duckdb() -> Iterator[None]:
 def _let_readers_in(database: Path) -> None:
     with closing(sqlite3.connect(database, timeout=60)) as connection:
         connection.execute("PRAGMA journal_mode=WAL")
-
-
-def _redis(address: str) -> dict[str, Any]:
-    parts = urlsplit(address)
-    if parts.scheme not in ("redis", "rediss") or not parts.hostname:
-        raise InputError(
-            "stores.online: write redis://[user:password@]host[:port][/db], or rediss:// for TLS."
-        )
-    options = {
-        "db": parts.path.lstrip("/"),
-        "username": unquote(parts.username or ""),
-        "password": unquote(parts.password or ""),
-        "ssl": "true" if parts.scheme == "rediss" else "",
-    }
-    connection = [f"{parts.hostname}:{parts.port or 6379}", *(f"{k}={v}" for k, v in options.items() if v)]
-    # A late partition corrects counts under the stamp that they already had, which Feast would skip.
-    return {"type": "redis", "connection_string": ",".join(connection), "skip_dedup": True}

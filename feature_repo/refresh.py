@@ -2,18 +2,20 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
 from clickgate.config.schema import Schema
+from clickgate.errors import ClickgateError
 from clickgate.features import tables
 from clickgate.features.views import PUBLISHED_RECORD, STAMP, Published, Table, View, published
 from clickgate.progress import say
 from clickgate.storage.ledger import put_record
 from clickgate.workspace import Workspace
+from feature_repo import redis_store
 from feature_repo.access import lay_out_repository, open_store, own_duckdb
 from feature_repo.wanted import wanted_views
 
@@ -27,6 +29,7 @@ def refresh(workspace: Workspace, *also: Schema) -> Published:
     with workspace.ledger.lock("features"):
         before, now = published(workspace), workspace.now()
         online_store = hashlib.sha256((workspace.config.stores.online or "").encode()).hexdigest()[:16]
+        refill = online_store != before.online_store or _has_lost(workspace, before)
         wanted = wanted_views(workspace, *also)
         current: dict[str, Table] = {}
         due: dict[str, tuple[datetime, datetime]] = {}
@@ -34,7 +37,7 @@ def refresh(workspace: Workspace, *also: Schema) -> Published:
             earlier = before.tables.get(view.name, Table())
             recomputed = tables.recompute(workspace, schema, view, earlier)
             table = recomputed.table
-            moved = _BEGINNING if online_store != before.online_store else None
+            moved = _BEGINNING if refill else None
             start = min(filter(None, (recomputed.changed_from, earlier.next_stamp, moved)), default=None)
             # The span always reaches the present, so an older value never replaces a newer one.
             end = table.last_stamp if table.historical and schema.columns.time is None else now
@@ -48,11 +51,38 @@ def refresh(workspace: Workspace, *also: Schema) -> Published:
             return before
         after = Published(revision=before.revision + 1, tables=current, online_store=online_store)
         if any(table.path for table in current.values()):
-            _publish(workspace, wanted, after, due)
+            with _explaining_redis():
+                _publish(workspace, wanted, after, due)
+                redis_store.mark(workspace, after.revision)
         with workspace.ledger.transaction() as connection:
             put_record(connection, PUBLISHED_RECORD, after)
         _drop_old_generations(workspace, current)
         return after
+
+
+def _has_lost(workspace: Workspace, state: Published) -> bool:
+    """A Redis that is down is not known to have lost anything, and must not stop work that needs none."""
+    if not workspace.config.stores.online or not any(table.path for table in state.tables.values()):
+        return False
+    from redis import RedisError
+
+    try:
+        return redis_store.has_lost(workspace, state.revision)
+    except RedisError:
+        return False
+
+
+@contextmanager
+def _explaining_redis() -> Iterator[None]:
+    from redis import RedisError
+
+    try:
+        yield
+    except RedisError as error:
+        raise ClickgateError(
+            f"stores.online did not take the features ({error}). The logs are stored: run `clickgate ingest` "
+            "once Redis answers."
+        ) from None
 
 
 def _publish(

@@ -19,10 +19,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import TIME, Field, Schema
+from clickgate.errors import ClickgateError
 from clickgate.features.views import Published, Table, View, published, views
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.workspace import Workspace
-from feature_repo import offline
+from feature_repo import offline, redis_store
 from serving import metrics
 from serving.cache import Cache
 from serving.cells import Column
@@ -81,6 +82,7 @@ class Features:
         self._known = _Known(Published(), {})
         self._simulated = workspace.config.clock == "simulated"
         self._resting_until = 0.0
+        self._lost = False
 
     def prepare(self, schema: Schema) -> None:
         """Import Feast and connect now, rather than inside a request's time limit."""
@@ -104,7 +106,10 @@ class Features:
                 for name, table in new.tables.items()
             }
             self._known = _Known(new, caches)
-        if not self._simulated:
+        if self._lost:
+            self._lost = False
+            self._publisher.publish()
+        elif not self._simulated:
             self._publisher.publish_if_due(new)
 
     def close(self) -> None:
@@ -168,11 +173,17 @@ class Features:
 
     def _read(self, misses: list[tuple[_Lookup, Column]]) -> list[_Read]:
         """It fills the caches itself, so an answer that comes too late still serves later requests."""
-        answers = []
-        for lookup, keys in misses:
-            answers.append(dict(zip(keys, self._store.read(lookup.view, keys), strict=True)))
-            lookup.cache.put(answers[-1])
+        self._require_filled()
+        answers = [dict(zip(keys, self._store.read(each.view, keys), strict=True)) for each, keys in misses]
+        self._require_filled()  # it may have restarted in between
+        for (lookup, _), answer in zip(misses, answers, strict=True):
+            lookup.cache.put(answer)
         return answers
+
+    def _require_filled(self) -> None:
+        self._lost = redis_store.has_lost(self._workspace, self._known.published.revision)
+        if self._lost:
+            raise ClickgateError("Redis has lost the features; they are being published again.")
 
     def _beyond_online(
         self, lookup: _Lookup, age: NDArray[np.float64], now: datetime, *, timed: bool

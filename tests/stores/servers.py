@@ -1,0 +1,111 @@
+"""Real Redis, PostgreSQL and S3 servers on loopback, each with its data in a folder of the test's."""
+
+import importlib.util
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from clickgate.children import child, free_port
+from tests.serving.rig import eventually
+
+PASSWORD = "p@ss,1=x"
+"""With the characters that addresses and Feast's connection string give a meaning to."""
+QUOTED_PASSWORD = "p%40ss%2C1%3Dx"
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Redis:
+    def __init__(self, folder):
+        if not shutil.which("redis-server"):
+            pytest.skip("redis-server is not installed")
+        self.port, self._folder, self._running = free_port(), folder, ExitStack()
+        self.snapshot = folder / "dump.rdb"
+        self.address = f"redis://:{QUOTED_PASSWORD}@127.0.0.1:{self.port}/1"
+
+    def start(self):
+        settings = {"bind": "127.0.0.1", "port": self.port, "requirepass": PASSWORD, "save": "3600 1"}
+        command = [
+            "redis-server",
+            *(word for key, value in settings.items() for word in (f"--{key}", *str(value).split())),
+        ]
+        self._running.enter_context(child(command, folder=self._folder, stdout=subprocess.DEVNULL))
+        eventually(lambda: listening(self.port))
+
+    def stop(self, *, lose_data=False):
+        self._running.close()
+        if lose_data:
+            self.snapshot.unlink()
+
+
+@contextmanager
+def postgres(*databases):
+    """The address of each of `databases`."""
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if not found:
+        pytest.skip("PostgreSQL's server is not installed")
+    programs, port = Path(found).resolve().parent, free_port()
+    # Not pytest's folder: PostgreSQL refuses to run as root, and another user could not enter that one.
+    with tempfile.TemporaryDirectory(prefix="clickgate-postgres-") as folder:
+        as_user = []
+        if os.geteuid() == 0:
+            user = pwd.getpwnam("nobody")
+            os.chown(folder, user.pw_uid, user.pw_gid)
+            as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
+        first = [
+            programs / "initdb",
+            "--no-sync",
+            "--username=clickgate",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "data",
+        ]
+        subprocess.run([*as_user, *first], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        server = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        client = ["--host=127.0.0.1", f"--port={port}", "--username=clickgate"]
+        with child([*as_user, *server], folder=Path(folder)):
+            eventually(lambda: subprocess.run([programs / "pg_isready", "--quiet", *client]).returncode == 0)
+            for name in databases:
+                subprocess.run([programs / "createdb", *client, name], check=True)
+            try:
+                yield {name: f"postgresql+psycopg://clickgate@127.0.0.1:{port}/{name}" for name in databases}
+            finally:
+                # On SIGTERM it would wait for every pooled connection to close.
+                stop = [programs / "pg_ctl", "stop", "--silent", "-D", "data", "--mode=immediate"]
+                subprocess.run([*as_user, *stop], cwd=folder, check=True)
+
+
+@contextmanager
+def s3(bucket):
+    """The environment in which S3 clients reach moto's server, and look nowhere else for credentials."""
+    if not all(map(importlib.util.find_spec, ("moto", "flask_cors", "s3fs"))):
+        pytest.skip("moto's server, which stands in for S3, is not installed")
+    import httpx
+
+    port = free_port()
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with child(command, environment=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        eventually(lambda: listening(port))
+        httpx.put(f"http://127.0.0.1:{port}/{bucket}", trust_env=False, timeout=120).raise_for_status()
+        yield variables

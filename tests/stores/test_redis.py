@@ -1,0 +1,51 @@
+"""Refreshing features when Redis is down, or has forgotten them."""
+
+from datetime import timedelta
+
+import polars as pl
+import pytest
+
+from clickgate.errors import ClickgateError, InputError
+from clickgate.features.views import published, views
+from clickgate.logs import partitions
+from clickgate.logs.simulator import START
+from feature_repo import redis_store
+from feature_repo.refresh import refresh
+from serving.online_store import OnlineStore
+
+
+def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(make_workspace, redis):
+    workspace = make_workspace("demo", stores={"online": redis.address})
+    (side,) = (view for view in views(workspace.config.log_schema) if not view.counts)
+
+    def deliver(ad, day):
+        row = {"ad_id": ad, "advertiser": f"owner of {ad}", "_time": START + timedelta(days=day)}
+        partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([row]))
+
+    def advertisers():
+        return [entry[1] for entry in OnlineStore(workspace).read(side, ["first", "second"])]
+
+    deliver("first", 0)
+    before = refresh(workspace)
+    redis.stop()
+    snapshot = redis.snapshot.read_bytes()
+    assert refresh(workspace) == before  # with nothing new, it needs no Redis
+    deliver("second", 1)
+    with pytest.raises(ClickgateError, match=r"stores\.online"):
+        refresh(workspace)
+    assert published(workspace) == before
+
+    redis.start()
+    refresh(workspace)
+    redis.stop()
+    redis.snapshot.write_bytes(snapshot)
+    redis.start()
+    assert advertisers() == ["owner of first", None]
+    refresh(workspace)
+    assert advertisers() == ["owner of first", "owner of second"]
+
+
+@pytest.mark.parametrize("address", ["localhost:6379", "redis://", "redis://host:port", "redis://host/zero"])
+def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, address):
+    with pytest.raises(InputError, match="redis://"):
+        redis_store.feast_settings(make_workspace("demo", stores={"online": address}))
