@@ -47,6 +47,7 @@ def build(workspace: Workspace, version: str, *, pinned: bool = False) -> str:
             carried.write(workspace, found, tag, context / carried.FOLDER)
         _bentoml_build(context, tag, {"version": found.name, "pinned": str(pinned).lower()})
         _adopt(Path(scratch), workspace, tag)
+        _drop_cleared(workspace, folder(workspace, tag).parent)
     return tag
 
 
@@ -112,3 +113,11 @@ def _adopt(home: Path, workspace: Workspace, tag: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     arriving.rename(target)
     (target.parent / "latest").write_text(target.name)
+
+
+def _drop_cleared(workspace: Workspace, bentos: Path) -> None:
+    """A version's Bento goes once retention has cleared the version. Pinned ones were asked for, and stay."""
+    cleared = {version.name for version in versions.every(workspace) if version.cleared}
+    for bento in bentos.iterdir():
+        if bento.name.rpartition("-")[0] in cleared:
+            shutil.rmtree(bento)

@@ -67,9 +67,10 @@ class PredictionLog:
             groups = defaultdict(list)
             for entry in entries:
                 groups[entry.served].append(entry)
-            for served, group in groups.items():
-                self._unwritten.append(_frame(served, group))
-                _measure(served, self._unwritten[-1])
+            frames = {served: _frame(served, group) for served, group in groups.items()}
+            self._unwritten += frames.values()
+            for served, frame in frames.items():
+                _measure(served, frame)
             # Versions may disagree on a column's type, so only like frames share a partition.
             while self._unwritten:
                 schema = self._unwritten[0].schema

@@ -71,8 +71,9 @@ def running(
         started(workspace, bento=bento, variables=variables, output=output.file) as server,
     ):
         if not wait_until_ready(server):
-            last_lines = "\n".join(Path(output.name).read_text(errors="replace").splitlines()[-12:])
-            raise ClickgateError(f"The service did not start:\n{last_lines}")
+            lines = Path(output.name).read_text(errors="replace").splitlines()
+            reason = next((line for line in lines if line.startswith(environment.FAILED_START)), None)
+            raise ClickgateError(reason or "\n".join(["The service did not start:", *lines[-12:]]))
         yield server.url
 
 

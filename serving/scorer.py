@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Field, Schema
+from clickgate.errors import InputError
 from clickgate.workspace import Workspace
 from serving import cells, metrics
 from serving.bodies import Predict, Predictions, Rank, Ranked, Ranking
@@ -45,7 +46,12 @@ class Scorer:
     def __init__(self, workspace: Workspace, features: Features | None, log: PredictionLog | None) -> None:
         """Without `features`, rows are scored exactly as they come, position included."""
         self._workspace, self._features, self._log = workspace, features, log
-        self._config = workspace.config
+        self._config = config = workspace.config
+        if config.columns.position in config.columns.numeric:
+            try:
+                cells.number(config.serving.position)
+            except cells.CellError as error:
+                raise InputError(f"serving.position: {error}, yet columns.position is numeric.") from None
 
     async def predict(self, lineup: Lineup, body: Predict, content: bytes) -> tuple[Predictions, Afterwards]:
         request = _Request("predict", Rows("rows", body.rows, {}, self._config.source), self._workspace.now())
@@ -77,7 +83,7 @@ class Scorer:
     async def _score(self, served: Served, request: _Request) -> _Scored:
         schema, rows = served.model.schema, request.rows
         columns = rows.columns((*schema.log_fields, *schema.store_fields), schema.columns.multi_separator)
-        times = rows.times(schema.columns.time)
+        times = rows.times(schema.columns.time) if self._features else [None]
         if self._features is not None and schema.store_fields:
             joined = await self._features.join(served, columns, times, len(rows), request.now)
         else:

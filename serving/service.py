@@ -2,9 +2,11 @@
 
 import logging
 import os
+import signal
+import sys
 from typing import TYPE_CHECKING
 
-from clickgate import ClickgateError  # isort: skip  # first: it switches BentoML's reporting off
+import clickgate  # noqa: F401  # isort: skip  # first, since it switches BentoML's reporting off
 
 import bentoml
 
@@ -38,8 +40,12 @@ class Clickgate:
         _log_through_bentoml()
         try:
             self.server = start()
-        except ClickgateError as error:
-            raise SystemExit(f"Error: {error}") from None
+        except Exception as error:
+            print(f"{environment.FAILED_START}{error}", file=sys.stderr, flush=True)
+            if bentoml.server_context.worker_index is not None:
+                # The parent is BentoML's supervisor, which would start this worker again for ever.
+                os.kill(os.getppid(), signal.SIGTERM)
+            raise
 
     async def __is_ready__(self) -> bool:
         return self.server.lineup is not None

@@ -30,6 +30,7 @@ def serve(
 
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
     settings = override(workspace.config, {"serving": given} if given else {}).serving
+    _ = workspace.ledger, workspace.files  # a wrong address is better reported here than by a worker
     with process.started(workspace, settings.host, settings.port) as server:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)

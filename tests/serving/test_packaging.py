@@ -12,7 +12,8 @@ from clickgate.children import child, free_port
 from clickgate.errors import RefusedError
 from clickgate.gate.verdict import Verdict
 from clickgate.logs import partitions
-from clickgate.registry import verdicts
+from clickgate.registry import verdicts, versions
+from clickgate.registry.manifest import MODEL_FILE
 from clickgate.workspace import Workspace
 from feature_repo import offline
 from serving import packaging, process, smoke
@@ -33,6 +34,20 @@ def test_a_bento_is_built_once_and_refused_if_its_scores_are_not_the_gates(make_
     with pytest.raises(RefusedError, match=r"0\.001 off the gate's scores"):
         smoke.smoke_test(workspace, name, tag)
     assert partitions.stored(workspace, partitions.PREDICTIONS) == []
+
+
+def test_a_bento_that_cannot_start_is_refused_with_the_reason_and_goes_with_its_version(make_plain):
+    plain = make_plain()
+    workspace, first = plain.workspace, versions.get(plain.workspace, "v1")
+    tag = packaging.build(workspace, "v1")
+    workspace.files.write(f"{first.folder}/{MODEL_FILE}", b"cut short")
+    with pytest.raises(RefusedError, match="v1 is damaged"):
+        smoke.smoke_test(workspace, "v1", tag)
+
+    with workspace.ledger.transaction() as connection:
+        versions.mark_cleared(connection, first, workspace.now())
+    packaging.build(workspace, rig.add_version(workspace, plain.rows)[0])
+    assert not packaging.folder(workspace, tag).exists()
 
 
 def test_a_version_that_failed_the_gate_is_not_packaged(make_plain, cli):

@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from clickgate.errors import InputError
 from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
+from serving.scorer import Scorer
 from tests.serving import rig
 
 
@@ -77,6 +79,12 @@ def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
     assert predicted == pytest.approx([held] * 3)
     assert rig.stored(plain.workspace)["placement"][:3].to_list() == ["placement-2", "placement-4", None]
     assert [candidate["score"] for candidate in ranked] == pytest.approx([held] * 3)
+
+
+def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
+    workspace = make_workspace("demo", columns={"position": "price"}, serving={"position": "top"})
+    with pytest.raises(InputError, match=r"serving\.position"):
+        Scorer(workspace, None, None)
 
 
 @pytest.mark.parametrize(
