@@ -26,7 +26,7 @@ def compile_weights(weights_file: Path, target: Path) -> None:
 def compile_model(model: Trained, target: Path) -> None:
     family = model.network.shape.family
     if family in _KERNEL_FAMILIES:
-        weights = _as_deepfwfm(model.network)
+        weights = as_deepfwfm(model.network)
         write_deepfwfm(target, model.schema, model.encoder, weights, family=family, precision=model.precision)
     else:
         write_onnx(target, model.schema, model.encoder, _as_onnx(model.network), family=family)
@@ -37,7 +37,7 @@ def narrow(network: Network, precision: Precision) -> Precision:
     tables = network.named_tables()
     if precision == "float32" or network.shape.family not in _KERNEL_FAMILIES:
         return "float32"
-    rounded = narrowed(_as_deepfwfm(network), precision)
+    rounded = narrowed(as_deepfwfm(network), precision)
     if network.embedded:
         tables["embeddings"].weight.copy_(torch.tensor(rounded.embeddings))
     if rounded.linear is not None:
@@ -45,7 +45,7 @@ def narrow(network: Network, precision: Precision) -> Precision:
     return precision
 
 
-def _as_deepfwfm(network: Network) -> DeepFwFMWeights:
+def as_deepfwfm(network: Network) -> DeepFwFMWeights:
     """The calibration is folded into the last weight on each path to the output."""
     shape, scale = network.shape, network.scale
     tables = {name: table.weight for name, table in network.named_tables().items()}

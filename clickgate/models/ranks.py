@@ -43,7 +43,8 @@ class Ranks:
     def share(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Equally many rows for each rank, so that they keep in step; a frame's odd rows are left out."""
         for frame in frames:
-            yield frame.head(frame.height - frame.height % self.size).gather_every(self.size, self.rank)
+            whole = frame.head(frame.height - frame.height % self.size)
+            yield frame if self.size == 1 else whole.gather_every(self.size, self.rank)
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         if self.size > 1:

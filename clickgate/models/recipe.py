@@ -30,7 +30,8 @@ class Recipe:
     batch_size: int
     epochs: int
     patience: int
-    pruning_epochs: float
+    pruning_rows: int
+    """How many rows all the stages learn from together, repeats included."""
     learning_rate: float
     dropout: float
     l2: float
@@ -73,7 +74,7 @@ def recipe_for(config: Config, rows: int) -> Recipe:
         batch_size=batch_size,
         epochs=settings.epochs or min(math.ceil(_TRAINING_BUDGET_ROWS / rows), _MOST_EPOCHS),
         patience=settings.patience,
-        pruning_epochs=config.pruning.epochs or pruning_rows / rows,
+        pruning_rows=math.ceil(config.pruning.epochs * rows) if config.pruning.epochs else pruning_rows,
         learning_rate=rate,
         dropout=settings.dropout,
         l2=_PAPER_L2 * strength if paper else 0.0,

@@ -36,7 +36,9 @@ class Pruner:
             part: weights for part, weights in trainer.network.prunable().items() if weights[0].numel()
         }
         targets = {part: share for part, share in settings.targets.items() if part in self.parts}
-        steps = trainer.recipe.pruning_epochs * trainer.steps_per_epoch
+        steps = (
+            trainer.steps_per_epoch * trainer.recipe.pruning_rows / (len(trainer.rows) * trainer.ranks.size)
+        )
         if not targets:
             self.legs = []
         elif trainer.recipe.adaptive:

@@ -2,8 +2,11 @@
 
 import copy
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+
+import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.pruning import Precision
@@ -52,7 +55,8 @@ def prune(
     parent = load(dense / DENSE_WEIGHTS_FILE)
     parent.network.to(choose_device(config.training.device))
     with spool(parent.encoder, out) as encode:
-        train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
+        wanted = recipe_for(config, dataset.summary.train_rows).pruning_rows
+        train, validation = encode(ranks.share(newest(dataset, wanted))), encode(dataset.frames("validation"))
         trainer = student(parent, train, config, dataset.summary.train_rows)
         stages = _Stages(parent, trainer, config, dataset, validation)
         stages.run(checkpoint_for(checkpoints, "prune", dataset, config, dense / DENSE_WEIGHTS_FILE))
@@ -60,6 +64,15 @@ def prune(
         if ranks.leads:
             stages.kept.save(out / PRUNED_WEIGHTS_FILE)
         return stages.outcome()
+
+
+def newest(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
+    """The last training frames that hold at least `rows`: a short run is best spent on the present."""
+    spare = dataset.summary.train_rows - rows
+    for frame in dataset.frames("train"):
+        spare -= frame.height
+        if spare < 0:
+            yield frame
 
 
 def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Trainer:

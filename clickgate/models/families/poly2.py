@@ -8,6 +8,8 @@ from clickgate.models.network import Lookup, Network, Shape, Table
 _BUCKETS = 1_048_573
 _MULTIPLIER = 648_055
 """The prime number of buckets over the golden ratio, which spreads neighbouring ids far apart."""
+PAIR_SCALE = 0.2
+"""W_ij is this share of its stored weight, which penalises a pair 25 times as much as a single feature."""
 
 
 class Poly2(Network):
@@ -32,4 +34,4 @@ class Poly2(Network):
         ) % _BUCKETS
         products = values.index_select(1, self.first) * values.index_select(1, self.second)
         pair_ids = (hashed + self.shape.offsets[-1]).int()
-        return Lookup(torch.cat([ids, pair_ids], 1), torch.cat([values, products], 1))
+        return Lookup(torch.cat([ids, pair_ids], 1), torch.cat([values, PAIR_SCALE * products], 1))
