@@ -29,7 +29,7 @@ groups:
       - alert: ClickgateSlow
         expr: >
           histogram_quantile(0.99,
-            sum by (job, route, le) (rate(clickgate_request_seconds_bucket{route=~"/?(predict|rank)"}[5m]))) > 0.1
+            sum by (job, route, le) (rate(clickgate_request_seconds_bucket{route=~"/predict|/rank"}[5m]))) > 0.1
         for: 10m
         labels: {severity: ticket}
         annotations:
@@ -55,7 +55,7 @@ groups:
       - alert: ClickgateFeatureStoreDown
         expr: >
           sum by (job) (rate(clickgate_degraded_requests_total[5m]))
-          / sum by (job) (rate(clickgate_request_seconds_count{route=~"/?(predict|rank)"}[5m])) > 0.05
+          / sum by (job) (rate(clickgate_request_seconds_count{route=~"/predict|/rank"}[5m])) > 0.05
         for: 5m
         labels: {severity: page}
         annotations:

@@ -42,7 +42,7 @@ def skew(rows: pl.DataFrame, schema: Schema, join: Join) -> dict[str, float]:
             if kind == "numeric":
                 tolerance = _COUNT_TOLERANCE if view.counts else 1e-6
                 same |= ((ours - theirs).abs() <= tolerance * theirs.abs()).fill_null(False)
-            shares[name] = 1 - same.sum() / served.height
+            shares[name] = 1 - int(same.sum()) / served.height
     return shares
 
 

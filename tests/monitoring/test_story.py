@@ -1,4 +1,4 @@
-"""From drift to recovery, through the command line and the real service, on the demo preset's own settings."""
+"""From drift to recovery, through the command line and the real service, on default settings."""
 
 import json
 from datetime import timedelta
@@ -58,6 +58,7 @@ def run(make_workspace, cli):
     return run
 
 
+@pytest.mark.slow
 def test_drift_leads_to_a_new_champion_that_beats_a_control_which_never_retrains(run, tmp_path):
     workspace, port = run.workspace, free_port()
     workspace.set_clock(LAUNCH)
@@ -94,9 +95,9 @@ def test_drift_leads_to_a_new_champion_that_beats_a_control_which_never_retrains
     later.drop("score", "version").write_csv(tmp_path / "later.csv")
     control = run("predict", tmp_path / "later.csv", "--version", "v1")["scores"]
     ours, theirs = (measure(later["click"], scores) for scores in (later["score"], control))
-    print(
-        f"AUC: calm {auc(calm['click'], calm['score']):.3f}, retrained {ours.auc:.3f}, control {theirs.auc:.3f}"
-    )
+    at_first = auc(calm["click"], calm["score"])
+    print(f"AUC: calm {at_first:.3f}, retrained {ours.auc:.3f}, control {theirs.auc:.3f}")
     assert ours.auc > theirs.auc + 0.05
+    assert ours.auc > at_first - 0.05
     assert ours.normalised_entropy < theirs.normalised_entropy
     assert (after["alerts"], after["retrain"], after["health"]) == ([], False, "Healthy")

@@ -1,0 +1,156 @@
+"""The cost of a monitoring report on a window of 1,000,000 rows, against one of 100,000.
+
+A report is everything from the prediction log's files to the Evidently report on disk: reading the keys,
+joining the clicks, sampling, drift, quality and drawing. Storing the labelled rows for training takes
+time in proportion to their number, and is timed apart.
+"""
+
+import functools
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from benchmarks import harness
+from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
+from clickgate.features.encoder import Encoder
+from clickgate.feedback import closing
+from clickgate.logs import partitions
+from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.simulator import START
+from clickgate.registry import versions
+from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE, SCORE, Lineage, Manifest
+from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
+from clickgate.scoring.model import load
+from clickgate.workspace import Workspace
+from monitoring import project, state
+from monitoring.reference import Reference
+from monitoring.watch import report_on
+
+SIZES = (100_000, 1_000_000)
+NUMBERS = [f"I{n}" for n in range(1, 14)]
+CATEGORIES = [f"C{n}" for n in range(1, 27)]
+CONFIG = f"""
+clock: simulated
+columns: {{label: click, time: time, id: id, numeric: {NUMBERS}, categorical: {CATEGORIES}}}
+"""
+HOUR = timedelta(hours=1)
+FLUSHES = 100
+"""A service flushes by time, so a busier hour has larger partitions, not more of them."""
+
+
+def impressions(rows: int, part: int) -> pl.DataFrame:
+    """Criteo's shape, with up to 10,000,000 long-tailed values in a column, in the `part`th flush."""
+    random = np.random.default_rng(part)
+    offsets = (part + np.sort(random.random(rows))) * HOUR.total_seconds() / FLUSHES
+    sizes = np.geomspace(4, 1e7, len(CATEGORIES))
+    return pl.DataFrame(
+        {
+            ID: f"{part}-" + pl.int_range(rows, eager=True).cast(pl.String),
+            TIME: pl.Series(((START.timestamp() + offsets) * 1e6).astype(np.int64)).cast(TIME_TYPE),
+            **{name: random.lognormal(2, 1.5, rows).round() for name in NUMBERS},
+            **{
+                name: pl.Series((size ** random.random(rows)).astype(np.int64)).cast(pl.String)
+                for name, size in zip(CATEGORIES, sizes, strict=True)
+            },
+        }
+    )
+
+
+def write_version(folder: Path, workspace: Workspace) -> dict[str, Path]:
+    """A linear model with random weights, and its reference."""
+    schema, rows = workspace.config.log_schema, impressions(50_000, FLUSHES)
+    encoder = Encoder.fit(rows.head(45_000).lazy(), schema.fields, workspace.config.encoding)
+    count, fields = encoder.feature_count, len(schema.fields)
+    random = np.random.default_rng(0)
+    empty = np.zeros((count, 0)), np.zeros((fields, 0)), np.zeros((fields, fields))
+    weights = DeepFwFMWeights(-1.5, random.normal(0, 0.15, count), *empty, [], None)
+    files = {name: folder / name for name in (MODEL_FILE, REFERENCE_FILE)}
+    write_deepfwfm(files[MODEL_FILE], schema, encoder, weights, family="lr")
+    scores = load(files[MODEL_FILE]).score(rows)
+    labels = (random.random(len(scores)) < scores).astype(np.float32)
+    rows.with_columns(
+        pl.Series(SCORE, scores), pl.Series(LABEL, labels), pl.lit(1.0).alias(WEIGHT)
+    ).write_parquet(files[REFERENCE_FILE])
+    return files
+
+
+def served_hour(folder: Path, rows: int) -> Workspace:
+    """A workspace whose service has logged `rows` predictions and their feedback, in a window now due."""
+    workspace = Workspace.create(folder, CONFIG)
+    workspace.set_clock(START)
+    files = write_version(folder, workspace)
+    versions.register(workspace, files, _manifest(workspace.config.log_schema), "benchmark")
+    model, random = load(files[MODEL_FILE]), np.random.default_rng(1)
+    for part in range(FLUSHES):
+        served = impressions(rows // FLUSHES, part)
+        scores = model.score(served)
+        served = served.with_columns(
+            pl.Series(SCORE, scores),
+            _version=pl.lit("v1"),
+            _role=pl.lit("champion"),
+            _route=pl.lit("predict"),
+            _degraded=pl.lit(False),
+            _feature_age=pl.lit(None, pl.Float64),
+        )
+        partitions.append(workspace, partitions.PREDICTIONS, served)
+        clicked = pl.Series("clicked", random.random(len(scores)) < scores)
+        partitions.append(workspace, partitions.FEEDBACK, served.select(ID, TIME, clicked))
+    workspace.set_clock(START + HOUR + workspace.config.clicks.wait)
+    project.lay_out(workspace, state.State())
+    return workspace
+
+
+def report(workspace: Workspace, rows: int) -> closing.Closing:
+    due = closing.next_due(workspace, workspace.now())
+    assert due is not None
+    window, _ = report_on(
+        workspace, due, functools.partial(Reference.load, workspace), lambda frame, _: frame
+    )
+    reading = window.readings[0]
+    harness.check(window.tally.shown == rows and reading.quality, "some rows got no label")
+    harness.check(
+        len(reading.columns) == 39 and not reading.drifted, "the report is not that of a calm window"
+    )
+    return due
+
+
+def _manifest(schema: Schema) -> Manifest:
+    lineage = Lineage(
+        code_version="",
+        seed=0,
+        settings={},
+        partitions=(),
+        train_rows=45_000,
+        validation_rows=5_000,
+        first_time=START,
+    )
+    return Manifest(family="lr", log_schema=schema, seen_through=START, lineage=lineage)
+
+
+def main() -> None:
+    arguments = harness.options(__doc__).parse_args()
+    with tempfile.TemporaryDirectory(prefix="clickgate-benchmark-") as folder:
+        harness.progress("Logging the windows")
+        hours = {rows: served_hour(Path(folder) / str(rows), rows) for rows in SIZES}
+        harness.progress("Reporting")
+        work = {
+            f"{rows:,} rows": functools.partial(report, workspace, rows) for rows, workspace in hours.items()
+        }
+        reporting = harness.interleaved(work, rounds=3)
+        storing = {}
+        for rows, workspace in hours.items():
+            due, start = report(workspace, rows), time.perf_counter()
+            harness.check(closing.close(workspace, due, lambda _: None) == rows, "some rows were not stored")
+            storing[f"{rows:,} rows"] = time.perf_counter() - start
+    small, large = reporting.values()
+    details = {"growth": large / small, "report_seconds": reporting, "storing_seconds": storing}
+    # Above 1 where ten times the rows cost less than twice the time.
+    harness.report({"bounded_cost": 2 * small / large}, details, as_json=arguments.json)
+
+
+if __name__ == "__main__":
+    main()

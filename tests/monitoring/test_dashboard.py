@@ -1,0 +1,134 @@
+"""The Evidently UI, the pages beside it, and the Prometheus rules."""
+
+import re
+import shutil
+import subprocess
+from datetime import timedelta
+from pathlib import Path
+
+import httpx
+import polars as pl
+import pytest
+import yaml
+from prometheus_client import REGISTRY
+
+import monitoring
+from clickgate.children import child, free_port
+from clickgate.config.gate import Gate
+from clickgate.gate.judge import judge
+from clickgate.logs import batches
+from clickgate.registry import verdicts
+from monitoring import dashboard, pages
+from serving import metrics
+from tests.gate.trials import Trial
+from tests.monitoring.world import LAUNCH
+from tests.serving.rig import eventually
+
+RULES = Path(monitoring.__file__).with_name("prometheus-rules.yml")
+
+
+def plotted(client, title):
+    """What the UI gets for a panel: each series' values."""
+    try:
+        panels = client.get(f"/api/v2/dashboards/{dashboard.PROJECT_ID}").json()["panels"]
+    except httpx.TransportError:
+        return None
+    [panel] = [panel for panel in panels if panel["title"] == title]
+    asked = [
+        {key: value[key] for key in ("tags", "metadata", "metric", "metric_labels")}
+        for value in panel["values"]
+    ]
+    reply = client.post(
+        f"/api/v2/snapshots/{dashboard.PROJECT_ID}/data_series_batch", json={"series_filter": asked}
+    )
+    return {
+        series["params"]["series"]: series["values"] for series in reply.raise_for_status().json()["series"]
+    }
+
+
+def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
+    port = free_port()
+    with (
+        child(dashboard.ui_command(world.workspace, port)),
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client,
+    ):
+        eventually(lambda: plotted(client, "AUC") == {}, seconds=300)
+        world.hour(), world.hour(drift=True)
+        readings = [window.readings[0] for window in world.watch().closed]
+        eventually(lambda: plotted(client, "AUC") == {"v1": [round(r.quality.auc, 4) for r in readings]})
+        assert plotted(client, "Traffic") == {"v1": [3_000, 3_000]}
+        assert plotted(client, "Feature drift")["device"][-1] > 0.3
+        assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 401
+
+
+def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make_world):
+    world = make_world(monitoring={"history": "1d"})
+
+    def reports():
+        return len(list(dashboard.folder(world.workspace).glob("*/snapshots/*.json")))
+
+    world.hour(rows=300)
+    world.watch(at=world.time)
+    assert reports() == 1
+    world.watch()
+    assert reports() == 1
+    world.watch(at=world.time + timedelta(days=2))
+    assert reports() == 1, "only that of the days without traffic"
+
+
+def test_the_pages_show_health_verdicts_and_checks_with_log_text_escaped(world):
+    workspace, trial = world.workspace, Trial(2_000)
+    judged = verdicts.record(
+        workspace, "v1", judge(trial.holdout, trial.model("v1"), Gate()), "", pl.DataFrame({"a": [1]})
+    )
+    batch = batches.Batch(
+        id="b",
+        kind="log",
+        source="<img>.csv",
+        status="quarantined",
+        created=LAUNCH,
+        reason="No clicks",
+        report="reports/b.html",
+    )
+    with workspace.ledger.transaction() as connection:
+        batches.record(connection, batch)
+    assert "No window has closed yet" in pages.versions_page(workspace, str)
+    world.hour(lambda rows: rows.with_columns(site=pl.lit("<img>")))
+    world.watch()
+
+    versions, checks = (
+        page(workspace, lambda path: f"/at/{path}") for page in (pages.versions_page, pages.checks_page)
+    )
+    for shown in (
+        "open alert",
+        "site has drifted",
+        "Retraining waits",
+        f'href="/at/{judged.report}"',
+        judged.reason,
+    ):
+        assert shown in versions
+    for shown in ("1 of 1 recent batches quarantined", "No clicks", 'href="/at/reports/b.html"'):
+        assert shown in checks
+    for page in (versions, checks):
+        assert "&lt;img&gt;" in page
+        assert not re.search(r"<img|<script|https?:", page)
+
+
+def test_the_rules_use_only_metrics_that_the_service_exports():
+    assert metrics.ROWS
+    suffixes = {"counter": ["_total"], "gauge": [""], "histogram": ["_bucket", "_count", "_sum"]}
+    exported = {family.name + end for family in REGISTRY.collect() for end in suffixes.get(family.type, [])}
+    rules = yaml.safe_load(RULES.read_text())["groups"][0]["rules"]
+    used = {name for rule in rules for name in re.findall(r"(?<!:)\bclickgate_\w+", rule["expr"])}
+    assert used
+    assert used <= exported
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus's promtool is not installed")
+def test_the_rules_fire_on_faults_and_not_on_a_healthy_service():
+    result = subprocess.run(
+        ["promtool", "test", "rules", Path(__file__).with_name("rule-cases.yml")],
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
