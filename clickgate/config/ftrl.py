@@ -39,10 +39,15 @@ class EmbeddingRates(Rates):
     beta: PositiveFloat = 1.0
     l1: NonNegativeFloat = 0.01
     l2: NonNegativeFloat = 1.0
-    min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 3
-    """A feature has no embedding until it has been seen this often."""
+    min_count: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """A feature has no embedding until it has been seen this often. By default it follows `l1`."""
     start: PositiveFloat = 0.01
     """The standard deviation of a new embedding."""
+
+    @property
+    def count_to_start(self) -> int:
+        """A start has to lie beyond L1's reach, so it waits until the gradients could have got there too."""
+        return self.min_count or round(min(max(10, 100 * self.l1), 1_000_000))
 
 
 class Ftrl(Frozen):

@@ -144,7 +144,7 @@ def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machin
         rates=rates,
         alpha=settings.linear.alpha,
         beta=settings.linear.beta,
-        min_count=settings.embeddings.min_count,
+        min_count=settings.embeddings.count_to_start,
         start=settings.embeddings.start,
         seed=np.uint64(seed % 2**64),
         regression=regression,

@@ -36,16 +36,18 @@ EPOCHS_A_HALF_LIFE = 16
 """Forgetting goes in steps this fine, and reaches a feature when it is next read."""
 _LARGEST_FACTOR = 1e4
 _KEYS_AHEAD = 64
+_STARTED = -1
+"""Takes the place of a feature's count once it has an embedding."""
 
 
 class Machine(NamedTuple):
     cells: NDArray[np.float32]
-    """[features, 2 width + 2]: z, r, the times seen (up to `min_count`) and, as an int32, the last epoch."""
+    """[features, 2 width + 2]: z, r, the times seen and, as an int32, the last epoch."""
     bias: NDArray[np.float64]
     """z, r and the last epoch of w0, which has the linear rates but no penalty."""
     width: int
     slots: NDArray[np.uint32]
-    """Each feature's slot. Features are numbered as they are first met, which keeps frequent ones together."""
+    """Each feature's slot. Features are numbered as they are met, which keeps frequent ones together."""
     rates: NDArray[np.float32]
     """[5, lanes]"""
     alpha: float
@@ -152,9 +154,9 @@ def _meet(machine: Machine, rows: Rows, row: int) -> None:
             _fade(machine, cell, epoch - at(stamps, count + 1))
             put(stamps, count + 1, epoch)
         seen = at(machine.cells, count)
-        if rows.is_first_pass and seen < machine.min_count:
-            put(machine.cells, count, seen + 1)
-            if seen + 1 == machine.min_count:
+        if rows.is_first_pass and seen != _STARTED:
+            put(machine.cells, count, seen + 1 if seen + 1 < machine.min_count else _STARTED)
+            if seen + 1 >= machine.min_count:
                 _start_embedding(machine, cell)
     if machine.bias[2] < epoch:
         kept = _faded(epoch - machine.bias[2])
@@ -207,7 +209,7 @@ def _factor(machine: Machine, rows: Rows, row: int, logit: float) -> float:
 @inline
 def _gradient(machine: Machine, cell: int, column: int, weight: Any, sums: Any, x: Any, factor: Any) -> Any:
     """factor x in the linear lane; factor x (sums - w x) in the embedding's, once it has one."""
-    started = np.float32(at(machine.cells, cell + 2 * machine.width) >= machine.min_count)
+    started = np.float32(at(machine.cells, cell + 2 * machine.width) == _STARTED)
     others = (sums - weight * splat(x, sums)) * _rate(machine, IS_EMBEDDING, column)
     return fma(splat(started, sums), others, _rate(machine, IS_LINEAR, column)) * splat(factor * x, sums)
 

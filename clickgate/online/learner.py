@@ -138,7 +138,6 @@ def _shape(config: Config) -> dict[str, object]:
     return {
         "ftrl.embedding_size": config.ftrl.embedding_size,
         "ftrl.hashing": config.ftrl.hashing.model_dump(mode="json"),
-        "ftrl.embeddings.min_count": config.ftrl.embeddings.min_count,
     }
 
 

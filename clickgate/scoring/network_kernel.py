@@ -233,6 +233,8 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
 @kernel
 def score(network: Network, ids: Any, values: Any, activations: Any, logits: Any) -> None:
     row = 0
+    for step in range(len(network.far_places) * (len(ids) >= BLOCK)):
+        fetch_ahead(network.table, ids, 0, at(network.far_places, step))
     while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
         store_first(logits, row, len(ids) - row, _score_block(network, ids, values, row, activations))
         row += BLOCK
