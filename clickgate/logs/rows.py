@@ -15,7 +15,6 @@ LABELS = {
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
     "-1": -1,
 }
-_ROUNDED = r"^\d[.,]\d+[eE]\+\d\d$"
 _SHOWN_CHARACTERS = 40
 
 Problem = tuple[pl.Series, str, str]
@@ -99,27 +98,28 @@ class RowTyper:
     def _reserved(self, chunk: pl.DataFrame, problems: list[Problem]) -> Iterator[pl.Series]:
         roles = self._roles
         if roles.id in chunk.columns:
-            ids = chunk.select(cells.category(cells.column(roles.id))).to_series()
+            ids = _flat(chunk[roles.id]).to_frame().select(cells.category(pl.first())).to_series()
             problems.append((ids.is_null(), roles.id, "is no id"))
-            problems.append((ids.str.contains(_ROUNDED), roles.id, "is an id that a spreadsheet has rounded"))
+            problems.append(_rounded_ids(ids.alias(roles.id)))
             yield ids.alias(ID)
         if roles.time in chunk.columns:
-            source = self._source = times.settled(chunk[roles.time], chunk[LINE], self._source)
-            found = times.parse(chunk[roles.time], source)
+            given = _single(chunk[roles.time])
+            source = self._source = times.settled(given, chunk[LINE], self._source)
+            found = times.parse(given, source)
             expected = source.time_format or "ISO 8601 or epoch; for other forms set source.time_format"
             problems.append((found.is_null(), roles.time, f"is not one definite time ({expected})"))
             yield found.alias(TIME)
         if roles.label in chunk.columns:
             yield self._labels(chunk[roles.label], problems).alias(LABEL)
         if roles.weight in chunk.columns:
-            weights = numbers.parse(chunk[roles.weight], self._decimal or ".")[0].cast(pl.Float32)
+            weights = self._numbers(chunk[roles.weight])[0].cast(pl.Float32)
             usable = (weights.is_finite() & (weights >= 0)).fill_null(False)
             problems.append((~usable, roles.weight, "is not a weight of 0 or more"))
             yield weights.set(~usable, None).alias(WEIGHT)
 
     def _labels(self, values: pl.Series, problems: list[Problem]) -> pl.Series:
         if self._schema.task == "regression":
-            targets = numbers.parse(values, self._decimal or ".")[0].cast(pl.Float32)
+            targets = self._numbers(values)[0].cast(pl.Float32)
             usable = targets.is_finite().fill_null(False)
             problems.append((~usable, values.name, "is not a number"))
             return targets.set(~usable, None)
@@ -137,22 +137,17 @@ class RowTyper:
         fields, key = self._roles.fields, self._roles.key
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
-        clean = {
-            name for name, kind in present if kind == "categorical" and cells.are_categories(ready[name])
-        }
-        rules = cells.conform(
-            ready.schema, [field for field in fields if field.name not in clean], self._schema
-        )
-        conformed = ready.with_columns(rules)
+        categorical = [field for field in present if field.kind == "categorical"]
+        clean = {field for field in categorical if cells.are_categories(ready[field.name])}
+        rest = [field for field in fields if field not in clean]
+        conformed = ready.with_columns(cells.conform(ready.schema, rest, self._schema))
         typed = pl.DataFrame([conformed[field.name] for field in fields])
         for name, kind in present:
             if kind in ("multi", "sparse"):
                 too_many = typed[name].list.len() > limits.VALUES_PER_CELL
                 problems.append((too_many, name, f"is past the limit of {limits.VALUES_PER_CELL:,} values"))
             elif name in self._keys:
-                problems.append(
-                    (typed[name].str.contains(_ROUNDED), name, "is an id that a spreadsheet has rounded")
-                )
+                problems.append(_rounded_ids(typed[name]))
         if key in chunk.columns:
             problems.append((typed[key].is_null(), key, "is no key"))
         return typed
@@ -161,9 +156,7 @@ class RowTyper:
         """Undoes the file's own spelling, and finds what `cells.conform` would turn into missing unseen."""
         name = values.name
         if kind == "numeric":
-            parsed, wrong = numbers.parse(
-                _flat(values) if values.dtype.is_nested() else values, self._decimal or "."
-            )
+            parsed, wrong = self._numbers(values)
             problems.append((wrong, name, "is not a number"))
             return parsed.alias(name)
         if kind == "sparse":
@@ -174,6 +167,9 @@ class RowTyper:
         if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
             return values.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
         return values
+
+    def _numbers(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:
+        return numbers.parse(_single(values), self._decimal or ".")
 
     def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
         weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
@@ -188,6 +184,16 @@ def binary_labels(values: pl.Series) -> pl.Series:
     """1, 0 or -1 for each value that spells a label, else null."""
     spelled = _flat(values).str.strip_chars().str.to_lowercase().str.replace(r"(\d)[.,]0+$", "${1}")
     return spelled.replace_strict(LABELS, default=None, return_dtype=pl.Int8)
+
+
+def _rounded_ids(ids: pl.Series) -> Problem:
+    """Many ids become one 1.00497E+19, and their rows would pass for duplicates."""
+    return ids.str.contains(r"^\d[.,]\d+[eE]\+\d\d$"), ids.name, "is an id that a spreadsheet has rounded"
+
+
+def _single(values: pl.Series) -> pl.Series:
+    """One JSON array makes its whole column lists. Once they are joined, only that row is unreadable."""
+    return values.list.join(" | ") if isinstance(values.dtype, pl.List) else values
 
 
 def _flat(values: pl.Series) -> pl.Series:

@@ -93,6 +93,15 @@ def test_bad_rows_are_quarantined_one_by_one_with_line_and_reason(tmp_path):
     assert all(expected[line] in found[line] for line in expected), found
 
 
+def test_a_json_value_of_the_wrong_shape_costs_only_its_row(tmp_path):
+    workspace = new_workspace(tmp_path)
+    wrong = [{"price": [1, 5]}, {"time": [1, 2]}, {"click": [0, 1]}, {"impression_id": {"a": 1}}]
+    rows = [row | change for row, change in zip(ROWS, wrong + [{}] * 196, strict=True)]
+    result = deliver(workspace, "".join(json.dumps(row, default=str) + "\n" for row in rows))
+    assert (counts(result), list(bad_rows(workspace, result))) == ((196, 0, 4), [1, 2, 3, 4])
+    assert stored(workspace)["price"].to_list() == [row["price"] for row in ROWS[4:]]
+
+
 def test_rows_above_a_header_are_not_dropped_unseen(tmp_path):
     workspace = new_workspace(tmp_path)
     header, first, rest = CLEAN.split("\n", 2)

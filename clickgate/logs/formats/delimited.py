@@ -148,10 +148,9 @@ def _join_broken_lines(
         return lines[:stop], lines[stop:]
     inner = [place for start, end in spans for place in range(start + 1, end + 1)]
     row = pl.repeat(1, stop, eager=True).scatter(inner, 0).cum_sum()
-    joined = lines[:stop].group_by(row.alias("row"), maintain_order=True)
-    return joined.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max()).drop("row"), lines[
-        stop:
-    ]
+    groups = lines[:stop].group_by(row.alias("row"), maintain_order=True)
+    joined = groups.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max())
+    return joined.drop("row"), lines[stop:]
 
 
 def _closed_spans(
