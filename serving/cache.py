@@ -1,7 +1,7 @@
 """A bounded memory of recently used entities."""
 
-from collections.abc import Mapping, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 Entry = TypeVar("Entry")
 
@@ -15,13 +15,13 @@ class Cache(Generic[Entry]):
 
     def __init__(self, entries: int) -> None:
         self._half = entries // 2
-        self._young: dict[str | None, Entry] = {}
-        self._old: dict[str | None, Entry] = {}
+        self._young: dict[Hashable, Entry] = {}
+        self._old: dict[Hashable, Entry] = {}
 
     def __len__(self) -> int:
         return len(self._young) + len(self._old)
 
-    def get(self, keys: Sequence[str | None]) -> list[Entry | None]:
+    def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
         young, old = self._young, self._old
         found = list(map(young.get, keys))
         if old and None in found:
@@ -30,7 +30,7 @@ class Cache(Generic[Entry]):
             self.put(revived)
         return found
 
-    def put(self, entries: Mapping[str | None, Entry]) -> None:
+    def put(self, entries: Mapping[Any, Entry]) -> None:
         if not self._half:
             return
         for key, entry in entries.items():

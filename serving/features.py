@@ -8,27 +8,28 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import reduce
+from itertools import zip_longest
 from operator import iconcat
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import TIME, Field, Schema
+from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.views import Published, Table, View, published, views
-from clickgate.logs.cells import TIME_TYPE
 from clickgate.workspace import Workspace
-from feature_repo import offline, redis_store
+from feature_repo import redis_store
 from serving import metrics
 from serving.cache import Cache
 from serving.cells import Column
-from serving.columns import Columns, pick, spread, to_frame
+from serving.columns import Columns, spread
 from serving.lineup import Served
+from serving.offline_store import OfflineStore
 from serving.online_store import Entry, OnlineStore, blank
 from serving.publisher import Publisher
 
@@ -36,9 +37,9 @@ KEYS_PER_TIMEOUT = 200
 """A request gets `serving.store_timeout_ms` for every so many keys that it must read."""
 REST_SECONDS = 1
 """After a failure the store is left alone this long, so that requests do not each wait for it."""
-OFFLINE_SECONDS = 45
+_CONNECT_SECONDS = 30
 
-_Read = dict[str | None, Entry]
+_Read = dict[Hashable, Entry]
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ class Features:
         self._store, self._publisher = OnlineStore(workspace), Publisher(workspace)
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(8 if workspace.config.stores.online else 1, "online-store")
-        self._joiner = ThreadPoolExecutor(1, "offline-join")
+        self._offline = OfflineStore(workspace)
         self._known = _Known(Published(), {})
         self._simulated = workspace.config.clock == "simulated"
         self._resting_until = 0.0
@@ -90,7 +91,7 @@ class Features:
             for view in views(schema):
                 if self._known.published.tables.get(view.name, Table()).path:
                     self._store.open(view)
-                    self._readers.submit(self._store.read, view, [""]).result(OFFLINE_SECONDS)
+                    self._readers.submit(self._store.read, view, [""]).result(_CONNECT_SECONDS)
         except Exception as error:
             logger.warning("The online store is not answering: %r", error)
 
@@ -106,6 +107,7 @@ class Features:
                 for name, table in new.tables.items()
             }
             self._known = _Known(new, caches)
+            self._offline.forget()
         if self._lost:
             self._lost = False
             self._publisher.publish()
@@ -114,8 +116,8 @@ class Features:
 
     def close(self) -> None:
         self._publisher.close()
-        for pool in (self._readers, self._joiner):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._offline.close()
+        self._readers.shutdown(wait=False, cancel_futures=True)
 
     async def join(
         self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
@@ -139,7 +141,7 @@ class Features:
                 ages = np.fmin(ages, np.where(age < 0, np.nan, age))
         if elsewhere.any():
             places = np.flatnonzero(elsewhere).tolist()
-            degraded |= not await self._join_offline(served.model.schema, columns, times, found, places, rows)
+            degraded |= not await self._join_offline(served, columns, times, found, places, rows)
         merged = {name: _supplied_first(columns[name], values, rows) for name, values in found.items()}
         return Joined(columns | merged, ages.tolist(), degraded)
 
@@ -160,10 +162,9 @@ class Features:
         return answers is not None
 
     async def _ask(self, misses: list[tuple[_Lookup, Column]], count: int) -> list[_Read] | None:
+        seconds = self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
         try:
-            async with asyncio.timeout(
-                self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
-            ):
+            async with asyncio.timeout(seconds):
                 return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, misses)
         except Exception as error:
             if time.monotonic() >= self._resting_until:
@@ -198,27 +199,19 @@ class Features:
         return beyond
 
     async def _join_offline(
-        self, schema: Schema, columns: Columns, times: Column, found: Columns, places: list[int], rows: int
+        self, served: Served, columns: Columns, times: Column, found: Columns, places: list[int], rows: int
     ) -> bool:
         """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
-        keys = [Field(key, "categorical") for key in {entity.key for entity in schema.entities.values()}]
-        asked = to_frame({key: pick(columns[key], places) for key, _ in keys}, keys, len(places))
-        asked = asked.with_columns(pl.Series(TIME, spread(pick(times, places), len(places)), TIME_TYPE))
         try:
-            async with asyncio.timeout(OFFLINE_SECONDS):
-                loop = asyncio.get_running_loop()
-                joined = await loop.run_in_executor(
-                    self._joiner, offline.join, self._workspace, asked, schema
-                )
+            answers = await self._offline.read(served, columns, times, places)
         except Exception as error:
             logger.warning("Scoring %d earlier rows without the offline store: %r", len(places), error)
-            joined = None
-        for name, _ in schema.store_fields:
+            answers = []
+        for index, (name, _) in enumerate(served.model.schema.store_fields):
             found[name] = list(spread(found.get(name, [None]), rows))
-            values = [None] * len(places) if joined is None else joined[name].to_list()
-            for place, value in zip(places, values, strict=True):
-                found[name][place] = value
-        return joined is not None
+            for place, answer in zip_longest(places, answers):
+                found[name][place] = answer and answer[index]
+        return bool(answers)
 
 
 def _has_rows(known: _Known, view: View) -> bool:

@@ -83,7 +83,7 @@ class Scorer:
     async def _score(self, served: Served, request: _Request) -> _Scored:
         schema, rows = served.model.schema, request.rows
         columns = rows.columns((*schema.log_fields, *schema.store_fields), schema.columns.multi_separator)
-        times = rows.times(schema.columns.time) if self._features else [None]
+        times: list[datetime | None] = rows.times(schema.columns.time) if self._features else [None]
         if self._features is not None and schema.store_fields:
             joined = await self._features.join(served, columns, times, len(rows), request.now)
         else:

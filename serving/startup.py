@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 from clickgate.errors import InputError
@@ -17,6 +18,8 @@ def start() -> Server | Trial:
     # Spare the collector the imported modules: one pass over them stalls a request for tens of milliseconds.
     gc.freeze()
     gc.set_threshold(20_000)  # by default it would run inside every large request, and find nothing
+    # SQLite gives the interpreter up at every row. Under load its reader would wait 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
     return server
 
 

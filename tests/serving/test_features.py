@@ -16,7 +16,6 @@ from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
 from feature_repo import offline
 from feature_repo.refresh import refresh
-from serving import features
 from serving.cache import Cache
 from serving.online_store import OnlineStore
 from tests.serving import rig
@@ -46,7 +45,7 @@ def assert_same_features(found, expected, schema):
     assert_frame_equal(found.select(names), expected.select(names), check_exact=True)
 
 
-def test_rows_of_any_time_get_what_the_offline_join_gives(featured):
+def test_rows_of_any_time_get_what_the_offline_join_gives(featured, monkeypatch):
     # From inside the log, past its end, and past the counts' TTL; every fifth has no time at all.
     raw = rig.raw_rows(400, days=6).with_columns(
         pl.when(pl.int_range(pl.len()) % 5 > 0).then("time"), pl.col("ad_id").shift(2)
@@ -55,6 +54,8 @@ def test_rows_of_any_time_get_what_the_offline_join_gives(featured):
     assert 0 < expected["ad_impressions"].null_count() < 400
     with rig.serving(featured.workspace) as client:
         found = served(client, rig.as_json(raw))
+        monkeypatch.setattr(offline, "join", lambda *_: pytest.fail("it was joined a second time"))
+        assert_same_features(served(client, rig.as_json(raw)), found, featured.schema)
     assert_same_features(found, expected, featured.schema)
     np.testing.assert_allclose(found["_score"], featured.model.score(expected), atol=1e-6)
     assert not found["_degraded"].any()
@@ -127,6 +128,13 @@ def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_wor
         refresh(workspace)
         assert served(client, row).select("advertiser", "ad_category").row(0) == ("new", None)
 
+        earlier = [{"ad_id": "ad-0", "time": (START + timedelta(days=1)).isoformat()}]
+        assert served(client, earlier)["advertiser"][0] == before["advertiser"][0]
+        backfill = changed | {"advertiser": "corrected", "_time": START}
+        partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([backfill]))
+        refresh(workspace)
+        assert served(client, earlier + row)["advertiser"].to_list() == ["corrected", "new"]
+
         expiry = before["_time"][0] - timedelta(seconds=before["_feature_age"][0]) + timedelta(days=2)
         reads.clear()
         for time, holds in ((expiry - timedelta(microseconds=1), True), (expiry, False)):
@@ -166,7 +174,7 @@ def test_a_failed_offline_join_degrades_rather_than_leaks_newer_values(featured,
         raise OSError("the bucket is unreachable")
 
     with rig.serving(featured.workspace) as client:
-        monkeypatch.setattr(features.offline, "join", fail)
+        monkeypatch.setattr(offline, "join", fail)
         found = served(client, [{"ad_id": "ad-0", "time": START.isoformat()}, {"ad_id": "ad-0"}])
     assert found["_degraded"].all()
     assert found["ad_impressions"].is_null().to_list() == [True, False]
