@@ -21,6 +21,7 @@ from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE, SCORE, Lineage, Manifest
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
+from clickgate.scoring.model import load
 from feature_repo.offline import join
 from feature_repo.refresh import refresh
 from serving.routes import application
@@ -43,21 +44,24 @@ def add_version(workspace, joined, *, seed=0, schema=None, probe_error=0.0):
         layers=[],
         output=None,
     )
+    with tempfile.TemporaryDirectory() as folder:
+        write_deepfwfm(Path(folder) / MODEL_FILE, schema, encoder, weights, family="fwfm")
+        return register(workspace, Path(folder) / MODEL_FILE, joined, probe_error)
+
+
+def register(workspace, path, joined, probe_error=0.0):
+    model = load(path)
     lineage = Lineage(
         code_version="0",
-        seed=seed,
+        seed=0,
         settings={},
         partitions=(),
         train_rows=0,
         validation_rows=0,
         first_time=START,
     )
-    manifest = Manifest(family="fwfm", log_schema=schema, seen_through=START, lineage=lineage)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / MODEL_FILE
-        write_deepfwfm(path, schema, encoder, weights, family="fwfm")
-        version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
-    model = versions.load_model(workspace, version)
+    manifest = Manifest(family=model.family, log_schema=model.schema, seen_through=START, lineage=lineage)
+    version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
     probe = joined.tail(60).with_columns(pl.Series(SCORE, model.score(joined.tail(60)) + probe_error))
     champion = deployments.current(workspace).state.champion
     verdict = Verdict(outcome="pass", reason="", margin=0.001, champion=champion)

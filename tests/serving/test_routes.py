@@ -11,10 +11,14 @@ import polars as pl
 import pytest
 
 from clickgate.errors import InputError
+from clickgate.features.dataset import Dataset
 from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
+from clickgate.online.fit import fit
+from clickgate.registry.manifest import MODEL_FILE
 from serving.scorer import Scorer
 from tests.serving import rig
+from tests.simulated import as_stored
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +44,20 @@ def test_raw_rows_score_as_their_file_does(plain, tmp_path, spelling):
         raw = pl.read_csv(tmp_path / "log.csv", infer_schema=False).fill_null("")
     rows = rig.as_json(raw.rename(str.upper) if spelling == "upper case" else raw)
     np.testing.assert_allclose(scores(plain.client, rows), expected, atol=1e-6)
+
+
+def test_an_ftrl_model_reads_sparse_cells_as_text_and_as_the_smoke_test_sends_them(make_workspace, tmp_path):
+    workspace = make_workspace("demo", entities={}, model="fm-ftrl", columns={"sparse": ["pairs"]})
+    pairs = pl.when(pl.col("scroll_depth").is_not_null()).then(pl.format("depth:{} seen", "scroll_depth"))
+    raw, schema = rig.raw_rows(2_000).with_columns(pairs=pairs), workspace.config.log_schema
+    rows = as_stored(raw, schema)
+    fit(Dataset.write(tmp_path / "data", schema, [rows[:1_500]], [rows[1_500:]]), workspace.config, tmp_path)
+    name, model = rig.register(workspace, tmp_path / MODEL_FILE, rows)
+    rig.deploy(workspace, champion=name)
+    with rig.serving(workspace) as client:
+        for sent in (raw, rows):
+            np.testing.assert_allclose(scores(client, rig.as_json(sent)), model.score(rows), atol=1e-6)
+    assert rig.stored(workspace)["pairs"].to_list() == 2 * rows["pairs"].to_list()
 
 
 def test_given_ids_come_back_exactly_and_the_rest_are_unique(plain):
