@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from clickgate.config.values import Frozen
 
@@ -60,7 +60,7 @@ class Ftrl(Frozen):
     """Rows whose gradients are averaged for one update."""
     passes: Annotated[int, Field(ge=1, le=100)] = 1
     """Over each partition."""
-    half_life: PositiveInt | None = None
+    half_life: Annotated[int, Field(ge=100)] | None = None
     """Rows after which earlier evidence counts half. Without it nothing is forgotten."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     """Several learn without locks, so their result differs a little from run to run."""

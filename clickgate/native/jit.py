@@ -6,35 +6,39 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
+import numba.extending
 
 # Without numba's runtime a kernel cannot allocate, and in return counts no references in its loops.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_compile: Any = functools.partial(numba.njit, _nrt=False, error_model="numpy")
+_NOT_FROM_PYTHON = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+# numba's annotations overlook that the callers of an intrinsic do not pass its first parameter.
+intrinsic: Any = numba.extending.intrinsic
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It runs without the GIL."""
-    # numba would not notice a change in another file, so the name that it caches under carries them all.
+    # numba would not notice a change in another file, so the cached name carries a digest of them all.
     function.__qualname__ += f"_{_sources_digest(Path(function.__code__.co_filename).parent):08x}"
     try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
+        return _compile(function, nogil=True, cache=True)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return numba.njit(function, nogil=True, **_OPTIONS)
+        return _compile(function, nogil=True)
 
 
 def entry_point(compiled: Any, *examples: object) -> Callable[..., Any]:
     """A kernel's machine code for arguments typed like `examples`. Calls to it check no types."""
-    return compiled.compile(tuple(map(numba.typeof, examples)))  # type: ignore[no-any-return]
+    return compiled.compile(tuple(map(numba.typeof, examples)))
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A function that only kernels call. It is compiled into its callers."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return _compile(function, forceinline=True, **_NOT_FROM_PYTHON)
 
 
 def outline(function: Callable[..., Any]) -> Any:
     """A function that only kernels call, and that is large enough to be left as a call."""
-    return numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+    return _compile(function, **_NOT_FROM_PYTHON)
 
 
 @functools.cache

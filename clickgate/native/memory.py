@@ -6,8 +6,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
+
+from clickgate.native.jit import intrinsic
 
 _BYTES = ir.IntType(8).as_pointer()
 _INT32 = ir.IntType(32)

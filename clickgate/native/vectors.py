@@ -11,11 +11,12 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+from clickgate.native.jit import intrinsic
 from clickgate.native.memory import call_llvm, element
 
-_FEATURES = numba.config.CPU_FEATURES
+_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 WIDTH = 16 if "+avx512f" in _FEATURES else 8

@@ -89,7 +89,7 @@ def _rate(machine: Machine, which: int, column: int) -> Any:
 
 @inline
 def _cell(machine: Machine, rows: Rows, place: int) -> int:
-    return np.int64(at(rows.features, place)) * machine.cells.shape[1]  # type: ignore[return-value]
+    return np.int64(at(rows.features, place)) * machine.cells.shape[1]
 
 
 @inline
