@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,26 @@ def interleaved(
             contenders[name]()
             seconds[name].append(clock() - start)
     return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def per_row(
+    scorers: Mapping[str, Callable[..., object]],
+    batches: list[Any],
+    clock: Callable[[], float] = time.process_time,
+) -> dict[str, float]:
+    """Microseconds a row, interleaved. A batch is a scorer's arguments, the first with one entry a row.
+
+    On one thread CPU time is the time that passes, less whatever other processes took.
+    """
+
+    def score_all(scorer: Callable[..., object]) -> None:
+        for batch in batches:
+            scorer(*batch)
+
+    seconds = interleaved(
+        {name: partial(score_all, scorer) for name, scorer in scorers.items()}, rounds=9, clock=clock
+    )
+    return {name: spent / sum(len(batch[0]) for batch in batches) * 1e6 for name, spent in seconds.items()}
 
 
 def check(condition: object, failure: str) -> None:

@@ -1,0 +1,156 @@
+"""The sparse kernel against the dense model on ONNX Runtime and torch, at Criteo's shape with 1.3M features.
+
+Times are microseconds a row, on one thread unless they say otherwise. Ids are long-tailed, and no batch
+repeats within a turn. The trained models take a few minutes; `--random-only` leaves them and `size` out.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import shaped_logs
+from benchmarks.harness import check, options, per_row, progress, report
+from benchmarks.scoring_models import World
+from benchmarks.scoring_peers import Scorer, dense_runtimes
+from benchmarks.scoring_trained import plot, sizes, trained_models
+from clickgate.features.encoder import Encoded
+from clickgate.scoring.engines import FieldEngine
+from clickgate.scoring.model import load
+
+BATCH, BATCHES, SINGLE_ROWS = 512, 32, 1_000
+LATENCY_PROFILE = (0.99, 0.95, 0.4)
+AVAZU_LATENCY_PROFILE = (0.98, 0.9, 0.0)
+SPARSITIES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99)
+AUC_MARGIN = 0.002
+
+_FIRST_SCORE = """
+import pathlib, sys, polars, psutil
+from clickgate.scoring.model import load
+model = load(pathlib.Path(sys.argv[1]))
+model.score(polars.DataFrame({"C1": ["a"]}))
+print(psutil.Process().memory_info().rss, flush=True)
+"""
+
+
+def kernel(path: Path) -> Scorer:
+    engine = load(path).engine
+    assert isinstance(engine, FieldEngine)
+    return engine.network.logits
+
+
+def race(scorers: Mapping[str, Scorer], encoded: Encoded) -> dict[str, dict[str, float]]:
+    ids, values = encoded
+    return {
+        f"batch_{size}": per_row(
+            scorers, [(ids[i : i + size], values[i : i + size]) for i in range(0, rows, size)]
+        )
+        for size, rows in ((BATCH, len(ids)), (1, SINGLE_ROWS))
+    }
+
+
+def speed_up(times: Mapping[str, float], name: str = "clickgate") -> float:
+    return min(times[peer] for peer in ("onnxruntime", "torch") if peer in times) / times[name]
+
+
+def against_dense(
+    world: World, profile: tuple[float, float, float], path: Path
+) -> tuple[dict[str, Any], Scorer]:
+    """The dense runtimes hold the same weights, zeros included, so all three must give the same logits."""
+    weights, encoded = world.masked(*profile), world.encoder.encode(world.rows)
+    scorers = {"clickgate": kernel(world.compile(weights, path)), **dense_runtimes(weights)}
+    for rows in (BATCH, 1):
+        ours, *theirs = (scorer(encoded.ids[:rows], encoded.values[:rows]) for scorer in scorers.values())
+        check(all(np.abs(ours - logits).max() < 1e-4 for logits in theirs), "the logits differ")
+    times = race(scorers, encoded)
+    return {batch: own | {"speed_up": speed_up(own)} for batch, own in times.items()}, scorers["onnxruntime"]
+
+
+def by_sparsity(world: World, runtime: Scorer, folder: Path) -> dict[str, dict[str, float]]:
+    """Speed-ups with the MLP and the pairs pruned alike."""
+    ours = {
+        f"{share:.0%}": kernel(world.compile(world.masked(share, share, 0), folder / "level"))
+        for share in SPARSITIES
+    }
+    times = race({**ours, "onnxruntime": runtime}, world.encoder.encode(world.rows))
+    return {batch: {name: speed_up(own, name) for name in ours} for batch, own in times.items()}
+
+
+def from_raw_values(world: World, runtime: Scorer, path: Path) -> dict[str, Any]:
+    """A frame of strings and numbers in, scores out. ONNX Runtime is given our encoder."""
+    model, rows = load(path), world.rows
+    scorers = {"clickgate": model.score, "onnxruntime": lambda frame: runtime(*world.encoder.encode(frame))}
+    found: dict[str, Any] = {
+        f"batch_{size}": per_row(scorers, [(frame,) for frame in rows[:count].iter_slices(size)])
+        for size, count in ((BATCH, rows.height), (1, SINGLE_ROWS))
+    }
+    threads = {f"threads_{count}": partial(model.score, threads=count) for count in (1, 2)}
+    return found | {
+        "batch_262144": per_row(threads, [(shaped_logs.rows(world.shape, 2**18),)], time.perf_counter)
+    }
+
+
+def first_score(path: Path, **environment: str) -> dict[str, float]:
+    """From starting Python to a score."""
+    start, command = time.perf_counter(), [sys.executable, "-c", _FIRST_SCORE, str(path)]
+    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        resident = int(process.stdout.readline())
+        return {"seconds": time.perf_counter() - start, "process_megabytes": resident / 1e6}
+
+
+def random_masks(folder: Path) -> dict[str, Any]:
+    progress("Criteo's shape, with random masks")
+    world, latency = World.of(shaped_logs.CRITEO, BATCH * BATCHES), folder / "latency"
+    times, runtime = against_dense(world, LATENCY_PROFILE, latency)
+    memory = world.compile(world.masked(0.99, 0.95, 0.9, linear=0.5), folder / "memory", "int8")
+    found = {
+        "features": world.encoder.feature_count,
+        **times,
+        "speed_up_by_sparsity": by_sparsity(world, runtime, folder),
+        "raw_values_in": from_raw_values(world, runtime, latency),
+        "memory_profile": sizes(memory, world.compile(world.dense, folder / "dense")),
+        "first_score": {
+            "latency_profile": first_score(latency),
+            "memory_profile": first_score(memory),
+            "before_kernels_are_cached": first_score(latency, NUMBA_CACHE_DIR=str(folder / "empty")),
+        },
+    }
+    found["memory_profile"] |= race({"microseconds": kernel(memory)}, world.encoder.encode(world.rows))
+    progress("Avazu's shape, with random masks")
+    avazu = World.of(shaped_logs.AVAZU, BATCH * BATCHES)
+    return found | {"avazu_shape": against_dense(avazu, AVAZU_LATENCY_PROFILE, folder / "avazu")[0]}
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--random-only", action="store_true", help="train nothing")
+    parser.add_argument("--simulated", type=int, metavar="ROWS", help="train on these, not the Criteo sample")
+    parser.add_argument("--cache", type=Path, help="a folder for the joined sample")
+    parser.add_argument("--plot", type=Path, help="draw the trained models' AUC against speed to this file")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        details = {"random_masks": random_masks(Path(scratch))}
+        ratios = {batch: details["random_masks"][batch]["speed_up"] for batch in ("batch_512", "batch_1")}
+        if not arguments.random_only:
+            trained = trained_models(Path(scratch), arguments.cache, arguments.simulated)
+            details["trained"], memory = trained, trained["memory"]
+            # Only a trained model has an AUC to hold, and only the random one is sure of a million features.
+            if memory["auc"] >= trained["dense"]["auc"] - AUC_MARGIN:
+                ratios["size"] = min(memory["smaller"], details["random_masks"]["memory_profile"]["smaller"])
+            else:
+                progress(f"The memory profile lost more than {AUC_MARGIN} of AUC, so there is no `size`.")
+            if arguments.plot:
+                plot(trained, arguments.plot)
+    report(ratios, details, as_json=arguments.json)
+
+
+if __name__ == "__main__":
+    main()
