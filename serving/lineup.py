@@ -81,6 +81,8 @@ class Follower:
         self._thread = threading.Thread(target=self._keep_polling, name="ledger-follower", daemon=True)
 
     def start(self) -> None:
+        """Load first: workers share a socket, so one without its champion would fail requests for all."""
+        self.poll()
         self._thread.start()
 
     def close(self) -> None:
@@ -122,7 +124,7 @@ class Follower:
         return Served(name, role, model)
 
     def _keep_polling(self) -> None:
-        pause = 0.0
+        pause = POLL_SECONDS
         while not self._closing.wait(pause):
             try:
                 self.poll()

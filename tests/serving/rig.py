@@ -93,7 +93,6 @@ def serving(workspace):
     """An HTTP client of a server in this process; `client.server` is the server."""
     server = Server(workspace)
     try:
-        server.follower.poll()
         with TestClient(application(lambda: server)) as client:
             client.server = server
             yield client
