@@ -37,7 +37,8 @@ import sys, xlearn
 model = xlearn.create_fm()
 model.setTrain("train.txt"); model.setTest("test.txt"); model.disableNorm()
 rates = {"alpha": 0.05, "beta": 1.0, "lambda_1": 0.0001, "lambda_2": 0.002, "init": 0.02}
-model.fit({"task": "binary", "opt": "ftrl", "k": 8, "epoch": 1, "nthread": int(sys.argv[1]), **rates}, "model")
+work = {"task": "binary", "opt": "ftrl", "k": 8, "epoch": 1, "nthread": int(sys.argv[1])}
+model.fit(work | rates, "model")
 model.predict("model", "scores.txt")
 """
 

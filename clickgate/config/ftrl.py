@@ -35,7 +35,7 @@ class Rates(Frozen):
 
 
 class EmbeddingRates(Rates):
-    alpha: PositiveFloat = 0.04
+    alpha: PositiveFloat = 0.03
     beta: PositiveFloat = 1.0
     l1: NonNegativeFloat = 0.01
     l2: NonNegativeFloat = 1.0
