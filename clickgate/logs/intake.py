@@ -141,7 +141,8 @@ class _Intake:
         settings = config.source
         if self._kind != partitions.LOG:
             settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
-        for chunk in formats.read(self._delivery, Request(settings, tally.roles.names)):
+        request = Request(settings, tally.roles.names, sparse=config.columns.sparse)
+        for chunk in formats.read(self._delivery, request):
             if typer is None:
                 tally.roles = self._roles(own_columns(chunk.rows))
                 typer = RowTyper(tally.roles, config, config.log_schema)

@@ -30,7 +30,8 @@ def read_for_scoring(path: str | Path, config: Config, schema: Schema) -> Iterat
 
 def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
     roles = replace(Roles.of_log(schema), id=None)
-    request = Request(config.source, [*roles.names, *(name for name, _ in schema.store_fields)], roles.label)
+    names = [*roles.names, *(name for name, _ in schema.store_fields)]
+    request = Request(config.source, names, roles.label, schema.columns.sparse)
     typer, warned = None, False
     for chunk in formats.read(delivery, request):
         if problem := _first_problem(chunk.broken):

@@ -137,8 +137,7 @@ class RowTyper:
         fields, key = self._roles.fields, self._roles.key
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
-        categorical = [field for field in present if field.kind == "categorical"]
-        clean = {field for field in categorical if cells.are_categories(ready[field.name])}
+        clean = {field for field in present if _is_conformed(ready[field.name], field.kind)}
         rest = [field for field in fields if field not in clean]
         conformed = ready.with_columns(cells.conform(ready.schema, rest, self._schema))
         typed = pl.DataFrame([conformed[field.name] for field in fields])
@@ -164,6 +163,9 @@ class RowTyper:
             wrong = pairs.list.eval(pl.element().struct.field("value").is_null()).list.any()
             problems.append((wrong, name, "has a name:value pair whose value is not a number"))
             return pairs.list.filter(pl.element().struct.field("value").is_not_null()).alias(name)
+        if kind == "multi" and values.dtype == pl.String and not values.is_in(cells.MISSING).any():
+            split = values.str.split(self._schema.columns.multi_separator)
+            return split if _is_conformed(split, kind) else values
         if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
             return values.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
         return values
@@ -184,6 +186,14 @@ def binary_labels(values: pl.Series) -> pl.Series:
     """1, 0 or -1 for each value that spells a label, else null."""
     spelled = _flat(values).str.strip_chars().str.to_lowercase().str.replace(r"(\d)[.,]0+$", "${1}")
     return spelled.replace_strict(LABELS, default=None, return_dtype=pl.Int8)
+
+
+def _is_conformed(values: pl.Series, kind: Kind) -> bool:
+    """Most columns of most logs need no respelling, and proving that is far cheaper than the rules."""
+    if kind == "multi" and values.dtype == cells.TYPES[kind]:
+        parts = values.drop_nulls().explode(empty_as_null=True)
+        return not parts.has_nulls() and cells.are_categories(parts)
+    return kind == "categorical" and cells.are_categories(values)
 
 
 def _rounded_ids(ids: pl.Series) -> Problem:

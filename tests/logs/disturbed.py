@@ -32,7 +32,7 @@ def run(root, files, fault=None, moment=0):
 
 
 def moments(root):
-    """What an undisturbed run wrote, in order."""
+    """What a run with the fault "count", which disturbs nothing, wrote."""
     return (Path(root).parent / f"{Path(root).name}.moments").read_text().splitlines()
 
 
@@ -63,4 +63,5 @@ def _ingest(root, files, fault, chosen):
     try:
         app(["-C", root, "ingest", *files])
     finally:
-        Path(f"{root}.moments").write_text("\n".join(passed))
+        if fault == "count":
+            Path(f"{root}.moments").write_text("\n".join(passed))

@@ -8,14 +8,17 @@ import polars as pl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickgate.config.loading import validate_config
 from clickgate.config.source import Source
 from clickgate.logs import cells, deliveries, formats
 from clickgate.logs.formats import lines
-from clickgate.logs.formats.chunks import LINE, Request
+from clickgate.logs.formats.chunks import LINE, TEXT, Request
+from clickgate.logs.rows import Roles, RowTyper
 from tests.logs.files import as_csv, bad_rows, deliver, new_workspace, stored
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 texts = st.text(st.sampled_from("ab7 ,;|\t\"'\n\\é漢"), max_size=8)
+words = st.sampled_from((*cells.MISSING, *cells.BOOLEANS))
 block_sizes = st.integers(1, 200)
 BAD = {"label": {"click": "maybe"}, "number": {"price": "1.2.3"}, "id": {"key": ""}}
 WRITERS = {
@@ -53,7 +56,7 @@ def test_any_line_of_junk_is_a_row_or_a_bad_row_exactly_once(junk, form, block):
     chunks = chunks_of("".join(f"1{line}\n" for line in junk), block, source)
     seen = []
     for frame in (frame for chunk in chunks for frame in (chunk.rows, chunk.broken)):
-        for line, text in frame.select(LINE, "\x1ftext").rows():
+        for line, text in frame.select(LINE, TEXT).rows():
             seen += range(line, line + text.count("\n") + 1)
     assert sorted(seen) == list(range(1, len(junk) + 1))
 
@@ -93,8 +96,10 @@ def test_rows_in_equal_stored_plus_duplicates_plus_quarantined(files, form, shar
 
 
 @settings(seeded, max_examples=200)
-@given(st.lists(st.text("7.0 -NATrue\t\u00a0", max_size=5) | st.sampled_from(cells.MISSING), min_size=1))
-def test_a_column_that_is_proved_clean_is_one_that_the_rules_leave_alone(values):
-    column = pl.Series("cell", values)
-    if cells.are_categories(column):
-        assert column.to_frame().select(cells.category(pl.col("cell"))).to_series().to_list() == values
+@given(st.lists(st.none() | st.text("7.0, -NAa\u00a0", max_size=4) | words, min_size=1, max_size=3))
+def test_the_fast_paths_for_clean_columns_agree_with_the_rules(values):
+    config = validate_config({"columns": {"label": "y", "categorical": ["one"], "multi": ["many"]}})
+    schema = config.log_schema
+    chunk = pl.DataFrame({LINE: 1, TEXT: "", "one": values, "many": values}).cast({"one": str, "many": str})
+    typed = RowTyper(Roles(schema.fields), config, schema)(chunk).select("one", "many")
+    assert typed.equals(chunk.select(cells.conform(chunk.schema, schema.fields, schema)))

@@ -27,7 +27,7 @@ def world(tmp_path_factory):
     files[0].write_text(as_csv(impressions(1_000)) + "short\n")
     files[1].write_text(as_csv(impressions(600, first=900)))
     calm = shutil.copytree(empty.root, folder / "calm")
-    assert disturbed.run(calm, files) == 0
+    assert disturbed.run(calm, files, "count") == 0
     return empty.root, files, state(calm), len(disturbed.moments(calm))
 
 

@@ -42,6 +42,8 @@ class Request:
     """The configured columns. A header that spells one in another case gets the configured spelling."""
     optional_label: str | None = None
     """The column that a file to score may lack even though it has no header to say so."""
+    sparse: Collection[str] = ()
+    """The columns that hold name:value pairs."""
 
 
 def column_names(header: Sequence[str], configured: Collection[str]) -> list[str]:

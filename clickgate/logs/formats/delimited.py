@@ -183,7 +183,8 @@ def _parse(rows: pl.DataFrame, layout: Layout) -> Chunk:
         )
     )
     chunk = Chunk.of(rows)
-    content = chunk.rows.select((layout.without_padding(text) if quoted else text).str.join("\n")).item()
+    padded = quoted and rows[TEXT].str.contains(' "', literal=True).any()
+    content = chunk.rows.select((layout.without_padding(text) if padded else text).str.join("\n")).item()
     split = _split_quoted if quoted else _split_plain
     table = split(content, layout) if content else pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
     if table.height != chunk.rows.height:

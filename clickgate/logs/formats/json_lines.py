@@ -28,7 +28,7 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
                         rows.append(_row(text, request))
                         keys.update(dict.fromkeys(rows[-1]))
                 except (ValueError, RecursionError) as error:
-                    reason = f"is not one JSON object ({error})"
+                    reason = f"is not one JSON object of cells ({error})"
                 reasons.append(reason)
                 if len(keys) > limits.COLUMNS:
                     raise InputError(
@@ -61,8 +61,10 @@ def _flatten(found: dict[str, Any], prefix: str, row: Row, request: Request) -> 
             row[name] = [_scalar(item) for item in value]
         elif not isinstance(value, dict):
             row[name] = _scalar(value)
-        elif name in request.names:
+        elif name in request.sparse:
             row[name] = [f"{feature}:{amount}" for feature, amount in value.items()]
+        elif name in request.names:
+            raise ValueError(f"{name} holds an object")
         else:
             _flatten(value, f"{name}.", row, request)
 
