@@ -1,7 +1,8 @@
 """Training rows a second, at batch 2048 on two threads, on simulated logs in Criteo's shape.
 
-`deepfwfm` is our dense training against FuxiCTR's DeepFM of the same size; `pruning` is our whole pruning
-run, the parent's scoring pass included, against our dense training. Both sides read encoded rows.
+`deepfwfm` is our dense training against FuxiCTR's DeepFM of the same size, over one epoch; both read encoded
+rows. `pruning` is our whole default pruning run against as many steps of dense training. It includes one pass
+in which the parent scores the rows; `pruning_in_one_pass` charges that pass to every row, as large logs do.
 """
 
 import itertools
@@ -26,7 +27,7 @@ from clickgate.models.checkpoint import NO_CHECKPOINT
 from clickgate.models.epochs import Epochs
 from clickgate.models.fit import new_trainer
 from clickgate.models.rows import Rows, spool
-from clickgate.models.trainer import fastest_type, outputs_of
+from clickgate.models.trainer import Trainer, fastest_type, outputs_of
 from clickgate.models.weights import Trained
 from clickgate.pruning.pruner import Pruner
 from clickgate.pruning.stages import student
@@ -48,9 +49,7 @@ def take_turns(runs: dict[str, Iterator[object]], steps: int) -> dict[str, float
     return seconds
 
 
-def pruning_run(parent: Trained, rows: Rows, config: Config, result: list[Trained]) -> Iterator[None]:
-    trainer = student(parent, rows, config, len(rows))
-    result.append(Trained(trainer.network, parent.schema, parent.encoder))
+def pruning_steps(trainer: Trainer, config: Config) -> Iterator[None]:
     pruner = Pruner(trainer, config.pruning)
     for leg in pruner.legs:
         yield from pruner.walk(leg)
@@ -58,13 +57,16 @@ def pruning_run(parent: Trained, rows: Rows, config: Config, result: list[Traine
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("--steps", type=int, default=180, help="batches in the one epoch; a multiple of 3")
+    parser.add_argument("--steps", type=int, default=120, help="batches in an epoch")
+    parser.add_argument("--pruning-epochs", type=float, help="instead of the default schedule")
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     shape, steps = shaped_logs.CRITEO, arguments.steps
     training = Training(batch_size=BATCH, epochs=1, device="cpu")
-    config = Config(columns=shape.schema.columns, training=training, pruning=Pruning(epochs=1))
+    config = Config(
+        columns=shape.schema.columns, training=training, pruning=Pruning(epochs=arguments.pruning_epochs)
+    )
     encoder = Encoder.fit(shaped_logs.every_value(shape).lazy(), shape.schema.fields, Encoding(min_count=1))
     frames = shaped_logs.rows(shape, steps * BATCH), shaped_logs.rows(shape, TEST_ROWS, seed=1)
     layout = encoder.offsets, encoder.slot_fields
@@ -81,27 +83,39 @@ def main() -> None:
             return Epochs(new_trainer(config, encoder, rows, len(rows)), test, NO_CHECKPOINT)
 
         progress("Warming up")
-        list(pruning_run(Trained(dense_run(few).best, shape.schema, encoder), few, config, []))
+        brief = config.model_copy(update={"pruning": Pruning(epochs=1)})
+        list(
+            pruning_steps(
+                student(Trained(dense_run(few).best, shape.schema, encoder), few, brief, len(few)), brief
+            )
+        )
         features = fuxictr.feature_map(*layout)
         peer = fuxictr.Model("DeepFM", features, Path(scratch), l2=0, dropout=0, hidden=list(shape.hidden))
         peer._max_gradient_norm = 10.0  # as its `fit` sets it
-        dense, pruned = dense_run(train), list[Trained]()
+        dense = dense_run(train)
         progress("Training, against FuxiCTR")
         first = take_turns({"dense": dense.walk(), "FuxiCTR": map(peer.train_step, loader)}, steps)
         dense.run()
         progress("Pruning, against training")
-        pruning = pruning_run(Trained(dense.best, shape.schema, encoder), train, config, pruned)
-        second = take_turns({"dense": dense_run(train).walk(), "pruning": pruning}, steps)
+        start = time.perf_counter()
+        pruned = student(Trained(dense.best, shape.schema, encoder), train, config, len(train))
+        parent_pass, length = time.perf_counter() - start, Pruner(pruned, config.pruning).legs[-1].end
+        second = take_turns(
+            {"dense": dense_run(train).walk(), "pruning": pruning_steps(pruned, config)}, length
+        )
         aucs = {
             "dense": auc(test.targets, outputs_of(dense.best, test)),
-            "pruned": auc(test.targets, outputs_of(pruned[0].network, test)),
+            "pruned": auc(test.targets, outputs_of(pruned.network, test)),
             "FuxiCTR": auc(test.targets, peer.predict(test_loader)),
         }
     check(aucs["dense"] >= aucs["FuxiCTR"] - AUC_SLACK, f"we learned less than the peer: {aucs}")
     check(aucs["pruned"] >= aucs["dense"] - AUC_SLACK, f"pruning lost too much: {aucs}")
-    ratios = {"deepfwfm": first["FuxiCTR"] / first["dense"], "pruning": second["dense"] / second["pruning"]}
+    pruning = second["pruning"] + parent_pass
+    ratios = {"deepfwfm": first["FuxiCTR"] / first["dense"], "pruning": second["dense"] / pruning}
     details = {
-        "rows_a_second": {name: len(train) / seconds for name, seconds in (second | first).items()},
+        "rows_a_second": {name: len(train) / took for name, took in first.items()}
+        | {"pruning": length * BATCH / pruning},
+        "pruning_in_one_pass": second["dense"] / (second["pruning"] + parent_pass * length / steps),
         "auc": aucs,
         "features": encoder.feature_count,
         "matrix_products": str(fastest_type(torch.device("cpu"))),

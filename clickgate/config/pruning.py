@@ -14,7 +14,7 @@ Profile = Literal["accuracy", "latency", "memory"]
 _PROFILES: dict[Profile, dict[Part, float]] = {
     "accuracy": {"D": 0.9, "C": 0.9, "R": 0.9, "F": 0.4, "L": 0.0},
     "latency": {"D": 0.99, "C": 0.99, "R": 0.95, "F": 0.4, "L": 0.0},
-    "memory": {"D": 0.99, "C": 0.99, "R": 0.95, "F": 0.9, "L": 0.5},
+    "memory": {"D": 0.99, "C": 0.99, "R": 0.95, "F": 0.9, "L": 0.7},
 }
 
 

@@ -9,7 +9,7 @@ _TRAINING_BUDGET_ROWS = 4_000_000
 """Epochs are cut to about this many rows in all: on large data one pass learns what there is to learn."""
 _MOST_EPOCHS = 12
 _PRUNING_BUDGET_ROWS = 3_000_000
-_FEWEST_PRUNING_STEPS = 900
+_FEWEST_STAGE_STEPS = 300
 _RATE, _PAPER_RATE = 0.002, 0.001
 _PAPER_L2 = 3e-7
 
@@ -61,7 +61,8 @@ class Recipe:
 def recipe_for(config: Config, rows: int) -> Recipe:
     settings = config.training
     batch_size = settings.batch_size or _batch_size(rows)
-    pruning_rows = max(_FEWEST_PRUNING_STEPS * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
+    stages = max(len(config.pruning.targets.keys() - {"C"}), 1)  # no family has both C and R
+    pruning_rows = max(_FEWEST_STAGE_STEPS * stages * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
     strength, paper = settings.regularisation, settings.method == "paper"
     rate = settings.learning_rate or (_PAPER_RATE if paper else _RATE)
     speed = rate / _RATE

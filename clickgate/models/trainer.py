@@ -81,6 +81,11 @@ class Trainer:
         self._set_dropout(self.recipe.dropout)
         return torch.cat(outputs).numpy()
 
+    def halt_zeros(self, weight: Tensor) -> None:
+        """Take from the zeros of `weight` the momentum that would carry them off again."""
+        if weight in self._adam.state:
+            self._adam.state[weight]["exp_avg"].mul_(weight != 0)
+
     def state(self) -> Tensors:
         """The tensors themselves: a checkpoint is restored by copying into them."""
         state = within("network", self.network.state_dict()) | within("adam", adam_state(self._adam))

@@ -34,12 +34,13 @@ def prune_roughly(weight: Tensor, sparsity: float) -> None:
 def prune_exactly(weight: Tensor, sparsity: float) -> None:
     """The fewest weights that reach `sparsity`; of equal ones, the first."""
     flat = weight.data.view(-1)
-    if count := min(math.ceil(round(sparsity * len(flat), 6)), len(flat) - 1) if len(flat) else 0:
-        sizes = flat.abs()
-        threshold = float(np.partition(sizes.cpu().numpy(), count - 1)[count - 1])
-        below = sizes < threshold
-        flat[below] = 0
-        flat[(sizes == threshold).nonzero()[: count - int(below.sum())]] = 0
+    count = min(math.ceil(round(sparsity * len(flat), 6)), len(flat) - 1)
+    if count > 0:
+        sizes = flat.abs().cpu().numpy()
+        threshold = np.partition(sizes, count - 1)[count - 1]
+        pruned = sizes < threshold
+        pruned[np.flatnonzero(sizes == threshold)[: count - np.count_nonzero(pruned)]] = True
+        flat.masked_fill_(torch.from_numpy(pruned).to(flat.device), 0)
 
 
 def sparsity_of(weights: Sequence[Tensor]) -> float:

@@ -59,6 +59,7 @@ class Pruner:
                 if trainer.steps == leg.landing:
                     for weight in self._thresholded(part):
                         prune_exactly(weight, target)
+                        trainer.halt_zeros(weight)
                 elif trainer.steps < leg.landing and trainer.steps % ROUND_STEPS == 0:
                     sparsity = scheduled(target, (trainer.steps - leg.start) / (leg.landing - leg.start))
                     for weight in self._thresholded(part):
@@ -72,11 +73,11 @@ class Pruner:
             for part, target in leg.targets.items():
                 if part in _TABLES:
                     trainer.tables[_TABLES[part]].keep_zeros = True
+                elif part == "D" and target >= _SPARSE_TRAINING_FROM and trainer.network.bias.is_cpu:
+                    for mlp in trainer.mlps:  # its zeros get no gradient, so they need no mask
+                        mlp.trains_sparsely = True
                 else:
                     masks += [(weight.data, weight.data.sign().abs_()) for weight in self.parts[part]]
-                if part == "D" and target >= _SPARSE_TRAINING_FROM and trainer.network.bias.is_cpu:
-                    for mlp in trainer.mlps:
-                        mlp.trains_sparsely = True
         trainer.step(batch, pace)
         for weight, mask in masks:
             weight *= mask

@@ -1,0 +1,69 @@
+"""Two real ranks under torchrun. Every such run ends by checking that their weights are identical."""
+
+import multiprocessing
+import time
+
+import polars as pl
+import psutil
+import pytest
+
+from clickgate.config.schema import ID, LABEL
+from clickgate.errors import ClickgateError
+from clickgate.gate.measures import auc
+from clickgate.models import weights
+from clickgate.models.fit import fit
+from clickgate.models.ranks import Ranks
+from clickgate.pruning.stages import prune
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from tests.models.small import small_config
+
+
+def test_ranks_get_equal_shares_that_do_not_overlap(later):
+    frames = [later[:101], later[101:300]]
+    first, second = (pl.concat(Ranks(rank, 2).share(frames))[ID] for rank in range(2))
+    assert len(first) == len(second) == 149
+    assert pl.concat([first, second]).is_unique().all()
+
+
+def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path):
+    found = {}
+    for ranks in (1, 2):
+        config, folder = small_config(training={"ranks": ranks}), tmp_path / str(ranks)
+        fit(dataset, config, folder)
+        assert list(prune(dataset, folder, config, folder).sparsity) == ["D", "R", "F"]
+        files = DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+        found[ranks] = [auc(later[LABEL], weights.load(folder / file).score(later)) for file in files]
+    assert found[2] == pytest.approx(found[1], abs=0.002)
+    assert found[2] != found[1]
+
+
+@pytest.mark.slow
+def test_a_ranks_failure_reaches_the_caller_with_its_cause(dataset, tmp_path):
+    with pytest.raises(ClickgateError, match="NaN"):
+        fit(dataset, small_config(training={"ranks": 2, "learning_rate": 1e30}), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_rank_behind_and_resumes_to_the_same_bytes(dataset, tmp_path, capfd):
+    training = {"ranks": 2, "checkpoint_every": "0s", "epochs": 8, "patience": 8}
+    config, checkpoints = small_config(training=training), tmp_path / "checkpoints"
+    run = multiprocessing.get_context("spawn").Process(
+        target=fit, args=(dataset, config, tmp_path / "killed"), kwargs={"checkpoints": checkpoints}
+    )
+    run.start()
+    while run.is_alive() and not (checkpoints / "fit.safetensors").exists():
+        time.sleep(0.05)
+    children = psutil.Process(run.pid).children(recursive=True)
+    listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
+    run.kill()
+    run.join()
+    _, alive = psutil.wait_procs(children, timeout=60)
+
+    assert len(children) == 3
+    assert listening <= {"127.0.0.1", "::1"}
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    assert not (tmp_path / "killed" / DENSE_WEIGHTS_FILE).exists()
+    fit(dataset, config, tmp_path / "killed", checkpoints=checkpoints)
+    assert "Resuming training" in capfd.readouterr().err
+    fit(dataset, config, tmp_path / "whole")
+    assert len({(tmp_path / name / DENSE_WEIGHTS_FILE).read_bytes() for name in ("killed", "whole")}) == 1
