@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import sqlalchemy as sa
 
 import clickgate
 
@@ -23,6 +24,26 @@ def test_outside_a_workspace_the_error_says_how_to_make_one(cli, tmp_path):
     assert result.exit_code == 2
     assert "clickgate init" in result.stderr
     assert "clickgate init" in json.loads(result.stdout)["error"]
+
+
+def test_a_full_or_damaged_ledger_gets_a_message_and_no_traceback(make_workspace, cli):
+    workspace = make_workspace()
+    assert cli("-C", workspace.root, "status").exit_code == 0
+
+    def no_more_pages(connection, _):
+        connection.execute("PRAGMA max_page_count = 1")
+
+    sa.event.listen(sa.Engine, "connect", no_more_pages)
+    try:
+        full = cli("-C", workspace.root, "freeze", "--reason", "long " * 20_000)
+    finally:
+        sa.event.remove(sa.Engine, "connect", no_more_pages)
+    assert (full.exit_code, "The disk is full" in full.stderr) == (1, True)
+
+    other = make_workspace()
+    (other.state("ledger") / "ledger.db").write_bytes(b"not a database" * 100)
+    damaged = cli("-C", other.root, "status")
+    assert (damaged.exit_code, "file is not a database" in damaged.stderr) == (1, True)
 
 
 def test_the_public_api_keeps_every_name_that_it_has_offered():

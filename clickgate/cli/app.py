@@ -1,30 +1,27 @@
 """The `clickgate` command: every module's commands, in the order of the job."""
 
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from clickgate import __version__
+from clickgate.cli import (
+    compare,
+    doctor,
+    ingest,
+    init,
+    monitor,
+    predict,
+    registry,
+    retention,
+    serve,
+    simulate,
+    stack,
+    train,
+    update,
+)
 from clickgate.cli.command import AsJson, Folder, Options
 from clickgate.folders import make_importable
-
-_MODULES = (
-    "init",
-    "simulate",
-    "ingest",
-    "train",
-    "update",
-    "compare",
-    "predict",
-    "registry",
-    "serve",
-    "monitor",
-    "retention",
-    "stack",
-    "doctor",
-)
 
 app = typer.Typer(
     help="From raw click logs to a small, fast, gated and monitored model.",
@@ -32,9 +29,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _name in _MODULES:
-    if find_spec(f"clickgate.cli.{_name}"):
-        app.add_typer(import_module(f"clickgate.cli.{_name}").app)
+for _module in (
+    init,
+    simulate,
+    ingest,
+    train,
+    update,
+    compare,
+    predict,
+    registry,
+    serve,
+    monitor,
+    retention,
+    stack,
+    doctor,
+):
+    app.add_typer(_module.app)
 
 
 def _show_version(asked: bool) -> None:

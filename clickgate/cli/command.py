@@ -57,8 +57,9 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
 
                     arguments["workspace"] = Workspace.open(folder or Path())
                 result = function(**arguments)
-        except (ClickgateError, OSError, ModuleNotFoundError) as error:
-            failure = _explained(error)
+        except Exception as error:
+            if (failure := _explained(error)) is None:
+                raise
             typer.echo(f"Error: {failure}", err=True)
             result = Result({"error": str(failure)}, "", failure.exit_status)
         if as_json:
@@ -78,18 +79,25 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
     return run
 
 
-def _explained(error: Exception) -> ClickgateError:
+def _explained(error: Exception) -> ClickgateError | None:
+    """None for a fault in clickgate itself, whose traceback is what a report needs."""
     if isinstance(error, ClickgateError):
         return error
     if isinstance(error, ModuleNotFoundError):
         return ClickgateError(
             f"This command needs the package {error.name!r}. Install clickgate with its `all` extra."
         )
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return ClickgateError(f"The disk is full ({error}). Nothing was half written: free space and rerun.")
+    cause = getattr(error, "orig", None) or error  # SQLAlchemy wraps the driver's own error
+    if (
+        getattr(cause, "errno", None) == errno.ENOSPC
+        or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL"
+    ):
+        return ClickgateError(f"The disk is full ({cause}). Nothing was half written: free space and rerun.")
+    if type(cause).__name__ in ("OperationalError", "DatabaseError"):  # every DB-API driver has its own
+        return ClickgateError(f"A database failed: {cause}. `clickgate doctor` checks each store.")
     if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
         return InputError(str(error))
-    return ClickgateError(str(error))
+    return ClickgateError(str(error)) if isinstance(error, OSError) else None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
