@@ -10,7 +10,7 @@ from evidently.core.serialization import SnapshotModel
 from clickgate.config import Config
 from clickgate.config.schema import ID, LABEL
 from clickgate.errors import InputError
-from clickgate.feedback.traffic import DEGRADED, ROLE, Traffic
+from clickgate.feedback.traffic import DEGRADED, ROLE, Traffic, thinned
 from clickgate.gate.evidence import Holdout
 from clickgate.registry.manifest import SCORE
 from monitoring import supply
@@ -52,7 +52,7 @@ def assess_traffic(
         degraded=keys[DEGRADED].sum() / keys.height,
         feature_age=supply.feature_age(keys),
     )
-    drawn = _draw(pl.concat([keys, *arm.others]), shown)
+    drawn = _draw(arm, shown, traffic.keys.height)
     own = pl.col(ROLE) == reading.role
     for_drift, for_quality = pl.col(_DRAW) < DRIFT_ROWS, own & pl.col(LABEL).is_not_null()
 
@@ -92,16 +92,18 @@ def assess_file(
     return _assess(reference, reading, as_served(rows).head(DRIFT_ROWS), rows.drop_nulls(LABEL), config)
 
 
-def _draw(keys: pl.DataFrame, shown: pl.DataFrame | None) -> pl.DataFrame:
+def _draw(arm: Arm, shown: pl.DataFrame | None, logged: int) -> pl.DataFrame:
     """Enough rows for both samples, labelled where possible and numbered in a random order."""
+    labels = None if shown is None or shown.is_empty() else shown.select(ID, LABEL)
+    useful = arm.keys.height * (1 if labels is None else labels.height / logged)
+    stride = max(int(useful / QUALITY_ROWS), 1)
     # Rows scored without the store would show as drift, and an outage is no reason to retrain.
-    drawn = keys.filter(~pl.col(DEGRADED))
-    if shown is None or shown.is_empty():
+    drawn = pl.concat(thinned(keys.filter(~pl.col(DEGRADED)), stride) for keys in (arm.keys, *arm.others))
+    if labels is None:
         drawn = drawn.with_columns(pl.lit(None, pl.Float32).alias(LABEL))
     else:
-        # A shadow shares its ids with the champion, so drawing by id gives both the same rows.
-        labels = shown.select(ID, LABEL).filter(pl.col(ID).hash() % shown.height < QUALITY_ROWS)
-        drawn = drawn.join(labels, on=ID, how="left", maintain_order="left")
+        wanted = labels.filter(pl.col(ID).is_in(drawn[ID].implode()))
+        drawn = drawn.join(wanted, on=ID, how="left", maintain_order="left")
     return drawn.with_columns(pl.Series(_DRAW, np.random.default_rng(0).permutation(drawn.height)))
 
 

@@ -41,7 +41,9 @@ def checks_page(workspace: Workspace, link: Link) -> str:
 
 def _deployment_text(deployment: deployments.Deployment) -> str:
     champion = deployment.state.champion or "none"
-    return f"By {deployment.actor}; the champion is {champion}. {deployment.reason}"
+    return f"Champion {champion}, by {deployment.actor}" + (
+        f": {deployment.reason}" if deployment.reason else ""
+    )
 
 
 def _render(template: str, workspace: Workspace, **values: object) -> str:

@@ -15,28 +15,16 @@ _LISTED_ALERTS = 3
 
 def dashboard(config: Config, state: State) -> DashboardModel:
     binary = config.task == "binary"
-    tabs = {
-        "Overview": _overview(state, binary),
-        "Features": _features(),
-        **({"Clicks": _clicks(bool(config.gate.slices))} if binary else {}),
-        "Files": [
-            _trend(
-                "Drift in files", "drift", "Each point is one `clickgate monitor FILE`", tag=FILE, size="full"
-            )
-        ],
-    }
-    for tab, panels in tabs.items():
-        for index, panel in enumerate(panels):
-            panel.id = uuid.uuid5(PROJECT_ID, f"{tab}/{index}")
-    return DashboardModel(
-        tabs=[
-            DashboardTabModel(
-                id=uuid.uuid5(PROJECT_ID, tab), title=tab, panels=[panel.id for panel in panels]
-            )
-            for tab, panels in tabs.items()
-        ],
-        panels=[panel for panels in tabs.values() for panel in panels],
-    )
+    # The open-source UI shows no tabs, so headings divide one page.
+    panels = [*_overview(state, binary), text_panel("Features"), *_features()]
+    if binary:
+        panels += [text_panel("Clicks"), *_clicks(bool(config.gate.slices))]
+    note = "Each point is one `clickgate monitor FILE`"
+    panels.append(_trend("Drift in files", "drift", note, tag=FILE, size="full"))
+    for index, panel in enumerate(panels):
+        panel.id = uuid.uuid5(PROJECT_ID, str(index))
+    tab = DashboardTabModel(id=PROJECT_ID, title="Monitoring", panels=[panel.id for panel in panels])
+    return DashboardModel(tabs=[tab], panels=panels)
 
 
 def _overview(state: State, binary: bool) -> list[DashboardPanelPlot]:

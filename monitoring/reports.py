@@ -20,7 +20,8 @@ TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"
 Figure = tuple[str, str, float | None]
 """The name that a panel asks for, the series within the panel, and the value."""
 
-_PLOTTED_COLUMNS = 6
+_PLOTTED_COLUMNS = 4
+"""The UI has six colours, and drifted columns are plotted too."""
 _QUALITY = ("auc", "normalised_entropy", "calibration")
 
 

@@ -57,6 +57,12 @@ class Traffic:
         return keys.hstack(pl.concat(features))
 
 
+def thinned(keys: pl.DataFrame, stride: int) -> pl.DataFrame:
+    """The rows of every `stride`th partition: an even sample over time that spares reading the others."""
+    kept = keys[_PARTITION].unique().sort().gather_every(stride)
+    return keys.filter(pl.col(_PARTITION).is_in(kept.implode()))
+
+
 def window_start(time: datetime, window: timedelta) -> datetime:
     return time - (time - EPOCH) % window
 

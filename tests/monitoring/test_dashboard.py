@@ -58,7 +58,7 @@ def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
         eventually(lambda: plotted(client, "AUC") == {"v1": [round(r.quality.auc, 4) for r in readings]})
         assert plotted(client, "Traffic") == {"v1": [3_000, 3_000]}
         assert plotted(client, "Feature drift")["device"][-1] > 0.3
-        assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 401
+        assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 403
 
 
 def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make_world):
@@ -93,7 +93,11 @@ def test_the_pages_show_health_verdicts_and_checks_with_log_text_escaped(world):
     with workspace.ledger.transaction() as connection:
         batches.record(connection, batch)
     assert "No window has closed yet" in pages.versions_page(workspace, str)
-    world.hour(lambda rows: rows.with_columns(site=pl.lit("<img>")))
+    world.hour(
+        lambda rows: rows.with_columns(
+            site=pl.when(pl.int_range(pl.len()) % 5 == 0).then(pl.lit("<img>")).otherwise("site")
+        )
+    )
     world.watch()
 
     versions, checks = (

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL
+from monitoring import assessment
 from tests.monitoring.world import World, add_version, deploy
 
 
@@ -153,3 +154,14 @@ def test_a_damaged_version_is_an_alert_and_its_traffic_still_trains(world):
     run = world.watch()
     assert [alert.kind for alert in run.alerts] == ["version"]
     assert run.stored_rows == served.height
+
+
+def test_a_large_window_is_sampled_evenly_over_time_and_stored_whole(world, monkeypatch):
+    monkeypatch.setattr(assessment, "QUALITY_ROWS", 2_000)
+    served = world.impressions(8_000)
+    for index, flush in enumerate(served.iter_slices(500)):
+        world.serve(rekeyed("market")(flush) if index >= 12 else flush)
+    world.report(served)
+    run = world.watch()
+    assert (run.latest.rows, run.latest.quality.rows, run.stored_rows) == (8_000, 2_000, 8_000)
+    assert run.latest.drifted == ["market"]
