@@ -21,6 +21,7 @@ from benchmarks.harness import check, options, per_row, progress, report
 from benchmarks.scoring_models import World
 from benchmarks.scoring_peers import Scorer, dense_runtimes
 from benchmarks.scoring_trained import plot, sizes, trained_models
+from clickgate.config.pruning import Pruning
 from clickgate.features.encoder import Encoded
 from clickgate.scoring.engines import FieldEngine
 from clickgate.scoring.model import load
@@ -110,7 +111,10 @@ def random_masks(folder: Path) -> dict[str, Any]:
     progress("Criteo's shape, with random masks")
     world, latency = World.of(shaped_logs.CRITEO, BATCH * BATCHES), folder / "latency"
     times, runtime = against_dense(world, LATENCY_PROFILE, latency)
-    memory = world.compile(world.masked(0.99, 0.95, 0.9, linear=0.5), folder / "memory", "int8")
+    profile = Pruning(profile="memory")
+    shares = profile.targets
+    small = world.masked(shares["D"], shares["R"], shares["F"], shares["L"])
+    memory = world.compile(small, folder / "memory", profile.embedding_precision)
     found = {
         "features": world.encoder.feature_count,
         **times,
