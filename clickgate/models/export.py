@@ -51,20 +51,24 @@ def as_deepfwfm(network: Network) -> DeepFwFMWeights:
     tables = {name: table.weight for name, table in network.named_tables().items()}
     embeddings = tables.get("embeddings", torch.zeros(shape.offsets[-1], 0))
     pairs, mlp = getattr(network, "pairs", None), getattr(network, "mlp", None)
+    field_linear: Tensor
     if isinstance(pairs, FieldPairs):
         field_linear, strengths = pairs.field_linear, pairs.matrix()
     else:
         field_linear = scale.new_zeros(shape.fields, embeddings.shape[1])
         strengths = scale.new_full((shape.fields, shape.fields), float(network.embedded)).triu(1)
-    deep = isinstance(mlp, Mlp)
+    layers, output = [], None
+    if isinstance(mlp, Mlp):
+        layers = [(_array(w), _array(b)) for w, b in zip(mlp.weights, mlp.biases, strict=True)]
+        output = _array(scale * mlp.output)
     return DeepFwFMWeights(
         bias=float(network.shift + scale * network.bias.detach()),
         linear=_array(scale * tables["linear"].flatten()) if "linear" in tables else None,
         embeddings=_array(embeddings),
         field_linear=_array(scale * field_linear),
         pairs=_array(scale * strengths),
-        layers=[(_array(w), _array(b)) for w, b in zip(mlp.weights, mlp.biases, strict=True)] if deep else [],
-        output=_array(scale * mlp.output) if deep else None,
+        layers=layers,
+        output=output,
     )
 
 

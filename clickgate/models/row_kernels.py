@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
 Groups = NDArray[np.int64]
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -124,7 +124,7 @@ class DenseAdam(TableOptimiser):
         self._adam.param_groups[0]["lr"] = self._rate * pace
         self._adam.step()
         if kept is not None:
-            weight *= kept
+            weight.mul_(kept)
 
 
 def started_adam(weights: list[Tensor], l2: float) -> torch.optim.Adam:

@@ -35,7 +35,7 @@ class Trainer:
         self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
         self.vocabulary = Vocabulary.of(network, encoder, rows, self.ranks)
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
-        self._dense = [weight for weight in network.parameters() if weight.requires_grad]
+        self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
         self._adam = started_adam(self._dense, recipe.l2)
         self.mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
         for mlp in self.mlps:
