@@ -98,6 +98,6 @@ def test_drift_leads_to_a_new_champion_that_beats_a_control_which_never_retrains
     at_first = auc(calm["click"], calm["score"])
     print(f"AUC: calm {at_first:.3f}, retrained {ours.auc:.3f}, control {theirs.auc:.3f}")
     assert ours.auc > theirs.auc + 0.05
-    assert ours.auc > at_first - 0.05
+    assert ours.auc - theirs.auc > 2 / 3 * (at_first - theirs.auc), "most of what was lost is won back"
     assert ours.normalised_entropy < theirs.normalised_entropy
     assert (after["alerts"], after["retrain"], after["health"]) == ([], False, "Healthy")
