@@ -11,6 +11,7 @@ from torch import Tensor
 from clickgate.config.schema import Task
 from clickgate.gate.measures import auc, log_loss, rmse
 from clickgate.models.rows import Rows
+from clickgate.scoring.calibration import click_offset
 
 Floats = NDArray[np.floating]
 
@@ -45,14 +46,7 @@ class Clicks:
         return parent - measure
 
     def offset(self, rows: Rows, outputs: Floats) -> float:
-        """The shift that makes predicted clicks equal observed ones, less what chance would explain."""
-        offset, information = 0.0, 1.0
-        for _ in range(10):
-            scores = expit(outputs.astype(np.float64) + offset)
-            # The 1 keeps the shift finite for rows without a click.
-            information = (rows.weights * scores * (1 - scores)).sum() + 1
-            offset -= np.clip(((rows.weights * (scores - rows.targets)).sum() + offset) / information, -1, 1)
-        return float(offset * offset**2 / (offset**2 + 1 / information))
+        return click_offset(rows.targets, rows.weights, outputs)
 
     def centred(self, rows: Rows, outputs: Floats) -> Floats:
         return outputs + self.offset(rows, outputs)

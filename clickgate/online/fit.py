@@ -24,6 +24,6 @@ def fit(dataset: Dataset, config: Config, out: Path) -> dict[str, float]:
         for frame in dataset.frames("validation"):
             validation.add(frame, machine.learn(frame))
             advance(frame.height)
-    machine.export(out / MODEL_FILE)
+    shift = machine.export(out / MODEL_FILE, newest=frame)
     facts = {f"progressive_{name}": value for name, value in validation.measures().items()}
-    return facts | {"non_zero_weights": float((machine.weights().rows != 0).sum())}
+    return facts | {"logit_shift": shift, "non_zero_weights": float((machine.weights().rows != 0).sum())}

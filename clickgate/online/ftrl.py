@@ -2,11 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.special import logit
 
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Schema
@@ -14,10 +16,12 @@ from clickgate.errors import ClickgateError
 from clickgate.features.hashing import Hasher
 from clickgate.native.memory import aligned_zeros
 from clickgate.online import kernel as native
+from clickgate.scoring.calibration import click_offset
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
-from clickgate.scoring.model import to_scores
+from clickgate.scoring.model import load, to_scores
 
+_LEVEL_ROWS = 100_000
 _CHUNK_ROWS = 2_048
 """Hashed at a time, so that keys are learned from while they are still in the cache."""
 
@@ -76,9 +80,23 @@ class FactorizationMachine:
         centre, spread = self._target
         return HashedWeights(centre + spread * bias, spread, slots, rows)
 
-    def export(self, path: Path) -> None:
-        """Write the compiled model: the weights that are not zero, and nothing that learning needs."""
-        write_hashed(path, self._schema, self._settings.hashing, self.weights())
+    def export(self, path: Path, newest: pl.DataFrame | None = None) -> float:
+        """Write the compiled model: the weights that are not zero, and nothing that learning needs.
+
+        The learner's level wanders with its last few hundred rows, and a frozen copy would keep that error.
+        So the copy's logit is shifted to match the clicks of the `newest` rows learned. Returns the shift.
+        """
+        weights = self.weights()
+        write_hashed(path, self._schema, self._settings.hashing, weights)
+        if newest is None or self._machine.regression:
+            return 0.0
+        rows = newest.tail(_LEVEL_ROWS)
+        labels, logits = self._targets(rows[LABEL].to_numpy()), logit(load(path).score(rows))
+        shift = click_offset(labels, rows[WEIGHT].to_numpy(), logits)
+        write_hashed(
+            path, self._schema, self._settings.hashing, replace(weights, offset=weights.offset + shift)
+        )
+        return shift
 
     def state(self) -> Tensors:
         """All that `restore` needs in order to go on, bit for bit."""

@@ -102,8 +102,9 @@ def update(workspace: Workspace, join: Join, *, restart: bool = False) -> Update
             with progress_bar("FTRL", rows) as advance:
                 for partition in new:
                     stored = partitions.scan_as(workspace, [partition], schema, schema.log_fields).collect()
-                    progressive.add(stored, machine.learn(join(stored, schema)))
-                    learner = _commit(workspace, _after(learner, partition), machine)
+                    joined = join(stored, schema)
+                    progressive.add(stored, machine.learn(joined))
+                    learner = _commit(workspace, _after(learner, partition), machine, joined)
                     _remove_unnamed_files(workspace)
                     advance(partition.rows)
         else:
@@ -185,9 +186,11 @@ def is_kept(partitions_then: int, partitions_now: int) -> bool:
     return partitions_then % (1 << max(age.bit_length() - 1, 0)) == 0
 
 
-def _commit(workspace: Workspace, learner: Learner, machine: FactorizationMachine) -> Learner:
+def _commit(
+    workspace: Workspace, learner: Learner, machine: FactorizationMachine, newest: pl.DataFrame
+) -> Learner:
     with tempfile.TemporaryDirectory(prefix="clickgate-ftrl-") as folder:
-        machine.export(Path(folder, "model"))
+        machine.export(Path(folder, "model"), newest)
         workspace.files.upload(Path(folder, "model"), learner.path("model", learner.marks[-1]))
     workspace.files.write(learner.path("state", learner.marks[-1]), file.pack(machine.state()))
     with workspace.ledger.transaction() as connection:

@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit, logit
 
 from clickgate.config import Config, Family
 from clickgate.config.schema import LABEL, WEIGHT
@@ -75,7 +76,7 @@ def test_it_learns_most_of_what_there_is_to_learn(run, later):
 
 def test_it_predicts_about_as_many_clicks_as_there_are(run, later):
     # The level comes from the newest 3,000 rows, whose click rate has a standard error of 5%.
-    assert run.model.score(later).mean() == pytest.approx(later[TRUE_PROBABILITY].mean(), rel=0.15)
+    assert run.model.score(later).mean() == pytest.approx(later[TRUE_PROBABILITY].mean(), rel=0.1)
 
 
 def test_the_same_seed_gives_the_same_bytes(run, dataset, tmp_path):
@@ -104,16 +105,19 @@ def test_unseen_and_missing_values_get_a_probability(run, strange):
     assert ((scores > 0) & (scores < 1)).all()
 
 
-def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange):
+def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange, tmp_path):
     if run.config.model == "fm-ftrl":
         machine = FactorizationMachine(dataset.schema, run.config.ftrl, run.config.seed)
         for frame in (*dataset.frames("train"), *dataset.frames("validation")):
             machine.learn(frame)
+        shift = machine.export(tmp_path / MODEL_FILE, newest=frame)
         state, trained = {name: value.copy() for name, value in machine.state().items()}, []
         for row in strange.with_columns(pl.col(LABEL, WEIGHT).fill_null(1)).iter_slices(1):
             machine = FactorizationMachine(dataset.schema, run.config.ftrl, run.config.seed)
             machine.restore(state)
-            trained.extend(machine.learn(row))  # it scores a row before it learns from it
+            trained.extend(
+                expit(logit(machine.learn(row)) + shift)
+            )  # it scores a row before it learns from it
     else:
         trained = weights.load(run.folder / PRUNED_WEIGHTS_FILE).score(strange)
     np.testing.assert_allclose(run.model.score(strange), trained, atol=1e-5)
