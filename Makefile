@@ -24,7 +24,7 @@ demo: install
 	$(BIN)/clickgate demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow $(ARGS)
@@ -36,7 +36,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # The peers are never dependencies of the product. xLearn builds from source, with cmake and g++.
-BENCHMARKS ?= scoring serving training ftrl ingest monitoring quality scale
+BENCHMARKS ?= scoring serving training ftrl ingest monitoring scale quality
 
 bench: install
 	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers.txt

@@ -17,6 +17,7 @@ from benchmarks.samples import Sample, sample
 from clickgate.config.loading import override
 from clickgate.gate.measures import Measures, measure
 from clickgate.models.trial import assess, train_dense, train_pruned
+from clickgate.registry.manifest import sparsity_label
 
 SAMPLES = ("criteo", "kuairand")
 SEEDS = (0, 1, 2)
@@ -30,7 +31,7 @@ def ours(data: Sample) -> dict[str, dict[str, Any]]:
             dense.append(assess(train_dense(data.dataset, config, Path(folder)), [data.test]).measures)
             model, sparsity = train_pruned(data.dataset, config, Path(folder))
         pruned.append(assess(model, [data.test]).measures)
-        kept.append(" ".join(f"{part}-{100 * share:.0f}" for part, share in sparsity.items()))
+        kept.append(sparsity_label(sparsity))
     return {"clickgate": _summary(pruned) | {"kept": kept}, "clickgate, dense parent": _summary(dense)}
 
 

@@ -15,7 +15,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.gate.measures import auc
 from clickgate.models import export, weights
 from clickgate.models.trial import train_dense, train_pruned
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE, sparsity_label
 from clickgate.scoring import file
 from clickgate.scoring.model import load
 
@@ -62,7 +62,7 @@ def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None)
         # A stage may lose what the size benchmark allows.
         config = override(data.config, {"pruning": {"profile": profile, "tolerance": 0.002}})
         models[profile], sparsity = train_pruned(data.dataset, config, folder)
-        found[profile] = {"kept": " ".join(f"{part}-{100 * share:.0f}" for part, share in sparsity.items())}
+        found[profile] = {"kept": sparsity_label(sparsity)}
     found["memory"] |= sizes(folder / MODEL_FILE, folder / PARENT_FILE)
 
     parent = weights.load(folder / DENSE_WEIGHTS_FILE)

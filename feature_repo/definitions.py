@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.data_format import ParquetFormat
-from feast.types import Array, Float64, String
+from feast.types import Array, FeastType, Float64, String
 
 from clickgate.features.views import STAMP, Published, View
 from clickgate.workspace import Workspace
 
-_TYPES = {"numeric": Float64, "categorical": String, "multi": Array(String)}
+_TYPES: dict[str, FeastType] = {"numeric": Float64, "categorical": String, "multi": Array(String)}
 
 
 def feast_objects(

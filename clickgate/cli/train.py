@@ -115,11 +115,10 @@ def pipeline(workspace: "Workspace", target: Annotated[Path, typer.Argument(meta
 
 def verdict_result(workspace: "Workspace", judged: "Judged") -> Result:
     from clickgate.registry import versions
+    from clickgate.registry.manifest import sparsity_label
 
     manifest, verdict = versions.get(workspace, judged.version).manifest, judged.verdict
-    shape = " ".join(
-        [manifest.family, *(f"{part}-{int(100 * s + 0.05)}" for part, s in manifest.sparsity.items())]
-    )
+    shape = f"{manifest.family} {sparsity_label(manifest.sparsity)}".strip()
     report = workspace.files.local(judged.report)
     summary = f"{judged.version}: {shape}\n\n{verdict.summary()}"
     data = {

@@ -12,6 +12,7 @@ from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
 from clickgate.models.trial import Assessment, assess, train_dense, train_pruned
 from clickgate.progress import say
+from clickgate.registry.manifest import sparsity_label
 from clickgate.storage.files import whole_file
 
 
@@ -22,7 +23,7 @@ class Entry(Frozen):
 
     @property
     def label(self) -> str:
-        return " ".join([self.model, *(f"{part}-{100 * share:.0f}" for part, share in self.sparsity.items())])
+        return f"{self.model} {sparsity_label(self.sparsity)}".strip()
 
 
 def compare(dataset: Dataset, configs: Sequence[Config], folder: Path, *, pruned: bool) -> Iterator[Entry]:

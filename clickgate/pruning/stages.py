@@ -24,7 +24,13 @@ from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_
 from clickgate.models.weights import Trained, load
 from clickgate.pruning.magnitude import sparsity_of
 from clickgate.pruning.pruner import Leg, Pruner
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE, Stage
+from clickgate.registry.manifest import (
+    DENSE_WEIGHTS_FILE,
+    MODEL_FILE,
+    PRUNED_WEIGHTS_FILE,
+    Stage,
+    sparsity_label,
+)
 from clickgate.scoring.model import load as load_compiled
 from clickgate.scoring.timing import microseconds_per_row
 
@@ -138,9 +144,7 @@ class _Stages:
         )
         reached = {part: round(sparsity_of(self._pruner.parts[part]), 3) for part in leg.targets}
         sparsity = self._stages[-1].sparsity | reached
-        stage = self._describe(
-            " ".join(f"{part}-{100 * share:.0f}" for part, share in sparsity.items()), model, sparsity
-        )
+        stage = self._describe(sparsity_label(sparsity), model, sparsity)
         held = objective.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
         self._stages.append(stage.model_copy(update={"held": held}))
         verdict = "holds" if held else "is too far behind its dense parent"

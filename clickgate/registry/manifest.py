@@ -1,5 +1,6 @@
 """What is recorded about a version: enough to serve it, judge it and trace where it came from."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -21,6 +22,11 @@ MANIFEST_FILE = "manifest.json"
 SCORE = "_score"
 IN_VALIDATION = "_validation"
 """In the reference sample: the model was not fitted to this row."""
+
+
+def sparsity_label(sparsity: Mapping[str, float]) -> str:
+    """Such as `D-99 R-95 F-40`. Whole weights overshoot a target a little, so shares are rounded down."""
+    return " ".join(f"{part}-{int(100 * share + 0.05)}" for part, share in sparsity.items())
 
 
 class Stage(Frozen):

@@ -37,7 +37,7 @@ class Airflow:
         url, database = f"http://127.0.0.1:{port}", workspace.config.stores.airflow
         passwords = home / "passwords.json"
         signing_key = _secret(home / "signing-key.json", "key", 64)
-        settings = {
+        settings: dict[str, dict[str, object]] = {
             "core": {
                 "dags_folder": tool_root() / "dags",
                 "plugins_folder": tool_root() / "dags" / "plugins",

@@ -94,7 +94,7 @@ def tell(workspace: Workspace, stack: Stack) -> Result:
     say("5. The new champion serves the shifted world")
     mended = story.serve_and_monitor(2, _CALM_ROWS_AN_HOUR, drift=True)
 
-    acts = {
+    acts: dict[str, dict[str, Any]] = {
         "before the shift": calm | {"version": first},
         "after the shift": shifted | {"version": first},
         "after retraining": mended | {"version": second},
