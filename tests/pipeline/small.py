@@ -5,7 +5,7 @@ import yaml
 from clickgate.config.loading import CONFIG_FILE, override
 from clickgate.workspace import Workspace
 
-QUICK = {"training": {"hidden": [64, 64], "epochs": 3}, "pruning": {"epochs": 3}}
+QUICK = {"training": {"hidden": [64, 64], "epochs": 8}, "pruning": {"epochs": 3}}
 
 
 def reconfigured(workspace, **changes):

@@ -1,5 +1,6 @@
 """The demo's story. It only does what a person and an ad server would; Airflow does the rest."""
 
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,8 @@ from clickgate.workspace import Workspace
 _HISTORY, _HISTORY_ROWS = timedelta(days=2), 40_000
 _CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
 _RUN_SECONDS = 1_800
+_READING_SECONDS = 10
+"""Airflow fails a task whose approval comes before its scheduler has seen it begin to wait."""
 _CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
 
 
@@ -64,6 +67,7 @@ class _Story:
         def ended() -> dict[str, Any] | None:
             if dag == "promote_model":
                 for waiting in self._airflow.awaiting_approval():
+                    time.sleep(_READING_SECONDS)
                     self._airflow.approve(waiting, "approved by the demo")
             runs = self._airflow.runs(dag)[self.finished_runs[dag] :]
             return runs[0] if runs and runs[0]["state"] in ("success", "failed") else None
