@@ -23,8 +23,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/clickgate demo $(ARGS)
 
+# Two workers, so one torch thread each.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow $(ARGS)

@@ -14,7 +14,10 @@ from tests.models.small import small_config
 
 @pytest.fixture(scope="module")
 def workspace(make_workspace):
-    settings = small_config().model_dump(mode="json", include={"training", "pruning"})
+    # On 1,200 validation rows, noise alone would decide whether a stage holds within the default tolerance.
+    settings = small_config(pruning={"tolerance": 0.02}).model_dump(
+        mode="json", include={"training", "pruning"}
+    )
     workspace = make_workspace("demo", entities={}, **settings)
     rows = simulated.stored_rows(workspace.config.log_schema, 12_000).drop(TRUE_PROBABILITY)
     partitions.append(workspace, partitions.LOG, rows)
