@@ -4,11 +4,14 @@ import time
 from datetime import timedelta
 from typing import Any
 
+import polars as pl
+
 from clickgate.cli.command import Result, table
 from clickgate.cli.stack.airflow import Client
 from clickgate.cli.stack.servers import Stack
 from clickgate.cli.stack.traffic import Traffic
 from clickgate.errors import ClickgateError
+from clickgate.gate.measures import auc
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.progress import say
 from clickgate.workspace import Workspace
@@ -53,8 +56,13 @@ class _Story:
         return champion
 
     def serve_and_monitor(self, hours: int, rows_an_hour: int, *, drift: bool) -> dict[str, Any]:
-        served_auc = self.traffic.send(hours, rows_an_hour, drift=drift)
-        self._stack.wait_for("the prediction log", self.traffic.is_logged)
+        sent = []
+        for _ in range(hours):
+            sent.append(self.traffic.send_hour(rows_an_hour, drift=drift))
+            # The clock must not jump ahead of the log, or the hour would count as a replay of old rows.
+            self._stack.wait_for("the prediction log", self.traffic.is_logged)
+        served = pl.concat(sent)
+        served_auc = float(auc(served["click"].to_numpy(), served["score"].to_numpy()))
         self._workspace.set_clock(self.traffic.time + self._workspace.config.clicks.wait)
         self._airflow.trigger("monitor_drift")
         monitored = self._await("monitor_drift", "monitor")

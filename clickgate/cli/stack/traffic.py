@@ -5,7 +5,6 @@ from datetime import datetime, timedelta
 import httpx
 import polars as pl
 
-from clickgate.gate.measures import auc
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY, Simulator
 from clickgate.workspace import Workspace
@@ -20,11 +19,6 @@ class Traffic:
         self.time = start
         self.rows_sent = 0
 
-    def send(self, hours: int, rows_an_hour: int, *, drift: bool) -> float:
-        """Score each hour's impressions over HTTP and report their clicks. Returns the scores' AUC."""
-        served = pl.concat(self._hour(rows_an_hour, drift) for _ in range(hours))
-        return float(auc(served["click"].to_numpy(), served["score"].to_numpy()))
-
     def served_version(self) -> str | None:
         """Who answers now. The question is logged like any other request."""
         reply = self._http.post("/predict", json={"rows": [{}]})
@@ -35,7 +29,8 @@ class Traffic:
         logged = partitions.stored(self._workspace, partitions.PREDICTIONS)
         return sum(partition.rows for partition in logged) >= self.rows_sent
 
-    def _hour(self, rows: int, drift: bool) -> pl.DataFrame:
+    def send_hour(self, rows: int, *, drift: bool) -> pl.DataFrame:
+        """Score an hour's impressions over HTTP and report their clicks. Returns each `click` and `score`."""
         self._workspace.set_clock(max(self.time, self._workspace.now()))
         shown = self._world.impressions(self.time, HOUR, rows, drift=drift)
         request = shown.drop("click", TRUE_PROBABILITY).with_columns(pl.col("time").dt.to_string("%+"))
