@@ -42,7 +42,9 @@ BENCHMARKS ?= scoring serving training ftrl ingest monitoring scale quality
 bench: install
 	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers.txt
 	$(PIP) ray
-	for name in $(BENCHMARKS); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
+	status=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; \
+	done; exit $$status
 
 # Names and versions only. Versions that are pinned already stay if they still fit.
 constraints:
