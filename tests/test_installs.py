@@ -11,10 +11,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 
 from clickgate.children import free_port
-from tests.pipeline.small import QUICK
+from clickgate.workspace import Workspace
+from tests.pipeline.small import QUICK, reconfigured
 from tests.serving.rig import eventually
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -79,8 +79,7 @@ def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel,
     folder.mkdir()
     call(clickgate, "init", ".", "--preset", "demo", folder=folder)
     ports = {section: {"port": free_port()} for section in ("airflow", "serving", "monitoring")}
-    with (folder / "clickgate.yaml").open("a") as config:
-        yaml.safe_dump(QUICK | ports, config)
+    reconfigured(Workspace.open(folder), **QUICK, **ports)
     call(clickgate, "simulate", "logs", "--rows", "30000", folder=folder)
     assert (
         json.loads(call(clickgate, "run", "logs/impressions.csv", "--json", folder=folder))["champion"]
