@@ -48,6 +48,6 @@ bench: install
 
 # Names and versions only. Versions that are pinned already stay if they still fit.
 constraints:
-	echo uv | $(BIN)/uv pip compile --quiet --python $(BIN)/python $(TORCH_SOURCE) pyproject.toml - \
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python $(TORCH_SOURCE) pyproject.toml \
 		--all-extras --group dev --no-header --no-annotate --no-emit-package clickgate --output-file constraints.txt
 	sed -i.old 's/+cpu$$//' constraints.txt && rm constraints.txt.old
