@@ -35,6 +35,10 @@ class Clicks:
         """The log loss's derivative by the logit."""
         return torch.sigmoid(outputs) - targets
 
+    def curvature(self, outputs: Tensor) -> Tensor:
+        scores = torch.sigmoid(outputs)
+        return scores * (1 - scores)
+
     def loss(self, rows: Rows, outputs: Floats) -> float:
         return log_loss(rows.targets, expit(outputs), rows.weights)
 
@@ -66,6 +70,9 @@ class Regression:
 
     def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return outputs - (targets - self.shift) / self.scale
+
+    def curvature(self, outputs: Tensor) -> Tensor:
+        return torch.ones_like(outputs)
 
     def loss(self, rows: Rows, outputs: Floats) -> float:
         return rmse(rows.targets, self.link(outputs), rows.weights)

@@ -23,7 +23,7 @@ class FieldPairs(Prunable):
         super().__init__()
         first, second = torch.triu_indices(fields, fields, 1)
         self.field_linear = nn.Parameter(torch.zeros(fields, size))
-        self.strengths = nn.Parameter(torch.randn(len(first)) * 0.2)
+        self.strengths = nn.Parameter(torch.randn(len(first)) * 0.1)
         self.register_buffer("places", first * fields + second, persistent=False)
 
     def matrix(self) -> Tensor:

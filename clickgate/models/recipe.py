@@ -11,6 +11,8 @@ _MOST_EPOCHS = 12
 _PRUNING_BUDGET_ROWS = 3_000_000
 _FEWEST_STAGE_STEPS = 300
 _RATE, _PAPER_RATE = 0.002, 0.001
+_RATE_BATCH = 512
+"""A larger batch has a less noisy gradient, and bears a rate that is higher by the root of its size."""
 _PAPER_L2 = 3e-7
 
 
@@ -34,6 +36,7 @@ class Recipe:
     """How many rows all the stages learn from together, repeats included."""
     learning_rate: float
     dropout: float
+    regularisation: float
     l2: float
     """On the mean loss, for all that Adam trains."""
     tables: dict[str, TableRecipe] | None
@@ -64,11 +67,13 @@ def recipe_for(config: Config, rows: int) -> Recipe:
     stages = max(len(config.pruning.targets.keys() - {"C"}), 1)  # no family has both C and R
     pruning_rows = max(_FEWEST_STAGE_STEPS * stages * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
     strength, paper = settings.regularisation, settings.method == "paper"
-    rate = settings.learning_rate or (_PAPER_RATE if paper else _RATE)
-    speed = rate / _RATE
+    usual_rate = _RATE * math.sqrt(max(batch_size / _RATE_BATCH, 1))
+    rate = settings.learning_rate or (_PAPER_RATE if paper else usual_rate)
+    speed = rate / usual_rate
     tables = {
-        "linear": TableRecipe(0.1 * speed, 1.0, 20 * strength, 1000 * strength),
-        "embeddings": TableRecipe(0.15 * speed, 0.3, 50 * strength, 1000 * strength),
+        # Backfitting sets the features' own linear weights, so this penalty binds only Poly2's pairs.
+        "linear": TableRecipe(0.1 * speed, 1.0, 120 * strength, 0),
+        "embeddings": TableRecipe(0.15 * speed, 0.3, 15 * strength, 1000 * strength),
     }
     return Recipe(
         seed=config.seed,
@@ -78,6 +83,7 @@ def recipe_for(config: Config, rows: int) -> Recipe:
         pruning_rows=math.ceil(config.pruning.epochs * rows) if config.pruning.epochs else pruning_rows,
         learning_rate=rate,
         dropout=settings.dropout,
+        regularisation=strength,
         l2=_PAPER_L2 * strength if paper else 0.0,
         tables=None if paper else tables,
     )

@@ -64,11 +64,19 @@ class RowAdagrad(TableOptimiser):
             self.penalties[run] *= _BUCKET_PENALTY_SHARE
         self._lower, self._smoothing_per_row = vocabulary.neighbours(), recipe.smoothing / rows
         self._places = np.full(len(self.squares), -1, np.int32)
+        self._all_held = False
+
+    def hold(self, features: int) -> None:
+        """Keep the first `features` rows as they are."""
+        self.squares[:features] = torch.inf
+        self._all_held = features == len(self.squares)
 
     def state(self) -> dict[str, Tensor]:
         return {"squares": self.squares}
 
     def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+        if self._all_held:
+            return
         rate = self.recipe.rate * pace
         if self.native:
             batch = _arrays(

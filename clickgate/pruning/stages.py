@@ -19,6 +19,7 @@ from clickgate.models.mlp import Mlp
 from clickgate.models.objective import objective_for
 from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import recipe_for
+from clickgate.models.row_optimiser import RowAdagrad
 from clickgate.models.rows import Rows, spool
 from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.models.weights import Trained, load
@@ -87,6 +88,8 @@ def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Tr
     share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
     trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
+    if share < 1 and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
+        linear.hold(parent.encoder.feature_count)  # labels would undo what its fields' priors did
     if share:
         scores = objective.link(trainer.rough_outputs())
         trainer.rows = train.aiming_at(share * scores + (1 - share) * train.targets)

@@ -9,7 +9,7 @@ _BUCKETS = 1_048_573
 _MULTIPLIER = 648_055
 """The prime number of buckets over the golden ratio, which spreads neighbouring ids far apart."""
 PAIR_SCALE = 0.2
-"""W_ij is this share of its stored weight, which penalises a pair 25 times as much as a single feature."""
+"""W_ij is this share of its stored weight, which makes its penalty 25 times the table's."""
 
 
 class Poly2(Network):
