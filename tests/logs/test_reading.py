@@ -59,3 +59,15 @@ def test_an_unreadable_cell_is_missing_with_a_warning_and_keeps_its_row(tmp_path
 def test_a_file_that_cannot_be_scored_line_for_line_is_refused(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         read(new_workspace(tmp_path), content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("plain_rows", [5_000, 10_000])
+def test_an_accent_after_megabytes_of_ascii_is_read_in_the_files_encoding(tmp_path, encoding, plain_rows):
+    workspace = new_workspace(tmp_path)
+    text = "city,note\n" + f"Oslo,{'x' * 1_000}\n" * plain_rows + "Köln,\nSão Paulo,€\n"
+    (tmp_path / "rows").write_bytes(text.encode(encoding))
+
+    rows = pl.concat(read_for_scoring(tmp_path / "rows", workspace.config, workspace.config.log_schema))
+
+    assert rows["city"].to_list() == ["Oslo"] * plain_rows + ["Köln", "São Paulo"]

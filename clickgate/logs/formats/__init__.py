@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -31,7 +32,18 @@ _TEXT_READERS = {
 
 def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
     found, blocks = open_blocks(delivery, request.settings)
-    return parquet.read(delivery, request) if found == "parquet" else _TEXT_READERS[found](blocks, request)
+    if found == "parquet":
+        return parquet.read(delivery, request)
+    return _read_ahead(_TEXT_READERS[found](blocks, request))
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The next chunk is split into cells while the caller works on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def open_blocks(delivery: Delivery, settings: Source) -> tuple[Format, Iterator[pl.DataFrame]]:
