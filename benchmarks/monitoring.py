@@ -15,14 +15,15 @@ import numpy as np
 import polars as pl
 
 from benchmarks import harness
-from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
+from benchmarks.manifests import untrained
+from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.features.encoder import Encoder
 from clickgate.feedback import closing
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
 from clickgate.registry import versions
-from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE, SCORE, Lineage, Manifest
+from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE, SCORE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
 from clickgate.workspace import Workspace
@@ -83,7 +84,12 @@ def served_hour(folder: Path, rows: int) -> Workspace:
     workspace = Workspace.create(folder, CONFIG)
     workspace.set_clock(START)
     files = write_version(folder, workspace)
-    versions.register(workspace, files, _manifest(workspace.config.log_schema), "benchmark")
+    versions.register(
+        workspace,
+        files,
+        untrained("lr", workspace.config.log_schema, START, rows=(45_000, 5_000)),
+        "benchmark",
+    )
     model, random = load(files[MODEL_FILE]), np.random.default_rng(1)
     for part in range(FLUSHES):
         served = impressions(rows // FLUSHES, part)
@@ -115,19 +121,6 @@ def report(workspace: Workspace, due: closing.Closing) -> None:
     [reading] = report_on(workspace, due, references, lambda frame, _: frame)[0].readings
     harness.check(reading.quality and reading.quality.rows >= SIZES[0], "quality was measured on fewer rows")
     harness.check(len(reading.columns) == 39 and not reading.drifted, "that is no report on a calm window")
-
-
-def _manifest(schema: Schema) -> Manifest:
-    lineage = Lineage(
-        code_version="",
-        seed=0,
-        settings={},
-        partitions=(),
-        train_rows=45_000,
-        validation_rows=5_000,
-        first_time=START,
-    )
-    return Manifest(family="lr", log_schema=schema, seen_through=START, lineage=lineage)
 
 
 def main() -> None:

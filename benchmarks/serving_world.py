@@ -11,6 +11,7 @@ import yaml
 from safetensors.numpy import save_file
 
 from benchmarks import shaped_logs
+from benchmarks.manifests import untrained
 from benchmarks.scoring_models import World
 from benchmarks.shaped_logs import CRITEO
 from clickgate.config.encoding import Encoding
@@ -18,7 +19,7 @@ from clickgate.config.schema import TIME
 from clickgate.features.encoder import Encoder
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE, Lineage, Manifest
+from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.workspace import Workspace
 from feature_repo.refresh import refresh
@@ -82,16 +83,7 @@ def requests(workspace: Workspace, keys: dict[str, pl.Series], count: int) -> li
 def _promote(workspace: Workspace, encoder: Encoder, weights: DeepFwFMWeights) -> None:
     schema, path = workspace.config.log_schema, workspace.root / MODEL_FILE
     write_deepfwfm(path, schema, encoder, weights, family="deepfwfm")
-    lineage = Lineage(
-        code_version="",
-        seed=0,
-        settings={},
-        partitions=(),
-        train_rows=0,
-        validation_rows=0,
-        first_time=_BEGINNING,
-    )
-    manifest = Manifest(family="deepfwfm", log_schema=schema, seen_through=_BEGINNING, lineage=lineage)
+    manifest = untrained("deepfwfm", schema, _BEGINNING)
     state = deployments.State(
         champion=versions.register(workspace, {MODEL_FILE: path}, manifest, "random").name
     )

@@ -16,7 +16,7 @@ from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.feedback import traffic
 from clickgate.feedback.labels import CLICKED, Fault, Labels, label
-from clickgate.feedback.traffic import EPOCH, ROLE, SERVED, Traffic, partitions_where, window_start
+from clickgate.feedback.traffic import EPOCH, ROLE, SERVED, Traffic, window_start
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE, column
 from clickgate.logs.ingest import store_rows
@@ -136,7 +136,7 @@ def _next_span(workspace: Workspace, start: datetime, now: datetime) -> tuple[da
 
 def _events(workspace: Workspace, position: Cursor, deadline: datetime) -> tuple[pl.DataFrame, int]:
     """The events not yet settled, as far as the last partition that could hold one for this window."""
-    unread = partitions_where(
+    unread = partitions.where(
         workspace, partitions.FEEDBACK, tables.partitions.c.number > position.last_feedback
     )
     last = max((p.number for p in unread if p.first_time <= deadline), default=position.last_feedback)
@@ -159,7 +159,7 @@ def _settle(
     clicks = settled.join(events.filter(CLICKED), on=ID, how="semi")
     earlier = traffic.logged(workspace, start - window, start)
     recent = tables.partitions.c.created >= start - _LATE_HORIZON
-    late = _among(workspace, clicks, [*earlier, *partitions_where(workspace, partitions.LOG, recent)]).height
+    late = _among(workspace, clicks, [*earlier, *partitions.where(workspace, partitions.LOG, recent)]).height
     return events.join(settled, on=ID, how="anti"), late, clicks.height - late
 
 

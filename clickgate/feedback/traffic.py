@@ -10,10 +10,8 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
-import sqlalchemy as sa
 
 from clickgate.config.schema import ID, TIME, Field, Schema
-from clickgate.errors import ClickgateError
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE, conform
 from clickgate.logs.partitions import Partition
@@ -96,17 +94,7 @@ def logged(workspace: Workspace, start: datetime, end: datetime | None = None) -
     if end is not None:
         by_own_time &= table.first_time < end
         by_logging &= table.created < end
-    return partitions_where(workspace, partitions.PREDICTIONS, by_own_time | by_logging)
-
-
-def partitions_where(workspace: Workspace, kind: str, condition: sa.ColumnElement[bool]) -> list[Partition]:
-    table = tables.partitions
-    query = sa.select(table).where(table.c.kind == kind, condition).order_by(table.c.number)
-    with workspace.ledger.read() as connection:
-        found = [Partition(**row) for row in connection.execute(query).mappings()]
-    if any(partition.format > partitions.FORMAT for partition in found):
-        raise ClickgateError(f"A newer clickgate wrote the {kind}; upgrade to read them.")
-    return found
+    return partitions.where(workspace, partitions.PREDICTIONS, by_own_time | by_logging)
 
 
 def _keys(workspace: Workspace, stored: Sequence[Partition]) -> pl.DataFrame:

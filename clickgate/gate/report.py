@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from clickgate.gate.charts import Axis, heat_map
 from clickgate.gate.verdict import Verdict
-from clickgate.registry.manifest import Manifest
+from clickgate.registry.manifest import Manifest, sparsity_label
 
 
 def render(
@@ -44,6 +44,7 @@ def page_templates(*others: BaseLoader) -> Environment:
         count=lambda value: "–" if value is None else f"{value:,}",
         time=lambda value: "–" if value is None else f"{value:%Y-%m-%d %H:%M} UTC",
         size=_size,
+        sparsity_label=sparsity_label,
     )
     return templates
 

@@ -70,11 +70,15 @@ def stored(
 ) -> list[Partition]:
     """The committed partitions that may hold rows in [since, until], in the order of their commits."""
     table = tables.partitions
-    query = sa.select(table).where(table.c.kind == kind).order_by(table.c.number)
-    if since is not None:
-        query = query.where(table.c.last_time >= since)
-    if until is not None:
-        query = query.where(table.c.first_time <= until)
+    late_enough = sa.true() if since is None else table.c.last_time >= since
+    early_enough = sa.true() if until is None else table.c.first_time <= until
+    return where(workspace, kind, late_enough & early_enough)
+
+
+def where(workspace: Workspace, kind: str, condition: sa.ColumnElement[bool]) -> list[Partition]:
+    """Those whose row in the ledger meets `condition`, in the order of their commits."""
+    table = tables.partitions
+    query = sa.select(table).where(table.c.kind == kind, condition).order_by(table.c.number)
     with workspace.ledger.read() as connection:
         found = [Partition(**row) for row in connection.execute(query).mappings()]
     if any(partition.format > FORMAT for partition in found):

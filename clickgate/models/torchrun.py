@@ -2,18 +2,15 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import threading
-import time
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
 import torch
 import torch.distributed as dist
 
+from clickgate.children import child
 from clickgate.config import Config
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
@@ -52,21 +49,16 @@ def launch(
             f"--rdzv-endpoint={folder / 'agent'}",
             "--rdzv-conf=store_type=file",
         ]
-        command += [
-            "--local-addr=127.0.0.1",
-            f"--log-dir={folder}",
-            "-m",
-            __name__,
-            str(folder),
-            str(os.getpid()),
-        ]
-        environment = os.environ | {
+        command += ["--local-addr=127.0.0.1", f"--log-dir={folder}", "-m", __name__, str(folder)]
+        environment = {
             "OMP_NUM_THREADS": str(max(torch.get_num_threads() // ranks, 1)),
             "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "NCCL_SOCKET_IFNAME": "lo",
         }
-        if status := subprocess.run(command, env=environment, stdout=2, check=False).returncode:
+        with child(command, environment=environment, stdout=2) as launcher:
+            status = launcher.wait()
+        if status:
             causes = sorted({path.read_text(encoding="utf-8") for path in folder.glob("cause-*")})
             raise ClickgateError(" ".join(causes) or f"torchrun ended with status {status}. Rerun to resume.")
         return json.loads((folder / "result.json").read_bytes())
@@ -105,15 +97,5 @@ def _work(folder: Path) -> None:
     dist.destroy_process_group()
 
 
-def _end_with(*processes: int) -> None:
-    """torchrun gives each rank a session of its own, where killing the pipeline would not reach it."""
-    try:
-        while all(psutil.Process(process).status() != psutil.STATUS_ZOMBIE for process in processes):
-            time.sleep(0.5)
-    finally:
-        os._exit(1)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_end_with, args=(os.getppid(), int(sys.argv[2])), daemon=True).start()
     _work(Path(sys.argv[1]))

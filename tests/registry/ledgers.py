@@ -6,25 +6,15 @@ from pathlib import Path
 
 import polars as pl
 
+from benchmarks.manifests import untrained
 from clickgate.gate.verdict import Verdict
 from clickgate.logs.simulator import START
 from clickgate.registry import deployments, promotion, verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE, Lineage, Manifest
+from clickgate.registry.manifest import MODEL_FILE
 
 
 def add_version(workspace, outcome="pass"):
-    lineage = Lineage(
-        code_version="0",
-        seed=0,
-        settings={},
-        partitions=(),
-        train_rows=1,
-        validation_rows=1,
-        first_time=START,
-    )
-    manifest = Manifest(
-        family="lr", log_schema=workspace.config.log_schema, seen_through=START, lineage=lineage
-    )
+    manifest = untrained("lr", workspace.config.log_schema, START, rows=(1, 1))
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / MODEL_FILE
         model.write_bytes(b"weights")

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from starlette.testclient import TestClient
 
+from benchmarks.manifests import untrained
 from clickgate.config.schema import TIME
 from clickgate.features.encoder import Encoder
 from clickgate.gate.verdict import Verdict
@@ -19,7 +20,7 @@ from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE, SCORE, Lineage, Manifest
+from clickgate.registry.manifest import MODEL_FILE, SCORE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
 from feature_repo.offline import join
@@ -51,16 +52,7 @@ def add_version(workspace, joined, *, seed=0, schema=None, probe_error=0.0):
 
 def register(workspace, path, joined, probe_error=0.0):
     model = load(path)
-    lineage = Lineage(
-        code_version="0",
-        seed=0,
-        settings={},
-        partitions=(),
-        train_rows=0,
-        validation_rows=0,
-        first_time=START,
-    )
-    manifest = Manifest(family=model.family, log_schema=model.schema, seen_through=START, lineage=lineage)
+    manifest = untrained(model.family, model.schema, START)
     version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
     probe = joined.tail(60).with_columns(pl.Series(SCORE, model.score(joined.tail(60)) + probe_error))
     champion = deployments.current(workspace).state.champion
