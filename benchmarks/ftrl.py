@@ -2,6 +2,7 @@
 
 xLearn is timed by its own clock, over an epoch of rows that it has already parsed into ids. clickgate starts
 from a frame of strings, so its time includes hashing them. Neither's includes allocating the model.
+An online learner's last weights wander with its last rows, so each round draws new logs and AUC is their mean.
 """
 
 import getpass
@@ -12,7 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,7 +33,8 @@ from clickgate.scoring.model import load
 SHAPE = shaped_logs.CRITEO
 SCHEMA = Schema(columns=Columns(label="label", categorical=tuple(name for name, _ in SHAPE.schema.fields)))
 """Numbers are bucketed beforehand, so that both learn from the same 39 features a row."""
-TEST_ROWS, ROUNDS, AUC_MARGIN = 30_000, 3, 0.002
+TEST_ROWS, ROUNDS, AUC_MARGIN = 100_000, 5, 0.002
+THREADS = (1, 2)
 
 _XLEARN = """
 import sys, xlearn
@@ -79,30 +83,39 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--rows", type=int, default=500_000)
     arguments = parser.parse_args()
-    rows = bucketed(shaped_logs.rows(SHAPE, arguments.rows + TEST_ROWS))
-    train, test = rows[:-TEST_ROWS], rows[-TEST_ROWS:]
     encoder = Encoder.fit(
         bucketed(shaped_logs.every_value(SHAPE)).lazy(), SCHEMA.fields, Encoding(min_count=1)
     )
-    details: dict[str, dict[str, float]] = {}
+    runs: dict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        write_libsvm(train, encoder, folder / "train.txt")
-        write_libsvm(test, encoder, folder / "test.txt")
-        for threads in (1, 2):
-            progress(f"Training on {threads} thread(s)")
-            turns = [
-                (run_ours(folder, threads, train, test), run_xlearn(folder, threads, train.height))
-                for _ in range(ROUNDS)
-            ]
-            found = details[f"threads_{threads}"] = {}
-            for name, runs in zip(("clickgate", "xlearn"), zip(*turns, strict=True), strict=True):
-                found[f"{name}_rows_a_second"] = statistics.median(speed for speed, _ in runs)
-                found[f"{name}_auc"] = statistics.median(auc(test[LABEL], scores) for _, scores in runs)
-            found["ratio"] = found["clickgate_rows_a_second"] / found["xlearn_rows_a_second"]
-            check(found["clickgate_auc"] > found["xlearn_auc"] - AUC_MARGIN, f"our model is worse: {found}")
+        for seed in range(ROUNDS):
+            progress(f"Round {seed + 1} of {ROUNDS}")
+            rows = bucketed(shaped_logs.rows(SHAPE, arguments.rows + TEST_ROWS, seed=seed))
+            train, test = rows[:-TEST_ROWS], rows[-TEST_ROWS:]
+            write_libsvm(train, encoder, folder / "train.txt")
+            write_libsvm(test, encoder, folder / "test.txt")
+            for threads in THREADS:
+                for name, (speed, scores) in {
+                    "clickgate": run_ours(folder, threads, train, test),
+                    "xlearn": run_xlearn(folder, threads, train.height),
+                }.items():
+                    runs[threads, name].append((speed, auc(test[LABEL], scores)))
+    details = {f"threads_{n}": compared(runs[n, "clickgate"], runs[n, "xlearn"]) for n in THREADS}
     lower = min(found["ratio"] for found in details.values())
     report({"xlearn": lower}, {"features": encoder.feature_count, **details}, as_json=arguments.json)
+
+
+def compared(ours: list[tuple[float, float]], theirs: list[tuple[float, float]]) -> dict[str, Any]:
+    """From each round's speed and AUC."""
+    found: dict[str, Any] = {}
+    for name, runs in (("clickgate", ours), ("xlearn", theirs)):
+        speeds, aucs = zip(*runs, strict=True)
+        found[f"{name}_rows_a_second"] = statistics.median(speeds)
+        found[f"{name}_auc"] = statistics.mean(aucs)
+        found[f"{name}_auc_by_round"] = [round(value, 4) for value in aucs]
+    check(found["clickgate_auc"] > found["xlearn_auc"] - AUC_MARGIN, f"our model is worse: {found}")
+    return found | {"ratio": found["clickgate_rows_a_second"] / found["xlearn_rows_a_second"]}
 
 
 if __name__ == "__main__":
