@@ -5,6 +5,8 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+from clickgate.importing import large_imports
+
 
 def tool_root() -> Path:
     """The folder that holds `dags`, `components`, `feature_repo`, `serving` and `monitoring`."""
@@ -23,4 +25,5 @@ def make_importable() -> None:
 def tool(module: str) -> ModuleType:
     """Import a tool folder's module from code that runs outside clickgate: a component, or a DAG file."""
     make_importable()
-    return import_module(module)
+    with large_imports():
+        return import_module(module)

@@ -13,6 +13,7 @@ from clickgate.config import Config
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.features.split import Boundaries
+from clickgate.importing import exit_quickly
 from clickgate.logs import partitions
 from clickgate.workspace import Workspace
 
@@ -62,6 +63,7 @@ class Job(Frozen):
 @contextmanager
 def component(job_json: str, step: str) -> Iterator[tuple[Workspace, Job]]:
     """Open the job's workspace. Kubeflow only names a failed task, so the cause is carried out in a file."""
+    exit_quickly()
     job = Job.model_validate_json(job_json)
     with tempfile.TemporaryDirectory(prefix="clickgate-component-") as scratch:
         workspace = Workspace(job.root or Path(scratch), job.config)

@@ -10,6 +10,7 @@ from clickgate.config.schema import ID, TIME
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset, Part
 from clickgate.features.split import partitions_within
+from clickgate.importing import large_imports
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import (
     DENSE_WEIGHTS_FILE,
@@ -61,7 +62,8 @@ def train(workspace: Workspace, job: Job, data: Path, out: Path) -> dict[str, fl
 
         return _Outcome(facts=fit_ftrl(dataset, config, out)).write(out)
 
-    from clickgate.models.fit import fit
+    with large_imports():
+        from clickgate.models.fit import fit
 
     donor = _warm_start_donor(workspace)
     start = out / "warm-start.safetensors"
@@ -79,7 +81,8 @@ def prune(workspace: Workspace, job: Job, data: Path, dense: Path, out: Path) ->
     if job.config.model == "fm-ftrl":  # its L1 penalty has already pruned it
         return _Outcome().write(out)
 
-    from clickgate.pruning import stages
+    with large_imports():
+        from clickgate.pruning import stages
 
     pruned = stages.prune(Dataset.open(data), dense, job.config, out, checkpoints=checkpoints(workspace, job))
     return _Outcome(facts=pruned.facts, stages=pruned.stages, sparsity=pruned.sparsity).write(out)
@@ -95,7 +98,8 @@ def compile_candidate(
     if job.config.model == "fm-ftrl":
         shutil.copyfile(dense / MODEL_FILE, out / MODEL_FILE)
     else:
-        from clickgate.models.export import compile_weights
+        with large_imports():
+            from clickgate.models.export import compile_weights
 
         for weights, name in (
             (dense / DENSE_WEIGHTS_FILE, PARENT_FILE),

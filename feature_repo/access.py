@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from clickgate.importing import large_imports
 from clickgate.storage.files import whole_file
 from clickgate.workspace import Workspace, with_environment
 from feature_repo import redis_store
+from feature_repo.importing import import_feast
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -59,6 +61,7 @@ def store_settings(workspace: Workspace) -> dict[str, Any]:
 
 
 def open_store(workspace: Workspace) -> "FeatureStore":
+    import_feast()
     from feast import FeatureStore, RepoConfig
 
     return FeatureStore(config=RepoConfig(repo_path=workspace.state("feast"), **store_settings(workspace)))
@@ -78,8 +81,9 @@ def lay_out_repository(workspace: Workspace) -> None:
 @contextmanager
 def own_duckdb() -> Iterator[None]:
     """Lend Feast a new DuckDB: its global one is not thread-safe and never forgets a table."""
-    import feast  # noqa: F401 (it switches deprecation warnings on, so it must come before the filter)
-    import ibis
+    import_feast()  # it switches deprecation warnings on, so it must come before the filter
+    with large_imports():
+        import ibis.backends.duckdb
 
     with _duckdb_turn:
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="ibis")

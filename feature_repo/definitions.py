@@ -1,7 +1,8 @@
 """Feast entities and feature views, derived from the configuration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from pathlib import Path
 
 from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.data_format import ParquetFormat
@@ -17,18 +18,21 @@ def feast_objects(
     workspace: Workspace, wanted: Iterable[View], state: Published
 ) -> list[Entity | FeatureView]:
     """What `feast apply` takes, for those of `wanted` that have rows."""
+    paths = {view: table.path for view in wanted if (table := state.tables.get(view.name))}
+    return objects_over({view: workspace.files.local(path) for view, path in paths.items() if path})
+
+
+def objects_over(sources: Mapping[View, Path]) -> list[Entity | FeatureView]:
+    """The same, with each view reading the given Parquet file."""
     entities: dict[str, Entity] = {}
     feature_views = []
-    for view in wanted:
-        table = state.tables.get(view.name)
-        if table is None or table.path is None:
-            continue
+    for view, path in sources.items():
         entity = entities.setdefault(
             view.entity, Entity(name=view.entity, join_keys=[view.join_key], value_type=ValueType.STRING)
         )
         source = FileSource(
             name=f"{view.name}_source",
-            path=str(workspace.files.local(table.path)),
+            path=str(path),
             file_format=ParquetFormat(),
             timestamp_field=STAMP,
         )

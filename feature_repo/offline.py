@@ -36,9 +36,10 @@ def join(workspace: Workspace, frame: pl.DataFrame, schema: Schema) -> pl.DataFr
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
-            store = _store_at(workspace, filled, state, Path(folder))
+            asked = {view: _questions(workspace, frame, view, state) for view in filled}
+            store = _store_for(workspace, asked, state, Path(folder))
             for view in filled:
-                found |= _look_up(store, view, _questions(workspace, frame, view, state)).to_dict()
+                found |= _look_up(store, view, asked[view]).to_dict()
 
     def filled_in(name: str, dtype: pl.DataType) -> pl.Series:
         stored = found[name] if name in found else pl.Series(name, dtype=dtype).clear(frame.height)
@@ -47,15 +48,21 @@ def join(workspace: Workspace, frame: pl.DataFrame, schema: Schema) -> pl.DataFr
     return frame.with_columns(filled_in(name, TYPES[kind]) for name, kind in schema.store_fields)
 
 
-def _store_at(workspace: Workspace, wanted: list[View], state: Published, folder: Path) -> "FeatureStore":
-    """A registry of this join's own, over the tables that the ledger names.
+def _store_for(
+    workspace: Workspace, asked: dict[View, pl.DataFrame], state: Published, folder: Path
+) -> "FeatureStore":
+    """A registry of this join's own, over excerpts of the tables that the ledger names.
 
     A refresh under way cannot change what the join reads, and no other machine's paths get in.
     """
     from feast import FeatureStore, RepoConfig
 
-    from feature_repo.definitions import feast_objects
+    from feature_repo.definitions import objects_over
 
+    sources = {view: folder / f"{view.name}.parquet" for view in asked}
+    for view, path in sources.items():
+        table = tables.read(workspace, str(state.tables[view.name].path))
+        _excerpt(table, view.join_key, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
         project=workspace.config.name,
         provider="local",
@@ -66,8 +73,20 @@ def _store_at(workspace: Workspace, wanted: list[View], state: Published, folder
         entity_key_serialization_version=3,
     )
     store = FeatureStore(config=settings)
-    store.apply(list(feast_objects(workspace, wanted, state)))
+    store.apply(list(objects_over(sources)))
     return store
+
+
+def _excerpt(table: pl.LazyFrame, key: str, asked: pl.DataFrame) -> pl.DataFrame:
+    """Without the rows that were replaced before their key's first question, or that came after its last.
+
+    Feast pairs each question with the whole of its key's history, which grows with the log.
+    """
+    spans = asked.lazy().drop_nulls().group_by(key).agg(_FIRST=pl.col(STAMP).min(), _LAST=pl.col(STAMP).max())
+    stamp = pl.col(STAMP)
+    rows = table.join(spans, on=key).filter(stamp <= pl.col("_LAST"))
+    standing = pl.when(stamp <= pl.col("_FIRST")).then(stamp).max().over(key)
+    return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST").collect()
 
 
 def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:

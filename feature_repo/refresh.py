@@ -91,11 +91,11 @@ def _publish(
     state: Published,
     due: Mapping[str, tuple[datetime, datetime]],
 ) -> None:
-    from feature_repo.definitions import feast_objects
-
     say("Publishing features to Feast")
     lay_out_repository(workspace)
     store = open_store(workspace)
+    from feature_repo.definitions import feast_objects
+
     store.apply(list(feast_objects(workspace, wanted, state)))
     for name, (start, end) in due.items():
         with own_duckdb(), redirect_stdout(io.StringIO()):

@@ -50,10 +50,10 @@ class OnlineStore:
 
     def read(self, view: View, keys: Sequence[str]) -> list[Entry]:
         """Through Feast's provider: `get_online_features` plans each call anew, which costs more than it."""
+        store, table = self.open(view)
         from feast.protos.feast.types.EntityKey_pb2 import EntityKey
         from feast.protos.feast.types.Value_pb2 import Value
 
-        store, table = self.open(view)
         readers = [(name, _READERS[f.kind]) for name, f in zip(view.stored_names, view.fields, strict=True)]
         absent, entries = blank(view), []
         unknown = (0, *absent[1:])  # how Redis answers for a key that it lacks

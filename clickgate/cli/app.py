@@ -22,6 +22,7 @@ from clickgate.cli import (
 )
 from clickgate.cli.command import AsJson, Folder, Options
 from clickgate.folders import make_importable
+from clickgate.importing import exit_quickly
 
 app = typer.Typer(
     help="From raw click logs to a small, fast, gated and monitored model.",
@@ -67,4 +68,5 @@ def _options(
 
 
 def main() -> None:
+    exit_quickly()
     app(prog_name="clickgate")

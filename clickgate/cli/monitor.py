@@ -7,6 +7,7 @@ import typer
 
 from clickgate.cli.command import Result, command, table
 from clickgate.errors import InputError
+from clickgate.importing import large_imports
 
 if TYPE_CHECKING:
     from clickgate.workspace import Workspace
@@ -32,7 +33,9 @@ def monitor(
 
 def _file(workspace: "Workspace", file: Path, version: str | None) -> Result:
     from feature_repo.offline import join
-    from monitoring.watch import watch_file
+
+    with large_imports():
+        from monitoring.watch import watch_file
 
     reading, page = watch_file(workspace, file, version, lambda rows, schema: join(workspace, rows, schema))
     report = workspace.files.local(page)
@@ -54,7 +57,9 @@ def _file(workspace: "Workspace", file: Path, version: str | None) -> Result:
 def _traffic(workspace: "Workspace") -> Result:
     from feature_repo.offline import join
     from feature_repo.refresh import refresh
-    from monitoring.watch import watch
+
+    with large_imports():
+        from monitoring.watch import watch
 
     run = watch(workspace, lambda rows, schema: join(workspace, rows, schema), lambda: refresh(workspace))
     latest = run.latest

@@ -8,6 +8,7 @@ import polars as pl
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
+from clickgate.importing import large_imports
 from clickgate.logs import batches, formats, partitions, quarantine, report
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Content, Delivery
@@ -162,7 +163,8 @@ class _Intake:
         return rows.drop(MARKS, strict=False)
 
     def _judge(self) -> Batch:
-        from clickgate.logs import checks  # Great Expectations takes seconds to import.
+        with large_imports():  # of Great Expectations
+            from clickgate.logs import checks
 
         workspace, tally, key = self._workspace, self._tally, f"profile/{self._kind}"
         before = workspace.ledger.record(key, checks.Profile) or checks.Profile()

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from clickgate.models import row_kernels
+from clickgate.models.adam import Adam
 from clickgate.models.network import Lookup, Table
 from clickgate.models.recipe import TableRecipe
 from clickgate.models.vocabulary import Vocabulary
@@ -119,33 +120,19 @@ class DenseAdam(TableOptimiser):
     def __init__(self, table: Table, rate: float, l2: float) -> None:
         super().__init__(table)
         self._rate = rate
-        self._gradient = table.weight.grad = torch.zeros_like(table.weight)
-        self._adam = started_adam([table.weight], l2)
+        self._gradient = torch.zeros_like(table.weight)
+        self._adam = Adam([table.weight], l2)
 
     def state(self) -> dict[str, Tensor]:
-        return adam_state(self._adam)
+        return self._adam.state()
 
     def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
         weight = self.table.weight
         self._gradient.zero_().index_add_(0, *self._by_slot(lookup, gradient / len(gradient)))
         kept = weight != 0 if self.keep_zeros else None
-        self._adam.param_groups[0]["lr"] = self._rate * pace
-        self._adam.step()
+        self._adam.step([self._gradient], self._rate * pace)
         if kept is not None:
             weight.mul_(kept)
-
-
-def started_adam(weights: list[Tensor], l2: float) -> torch.optim.Adam:
-    """With its moments already there, as it would make them in its first step, so they can be restored."""
-    adam = torch.optim.Adam(weights, weight_decay=l2, fused=True)
-    for weight in weights:
-        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-        adam.state[weight] = {"step": weight.new_zeros(()), **moments}
-    return adam
-
-
-def adam_state(adam: torch.optim.Adam) -> dict[str, Tensor]:
-    return {f"{i}/{name}": value for i, own in enumerate(adam.state.values()) for name, value in own.items()}
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from clickgate.errors import ClickgateError
 from clickgate.features.encoder import Encoder
+from clickgate.models.adam import Adam
 from clickgate.models.checkpoint import Tensors, within
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Lookup, Network, Table
 from clickgate.models.objective import Objective
 from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import Recipe
-from clickgate.models.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser, adam_state, started_adam
+from clickgate.models.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
 from clickgate.models.rows import Batch, Rows
 from clickgate.models.vocabulary import Vocabulary
 
@@ -36,7 +37,7 @@ class Trainer:
         self.vocabulary = Vocabulary.of(network, encoder, rows, self.ranks)
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
         self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
-        self._adam = started_adam(self._dense, recipe.l2)
+        self.adam = Adam(self._dense, recipe.l2)
         self.mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
         for mlp in self.mlps:
             mlp.training_type = fastest_type(network.bias.device)
@@ -64,7 +65,9 @@ class Trainer:
         lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
         for table, gradient in zip(self.tables.values(), gradients, strict=False):
             table.step(lookup, ranks.concatenate(gradient), pace)
-        self._step_dense([gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]], pace)
+        means = [gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]]
+        ranks.add_up(means)
+        self.adam.step(means, self.recipe.learning_rate * pace)
         self.steps += 1
 
     @torch.no_grad()
@@ -81,25 +84,12 @@ class Trainer:
         self._set_dropout(self.recipe.dropout)
         return torch.cat(outputs).numpy()
 
-    def halt_zeros(self, weight: Tensor) -> None:
-        """Take from the zeros of `weight` the momentum that would carry them off again."""
-        if weight in self._adam.state:
-            self._adam.state[weight]["exp_avg"].mul_(weight != 0)
-
     def state(self) -> Tensors:
         """The tensors themselves: a checkpoint is restored by copying into them."""
-        state = within("network", self.network.state_dict()) | within("adam", adam_state(self._adam))
+        state = within("network", self.network.state_dict()) | within("adam", self.adam.state())
         for name, table in self.tables.items():
             state |= within(name, table.state())
         return state
-
-    def _step_dense(self, gradients: list[Tensor], pace: float) -> None:
-        self.ranks.add_up(gradients)
-        for weight, gradient in zip(self._dense, gradients, strict=True):
-            weight.grad = gradient.contiguous()
-        self._adam.param_groups[0]["lr"] = self.recipe.learning_rate * pace
-        self._adam.step()
-        self._adam.zero_grad()
 
     def _set_dropout(self, rate: float) -> None:
         for mlp in self.mlps:

@@ -59,7 +59,7 @@ class Pruner:
                 if trainer.steps == leg.landing:
                     for weight in self._thresholded(part):
                         prune_exactly(weight, target)
-                        trainer.halt_zeros(weight)
+                        trainer.adam.halt_zeros(weight)
                 elif trainer.steps < leg.landing and trainer.steps % ROUND_STEPS == 0:
                     sparsity = scheduled(target, (trainer.steps - leg.start) / (leg.landing - leg.start))
                     for weight in self._thresholded(part):

@@ -80,6 +80,9 @@ def test_every_row_comes_back_in_order_with_the_counts_from_before_it(workspace)
     expected = [counted_by_hand(log, ad, time) for ad, time, _ in log]
     assert joined.select("ad_impressions", "ad_clicks").rows() == expected
     assert sum(impressions is not None for impressions, _ in expected) > 100
+    in_time_order = rows.sort("_time", maintain_order=True)
+    shards = [join(workspace, shard, schema) for shard in in_time_order.iter_slices(170)]
+    assert pl.concat(shards).equals(joined.sort("_time", maintain_order=True))
 
 
 def test_a_planted_future_value_is_not_returned(workspace):

@@ -1,0 +1,29 @@
+"""Halves the time that the large tools take to import, and to unload."""
+
+import atexit
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def large_imports() -> Iterator[None]:
+    """Modules stay for good, so the garbage collector need not search them again and again as they load."""
+    was_enabled, modules = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            were_frozen = gc.get_freeze_count()
+            gc.freeze()
+            if not were_frozen:
+                gc.unfreeze()  # into the oldest generation
+        if was_enabled:
+            gc.enable()
+
+
+def exit_quickly() -> None:
+    """For clickgate's own processes: skip the search for garbage at exit, a second with the tools loaded."""
+    atexit.register(gc.freeze)
