@@ -2,7 +2,7 @@
 
 xLearn is timed by its own clock, over an epoch of rows that it has already parsed into ids. clickgate starts
 from a frame of strings, so its time includes hashing them. Neither's includes allocating the model.
-An online learner's last weights wander with its last rows, so each round draws new logs and AUC is their mean.
+An online learner's weights wander with its last rows, so each round draws new logs, and AUC is their mean.
 """
 
 import getpass
