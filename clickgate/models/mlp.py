@@ -24,8 +24,6 @@ class Mlp(Prunable):
         self.dropout = 0.0
         self.training_type = torch.float32
         """What the matrix products run in while training. The weights themselves stay float32."""
-        self.trains_sparsely = False
-        """Set once the zeros are final: training then reads and updates only the other weights."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows]."""

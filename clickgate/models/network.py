@@ -133,6 +133,8 @@ class Network(nn.Module):
 
 class Prunable(nn.Module):
     part: ClassVar[Part]
+    trains_sparsely = False
+    """Set on D or R once its zeros are final: training then reads and updates only the other weights."""
 
     def prunable(self) -> list[Tensor]:
         raise NotImplementedError

@@ -38,8 +38,8 @@ class Trainer:
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
         self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
         self.adam = Adam(self._dense, recipe.l2)
-        self.mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
-        for mlp in self.mlps:
+        self._mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
+        for mlp in self._mlps:
             mlp.training_type = fastest_type(network.bias.device)
         self._set_dropout(recipe.dropout)
 
@@ -92,7 +92,7 @@ class Trainer:
         return state
 
     def _set_dropout(self, rate: float) -> None:
-        for mlp in self.mlps:
+        for mlp in self._mlps:
             mlp.dropout = rate
 
     def _optimiser(self, name: str, table: Table) -> TableOptimiser:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from clickgate.config.pruning import Part, Pruning
+from clickgate.models.network import Prunable
 from clickgate.models.rows import Batch
 from clickgate.models.trainer import Trainer
 from clickgate.pruning.magnitude import ROUND_STEPS, prune_exactly, prune_roughly, scheduled
 
 _TABLES: dict[Part, str] = {"F": "embeddings", "L": "linear"}
 _RAMP_SHARE = 0.6
-_SPARSE_TRAINING_FROM = 0.95
+_SPARSE_TRAINING_FROM: dict[Part, float] = {"D": 0.95, "R": 0.8}
 """Below this sparsity the dense matrix product is faster than visiting the surviving weights."""
 
 
@@ -35,6 +36,8 @@ class Pruner:
         self.parts = {
             part: weights for part, weights in trainer.network.prunable().items() if weights[0].numel()
         }
+        prunable = [module for module in trainer.network.modules() if isinstance(module, Prunable)]
+        self._modules = {part: [module for module in prunable if module.part == part] for part in self.parts}
         targets = {part: share for part, share in settings.targets.items() if part in self.parts}
         steps = (
             trainer.steps_per_epoch * trainer.recipe.pruning_rows / (len(trainer.rows) * trainer.ranks.size)
@@ -73,9 +76,9 @@ class Pruner:
             for part, target in leg.targets.items():
                 if part in _TABLES:
                     trainer.tables[_TABLES[part]].keep_zeros = True
-                elif part == "D" and target >= _SPARSE_TRAINING_FROM and trainer.network.bias.is_cpu:
-                    for mlp in trainer.mlps:  # its zeros get no gradient, so they need no mask
-                        mlp.trains_sparsely = True
+                elif target >= _SPARSE_TRAINING_FROM.get(part, 1) and trainer.network.bias.is_cpu:
+                    for module in self._modules[part]:  # its zeros get no gradient, so they need no mask
+                        module.trains_sparsely = True
                 else:
                     masks += [(weight.data, weight.data.sign().abs_()) for weight in self.parts[part]]
         trainer.step(batch, pace)

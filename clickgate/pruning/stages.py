@@ -88,8 +88,10 @@ def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Tr
     share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
     trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
-    if share < 1 and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
-        linear.hold(parent.encoder.feature_count)  # labels would undo what its fields' priors did
+    # The linear term only has to learn if it is pruned itself. Labels would undo what its priors did.
+    learns = share == 1 and "L" in config.pruning.targets
+    if not learns and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
+        linear.hold(parent.encoder.feature_count)
     if share:
         scores = objective.link(trainer.rough_outputs())
         trainer.rows = train.aiming_at(share * scores + (1 - share) * train.targets)

@@ -9,6 +9,7 @@ import torch
 from clickgate.models.families import FAMILIES, poly2
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Shape
+from clickgate.models.parts import FieldPairs
 
 OFFSETS, SLOT_FIELDS, SIZE = (0, 4, 9, 12, 18), (0, 1, 1, 1, 2, 3), 3
 PAIRS = list(combinations(range(4), 2))
@@ -103,12 +104,15 @@ def test_a_family_computes_its_equation(family):
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_sparse_training_gives_the_dense_outputs_and_gradients():
+@pytest.mark.parametrize("part", ["D", "R"])
+def test_sparse_training_gives_the_dense_outputs_and_gradients(part):
     torch.manual_seed(0)
-    network, inputs = Mlp(30, (40, 20)), torch.randn(77, 30, requires_grad=True)
-    for weight, bias in zip(network.weights, network.biases, strict=True):
+    network, shape = (Mlp(30, (40, 20)), (30,)) if part == "D" else (FieldPairs(15, 4), (15, 4))
+    inputs = torch.randn(77, *shape, requires_grad=True)
+    for weight in network.parameters():
+        weight.data.normal_(0, 0.3)
+    for weight in network.prunable():
         weight.data *= torch.rand_like(weight) < 0.1
-        bias.data.normal_(0, 0.1)
     leaves, slopes, results = [inputs, *network.parameters()], torch.randn(77), []
     for network.trains_sparsely in (False, True):
         outputs = network(inputs)
