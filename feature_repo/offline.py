@@ -62,7 +62,7 @@ def _store_for(
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():
         table = tables.read(workspace, str(state.tables[view.name].path))
-        _excerpt(table, view.join_key, asked[view]).write_parquet(path, compression="uncompressed")
+        _excerpt(table, view, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
         project=workspace.config.name,
         provider="local",
@@ -77,14 +77,17 @@ def _store_for(
     return store
 
 
-def _excerpt(table: pl.LazyFrame, key: str, asked: pl.DataFrame) -> pl.DataFrame:
+def _excerpt(table: pl.LazyFrame, view: View, asked: pl.DataFrame) -> pl.DataFrame:
     """Without the rows that were replaced before their key's first question, or that came after its last.
 
     Feast pairs each question with the whole of its key's history, which grows with the log.
     """
-    spans = asked.lazy().drop_nulls().group_by(key).agg(_FIRST=pl.col(STAMP).min(), _LAST=pl.col(STAMP).max())
-    stamp = pl.col(STAMP)
-    rows = table.join(spans, on=key).filter(stamp <= pl.col("_LAST"))
+    key, stamp = view.join_key, pl.col(STAMP)
+    spans = asked.drop_nulls().group_by(key).agg(_FIRST=stamp.min(), _LAST=stamp.max())
+    if view.ttl and spans.height:  # spares reading most of a long table
+        first, last = spans.select(pl.col("_FIRST").min(), pl.col("_LAST").max()).row(0)
+        table = table.filter(stamp.is_between(first - view.ttl, last))
+    rows = table.join(spans.lazy(), on=key).filter(stamp <= pl.col("_LAST"))
     standing = pl.when(stamp <= pl.col("_FIRST")).then(stamp).max().over(key)
     return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST").collect()
 
