@@ -1,6 +1,6 @@
 """From raw text to encoded ids, against FuxiCTR's preprocessing: read a CSV file, fit a vocabulary, encode.
 
-Both run in this process on the same Polars threads. FuxiCTR is spared what it does beyond that work: starting
+Both run in this process, on the same cores. FuxiCTR is spared what it does beyond that work: starting
 Ray, writing Parquet, and dumping its vocabulary as JSON.
 """
 
@@ -20,6 +20,7 @@ from clickgate.config.schema import LABEL
 from clickgate.features.encoder import Encoder
 from clickgate.logs.reading import read_for_scoring
 from clickgate.scoring import file
+from clickgate.threads import in_parallel
 
 SHAPE = shaped_logs.CRITEO
 COLUMNS = SHAPE.schema.columns
@@ -32,7 +33,7 @@ def ours(log: Path) -> np.ndarray:
     frames = list(read_for_scoring(log, config, config.log_schema))
     encoder = Encoder.fit(pl.concat(frames).lazy(), config.log_schema.fields, config.encoding)
     log.with_name("encoder").write_bytes(file.pack(encoder.to_tensors()))
-    return np.concatenate([encoder.encode(frame).ids for frame in frames])
+    return np.concatenate(list(in_parallel(lambda frame: encoder.encode(frame).ids, frames)))
 
 
 def fuxictr(log: Path) -> np.ndarray:

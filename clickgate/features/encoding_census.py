@@ -13,6 +13,7 @@ from clickgate.errors import InputError
 from clickgate.features import encoding_kernel as native
 from clickgate.logs.cells import column
 from clickgate.native.hashing import hash_strings
+from clickgate.threads import in_parallel
 
 _BATCH_ROWS = 250_000
 _SAMPLED_NUMBERS = 200_000
@@ -115,8 +116,7 @@ def take_census(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding)
     total = 0
     for frame in rows.select(column(field.name) for field in fields).collect_batches(chunk_size=_BATCH_ROWS):
         total += frame.height
-        for tally, cells in zip(tallies, frame.get_columns(), strict=True):
-            tally.add(cells)
+        list(in_parallel(lambda pair: pair[0].add(pair[1]), zip(tallies, frame.get_columns(), strict=True)))
     return [tally.features(total) for tally in tallies]
 
 

@@ -184,6 +184,8 @@ class RowTyper:
 
 def binary_labels(values: pl.Series) -> pl.Series:
     """1, 0 or -1 for each value that spells a label, else null."""
+    if values.dtype == pl.String and values.is_in(["0", "1"]).all():
+        return (values == "1").cast(pl.Int8)
     spelled = _flat(values).str.strip_chars().str.to_lowercase().str.replace(r"(\d)[.,]0+$", "${1}")
     return spelled.replace_strict(LABELS, default=None, return_dtype=pl.Int8)
 

@@ -17,9 +17,11 @@ from torch import Tensor
 
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.features.encoder import Encoder
+from clickgate.threads import in_parallel
 
 CHUNK_ROWS = 262_144
 """Chunks follow each other in time, so that the newest rows are learned last. Each is shuffled within."""
+_ENCODED_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,16 @@ def spool(encoder: Encoder, folder: Path) -> Iterator[Callable[[Iterable[pl.Data
 
 def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -> Rows:
     labels, weights = [], []
-    for frame in frames:
-        encoded = encoder.encode(frame)
-        file.write(np.stack([encoded.ids, encoded.values.view(np.int32)], axis=1).tobytes())
+    pieces = (piece for frame in frames for piece in [*frame.iter_slices(_ENCODED_ROWS)] or [frame])
+    for frame, records in in_parallel(lambda piece: (piece, _records(encoder, piece)), pieces):
+        file.write(records.data)
         labels.append(frame[LABEL].to_numpy())
         weights.append(frame[WEIGHT].to_numpy())
     weight = np.concatenate(weights, dtype=np.float32)
     weight /= weight.mean(dtype=np.float64) or 1
     return Rows(file, len(encoder.slot_fields), np.concatenate(labels, dtype=np.float32), weight)
+
+
+def _records(encoder: Encoder, frame: pl.DataFrame) -> NDArray[np.int32]:
+    ids, values = encoder.encode(frame)
+    return np.stack([ids, values.view(np.int32)], axis=1).reshape(-1)

@@ -1,6 +1,5 @@
 """Loads a compiled model and scores frames with it."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +16,7 @@ from clickgate.logs.cells import conform
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
 from clickgate.scoring.hashed import HashedEngine
+from clickgate.threads import available_cpus
 
 _ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
     "fields": FieldEngine,
@@ -78,10 +78,6 @@ def to_scores(logits: NDArray[Any], task: Task) -> NDArray[np.float64]:
     if task == "regression":
         return logits
     return 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def load(source: Path | bytes) -> CompiledModel:

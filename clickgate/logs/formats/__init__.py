@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -12,6 +11,7 @@ from clickgate.errors import InputError
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats import delimited, json_lines, lines, parquet, sparse
 from clickgate.logs.formats.chunks import TEXT, Chunk, Request
+from clickgate.threads import one_ahead
 
 _HEAD_LINES = 20
 _NUMBER = r"[+-]?[\d.]+(?:[eE][+-]?\d+)?"
@@ -34,16 +34,7 @@ def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
     found, blocks = open_blocks(delivery, request.settings)
     if found == "parquet":
         return parquet.read(delivery, request)
-    return _read_ahead(_TEXT_READERS[found](blocks, request))
-
-
-def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-    """The next chunk is split into cells while the caller works on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = reader.submit(next, chunks, None)
-            yield chunk
+    return one_ahead(_TEXT_READERS[found](blocks, request))
 
 
 def open_blocks(delivery: Delivery, settings: Source) -> tuple[Format, Iterator[pl.DataFrame]]:

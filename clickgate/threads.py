@@ -1,0 +1,39 @@
+"""Spreads a stream of work over threads, for work that gives up the interpreter: kernels and Polars."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_MOST_UNDER_WAY = 4
+"""An item may be a large frame, so their number does not grow with the machine."""
+
+
+def available_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """As `map`, in order. Unlike a pool's own, it takes only a few items ahead of its caller."""
+    threads = min(available_cpus(), _MOST_UNDER_WAY)
+    under_way: deque[Future[Answer]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            under_way.append(pool.submit(work, item))
+            if len(under_way) > threads:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+
+
+def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The next item is made while the caller works on this one. No item may be None."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
