@@ -1,8 +1,9 @@
 """Training rows a second, at batch 2048 on two threads, on simulated logs in Criteo's shape.
 
-`deepfwfm` is our dense training against FuxiCTR's DeepFM of the same size, over one epoch; both read encoded
-rows. `pruning` is our whole default pruning run against as many steps of dense training. It includes one pass
-in which the parent scores the rows; `pruning_in_one_pass` charges that pass to every row, as large logs do.
+`deepfwfm` is our dense training against FuxiCTR's DeepFM of the same size, over one epoch, with our fit of
+the linear term charged to that epoch; both read encoded rows. `pruning` is our whole default pruning run
+against as many steps of dense training. It includes one pass in which the parent scores the rows;
+`pruning_in_one_pass` charges that pass to every row, as large logs do.
 """
 
 import itertools
@@ -26,6 +27,7 @@ from clickgate.gate.measures import auc
 from clickgate.models.checkpoint import NO_CHECKPOINT
 from clickgate.models.epochs import Epochs
 from clickgate.models.fit import new_trainer
+from clickgate.models.linear_term import fit_linear_term
 from clickgate.models.rows import Rows, spool
 from clickgate.models.trainer import Trainer, fastest_type, outputs_of
 from clickgate.models.weights import Trained
@@ -78,9 +80,13 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch, spool(encoder, Path(scratch)) as encode:
         train, test, few = encode(frames[:1]), encode(frames[1:]), encode([frames[0].head(3 * BATCH)])
+        linear_fits: list[float] = []
 
         def dense_run(rows: Rows) -> Epochs:
-            return Epochs(new_trainer(config, encoder, rows, len(rows)), test, NO_CHECKPOINT)
+            trainer, start = new_trainer(config, encoder, rows, len(rows)), time.perf_counter()
+            fit_linear_term(trainer, encoder, Path(scratch))
+            linear_fits.append(time.perf_counter() - start)
+            return Epochs(trainer, test, NO_CHECKPOINT)
 
         progress("Warming up")
         brief = config.model_copy(update={"pruning": Pruning(epochs=1)})
@@ -95,6 +101,7 @@ def main() -> None:
         dense = dense_run(train)
         progress("Training, against FuxiCTR")
         first = take_turns({"dense": dense.walk(), "FuxiCTR": map(peer.train_step, loader)}, steps)
+        first["dense"] += linear_fits[-1]
         dense.run()
         progress("Pruning, against training")
         start = time.perf_counter()

@@ -30,7 +30,7 @@ class Training(Frozen):
     """Adam's. The per-feature tables' rates are scaled along with it."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     regularisation: NonNegativeFloat = 1.0
-    """Scales every penalty on the per-feature tables; with `method: paper`, its L2 of 3e-7."""
+    """Scales the penalties on embeddings and on Poly2's pairs; with `method: paper`, its L2 of 3e-7."""
     method: Literal["adaptive", "paper"] = "adaptive"
     """`paper` is DeepLight's own: dense Adam with plain L2, no weight averaging, all parts pruned at once."""
     warm_start: bool = False

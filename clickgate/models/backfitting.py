@@ -11,6 +11,7 @@ from typing import IO
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from clickgate.features.encoder import Encoder
 from clickgate.models.priors import Curve, Doubles, Independent, Quadratic
@@ -28,15 +29,16 @@ _LARGEST_CHANGE = 1.5
 def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -> dict[int, float]:
     """Add to the linear term and the bias what the training rows' present `outputs` leave unexplained.
 
-    Returns the penalty that each field other than a number ended with.
+    `outputs` are kept up to date. Returns the penalty that each field other than a number ended with.
     """
-    strength, sizes = trainer.recipe.regularisation, np.diff(encoder.offsets)
+    sizes = np.diff(encoder.offsets)
     priors = [
-        Curve(strength, size) if field.kind == "numeric" and bucketed else Independent(strength)
+        Curve(size) if field.kind == "numeric" and bucketed else Independent()
         for field, size, bucketed in zip(encoder.fields, sizes, encoder.unit_valued, strict=True)
     ]
     weights, bias = np.zeros(encoder.feature_count), 0.0
-    with tempfile.TemporaryFile(dir=folder) as file:
+    # BLAS's idle threads would spin against torch's.
+    with tempfile.TemporaryFile(dir=folder) as file, threadpool_limits(1, "blas"):
         fit = _Fit(trainer, encoder, _Slots(file, trainer.rows, encoder), outputs)
         with trainer.ranks.progress_bar("Linear term", SWEEPS) as advance:
             for _ in range(SWEEPS):

@@ -2,29 +2,25 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from clickgate.config import Config
 from clickgate.features.dataset import Dataset
 from clickgate.features.encoder import Encoder
 from clickgate.models import torchrun
-from clickgate.models.backfitting import backfit
 from clickgate.models.checkpoint import checkpoint_for
 from clickgate.models.epochs import Epochs
 from clickgate.models.families import FAMILIES
+from clickgate.models.linear_term import fit_linear_term
 from clickgate.models.network import Network, Shape
 from clickgate.models.objective import objective_for
 from clickgate.models.ranks import Ranks
 from clickgate.models.recipe import recipe_for
-from clickgate.models.row_optimiser import RowAdagrad
 from clickgate.models.rows import Rows, spool
 from clickgate.models.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.models.warm_start import inherit
 from clickgate.models.weights import Trained, load
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
-
-_USUAL_PENALTY, _PENALTY_SPREAD = 30.0, 30.0
 
 
 def fit(
@@ -88,20 +84,3 @@ def new_trainer(config: Config, encoder: Encoder, train: Rows, total_rows: int) 
     if trainer.recipe.adaptive and network.embedded:
         trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
     return trainer
-
-
-def fit_linear_term(trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False) -> None:
-    """Fit it and hold it, so that the epochs learn what it leaves. The paper's method has no such step."""
-    linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
-    if not isinstance(linear, RowAdagrad):
-        return
-    bias = trainer.network.bias.item()
-    outputs = trainer.rough_outputs() if warm else np.full(len(trainer.rows), bias, np.float32)
-    penalties = backfit(trainer, encoder, outputs, folder)
-    linear.hold(encoder.feature_count)
-    # A field that says little alone seldom says much in pairs. After a warm start, the penalties only
-    # tell how far a field has moved.
-    if isinstance(embeddings, RowAdagrad) and not warm:
-        for field, penalty in penalties.items():
-            share = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
-            embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= share

@@ -41,8 +41,8 @@ class Quadratic:
 class Independent:
     """For categories: λ ‖w‖² / 2."""
 
-    def __init__(self, strength: float) -> None:
-        self._strength, self.penalty = strength, _START
+    def __init__(self) -> None:
+        self.penalty = _START
 
     def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
         """The Newton step of the weights, with the bias free to follow. The penalty then adapts to it."""
@@ -51,9 +51,7 @@ class Independent:
         bias_curvature = loss.bias_curvature - loss.couplings @ coupled
         change: Doubles = coupled * (loss.bias_slope - slopes @ coupled) / bias_curvature - inverse * slopes
         pinned = (1 - self.penalty * (inverse + coupled**2 / bias_curvature)).sum()
-        ratio = _imbalance(
-            self._strength * loss.dispersion * pinned, self.penalty * _square(weights + change)
-        )
+        ratio = _imbalance(loss.dispersion * pinned, self.penalty * _square(weights + change))
         self.penalty = float(np.clip(self.penalty * ratio, _WEAKEST, _STRONGEST))
         return change
 
@@ -61,11 +59,11 @@ class Independent:
 class Curve:
     """For a number: a penalty on "missing", and one each on its buckets' size, slope and bend."""
 
-    def __init__(self, strength: float, size: int) -> None:
+    def __init__(self, size: int) -> None:
         reserved, buckets = np.split(np.eye(size), [RESERVED_IDS])
         differences = reserved, *(np.diff(buckets, order, axis=0) for order in range(3))
         self._shapes = np.stack([rows.T @ rows for rows in differences])
-        self._strength, self._penalties = strength, np.array(_CURVE_START)
+        self._penalties = np.array(_CURVE_START)
 
     def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
         """As `Independent.step`."""
@@ -74,7 +72,7 @@ class Curve:
         change: Doubles = covariance @ (follows * loss.bias_slope - loss.slopes - prior @ weights)
         pinned = self._penalties * np.tensordot(self._shapes, np.linalg.inv(prior) - covariance)
         paid = self._penalties * (self._shapes @ (weights + change) @ (weights + change))
-        ratios = _imbalance(self._strength * loss.dispersion * pinned, paid)
+        ratios = _imbalance(loss.dispersion * pinned, paid)
         self._penalties = np.clip(self._penalties * ratios, _CURVE_WEAKEST, _CURVE_STRONGEST)
         return change
 

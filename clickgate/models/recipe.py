@@ -8,6 +8,7 @@ from clickgate.config import Config
 _TRAINING_BUDGET_ROWS = 4_000_000
 """Epochs are cut to about this many rows in all: on large data one pass learns what there is to learn."""
 _MOST_EPOCHS = 12
+_MOST_RELEARNED = 0.3
 _PRUNING_BUDGET_ROWS = 3_000_000
 _FEWEST_STAGE_STEPS = 300
 _RATE, _PAPER_RATE = 0.002, 0.001
@@ -36,7 +37,9 @@ class Recipe:
     """How many rows all the stages learn from together, repeats included."""
     learning_rate: float
     dropout: float
-    regularisation: float
+    linear_share: float
+    """Of the backfitted linear term, what a family with field pairs keeps. Given enough epochs, its
+    embeddings gain from learning the rest."""
     l2: float
     """On the mean loss, for all that Adam trains."""
     tables: dict[str, TableRecipe] | None
@@ -64,6 +67,7 @@ class Recipe:
 def recipe_for(config: Config, rows: int) -> Recipe:
     settings = config.training
     batch_size = settings.batch_size or _batch_size(rows)
+    epochs = settings.epochs or min(math.ceil(_TRAINING_BUDGET_ROWS / rows), _MOST_EPOCHS)
     stages = max(len(config.pruning.targets.keys() - {"C"}), 1)  # no family has both C and R
     pruning_rows = max(_FEWEST_STAGE_STEPS * stages * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
     strength, paper = settings.regularisation, settings.method == "paper"
@@ -78,12 +82,12 @@ def recipe_for(config: Config, rows: int) -> Recipe:
     return Recipe(
         seed=config.seed,
         batch_size=batch_size,
-        epochs=settings.epochs or min(math.ceil(_TRAINING_BUDGET_ROWS / rows), _MOST_EPOCHS),
+        epochs=epochs,
         patience=settings.patience,
         pruning_rows=math.ceil(config.pruning.epochs * rows) if config.pruning.epochs else pruning_rows,
         learning_rate=rate,
         dropout=settings.dropout,
-        regularisation=strength,
+        linear_share=1 - _MOST_RELEARNED * min(epochs / _MOST_EPOCHS, 1),
         l2=_PAPER_L2 * strength if paper else 0.0,
         tables=None if paper else tables,
     )

@@ -7,7 +7,8 @@ from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.features.encoder import Encoder
 from clickgate.models import backfitting
-from clickgate.models.fit import fit_linear_term, new_trainer
+from clickgate.models.fit import new_trainer
+from clickgate.models.linear_term import fit_linear_term
 from clickgate.models.priors import Curve, Independent, Quadratic
 from clickgate.models.rows import spool
 from clickgate.models.trainer import outputs_of
@@ -40,7 +41,7 @@ def backfitted(frame, folder, **settings):
     return {encoder.fields[field].name: penalty for field, penalty in penalties.items()}, outputs
 
 
-@pytest.mark.parametrize("prior", [Independent(1), Curve(1, 7)])
+@pytest.mark.parametrize("prior", [Independent(), Curve(7)])
 def test_a_step_solves_the_penalised_least_squares_with_a_free_bias(prior):
     random = np.random.default_rng(0)
     design, targets = np.eye(7)[random.integers(7, size=500)], random.normal(3, 1, 500)
@@ -74,12 +75,6 @@ def test_a_regression_gets_the_noise_over_the_spread_whatever_its_unit(tmp_path)
     penalties, _ = backfitted(world(task="regression")[0], tmp_path, task="regression")
 
     assert penalties["weak"] == pytest.approx(1 / 0.3**2, rel=0.3)
-
-
-def test_regularisation_scales_the_penalties(tmp_path):
-    usual, strong = (backfitted(world()[0], tmp_path, training={"regularisation": r})[0] for r in (1, 3))
-
-    assert strong["strong"] == pytest.approx(3 * usual["strong"], rel=0.25)
 
 
 def test_an_id_that_takes_all_of_the_rare_clicks_does_not_overshoot(tmp_path):
