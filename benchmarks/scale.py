@@ -1,5 +1,6 @@
 """The whole job, on simulated logs of Criteo's shape at two sizes: how time and memory grow, step by step."""
 
+import re
 import subprocess
 import tempfile
 import threading
@@ -18,6 +19,8 @@ from clickgate.config.schema import LABEL
 from clickgate.workspace import Workspace
 
 _CHUNK_ROWS = 500_000
+_FEW_ROWS = 50_000
+"""A job this small shows what starting the tools costs."""
 # The line of progress with which each step begins.
 _STEPS = {
     "Ingesting": "ingest",
@@ -62,18 +65,24 @@ def measure(rows: int) -> dict[str, Any]:
         workspace = Workspace.create(folder, preset_text("criteo"))
         write_log(workspace.root / "log.tsv", rows)
         command = clickgate_command("-C", folder, "run", workspace.root / "log.tsv")
-        began = {"start_up": time.perf_counter()}
+        began, epochs = {"start_up": time.perf_counter()}, 0
         with child(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
             memory = _PeakMemory(job)
             memory.start()
             for line in job.stdout or ():
                 harness.progress(line.rstrip())
+                epochs += bool(re.match(r"Epoch \d+: validation", line))
                 for step in (step for opening, step in _STEPS.items() if line.startswith(opening)):
                     began.setdefault(step, time.perf_counter())
             harness.check(job.wait() == 0, f"the job on {rows:,} rows did not end with a champion")
         ends = [*list(began.values())[1:], time.perf_counter()]
     steps = {step: end - start for (step, start), end in zip(began.items(), ends, strict=True)}
-    return {"seconds": sum(steps.values()), "peak_gigabytes": memory.peak / 1e9, "steps": steps}
+    return {
+        "seconds": sum(steps.values()),
+        "peak_gigabytes": memory.peak / 1e9,
+        "epochs": epochs,
+        "steps": steps,
+    }
 
 
 def main() -> None:
@@ -82,8 +91,10 @@ def main() -> None:
         "--rows", type=int, nargs=2, default=[1_000_000, 10_000_000], metavar=("SMALL", "LARGE")
     )
     options = parser.parse_args()
-    small, large = map(measure, options.rows)
-    details = {f"{rows}_rows": result for rows, result in zip(options.rows, (small, large), strict=True)}
+    measure(_FEW_ROWS)  # so that no timed run compiles kernels
+    sizes = [_FEW_ROWS, *options.rows]
+    few, small, large = map(measure, sizes)
+    details = {f"{rows}_rows": result for rows, result in zip(sizes, (few, small, large), strict=True)}
     harness.report({"time_growth": large["seconds"] / small["seconds"]}, details, as_json=options.json)
 
 

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from clickgate.features.encoder import Encoder
 from clickgate.native.jit import entry_point
 from clickgate.native.memory import aligned_zeros
+from clickgate.native.pinning import Pinned
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
 from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, Table
 
-_CACHED_BYTES = 32_768
+_CACHED_BYTES = 4_096
 _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 
@@ -35,7 +36,7 @@ class NativeNetwork:
             mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
         output = mlp.in_order(tensors["output"]) if mlp.layers else np.empty(0)
         far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
-        self._network = native.Network(
+        network = native.Network(
             table=cells,
             fields=_fields(encoder, cells),
             far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
@@ -50,25 +51,27 @@ class NativeNetwork:
             links=_joined(mlp.links, np.uint32),
             fan_ins=_joined(mlp.fan_ins, np.int32),
             output=_joined([output]),
+            activations=np.empty(0, np.float32),
         )
-        self._scratch = _Scratch(2 * mlp.widest)
+        self._own = _PerThread(network, 2 * mlp.widest)
         ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
-        self._score = entry_point(native.score, self._network, ids, ids.view(np.float32), logits, logits)
+        self._score = entry_point(native.score, 0, ids, ids.view(np.float32), logits)
         self.pair_strengths = np.abs(pairs + pairs.T) if size else None
-        self.weight_bytes = table.resident_bytes(cells) + sum(
-            getattr(part, "nbytes", 0) for part in self._network
-        )
+        self.weight_bytes = table.resident_bytes(cells) + sum(getattr(part, "nbytes", 0) for part in network)
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """For rows as the model's own encoder gives them."""
         logits = np.empty(len(ids), np.float32)
-        self._score(self._network, ids, values, self._scratch.activations, logits)
+        self._score(self._own.address, ids, values, logits)
         return logits
 
 
-class _Scratch(threading.local):
-    def __init__(self, neurons: int) -> None:
-        self.activations = aligned_zeros(neurons * BLOCK)
+class _PerThread(threading.local):
+    """The network, with scratch space of this thread's own."""
+
+    def __init__(self, network: native.Network, neurons: int) -> None:
+        self._pinned = Pinned(network._replace(activations=aligned_zeros(neurons * BLOCK)), native.NETWORK)
+        self.address = self._pinned.address
 
 
 def _fields(encoder: Encoder, cells: Table) -> NDArray[np.void]:

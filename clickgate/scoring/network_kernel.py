@@ -6,11 +6,13 @@ A row on its own spreads neurons over the lanes instead.
 
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.native.jit import inline, kernel
 from clickgate.native.memory import at, prefetch
+from clickgate.native.pinning import reader_of
 from clickgate.native.vectors import (
     WIDTH,
     fma,
@@ -26,11 +28,19 @@ from clickgate.native.vectors import (
     unroll,
     zeros,
 )
-from clickgate.scoring.table_kernel import BLOCK, Table, fetch_ahead, gather_block, gather_row
+from clickgate.scoring.table_kernel import (
+    BLOCK,
+    FIELD,
+    NO_BITMAP,
+    Table,
+    fetch_ahead,
+    gather_block,
+    gather_row,
+)
 
-GROUP = 4
+GROUP = WIDTH // 2
 """Sums that run side by side, so that none waits for its own last step."""
-_DENSE_GROUP = WIDTH // 2
+_FETCHES_A_GROUP = GROUP // 2
 _FEWEST_ROWS_FOR_A_BLOCK = 4
 _IDS_A_CACHE_LINE = 16
 
@@ -60,6 +70,28 @@ class Network(NamedTuple):
     fan_ins: NDArray[np.int32]
     """For each group of a sparse layer, the weights of each of its neurons."""
     output: NDArray[np.float32]
+    activations: NDArray[np.float32]
+    """One thread's scratch space."""
+
+
+def _type_of_networks() -> Any:
+    floats, whole, bitmap = np.empty(0, np.float32), np.empty(0, np.int32), NO_BITMAP
+    shapes = dict.fromkeys(Network._fields, floats) | {
+        "table": Table(0, 0, 0, np.empty(0, np.int8), floats, bitmap, bitmap),
+        "fields": np.empty(0, FIELD),
+        "far_places": whole,
+        "bias": 0.0,
+        "embedding_size": 0,
+        "pairs": np.empty((1, 2), np.int32),
+        "layers": np.empty(0, LAYER),
+        "links": np.empty(0, np.uint32),
+        "fan_ins": whole,
+    }
+    return numba.typeof(Network(**shapes))  # type: ignore[arg-type]
+
+
+NETWORK = _type_of_networks()
+_pinned_network = reader_of(NETWORK)
 
 
 @inline
@@ -86,6 +118,11 @@ def _store_neuron(j: int, sums: Any, activations: Any, first: int) -> None:
 @inline
 def _add_to_logit(j: int, sums: Any, output: Any, first: int, logit: Any) -> None:
     logit[0] = fma(splat(at(output, first + j), sums[j]), larger(zeros(BLOCK), sums[j]), logit[0])
+
+
+@inline
+def _fetch_far(j: int, network: Network, ids: Any, ahead: int, first: int) -> None:
+    fetch_ahead(network.table, ids, ahead, at(network.far_places, first + j))
 
 
 @inline
@@ -117,9 +154,8 @@ def _sparse_layer_for_block(
     weight, link, bias, target, is_last = layer.weight, layer.link, layer.bias, layer.target, layer.is_last
     for first in range(0, layer.neurons, GROUP):
         if left:
-            left -= 2
-            fetch_ahead(network.table, ids, ahead, at(network.far_places, left))
-            fetch_ahead(network.table, ids, ahead, at(network.far_places, left + 1))
+            left -= _FETCHES_A_GROUP
+            unroll(_FETCHES_A_GROUP, _fetch_far, (network, ids, ahead, left))
         unroll(GROUP, _start_sum, (sums, network.biases, bias + first))
         for _ in range(at(network.fan_ins, layer.group + first // GROUP)):
             unroll(GROUP, _add_linked, (sums, network, weight, link, activations))
@@ -133,17 +169,17 @@ def _sparse_layer_for_block(
 
 @inline
 def _dense_layer_for_block(network: Network, layer: Any, activations: Any, logit: Any) -> None:
-    sums = registers(_DENSE_GROUP, zeros(BLOCK))
-    for first in range(0, layer.neurons, _DENSE_GROUP):
+    sums = registers(GROUP, zeros(BLOCK))
+    for first in range(0, layer.neurons, GROUP):
         weight = layer.weight + (first - first % WIDTH) * layer.inputs + first % WIDTH
-        unroll(_DENSE_GROUP, _start_sum, (sums, network.biases, layer.bias + first))
+        unroll(GROUP, _start_sum, (sums, network.biases, layer.bias + first))
         for i in range(layer.inputs):
             activation = load(activations, (layer.source + i) * BLOCK, zeros(BLOCK))
-            unroll(_DENSE_GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
+            unroll(GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
         if layer.is_last:
-            unroll(_DENSE_GROUP, _add_to_logit, (sums, network.output, first, logit))
+            unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
         else:
-            unroll(_DENSE_GROUP, _store_neuron, (sums, activations, layer.target + first))
+            unroll(GROUP, _store_neuron, (sums, activations, layer.target + first))
 
 
 @inline
@@ -231,12 +267,16 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
 
 
 @kernel
-def score(network: Network, ids: Any, values: Any, activations: Any, logits: Any) -> None:
-    row = 0
+def score(address: int, ids: Any, values: Any, logits: Any) -> None:
+    """`address` is that of a pinned `Network`."""
+    network = _pinned_network(address)
+    row, activations = 0, network.activations
     for step in range(len(network.far_places) * (len(ids) >= BLOCK)):
         fetch_ahead(network.table, ids, 0, at(network.far_places, step))
     while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
         store_first(logits, row, len(ids) - row, _score_block(network, ids, values, row, activations))
         row += BLOCK
+    for place in range(row * ids.shape[1], ids.size):
+        fetch_ahead(network.table, ids, 0, place)
     for single in range(row, len(ids)):
         logits[single] = _score_row(network, ids, values, single, activations)

@@ -12,7 +12,17 @@ from numpy.typing import NDArray
 from clickgate.native.memory import aligned_zeros
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring.file import Tensors, require
-from clickgate.scoring.table_kernel import FLOAT16, FLOAT32, INT8, PACKED, RUN_WORDS, WORD_BITS, Bitmap, Table
+from clickgate.scoring.table_kernel import (
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    NO_BITMAP,
+    PACKED,
+    RUN_WORDS,
+    WORD_BITS,
+    Bitmap,
+    Table,
+)
 
 Precision = Literal["float32", "float16", "int8"]
 _KINDS = {"float32": FLOAT32, "float16": FLOAT16, "int8": INT8}
@@ -52,7 +62,7 @@ def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: boo
 def from_tensors(tensors: Tensors, features: int) -> Table:
     stored, width = tensors["cells"], len(tensors["scales"])
     kind = _KINDS[stored.dtype.name]
-    rows = cells = Bitmap(np.empty(0, np.uint64), np.empty(0, np.int64))
+    rows = cells = NO_BITMAP
     if "filled_rows" in tensors:
         kind += PACKED
         rows, filled_rows = _ranked(tensors["filled_rows"], features)

@@ -22,6 +22,7 @@ from clickgate.native.vectors import (
 
 FLOAT32, FLOAT16, INT8 = range(3)
 PACKED = 4
+_LINE_BYTES = 64
 WORD_BITS, RUN_WORDS = 48, 1_024
 BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
@@ -36,6 +37,9 @@ class Bitmap(NamedTuple):
     """WORD_BITS bits each and, above them, the ones that come before in their run of RUN_WORDS words."""
     runs: NDArray[np.int64]
     """The ones before each run."""
+
+
+NO_BITMAP = Bitmap(np.empty(0, np.uint64), np.empty(0, np.int64))
 
 
 class Table(NamedTuple):
@@ -150,4 +154,4 @@ def fetch_ahead(table: Table, ids: Any, first: int, place: int) -> None:
     """Start bringing the row of `ids.flat[first + place]` into the cache."""
     start = at(ids, first + place) * table.row_bytes
     prefetch(table.cells, start)
-    prefetch(table.cells, start + table.row_bytes - 1)
+    prefetch(table.cells, start + max(table.row_bytes, _LINE_BYTES) - 1)  # a vector load reads past the row
