@@ -73,6 +73,8 @@ class Network(nn.Module):
 
     embedded: ClassVar[bool] = True
     linear_is_optional: ClassVar[bool] = False
+    embedding_penalty: ClassVar[float] = 1.0
+    """Times the recipe's. Pairs without a strength of their own cannot be turned down, so they need more."""
     shift: Tensor
     scale: Tensor
 

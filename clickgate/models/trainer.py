@@ -1,6 +1,7 @@
 """One optimisation step after another, for any family, dense or being pruned."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -98,7 +99,10 @@ class Trainer:
     def _optimiser(self, name: str, table: Table) -> TableOptimiser:
         if self.recipe.tables is None:
             return DenseAdam(table, self.recipe.learning_rate, self.recipe.l2)
-        return RowAdagrad(table, self.vocabulary, self.recipe.tables[name], len(self.rows) * self.ranks.size)
+        terms = self.recipe.tables[name]
+        if name == "embeddings":
+            terms = replace(terms, penalty=terms.penalty * self.network.embedding_penalty)
+        return RowAdagrad(table, self.vocabulary, terms, len(self.rows) * self.ranks.size)
 
 
 @torch.no_grad()

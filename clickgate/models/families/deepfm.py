@@ -8,6 +8,8 @@ from clickgate.models.parts import pooled_products
 
 
 class DeepFM(Network):
+    embedding_penalty = 10.0
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.mlp = Mlp(shape.width, shape.hidden)
