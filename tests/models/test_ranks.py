@@ -78,7 +78,7 @@ def test_a_killed_run_leaves_no_rank_behind_and_resumes_to_the_same_bytes(datase
     run.join()
     _, alive = psutil.wait_procs(children, timeout=60)
 
-    assert len(children) == 3
+    assert len(children) == 4  # the keeper, torchrun and two ranks
     assert listening <= {"127.0.0.1", "::1"}
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
     assert not (tmp_path / "killed" / DENSE_WEIGHTS_FILE).exists()
