@@ -29,7 +29,7 @@ _LARGEST_CHANGE = 1.5
 def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -> dict[int, float]:
     """Add to the linear term and the bias what the training rows' present `outputs` leave unexplained.
 
-    `outputs` are kept up to date. Returns the penalty that each field other than a number ended with.
+    `outputs` are kept up to date. Returns the penalty that each field without buckets ended with.
     """
     sizes = np.diff(encoder.offsets)
     priors = [

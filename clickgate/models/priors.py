@@ -5,8 +5,7 @@ precision and φ the labels' dispersion, the marginal likelihood is highest wher
 
     λ wᵀS w = φ λ tr((P⁻¹ − C) S)
 
-The right side counts the weights that the data has pinned down. Solving for λ again and again converges
-(MacKay, 1992; Wood and Fasiolo, 2017).
+The right side counts the weights that the data has pinned down. Solving for λ again and again converges.
 """
 
 from dataclasses import dataclass

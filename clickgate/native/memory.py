@@ -12,7 +12,7 @@ from clickgate.native.jit import intrinsic
 
 _BYTES = ir.IntType(8).as_pointer()
 _INT32 = ir.IntType(32)
-_LINE_BYTES = 64
+LINE_BYTES = 64
 
 
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -118,6 +118,6 @@ def float_bits(_: Any, number: Any) -> Any:
 def aligned_zeros(size: int, kind: DTypeLike = np.float32) -> NDArray[Any]:
     """An array that begins on a cache line, so that no aligned vector in it straddles two."""
     length = size * np.dtype(kind).itemsize
-    raw = np.zeros(length + _LINE_BYTES, np.uint8)
-    start = -raw.ctypes.data % _LINE_BYTES
+    raw = np.zeros(length + LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % LINE_BYTES
     return raw[start : start + length].view(kind)

@@ -1,6 +1,6 @@
 """Keeps a kernel's large, unchanging argument in native form.
 
-Numba converts every array of a tuple anew at each call, which for one row costs half as much as scoring it.
+Numba converts every array of a tuple anew at each call, which shows when it scores a single row.
 """
 
 from typing import Any

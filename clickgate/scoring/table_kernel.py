@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.native.jit import inline
-from clickgate.native.memory import at, count_ones, prefetch, reinterpret
+from clickgate.native.memory import LINE_BYTES, at, count_ones, prefetch, reinterpret
 from clickgate.native.vectors import (
     WIDTH,
     fma,
@@ -22,7 +22,6 @@ from clickgate.native.vectors import (
 
 FLOAT32, FLOAT16, INT8 = range(3)
 PACKED = 4
-_LINE_BYTES = 64
 WORD_BITS, RUN_WORDS = 48, 1_024
 BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
@@ -154,4 +153,4 @@ def fetch_ahead(table: Table, ids: Any, first: int, place: int) -> None:
     """Start bringing the row of `ids.flat[first + place]` into the cache."""
     start = at(ids, first + place) * table.row_bytes
     prefetch(table.cells, start)
-    prefetch(table.cells, start + max(table.row_bytes, _LINE_BYTES) - 1)  # a vector load reads past the row
+    prefetch(table.cells, start + max(table.row_bytes, LINE_BYTES) - 1)  # a vector load reads past the row
