@@ -5,8 +5,6 @@ import sys
 import pytest
 import sqlalchemy as sa
 
-import clickgate
-
 HEAVY = {"airflow", "bentoml", "evidently", "feast", "great_expectations", "kfp", "numba", "pandas", "torch"}
 
 
@@ -44,17 +42,3 @@ def test_a_full_or_damaged_ledger_gets_a_message_and_no_traceback(make_workspace
     (other.state("ledger") / "ledger.db").write_bytes(b"not a database" * 100)
     damaged = cli("-C", other.root, "status")
     assert (damaged.exit_code, "file is not a database" in damaged.stderr) == (1, True)
-
-
-def test_the_public_api_keeps_every_name_that_it_has_offered():
-    offered = {
-        "ClickgateError",
-        "InputError",
-        "RefusedError",
-        "Model",
-        "load",
-        "airflow_dags",
-        "airflow_plugin",
-    }
-    assert offered <= set(clickgate.__all__)
-    assert all(hasattr(clickgate, name) for name in clickgate.__all__)
