@@ -1,7 +1,7 @@
 # Two targets:
 #   docker build --target serving  -t clickgate-serving .   the service alone: no torch, Airflow or kfp
 #   docker build --target pipeline -t clickgate .           everything; also the Kubeflow components' image
-# BASE is any Debian image whose `python3` is Python 3.11 with venv.
+# BASE is any Debian image whose `python3` is Python 3.11 to 3.13, with venv.
 ARG BASE=python:3.11.13-slim-bookworm
 
 FROM ${BASE} AS wheel

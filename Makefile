@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint constraints.txt
 INSTALLED := .venv/installed
@@ -6,9 +6,15 @@ INSTALLED := .venv/installed
 # Imports take twice as long without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint bench constraints
+.PHONY: install demo test test-integration test-slow lint bench constraints
 
-install: $(INSTALLED)
+# Editors and static checks find `clickgate.serving` and its like by these links. Running needs none.
+LINKS := $(addprefix clickgate/,components dags feature_repo monitoring serving)
+
+install: $(INSTALLED) | $(LINKS)
+
+$(LINKS):
+	ln -s ../$(@F) $@
 
 # torch comes first and from a CPU source; otherwise it arrives as a CUDA build of several gigabytes.
 TORCH_SOURCE ?= $(if $(PIP_FIND_LINKS),$(addprefix --find-links ,$(PIP_FIND_LINKS)),--torch-backend cpu)
@@ -24,8 +30,13 @@ demo: install
 	$(BIN)/clickgate demo $(ARGS)
 
 # Two workers, so one torch thread each.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-integration: install
+	$(PYTEST) -m 'integration and not slow' $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -m slow $(ARGS)
@@ -40,7 +51,7 @@ lint: install
 BENCHMARKS ?= scoring serving training ftrl ingest monitoring scale quality
 
 bench: install
-	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers.txt
+	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers/requirements.txt
 	$(PIP) ray
 	status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; \

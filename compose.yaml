@@ -27,8 +27,8 @@ x-airflow-environment: &airflow-environment
   USER: clickgate
   CLICKGATE_WORKSPACES: /workspace
   AIRFLOW_HOME: /workspace/state/airflow-compose
-  AIRFLOW__CORE__DAGS_FOLDER: /opt/clickgate/lib/python3.11/site-packages/clickgate/_tools/dags
-  AIRFLOW__CORE__PLUGINS_FOLDER: /opt/clickgate/lib/python3.11/site-packages/clickgate/_tools/dags/plugins
+  AIRFLOW__CORE__DAGS_FOLDER: /opt/clickgate/lib/python3.11/site-packages/clickgate/dags
+  AIRFLOW__CORE__PLUGINS_FOLDER: /opt/clickgate/lib/python3.11/site-packages/clickgate/dags/plugins
   AIRFLOW__CORE__LOAD_EXAMPLES: "false"
   AIRFLOW__CORE__EXECUTOR: LocalExecutor
   AIRFLOW__CORE__PARALLELISM: "4"
@@ -113,7 +113,7 @@ services:
 
   dashboards:
     <<: *pipeline
-    entrypoint: [python, -c, "from clickgate.folders import make_importable as m; m(); from monitoring.ui import main; main()"]
+    entrypoint: [python, -m, clickgate.monitoring.ui]
     command: [/workspace, "8000", 0.0.0.0]
     environment: *stores
     ports: ["127.0.0.1:8000:8000"]

@@ -20,13 +20,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks import shaped_logs
 from benchmarks.harness import check, options, progress, report
+from benchmarks.inputs import shaped_logs
 from clickgate.config.encoding import Encoding
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, Columns, Schema
-from clickgate.features.encoder import Encoder
-from clickgate.gate.measures import auc
+from clickgate.encoding.encoder import Encoder
+from clickgate.measures.metrics import auc
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring.model import load
 

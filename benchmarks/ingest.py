@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from benchmarks import shaped_logs
 from benchmarks.harness import check, interleaved, options, progress, report
+from benchmarks.inputs import shaped_logs
 from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import LABEL
-from clickgate.features.encoder import Encoder
+from clickgate.encoding.encoder import Encoder
 from clickgate.logs.reading import read_for_scoring
+from clickgate.runtime.threads import in_parallel
 from clickgate.scoring import file
-from clickgate.threads import in_parallel
 
 SHAPE = shaped_logs.CRITEO
 COLUMNS = SHAPE.schema.columns

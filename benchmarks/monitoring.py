@@ -15,21 +15,23 @@ import numpy as np
 import polars as pl
 
 from benchmarks import harness
-from benchmarks.manifests import untrained
-from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.features.encoder import Encoder
+from benchmarks.inputs.manifests import untrained
+from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
+from clickgate.drift import state
+from clickgate.drift.reference import Reference
+from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
 from clickgate.feedback import closing
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
+from clickgate.monitoring import project
+from clickgate.monitoring.watch import report_on
 from clickgate.registry import versions
-from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE, SCORE
+from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from clickgate.workspace import Workspace
-from monitoring import project, state
-from monitoring.reference import Reference
-from monitoring.watch import report_on
+from clickgate.storage.workspace import Workspace
 
 SIZES = (100_000, 1_000_000)
 NUMBERS = [f"I{n}" for n in range(1, 14)]
@@ -118,7 +120,7 @@ def joined(workspace: Workspace) -> closing.Closing:
 
 def report(workspace: Workspace, due: closing.Closing) -> None:
     references = functools.partial(Reference.load, workspace)
-    [reading] = report_on(workspace, due, references, lambda frame, _: frame)[0].readings
+    [reading] = report_on(workspace, due, references, FeastStore(workspace))[0].readings
     harness.check(reading.quality and reading.quality.rows >= SIZES[0], "quality was measured on fewer rows")
     harness.check(len(reading.columns) == 39 and not reading.drifted, "that is no report on a calm window")
 

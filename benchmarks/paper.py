@@ -15,16 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.harness import options, progress, report
-from benchmarks.paper_data import whole_file
-from benchmarks.samples import Sample, sample
+from benchmarks.inputs.paper_data import whole_file
+from benchmarks.inputs.samples import Sample, sample
 from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.gate.intervals import auc_influence
-from clickgate.gate.measures import as_floats
-from clickgate.models.comparison import Entry, plot
+from clickgate.measures.intervals import auc_influence
+from clickgate.measures.metrics import as_floats
 from clickgate.models.families import FAMILIES
-from clickgate.models.trial import assess, train_dense, train_pruned
+from clickgate.pipeline.comparison import Entry, plot
+from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.scoring.model import CompiledModel
 
 SHAPES: dict[str, dict[str, Any]] = {

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import options, progress, report
-from benchmarks.quality_peers import PEERS, Splits
-from benchmarks.samples import Sample, sample
+from benchmarks.inputs.samples import Sample, sample
+from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.loading import override
-from clickgate.gate.measures import Measures, measure
-from clickgate.models.trial import assess, train_dense, train_pruned
+from clickgate.measures.metrics import Measures, measure
+from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.registry.manifest import sparsity_label
 
 SAMPLES = ("criteo", "kuairand")

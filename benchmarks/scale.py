@@ -12,11 +12,12 @@ from typing import Any
 import polars as pl
 import psutil
 
-from benchmarks import harness, shaped_logs
-from clickgate.children import child, clickgate_command
+from benchmarks import harness
+from benchmarks.inputs import shaped_logs
 from clickgate.config.loading import preset_text
 from clickgate.config.schema import LABEL
-from clickgate.workspace import Workspace
+from clickgate.runtime.children import child, clickgate_command
+from clickgate.storage.workspace import Workspace
 
 _CHUNK_ROWS = 500_000
 _FEW_ROWS = 50_000

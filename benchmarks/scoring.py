@@ -16,13 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import shaped_logs
 from benchmarks.harness import check, options, per_row, progress, report
-from benchmarks.scoring_models import World
-from benchmarks.scoring_peers import Scorer, dense_runtimes
-from benchmarks.scoring_trained import plot, sizes, trained_models
+from benchmarks.inputs import shaped_logs
+from benchmarks.inputs.random_models import World
+from benchmarks.inputs.trained_models import plot, sizes, trained_models
+from benchmarks.peers.scoring import Scorer, dense_runtimes
 from clickgate.config.pruning import Pruning
-from clickgate.features.encoder import Encoded
+from clickgate.encoding.encoder import Encoded
 from clickgate.scoring.engines import FieldEngine
 from clickgate.scoring.model import load
 

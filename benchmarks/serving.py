@@ -24,12 +24,14 @@ import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks import harness, serving_world
-from clickgate.children import child, free_port
+from benchmarks import harness
+from benchmarks.inputs import served_workspace
 from clickgate.logs import partitions
-from clickgate.workspace import Workspace
-from serving import environment, process
-from serving.access import TOKEN_VARIABLE
+from clickgate.runtime.children import child, free_port
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE
+from clickgate.serving.bento import process
+from clickgate.storage.workspace import Workspace
 
 WARM_UP = {"clickgate": 1_000, "peer": 20}
 PER_ROUND = {"clickgate": 600, "peer": 50}
@@ -86,7 +88,7 @@ def _start(stack: ExitStack, workspace: Workspace) -> Iterator[tuple[str, proces
     output = stack.enter_context((workspace.root / "servers.log").open("w"))
     yield "clickgate", stack.enter_context(process.started(workspace, variables=ONE_THREAD, output=output))
     port = free_port()
-    command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.serving_peer:Peer"]
+    command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.serving:Peer"]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     variables = {environment.WORKSPACE: str(workspace.root), "BENTOML_HOME": str(workspace.state("peer"))}
     folder = Path(__file__).resolve().parents[1]
@@ -130,7 +132,7 @@ def run(workspace: Workspace, bodies: list[bytes], rounds: int, connections: int
                 contender.measure(bodies[first : first + PER_ROUND[name]])
         hits, misses = _lookups(contenders["clickgate"].server.url) - before
     logged = sum(partition.rows for partition in partitions.stored(workspace, partitions.PREDICTIONS))
-    harness.check(logged == serving_world.TOP_K * len(bodies), "some predictions were not logged")
+    harness.check(logged == served_workspace.TOP_K * len(bodies), "some predictions were not logged")
     figures = {name: contender.figures() for name, contender in contenders.items()}
     return {**figures, "cache_hit_rate": hits / (hits + misses), "connections": connections}
 
@@ -143,9 +145,9 @@ def main() -> None:
     os.environ.pop(TOKEN_VARIABLE, None)
     with tempfile.TemporaryDirectory(prefix="clickgate-bench-") as folder, redirect_stdout(sys.stderr):
         harness.progress("Building the model and filling Feast")
-        workspace, keys = serving_world.build(Path(folder))
+        workspace, keys = served_workspace.build(Path(folder))
         count = COMPARED + WARM_UP["clickgate"] + options.rounds * PER_ROUND["clickgate"]
-        bodies = serving_world.requests(workspace, keys, count)
+        bodies = served_workspace.requests(workspace, keys, count)
         details = run(workspace, bodies, options.rounds, options.connections)
     ratio = details["clickgate"]["requests_per_second"] / details["peer"]["requests_per_second"]
     harness.report({"rank_200": ratio}, details, as_json=options.json)

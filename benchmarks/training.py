@@ -14,25 +14,25 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import quality_fuxictr as fuxictr
-from benchmarks import shaped_logs
 from benchmarks.harness import check, options, progress, report
+from benchmarks.inputs import shaped_logs
+from benchmarks.peers import fuxictr_models as fuxictr
 from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.pruning import Pruning
 from clickgate.config.schema import LABEL
 from clickgate.config.training import Training
-from clickgate.features.encoder import Encoder
-from clickgate.gate.measures import auc
-from clickgate.models.checkpoint import NO_CHECKPOINT
-from clickgate.models.epochs import Epochs
-from clickgate.models.fit import new_trainer
-from clickgate.models.linear_term import fit_linear_term
-from clickgate.models.rows import Rows, spool
-from clickgate.models.trainer import Trainer, fastest_type, outputs_of
+from clickgate.encoding.encoder import Encoder
+from clickgate.measures.metrics import auc
 from clickgate.models.weights import Trained
-from clickgate.pruning.pruner import Pruner
-from clickgate.pruning.stages import student
+from clickgate.training.checkpoint import NO_CHECKPOINT
+from clickgate.training.epochs import Epochs
+from clickgate.training.fit import new_trainer
+from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.pruning.pruner import Pruner
+from clickgate.training.pruning.stages import student
+from clickgate.training.rows import Rows, spool
+from clickgate.training.trainer import Trainer, fastest_type, outputs_of
 
 BATCH = 2048
 TEST_ROWS = 30_000

@@ -4,22 +4,16 @@ The public Python API is what `__all__` lists here. Every sub-module is internal
 """
 
 import os
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from clickgate.api import Model, load
 from clickgate.errors import ClickgateError, InputError, RefusedError
-from clickgate.orchestration import airflow_dags, airflow_plugin
+from clickgate.runtime.release import VERSION as __version__
 
-__all__ = [
-    "ClickgateError",
-    "InputError",
-    "Model",
-    "RefusedError",
-    "__version__",
-    "airflow_dags",
-    "airflow_plugin",
-    "load",
-]
-__version__ = "0.1.0"
+# The wheel holds the five tool folders inside this package. In a checkout they stand beside it.
+if not Path(__file__).with_name("serving").is_dir():
+    __path__.append(str(Path(__file__).parents[1]))
 
 # Nothing reports home. Each tool reads its switch when it is imported, so these come first.
 for _name, _value in {
@@ -30,3 +24,49 @@ for _name, _value in {
     "ORT_DISABLE_TELEMETRY": "1",
 }.items():
     os.environ.setdefault(_name, _value)
+
+if TYPE_CHECKING:
+    from clickgate.api.airflow import airflow_dags as airflow_dags
+    from clickgate.api.airflow import airflow_plugin as airflow_plugin
+    from clickgate.api.model import Model as Model
+    from clickgate.api.model import load as load
+    from clickgate.workflows.ingesting import ingest as ingest
+    from clickgate.workflows.judging import judge as judge
+    from clickgate.workflows.judging import verdict as verdict
+    from clickgate.workflows.main_job import run as run
+    from clickgate.workflows.monitoring import monitor as monitor
+    from clickgate.workflows.promoting import promote as promote
+    from clickgate.workflows.promoting import rollback as rollback
+    from clickgate.workflows.promoting import withdraw as withdraw
+    from clickgate.workflows.scoring import evaluate as evaluate
+    from clickgate.workflows.starting import init as init
+    from clickgate.workflows.status import status as status
+    from clickgate.workflows.training import train as train
+
+# Each is imported on first use, so that the service and the command line do not load what they never call.
+_HOMES = {
+    "api.airflow": ("airflow_dags", "airflow_plugin"),
+    "api.model": ("Model", "load"),
+    "workflows.ingesting": ("ingest",),
+    "workflows.judging": ("judge", "verdict"),
+    "workflows.main_job": ("run",),
+    "workflows.monitoring": ("monitor",),
+    "workflows.promoting": ("promote", "rollback", "withdraw"),
+    "workflows.scoring": ("evaluate",),
+    "workflows.starting": ("init",),
+    "workflows.status": ("status",),
+    "workflows.training": ("train",),
+}
+__all__ = ["ClickgateError", "InputError", "RefusedError", "__version__"]
+__all__ += [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"clickgate.{home}"), name)
+    raise AttributeError(f"module 'clickgate' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,18 @@ import kfp
 import kfp_server_api
 import urllib3
 
+from clickgate.components.pipeline import compile_pipeline
 from clickgate.errors import ClickgateError, InputError
-from clickgate.progress import say
-from clickgate.workspace import Workspace, with_environment
-from components.job import Job
-from components.pipeline import compile_pipeline
+from clickgate.pipeline.job import Job, Step
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace, with_environment
 
 POLL_SECONDS = 5.0
 _OVER = {"SUCCEEDED", "FAILED", "SKIPPED", "CANCELED"}
 
 
-def run(workspace: Workspace, job: Job) -> None:
+def run(workspace: Workspace, job: Job, through: Step) -> None:
+    """Submit the whole pipeline unless it is under way, and follow it until `through` has finished."""
     config = workspace.config
     if not (config.stores.files and config.stores.ledger):
         raise InputError(
@@ -29,14 +31,16 @@ def run(workspace: Workspace, job: Job) -> None:
         )
     try:
         client = _connect(workspace)
-        followed = _follow(client, _find_or_submit(client, job))
+        followed = _follow(
+            client, _find_or_submit(client, workspace, job), lambda: job.finished(workspace, through)
+        )
     except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError) as error:
         cause = f"{error.status} {error.reason}" if isinstance(error, kfp_server_api.ApiException) else error
         raise ClickgateError(
             f"Kubeflow at {config.kubeflow.host} did not answer as it should: {cause}. "
             "A rerun picks up a run that is under way."
         ) from None
-    if followed.state != "SUCCEEDED":
+    if followed.state != "SUCCEEDED" and not job.finished(workspace, through):
         raise job.failure(workspace, f"Kubeflow run {followed.run_id} ended as {_ending(followed)}.")
 
 
@@ -51,7 +55,7 @@ def _connect(workspace: Workspace) -> kfp.Client:
         )
 
 
-def _find_or_submit(client: kfp.Client, job: Job) -> str:
+def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
     """A run is named by its fingerprint, so a retry finds the one that is under way."""
     settings = job.config.kubeflow
     name = f"clickgate-{job.config.name}-{job.fingerprint}"
@@ -64,6 +68,7 @@ def _find_or_submit(client: kfp.Client, job: Job) -> str:
         if found.state not in _OVER:
             say(f"Following Kubeflow run {found.run_id}, which is already under way")
             return str(found.run_id)
+    job.forget_progress(workspace)
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "pipeline.yaml"
         compile_pipeline(settings, compiled)
@@ -77,9 +82,9 @@ def _find_or_submit(client: kfp.Client, job: Job) -> str:
     return str(submitted.run_id)
 
 
-def _follow(client: kfp.Client, run_id: str) -> Any:
+def _follow(client: kfp.Client, run_id: str, is_far_enough: Callable[[], object]) -> Any:
     shown = None
-    while (found := client.get_run(run_id)).state not in _OVER:
+    while (found := client.get_run(run_id)).state not in _OVER and not is_far_enough():
         if found.state != shown:
             shown = found.state
             say(f"Kubeflow run {run_id}: {shown}")

@@ -3,7 +3,8 @@
 kfp ships each component's source alone, so a component imports what it needs inside itself.
 """
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from kfp import compiler, dsl, kubernetes
 from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
 from clickgate.config.operations import Kubeflow
+from clickgate.pipeline.job import STEPS, Step
 
 
 def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
@@ -64,27 +66,55 @@ def register(job: str, candidate: Input[Model], verdict: Input[Artifact]) -> str
     return str(tool("components.tasks").register(job, candidate, verdict))
 
 
-def compile_pipeline(settings: Kubeflow, target: Path, default_job: str = "") -> None:
-    """Write the pipeline as YAML. The local runner and a cluster both run this file."""
+# Each step's component, and the name of its output.
+_COMPONENTS: dict[Step, tuple[Callable[..., Any], str]] = {
+    "build_dataset": (build_dataset, "dataset"),
+    "train": (train, "dense"),
+    "prune": (prune, "pruned"),
+    "compile_model": (compile_model, "candidate"),
+    "gate": (gate, "verdict"),
+    "register": (register, "Output"),
+}
 
-    def task(function: Callable[..., Any], **inputs: Any) -> dsl.PipelineTask:
-        # A preview would copy rows of the log into Kubeflow's own database.
-        made = dsl.component(
-            function, base_image=settings.image, install_kfp_package=False, artifact_previews=False
-        )
-        return _equip(made(**inputs), settings, gpus=settings.gpus if function in (train, prune) else 0)
+
+def compile_pipeline(settings: Kubeflow, target: Path, default_job: str = "") -> None:
+    """Write the whole pipeline as YAML."""
 
     @dsl.pipeline(name="clickgate-train", description="Train, prune, compile, gate and register a model.")
     def pipeline(job: str = default_job) -> str:
-        dataset = task(build_dataset, job=job).outputs["dataset"]
-        dense = task(train, job=job, dataset=dataset).outputs["dense"]
-        pruned = task(prune, job=job, dataset=dataset, dense=dense).outputs["pruned"]
-        compiled = task(compile_model, job=job, dataset=dataset, dense=dense, pruned=pruned)
-        candidate = compiled.outputs["candidate"]
-        verdict = task(gate, job=job, candidate=candidate).outputs["verdict"]
-        return task(register, job=job, candidate=candidate, verdict=verdict).output
+        return _connect(settings, job, STEPS, {}).output
 
     compiler.Compiler().compile(pipeline, str(target))
+
+
+def compile_part(settings: Kubeflow, target: Path, steps: Sequence[Step], left: Mapping[Step, str]) -> None:
+    """Write a pipeline of some steps in a row. `left` holds the address of each earlier step's artifact."""
+
+    @dsl.pipeline(name="clickgate-train")
+    def pipeline(job: str):  # type: ignore[no-untyped-def]  # noqa: ANN202 (kfp reads None as an output)
+        imported = {_COMPONENTS[step][1]: dsl.importer(uri, Artifact).output for step, uri in left.items()}
+        _connect(settings, job, steps, imported)
+
+    compiler.Compiler().compile(pipeline, str(target))
+
+
+def _connect(
+    settings: Kubeflow, job: str, steps: Sequence[Step], artifacts: dict[str, Any]
+) -> dsl.PipelineTask:
+    """Give each step the earlier artifacts that it names as inputs. Returns the last task."""
+    for step in steps:
+        function, output = _COMPONENTS[step]
+        # A preview would copy rows of the log into Kubeflow's own database.
+        component = dsl.component(
+            function, base_image=settings.image, install_kfp_package=False, artifact_previews=False
+        )
+        inputs = {
+            name: artifacts[name] for name in inspect.signature(function).parameters if name in artifacts
+        }
+        gpus = settings.gpus if step in ("train", "prune") else 0
+        task = _equip(component(job=job, **inputs), settings, gpus)
+        artifacts[output] = task.outputs[output]
+    return task
 
 
 def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.PipelineTask:

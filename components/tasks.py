@@ -1,67 +1,104 @@
-"""What each Kubeflow component does with its artifacts: open the job, run one step, log its metrics."""
+"""What each Kubeflow component does with its artifacts: open the job, run one step, report on it."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from kfp.dsl import Artifact, Metrics
 
-from clickgate.progress import say
-from components.job import component
+from clickgate.errors import ClickgateError, InputError
+from clickgate.feature_repo.store import FeastStore
+from clickgate.pipeline import data, modelling
+from clickgate.pipeline.identity import code_version
+from clickgate.pipeline.job import Finished, Job, Step
+from clickgate.runtime.importing import claim_process
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
 
 
 def build_dataset(job_json: str, dataset: Artifact, metrics: Metrics) -> None:
-    with component(job_json, "data set") as (workspace, job):
-        from components import data
-
+    with _opened(job_json, "data set") as (workspace, job):
         say("Building the data set")
-        summary = data.build_dataset(workspace, Path(dataset.path), job.boundaries).summary
+        features = FeastStore(workspace, catch_up=False)
+        summary = data.build_dataset(workspace, features, Path(dataset.path), job.boundaries).summary
         say(f"{summary.train_rows:,} rows to train on and {summary.validation_rows:,} to validate")
-        _log(metrics, {"train_rows": summary.train_rows, "validation_rows": summary.validation_rows})
+        rows = {"train_rows": summary.train_rows, "validation_rows": summary.validation_rows}
+        _report(workspace, job, "build_dataset", dataset, metrics, rows)
 
 
 def train(job_json: str, dataset: Artifact, dense: Artifact, metrics: Metrics) -> None:
-    with component(job_json, "train") as (workspace, job):
-        from components import modelling
-
+    with _opened(job_json, "train") as (workspace, job):
         say(f"Training {job.config.model}")
-        _log(metrics, modelling.train(workspace, job, *_paths(dataset, dense)))
+        found = modelling.train(workspace, job, *_paths(dataset, dense))
+        _report(workspace, job, "train", dense, metrics, found)
 
 
 def prune(job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, metrics: Metrics) -> None:
-    with component(job_json, "prune") as (workspace, job):
-        from components import modelling
-
+    with _opened(job_json, "prune") as (workspace, job):
         say("Pruning")
-        _log(metrics, modelling.prune(workspace, job, *_paths(dataset, dense, pruned)))
+        found = modelling.prune(workspace, job, *_paths(dataset, dense, pruned))
+        _report(workspace, job, "prune", pruned, metrics, found)
 
 
 def compile_model(
     job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, candidate: Artifact, metrics: Metrics
 ) -> None:
-    with component(job_json, "compile") as (workspace, job):
-        from components import modelling
-
+    with _opened(job_json, "compile") as (workspace, job):
         say("Compiling")
-        _log(metrics, modelling.compile_candidate(workspace, job, *_paths(dataset, dense, pruned, candidate)))
+        found = modelling.compile_candidate(workspace, job, *_paths(dataset, dense, pruned, candidate))
+        _report(workspace, job, "compile_model", candidate, metrics, found)
 
 
 def gate(job_json: str, candidate: Artifact, verdict: Artifact, metrics: Metrics) -> None:
-    with component(job_json, "gate") as (workspace, _):
-        from components import registering
+    with _opened(job_json, "gate") as (workspace, _):
+        from clickgate.judging import registering
 
         say("Judging on the holdout")
-        _log(metrics, registering.gate(workspace, *_paths(candidate, verdict)))
+        features = FeastStore(workspace, catch_up=False)
+        # It is not reported as finished: a rerun must judge against the champion of its own moment.
+        _log(metrics, registering.gate(workspace, features, *_paths(candidate, verdict)))
 
 
 def register(job_json: str, candidate: Artifact, verdict: Artifact) -> str:
-    with component(job_json, "register") as (workspace, job):
-        from components import registering
+    with _opened(job_json, "register") as (workspace, job):
+        from clickgate.judging import registering
 
         return registering.register(workspace, Path(candidate.path), Path(verdict.path), job.fingerprint)
 
 
+@contextmanager
+def _opened(job_json: str, title: str) -> Iterator[tuple[Workspace, Job]]:
+    """Open the job's workspace. Kubeflow only names a failed task, so the cause is carried out in a file."""
+    claim_process()
+    job = Job.model_validate_json(job_json)
+    with tempfile.TemporaryDirectory(prefix="clickgate-component-") as scratch:
+        workspace = Workspace(job.root or Path(scratch), job.config)
+        try:
+            if job.code_version not in (None, code_version()):
+                raise InputError(
+                    f"This training was planned by clickgate {job.code_version}, but its {title} step has "
+                    f"{code_version()}. Build kubeflow.image from the installed code, and train again."
+                )
+            yield workspace, job
+        except ClickgateError as error:
+            job.report_failure(workspace, error)
+            raise SystemExit(1) from None
+        except Exception as error:
+            cause = ClickgateError(f"The {title} step failed: {type(error).__name__}: {error}")
+            job.report_failure(workspace, cause)
+            raise
+
+
 def _paths(*artifacts: Artifact) -> list[Path]:
     return [Path(artifact.path) for artifact in artifacts]
+
+
+def _report(
+    workspace: Workspace, job: Job, step: Step, made: Artifact, metrics: Metrics, values: Mapping[str, float]
+) -> None:
+    _log(metrics, values)
+    job.report_finished(workspace, step, Finished(address=made.uri, metrics=dict(values)))
 
 
 def _log(metrics: Metrics, values: Mapping[str, float]) -> None:

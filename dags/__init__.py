@@ -1,1 +1,1 @@
-"""Airflow DAGs and the UI plugin. They declare; the command line computes."""
+"""Airflow DAGs and the UI plugin. They declare; the workflows compute."""

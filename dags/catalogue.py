@@ -5,12 +5,19 @@ from pathlib import Path
 
 from airflow.sdk import DAG
 
-from . import ingest_logs, monitor_drift, promote_model, rollback_model, train_model, update_online
-from .site import Site
+from clickgate.dags import (
+    ingest_logs,
+    monitor_drift,
+    promote_model,
+    rollback_model,
+    train_model,
+    update_online,
+)
+from clickgate.dags.workspace import AirflowWorkspace
 
 _MODULES = (ingest_logs, train_model, promote_model, monitor_drift, update_online, rollback_model)
 
 
 def build(roots: Sequence[Path]) -> dict[str, DAG]:
-    dags = [module.build(site) for site in Site.all(roots) for module in _MODULES]
+    dags = [module.build(workspace) for workspace in AirflowWorkspace.all(roots) for module in _MODULES]
     return {dag.dag_id: dag for dag in dags}

@@ -10,10 +10,11 @@ from typing import Any
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from .site import Site
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows import ingesting, training
 
 
-def build(site: Site) -> DAG:
+def build(workspace: AirflowWorkspace) -> DAG:
     form = {
         "files": Param(
             None,
@@ -25,37 +26,38 @@ def build(site: Site) -> DAG:
         "holds": Param(
             "impressions",
             type="string",
-            enum=["impressions", "clicks", *(f"side table: {name}" for name in site.config.entities)],
+            enum=["impressions", "clicks", *(f"side table: {name}" for name in workspace.config.entities)],
             title="The files hold",
         ),
     }
-    with site.dag("ingest_logs", __doc__, schedule=site.config.schedules.ingest, params=form) as dag:
+    with workspace.dag(
+        "ingest_logs", __doc__, schedule=workspace.config.schedules.ingest, params=form
+    ) as dag:
 
         @task
-        def ingest() -> dict[str, Any]:
+        def ingest() -> Any:
             params = get_current_context()["params"]
-            entity = params["holds"].partition(": ")[2]
-            return site.run(
-                "ingest", *params["files"] or (), entity=entity, clicks=params["holds"] == "clicks"
-            )
+            entity, clicks = params["holds"].partition(": ")[2] or None, params["holds"] == "clicks"
+            ingested = workspace.run(ingesting.ingest, *params["files"] or (), entity=entity, clicks=clicks)
+            return ingested.model_dump(mode="json")
 
-        @task(outlets=[site.asset("partitions")])
+        @task(outlets=[workspace.asset("partitions")])
         def announce_partitions(ingested: Any) -> None:
-            if not ingested["rows"]:
+            if not ingesting.Ingested.model_validate(ingested).rows:
                 raise AirflowSkipException("There are no new rows.")
 
-        @task(outlets=[site.asset("training_due")])
+        @task(outlets=[workspace.asset("training_due")])
         def request_training() -> None:
-            from clickgate.registry.cadence import claim_training
-            from clickgate.workspace import Workspace
-
-            if not claim_training(Workspace.open(site.root)):
+            if not workspace.run(training.claim_training):
                 raise AirflowSkipException("Training is not due.")
 
         @task
         def fail_on_quarantine(ingested: Any) -> None:
-            if ingested["refused"]:
-                raise AirflowFailException(f"A batch was quarantined: {site.page('checks')}")
+            outcome = ingesting.Ingested.model_validate(ingested)
+            if outcome.refused:
+                raise AirflowFailException(f"A batch was quarantined: {workspace.page('checks')}")
+            if outcome.unreadable:
+                raise AirflowFailException(" ".join(outcome.unfinished))
 
         ingested = ingest()
         ingested >> request_training()

@@ -10,10 +10,11 @@ from typing import Any
 from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from .site import Site
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows import monitoring, status
 
 
-def build(site: Site) -> DAG:
+def build(workspace: AirflowWorkspace) -> DAG:
     form = {
         "file": Param(
             None,
@@ -22,21 +23,24 @@ def build(site: Site) -> DAG:
             description="Compare this file with the champion's training rows. Empty: served traffic.",
         )
     }
-    promoted, period = [site.asset("champion")], site.config.schedules.monitor
+    promoted, period = [workspace.asset("champion")], workspace.config.schedules.monitor
     schedule = (
         AssetOrTimeSchedule(timetable=DeltaTriggerTimetable(period), assets=promoted) if period else promoted
     )
-    with site.dag("monitor_drift", __doc__, schedule=schedule, params=form) as dag:
+    with workspace.dag("monitor_drift", __doc__, schedule=schedule, params=form) as dag:
 
         @task
-        def monitor() -> dict[str, Any]:
-            if site.run("status")["champion"] is None:
+        def monitor() -> Any:
+            if workspace.run(status.status).champion is None:
                 raise AirflowSkipException("There is no champion to watch yet.")
-            return site.run("monitor", *filter(None, [get_current_context()["params"]["file"]]))
+            if file := get_current_context()["params"]["file"]:
+                return workspace.run(monitoring.monitor_file, file).model_dump(mode="json")
+            return workspace.run(monitoring.monitor).model_dump(mode="json")
 
-        @task(outlets=[site.asset("drift")])
+        @task(outlets=[workspace.asset("drift")])
         def request_retraining(monitored: Any) -> None:
-            if not monitored.get("retrain"):
+            on_a_file = get_current_context()["params"]["file"]
+            if on_a_file or not monitoring.Monitored.model_validate(monitored).retrain:
                 raise AirflowSkipException("Nothing calls for retraining.")
 
         request_retraining(monitor())

@@ -9,18 +9,14 @@ from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from clickgate.folders import make_importable
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.monitoring import dashboard, pages
 from clickgate.registry import verdicts
-from clickgate.workspace import Workspace
-
-from .site import Site
+from clickgate.storage.workspace import Workspace
 
 
-def application(sites: Sequence[Site]) -> FastAPI:
-    make_importable()
-    from monitoring import dashboard, pages
-
-    by_name = {site.config.name: site for site in sites}
+def application(workspaces: Sequence[AirflowWorkspace]) -> FastAPI:
+    by_name = {workspace.config.name: workspace for workspace in workspaces}
     app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
 
     def opened(name: str) -> Workspace:

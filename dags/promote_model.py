@@ -10,10 +10,10 @@ from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from .reporting import VerdictOperator, linked
-from .site import Site
+from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows import promoting
 
 _QUESTION = "Serve {{ ti.xcom_pull(task_ids='package').version }} as {{ params.role }}?"
 _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
@@ -22,7 +22,7 @@ _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.summary }}"""
 
 
-def build(site: Site) -> DAG:
+def build(workspace: AirflowWorkspace) -> DAG:
     form = {
         "version": Param(None, type=["null", "string"], title="Version", description="Empty: the newest."),
         "role": Param("champion", type="string", enum=["champion", "shadow", "canary"], title="Serve as"),
@@ -32,29 +32,34 @@ def build(site: Site) -> DAG:
         "override": Param(False, type="boolean", title="Override the verdict", description="Needs a reason."),
         "reason": Param(None, type=["null", "string"], title="Reason", description="For the ledger."),
     }
-    schedule = [site.asset("challenger")]
-    with site.dag("promote_model", __doc__, schedule=schedule, params=form, max_active_runs=4) as dag:
+    challenger = workspace.asset("challenger")
+    with workspace.dag(
+        "promote_model", __doc__, schedule=[challenger], params=form, max_active_runs=4
+    ) as dag:
 
         def package() -> dict[str, Any]:
-            status = site.run("status")
-            chosen = _chosen(site, status)
-            if chosen["compared_with"] != status["champion"]:
-                site.run("gate", chosen["version"])
-            return linked(site, site.run("promote", chosen["version"], check=True, **_options()))
+            context = get_current_context()
+            events = context["triggering_asset_events"].get(challenger) or ()
+            offered = [event.extra["version"] for event in events if "version" in event.extra]
+            named = context["params"]["version"] or next(reversed(offered), None)
+            version = workspace.run(promoting.choose_challenger, named)
+            return linked(workspace, workspace.run(promoting.rehearse, version, **_choices()))
 
-        @task(outlets=[site.asset("champion")])
-        def promote(packaged: Any, approval: Any = None) -> dict[str, Any]:
+        @task(outlets=[workspace.asset("champion")])
+        def promote(packaged: Any, approval: Any = None) -> Any:
             person = approval["responded_by_user"]["name"] if approval else _triggering_person()
-            if not person and site.run("status")["frozen"]:
-                raise AirflowSkipException("Automatic promotion is paused.")
-            options = _options()
-            options["reason"] = (approval or {}).get("params_input", {}).get("reason") or options["reason"]
-            return site.run(
-                "promote", packaged["version"], actor=person or "airflow", automatic=not person, **options
+            choices = _choices((approval or {}).get("params_input", {}).get("reason"))
+            serving = workspace.run(
+                promoting.promote,
+                packaged["version"],
+                actor=person or "airflow",
+                automatic=not person,
+                **choices,
             )
+            return serving.model_dump(mode="json")
 
         packaged = VerdictOperator(task_id="package", python_callable=package).output
-        if site.config.promotion.approval == "automatic":
+        if workspace.config.promotion.approval == "automatic":
             promote(packaged)
         else:
             approve = ApprovalOperator(
@@ -70,25 +75,14 @@ def build(site: Site) -> DAG:
     return dag
 
 
-def _chosen(site: Site, status: dict[str, Any]) -> dict[str, Any]:
-    """The version from the form, else from the event that started the run, else the newest."""
-    context = get_current_context()
-    events = context["triggering_asset_events"].get(site.asset("challenger")) or ()
-    offered = [event.extra["version"] for event in events if "version" in event.extra]
-    listed = {entry["version"]: entry for entry in status["versions"]}
-    name = context["params"]["version"] or next(reversed(offered or listed), None)
-    if name not in listed:
-        raise AirflowFailException(f"There is no version {name or 'yet'}. Versions: {', '.join(listed)}")
-    return dict(listed[name])
-
-
-def _options() -> dict[str, Any]:
+def _choices(approvers_reason: str | None = None) -> dict[str, Any]:
+    """The form, as the arguments of a promotion."""
     params = get_current_context()["params"]
     return {
         "shadow": params["role"] == "shadow",
         "canary": params["canary_share"] if params["role"] == "canary" else None,
         "override": params["override"],
-        "reason": params["reason"],
+        "reason": approvers_reason or params["reason"] or "",
     }
 
 

@@ -7,7 +7,8 @@ from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import BaseOperatorLink
 from airflow.sdk.execution_time.xcom import XCom
 
-from .site import Site
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows.judging import Gated
 
 _log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class VerdictOperator(PythonOperator):
     operator_extra_links = (ReportLink(),)
 
 
-def linked(site: Site, result: dict[str, Any]) -> dict[str, Any]:
-    """A command's verdict, with the report's address in Airflow in place of its path."""
-    _log.info("%s", result["summary"])
-    return result | {"report": site.page(f"versions/{result['version']}")}
+def linked(workspace: AirflowWorkspace, gated: Gated) -> dict[str, Any]:
+    """A verdict as a task returns it: with the report's address in Airflow in place of its path."""
+    _log.info("%s", gated.summary)
+    return gated.model_dump(mode="json") | {"report": workspace.page(f"versions/{gated.version}")}

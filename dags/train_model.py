@@ -1,29 +1,32 @@
 """Train, prune, compile and gate a model on the Kubeflow pipeline.
 
-Starts when training is due, or when monitoring asks for it. The `train` task's **Gate report** button
-opens the verdict. A version that passes goes on to `promote_model`; one that does not is kept with its
-reason, and the run still succeeds. Last, whatever `retention` no longer keeps is cleared.
+Starts when training is due, or when monitoring asks for it. Each task runs one step of the pipeline and
+returns its metrics. The `gate` task's **Gate report** button opens the verdict. A version that passes goes
+on to `promote_model`; one that does not is kept with its reason, and the run still succeeds. Last, whatever
+`retention` no longer keeps is cleared.
 """
 
+from dataclasses import asdict
 from typing import Any, get_args
 
-from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import DAG, Param, chain, get_current_context, task
 
-from clickgate.config import Family
+from clickgate.config.families import Family
+from clickgate.config.pruning import Profile
+from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.pipeline.job import Step
+from clickgate.workflows import promoting, training, upkeep
 
-from .reporting import VerdictOperator, linked
-from .site import Site
+_STEPS: tuple[Step, ...] = ("build_dataset", "train", "prune", "compile_model")
 
 
-def build(site: Site) -> DAG:
+def build(workspace: AirflowWorkspace) -> DAG:
+    config = workspace.config
     form = {
-        "model": Param(site.config.model, type="string", enum=list(get_args(Family)), title="Model"),
+        "model": Param(config.model, type="string", enum=list(get_args(Family)), title="Model"),
         "profile": Param(
-            site.config.pruning.profile,
-            type="string",
-            enum=["accuracy", "latency", "memory"],
-            title="Pruning profile",
+            config.pruning.profile, type="string", enum=list(get_args(Profile)), title="Pruning profile"
         ),
         "since": Param(
             None,
@@ -32,27 +35,35 @@ def build(site: Site) -> DAG:
             description="An ISO time in UTC. Leave empty for the configured window.",
         ),
     }
-    challenger = site.asset("challenger")
-    schedule = site.asset("training_due") | site.asset("drift")
-    with site.dag("train_model", __doc__, schedule=schedule, params=form) as dag:
-
-        def train() -> dict[str, Any]:
-            params = get_current_context()["params"]
-            return linked(site, site.run("train", **{name: params[name] for name in form}))
-
-        @task(outlets=[challenger])
-        def offer_for_promotion(trained: Any) -> None:
-            if trained["verdict"] != "pass":
-                raise AirflowSkipException(f"{trained['version']}: {trained['verdict']}. {trained['reason']}")
-            if site.run("status")["champion"] == trained["version"]:
-                raise AirflowSkipException(f"{trained['version']} is already the champion.")
-            get_current_context()["outlet_events"][challenger].extra = {"version": trained["version"]}
+    challenger = workspace.asset("challenger")
+    schedule = workspace.asset("training_due") | workspace.asset("drift")
+    with workspace.dag("train_model", __doc__, schedule=schedule, params=form) as dag:
 
         @task
-        def apply_retention() -> dict[str, Any]:
-            return site.run("clean")
+        def choose_rows() -> Any:
+            params = get_current_context()["params"]
+            return workspace.run(training.plan, **{name: params[name] for name in form}).model_dump(
+                mode="json"
+            )
 
-        trained = VerdictOperator(task_id="train", python_callable=train)
-        offer_for_promotion(trained.output)
-        trained >> apply_retention()
+        @task
+        def advance(plan: Any, step: Step) -> Any:
+            return workspace.run(training.advance, training.Plan.model_validate(plan), step)
+
+        def gate(plan: Any) -> dict[str, Any]:
+            return linked(workspace, workspace.run(training.finish, training.Plan.model_validate(plan)))
+
+        @task(outlets=[challenger])
+        def offer_for_promotion(gated: Any) -> None:
+            workspace.run(promoting.offer, gated["version"])
+            get_current_context()["outlet_events"][challenger].extra = {"version": gated["version"]}
+
+        @task
+        def apply_retention() -> Any:
+            return asdict(workspace.run(upkeep.clean))
+
+        plan = choose_rows()
+        gated = VerdictOperator(task_id="gate", python_callable=gate, op_args=[plan])
+        chain(*(advance.override(task_id=step)(plan, step) for step in _STEPS), gated, apply_retention())
+        offer_for_promotion(gated.output)
     return dag

@@ -10,38 +10,31 @@ from typing import Any
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from .reporting import VerdictOperator, linked
-from .site import Site
+from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows import online, promoting
 
 
-def build(site: Site) -> DAG:
-    production = site.config.model == "fm-ftrl"
+def build(workspace: AirflowWorkspace) -> DAG:
+    production = workspace.config.serves_online_family
     form = {"gate": Param(production, type="boolean", title="Gate a snapshot afterwards")}
-    schedule = [site.asset("partitions")] if production or site.config.schedules.update_online else None
-    with site.dag("update_online", __doc__, schedule=schedule, params=form) as dag:
+    schedule = [workspace.asset("partitions")] if workspace.config.learns_online else None
+    with workspace.dag("update_online", __doc__, schedule=schedule, params=form) as dag:
 
         @task
-        def update() -> dict[str, Any]:
-            return site.run("update")
+        def update() -> Any:
+            return workspace.run(online.update).model_dump(mode="json")
 
         def gate_snapshot() -> dict[str, Any]:
             if not get_current_context()["params"]["gate"]:
                 raise AirflowSkipException("No snapshot was asked for.")
-            result = site.run("snapshot")
-            if result["version"] is None:
-                raise AirflowSkipException(result["reason"])
-            return linked(site, result)
+            return linked(workspace, workspace.run(online.snapshot))
 
-        @task(outlets=[site.asset("champion")])
-        def promote(gated: Any) -> dict[str, Any]:
-            status = site.run("status")
-            if gated["verdict"] != "pass":
-                raise AirflowSkipException(f"{gated['version']}: {gated['verdict']}. {gated['reason']}")
-            if status["frozen"] or status["champion"] == gated["version"]:
-                raise AirflowSkipException(
-                    "Automatic promotion is paused, or this snapshot is served already."
-                )
-            return site.run("promote", gated["version"], automatic=True, actor="airflow")
+        @task(outlets=[workspace.asset("champion")])
+        def promote(gated: Any) -> Any:
+            workspace.run(promoting.offer, gated["version"])
+            serving = workspace.run(promoting.promote, gated["version"], automatic=True, actor="airflow")
+            return serving.model_dump(mode="json")
 
         gated = VerdictOperator(task_id="gate_snapshot", python_callable=gate_snapshot)
         update() >> gated

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from clickgate.importing import large_imports
+from clickgate.feature_repo import redis_store
+from clickgate.feature_repo.importing import import_feast
+from clickgate.runtime.importing import large_imports
 from clickgate.storage.files import whole_file
-from clickgate.workspace import Workspace, with_environment
-from feature_repo import redis_store
-from feature_repo.importing import import_feast
+from clickgate.storage.workspace import Workspace, with_environment
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -23,17 +23,13 @@ _DEFINITIONS = '''"""Written by clickgate, for the `feast` command. Change click
 
 from pathlib import Path
 
+from clickgate.feature_repo.definitions import feast_objects
 from clickgate.features.views import published
-from clickgate.folders import make_importable
-from clickgate.workspace import Workspace
-
-make_importable()
-
-from feature_repo.definitions import feast_objects
-from feature_repo.wanted import wanted_views
+from clickgate.registry.versions import views_in_use
+from clickgate.storage.workspace import Workspace
 
 workspace = Workspace.open(Path(__file__).parents[2])
-for item in feast_objects(workspace, wanted_views(workspace), published(workspace)):
+for item in feast_objects(workspace, views_in_use(workspace), published(workspace)):
     globals()[f"feast_{item.name}"] = item
 '''
 _duckdb_turn = threading.Lock()
@@ -87,12 +83,12 @@ def own_duckdb() -> Iterator[None]:
 
     with _duckdb_turn:
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="ibis")
-        backend = ibis.duckdb.connect()
+        theirs, backend = ibis.options.default_backend, ibis.duckdb.connect()
         ibis.set_backend(backend)
         try:
             yield
         finally:
-            ibis.options.default_backend = None
+            ibis.options.default_backend = theirs
             backend.disconnect()
 
 

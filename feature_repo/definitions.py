@@ -9,7 +9,7 @@ from feast.data_format import ParquetFormat
 from feast.types import Array, FeastType, Float64, String
 
 from clickgate.features.views import STAMP, Published, View
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 _TYPES: dict[str, FeastType] = {"numeric": Float64, "categorical": String, "multi": Array(String)}
 

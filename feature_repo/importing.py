@@ -1,10 +1,10 @@
-"""Imports Feast in a fifth of its usual time."""
+"""Imports Feast: plainly in a user's process, and in a fifth of the time in one of our own."""
 
 import sys
 import threading
 from importlib.abc import MetaPathFinder
 
-from clickgate.importing import large_imports
+from clickgate.runtime.importing import is_own_process, large_imports
 
 _turn = threading.Lock()
 
@@ -12,11 +12,15 @@ _turn = threading.Lock()
 def import_feast() -> None:
     """Call it before any `from feast import`.
 
-    Feast has typeguard recompile its classes, which `python -O` skips too, and loads torch if it can, for
-    features that clickgate does not use.
+    Feast has typeguard recompile its classes, and loads torch if it can for features that we do not use. It
+    has no switch for either. typeguard's is `python -O`, for which no installer compiles bytecode.
     """
     with _turn:
         if "feast" in sys.modules:
+            return
+        if not is_own_process():
+            import feast
+
             return
         import typeguard
 

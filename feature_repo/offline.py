@@ -8,14 +8,13 @@ import polars as pl
 
 from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
+from clickgate.feature_repo.access import own_duckdb
 from clickgate.features import tables
 from clickgate.features.counts import latest_stamp
 from clickgate.features.split import TICK
-from clickgate.features.views import STAMP, Published, View, published, views
+from clickgate.features.views import STAMP, Published, View, views
 from clickgate.logs.cells import TIME_TYPE, TYPES, column
-from clickgate.workspace import Workspace
-from feature_repo.access import own_duckdb
-from feature_repo.refresh import refresh
+from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -23,16 +22,9 @@ if TYPE_CHECKING:
 _QUESTION = "question_number"
 
 
-def join(workspace: Workspace, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """`frame` with `schema.store_fields`: the same rows in the same order.
-
-    A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
-    """
-    wanted = views(schema)
-    state = published(workspace)
-    if any(view.name not in state.tables for view in wanted):
-        state = refresh(workspace, schema)
-    filled = [view for view in wanted if state.tables[view.name].path and frame.height]
+def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    """`FeatureStore.join`, over the tables that `state` names."""
+    filled = [view for view in views(schema) if state.tables[view.name].path and frame.height]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
@@ -53,11 +45,11 @@ def _store_for(
 ) -> "FeatureStore":
     """A registry of this join's own, over excerpts of the tables that the ledger names.
 
-    A refresh under way cannot change what the join reads, and no other machine's paths get in.
+    Publishing meanwhile cannot change what the join reads, and no other machine's paths get in.
     """
     from feast import FeatureStore, RepoConfig
 
-    from feature_repo.definitions import objects_over
+    from clickgate.feature_repo.definitions import objects_over
 
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():

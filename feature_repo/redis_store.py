@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from clickgate.errors import InputError
-from clickgate.workspace import Workspace, with_environment
+from clickgate.storage.workspace import Workspace, with_environment
 
 if TYPE_CHECKING:
     from redis import Redis

@@ -8,16 +8,16 @@ import polars as pl
 from evidently.core.serialization import SnapshotModel
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL
+from clickgate.config.schema import ID, LABEL, SCORE
+from clickgate.drift import feature_health
+from clickgate.drift.quality import decay, measure_quality
+from clickgate.drift.readings import Reading
+from clickgate.drift.reference import Reference, as_served
 from clickgate.errors import InputError
+from clickgate.features.store import FeatureStore
 from clickgate.feedback.traffic import DEGRADED, ROLE, Traffic, thinned
 from clickgate.gate.evidence import Holdout
-from clickgate.registry.manifest import SCORE
-from monitoring import supply
-from monitoring.drift import measure_drift
-from monitoring.quality import decay, measure_quality
-from monitoring.readings import Reading
-from monitoring.reference import Reference, as_served
+from clickgate.monitoring.drift import measure_drift
 
 DRIFT_ROWS = 20_000
 QUALITY_ROWS = 100_000
@@ -41,16 +41,20 @@ class Arm:
 
 
 def assess_traffic(
-    reference: Reference, traffic: Traffic, arm: Arm, shown: pl.DataFrame | None, join: supply.Join | None
+    reference: Reference,
+    traffic: Traffic,
+    arm: Arm,
+    shown: pl.DataFrame | None,
+    features: FeatureStore | None,
 ) -> Assessment:
-    """`shown` holds the window's labels. Without `join`, skew is not looked for."""
+    """`shown` holds the window's labels. Without `features`, skew is not looked for."""
     config, schema, keys = traffic.workspace.config, reference.schema, arm.keys
     reading = Reading(
         version=reference.version,
         role=keys.item(0, ROLE),
         rows=keys.height,
         degraded=keys[DEGRADED].sum() / keys.height,
-        feature_age=supply.feature_age(keys),
+        feature_age=feature_health.feature_age(keys),
     )
     drawn = _draw(arm, shown, traffic.keys.height)
     own = pl.col(ROLE) == reading.role
@@ -63,15 +67,15 @@ def assess_traffic(
         sample = rows.filter(for_drift)
         if arm.others:
             sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
-        if join is not None:
-            reading = reading.model_copy(update={"skew": supply.skew(sample, schema, join)})
+        if features is not None:
+            reading = reading.model_copy(update={"skew": feature_health.skew(sample, schema, features)})
         assessment = _assess(reference, reading, sample, rows.filter(for_quality), config)
-    findings = (*assessment.reading.findings, *supply.faults(reading, config.monitoring))
+    findings = (*assessment.reading.findings, *feature_health.faults(reading, config.monitoring))
     return replace(assessment, reading=assessment.reading.model_copy(update={"findings": findings}))
 
 
 def assess_file(
-    reference: Reference, frames: Iterable[pl.DataFrame], config: Config, join: supply.Join
+    reference: Reference, frames: Iterable[pl.DataFrame], config: Config, features: FeatureStore
 ) -> Assessment:
     random = np.random.default_rng(0)
     sample, total = None, 0
@@ -86,7 +90,7 @@ def assess_file(
     rows = sample.sort(_DRAW)
     if LABEL not in rows.columns:
         rows = rows.head(DRIFT_ROWS).with_columns(pl.lit(None, pl.Float32).alias(LABEL))
-    rows = join(rows, reference.schema)
+    rows = features.join(rows, reference.schema)
     rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
     reading = Reading(version=reference.version, role="file", rows=total)
     return _assess(reference, reading, as_served(rows).head(DRIFT_ROWS), rows.drop_nulls(LABEL), config)

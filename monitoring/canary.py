@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 
 from clickgate.config.gate import Gate
+from clickgate.drift.alerts import announcing
+from clickgate.drift.quality import Z, served_scores
+from clickgate.drift.readings import Alert
+from clickgate.drift.reference import Reference
+from clickgate.drift.state import CanaryRecord, Event, Evidence, State
 from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout
-from clickgate.gate.intervals import Estimate, Influence, auc_influence, entropy_influence
-from clickgate.gate.measures import Floats
+from clickgate.measures.intervals import Estimate, Influence, auc_influence, entropy_influence
+from clickgate.measures.metrics import Floats
+from clickgate.monitoring.assessment import Assessment
 from clickgate.registry import deployments
 from clickgate.scoring.model import CompiledModel
-from clickgate.workspace import Workspace
-from monitoring.alerts import announcing
-from monitoring.assessment import Assessment
-from monitoring.quality import Z, served_scores
-from monitoring.readings import Alert
-from monitoring.reference import Reference
-from monitoring.state import CanaryRecord, Event, Evidence, State
+from clickgate.storage.workspace import Workspace
 
 _MIN_CLICKS = 10
 

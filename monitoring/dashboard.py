@@ -4,13 +4,11 @@ import sys
 import uuid
 from pathlib import Path
 
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 PROJECT_ID = uuid.UUID("c11c69a7-e000-4000-8000-000000000001")
 PROJECT_PATH = f"/projects/{PROJECT_ID}"
 """The dashboard's path in the UI."""
-
-_SERVE = "from clickgate.folders import make_importable as m; m(); from monitoring.ui import main; main()"
 
 
 def folder(workspace: Workspace) -> Path:
@@ -25,4 +23,4 @@ def address(workspace: Workspace) -> str:
 
 def ui_command(workspace: Workspace, port: int) -> list[str]:
     """Serves the UI on loopback, read-only, until it is signalled."""
-    return [sys.executable, "-c", _SERVE, str(workspace.root), str(port)]
+    return [sys.executable, "-m", "clickgate.monitoring.ui", str(workspace.root), str(port)]

@@ -14,12 +14,11 @@ from evidently.legacy.core import ColumnType
 from evidently.metrics import ValueDrift
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.schema import Schema
+from clickgate.config.schema import SCORE, Schema
+from clickgate.drift.buckets import Bucketed, bucketed
+from clickgate.drift.readings import ColumnReading, Finding
+from clickgate.drift.reference import Reference
 from clickgate.features.views import views
-from clickgate.registry.manifest import SCORE
-from monitoring.buckets import Bucketed, bucketed
-from monitoring.readings import ColumnReading, Finding
-from monitoring.reference import Reference
 
 _HEADROOM = 1.5
 """Over the largest movement that the reference itself shows."""

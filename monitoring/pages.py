@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from jinja2 import PackageLoader
 
-from clickgate.gate.report import page_templates
+from clickgate.drift import state
+from clickgate.judging.report import page_templates
 from clickgate.logs import batches
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.workspace import Workspace
-from monitoring import state
+from clickgate.storage.workspace import Workspace
 
 Link = Callable[[str], str]
 """Gives the address of a report from its path in the workspace's files."""
@@ -47,5 +47,5 @@ def _deployment_text(deployment: deployments.Deployment) -> str:
 
 
 def _render(template: str, workspace: Workspace, **values: object) -> str:
-    templates = page_templates(PackageLoader("monitoring"))
+    templates = page_templates(PackageLoader("clickgate.monitoring"))
     return templates.get_template(template).render(name=workspace.config.name, **values)

@@ -6,9 +6,9 @@ from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTa
 from evidently.sdk.panels import bar_plot_panel, counter_panel, line_plot_panel, text_panel
 
 from clickgate.config import Config
-from monitoring.dashboard import PROJECT_ID
-from monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
-from monitoring.state import State
+from clickgate.drift.state import State
+from clickgate.monitoring.dashboard import PROJECT_ID
+from clickgate.monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
 
 _LISTED_ALERTS = 3
 

@@ -12,10 +12,10 @@ from evidently.legacy.utils import NumpyEncoder
 from evidently.sdk.models import ProjectModel
 from evidently.ui.storage.local.base import DASHBOARD_FILE_NAME, PROJECT_FILE_NAME, SNAPSHOTS_DIR_NAME
 
-from clickgate.workspace import Workspace
-from monitoring import dashboard, panels
-from monitoring.dashboard import PROJECT_ID
-from monitoring.state import State
+from clickgate.drift.state import State
+from clickgate.monitoring import dashboard, panels
+from clickgate.monitoring.dashboard import PROJECT_ID
+from clickgate.storage.workspace import Workspace
 
 
 def lay_out(workspace: Workspace, state: State) -> None:

@@ -9,10 +9,10 @@ from evidently.core.serialization import ReportModel, SnapshotModel
 from evidently.legacy.model.widget import BaseWidgetInfo
 from evidently.legacy.renderers.html_widgets import group_widget, header_text, table_data
 
-from clickgate.gate.measures import Measures
-from monitoring.assessment import Assessment
-from monitoring.readings import ColumnReading, Finding, Reading
-from monitoring.state import Window
+from clickgate.drift.readings import ColumnReading, Finding, Reading
+from clickgate.drift.state import Window
+from clickgate.measures.metrics import Measures
+from clickgate.monitoring.assessment import Assessment
 
 FIGURE = "evidently:metric_v2:Figure"
 TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"

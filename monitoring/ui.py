@@ -5,8 +5,9 @@ import sys
 
 from evidently.ui.service.app import run_local
 
-from clickgate.workspace import Workspace
-from monitoring import dashboard, project, state
+from clickgate.drift import state
+from clickgate.monitoring import dashboard, project
+from clickgate.storage.workspace import Workspace
 
 
 def main() -> None:
@@ -16,3 +17,7 @@ def main() -> None:
     project.lay_out(workspace, state.load(workspace))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
     run_local(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
+
+
+if __name__ == "__main__":
+    main()

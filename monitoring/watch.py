@@ -8,21 +8,22 @@ from pathlib import Path
 
 import polars as pl
 
+from clickgate.drift import retraining, state, webhook
+from clickgate.drift.alerts import alerts_of, with_alerts
+from clickgate.drift.readings import Alert, Finding, Reading
+from clickgate.drift.reference import Reference
+from clickgate.drift.state import State, Window
 from clickgate.errors import ClickgateError, InputError
+from clickgate.features.store import FeatureStore
 from clickgate.feedback import closing, traffic
 from clickgate.feedback.closing import Closing, Tally
 from clickgate.feedback.traffic import ROLE, SERVED, VERSION, Traffic
 from clickgate.logs.reading import read_for_scoring
-from clickgate.progress import say
+from clickgate.monitoring import canary, project, reports
+from clickgate.monitoring.assessment import Arm, Assessment, assess_file, assess_traffic
 from clickgate.registry import deployments, versions
-from clickgate.workspace import Workspace
-from monitoring import canary, project, reports, retraining, state, webhook
-from monitoring.alerts import alerts_of, with_alerts
-from monitoring.assessment import Arm, Assessment, assess_file, assess_traffic
-from monitoring.readings import Alert, Finding, Reading
-from monitoring.reference import Reference
-from monitoring.state import State, Window
-from monitoring.supply import Join
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
 
 References = Callable[[str], Reference]
 _ROLES = ("champion", "canary", "shadow")
@@ -46,8 +47,7 @@ class Run:
         return next((window.readings[0] for window in windows if window and window.readings), None)
 
 
-def watch(workspace: Workspace, join: Join, refresh: Callable[[], object]) -> Run:
-    """`refresh` publishes the counts of the newly stored rows to the feature store."""
+def watch(workspace: Workspace, features: FeatureStore) -> Run:
     references = functools.lru_cache(maxsize=4)(functools.partial(Reference.load, workspace))
     with workspace.ledger.lock("monitor"):
         now, memory = workspace.now(), state.load(workspace)
@@ -56,7 +56,7 @@ def watch(workspace: Workspace, join: Join, refresh: Callable[[], object]) -> Ru
         alerts: list[Alert] = []
         stored = 0
         while due := closing.next_due(workspace, now):
-            memory, window, raised = _judge(workspace, memory, due, references, join)
+            memory, window, raised = _judge(workspace, memory, due, references, features)
             stored += closing.close(workspace, due, also=memory.put)
             closed.append(window)
             alerts += raised
@@ -65,7 +65,7 @@ def watch(workspace: Workspace, join: Join, refresh: Callable[[], object]) -> Ru
         alerts += filter(None, [withdrawal])
         memory = webhook.deliver(workspace, memory.save(workspace))
         if memory.last_window:
-            refresh()
+            features.publish()
         open_window = _preview(workspace, references, after_closing=any(w.readings for w in closed))
         # Last, so that no later failure can use up the cool-down without anyone hearing of it.
         memory, retrain = retraining.decide(workspace, memory, now)
@@ -74,7 +74,9 @@ def watch(workspace: Workspace, join: Join, refresh: Callable[[], object]) -> Ru
         return Run(tuple(closed), open_window, tuple(alerts), stored, retrain, memory.save(workspace))
 
 
-def watch_file(workspace: Workspace, path: Path, version: str | None, join: Join) -> tuple[Reading, str]:
+def watch_file(
+    workspace: Workspace, path: Path, version: str | None, features: FeatureStore
+) -> tuple[Reading, str]:
     """The reading, and its HTML report's path in the workspace's files. It alerts nobody."""
     version = version or deployments.current(workspace).state.champion
     if version is None:
@@ -83,7 +85,7 @@ def watch_file(workspace: Workspace, path: Path, version: str | None, join: Join
         )
     reference = Reference.load(workspace, version)
     frames = read_for_scoring(path, workspace.config, reference.schema)
-    assessment = assess_file(reference, frames, workspace.config, join)
+    assessment = assess_file(reference, frames, workspace.config, features)
     report = reports.of_file(path.name, workspace.now(), assessment)
     name = "file-" + hashlib.sha256(f"{path.resolve()}{assessment.reading}".encode()).hexdigest()[:12]
     with workspace.ledger.lock("monitor"):
@@ -95,10 +97,10 @@ def watch_file(workspace: Workspace, path: Path, version: str | None, join: Join
 
 
 def report_on(
-    workspace: Workspace, due: Closing, references: References, join: Join
+    workspace: Workspace, due: Closing, references: References, features: FeatureStore
 ) -> tuple[Window, list[Assessment]]:
     """Assess a window and put its report on the dashboard. Doing it again replaces the report."""
-    assessments = _assess(due.traffic, due.shown, references, join)
+    assessments = _assess(due.traffic, due.shown, references, features)
     window = Window(
         start=due.start, end=due.end, tally=due.tally, readings=tuple(a.reading for a in assessments)
     )
@@ -109,9 +111,9 @@ def report_on(
 
 
 def _judge(
-    workspace: Workspace, memory: State, due: Closing, references: References, join: Join
+    workspace: Workspace, memory: State, due: Closing, references: References, features: FeatureStore
 ) -> tuple[State, Window, list[Alert]]:
-    window, assessments = report_on(workspace, due, references, join)
+    window, assessments = report_on(workspace, due, references, features)
     alerts = alerts_of(window)
     say(f"Closing the window to {due.end:%F %R}: {due.tally.served:,} served, {due.tally.clicks:,} clicks")
     for alert in alerts:
@@ -140,7 +142,7 @@ def _preview(workspace: Workspace, references: References, *, after_closing: boo
 
 
 def _assess(
-    served: Traffic, shown: pl.DataFrame | None, references: References, join: Join | None
+    served: Traffic, shown: pl.DataFrame | None, references: References, features: FeatureStore | None
 ) -> list[Assessment]:
     """One for each version in each role; the champion that served last comes first."""
     groups = served.keys.partition_by(VERSION, ROLE)
@@ -161,7 +163,7 @@ def _assess(
             )
         else:
             others = [other for other in groups if _completes(served.workspace, reference, role, other)]
-            assessments.append(assess_traffic(reference, served, Arm(keys, others), shown, join))
+            assessments.append(assess_traffic(reference, served, Arm(keys, others), shown, features))
     return assessments
 
 

@@ -13,9 +13,9 @@ from clickgate.config.schema import Schema
 from clickgate.features.views import View, views
 from clickgate.registry import deployments, versions
 from clickgate.scoring.model import CompiledModel
-from clickgate.workspace import Workspace
-from serving import metrics
-from serving.columns import to_frame
+from clickgate.serving import metrics
+from clickgate.serving.requests.columns import to_frame
+from clickgate.storage.workspace import Workspace
 
 Role = Literal["champion", "canary", "shadow"]
 

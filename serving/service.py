@@ -6,16 +6,14 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-import clickgate  # noqa: F401  # isort: skip  # first, since it switches BentoML's reporting off
-
 import bentoml
 
-from serving import environment
-from serving.access import TOKEN_VARIABLE, RequireToken
-from serving.routes import application
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
+from clickgate.serving.web.routes import application
 
 if TYPE_CHECKING:
-    from serving.server import Server, Trial
+    from clickgate.serving.worker.server import Server, Trial
 
 
 def _current() -> "Server | Trial":
@@ -35,7 +33,7 @@ class Clickgate:
     """Scores and ranks impressions. `/openapi.json` describes the routes."""
 
     def __init__(self) -> None:
-        from serving.startup import start
+        from clickgate.serving.worker.startup import start
 
         _log_through_bentoml()
         try:
@@ -59,6 +57,6 @@ Clickgate.add_asgi_middleware(RequireToken, token=os.environ.get(TOKEN_VARIABLE)
 
 
 def _log_through_bentoml() -> None:
-    logger = logging.getLogger("serving")
+    logger = logging.getLogger("clickgate.serving")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = logging.getLogger("bentoml").handlers, False

@@ -8,7 +8,7 @@ import yaml
 from typer.testing import CliRunner
 
 from clickgate.config.loading import override, parse_config, preset_text
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -36,3 +36,10 @@ def stored_rows(schema, rows, *, day=0, days=2, drift=False, seed=0):
 def dataset(folder, schema, rows=20_000):
     train, validation = stored_rows(schema, rows), stored_rows(schema, rows // 4, day=2, days=1)
     return Dataset.write(folder, schema, [train], [validation])
+
+
+class NoFeatures:
+    """The feature store of a workspace without entities, which spares importing Feast."""
+
+    def join(self, frame, schema):
+        return frame

@@ -3,7 +3,7 @@ import sys
 
 import psutil
 
-from clickgate.children import child
+from clickgate.runtime.children import child
 
 # A child whose own child leaves the process group, as Airflow's tasks do.
 FAMILY = """
@@ -13,7 +13,7 @@ time.sleep(600)
 """
 PARENT = f"""
 import sys, time
-from clickgate.children import child
+from clickgate.runtime.children import child
 with child([sys.executable, "-c", {FAMILY!r}]):
     time.sleep(600)
 """

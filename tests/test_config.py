@@ -2,7 +2,7 @@ import pytest
 
 from clickgate.config.loading import PRESETS, parse_config, preset_text
 from clickgate.errors import InputError
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 COLUMNS = "columns: {label: click, categorical: [ad], numeric: [price]}\n"
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from clickgate.children import free_port
-from clickgate.workspace import Workspace
+from clickgate.runtime.children import free_port
+from clickgate.storage.workspace import Workspace
 from tests.pipeline.small import QUICK, reconfigured
 from tests.serving.rig import eventually
 
@@ -64,7 +64,7 @@ def test_the_wheel_holds_one_top_level_name_and_every_file_of_the_five_folders(w
             for path in (CHECKOUT / folder).rglob("*")
             if path.is_file() and "__pycache__" not in path.parts
         ]
-        inside = "" if folder == "clickgate" else "clickgate/_tools/"
+        inside = "" if folder == "clickgate" else "clickgate/"
         assert {f"{inside}{path.relative_to(CHECKOUT)}" for path in files} <= names
 
 

@@ -7,7 +7,7 @@ from clickgate.config.split import Split
 from clickgate.errors import ClickgateError
 from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 
 def test_the_migrations_build_exactly_today_s_tables(make_workspace):

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from clickgate.threads import in_parallel, one_ahead
+from clickgate.runtime.threads import in_parallel, one_ahead
 
 STREAMS = [one_ahead, lambda items: in_parallel(lambda item: time.sleep(item % 2 / 100) or item, items)]
 

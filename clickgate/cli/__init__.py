@@ -1,1 +1,4 @@
-"""The command line. Heavy tools are imported inside the commands that use them."""
+"""The command line. Each command parses, calls one workflow and shows its result.
+
+A command imports its workflow when it runs, so that `--help` stays quick.
+"""

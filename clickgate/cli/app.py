@@ -4,25 +4,22 @@ from typing import Annotated
 
 import typer
 
-from clickgate import __version__
 from clickgate.cli import (
     compare,
-    doctor,
     ingest,
     init,
     monitor,
+    online,
     predict,
     registry,
-    retention,
     serve,
-    simulate,
     stack,
     train,
-    update,
+    upkeep,
 )
 from clickgate.cli.command import AsJson, Folder, Options
-from clickgate.folders import make_importable
-from clickgate.importing import exit_quickly
+from clickgate.runtime.importing import claim_process
+from clickgate.runtime.release import VERSION
 
 app = typer.Typer(
     help="From raw click logs to a small, fast, gated and monitored model.",
@@ -30,27 +27,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _module in (
-    init,
-    simulate,
-    ingest,
-    train,
-    update,
-    compare,
-    predict,
-    registry,
-    serve,
-    monitor,
-    retention,
-    stack,
-    doctor,
-):
+for _module in (init, ingest, train, online, compare, predict, registry, serve, monitor, stack, upkeep):
     app.add_typer(_module.app)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"clickgate {__version__}")
+        typer.echo(f"clickgate {VERSION}")
         raise typer.Exit
 
 
@@ -63,10 +46,9 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the release.")
     ] = False,
 ) -> None:
-    make_importable()
     context.obj = Options(folder, as_json)
 
 
 def main() -> None:
-    exit_quickly()
+    claim_process()
     app(prog_name="clickgate")

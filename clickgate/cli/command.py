@@ -1,6 +1,5 @@
 """What every command shares: `-C`, `--json`, where output goes, and how failures become an exit status."""
 
-import errno
 import functools
 import inspect
 import json
@@ -13,7 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
-from clickgate.errors import ClickgateError, InputError
+from clickgate.errors import ClickgateError
+from clickgate.runtime.failures import explained
 
 Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The workspace (default: here).")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -37,7 +37,7 @@ class Options:
 def command(function: Callable[..., Result]) -> Callable[..., None]:
     """Make `function` a Typer command.
 
-    A parameter named `workspace` receives the opened workspace, and one named `named_folder` what `-C` gave.
+    A parameter named `workspace` receives its folder, and one named `named_folder` what `-C` gave.
     """
     parameters = inspect.signature(function).parameters
     own = [parameter for name, parameter in parameters.items() if name not in ("workspace", "named_folder")]
@@ -48,18 +48,14 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         as_json = json_ or outer.as_json
         try:
             # Libraries print as they please; standard output is for the result alone.
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), explained():
                 folder = folder_ or outer.folder
                 if "named_folder" in parameters:
                     arguments["named_folder"] = folder
                 if "workspace" in parameters:
-                    from clickgate.workspace import Workspace
-
-                    arguments["workspace"] = Workspace.open(folder or Path())
+                    arguments["workspace"] = folder or Path()
                 result = function(**arguments)
-        except Exception as error:
-            if (failure := _explained(error)) is None:
-                raise
+        except ClickgateError as failure:
             typer.echo(f"Error: {failure}", err=True)
             result = Result({"error": str(failure)}, "", failure.exit_status)
         if as_json:
@@ -77,27 +73,6 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
     run.__dict__["__signature__"] = inspect.Signature([*own, *shared])
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
     return run
-
-
-def _explained(error: Exception) -> ClickgateError | None:
-    """None for a fault in clickgate itself, whose traceback is what a report needs."""
-    if isinstance(error, ClickgateError):
-        return error
-    if isinstance(error, ModuleNotFoundError):
-        return ClickgateError(
-            f"This command needs the package {error.name!r}. Install clickgate with its `all` extra."
-        )
-    cause = getattr(error, "orig", None) or error  # SQLAlchemy wraps the driver's own error
-    if (
-        getattr(cause, "errno", None) == errno.ENOSPC
-        or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL"
-    ):
-        return ClickgateError(f"The disk is full ({cause}). Nothing was half written: free space and rerun.")
-    if type(cause).__name__ in ("OperationalError", "DatabaseError"):  # every DB-API driver has its own
-        return ClickgateError(f"A database failed: {cause}. `clickgate doctor` checks each store.")
-    if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
-        return InputError(str(error))
-    return ClickgateError(str(error)) if isinstance(error, OSError) else None
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

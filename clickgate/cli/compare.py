@@ -1,32 +1,27 @@
 """`compare`: which family suits these logs."""
 
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clickgate.cli.command import Result, command, table
-from clickgate.errors import InputError
+from clickgate.config.families import USUALLY_COMPARED
 
 if TYPE_CHECKING:
-    from clickgate.models.comparison import Entry
-    from clickgate.workspace import Workspace
+    from clickgate.pipeline.comparison import Entry
 
 app = typer.Typer()
-
-_DEFAULT_MODELS = ("lr", "fm", "fwfm", "deepfm", "deepfwfm", "fm-ftrl")
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @app.command()
 @command
 def compare(
-    workspace: "Workspace",
+    workspace: Path,
     models: Annotated[
         list[str] | None,
         typer.Option(
-            "--model", metavar="NAME", help=f"Once for each family (default: {', '.join(_DEFAULT_MODELS)})."
+            "--model", metavar="NAME", help=f"Once for each family (default: {', '.join(USUALLY_COMPARED)})."
         ),
     ] = None,
     dense: Annotated[bool, typer.Option("--dense", help="Compare them unpruned.")] = False,
@@ -36,30 +31,17 @@ def compare(
     ] = None,
 ) -> Result:
     """Train several families and show their quality, size and speed. Nothing is registered."""
-    from clickgate.config.loading import override
+    from clickgate.workflows import experiments
 
-    target = plot or workspace.root / "compare.png"
-    if target.suffix not in _PLOT_SUFFIXES:
-        raise InputError(f"--plot {target}: the name must end in one of {', '.join(_PLOT_SUFFIXES)}.")
-    names = dict.fromkeys(models or (["fm-ftrl"] if workspace.config.columns.sparse else _DEFAULT_MODELS))
-    configs = [override(workspace.config, {"model": name}, "The command line") for name in names]
-
-    from clickgate.models import comparison
-    from components.data import build_dataset
-    from feature_repo.refresh import refresh
-
-    refresh(workspace)
-    with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
-        dataset = build_dataset(workspace, Path(folder) / "logs")
-        entries = list(comparison.compare(dataset, configs, Path(folder), pruned=not dense))
-    comparison.plot(entries, target)
-    quality = ("RMSE",) if workspace.config.task == "regression" else ("AUC", "95% interval", "log loss")
-    text = table(("model", *quality, "MB", "µs a row"), map(_cells, entries))
-    rows = dataset.summary.validation_rows
-    found = [{"model": e.model, "sparsity": e.sparsity, **e.assessment.model_dump()} for e in entries]
-    return Result(
-        {"models": found, "rows": rows, "plot": target}, f"{text}\n\nOn {rows:,} later rows. Plot: {target}"
+    compared = experiments.compare(workspace, models or (), dense=dense, plot=plot)
+    entries = compared.models
+    quality = (
+        ("AUC", "95% interval", "log loss") if entries[0].assessment.measures.rmse is None else ("RMSE",)
     )
+    text = table(("model", *quality, "MB", "µs a row"), map(_cells, entries))
+    found = [{"model": e.model, "sparsity": e.sparsity, **e.assessment.model_dump()} for e in entries]
+    data = {"models": found, "rows": compared.rows, "plot": compared.plot}
+    return Result(data, f"{text}\n\nOn {compared.rows:,} later rows. Plot: {compared.plot}")
 
 
 def _cells(entry: "Entry") -> list[str]:

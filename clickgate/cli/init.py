@@ -1,12 +1,12 @@
-"""`init`: make a workspace."""
+"""`init` and `simulate`: make a workspace, and logs to try it on."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from clickgate.cli.command import Result, command
-from clickgate.errors import InputError
 
 app = typer.Typer()
 
@@ -30,23 +30,30 @@ def init(
     ] = None,
 ) -> Result:
     """Make a workspace, from a preset or from a log of your own."""
-    from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text
-    from clickgate.workspace import Workspace
+    from clickgate.workflows import starting
 
-    if (preset is None) == (source is None):
-        raise InputError(f"Give either --from FILE or --preset NAME ({', '.join(PRESETS)}).")
-    made = {"workspace": folder.resolve(), "config": folder.resolve() / CONFIG_FILE}
-    if source is None:
-        if label or time or exclude or task:
-            raise InputError(
-                "--label, --time, --exclude and --task go with --from; a preset sets them itself."
-            )
-        Workspace.create(folder, preset_text(str(preset)))
-        return Result(made, f"Wrote {made['config']}.")
-
-    from clickgate.logs.inference import Hints, infer
-
-    proposal = infer(source, Hints(label, time, exclude or (), task))
-    Workspace.create(folder, proposal.as_yaml())
+    made = starting.init(
+        folder, preset=preset, source=source, label=label, time=time, exclude=exclude or (), task=task
+    )
+    data, text = {"workspace": made.workspace, "config": made.config}, f"Wrote {made.config}."
+    if (proposal := made.proposal) is None:
+        return Result(data, text)
     decided = {"settings": proposal.settings, "left_out": proposal.left_out, "questions": proposal.questions}
-    return Result(made | decided, f"{proposal.summary()}\nWrote {made['config']}.")
+    return Result(data | decided, f"{proposal.summary()}\nWrote {made.config}.")
+
+
+@app.command()
+@command
+def simulate(
+    folder: Annotated[Path, typer.Argument(help="Where to write impressions.csv and ads.csv.")],
+    rows: Annotated[int, typer.Option(min=1)] = 100_000,
+    days: Annotated[int, typer.Option(min=1)] = 4,
+    first_day: Annotated[int, typer.Option(min=0, help="Days after the simulated world began.")] = 0,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    drift: Annotated[bool, typer.Option("--drift", help="Simulate the world after it has shifted.")] = False,
+) -> Result:
+    """Write simulated logs for the `demo` preset, with each row's true click probability."""
+    from clickgate.workflows import starting
+
+    written = starting.simulate(folder, rows=rows, days=days, first_day=first_day, seed=seed, drift=drift)
+    return Result(asdict(written), f"Wrote {rows:,} impressions to {written.log}, and {written.ads}.")

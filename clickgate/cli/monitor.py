@@ -7,11 +7,9 @@ import typer
 
 from clickgate.cli.command import Result, command, table
 from clickgate.errors import InputError
-from clickgate.importing import large_imports
 
 if TYPE_CHECKING:
-    from clickgate.workspace import Workspace
-    from monitoring.readings import Reading
+    from clickgate.drift.readings import Reading
 
 app = typer.Typer()
 
@@ -21,7 +19,7 @@ _LISTED_COLUMNS = 10
 @app.command()
 @command
 def monitor(
-    workspace: "Workspace",
+    workspace: Path,
     file: Annotated[Path | None, typer.Argument(help="A log to compare with the training data.")] = None,
     version: Annotated[str | None, typer.Option(help="With FILE: this version, not the champion.")] = None,
 ) -> Result:
@@ -31,14 +29,11 @@ def monitor(
     return _traffic(workspace) if file is None else _file(workspace, file, version)
 
 
-def _file(workspace: "Workspace", file: Path, version: str | None) -> Result:
-    from feature_repo.offline import join
+def _file(workspace: Path, file: Path, version: str | None) -> Result:
+    from clickgate.workflows import monitoring
 
-    with large_imports():
-        from monitoring.watch import watch_file
-
-    reading, page = watch_file(workspace, file, version, lambda rows, schema: join(workspace, rows, schema))
-    report = workspace.files.local(page)
+    found = monitoring.monitor_file(workspace, file, version=version)
+    reading, report = found.reading, found.report
     data = {
         "drifted": reading.drifted,
         "alerts": [finding.model_dump() | {"text": finding.detail} for finding in reading.findings],
@@ -54,37 +49,31 @@ def _file(workspace: "Workspace", file: Path, version: str | None) -> Result:
     return Result(data, "\n".join(lines))
 
 
-def _traffic(workspace: "Workspace") -> Result:
-    from feature_repo.offline import join
-    from feature_repo.refresh import refresh
+def _traffic(workspace: Path) -> Result:
+    from clickgate.workflows import monitoring
 
-    with large_imports():
-        from monitoring.watch import watch
-
-    run = watch(workspace, lambda rows, schema: join(workspace, rows, schema), lambda: refresh(workspace))
-    latest = run.latest
+    run = monitoring.monitor(workspace)
+    latest = run.reading
     data = {
-        "drifted": latest.drifted if latest else [],
+        "drifted": run.drifted,
         "alerts": [alert.model_dump(mode="json") | {"text": alert.text} for alert in run.alerts],
         "retrain": run.retrain,
-        "waiting": run.state.waiting,
-        "health": run.state.health,
+        "waiting": run.waiting,
+        "health": run.health,
         "stored_rows": run.stored_rows,
         "windows": [
             window.model_dump(mode="json", exclude={"readings": {"__all__": {"columns"}}})
-            for window in run.closed
+            for window in run.windows
         ],
         "reading": latest and latest.model_dump(mode="json", exclude={"findings"}),
     }
-    lines = [
-        f"{run.state.health}. Closed {len(run.closed)} windows and stored {run.stored_rows:,} training rows."
-    ]
+    lines = [f"{run.health}. Closed {len(run.windows)} windows and stored {run.stored_rows:,} training rows."]
     lines += _describe(latest) if latest else ["The service has logged no recent traffic."]
     lines += [f"- {alert.text}" for alert in {alert.key: alert for alert in run.alerts}.values()]
     if run.retrain:
         lines.append("It is time to retrain: `clickgate train` now uses the rows since the change.")
-    elif run.state.waiting:
-        lines.append(f"Retraining waits: {run.state.waiting}.")
+    elif run.waiting:
+        lines.append(f"Retraining waits: {run.waiting}.")
     return Result(data, "\n".join(lines))
 
 

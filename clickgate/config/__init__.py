@@ -7,6 +7,7 @@ from pydantic import StringConstraints, ValidationError, model_validator
 
 from clickgate.config.clicks import Clicks
 from clickgate.config.encoding import Encoding
+from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY, Family
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.gate import Gate
 from clickgate.config.monitoring import Monitoring
@@ -20,14 +21,12 @@ from clickgate.config.split import Split
 from clickgate.config.training import Training
 from clickgate.config.values import Frozen
 
-Family = Literal["deepfwfm", "fm-ftrl", "lr", "poly2", "fm", "fwfm", "deepfm", "nfm", "dcn", "xdeepfm"]
-
 
 class Config(Frozen):
     format: Literal[1] = 1
     name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = "ctr"
     task: Task = "binary"
-    model: Family = "deepfwfm"
+    model: Family = DEFAULT_FAMILY
     seed: int = 0
     clock: Literal["wall", "simulated"] = "wall"
     """`simulated` lets a replay or the demo set the workspace's time."""
@@ -59,14 +58,23 @@ class Config(Frozen):
             task=self.task, columns=self.columns, entities=self.entities, click_wait=self.clicks.wait
         )
 
+    @property
+    def serves_online_family(self) -> bool:
+        return self.model == ONLINE_FAMILY
+
+    @property
+    def learns_online(self) -> bool:
+        """Whether the FTRL learner follows each new partition, to be served or beside the served family."""
+        return self.serves_online_family or self.schedules.update_online
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         try:
             _ = self.log_schema
         except ValidationError as error:
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-        if self.columns.sparse and self.model != "fm-ftrl":
-            raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: fm-ftrl`")
+        if self.columns.sparse and not self.serves_online_family:
+            raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: {ONLINE_FAMILY}`")
         sliceable = [
             name
             for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)

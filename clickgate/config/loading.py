@@ -12,6 +12,8 @@ from clickgate.config import Config
 from clickgate.errors import InputError
 
 CONFIG_FILE = "clickgate.yaml"
+WORKSPACES_VARIABLE = "CLICKGATE_WORKSPACES"
+"""Tells an Airflow which workspaces to load."""
 PRESETS = ("avazu", "criteo", "demo", "kuairand")
 
 

@@ -16,6 +16,8 @@ EntityName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,31}$")
 # Stored rows carry these beside the log's own columns.
 ID, TIME, LABEL, WEIGHT = "_id", "_time", "_label", "_weight"
 RESERVED = (ID, TIME, LABEL, WEIGHT)
+SCORE = "_score"
+"""Where rows have been scored."""
 COUNT_MEASURES = ("impressions", "clicks", "click_rate")
 
 

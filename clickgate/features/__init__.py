@@ -1,1 +1,1 @@
-"""From stored rows to what a model reads: counts, splits, data sets and the encoder."""
+"""From stored rows to what a model reads: counts, side tables, splits and data sets."""

@@ -11,7 +11,7 @@ from clickgate.errors import InputError
 from clickgate.logs import partitions
 from clickgate.logs.partitions import Partition
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 SHARD_ROWS = 250_000
 TICK = timedelta(microseconds=1)

@@ -11,7 +11,7 @@ from clickgate.features.views import STAMP, Table, View
 from clickgate.logs import partitions
 from clickgate.logs.cells import column
 from clickgate.logs.partitions import Partition
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,7 @@ class Recomputed:
 
 def recompute(workspace: Workspace, schema: Schema, view: View, before: Table) -> Recomputed:
     """Only what depends on partitions newer than `before` is computed again, late ones included."""
-    stored = partitions.stored(
-        workspace, partitions.LOG if view.counts else partitions.side_table(view.entity)
-    )
+    stored = partitions.stored(workspace, _source_kind(view))
     new = [partition for partition in stored if partition.number > before.last_partition]
     if not new:
         return Recomputed(before, None)
@@ -59,8 +57,17 @@ def recompute(workspace: Workspace, schema: Schema, view: View, before: Table) -
     return Recomputed(table, changed_from)
 
 
+def is_behind(workspace: Workspace, view: View, table: Table) -> bool:
+    """Whether partitions have been stored since `table` was computed."""
+    return bool(partitions.after(workspace, _source_kind(view), table.last_partition))
+
+
 def read(workspace: Workspace, path: str) -> pl.LazyFrame:
     return pl.scan_parquet(workspace.files.local(path), glob=False)
+
+
+def _source_kind(view: View) -> str:
+    return partitions.LOG if view.counts else partitions.side_table(view.entity)
 
 
 def _side_rows(workspace: Workspace, schema: Schema, view: View, new: list[Partition]) -> pl.LazyFrame:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from clickgate.config.schema import Counts, Field, Schema
 from clickgate.config.values import Frozen
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 PUBLISHED_RECORD = "features"
 STAMP = "event_timestamp"

@@ -23,7 +23,7 @@ from clickgate.logs.ingest import store_rows
 from clickgate.logs.partitions import Partition
 from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 _CURSOR_RECORD = "feedback-cursor"
 _WAITING_FOLDER = "feedback/waiting"
@@ -136,9 +136,7 @@ def _next_span(workspace: Workspace, start: datetime, now: datetime) -> tuple[da
 
 def _events(workspace: Workspace, position: Cursor, deadline: datetime) -> tuple[pl.DataFrame, int]:
     """The events not yet settled, as far as the last partition that could hold one for this window."""
-    unread = partitions.where(
-        workspace, partitions.FEEDBACK, tables.partitions.c.number > position.last_feedback
-    )
+    unread = partitions.after(workspace, partitions.FEEDBACK, position.last_feedback)
     last = max((p.number for p in unread if p.first_time <= deadline), default=position.last_feedback)
     paths = [*filter(None, [position.waiting]), *(p.path for p in unread if p.number <= last)]
     frames = [

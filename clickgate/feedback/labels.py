@@ -6,9 +6,8 @@ from typing import Literal
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, TIME
+from clickgate.config.schema import ID, LABEL, SCORE, TIME
 from clickgate.feedback.traffic import ROUTE, SERVED
-from clickgate.registry.manifest import SCORE
 
 CLICKED = "clicked"
 Fault = Literal["no feedback", "no clicks", "only clicks"]

@@ -11,13 +11,12 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 
-from clickgate.config.schema import ID, TIME, Field, Schema
+from clickgate.config.schema import ID, SCORE, TIME, Field, Schema
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE, conform
 from clickgate.logs.partitions import Partition
-from clickgate.registry.manifest import SCORE
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 VERSION, ROLE, ROUTE, DEGRADED, FEATURE_AGE = "_version", "_role", "_route", "_degraded", "_feature_age"
 SERVED = "_served"

@@ -1,1 +1,1 @@
-"""Measures, paired intervals and the verdict on a challenger."""
+"""The checks that turn a challenger's and its rivals' scores into a verdict."""

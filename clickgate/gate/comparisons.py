@@ -13,9 +13,9 @@ import numpy as np
 
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Holdout
-from clickgate.gate.intervals import Estimate, Influence, calibration_influence, entropy_influence, merit
-from clickgate.gate.measures import Floats, mean
 from clickgate.gate.verdict import Check, Difference, Outcome, Role
+from clickgate.measures.intervals import Estimate, Influence, calibration_influence, entropy_influence, merit
+from clickgate.measures.metrics import Floats, mean
 
 # One-sided normal quantiles.
 Z_95 = 1.645
@@ -105,7 +105,7 @@ class Comparisons:
 
     @cached_property
     def _resampled_aucs(self) -> dict[Role, Floats]:
-        from clickgate.gate.bootstrap import UserBootstrap
+        from clickgate.measures.bootstrap import UserBootstrap
 
         holdout = self._holdout
         assert holdout.users is not None

@@ -9,8 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, WEIGHT, Schema
-from clickgate.gate.intervals import Groups
-from clickgate.gate.measures import Floats, group_numbers
+from clickgate.measures.intervals import Groups
+from clickgate.measures.metrics import Floats, group_numbers
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from clickgate.config.gate import Gate
 from clickgate.config.schema import TIME
 from clickgate.gate.comparisons import Comparisons
 from clickgate.gate.evidence import Contender, Holdout
-from clickgate.gate.measures import Floats, defined, mean, measure
 from clickgate.gate.preconditions import budgets, score_problem, sound_holdout, sound_scores
 from clickgate.gate.slices import judge_slices
 from clickgate.gate.verdict import CalibrationBin, Check, Entrant, Outcome, Role, SliceResult, Verdict
+from clickgate.measures.metrics import Floats, defined, mean, measure
 
 __all__ = ["Contender", "Holdout", "Verdict", "judge"]
 

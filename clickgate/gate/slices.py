@@ -10,9 +10,9 @@ from scipy.special import ndtri
 
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Holdout
-from clickgate.gate.intervals import merit
-from clickgate.gate.measures import Floats, measure
 from clickgate.gate.verdict import Check, Difference, Role, SliceResult
+from clickgate.measures.intervals import merit
+from clickgate.measures.metrics import Floats, measure
 
 Mask = NDArray[np.bool_]
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from clickgate.config.schema import Task
 from clickgate.config.values import Frozen
-from clickgate.gate.measures import Measures
+from clickgate.measures.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 Role = Literal["challenger", "parent", "champion", "anchor"]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
 

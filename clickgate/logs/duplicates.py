@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.logs import partitions
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 CLICKED = "clicked"
 

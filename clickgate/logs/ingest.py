@@ -14,11 +14,11 @@ from clickgate.logs import deliveries, intake, partitions, quarantine
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.duplicates import SeenIds
-from clickgate.logs.terminal import printable
 from clickgate.logs.writer import PartitionWriter
-from clickgate.progress import say
+from clickgate.runtime.progress import say
+from clickgate.runtime.terminal import printable
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace, with_environment
+from clickgate.storage.workspace import Workspace, with_environment
 
 CLICKS_FOLDER = "clicks"
 
@@ -65,9 +65,10 @@ def ingest(
             say(f"Ingesting {printable(delivery.address)}")
             stamp = delivery.stamp()
             try:
-                taken.append(intake.take(workspace, delivery, kind))
+                taken.append(_told(workspace, intake.take(workspace, delivery, kind)))
             except intake.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")
+                say(printable(unfinished[-1]))
                 continue
             if not named:
                 with workspace.ledger.transaction() as connection:
@@ -79,7 +80,8 @@ def replay(workspace: Workspace, batch_id: str) -> IngestResult:
     """Read a batch's kept original again, under today's configuration. Stored rows are not stored twice."""
     with workspace.ledger.lock("ingest"):
         batch = quarantine.find(workspace, batch_id)
-        return IngestResult((intake.retake(workspace, quarantine.original(workspace, batch), batch),))
+        retaken = intake.retake(workspace, quarantine.original(workspace, batch), batch)
+    return IngestResult((_told(workspace, retaken),))
 
 
 def store_rows(
@@ -109,6 +111,22 @@ def store_rows(
 def source_folder(workspace: Workspace) -> str:
     folder = with_environment(workspace.config.source.folder, "source.folder")
     return folder if "://" in folder else str(workspace.root / folder)
+
+
+def _told(workspace: Workspace, batch: Batch) -> Batch:
+    """Say whatever about the batch needs a person's attention."""
+    lines = [f'Warning: {batch.source}: the check "{c.name}" failed: {c.found}.' for c in batch.warnings]
+    if batch.reason:
+        lines.append(f"Quarantined {batch.source} as batch {batch.id}. {batch.reason}")
+    elif batch.quarantined:
+        lines.append(
+            f"{batch.source} has {batch.quarantined:,} bad rows: see `clickgate quarantine {batch.id}`."
+        )
+    if batch.report and (batch.reason or batch.warnings):
+        lines.append(f"Report: {workspace.files.local(batch.report)}")
+    for line in lines:
+        say(printable(line))
+    return batch
 
 
 def _kind(config: Config, entity: str | None, clicks: bool) -> str:

@@ -8,7 +8,6 @@ import polars as pl
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
-from clickgate.importing import large_imports
 from clickgate.logs import batches, formats, partitions, quarantine, report
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Content, Delivery
@@ -17,8 +16,9 @@ from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Request, own_colu
 from clickgate.logs.rows import Roles, RowTyper
 from clickgate.logs.tally import Tally
 from clickgate.logs.writer import PartitionWriter
+from clickgate.runtime.importing import large_imports
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 
 class UnfinishedError(Exception):

@@ -12,7 +12,7 @@ from clickgate.config.schema import RESERVED, TIME, Field, Schema
 from clickgate.errors import ClickgateError
 from clickgate.logs.cells import conform
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
 
@@ -73,6 +73,11 @@ def stored(
     late_enough = sa.true() if since is None else table.c.last_time >= since
     early_enough = sa.true() if until is None else table.c.first_time <= until
     return where(workspace, kind, late_enough & early_enough)
+
+
+def after(workspace: Workspace, kind: str, number: int) -> list[Partition]:
+    """Those committed after the partition of that number."""
+    return where(workspace, kind, tables.partitions.c.number > number)
 
 
 def where(workspace: Workspace, kind: str, condition: sa.ColumnElement[bool]) -> list[Partition]:

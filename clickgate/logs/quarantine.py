@@ -10,7 +10,7 @@ from clickgate.errors import InputError
 from clickgate.logs import batches
 from clickgate.logs.batches import Batch, quarantine_folder
 from clickgate.logs.deliveries import Delivery
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 NO_BAD_ROWS = pl.DataFrame(schema={"line": pl.Int64, "reason": pl.String, "text": pl.String})
 

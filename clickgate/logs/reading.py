@@ -12,7 +12,7 @@ from clickgate.errors import InputError
 from clickgate.logs import cells, deliveries, formats
 from clickgate.logs.formats.chunks import LINE, REASON, Request
 from clickgate.logs.rows import Roles, RowTyper
-from clickgate.progress import say
+from clickgate.runtime.progress import say
 
 
 def read_for_scoring(path: str | Path, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:

@@ -11,7 +11,7 @@ from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.times import EARLIEST
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 PARTITION_ROWS = 250_000
 CLOCK_START = datetime(2000, 1, 1, tzinfo=UTC)

@@ -1,1 +1,1 @@
-"""The torch models and their trainer."""
+"""The torch models: their families, their parts and their weights file."""

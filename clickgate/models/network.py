@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from clickgate.config import Family
+from clickgate.config.families import Family
 from clickgate.config.pruning import Part
 from clickgate.config.values import Frozen
 

@@ -1,8 +1,9 @@
 """A trained torch model and its file, which holds all that is needed to score: shape, schema and encoder."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,14 +17,14 @@ from scipy.special import expit
 from clickgate.config.pruning import Precision
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
+from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
-from clickgate.features.encoder import Encoder
-from clickgate.models.checkpoint import under, within
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
-from clickgate.models.trainer import SCORING_ROWS
 from clickgate.storage.files import whole_file
 
+SCORING_ROWS = 1024
+Value = TypeVar("Value")
 # One key only: safetensors writes several in an order that changes from run to run.
 _HEADER_KEY = "clickgate"
 
@@ -74,3 +75,12 @@ def load(weights_file: Path) -> Trained:
     )
     encoder = Encoder.from_tensors(header.log_schema.fields, under("encoder", tensors))
     return Trained(network, header.log_schema, encoder, header.precision)
+
+
+def within(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
+
+
+def under(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in values.items() if name.startswith(start)}

@@ -6,8 +6,8 @@ from clickgate.config import Config
 from clickgate.features.dataset import Dataset
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
-from clickgate.progress import progress_bar
 from clickgate.registry.manifest import MODEL_FILE
+from clickgate.runtime.progress import progress_bar
 
 
 def fit(dataset: Dataset, config: Config, out: Path) -> dict[str, float]:

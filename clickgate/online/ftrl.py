@@ -12,11 +12,11 @@ from scipy.special import logit
 
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Schema
+from clickgate.encoding.hashing import Hasher
 from clickgate.errors import ClickgateError
-from clickgate.features.hashing import Hasher
+from clickgate.measures.calibration import click_offset
 from clickgate.native.memory import aligned_zeros
 from clickgate.online import kernel as native
-from clickgate.scoring.calibration import click_offset
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
 from clickgate.scoring.model import load, to_scores

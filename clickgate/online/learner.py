@@ -5,7 +5,6 @@ also lists the partitions consumed. So a killed run loses one partition's work a
 """
 
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -16,20 +15,19 @@ from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
+from clickgate.features.store import FeatureStore
 from clickgate.logs import partitions
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
-from clickgate.progress import progress_bar
+from clickgate.runtime.progress import progress_bar
 from clickgate.scoring import file
 from clickgate.storage.files import whole_file
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
 _RECORD = _FOLDER = "online"
 _MARKS_A_DOUBLING = 4
-
-Join = Callable[[pl.DataFrame, Schema], pl.DataFrame]
 
 
 class Mark(Frozen):
@@ -89,7 +87,7 @@ def current(workspace: Workspace) -> Learner | None:
     return learner
 
 
-def update(workspace: Workspace, join: Join, *, restart: bool = False) -> UpdateResult:
+def update(workspace: Workspace, features: FeatureStore, *, restart: bool = False) -> UpdateResult:
     """Learn the new partitions, in the order of their commits. `restart` forgets everything first."""
     schema = workspace.config.log_schema
     with workspace.ledger.lock("update"):
@@ -102,7 +100,7 @@ def update(workspace: Workspace, join: Join, *, restart: bool = False) -> Update
             with progress_bar("FTRL", rows) as advance:
                 for partition in new:
                     stored = partitions.scan_as(workspace, [partition], schema, schema.log_fields).collect()
-                    joined = join(stored, schema)
+                    joined = features.join(stored, schema)
                     progressive.add(stored, machine.learn(joined))
                     learner = _commit(workspace, _after(learner, partition), machine, joined)
                     _remove_unnamed_files(workspace)

@@ -5,7 +5,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, WEIGHT, Task
-from clickgate.gate.measures import measure
+from clickgate.measures.metrics import measure
 
 _LATEST_ROWS = 2_000_000
 

@@ -6,7 +6,7 @@ from clickgate.config.values import Frozen
 from clickgate.logs import partitions
 from clickgate.registry import versions
 from clickgate.storage.ledger import put_record
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 _RECORD = "training-cadence"
 

@@ -10,7 +10,7 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
 from clickgate.registry import versions
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 
 class State(Frozen):

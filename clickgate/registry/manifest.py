@@ -19,7 +19,6 @@ PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
 
 MANIFEST_FILE = "manifest.json"
 
-SCORE = "_score"
 IN_VALIDATION = "_validation"
 """In the reference sample: the model was not fitted to this row."""
 
@@ -40,6 +39,15 @@ class Stage(Frozen):
     held: bool = True
     weight_bytes: int
     microseconds_per_row: float
+
+
+class Pruned(Frozen):
+    """What pruning did."""
+
+    stages: tuple[Stage, ...] = ()
+    sparsity: dict[str, float] = {}
+    """That of the stage which was kept; empty if none held."""
+    facts: dict[str, float] = {}
 
 
 class Lineage(Frozen):

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from clickgate.errors import InputError, RefusedError
+from clickgate.errors import InputError, NothingToDoError, RefusedError
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.deployments import Deployment, State
 from clickgate.registry.manifest import MODEL_FILE
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 Role = Literal["champion", "shadow", "canary"]
 
@@ -80,7 +80,7 @@ def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judg
     """Raise unless the request may go ahead from `state`; return the verdict that it rests on."""
     name = request.version
     if request.automatic and state.frozen:
-        raise RefusedError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
+        raise NothingToDoError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
     if state.champion == name:
         raise RefusedError(f"{name} is already the champion.")
     if request.role != "champion" and state.champion is None:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
+from clickgate.features.views import View, views
 from clickgate.registry.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
 from clickgate.storage import tables
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from clickgate.scoring.model import CompiledModel
@@ -77,6 +79,13 @@ def get(workspace: Workspace, name: str) -> Version:
 def every(workspace: Workspace) -> list[Version]:
     """Oldest first."""
     return _where(workspace, sa.true())
+
+
+def views_in_use(workspace: Workspace, *also: Schema) -> dict[View, Schema]:
+    """The feature views of today's configuration, of every version that is still kept, and of `also`."""
+    kept = (version.manifest.log_schema for version in every(workspace) if not version.cleared)
+    schemas = [*kept, *also, workspace.config.log_schema]
+    return {view: schema for schema in schemas for view in views(schema)}
 
 
 def with_fingerprint(workspace: Workspace, fingerprint: str) -> Version | None:

@@ -7,15 +7,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.ftrl import Hashing
 from clickgate.config.schema import Schema
-from clickgate.features.encoding_columns import Columns, to_frame
-from clickgate.features.hashing import Hasher
+from clickgate.encoding.columns import Columns, to_frame
+from clickgate.encoding.hashing import Hasher
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring import file, table
 from clickgate.scoring import hashed_kernel as native
-
-FAMILY = "fm-ftrl"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWe
         "slots": weights.slots[kept].astype(np.uint32),
         **file.within("table", packed),
     }
-    file.write(path, file.Header(family=FAMILY, engine="hashed", log_schema=schema), tensors)
+    file.write(path, file.Header(family=ONLINE_FAMILY, engine="hashed", log_schema=schema), tensors)
 
 
 def lane_masks(embedding_size: int) -> NDArray[np.float32]:

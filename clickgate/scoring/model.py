@@ -10,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema, Task
+from clickgate.encoding.columns import Columns, NotConformedError
 from clickgate.errors import ClickgateError
-from clickgate.features.encoding_columns import Columns, NotConformedError
 from clickgate.logs.cells import conform
+from clickgate.runtime.threads import available_cpus
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
 from clickgate.scoring.hashed import HashedEngine
-from clickgate.threads import available_cpus
 
 _ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
     "fields": FieldEngine,

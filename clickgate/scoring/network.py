@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.features.encoder import Encoder
+from clickgate.encoding.encoder import Encoder
 from clickgate.native.jit import entry_point
 from clickgate.native.memory import aligned_zeros
 from clickgate.native.pinning import Pinned

@@ -12,12 +12,14 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from clickgate.children import clickgate_command
 from clickgate.logs.simulator import Simulator
 from clickgate.registry import deployments
-from clickgate.workspace import Workspace
+from clickgate.runtime.children import clickgate_command
+from clickgate.storage.workspace import Workspace
 from tests.processes import family, marked_environment, survivors
 from tests.serving.rig import eventually
+
+pytestmark = pytest.mark.integration
 
 MINUTES = 60_000
 PENDING = "/api/v2/dags/~/dagRuns/~/hitlDetails?response_received=false"
@@ -148,7 +150,7 @@ def test_a_person_trains_reads_the_report_approves_and_the_served_version_change
     eventually(
         lambda: page.wait_for_timeout(2_000) or page.request.get(PENDING).json()["total_entries"], seconds=900
     )
-    page.goto(f"{training_run}/tasks/train/details")
+    page.goto(f"{training_run}/tasks/gate/details")
     report = page.context.browser.new_context(storage_state=page.context.storage_state()).new_page()
     report.goto(page.get_by_role("link", name="Gate report").get_attribute("href"))
     expect(report.get_by_role("heading", name="v3 · fwfm").first).to_be_visible()

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import Columns, Field, Schema
+from clickgate.encoding import census
+from clickgate.encoding.encoder import Encoder
 from clickgate.errors import InputError
-from clickgate.features import encoding_census
-from clickgate.features.encoder import Encoder
 from clickgate.logs.cells import TYPES, conform
 from clickgate.native.hashing import hash_strings
 
@@ -131,8 +131,8 @@ def test_the_papers_numbers_scale_one_embedding():
 
 
 def test_a_flood_of_rare_values_keeps_the_frequent_ones_and_the_quantiles(monkeypatch):
-    monkeypatch.setattr(encoding_census, "_BATCH_ROWS", 1_000)
-    monkeypatch.setattr(encoding_census, "_SAMPLED_NUMBERS", 2_000)
+    monkeypatch.setattr(census, "_BATCH_ROWS", 1_000)
+    monkeypatch.setattr(census, "_SAMPLED_NUMBERS", 2_000)
     rows = [(float(i), f"rare{i}" if i % 2 else f"frequent{i % 20}", None) for i in range(20_000)]
     encoder = fit(rows, max_categories=50, min_count=1, buckets=4)
     assert np.diff(encoder.offsets)[1] == 52

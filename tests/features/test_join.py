@@ -9,14 +9,13 @@ import polars as pl
 import pytest
 
 from clickgate.config.loading import override
+from clickgate.feature_repo.access import open_store
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
-from clickgate.workspace import Workspace
-from feature_repo.access import open_store
-from feature_repo.offline import join
-from feature_repo.refresh import refresh
+from clickgate.storage.workspace import Workspace
 from tests.simulated import stored_rows
 
 HOUR = timedelta(hours=1)
@@ -42,7 +41,7 @@ def ask(workspace, *rows, **supplied):
     frame = pl.DataFrame(rows, {"ad_id": pl.String, "_time": TIME_TYPE}, orient="row").with_columns(
         **supplied
     )
-    return join(workspace, frame, workspace.config.log_schema)
+    return FeastStore(workspace).join(frame, workspace.config.log_schema)
 
 
 def online(workspace, ad):
@@ -71,9 +70,9 @@ def test_every_row_comes_back_in_order_with_the_counts_from_before_it(workspace)
     late = pl.col("_time").is_between(START + 20 * HOUR, START + 23 * HOUR)
     for part in (rows.filter(~late), rows.filter(late)):
         partitions.append(workspace, partitions.LOG, part.sort("_time"))
-        refresh(workspace)
+        FeastStore(workspace).publish()
 
-    joined = join(workspace, rows, schema)
+    joined = FeastStore(workspace).join(rows, schema)
 
     assert joined.select(rows.columns).equals(rows)
     log = rows.select("ad_id", "_time", "_label").rows()
@@ -81,7 +80,7 @@ def test_every_row_comes_back_in_order_with_the_counts_from_before_it(workspace)
     assert joined.select("ad_impressions", "ad_clicks").rows() == expected
     assert sum(impressions is not None for impressions, _ in expected) > 100
     in_time_order = rows.sort("_time", maintain_order=True)
-    shards = [join(workspace, shard, schema) for shard in in_time_order.iter_slices(170)]
+    shards = [FeastStore(workspace).join(shard, schema) for shard in in_time_order.iter_slices(170)]
     assert pl.concat(shards).equals(joined.sort("_time", maintain_order=True))
 
 
@@ -91,7 +90,7 @@ def test_a_planted_future_value_is_not_returned(workspace):
     side(workspace, ("a", noon, "future", ["l"]))
     impression = stored_rows(workspace.config.log_schema, 1).with_columns(ad_id=pl.lit("a"), _time=noon)
     partitions.append(workspace, partitions.LOG, impression)
-    refresh(workspace)
+    FeastStore(workspace).publish()
     stamp = noon + HOUR + WAIT
 
     times = [noon - instant, noon, stamp - instant, stamp, stamp + WINDOW - instant, stamp + WINDOW]
@@ -105,7 +104,7 @@ def test_a_planted_future_value_is_not_returned(workspace):
 def test_a_row_without_a_time_gets_the_latest_and_a_supplied_value_wins(workspace):
     side(workspace, ("a", START, "old", None), ("a", START + HOUR, "wrong", None))
     side(workspace, ("a", START + HOUR, "corrected", None))
-    refresh(workspace)
+    FeastStore(workspace).publish()
 
     supplied = {"Brand name": pl.Series([None, "mine"])}
     assert ask(workspace, ("a", None), ("a", None), **supplied)["Brand name"].to_list() == [
@@ -118,7 +117,7 @@ def test_online_counts_wait_for_their_time_and_a_backfill_never_replaces_them(wo
     def store(count, time):
         rows = stored_rows(workspace.config.log_schema, count).with_columns(ad_id=pl.lit("a"), _time=time)
         partitions.append(workspace, partitions.LOG, rows)
-        refresh(workspace)
+        FeastStore(workspace).publish()
 
     now = workspace.now()
     store(3, now - 3 * HOUR)
@@ -126,20 +125,20 @@ def test_online_counts_wait_for_their_time_and_a_backfill_never_replaces_them(wo
     assert online(workspace, "a") == 3
 
     workspace.set_clock(now + 2 * HOUR)
-    refresh(workspace)
+    FeastStore(workspace).publish()
     assert online(workspace, "a") == 7
 
     store(20, now - 30 * HOUR)
     assert online(workspace, "a") == 7
     store(2, now - HOUR)
     assert online(workspace, "a") == 9
-    assert refresh(workspace).revision == published(workspace).revision == 5
+    assert FeastStore(workspace).publish().revision == published(workspace).revision == 5
 
 
 def test_the_feast_command_works_on_a_workspace(make_workspace):
     workspace = make_workspace()
     partitions.append(workspace, partitions.LOG, stored_rows(workspace.config.log_schema, 50))
-    refresh(workspace)
+    FeastStore(workspace).publish()
 
     feast = [Path(sys.executable).with_name("feast"), "-c", workspace.state("feast")]
     applied = subprocess.run([*feast, "apply"], capture_output=True, text=True)

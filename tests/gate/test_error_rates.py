@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from clickgate.config.gate import Gate
 from clickgate.gate.judge import judge
-from clickgate.gate.measures import auc
+from clickgate.measures.metrics import auc
 from tests.gate.trials import AUC, Trial, contender
 
 RUNS = range(200)

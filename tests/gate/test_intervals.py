@@ -3,9 +3,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from clickgate.config.gate import Gate
-from clickgate.gate.intervals import auc_influence, auc_interval, calibration_influence, entropy_influence
 from clickgate.gate.judge import Holdout, judge
-from clickgate.gate.measures import auc, measure
+from clickgate.measures.intervals import auc_influence, auc_interval, calibration_influence, entropy_influence
+from clickgate.measures.metrics import auc, measure
 from tests.gate.trials import Trial, contender
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from clickgate.gate.measures import auc, measure
+from clickgate.measures.metrics import auc, measure
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from clickgate.config.gate import Gate
 from clickgate.gate.judge import Holdout, judge
-from clickgate.gate.report import render
+from clickgate.judging.report import render
 from clickgate.registry.manifest import Stage
 from tests.gate.trials import Trial, contender, manifest
 

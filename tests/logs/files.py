@@ -10,7 +10,7 @@ import yaml
 
 from clickgate.logs import partitions, quarantine
 from clickgate.logs.ingest import ingest
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 COLUMNS = {

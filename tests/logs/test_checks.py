@@ -10,7 +10,7 @@ import pytest
 from clickgate.config.loading import override
 from clickgate.logs import batches, formats
 from clickgate.logs.ingest import ingest, replay
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 from tests.logs.files import as_csv, bad_rows, counts, deliver, impressions, new_workspace, respelled, stored
 
 ROWS = impressions(200)

@@ -19,7 +19,7 @@ CHILD = f"""
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))
 from clickgate.logs.ingest import ingest
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 batches = ingest(Workspace.open(sys.argv[1]), []).batches
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))

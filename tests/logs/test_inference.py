@@ -11,7 +11,7 @@ from clickgate.config.loading import parse_config
 from clickgate.errors import InputError
 from clickgate.logs.inference import Hints, infer, sample
 from clickgate.logs.ingest import ingest
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 from tests.logs.files import START, stored
 
 SIZE = 6_000

@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
+from clickgate.feature_repo.access import open_store
 from clickgate.features import tables
 from clickgate.features.views import published, views
 from clickgate.logs import batches, partitions
-from clickgate.workspace import Workspace
-from feature_repo.access import open_store
+from clickgate.storage.workspace import Workspace
 from tests.logs import disturbed
 from tests.logs.files import START, as_csv, impressions, new_workspace
 

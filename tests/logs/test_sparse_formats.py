@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from clickgate.logs.reading import read_for_scoring
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 from tests.logs.files import bad_rows, counts, deliver, stored
 
 

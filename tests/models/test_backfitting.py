@@ -5,13 +5,13 @@ from scipy.special import expit
 
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.features.encoder import Encoder
-from clickgate.models import backfitting
-from clickgate.models.fit import new_trainer
-from clickgate.models.linear_term import fit_linear_term
-from clickgate.models.priors import Curve, Independent, Quadratic
-from clickgate.models.rows import spool
-from clickgate.models.trainer import outputs_of
+from clickgate.encoding.encoder import Encoder
+from clickgate.training.fit import new_trainer
+from clickgate.training.linear import backfitting
+from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.linear.priors import Curve, Independent, Quadratic
+from clickgate.training.rows import spool
+from clickgate.training.trainer import outputs_of
 
 ROWS = 40_000
 COLUMNS = {"label": "y", "categorical": ["strong", "weak", "noise"], "numeric": ["x"], "multi": ["tags"]}

@@ -6,7 +6,7 @@ import pytest
 from clickgate.config.schema import TIME
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.models.comparison import _one_window_earlier
+from clickgate.pipeline.comparison import _one_window_earlier
 from clickgate.registry import versions
 from tests import simulated
 from tests.models.small import small_config

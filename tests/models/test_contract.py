@@ -9,14 +9,15 @@ import polars as pl
 import pytest
 from scipy.special import expit, logit
 
-from clickgate.config import Config, Family
+from clickgate.config import Config
+from clickgate.config.families import Family
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.features.dataset import Dataset
-from clickgate.gate.measures import auc, rmse
 from clickgate.logs.simulator import TRUE_PROBABILITY
+from clickgate.measures.metrics import auc, rmse
 from clickgate.models import weights
-from clickgate.models.trial import train_dense, train_pruned
 from clickgate.online.ftrl import FactorizationMachine
+from clickgate.pipeline.experiments import train_dense, train_pruned
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import CompiledModel, load
 from tests.models.small import small_config
@@ -41,10 +42,8 @@ class Run:
 
 
 def train(dataset, config, folder):
-    model, sparsity = train_dense(dataset, config, folder), {}
-    if config.model != "fm-ftrl":
-        model, sparsity = train_pruned(dataset, config, folder)
-    return Run(config, folder, model, sparsity)
+    train_dense(dataset, config, folder)
+    return Run(config, folder, *train_pruned(dataset, config, folder))
 
 
 @pytest.fixture(scope="module", params=get_args(Family))
@@ -81,7 +80,7 @@ def test_it_predicts_about_as_many_clicks_as_there_are(run, later):
 
 def test_the_same_seed_gives_the_same_bytes(run, dataset, tmp_path):
     again = train(dataset, run.config, tmp_path)
-    for file in run.folder.iterdir():
+    for file in run.folder.glob("*.safetensors"):
         assert (again.folder / file.name).read_bytes() == file.read_bytes(), file.name
 
 

@@ -6,8 +6,9 @@ import sys
 import polars as pl
 import pytest
 
-from benchmarks import paper, shaped_logs
-from benchmarks.paper_data import whole_file
+from benchmarks import paper
+from benchmarks.inputs import shaped_logs
+from benchmarks.inputs.paper_data import whole_file
 from clickgate.config.schema import LABEL
 
 

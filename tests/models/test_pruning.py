@@ -7,16 +7,16 @@ import torch
 
 from clickgate.config.schema import LABEL
 from clickgate.features.dataset import Dataset
-from clickgate.gate.measures import auc
+from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.models.export import compile_weights
-from clickgate.models.fit import fit
-from clickgate.models.rows import spool
-from clickgate.pruning import pruner
-from clickgate.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
-from clickgate.pruning.stages import newest, prune, student
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import load
+from clickgate.training.fit import fit
+from clickgate.training.pruning import pruner
+from clickgate.training.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
+from clickgate.training.pruning.stages import newest, prune, student
+from clickgate.training.rows import spool
 from tests.models.small import small_config
 
 

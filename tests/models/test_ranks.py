@@ -11,14 +11,16 @@ import pytest
 
 from clickgate.config.schema import ID, LABEL
 from clickgate.errors import ClickgateError
-from clickgate.gate.measures import auc
+from clickgate.measures.metrics import auc
 from clickgate.models import weights
-from clickgate.models.fit import fit
-from clickgate.models.ranks import Ranks
-from clickgate.models.rows import Batch, Rows
-from clickgate.pruning.stages import prune
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.fit import fit
+from clickgate.training.pruning.stages import prune
+from clickgate.training.ranks import Ranks
+from clickgate.training.rows import Batch, Rows
 from tests.models.small import small_config
+
+pytestmark = pytest.mark.integration
 
 
 def test_ranks_get_equal_shares_that_do_not_overlap(later):

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from clickgate.models.fit import fit
-from clickgate.models.trainer import Trainer
-from clickgate.pruning.stages import prune
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.fit import fit
+from clickgate.training.pruning.stages import prune
+from clickgate.training.trainer import Trainer
 from tests.models.small import small_config
 
 

@@ -7,18 +7,18 @@ import pytest
 import torch
 
 from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
 from clickgate.features.dataset import Dataset
-from clickgate.features.encoder import Encoder
-from clickgate.gate.measures import auc
 from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.models import rows as rows_module
+from clickgate.measures.metrics import auc
 from clickgate.models import weights
-from clickgate.models.fit import fit, new_network, new_trainer
-from clickgate.models.recipe import recipe_for
-from clickgate.models.rows import spool
-from clickgate.models.warm_start import inherit
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.training import rows as rows_module
+from clickgate.training.fit import fit, new_network, new_trainer
+from clickgate.training.recipe import recipe_for
+from clickgate.training.rows import spool
+from clickgate.training.warm_start import inherit
 from tests import simulated
 from tests.models.small import small_config
 

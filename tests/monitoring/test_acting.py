@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL, TIME
+from clickgate.drift import webhook
 from clickgate.features.split import choose_boundaries
 from clickgate.logs import partitions
 from clickgate.registry import deployments
-from monitoring import webhook
 from tests.monitoring.world import HOUR, LAUNCH, WAIT, add_version, deploy
 
 QUICK = {"retraining": {"windows": 2, "min_train_rows": 4_000}}

@@ -12,14 +12,14 @@ import pytest
 import yaml
 from prometheus_client import REGISTRY
 
-import monitoring
-from clickgate.children import child, free_port
+from clickgate import monitoring
 from clickgate.config.gate import Gate
 from clickgate.gate.judge import judge
 from clickgate.logs import batches
+from clickgate.monitoring import dashboard, pages
 from clickgate.registry import verdicts
-from monitoring import dashboard, pages
-from serving import metrics
+from clickgate.runtime.children import child, free_port
+from clickgate.serving import metrics
 from tests.gate.trials import Trial
 from tests.monitoring.world import LAUNCH
 from tests.serving.rig import eventually

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL
-from monitoring import assessment
+from clickgate.monitoring import assessment
 from tests.monitoring.world import World, add_version, deploy
 
 

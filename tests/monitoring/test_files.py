@@ -6,10 +6,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.split import TICK, rows_between
 from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest
-from feature_repo.offline import join
 from tests.monitoring.world import add_version, deploy
 
 TRAINED_ON = 80_000
@@ -31,7 +31,7 @@ def monitor(shared_data, make_workspace, cli, tmp_path_factory):
     ingest(workspace, [str(folder / "early.tsv")])
     stored = partitions.stored(workspace, partitions.LOG)
     rows = rows_between(workspace, stored, schema, stored[0].first_time, stored[-1].last_time + TICK)
-    deploy(workspace, champion=add_version(workspace, join(workspace, rows, schema)))
+    deploy(workspace, champion=add_version(workspace, FeastStore(workspace).join(rows, schema)))
 
     def monitor(*changes):
         raw[TRAINED_ON:].with_columns(changes).write_csv(

@@ -7,10 +7,10 @@ import httpx
 import polars as pl
 import pytest
 
-from clickgate.children import child, clickgate_command, free_port
-from clickgate.gate.measures import auc, measure
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.measures.metrics import auc, measure
+from clickgate.runtime.children import child, clickgate_command, free_port
 from tests.monitoring.world import HOUR, WAIT
 from tests.serving.rig import as_json, eventually
 

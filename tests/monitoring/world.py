@@ -4,21 +4,22 @@ import tempfile
 import uuid
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from clickgate.config.schema import ID, LABEL, TIME
-from clickgate.features.encoder import Encoder
+from clickgate.config.schema import ID, LABEL, SCORE, TIME
+from clickgate.encoding.encoder import Encoder
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.monitoring.watch import watch
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE, SCORE
+from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from monitoring.watch import watch
 from tests.gate.trials import manifest
 from tests.simulated import as_stored
 
@@ -116,7 +117,7 @@ class World:
 
     def watch(self, at=None):
         self.workspace.set_clock(at or self.time + WAIT)
-        return watch(self.workspace, self.join, lambda: None)
+        return watch(self.workspace, SimpleNamespace(join=self.join, publish=lambda: None))
 
     def log(self):
         stored = partitions.stored(self.workspace, partitions.LOG)

@@ -10,7 +10,7 @@ import pytest
 
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
-from clickgate.features.hashing import Hasher
+from clickgate.encoding.hashing import Hasher
 from clickgate.logs.cells import TYPES
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring.model import load

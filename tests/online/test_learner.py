@@ -21,14 +21,13 @@ from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring import file
 from clickgate.scoring.model import load
 from clickgate.storage.files import Files
-from tests.simulated import plain_config, stored_rows
+from tests.simulated import NoFeatures, plain_config, stored_rows
 
 SCHEMA = plain_config().log_schema
 DAYS = [stored_rows(SCHEMA, 1_500, day=day, days=1) for day in range(4)]
 
 
-def no_join(frame, schema):
-    return frame
+NO_FEATURES = NoFeatures()
 
 
 @pytest.fixture
@@ -49,33 +48,33 @@ def stored(workspace):
 @pytest.mark.parametrize("settings", [{}, {"batch_rows": 100, "passes": 2}, {"half_life": 777}], ids=str)
 def test_stopping_after_any_partition_gives_the_bits_of_one_run(workspace_with, settings):
     whole = workspace_with(DAYS, **settings)
-    assert learner.update(whole, no_join).partitions == 4
+    assert learner.update(whole, NO_FEATURES).partitions == 4
     machine = FactorizationMachine(SCHEMA, whole.config.ftrl)
     for frame in DAYS:
         machine.learn(frame)
     assert stored(whole)["online/1/state-00000004.safetensors"] == file.pack(machine.state())
     for stop in (1, 2, 3):
         resumed = workspace_with(DAYS[:stop], **settings)
-        learner.update(resumed, no_join)
+        learner.update(resumed, NO_FEATURES)
         for frame in DAYS[stop:]:
             partitions.append(resumed, partitions.LOG, frame)
-        assert learner.update(resumed, no_join).partitions == 4 - stop
+        assert learner.update(resumed, NO_FEATURES).partitions == 4 - stop
         assert stored(resumed) == stored(whole)
 
 
 def test_reruns_and_runs_at_once_learn_nothing_twice(workspace_with):
     workspace = workspace_with(DAYS)
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(learner.update, [workspace] * 2, [no_join] * 2))
+        results = list(pool.map(learner.update, [workspace] * 2, [NO_FEATURES] * 2))
     assert sorted(result.rows for result in results) == [0, 6_000]
-    before, again = stored(workspace), learner.update(workspace, no_join)
+    before, again = stored(workspace), learner.update(workspace, NO_FEATURES)
     assert (again.partitions, again.total_rows, again.measures) == (0, 6_000, {})
     assert stored(workspace) == before
 
 
 def test_a_full_disk_loses_only_the_partition_in_hand(workspace_with, monkeypatch):
     whole, workspace, write = workspace_with(DAYS), workspace_with(DAYS), Files.write
-    learner.update(whole, no_join)
+    learner.update(whole, NO_FEATURES)
 
     def fill_up(files, path, content):
         if path.endswith("state-00000003.safetensors"):
@@ -84,21 +83,21 @@ def test_a_full_disk_loses_only_the_partition_in_hand(workspace_with, monkeypatc
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(Files, "write", fill_up)
-        learner.update(workspace, no_join)
-    assert learner.update(workspace, no_join).partitions == 2
+        learner.update(workspace, NO_FEATURES)
+    assert learner.update(workspace, NO_FEATURES).partitions == 2
     assert stored(workspace) == stored(whole)
 
 
 def test_a_snapshot_has_seen_nothing_after_its_time_and_never_changes(workspace_with, tmp_path):
     workspace, noon = workspace_with(DAYS[:3]), START + timedelta(days=2, hours=12)
     assert learner.snapshot_before(workspace, noon) is None
-    learner.update(workspace, no_join)
+    learner.update(workspace, NO_FEATURES)
     snapshot = learner.snapshot_before(workspace, noon)
     assert (snapshot.rows, len(snapshot.partitions), snapshot.seen_through) == (3_000, 2, DAYS[1][TIME].max())
     assert learner.snapshot_before(workspace, START + timedelta(hours=12)) is None
 
     partitions.append(workspace, partitions.LOG, DAYS[3][:10].with_columns(DAYS[0][TIME][:10]))  # A late one.
-    learner.update(workspace, no_join)
+    learner.update(workspace, NO_FEATURES)
     assert learner.snapshot_before(workspace, noon) == snapshot
     snapshot.write(tmp_path / "model")
     assert np.corrcoef(load(tmp_path / "model").score(DAYS[3]), DAYS[3]["true_probability"])[0, 1] > 0.5
@@ -114,29 +113,31 @@ def test_exports_thin_out_but_one_stays_near_any_age():
 
 def test_new_rates_go_on_but_a_new_shape_needs_a_restart(workspace_with):
     workspace = workspace_with(DAYS[:1])
-    learner.update(workspace, no_join)
+    learner.update(workspace, NO_FEATURES)
     partitions.append(workspace, partitions.LOG, DAYS[1])
 
     def changed(**changes):
         return dataclasses.replace(workspace, config=override(workspace.config, changes))
 
     with pytest.raises(InputError, match=r"ftrl\.embedding_size.*--restart"):
-        learner.update(changed(ftrl={"embedding_size": 4}), no_join)
+        learner.update(changed(ftrl={"embedding_size": 4}), NO_FEATURES)
     with pytest.raises(InputError, match="columns"):
-        learner.update(changed(columns={"numeric": ["price"]}), no_join)
-    assert learner.update(changed(ftrl={"linear": {"l1": 2}, "half_life": 9_000}), no_join).partitions == 1
-    assert learner.update(changed(ftrl={"embedding_size": 4}), no_join, restart=True).partitions == 2
+        learner.update(changed(columns={"numeric": ["price"]}), NO_FEATURES)
+    assert (
+        learner.update(changed(ftrl={"linear": {"l1": 2}, "half_life": 9_000}), NO_FEATURES).partitions == 1
+    )
+    assert learner.update(changed(ftrl={"embedding_size": 4}), NO_FEATURES, restart=True).partitions == 2
     assert all(path.startswith("online/2/") for path in stored(workspace))
 
 
 def test_a_damaged_state_is_refused_and_a_restart_mends_it(workspace_with):
     workspace = workspace_with(DAYS[:1])
-    learner.update(workspace, no_join)
+    learner.update(workspace, NO_FEATURES)
     workspace.files.write("online/1/state-00000001.safetensors", b"damaged")
     partitions.append(workspace, partitions.LOG, DAYS[1])
     with pytest.raises(ClickgateError, match="damaged or missing"):
-        learner.update(workspace, no_join)
-    assert learner.update(workspace, no_join, restart=True).total_rows == 3_000
+        learner.update(workspace, NO_FEATURES)
+    assert learner.update(workspace, NO_FEATURES, restart=True).total_rows == 3_000
 
 
 def test_the_command_learns_joined_features_and_never_a_quarantined_batch(make_workspace, cli, tmp_path):
@@ -164,8 +165,9 @@ def test_the_command_learns_joined_features_and_never_a_quarantined_batch(make_w
 _DIES_AT_A_STEP = """
 import os, signal, sys
 from clickgate.online.learner import update
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 import sqlalchemy
+from clickgate.feature_repo.store import FeastStore
 
 steps = int(sys.argv[2])
 def step(*_):
@@ -178,20 +180,20 @@ workspace = Workspace.open(sys.argv[1])
 store, changes = str(workspace.root / "store" / "online"), ("os.rename", "os.remove")
 sys.addaudithook(lambda event, details: event in changes and str(details[0]).startswith(store) and step())
 sqlalchemy.event.listen(sqlalchemy.Engine, "commit", step)
-update(workspace, lambda frame, schema: frame)
+update(workspace, FeastStore(workspace))
 """
 
 
 @pytest.mark.slow
 def test_killed_before_each_write_commit_and_removal_a_rerun_ends_as_one_run(workspace_with):
     whole = workspace_with(DAYS[:2])
-    learner.update(whole, no_join)
+    learner.update(whole, NO_FEATURES)
     for moment in itertools.count(1):
         workspace = workspace_with(DAYS[:2])
         status = subprocess.run(
             [sys.executable, "-c", _DIES_AT_A_STEP, workspace.root, str(moment)]
         ).returncode
-        learner.update(workspace, no_join)
+        learner.update(workspace, NO_FEATURES)
         assert stored(workspace) == stored(whole)
         assert learner.current(workspace).marks == learner.current(whole).marks
         if status != -signal.SIGKILL:

@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
-from benchmarks.quality_peers import PEERS, Splits
-from benchmarks.samples import sample
+from benchmarks.inputs.samples import sample
+from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.ftrl import Ftrl, Hashing
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Field, Schema
+from clickgate.encoding.hashing import Hasher
 from clickgate.errors import InputError
-from clickgate.features.hashing import Hasher
-from clickgate.gate.measures import auc, rmse
 from clickgate.logs.cells import TYPES
+from clickgate.measures.metrics import auc, rmse
 from clickgate.online.fit import fit
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.registry.manifest import MODEL_FILE

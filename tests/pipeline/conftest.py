@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 from tests.pipeline.small import QUICK
 
 

@@ -3,7 +3,7 @@
 import yaml
 
 from clickgate.config.loading import CONFIG_FILE, override
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 
 QUICK = {"training": {"hidden": [64, 64], "epochs": 8}, "pruning": {"epochs": 3}}
 

@@ -11,12 +11,15 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from clickgate.components import cluster
 from clickgate.errors import ClickgateError, InputError
 from clickgate.logs import partitions
 from clickgate.registry import versions
-from components import cluster, training
+from clickgate.workflows import training
 from tests.pipeline.small import QUICK, reconfigured
 from tests.simulated import stored_rows
+
+pytestmark = pytest.mark.integration
 
 
 class StandIn(BaseHTTPRequestHandler):
@@ -122,7 +125,7 @@ def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api
     judged = training.train(remote)
 
     assert judged.version == "v1"
-    assert judged.verdict.measures["challenger"].auc > 0.6
+    assert judged.measures["challenger"].auc > 0.6
     (run,) = api.runs
     assert api.authorization == "Bearer a-secret"
     assert "a-secret" not in json.dumps(run)

@@ -9,10 +9,10 @@ import time
 import polars as pl
 import pytest
 
-from clickgate.children import clickgate_command
 from clickgate.logs import partitions
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.workspace import Workspace
+from clickgate.runtime.children import clickgate_command
+from clickgate.storage.workspace import Workspace
 from tests.pipeline.small import QUICK
 from tests.processes import marked_environment, survivors
 from tests.serving.rig import add_version, raw_rows
@@ -87,10 +87,10 @@ def test_training_killed_at_ten_moments_and_rerun_ends_as_an_undisturbed_run(mak
 @pytest.mark.parametrize(
     ("function", "moment", "champion"),
     [
-        ("serving.packaging:build", "before", "v1"),
-        ("serving.packaging:build", "after", "v1"),
-        ("serving.process:wait_until_ready", "after", "v1"),
-        ("serving.smoke:smoke_test", "after", "v1"),
+        ("clickgate.serving.bento.packaging:build", "before", "v1"),
+        ("clickgate.serving.bento.packaging:build", "after", "v1"),
+        ("clickgate.serving.bento.process:wait_until_ready", "after", "v1"),
+        ("clickgate.serving.bento.smoke:smoke_test", "after", "v1"),
         ("sqlalchemy.engine.default:DefaultDialect.do_commit", "before", "v1"),
         ("clickgate.registry.deployments:change", "after", "v2"),
     ],

@@ -10,15 +10,15 @@ import pytest
 import yaml
 
 import clickgate
-from clickgate.gate.measures import auc
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
-from feature_repo.offline import join
-from serving.process import running
+from clickgate.serving.bento.process import running
 from tests.pipeline.small import reconfigured
 
 
@@ -76,7 +76,7 @@ def test_predict_the_service_and_the_api_agree_with_the_pruned_torch_model(first
     version, schema = versions.get(workspace, "v1"), workspace.config.log_schema
     network = weights.load(workspace.files.local(f"{version.folder}/{PRUNED_WEIGHTS_FILE}"))
     (read,) = read_for_scoring(str(path), workspace.config, schema)
-    expected = network.score(join(workspace, read, schema))
+    expected = network.score(FeastStore(workspace).join(read, schema))
 
     printed = np.array(cli("-C", workspace.root, "predict", path).stdout.split(), dtype=float)
     with running(workspace) as url:

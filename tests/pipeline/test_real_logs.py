@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.integration
+
 
 def run(cli, root, *arguments):
     done = cli("-C", root, *arguments, "--json")

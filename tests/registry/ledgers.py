@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.manifests import untrained
+from benchmarks.inputs.manifests import untrained
 from clickgate.gate.verdict import Verdict
 from clickgate.logs.simulator import START
 from clickgate.registry import deployments, promotion, verdicts, versions

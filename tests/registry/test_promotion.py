@@ -7,7 +7,7 @@ import pytest
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.registry import deployments, promotion, versions
 from clickgate.registry.manifest import MODEL_FILE
-from clickgate.workspace import Workspace
+from clickgate.storage.workspace import Workspace
 from tests.registry.ledgers import judge, promote
 
 

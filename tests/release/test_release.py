@@ -10,6 +10,8 @@ import pytest
 import clickgate
 from tests.release import tour
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def second_day(release):

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.encoding import Encoding
-from clickgate.features.encoder import Encoder
+from clickgate.encoding.encoder import Encoder
 from clickgate.scoring.compile import DeepFwFMWeights, narrowed, without_dead_neurons, write_deepfwfm
 from clickgate.scoring.model import load
 from tests.simulated import plain_config, stored_rows

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from clickgate.config.encoding import Encoding
 from clickgate.config.ftrl import Ftrl
+from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
-from clickgate.features.encoder import Encoder
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring import file
 from clickgate.scoring.compile import write_deepfwfm, write_onnx

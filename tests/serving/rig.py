@@ -12,21 +12,20 @@ import numpy as np
 import polars as pl
 from starlette.testclient import TestClient
 
-from benchmarks.manifests import untrained
-from clickgate.config.schema import TIME
-from clickgate.features.encoder import Encoder
+from benchmarks.inputs.manifests import untrained
+from clickgate.config.schema import SCORE, TIME
+from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
 from clickgate.gate.verdict import Verdict
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE, SCORE
+from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from feature_repo.offline import join
-from feature_repo.refresh import refresh
-from serving.routes import application
-from serving.server import Server
+from clickgate.serving.web.routes import application
+from clickgate.serving.worker.server import Server
 from tests.simulated import as_stored
 
 
@@ -68,8 +67,8 @@ def with_features(workspace, rows=2_000):
     partitions.append(workspace, partitions.LOG, log)
     ads = Simulator().ads().with_columns(pl.lit(0, TIME_TYPE).alias(TIME))
     partitions.append(workspace, partitions.side_table("ad"), ads)
-    refresh(workspace)
-    joined = join(workspace, log, schema)
+    FeastStore(workspace).publish()
+    joined = FeastStore(workspace).join(log, schema)
     name, model = add_version(workspace, joined)
     deploy(workspace, champion=name)
     return SimpleNamespace(workspace=workspace, raw=raw, rows=joined, model=model, schema=schema)

@@ -12,9 +12,9 @@ from clickgate.config.source import Source
 from clickgate.logs import cells, times
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON
 from clickgate.logs.rows import Roles, RowTyper
-from serving.columns import to_frame
-from serving.errors import RequestError
-from serving.rows import Rows
+from clickgate.serving.requests.columns import to_frame
+from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.requests.rows import Rows
 from tests.simulated import plain_config
 
 seeded = settings(max_examples=200, deadline=None, derandomize=True, database=None)

@@ -10,14 +10,14 @@ import pytest
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
+from clickgate.feature_repo import offline
+from clickgate.feature_repo.online import OnlineReader
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
-from feature_repo import offline
-from feature_repo.refresh import refresh
-from serving.cache import Cache
-from serving.online_store import OnlineStore
+from clickgate.serving.lookup.cache import Cache
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -25,8 +25,8 @@ from tests.simulated import as_stored
 @pytest.fixture
 def reads(monkeypatch):
     """The keys of each read from the online store."""
-    seen, read = [], OnlineStore.read
-    monkeypatch.setattr(OnlineStore, "read", lambda *given: seen.append(given[2]) or read(*given))
+    seen, read = [], OnlineReader.read
+    monkeypatch.setattr(OnlineReader, "read", lambda *given: seen.append(given[2]) or read(*given))
     return seen
 
 
@@ -50,7 +50,7 @@ def test_rows_of_any_time_get_what_the_offline_join_gives(featured, monkeypatch)
     raw = rig.raw_rows(400, days=6).with_columns(
         pl.when(pl.int_range(pl.len()) % 5 > 0).then("time"), pl.col("ad_id").shift(2)
     )
-    expected = offline.join(featured.workspace, as_stored(raw, featured.schema), featured.schema)
+    expected = FeastStore(featured.workspace).join(as_stored(raw, featured.schema), featured.schema)
     assert 0 < expected["ad_impressions"].null_count() < 400
     with rig.serving(featured.workspace) as client:
         found = served(client, rig.as_json(raw))
@@ -102,7 +102,7 @@ def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(f
     with rig.serving(featured.workspace) as client:
         cached = served(client, [{"ad_id": "ad-0"}])
         with monkeypatch.context() as patch:
-            patch.setattr(OnlineStore, "read", fail)
+            patch.setattr(OnlineReader, "read", fail)
             patch.setattr(client.server.features, "_settings", settings)
             try:
                 found = served(client, [{"ad_id": "ad-0"}, {"ad_id": "ad-1"}])
@@ -125,14 +125,14 @@ def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_wor
         before = served(client, row)
         changed = {"ad_id": "ad-0", "advertiser": "new", "ad_category": None, "_time": workspace.now()}
         partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([changed]))
-        refresh(workspace)
+        FeastStore(workspace).publish()
         assert served(client, row).select("advertiser", "ad_category").row(0) == ("new", None)
 
         earlier = [{"ad_id": "ad-0", "time": (START + timedelta(days=1)).isoformat()}]
         assert served(client, earlier)["advertiser"][0] == before["advertiser"][0]
         backfill = changed | {"advertiser": "corrected", "_time": START}
         partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([backfill]))
-        refresh(workspace)
+        FeastStore(workspace).publish()
         assert served(client, earlier + row)["advertiser"].to_list() == ["corrected", "new"]
 
         expiry = before["_time"][0] - timedelta(seconds=before["_feature_age"][0]) + timedelta(days=2)
@@ -142,7 +142,7 @@ def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_wor
             found = served(client, row)
             assert (found["ad_impressions"][0] is not None) == holds
             assert_same_features(
-                found, offline.join(workspace, found["ad_id", "user_id"], world.schema), world.schema
+                found, FeastStore(workspace).join(found["ad_id", "user_id"], world.schema), world.schema
             )
         assert reads == []
 
@@ -159,11 +159,11 @@ def test_counts_go_online_when_they_fall_due_without_waiting_for_an_ingest(make_
     )
     with monkeypatch.context() as patch:
         patch.setattr(type(workspace), "now", lambda _: then)
-        refresh(workspace)
+        FeastStore(workspace).publish()
     assert any(table.next_stamp for table in published(workspace).tables.values())
     rig.deploy(
         workspace,
-        champion=rig.add_version(workspace, offline.join(workspace, log, workspace.config.log_schema))[0],
+        champion=rig.add_version(workspace, FeastStore(workspace).join(log, workspace.config.log_schema))[0],
     )
     with rig.serving(workspace) as client:
         rig.eventually(lambda: served(client, [{"ad_id": "a"}])["ad_impressions"][0] == 50, seconds=240)

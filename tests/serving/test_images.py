@@ -10,9 +10,9 @@ import httpx
 import numpy as np
 import pytest
 
-from clickgate.children import child, free_port
-from feature_repo import offline
-from serving import process
+from clickgate.feature_repo.store import FeastStore
+from clickgate.runtime.children import child, free_port
+from clickgate.serving.bento import process
 from tests.serving import rig
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -91,7 +91,7 @@ def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, 
 
     world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
     rows = world.rows.select(name for name, _ in world.schema.log_fields)
-    expected = world.model.score(offline.join(world.workspace, rows, world.schema))
+    expected = world.model.score(FeastStore(world.workspace).join(rows, world.schema))
     mounted = shutil.copytree(world.workspace.root, tmp_path / "workspace")
     run("chown", "-R", image["User"], mounted)
     container = run(*buildah, "from", "--pull-never", "serving")

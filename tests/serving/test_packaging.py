@@ -8,16 +8,18 @@ import httpx
 import numpy as np
 import pytest
 
-from clickgate.children import child, free_port
 from clickgate.errors import RefusedError
+from clickgate.feature_repo.store import FeastStore
 from clickgate.gate.verdict import Verdict
 from clickgate.logs import partitions
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
-from clickgate.workspace import Workspace
-from feature_repo import offline
-from serving import packaging, process, smoke
+from clickgate.runtime.children import child, free_port
+from clickgate.serving.bento import packaging, process, smoke
+from clickgate.storage.workspace import Workspace
 from tests.serving import rig
+
+pytestmark = pytest.mark.integration
 
 
 def test_a_bento_is_built_once_and_refused_if_its_scores_are_not_the_gates(make_plain, monkeypatch):
@@ -60,8 +62,8 @@ def test_a_version_that_failed_the_gate_is_not_packaged(make_plain, cli):
 def test_a_pinned_bento_scores_with_its_features_after_its_workspace_is_gone(make_workspace, cli, tmp_path):
     world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
     name, model = rig.add_version(world.workspace, world.rows, seed=2)
-    latest = offline.join(
-        world.workspace, world.rows.select(n for n, _ in world.schema.log_fields), world.schema
+    latest = FeastStore(world.workspace).join(
+        world.rows.select(n for n, _ in world.schema.log_fields), world.schema
     )
     built = json.loads(cli("-C", world.workspace.root, "package", name, "--json").stdout)
     bento = shutil.move(built["folder"], tmp_path / "elsewhere")

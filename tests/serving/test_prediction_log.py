@@ -8,7 +8,8 @@ from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
 from clickgate.logs import partitions
-from serving import metrics, prediction_log
+from clickgate.serving import metrics
+from clickgate.serving.worker import prediction_log
 from tests.serving import rig
 
 

@@ -16,12 +16,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
-from clickgate.children import clickgate_command, free_port
 from clickgate.registry import deployments, promotion
-from serving import process
-from serving.access import TOKEN_VARIABLE, RequireToken
+from clickgate.runtime.children import clickgate_command, free_port
+from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
+from clickgate.serving.bento import process
 from tests.serving import rig
 from tests.simulated import as_stored
+
+pytestmark = pytest.mark.integration
 
 
 @contextmanager

@@ -6,12 +6,14 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from clickgate.feature_repo import offline
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest, store_rows
 from clickgate.logs.reading import read_for_scoring
-from feature_repo import offline
-from feature_repo.refresh import refresh
 from tests.serving import rig
+
+pytestmark = pytest.mark.integration
 
 SERVED_PER_STEP = 150
 
@@ -44,10 +46,10 @@ def test_features_served_live_equal_those_that_training_joins_afterwards(
         side.filter(pl.col(key).is_in(replayed[key].implode())).write_csv(workspace.root / f"{name}.csv")
         ingest(workspace, [str(workspace.root / f"{name}.csv")], entity=entity)
     rig.deploy(
-        workspace, champion=rig.add_version(workspace, offline.join(workspace, log.head(500), schema))[0]
+        workspace, champion=rig.add_version(workspace, FeastStore(workspace).join(log.head(500), schema))[0]
     )
 
-    sent, join, ingested = [], offline.join, 0
+    sent, ingested = [], 0
     monkeypatch.setattr(offline, "join", lambda *_: pytest.fail("a live row must come from the online store"))
     with rig.serving(workspace) as client:
         for moment in moments:
@@ -59,7 +61,7 @@ def test_features_served_live_equal_those_that_training_joins_afterwards(
                     past = log["_time"].search_sorted(now, side="left")
                     store_rows(workspace, log[ingested:past], f"through-{past}")
                     ingested = past
-                    refresh(workspace)
+                    FeastStore(workspace).publish()
                 cells = raw.row(int(row["_id"][0]), named=True)
                 if len(sent) % 2:
                     del cells["time_ms"]  # the clock gives the same time
@@ -68,8 +70,9 @@ def test_features_served_live_equal_those_that_training_joins_afterwards(
 
     store_rows(workspace, log[ingested:], "the rest")
     workspace.set_clock(log["_time"][-1] + timedelta(days=1))
-    refresh(workspace)
-    trained_on = join(workspace, pl.concat(sent), schema)
+    FeastStore(workspace).publish()
+    monkeypatch.undo()
+    trained_on = FeastStore(workspace).join(pl.concat(sent), schema)
     names = ["_time", *(field.name for field in schema.fields)]
     assert_frame_equal(rig.stored(workspace).select(names), trained_on.select(names), check_exact=True)
     assert sum(p.rows for p in partitions.stored(workspace, partitions.LOG)) == log.height

@@ -16,7 +16,7 @@ from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
 from clickgate.online.fit import fit
 from clickgate.registry.manifest import MODEL_FILE
-from serving.scorer import Scorer
+from clickgate.serving.worker.scorer import Scorer
 from tests.serving import rig
 from tests.simulated import as_stored
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from clickgate.children import child, free_port
+from clickgate.runtime.children import child, free_port
 from tests.serving.rig import eventually
 
 PASSWORD = "p@ss,1=x"

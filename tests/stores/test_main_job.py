@@ -14,16 +14,18 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from clickgate.children import clickgate_command
-from clickgate.cli.stack.airflow import COMMAND, Airflow
 from clickgate.config.loading import CONFIG_FILE
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs.simulator import START, Simulator
 from clickgate.registry import versions
-from clickgate.workspace import Workspace
-from feature_repo import offline
-from serving import process
+from clickgate.runtime.children import clickgate_command
+from clickgate.serving.bento import process
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.stack.airflow import COMMAND, Airflow
 from tests.serving import rig
 from tests.simulated import as_stored
+
+pytestmark = pytest.mark.integration
 
 SMALL_MODEL = {"training": {"hidden": [32, 32]}}
 
@@ -62,7 +64,7 @@ def test_two_servers_follow_the_main_job_and_a_promotion_and_ride_out_restarts_o
     assert not [path for name in ("ledger", "feast") for path in workspace.state(name).glob("*.db")]
 
     schema = workspace.config.log_schema
-    joined = offline.join(workspace, as_stored(raw.tail(40), schema).drop("_time"), schema)
+    joined = FeastStore(workspace).join(as_stored(raw.tail(40), schema).drop("_time"), schema)
     assert joined["ad_clicks"].null_count() < 40
     models = {"v1": versions.load_model(workspace, versions.get(workspace, "v1"))}
     body = {"rows": rig.as_json(raw.tail(40).drop("time", "impression_id"))}

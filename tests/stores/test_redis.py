@@ -6,12 +6,14 @@ import polars as pl
 import pytest
 
 from clickgate.errors import ClickgateError, InputError
+from clickgate.feature_repo import redis_store
+from clickgate.feature_repo.online import OnlineReader
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
-from feature_repo import redis_store
-from feature_repo.refresh import refresh
-from serving.online_store import OnlineStore
+
+pytestmark = pytest.mark.integration
 
 
 def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(make_workspace, redis):
@@ -23,25 +25,25 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
         partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([row]))
 
     def advertisers():
-        return [entry[1] for entry in OnlineStore(workspace).read(side, ["first", "second"])]
+        return [entry[1] for entry in OnlineReader(workspace).read(side, ["first", "second"])]
 
     deliver("first", 0)
-    before = refresh(workspace)
+    before = FeastStore(workspace).publish()
     redis.stop()
     snapshot = redis.snapshot.read_bytes()
-    assert refresh(workspace) == before  # with nothing new, it needs no Redis
+    assert FeastStore(workspace).publish() == before  # with nothing new, it needs no Redis
     deliver("second", 1)
     with pytest.raises(ClickgateError, match=r"stores\.online"):
-        refresh(workspace)
+        FeastStore(workspace).publish()
     assert published(workspace) == before
 
     redis.start()
-    refresh(workspace)
+    FeastStore(workspace).publish()
     redis.stop()
     redis.snapshot.write_bytes(snapshot)
     redis.start()
     assert advertisers() == ["owner of first", None]
-    refresh(workspace)
+    FeastStore(workspace).publish()
     assert advertisers() == ["owner of first", "owner of second"]
 
 

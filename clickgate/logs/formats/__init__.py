@@ -11,7 +11,7 @@ from clickgate.errors import InputError
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats import delimited, json_lines, lines, parquet, sparse
 from clickgate.logs.formats.chunks import TEXT, Chunk, Request
-from clickgate.threads import one_ahead
+from clickgate.runtime.threads import one_ahead
 
 _HEAD_LINES = 20
 _NUMBER = r"[+-]?[\d.]+(?:[eE][+-]?\d+)?"

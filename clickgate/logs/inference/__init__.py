@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY
 from clickgate.config.schema import COUNT_MEASURES, Task
 from clickgate.errors import InputError
 from clickgate.logs import deliveries, numbers
@@ -75,7 +76,7 @@ class _Inference:
         settings = {
             "format": 1,
             "task": task,
-            "model": "fm-ftrl" if is_sparse else "deepfwfm",
+            "model": ONLINE_FAMILY if is_sparse else DEFAULT_FAMILY,
             "source": self.source,
             "columns": self.columns,
             "entities": {} if is_sparse else self._entities(fields, clock),

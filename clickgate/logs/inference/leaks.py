@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clickgate.gate.measures import auc
+from clickgate.measures.metrics import auc
 
 _BUCKETS = 32
 _FOLDS = 5

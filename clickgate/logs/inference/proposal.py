@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from clickgate.logs.terminal import printable
+from clickgate.runtime.terminal import printable
 
 _WIDTH = 108
 

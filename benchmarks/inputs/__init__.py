@@ -1,0 +1,1 @@
+"""The logs, models and workspaces that the benchmarks run on."""

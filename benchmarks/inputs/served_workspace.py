@@ -1,0 +1,109 @@
+"""A Criteo-shaped model whose fields come from a request's context, its candidates and two side tables."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+import yaml
+from safetensors.numpy import save_file
+
+from benchmarks.inputs import shaped_logs
+from benchmarks.inputs.manifests import untrained
+from benchmarks.inputs.random_models import World
+from benchmarks.inputs.shaped_logs import CRITEO
+from clickgate.config.encoding import Encoding
+from clickgate.config.schema import TIME
+from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
+from clickgate.logs import partitions
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
+from clickgate.storage.workspace import Workspace
+
+CANDIDATES, TOP_K = 200, 10
+USER, ITEM, BID = "C7", "C26", "I9"  # 12,000 users and 45,000 items
+ENTITIES: dict[str, dict[str, Any]] = {
+    "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"]},
+    "item": {
+        "key": ITEM,
+        "numeric": ["I10", "I11", "I12", "I13"],
+        "categorical": ["C18", "C19", "C20", "C21", "C22", "C23", "C24", "C25"],
+    },
+}
+PEER_WEIGHTS, PEER_VOCABULARY = "peer-weights.safetensors", "peer-vocabulary.parquet"
+_BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def build(folder: Path) -> tuple[Workspace, dict[str, pl.Series]]:
+    """A workspace with a champion at D-99 R-95 F-40 and a filled Feast, and each entity's keys by rank."""
+    stored = {name for entity in ENTITIES.values() for name in (*entity["numeric"], *entity["categorical"])}
+    whole = CRITEO.schema.columns
+    columns = {
+        "label": "label",
+        "user": USER,
+        "item": ITEM,
+        "numeric": [name for name in whole.numeric if name not in stored],
+        "categorical": [name for name in whole.categorical if name not in stored],
+    }
+    # A reply without its features would be cheaper and void the run, so the store is always waited for.
+    settings = {"columns": columns, "entities": ENTITIES, "serving": {"store_timeout_ms": 30_000}}
+    workspace = Workspace.create(folder, yaml.safe_dump(settings))
+    values = shaped_logs.every_value(CRITEO)
+    keys = {name: values[entity["key"]].unique(maintain_order=True) for name, entity in ENTITIES.items()}
+    for name, entity in ENTITIES.items():
+        side = shaped_logs.rows(CRITEO, len(keys[name])).select(*entity["numeric"], *entity["categorical"])
+        side = side.with_columns(keys[name], pl.lit(_BEGINNING).alias(TIME))
+        partitions.append(workspace, partitions.side_table(name), side)
+    FeastStore(workspace).publish()
+
+    encoder = Encoder.fit(values.lazy(), workspace.config.log_schema.fields, Encoding(min_count=1))
+    weights = World.of(CRITEO, 1).masked(0.99, 0.95, 0.4)
+    _promote(workspace, encoder, weights)
+    _export_for_peer(folder, encoder, weights, values)
+    return workspace, keys
+
+
+def requests(workspace: Workspace, keys: dict[str, pl.Series], count: int) -> list[bytes]:
+    """Users and items follow Zipf's law; no item is a candidate twice in one request."""
+    random = np.random.default_rng(0)
+    own = [name for name, _ in workspace.config.log_schema.log_fields if name not in (ITEM, BID)]
+    items, bodies = keys["item"].to_list(), []
+    for context in shaped_logs.rows(CRITEO, count, seed=1).select(own).iter_rows(named=True):
+        drawn = dict.fromkeys(shaped_logs.long_tailed(random, len(items), 4 * CANDIDATES).tolist())
+        bids = random.lognormal(2, 1, CANDIDATES).round(2).tolist()
+        candidates = [{ITEM: items[rank], BID: bid} for rank, bid in zip(drawn, bids, strict=False)]
+        bodies.append(msgspec.json.encode({"context": context, "candidates": candidates, "top_k": TOP_K}))
+    return bodies
+
+
+def _promote(workspace: Workspace, encoder: Encoder, weights: DeepFwFMWeights) -> None:
+    schema, path = workspace.config.log_schema, workspace.root / MODEL_FILE
+    write_deepfwfm(path, schema, encoder, weights, family="deepfwfm")
+    manifest = untrained("deepfwfm", schema, _BEGINNING)
+    state = deployments.State(
+        champion=versions.register(workspace, {MODEL_FILE: path}, manifest, "random").name
+    )
+    deployments.change(workspace, deployments.Deployment(), "promote", state, actor="benchmark", reason="")
+
+
+def _export_for_peer(folder: Path, encoder: Encoder, weights: DeepFwFMWeights, values: pl.DataFrame) -> None:
+    """The same weights as dense tensors, and the same vocabulary as a plain table, so that scores agree."""
+    tensors = {name: value for name, value in vars(weights).items() if isinstance(value, np.ndarray)}
+    tensors["bias"] = np.array([weights.bias])
+    for depth, (matrix, bias) in enumerate(weights.layers):
+        tensors |= {f"matrix{depth}": matrix, f"bias{depth}": bias}
+    tensors |= {"unknown_ids": encoder.unknown_ids, "missing_ids": encoder.missing_ids}
+    edges, ids, vocabulary = encoder.to_tensors()["edges"], encoder.encode(values).ids, []
+    for place, (name, kind) in enumerate(encoder.fields):
+        if kind == "numeric":
+            buckets = encoder.offsets[place + 1] - encoder.missing_ids[place] - 1
+            tensors[f"edges/{name}"], edges = np.split(edges, [buckets])
+        else:
+            known = pl.DataFrame({"value": values[name], "id": ids[:, place]}).unique()
+            vocabulary.append(known.with_columns(field=pl.lit(name)))
+    save_file(tensors, folder / PEER_WEIGHTS)
+    pl.concat(vocabulary).write_parquet(folder / PEER_VOCABULARY)

@@ -1,0 +1,1 @@
+"""What clickgate is measured against, each set up to be at its best."""

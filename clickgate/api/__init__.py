@@ -1,0 +1,1 @@
+"""What `import clickgate` offers beside the workflows: scoring, and the DAGs for an Airflow."""

@@ -1,0 +1,45 @@
+"""Scoring from Python."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import scoring
+
+
+class Model:
+    """A version, ready to score. Get one from `clickgate.load`."""
+
+    def __init__(self, workspace: str | Path, version: str | None) -> None:
+        self._workspace = Workspace.open(workspace)
+        self._loaded = scoring.load(self._workspace, version)
+
+    @property
+    def version(self) -> str:
+        return self._loaded.version
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the log that the model reads."""
+        return [field.name for field in self._loaded.model.schema.log_fields]
+
+    def predict(self, frame: Any) -> NDArray[np.float64]:
+        """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it."""
+        rows = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
+        if rows.is_empty():
+            return np.empty(0)
+        with tempfile.TemporaryDirectory() as folder:
+            # By way of a file, so that the one reader of logs decides what each cell means.
+            path = Path(folder) / "frame.parquet"
+            rows.write_parquet(path)
+            return scoring.predict(self._workspace, self._loaded, path)
+
+
+def load(workspace: str | Path = ".", version: str | None = None) -> Model:
+    """Load a workspace's champion, or the version named."""
+    return Model(workspace, version)

@@ -1,0 +1,10 @@
+"""The model families by name."""
+
+from typing import Literal
+
+Family = Literal["deepfwfm", "fm-ftrl", "lr", "poly2", "fm", "fwfm", "deepfm", "nfm", "dcn", "xdeepfm"]
+
+ONLINE_FAMILY: Family = "fm-ftrl"
+"""The one that learns partition by partition, and the only one that reads sparse columns."""
+DEFAULT_FAMILY: Family = "deepfwfm"
+USUALLY_COMPARED: tuple[Family, ...] = ("lr", "fm", "fwfm", "deepfm", "deepfwfm", ONLINE_FAMILY)

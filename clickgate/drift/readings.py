@@ -1,0 +1,72 @@
+"""What monitoring found: plain values that the ledger keeps and the pages show."""
+
+from datetime import datetime
+from typing import Literal
+
+from clickgate.config.values import Frozen
+from clickgate.measures.metrics import Measures
+
+AlertKind = Literal[
+    "drift", "scores", "auc", "entropy", "calibration",
+    "traffic", "clicks", "skew", "freshness", "degraded", "version", "canary",
+]  # fmt: skip
+
+LEARNABLE: frozenset[AlertKind] = frozenset({"drift", "scores", "auc", "entropy", "calibration"})
+"""The world has changed, and a new model could learn it. Every other kind is a fault to repair."""
+
+
+class Finding(Frozen):
+    kind: AlertKind
+    column: str | None = None
+    detail: str
+
+    @property
+    def key(self) -> str:
+        """Findings with one key in successive windows are one episode."""
+        return f"{self.kind}:{self.column or ''}"
+
+
+class Alert(Finding):
+    version: str | None
+    start: datetime
+    end: datetime
+
+    @property
+    def text(self) -> str:
+        last = f"{self.end:%T}" if self.end.date() == self.start.date() else f"{self.end:%F %T}"
+        window = f"{self.start:%F %T}".removesuffix(":00") + " to " + last.removesuffix(":00")
+        return f"{self.detail} ({', '.join(filter(None, [self.version, window]))} UTC)"
+
+
+class ColumnReading(Frozen):
+    name: str
+    distance: float
+    limit: float | None
+    """None where the column's distribution is not judged."""
+    reliance: float
+    missing: float
+    unknown: float
+    drifted: bool = False
+
+
+class Reading(Frozen):
+    """One version over one window, or over a file."""
+
+    version: str
+    role: str
+    rows: int
+    columns: tuple[ColumnReading, ...] = ()
+    """Drifted columns first; then by how much the model leans on them."""
+    score_distance: float | None = None
+    mean_score: float | None = None
+    degraded: float | None = None
+    feature_age: float | None = None
+    """In seconds."""
+    skew: dict[str, float] = {}
+    quality: Measures | None = None
+    slices: dict[str, Measures] = {}
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def drifted(self) -> list[str]:
+        return [column.name for column in self.columns if column.drifted]

@@ -1,0 +1,112 @@
+"""What is normal for a version: the sample of its own training data that it carries."""
+
+import io
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
+from clickgate.drift.buckets import Grouping
+from clickgate.gate.evidence import Holdout
+from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
+from clickgate.measures.metrics import Measures
+from clickgate.registry import verdicts, versions
+from clickgate.registry.manifest import IN_VALIDATION, REFERENCE_FILE
+from clickgate.scoring.model import CompiledModel
+from clickgate.storage.workspace import Workspace
+
+_STRETCHES = 16
+_RELIANCE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Reference:
+    version: str
+    model: CompiledModel
+    sample: pl.DataFrame
+    window: timedelta
+    gated: Measures | None
+    """What the gate measured on its holdout."""
+
+    @classmethod
+    def load(cls, workspace: Workspace, name: str) -> "Reference":
+        version = versions.get(workspace, name)
+        sample = pl.read_parquet(io.BytesIO(versions.read_file(workspace, version, REFERENCE_FILE)))
+        judged = verdicts.latest(workspace, version.name)
+        gated = judged.verdict.measures.get("challenger") if judged else None
+        model = versions.load_model(workspace, version)
+        return cls(
+            version.name,
+            model,
+            sample.sort(TIME, maintain_order=True),
+            workspace.config.monitoring.window,
+            gated,
+        )
+
+    @property
+    def schema(self) -> Schema:
+        return self.model.schema
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """Training and validation rows, in the mix in which they were served."""
+        return as_served(self.sample)
+
+    @cached_property
+    def unseen(self) -> pl.DataFrame:
+        """Validation rows. Only they show how scores and unknown values look on rows not trained on."""
+        return _validation(self.rows)
+
+    @cached_property
+    def groupings(self) -> tuple[Grouping, Grouping]:
+        """The rows by stretch of time, and by time of day."""
+        times = self.rows[TIME].dt.epoch("s").to_numpy()
+        hour = max(int(self.window.total_seconds()), 3_600)
+        return np.arange(len(times)) * _STRETCHES // len(times), times % 86_400 // hour
+
+    @cached_property
+    def unknown_counts(self) -> dict[str, int]:
+        return self.model.unknown_counts(self.unseen)
+
+    @cached_property
+    def reliance(self) -> dict[str, float]:
+        """Each field's share of how far scores move when one field is shuffled."""
+        rows = self.unseen.sample(min(self.unseen.height, _RELIANCE_ROWS), seed=0)
+        scores = self.model.score(rows)
+        moves = {
+            name: float(np.abs(self.model.score(rows.with_columns(rows[name].shuffle(0))) - scores).mean())
+            for name, _ in self.schema.fields
+        }
+        total = sum(moves.values()) or 1
+        return {name: move / total for name, move in moves.items()}
+
+    @cached_property
+    def quality(self) -> dict[str, Estimate]:
+        """AUC and normalised entropy to hold traffic against: the gate's figures, else validation's."""
+        rows = Holdout(_validation(self.sample), self.schema)
+        if rows.regression or not rows.scarcest:
+            return {}
+        scores = rows.rows[SCORE].cast(pl.Float64).to_numpy()
+        found = {}
+        for name, influence in (("auc", auc_influence), ("normalised_entropy", entropy_influence)):
+            found[name] = influence(rows.labels, scores, rows.weights).estimate(rows.users)
+            if self.gated and (value := getattr(self.gated, name)) is not None:
+                found[name] = Estimate(value, found[name].error * math.sqrt(len(scores) / self.gated.rows))
+        return found
+
+
+def as_served(rows: pl.DataFrame) -> pl.DataFrame:
+    """Undo down-sampling by thinning the rows that weigh little."""
+    if WEIGHT not in rows.columns or rows.is_empty():
+        return rows
+    weights = rows[WEIGHT].to_numpy()
+    return rows.filter(np.random.default_rng(0).random(rows.height) * np.quantile(weights, 0.9) <= weights)
+
+
+def _validation(rows: pl.DataFrame) -> pl.DataFrame:
+    marked = rows.filter(IN_VALIDATION) if IN_VALIDATION in rows.columns else rows.clear()
+    return marked if marked.height else rows.tail(max(rows.height // 10, 1))

@@ -1,0 +1,78 @@
+"""Decides when drift has lasted long enough, and left enough rows, for a new model to learn it."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+
+import polars as pl
+
+from clickgate.config.schema import TIME
+from clickgate.drift.readings import LEARNABLE, Alert
+from clickgate.drift.state import Event, State, Streak, Window
+from clickgate.features.split import TICK, request_window
+from clickgate.feedback.traffic import EPOCH
+from clickgate.logs import partitions
+from clickgate.registry import deployments
+from clickgate.storage.workspace import Workspace
+
+
+def with_window(workspace: Workspace, state: State, window: Window, alerts: Sequence[Alert]) -> State:
+    """Call it before the window's rows are stored. One that cannot be judged leaves the streak as it is."""
+    lead = window.readings[0] if window.readings else None
+    if not lead or window.tally.fault or lead.rows < workspace.config.monitoring.min_rows:
+        return state
+    if not any(alert.kind in LEARNABLE for alert in alerts):
+        return state.but(streak=None)
+    if state.streak and state.streak.version == lead.version:
+        return state.but(streak=state.streak.model_copy(update={"windows": state.streak.windows + 1}))
+    return state.but(streak=Streak(version=lead.version, onset=_on_the_logs_clock(workspace, window.start)))
+
+
+def decide(workspace: Workspace, state: State, now: datetime) -> tuple[State, bool]:
+    """If it is time, also narrows the next training to the recent rows."""
+    settings, streak = workspace.config.monitoring.retraining, state.streak
+    if not (settings.enabled and streak and streak.version == deployments.current(workspace).state.champion):
+        return state.but(waiting=None), False
+    if waiting := _reason_to_wait(workspace, state, streak, now):
+        return state.but(waiting=waiting), False
+    since = streak.onset - settings.look_back
+    request_window(workspace, since=since)
+    text = f"Asked for retraining on rows from {since:%F %R} UTC, after {streak.windows} windows of change"
+    return state.but(waiting=None, retrained=now).noting(Event(time=now, kind="retraining", text=text)), True
+
+
+def _reason_to_wait(workspace: Workspace, state: State, streak: Streak, now: datetime) -> str | None:
+    config = workspace.config
+    settings = config.monitoring.retraining
+    if state.last_window and (state.last_window.tally.fault or not state.last_window.tally.served):
+        return "traffic or clicks have stopped"
+    if streak.windows < settings.windows:
+        return f"the change has lasted {streak.windows} of {settings.windows} windows"
+    if state.retrained and now < state.retrained + settings.cool_down:
+        return f"it is cooling down until {state.retrained + settings.cool_down:%F %R} UTC"
+    since_onset = _rows_since(workspace, streak.onset)
+    total = _rows_since(workspace, streak.onset - settings.look_back) if settings.look_back else since_onset
+    set_aside = sum(
+        min(share * total, config.split.max_rows) for share in (config.split.validation, config.split.holdout)
+    )
+    if (spare := math.floor(since_onset - set_aside + 1e-6)) < settings.min_train_rows:
+        return f"{max(spare, 0):,} of {settings.min_train_rows:,} training rows have arrived since the onset"
+    return None
+
+
+def _rows_since(workspace: Workspace, since: datetime) -> int:
+    def count(partition: partitions.Partition) -> int:
+        if partition.first_time >= since:
+            return partition.rows
+        return int(
+            partitions.scan(workspace, partition).select((pl.col(TIME) >= since).sum()).collect().item()
+        )
+
+    return sum(map(count, partitions.stored(workspace, partitions.LOG, since=since)))
+
+
+def _on_the_logs_clock(workspace: Workspace, time: datetime) -> datetime:
+    """A log without timestamps has a synthetic clock, on which new rows follow the newest stored one."""
+    if workspace.config.columns.time:
+        return time
+    return max((p.last_time for p in partitions.stored(workspace, partitions.LOG)), default=EPOCH) + TICK

@@ -1,0 +1,174 @@
+"""The one encoder: it is stored inside a model, and serves training, batch scoring and HTTP."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.encoding import Encoding
+from clickgate.config.schema import Field, Kind
+from clickgate.encoding import encoder_kernel as native
+from clickgate.encoding.census import Features, take_census
+from clickgate.encoding.columns import ColumnFinder, Columns, checked_cells
+from clickgate.logs.cells import TYPES
+from clickgate.native import arrow
+
+_KINDS = {
+    "numeric": (native.BUCKETED, native.LOG_SQUARED),
+    "categorical": (native.CATEGORY,),
+    "multi": (native.CATEGORIES,),
+}
+
+
+class Encoded(NamedTuple):
+    """A field's embedding is the sum over its slots of value * E[id]."""
+
+    ids: NDArray[np.int32]
+    """[rows, slots]"""
+    values: NDArray[np.float32]
+    """[rows, slots]: 1/n for each of a cell's n categories, and 0 for padding."""
+
+
+class Encoder:
+    """Each field owns a run of ids: unknown, missing, then its categories by hash or its buckets in order."""
+
+    def __init__(self, fields: Sequence[Field], features: Sequence[Features]) -> None:
+        self.fields = tuple(fields)
+        self.offsets = np.cumsum([0, *(native.RESERVED_IDS + len(own.table) for own in features)])
+        self.feature_count = int(self.offsets[-1])
+        self.slot_fields = np.repeat(np.arange(len(fields)), [own.slots for own in features])
+        self.unknown_ids = self.offsets[:-1] + native.UNKNOWN
+        self.missing_ids = self.offsets[:-1] + native.MISSING
+        self.counts = np.concatenate([own.counts for own in features])
+        """How often training saw each id. Empty in a compiled model."""
+        self._tables = _lay_out(features, self.offsets)
+        self._find_columns = ColumnFinder(self.fields)
+        self._whole_columns = np.array([(index, 0, 0, sys.maxsize) for index in range(len(fields))])
+        self._by_kind: dict[Kind, list[tuple[int, str]]] = {}
+        for index, (name, kind) in enumerate(fields):
+            self._by_kind.setdefault(kind, []).append((index, name))
+
+    @classmethod
+    def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
+        return cls(fields, take_census(rows, fields, settings))
+
+    def encode(self, frame: pl.DataFrame) -> Encoded:
+        """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
+        sources, encoded = self._whole_columns.copy(), self._empty(frame.height)
+        sources[:, 1] = self._find_columns(frame)
+        for batch, first, rows in arrow.batches(frame):
+            native.encode(
+                self._tables, batch, sources, encoded.ids[first : first + rows], encoded.values[first:]
+            )
+        return encoded
+
+    def encode_columns(self, columns: Columns, rows: int) -> Encoded:
+        """The same from lists of conformed cells. Series are slow to make, so fields of a kind share one."""
+        encoded = self._empty(rows)
+        for kind, members in self._by_kind.items():
+            cells: list[object] = []
+            sources: list[int] = []
+            for index, name in members:
+                own = checked_cells(columns, name, rows)
+                sources += index, 0, len(cells), len(own)
+                cells += own
+            for batch, _, _ in arrow.batches(pl.Series(cells, dtype=TYPES[kind]).rechunk().to_frame()):
+                native.encode(self._tables, batch, np.array(sources).reshape(-1, 4), *encoded)
+        return encoded
+
+    def _empty(self, rows: int) -> Encoded:
+        shape = rows, len(self.slot_fields)
+        return Encoded(np.empty(shape, np.int32), np.empty(shape, np.float32))
+
+    def unknown_counts(self, encoded: Encoded) -> dict[str, int]:
+        """By field, the rows that hold a value which is not in the vocabulary."""
+        unknown = encoded.ids == self.unknown_ids[self.slot_fields].astype(np.int32)
+        if len(self.slot_fields) > len(self.fields):
+            unknown = np.logical_or.reduceat(unknown, self._tables.fields["first_slot"], axis=1)
+        return dict(zip((field.name for field in self.fields), unknown.sum(axis=0).tolist(), strict=True))
+
+    def ids_in(self, other: "Encoder") -> NDArray[np.int64]:
+        """For each id here, the id of the same feature in `other`, or -1. A bucket maps by its upper edge."""
+        mapped = np.full(self.feature_count, -1)
+        for index, field in enumerate(self.fields):
+            if field not in other.fields:
+                continue
+            there = other.fields.index(field)
+            if self._tables.fields[index]["kind"] != other._tables.fields[there]["kind"]:
+                continue
+            ours, theirs = self._table(index), other._table(there)
+            places = np.searchsorted(theirs, ours)
+            found = np.isin(ours, theirs, assume_unique=True) | (field.kind == "numeric")
+            first, own = other.offsets[there], mapped[self.offsets[index] : self.offsets[index + 1]]
+            own[: native.RESERVED_IDS] = first + np.arange(native.RESERVED_IDS)
+            own[native.RESERVED_IDS :] = np.where(found, first + native.RESERVED_IDS + places, -1)
+        return mapped
+
+    @property
+    def unit_valued(self) -> NDArray[np.bool_]:
+        """For each field, whether it has one slot whose value is always 1."""
+        return np.isin(self._tables.fields["kind"], (native.BUCKETED, native.CATEGORY))
+
+    @property
+    def vocabulary_bytes(self) -> int:
+        """What the look-up tables take in memory."""
+        return sum(table.nbytes for table in self._tables)
+
+    def to_tensors(self, *, counts: bool = True) -> dict[str, NDArray[Any]]:
+        fields = self._tables.fields
+        return {
+            "fields": np.stack([fields["kind"], fields["slots"], fields["size"]], axis=1),
+            "keys": self._tables.keys[: -native.SCAN].view(np.int64),
+            "edges": self._tables.edges,
+            "counts": self.counts if counts else self.counts[:0],
+        }
+
+    @classmethod
+    def from_tensors(cls, fields: Sequence[Field], tensors: Mapping[str, NDArray[Any]]) -> "Encoder":
+        """Raises ValueError if the tensors do not describe `fields`."""
+        tables = {False: tensors["keys"].view(np.uint64), True: tensors["edges"].astype(np.float64)}
+        counts, features = tensors["counts"], []
+        for field, (kind, slots, size) in zip(fields, tensors["fields"].tolist(), strict=True):
+            numeric, ids = field.kind == "numeric", native.RESERVED_IDS + size
+            table, tables[numeric] = np.split(tables[numeric], [size])
+            fits = kind in _KINDS[field.kind] and len(table) == size >= numeric and slots >= 1
+            if not fits or (slots > 1 and field.kind != "multi") or not (table[1:] > table[:-1]).all():
+                raise ValueError(f"the encoder's table for {field.name!r} is inconsistent")
+            features.append(Features(kind, slots, table, counts[:ids]))
+            counts = counts[ids:]
+        return cls(fields, features)
+
+    def _table(self, index: int) -> NDArray[Any]:
+        field = self._tables.fields[index]
+        table = self._tables.edges if self.fields[index].kind == "numeric" else self._tables.keys
+        return table[field["start"] : field["start"] + field["size"]]
+
+
+def _lay_out(features: Sequence[Features], offsets: NDArray[np.int64]) -> native.Tables:
+    records = np.zeros(len(features), native.FIELD)
+    keys: list[NDArray[Any]] = []
+    edges: list[NDArray[Any]] = []
+    directories: list[NDArray[np.uint32]] = []
+    for index, own in enumerate(features):
+        tables = edges if own.kind in _KINDS["numeric"] else keys
+        start, first_slot = sum(map(len, tables)), records["slots"].sum()
+        entry = sum(map(len, directories))
+        records[index] = own.kind, offsets[index], first_slot, own.slots, start, len(own.table), entry
+        tables.append(own.table)
+        if tables is keys:
+            directories.append(_directory(own.table, start))
+    return native.Tables(
+        records,
+        np.concatenate([*keys, np.zeros(native.SCAN, np.uint64)]),
+        np.concatenate([*directories, np.empty(0, np.uint32)]),
+        np.concatenate([*edges, np.empty(0)]),
+    )
+
+
+def _directory(keys: NDArray[Any], start: int) -> NDArray[np.uint32]:
+    ranges = ((keys >> np.uint64(32)) * np.uint64(len(keys))) >> np.uint64(32)
+    sizes = np.bincount(ranges.astype(np.int64), minlength=max(len(keys), 1))
+    return (start + np.concatenate([[0], np.cumsum(sizes)])).astype(np.uint32)

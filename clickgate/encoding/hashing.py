@@ -1,0 +1,70 @@
+"""Features without a vocabulary, for ids that churn: each is the 64-bit hash of its field and value."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.ftrl import Hashing
+from clickgate.config.schema import Field
+from clickgate.encoding import hashing_kernel as native
+from clickgate.encoding.columns import ColumnFinder
+from clickgate.encoding.hashing_kernel import Hashed
+from clickgate.errors import InputError
+from clickgate.native import arrow
+from clickgate.native.hashing import hash_strings
+
+_KINDS = {
+    "numeric": native.NUMBER,
+    "categorical": native.CATEGORY,
+    "multi": native.CATEGORIES,
+    "sparse": native.PAIRS,
+}
+
+
+class Hasher:
+    """A category, each of a cell's several, a missing cell and a cross are features of value 1.
+
+    A number is shared between two knots. A sparse column's pairs are taken as they are.
+    """
+
+    def __init__(self, fields: Sequence[Field], settings: Hashing) -> None:
+        crossable = {field.name: index for index, field in enumerate(fields) if field.kind != "sparse"}
+        crossed = [name for cross in settings.crosses for name in cross]
+        for name in crossed:
+            if name not in crossable:
+                raise InputError(
+                    f"ftrl.hashing.crosses: {name!r} is not a numeric, categorical or multi field; "
+                    f"choose from {', '.join(crossable) or 'none'}."
+                )
+        self._recipe = native.Recipe(
+            kinds=np.array([_KINDS[field.kind] for field in fields]),
+            seeds=hash_strings(pl.Series([field.name for field in fields])),
+            knots_per_doubling=settings.knots_per_doubling,
+            cross_starts=np.cumsum([0, *map(len, settings.crosses)]),
+            cross_fields=np.array([crossable[name] for name in crossed], np.int64),
+        )
+        self._find_columns = ColumnFinder(fields)
+        self._room_a_row = 2 * len(fields) + len(settings.crosses)
+
+    def hash(self, frame: pl.DataFrame) -> Hashed:
+        """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
+        hashed = self._hash(frame, frame.height * self._room_a_row)
+        size = int(hashed.starts[-1])
+        if size > len(hashed.keys):
+            # Capped, so that one huge row does not inflate every later request.
+            self._room_a_row = min(size * 5 // (4 * frame.height) + 1, 1_024)
+            hashed = self._hash(frame, size)
+        return Hashed(hashed.starts, hashed.keys[:size], hashed.values[:size], hashed.field_starts)
+
+    def _hash(self, frame: pl.DataFrame, room: int) -> Hashed:
+        columns = self._find_columns(frame)
+        out = Hashed(
+            np.zeros(frame.height + 1, np.int64),
+            np.empty(room, np.uint64),
+            np.empty(room, np.float32),
+            np.empty((frame.height, len(columns) + 1), np.int32),
+        )
+        for batch, first, rows in arrow.batches(frame):
+            native.hash_rows(self._recipe, batch, columns, first, rows, out)
+        return out

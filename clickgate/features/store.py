@@ -1,0 +1,35 @@
+"""What the rest of clickgate asks of a feature store. `feature_repo.store` provides it with Feast."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import polars as pl
+
+from clickgate.config.schema import Schema
+from clickgate.features.views import Published, View
+
+Entry = tuple[Any, ...]
+"""An entity's stamp in seconds since 1970, then its values in the order of the view's fields."""
+
+
+def blank(view: View) -> Entry:
+    """The entry of an entity that the store does not hold. No comparison with its stamp is true."""
+    return (math.nan, *[None] * len(view.fields))
+
+
+class FeatureStore(Protocol):
+    def publish(self) -> Published:
+        """Compute what is new in the stored partitions, and put online what has fallen due."""
+
+    def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+        """`frame` with `schema.store_fields`: the same rows in the same order.
+
+        A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
+        """
+
+    def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
+        """Each key's newest values, from the online store. It blocks."""
+
+    def has_lost(self, state: Published) -> bool:
+        """Whether the online store lacks something that `state` says was published to it."""

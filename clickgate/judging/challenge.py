@@ -1,0 +1,135 @@
+"""The gate step: the only reader of the holdout. It scores compiled models, each on its own features."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.schema import SCORE, TIME, Field, Schema
+from clickgate.errors import ClickgateError
+from clickgate.features.split import TICK, rows_between, rows_by_time
+from clickgate.features.store import FeatureStore
+from clickgate.gate.judge import Contender, Holdout, Verdict, judge
+from clickgate.logs import partitions
+from clickgate.logs.cells import column
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import MODEL_FILE, PARENT_FILE, Manifest
+from clickgate.scoring.model import load
+from clickgate.scoring.timing import microseconds_per_row
+from clickgate.storage.workspace import Workspace
+
+_PROBE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A version, whether or not it is registered yet."""
+
+    name: str
+    manifest: Manifest
+    read: Callable[[str], bytes]
+    """One of its files, by name."""
+
+    @classmethod
+    def registered(cls, workspace: Workspace, name: str) -> "Candidate":
+        version = versions.get(workspace, name)
+        return cls(version.name, version.manifest, functools.partial(versions.read_file, workspace, version))
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    probe: pl.DataFrame
+    """A few holdout rows with the challenger's scores, which its Bento must reproduce."""
+
+
+def judge_candidate(workspace: Workspace, features: FeatureStore, challenger: Candidate) -> Judgement:
+    # Never cached, and never passed in: a verdict names the champion of its own moment.
+    names = {
+        "champion": deployments.current(workspace).state.champion,
+        "anchor": deployments.anchor(workspace),
+    }
+    rivals = {role: Candidate.registered(workspace, name) for role, name in names.items() if name}
+    stored = partitions.stored(workspace, partitions.LOG)
+    marks = [candidate.manifest.seen_through for candidate in (challenger, *rivals.values())]
+    first, last = _holdout_span(workspace, stored, after=max(marks))
+    joined: list[tuple[Schema, pl.DataFrame]] = []
+
+    def rows_for(schema: Schema) -> pl.DataFrame:
+        if not any(known == schema for known, _ in joined):
+            joined.append(
+                (schema, features.join(rows_between(workspace, stored, schema, first, last), schema))
+            )
+        return next(rows for known, rows in joined if known == schema)
+
+    def contender(candidate: Candidate, file: str = MODEL_FILE) -> Contender:
+        return _contender(candidate, file, rows_for(candidate.manifest.log_schema))
+
+    schema = challenger.manifest.log_schema
+    rows, scored = rows_for(schema), contender(challenger)
+    holdout = Holdout(
+        rows=rows,
+        schema=schema,
+        new_users=_unseen(workspace, stored, schema, rows, schema.columns.user, first),
+        new_items=_unseen(workspace, stored, schema, rows, schema.columns.item, first),
+    )
+    verdict = judge(
+        holdout,
+        scored,
+        workspace.config.gate,
+        parent=contender(challenger, PARENT_FILE) if challenger.manifest.stages else None,
+        champion=contender(rivals["champion"]) if "champion" in rivals else None,
+        anchor=contender(rivals["anchor"]) if "anchor" in rivals else None,
+        seed=workspace.config.seed,
+    )
+    probe = rows.clear() if scored.scores is None else rows.with_columns(pl.Series(SCORE, scored.scores))
+    return Judgement(verdict, probe.gather_every(max(probe.height // _PROBE_ROWS, 1)).head(_PROBE_ROWS))
+
+
+def _holdout_span(
+    workspace: Workspace, stored: Sequence[partitions.Partition], after: datetime
+) -> tuple[datetime, datetime]:
+    """The newest rows after `after`, up to the cap. The span is empty if there are none."""
+    later = [partition for partition in stored if partition.last_time > after]
+    if not later:
+        return after + TICK, after
+    newer_rows = pl.col("rows").cum_sum(reverse=True) - pl.col("rows")
+    stamps = rows_by_time(workspace, later).filter(
+        pl.col(TIME) > after, newer_rows < workspace.config.split.max_rows
+    )
+    return stamps[TIME][0], stamps[TIME][-1]
+
+
+def _contender(candidate: Candidate, file: str, rows: pl.DataFrame) -> Contender:
+    name = "parent" if file == PARENT_FILE else candidate.name
+    seen_through = candidate.manifest.seen_through
+    try:
+        model = load(candidate.read(file))
+    except ClickgateError as error:
+        return Contender(name, None, seen_through, 0, float("nan"), problem=str(error))
+    speed = microseconds_per_row(model, rows) if rows.height else 0.0
+    return Contender(name, model.score(rows), seen_through, model.weight_bytes, speed, problem=None)
+
+
+def _unseen(
+    workspace: Workspace,
+    stored: Sequence[partitions.Partition],
+    schema: Schema,
+    rows: pl.DataFrame,
+    key: str | None,
+    before: datetime,
+) -> NDArray[np.bool_] | None:
+    """Which of `rows` have a `key` that the log does not hold before them."""
+    if key is None:
+        return None
+    keys = rows[key].cast(pl.String)
+    unseen = keys.drop_nulls().unique().to_frame()
+    for partition in (partition for partition in stored if partition.first_time < before):
+        earlier = partitions.scan_as(workspace, [partition], schema, [Field(key, "categorical")])
+        seen = earlier.filter(pl.col(TIME) < before).select(column(key)).collect()
+        unseen = unseen.join(seen, on=column(key), how="anti")
+    return keys.is_in(unseen[key].implode()).fill_null(False).to_numpy()

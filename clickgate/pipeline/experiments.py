@@ -1,0 +1,57 @@
+"""Builds a model with the pipeline's own steps but registers nothing, and measures it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from clickgate.config import Config
+from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.values import Frozen
+from clickgate.features.dataset import Dataset
+from clickgate.measures.intervals import auc_interval
+from clickgate.measures.metrics import Measures, measure
+from clickgate.pipeline.builders import builder_for
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.scoring.model import CompiledModel, load
+from clickgate.scoring.timing import microseconds_per_row
+
+
+class Assessment(Frozen):
+    measures: Measures
+    auc_interval: tuple[float, float] | None
+    """95%."""
+    weight_bytes: int
+    microseconds_per_row: float
+
+
+def train_dense(dataset: Dataset, config: Config, folder: Path) -> CompiledModel:
+    builder = builder_for(config)
+    builder.train(dataset, config, folder / "dense", None, None)
+    builder.compile(folder / "dense", None, folder)
+    return load((folder / MODEL_FILE).read_bytes())
+
+
+def train_pruned(dataset: Dataset, config: Config, folder: Path) -> tuple[CompiledModel, dict[str, float]]:
+    """Prune what `train_dense` left in `folder`. Returns the stage that was kept, and its sparsity."""
+    builder = builder_for(config)
+    pruned = builder.prune(dataset, config, folder / "dense", folder / "pruned", None)
+    builder.compile(folder / "dense", folder / "pruned", folder)
+    return load((folder / MODEL_FILE).read_bytes()), pruned.sparsity
+
+
+def assess(model: CompiledModel, frames: Iterable[pl.DataFrame]) -> Assessment:
+    """On joined rows, of which there must be some."""
+    columns, microseconds = [], None
+    for frame in frames:
+        columns.append(np.stack([frame[LABEL].to_numpy(), model.score(frame), frame[WEIGHT].to_numpy()]))
+        microseconds = microseconds or microseconds_per_row(model, frame)
+    labels, scores, weights = np.concatenate(columns, axis=1)
+    measures = measure(labels, scores, weights, task=model.schema.task)
+    return Assessment(
+        measures=measures,
+        auc_interval=None if measures.auc is None else auc_interval(labels, scores, weights),
+        weight_bytes=model.weight_bytes,
+        microseconds_per_row=microseconds or 0.0,
+    )

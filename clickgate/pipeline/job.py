@@ -1,0 +1,84 @@
+"""One run of the pipeline: all that its steps need to know, and what they report back.
+
+A step may run on another machine, so it reports through the file store.
+"""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+from clickgate.config import Config
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError, pack_error, unpack_error
+from clickgate.features.split import Boundaries
+from clickgate.logs import partitions
+from clickgate.pipeline.identity import code_version, fingerprint, model_settings
+from clickgate.storage.workspace import Workspace
+
+Step = Literal["build_dataset", "train", "prune", "compile_model", "gate", "register"]
+STEPS: tuple[Step, ...] = get_args(Step)
+
+
+class TrainingData(Frozen):
+    boundaries: Boundaries
+    fingerprint: str
+
+    @classmethod
+    def stored_now(cls, workspace: Workspace, boundaries: Boundaries) -> "TrainingData":
+        kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
+        paths = sorted(partition.path for kind in kinds for partition in partitions.stored(workspace, kind))
+        split = boundaries.model_dump(mode="json", exclude={"last_partition"})
+        return cls(boundaries=boundaries, fingerprint=fingerprint(paths, split))
+
+
+class Finished(Frozen):
+    """What a step left."""
+
+    address: str
+    """Of its artifact."""
+    metrics: dict[str, float]
+
+
+class Job(Frozen):
+    root: Path | None
+    """The workspace's folder. On a cluster there is none: only the configured stores are shared."""
+    config: Config
+    boundaries: Boundaries
+    fingerprint: str
+    """The identity of the version that it makes."""
+    code_version: str | None = None
+
+    @classmethod
+    def of(cls, workspace: Workspace, data: TrainingData) -> "Job":
+        config = workspace.config
+        return cls(
+            root=None if config.kubeflow.host else workspace.root,
+            config=config,
+            boundaries=data.boundaries,
+            fingerprint=fingerprint(code_version(), model_settings(config), data.fingerprint),
+            code_version=code_version(),
+        )
+
+    def report_finished(self, workspace: Workspace, step: Step, finished: Finished) -> None:
+        workspace.files.write(self._path(step), finished.model_dump_json().encode())
+
+    def finished(self, workspace: Workspace, step: Step) -> Finished | None:
+        path = self._path(step)
+        return (
+            Finished.model_validate_json(workspace.files.read(path)) if workspace.files.exists(path) else None
+        )
+
+    def report_failure(self, workspace: Workspace, error: ClickgateError) -> None:
+        workspace.files.write(self._path("failure"), pack_error(error))
+
+    def failure(self, workspace: Workspace, otherwise: str) -> ClickgateError:
+        """Why the pipeline failed, in the failing step's own words if it left any."""
+        path = self._path("failure")
+        error = unpack_error(workspace.files.read(path)) if workspace.files.exists(path) else None
+        self.forget_progress(workspace)
+        return error or ClickgateError(otherwise)
+
+    def forget_progress(self, workspace: Workspace) -> None:
+        workspace.files.remove(f"runs/{self.fingerprint}")
+
+    def _path(self, name: str) -> str:
+        return f"runs/{self.fingerprint}/{name}.json"

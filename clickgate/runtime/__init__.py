@@ -1,0 +1,1 @@
+"""Child processes, threads, imports and progress messages."""

@@ -1,0 +1,1 @@
+"""Trains and prunes the torch models."""

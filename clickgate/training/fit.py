@@ -1,0 +1,86 @@
+"""Trains the dense model."""
+
+from pathlib import Path
+
+import torch
+
+from clickgate.config import Config
+from clickgate.encoding.encoder import Encoder
+from clickgate.features.dataset import Dataset
+from clickgate.models.families import FAMILIES
+from clickgate.models.network import Network, Shape
+from clickgate.models.weights import Trained, load
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.training import torchrun
+from clickgate.training.checkpoint import checkpoint_for
+from clickgate.training.epochs import Epochs
+from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.objective import objective_for
+from clickgate.training.ranks import Ranks
+from clickgate.training.recipe import recipe_for
+from clickgate.training.rows import Rows, spool
+from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
+from clickgate.training.warm_start import inherit
+
+
+def fit(
+    dataset: Dataset,
+    config: Config,
+    out: Path,
+    *,
+    start_from: Path | None = None,
+    checkpoints: Path | None = None,
+) -> dict[str, float]:
+    """Train `config.model` and write `out/DENSE_WEIGHTS_FILE`. Returns figures about the run.
+
+    `start_from` is an earlier model's weights file. `checkpoints` is a folder that outlives a killed run.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    ranks = Ranks.current()
+    if ranks.size < config.training.ranks:
+        return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
+    encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
+    with spool(encoder, out) as encode:
+        train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
+        trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
+        network, objective = trainer.network, trainer.objective
+        warm = start_from is not None and inherit(network, encoder, load(start_from))
+        if warm:
+            ranks.say("Starting from the champion's weights")
+        elif start_from:
+            ranks.say("The champion has other columns or another shape, so training starts afresh")
+        fit_linear_term(trainer, encoder, out, warm=warm)
+        epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
+        epochs.run()
+        ranks.check_alike(network)
+        outputs = outputs_of(epochs.best, validation)
+    calibrate(epochs.best, objective, validation, outputs)
+    if ranks.leads:
+        Trained(epochs.best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
+    return {
+        f"dense_{objective.name.lower()}": objective.measure(validation, outputs),
+        "best_epoch": epochs.progress.best_epoch,
+        "features": encoder.feature_count,
+    }
+
+
+def new_network(config: Config, encoder: Encoder) -> Network:
+    shape = Shape(
+        family=config.model,
+        offsets=tuple(map(int, encoder.offsets)),
+        slot_fields=tuple(map(int, encoder.slot_fields)),
+        **config.training.model_dump(include=set(Shape.model_fields)),
+    )
+    torch.manual_seed(config.seed % 2**32)
+    return FAMILIES[config.model](shape)
+
+
+def new_trainer(config: Config, encoder: Encoder, train: Rows, total_rows: int) -> Trainer:
+    """`train` is this rank's share of `total_rows`."""
+    ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
+    objective = ranks.agree(objective_for(config.task, train))
+    trainer = Trainer(network, encoder, train, objective, recipe_for(config, total_rows))
+    network.bias.data.fill_(ranks.agree(objective.start(train)))
+    if trainer.recipe.adaptive and network.embedded:
+        trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
+    return trainer

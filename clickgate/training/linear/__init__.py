@@ -1,0 +1,1 @@
+"""Fits the linear term on its own, before the rest of a model is trained."""

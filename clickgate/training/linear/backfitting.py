@@ -1,0 +1,155 @@
+"""Fits the linear term before the rest: one field after another, each by a Newton step under its own prior.
+
+Stochastic steps under one penalty for all fields either starve a field that matters or learn the noise of
+those that do not. Here each field gets the penalty that its evidence asks for.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from clickgate.encoding.encoder import Encoder
+from clickgate.models.row_kernels import Floats, Ids, kernel
+from clickgate.training.linear.priors import Curve, Doubles, Independent, Quadratic
+from clickgate.training.rows import Rows
+from clickgate.training.trainer import Trainer
+
+SWEEPS = 12
+"""Short of convergence on purpose: in the end an id's weight crowds out that id's own running counts."""
+_CHUNK_ROWS = 65_536
+_LARGEST_CHANGE = 1.5
+"""Of a weight in one sweep. Where clicks are rare, a whole Newton step overshoots."""
+
+
+def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -> dict[int, float]:
+    """Add to the linear term and the bias what the training rows' present `outputs` leave unexplained.
+
+    `outputs` are kept up to date. Returns the penalty that each field without buckets ended with.
+    """
+    sizes = np.diff(encoder.offsets)
+    priors = [
+        Curve(size) if field.kind == "numeric" and bucketed else Independent()
+        for field, size, bucketed in zip(encoder.fields, sizes, encoder.unit_valued, strict=True)
+    ]
+    weights, bias = np.zeros(encoder.feature_count), 0.0
+    # BLAS's idle threads would spin against torch's.
+    with tempfile.TemporaryFile(dir=folder) as file, threadpool_limits(1, "blas"):
+        fit = _Fit(trainer, encoder, _Slots(file, trainer.rows, encoder), outputs)
+        with trainer.ranks.progress_bar("Linear term", SWEEPS) as advance:
+            for _ in range(SWEEPS):
+                for field, own in enumerate(np.split(weights, encoder.offsets[1:-1])):
+                    loss = fit.quadratic(field)
+                    change = priors[field].step(loss, own).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+                    shift = -(loss.bias_slope + loss.couplings @ change) / loss.bias_curvature
+                    shift = float(np.clip(shift, -_LARGEST_CHANGE, _LARGEST_CHANGE))
+                    fit.move(field, change, shift)
+                    own += change
+                    bias += shift
+                advance(1)
+    table = trainer.network.named_tables()["linear"].weight
+    table.data[: len(weights), 0] += torch.from_numpy(weights).to(table)
+    trainer.network.bias.data += bias
+    return {i: prior.penalty for i, prior in enumerate(priors) if isinstance(prior, Independent)}
+
+
+class _Slots:
+    """The rows once more on disk, slot by slot, so that a field is read without the others."""
+
+    def __init__(self, file: IO[bytes], rows: Rows, encoder: Encoder) -> None:
+        self._file, self._rows = file, len(rows)
+        self._is_unit = encoder.unit_valued[encoder.slot_fields]
+        self._starts = np.concatenate([[0], np.cumsum(np.where(self._is_unit, 1, 2))]) * len(rows)
+        self._ones = np.ones(_CHUNK_ROWS, np.float32)
+        first_ids = torch.from_numpy(encoder.offsets[encoder.slot_fields]).int()
+        for index, batch in enumerate(rows.in_order(_CHUNK_ROWS)):
+            for slot, ids in enumerate((batch.ids - first_ids).T.contiguous()):
+                self._seek(slot, index * _CHUNK_ROWS).write(ids.numpy().tobytes())
+                if not self._is_unit[slot]:
+                    values = batch.values[:, slot].numpy().tobytes()
+                    self._seek(slot, len(rows) + index * _CHUNK_ROWS).write(values)
+
+    def read(self, slot: int, part: slice) -> tuple[Ids, Floats]:
+        """Ids count from their field's first."""
+        count = part.stop - part.start
+        ids = np.frombuffer(self._seek(slot, part.start).read(4 * count), np.int32)
+        if self._is_unit[slot]:
+            return ids, self._ones[:count]
+        return ids, np.frombuffer(
+            self._seek(slot, self._rows + part.start).read(4 * count), np.float32
+        ).copy()
+
+    def _seek(self, slot: int, place: int) -> IO[bytes]:
+        self._file.seek(4 * (self._starts[slot] + place))
+        return self._file
+
+
+class _Fit:
+    """Keeps this rank's `outputs` in step with the weights."""
+
+    def __init__(self, trainer: Trainer, encoder: Encoder, slots: _Slots, outputs: Floats) -> None:
+        self._trainer, self._encoder, self._slots, self._outputs = trainer, encoder, slots, outputs
+
+    def quadratic(self, field: int) -> Quadratic:
+        """Over the rows of all ranks."""
+        trainer, slots = self._trainer, self._slots_of(field)
+        sums, totals = np.zeros((np.diff(self._encoder.offsets)[field], 3)), np.zeros(3)
+        for part in self._parts():
+            outputs, targets, weights = (
+                torch.from_numpy(array[part])
+                for array in (self._outputs, trainer.rows.targets, trainer.rows.weights)
+            )
+            slopes = trainer.objective.slope(outputs, targets).mul_(weights).numpy()
+            curvatures = trainer.objective.curvature(outputs).mul_(weights).numpy()
+            totals += _totals(slopes, curvatures)
+            for slot in slots:
+                _tally(*self._slots.read(slot, part), slopes, curvatures, len(slots) > 1, sums)
+        both = [torch.from_numpy(array).to(trainer.network.bias.device) for array in (sums, totals)]
+        trainer.ranks.add_up(both)
+        sums, (slope, curvature, squares) = both[0].cpu().numpy(), both[1].tolist()
+        curvature += 1  # keeps the bias finite for rows without a click
+        return Quadratic(sums[:, 0], sums[:, 1], sums[:, 2], slope, curvature, (squares + 1) / curvature)
+
+    def move(self, field: int, change: Doubles, shift: float) -> None:
+        self._outputs += shift
+        narrow = change.astype(np.float32)
+        for slot in self._slots_of(field):
+            for part in self._parts():
+                _add(*self._slots.read(slot, part), narrow, self._outputs[part])
+
+    def _slots_of(self, field: int) -> list[int]:
+        return [slot for slot, owner in enumerate(self._encoder.slot_fields) if owner == field]
+
+    def _parts(self) -> Iterator[slice]:
+        rows = len(self._outputs)
+        return (slice(first, min(first + _CHUNK_ROWS, rows)) for first in range(0, rows, _CHUNK_ROWS))
+
+
+@kernel
+def _totals(slopes: Floats, curvatures: Floats) -> tuple[float, float, float]:
+    slope = curvature = squares = 0.0
+    for row in range(len(slopes)):
+        slope += slopes[row]
+        curvature += curvatures[row]
+        squares += slopes[row] * slopes[row]
+    return slope, curvature, squares
+
+
+@kernel
+def _tally(ids: Ids, values: Floats, slopes: Floats, curvatures: Floats, shared: bool, sums: Doubles) -> None:
+    """Values that share a cell sum to 1, and each takes the cell's curvature: that bounds their interplay."""
+    for row in range(len(ids)):
+        feature, coupling = np.uint32(ids[row]), curvatures[row] * values[row]
+        sums[feature, 0] += slopes[row] * values[row]
+        sums[feature, 1] += coupling if shared else coupling * values[row]
+        sums[feature, 2] += coupling
+
+
+@kernel
+def _add(ids: Ids, values: Floats, change: Floats, outputs: Floats) -> None:
+    for row in range(len(ids)):
+        outputs[row] += values[row] * change[np.uint32(ids[row])]

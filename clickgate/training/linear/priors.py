@@ -1,0 +1,84 @@
+"""Penalties on one field's linear weights that set their own strength, by the evidence (empirical Bayes).
+
+A penalty λ wᵀS w / 2 is a Gaussian prior. With C the covariance of the fitted weights, P the whole prior's
+precision and φ the labels' dispersion, the marginal likelihood is highest where
+
+    λ wᵀS w = φ λ tr((P⁻¹ − C) S)
+
+The right side counts the weights that the data has pinned down. Solving for λ again and again converges.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.encoding.encoder_kernel import RESERVED_IDS
+
+Doubles = NDArray[np.float64]
+
+_START, _WEAKEST, _STRONGEST = 50.0, 0.3, 3_000.0
+_CURVE_START, _CURVE_WEAKEST, _CURVE_STRONGEST = (10.0, 10.0, 300.0, 1_000.0), 0.1, 1e8
+_TINY = 1e-3
+"""On both sides of the equation, it leaves a penalty alone where the data says nothing about it."""
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """The summed loss near the present weights, as a function of one field's weights and of the bias."""
+
+    slopes: Doubles
+    curvatures: Doubles
+    couplings: Doubles
+    """The second derivative by a weight and the bias."""
+    bias_slope: float
+    bias_curvature: float
+    dispersion: float
+    """1 for unweighted clicks; the residuals' variance in regression."""
+
+
+class Independent:
+    """For categories: λ ‖w‖² / 2."""
+
+    def __init__(self) -> None:
+        self.penalty = _START
+
+    def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
+        """The Newton step of the weights, with the bias free to follow. The penalty then adapts to it."""
+        inverse = 1 / (loss.curvatures + self.penalty)
+        slopes, coupled = loss.slopes + self.penalty * weights, inverse * loss.couplings
+        bias_curvature = loss.bias_curvature - loss.couplings @ coupled
+        change: Doubles = coupled * (loss.bias_slope - slopes @ coupled) / bias_curvature - inverse * slopes
+        pinned = (1 - self.penalty * (inverse + coupled**2 / bias_curvature)).sum()
+        ratio = _imbalance(loss.dispersion * pinned, self.penalty * _square(weights + change))
+        self.penalty = float(np.clip(self.penalty * ratio, _WEAKEST, _STRONGEST))
+        return change
+
+
+class Curve:
+    """For a number: a penalty on "missing", and one each on its buckets' size, slope and bend."""
+
+    def __init__(self, size: int) -> None:
+        reserved, buckets = np.split(np.eye(size), [RESERVED_IDS])
+        differences = reserved, *(np.diff(buckets, order, axis=0) for order in range(3))
+        self._shapes = np.stack([rows.T @ rows for rows in differences])
+        self._penalties = np.array(_CURVE_START)
+
+    def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
+        """As `Independent.step`."""
+        prior, follows = np.tensordot(self._penalties, self._shapes, 1), loss.couplings / loss.bias_curvature
+        covariance = np.linalg.inv(np.diag(loss.curvatures) - np.outer(loss.couplings, follows) + prior)
+        change: Doubles = covariance @ (follows * loss.bias_slope - loss.slopes - prior @ weights)
+        pinned = self._penalties * np.tensordot(self._shapes, np.linalg.inv(prior) - covariance)
+        paid = self._penalties * (self._shapes @ (weights + change) @ (weights + change))
+        ratios = _imbalance(loss.dispersion * pinned, paid)
+        self._penalties = np.clip(self._penalties * ratios, _CURVE_WEAKEST, _CURVE_STRONGEST)
+        return change
+
+
+def _imbalance(pinned: Doubles, paid: Doubles) -> Doubles:
+    return (np.maximum(pinned, 0) + _TINY) / (np.maximum(paid, 0) + _TINY)
+
+
+def _square(weights: Doubles) -> Doubles:
+    return np.asarray(weights @ weights)

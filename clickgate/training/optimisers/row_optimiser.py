@@ -1,0 +1,139 @@
+"""How the per-feature tables learn."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clickgate.models import row_kernels
+from clickgate.models.network import Lookup, Table
+from clickgate.training.optimisers.adam import Adam
+from clickgate.training.recipe import TableRecipe
+from clickgate.training.vocabulary import Vocabulary
+
+_BUCKET_PENALTY_SHARE = 0.1
+
+
+class TableOptimiser:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.native = table.weight.device.type == "cpu"
+        self.keep_zeros = False
+        """Leave pruned elements pruned."""
+
+    def read(self, lookup: Lookup) -> Tensor:
+        """[rows, groups, size], as the table gives it, but laid out with rows last."""
+        table = self.table
+        if not self.native:
+            return table.forward(lookup)
+        pooled = torch.zeros(table.groups, table.weight.shape[1], len(lookup.ids))
+        row_kernels.gather(*_arrays(table.weight, lookup.ids, lookup.values, table.slot_groups, pooled))
+        return pooled.permute(2, 0, 1)
+
+    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+        """`gradient` is that of the summed loss by what `read` gave; `pace` scales the rate."""
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves: a checkpoint is restored by copying into them."""
+        raise NotImplementedError
+
+    def _by_slot(self, lookup: Lookup, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        """The id and the gradient of each slot in use."""
+        used = lookup.values != 0
+        return lookup.ids[used].long(), (gradient[:, self.table.slot_groups] * lookup.values.unsqueeze(2))[
+            used
+        ]
+
+
+class RowAdagrad(TableOptimiser):
+    """Adagrad with one accumulator a feature, on the features of the batch alone.
+
+    For a feature that occurs m times in the batch and c times an epoch, with summed gradient g:
+
+        G ← G + mean(g²)        η = rate / (damping + √G)        w ← (w − η g) / (1 + η λ m / c)
+
+    Over an epoch each feature thus pays the same penalty λ, which binds rare ones and spares common ones.
+    A second penalty, on the difference between neighbouring buckets of a number, keeps its curve smooth.
+    """
+
+    def __init__(self, table: Table, vocabulary: Vocabulary, recipe: TableRecipe, rows: int) -> None:
+        super().__init__(table)
+        self.recipe = recipe
+        self.squares = torch.zeros_like(vocabulary.counts)
+        self.penalties = recipe.penalty / vocabulary.counts.clamp(min=1)
+        for run in vocabulary.buckets:
+            self.penalties[run] *= _BUCKET_PENALTY_SHARE
+        self._lower, self._smoothing_per_row = vocabulary.neighbours(), recipe.smoothing / rows
+        self._places = np.full(len(self.squares), -1, np.int32)
+        self._all_held = False
+
+    def hold(self, features: int) -> None:
+        """Keep the first `features` rows as they are."""
+        self.squares[:features] = torch.inf
+        self._all_held = features == len(self.squares)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"squares": self.squares}
+
+    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+        if self._all_held:
+            return
+        rate = self.recipe.rate * pace
+        if self.native:
+            batch = _arrays(
+                lookup.ids, lookup.values, self.table.slot_groups, gradient.permute(1, 2, 0).contiguous()
+            )
+            summed = row_kernels.sum_by_feature(*batch, self._places)
+            state = _arrays(self.table.weight, self.squares, self.penalties)
+            row_kernels.adagrad(*state, *summed, rate, self.recipe.damping, self.keep_zeros)
+        else:
+            self._step_in_torch(lookup, gradient, rate)
+        if self._smoothing_per_row:
+            self._smooth(rate * self._smoothing_per_row * len(gradient))
+
+    def _step_in_torch(self, lookup: Lookup, gradient: Tensor, rate: float) -> None:
+        ids, by_slot = self._by_slot(lookup, gradient)
+        features, places, occurrences = ids.unique(return_inverse=True, return_counts=True)
+        sums = by_slot.new_zeros(len(features), by_slot.shape[1])
+        sums.index_put_((places,), by_slot, accumulate=True)
+        self.squares[features] += sums.square().mean(1)
+        step = rate / (self.recipe.damping + self.squares[features].sqrt())
+        shrink = 1 / (1 + step * occurrences * self.penalties[features])
+        old = self.table.weight[features]
+        new = (old - step.unsqueeze(1) * sums) * shrink.unsqueeze(1)
+        self.table.weight[features] = new * (old != 0) if self.keep_zeros else new
+
+    def _smooth(self, rate: float) -> None:
+        weight, lower, upper = self.table.weight, self._lower, self._lower + 1
+        step = rate / (self.recipe.damping + self.squares[lower].minimum(self.squares[upper]).sqrt())
+        below, above = weight[lower], weight[upper]
+        # Pulled from both sides by more than a quarter of the gap, a bucket would overshoot.
+        pull = (above - below) * step.clamp(max=0.25).unsqueeze(1)
+        if self.keep_zeros:
+            pull *= (below != 0) & (above != 0)
+        weight.index_add_(0, lower, pull).index_add_(0, upper, pull, alpha=-1)
+
+
+class DenseAdam(TableOptimiser):
+    """The paper's way: every step moves every row, and the penalty is plain L2 on the mean loss."""
+
+    def __init__(self, table: Table, rate: float, l2: float) -> None:
+        super().__init__(table)
+        self._rate = rate
+        self._gradient = torch.zeros_like(table.weight)
+        self._adam = Adam([table.weight], l2)
+
+    def state(self) -> dict[str, Tensor]:
+        return self._adam.state()
+
+    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+        weight = self.table.weight
+        self._gradient.zero_().index_add_(0, *self._by_slot(lookup, gradient / len(gradient)))
+        kept = weight != 0 if self.keep_zeros else None
+        self._adam.step([self._gradient], self._rate * pace)
+        if kept is not None:
+            weight.mul_(kept)
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [tensor.numpy() for tensor in tensors]

@@ -1,0 +1,94 @@
+"""Training while pruning: a ramp up to each stage's target, then steps that heal with the zeros fixed."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from clickgate.config.pruning import Part, Pruning
+from clickgate.models.network import Prunable
+from clickgate.training.pruning.magnitude import ROUND_STEPS, prune_exactly, prune_roughly, scheduled
+from clickgate.training.rows import Batch
+from clickgate.training.trainer import Trainer
+
+_TABLES: dict[Part, str] = {"F": "embeddings", "L": "linear"}
+_RAMP_SHARE = 0.6
+_SPARSE_TRAINING_FROM: dict[Part, float] = {"D": 0.95, "R": 0.8}
+"""Below this sparsity the dense matrix product is faster than visiting the surviving weights."""
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The steps of one stage: it ramps during (start, landing] and heals during (landing, end]."""
+
+    targets: dict[Part, float]
+    start: int
+    landing: int
+    end: int
+
+
+class Pruner:
+    """Holds no state but the trainer's, so restoring the trainer resumes it."""
+
+    def __init__(self, trainer: Trainer, settings: Pruning) -> None:
+        self._trainer, self._by_field = trainer, settings.embedding_threshold == "field"
+        self.parts = {
+            part: weights for part, weights in trainer.network.prunable().items() if weights[0].numel()
+        }
+        prunable = [module for module in trainer.network.modules() if isinstance(module, Prunable)]
+        self._modules = {part: [module for module in prunable if module.part == part] for part in self.parts}
+        targets = {part: share for part, share in settings.targets.items() if part in self.parts}
+        steps = (
+            trainer.steps_per_epoch * trainer.recipe.pruning_rows / (len(trainer.rows) * trainer.ranks.size)
+        )
+        if not targets:
+            self.legs = []
+        elif trainer.recipe.adaptive:
+            length = max(round(steps / len(targets)), 2)
+            self.legs = [
+                Leg({part: share}, i * length, i * length + round(length * _RAMP_SHARE), (i + 1) * length)
+                for i, (part, share) in enumerate(targets.items())
+            ]
+        else:
+            self.legs = [Leg(targets, 0, max(round(steps), 1), max(round(steps), 1))]
+
+    def walk(self, leg: Leg) -> Iterator[None]:
+        """Take the steps that are left of `leg`, yielding after each."""
+        trainer = self._trainer
+        for batch in itertools.islice(trainer.batches(), leg.end - trainer.steps):
+            self._step(batch, pace=min((leg.end - trainer.steps) / max(leg.end - leg.landing, 1), 1))
+            for part, target in leg.targets.items():
+                if trainer.steps == leg.landing:
+                    for weight in self._thresholded(part):
+                        prune_exactly(weight, target)
+                        trainer.adam.halt_zeros(weight)
+                elif trainer.steps < leg.landing and trainer.steps % ROUND_STEPS == 0:
+                    sparsity = scheduled(target, (trainer.steps - leg.start) / (leg.landing - leg.start))
+                    for weight in self._thresholded(part):
+                        prune_roughly(weight, sparsity)
+            yield
+
+    def _step(self, batch: Batch, pace: float) -> None:
+        """Until a part has landed no mask is kept, so a wrongly pruned weight may grow back."""
+        trainer, masks = self._trainer, []
+        for leg in (leg for leg in self.legs if leg.landing <= trainer.steps):
+            for part, target in leg.targets.items():
+                if part in _TABLES:
+                    trainer.tables[_TABLES[part]].keep_zeros = True
+                elif target >= _SPARSE_TRAINING_FROM.get(part, 1) and trainer.network.bias.is_cpu:
+                    for module in self._modules[part]:  # its zeros get no gradient, so they need no mask
+                        module.trains_sparsely = True
+                else:
+                    masks += [(weight.data, weight.data.sign().abs_()) for weight in self.parts[part]]
+        trainer.step(batch, pace)
+        for weight, mask in masks:
+            weight *= mask
+
+    def _thresholded(self, part: Part) -> list[Tensor]:
+        """The tensors that each get a threshold."""
+        if part == "F" and self._by_field:
+            return [
+                self.parts[part][0][a:b] for a, b in itertools.pairwise(self._trainer.network.shape.offsets)
+            ]
+        return self.parts[part]

@@ -1,0 +1,135 @@
+"""One optimisation step after another, for any family, dense or being pruned."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from clickgate.encoding.encoder import Encoder
+from clickgate.errors import ClickgateError
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Lookup, Network, Table
+from clickgate.models.weights import SCORING_ROWS, within
+from clickgate.training.checkpoint import Tensors
+from clickgate.training.objective import Objective
+from clickgate.training.optimisers.adam import Adam
+from clickgate.training.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
+from clickgate.training.ranks import Ranks
+from clickgate.training.recipe import Recipe
+from clickgate.training.rows import Batch, Rows
+from clickgate.training.vocabulary import Vocabulary
+
+
+class Trainer:
+    """All that is random in a step follows from the seed and `steps`, so a run can be resumed exactly."""
+
+    def __init__(
+        self, network: Network, encoder: Encoder, rows: Rows, objective: Objective, recipe: Recipe
+    ) -> None:
+        self.network, self.rows, self.objective, self.recipe = network, rows, objective, recipe
+        self.ranks = Ranks.current()
+        self.steps = 0
+        self.batch_size = max(recipe.batch_size // self.ranks.size, 1)
+        self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
+        self.vocabulary = Vocabulary.of(network, encoder, rows, self.ranks)
+        self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
+        self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
+        self.adam = Adam(self._dense, recipe.l2)
+        self._mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
+        for mlp in self._mlps:
+            mlp.training_type = fastest_type(network.bias.device)
+        self._set_dropout(recipe.dropout)
+
+    def batches(self) -> Iterator[Batch]:
+        """From the next step on, without end."""
+        return self.rows.shuffled(self.batch_size, self.recipe.seed, self.steps)
+
+    def step(self, batch: Batch, pace: float = 1.0) -> None:
+        """Learn from `batch`, at `pace` times the recipe's rates."""
+        network, ranks = self.network, self.ranks
+        torch.default_generator.manual_seed(hash((self.recipe.seed, self.steps, ranks.rank)) % 2**32)
+        batch = batch.to(network.bias.device)
+        lookup = network.lookup(batch.ids, batch.values)
+        pooled = {name: table.read(lookup).requires_grad_() for name, table in self.tables.items()}
+        outputs = network.combine(pooled)
+        if not outputs.isfinite().all():
+            raise ClickgateError(
+                f"The loss became NaN at step {self.steps + 1}. Lower training.learning_rate, and check the "
+                "labels and weights for extreme values."
+            )
+        slopes = self.objective.slope(outputs.detach(), batch.targets) * batch.weights
+        gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
+        lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
+        for table, gradient in zip(self.tables.values(), gradients, strict=False):
+            table.step(lookup, ranks.concatenate(gradient), pace)
+        means = [gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]]
+        ranks.add_up(means)
+        self.adam.step(means, self.recipe.learning_rate * pace)
+        self.steps += 1
+
+    @torch.no_grad()
+    def rough_outputs(self) -> NDArray[np.float32]:
+        """Of the training rows, in the precision of training, without dropout."""
+        self._set_dropout(0)
+        outputs = []
+        for batch in self.rows.in_order(SCORING_ROWS):
+            batch = batch.to(self.network.bias.device)
+            lookup = self.network.lookup(batch.ids, batch.values)
+            outputs.append(
+                self.network.combine({name: t.read(lookup) for name, t in self.tables.items()}).cpu()
+            )
+        self._set_dropout(self.recipe.dropout)
+        return torch.cat(outputs).numpy()
+
+    def state(self) -> Tensors:
+        """The tensors themselves: a checkpoint is restored by copying into them."""
+        state = within("network", self.network.state_dict()) | within("adam", self.adam.state())
+        for name, table in self.tables.items():
+            state |= within(name, table.state())
+        return state
+
+    def _set_dropout(self, rate: float) -> None:
+        for mlp in self._mlps:
+            mlp.dropout = rate
+
+    def _optimiser(self, name: str, table: Table) -> TableOptimiser:
+        if self.recipe.tables is None:
+            return DenseAdam(table, self.recipe.learning_rate, self.recipe.l2)
+        terms = self.recipe.tables[name]
+        if name == "embeddings":
+            terms = replace(terms, penalty=terms.penalty * self.network.embedding_penalty)
+        return RowAdagrad(table, self.vocabulary, terms, len(self.rows) * self.ranks.size)
+
+
+@torch.no_grad()
+def outputs_of(network: Network, rows: Rows) -> NDArray[np.float32]:
+    """Uncalibrated, in full precision."""
+    device, was_training = network.bias.device, network.training
+    network.eval()
+    outputs = [
+        network.uncalibrated(batch.ids.to(device), batch.values.to(device)).cpu()
+        for batch in rows.in_order(SCORING_ROWS)
+    ]
+    network.train(was_training)
+    return torch.cat(outputs).numpy()
+
+
+def calibrate(network: Network, objective: Objective, validation: Rows, outputs: NDArray[np.float32]) -> None:
+    network.shift.fill_(objective.shift + objective.offset(validation, outputs))
+    network.scale.fill_(objective.scale)
+
+
+def choose_device(setting: str) -> torch.device:
+    return torch.device("cuda" if setting == "auto" and torch.cuda.is_available() else "cpu")
+
+
+def fastest_type(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32

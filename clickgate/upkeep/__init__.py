@@ -1,0 +1,1 @@
+"""Keeps a workspace small and sound as it ages."""

@@ -1,0 +1,162 @@
+"""Finds what is missing from an install, and which of a workspace's stores cannot be reached."""
+
+import functools
+import re
+import shutil
+import socket
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+import sqlalchemy as sa
+
+from clickgate.errors import ClickgateError
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.storage.workspace import Workspace, with_environment
+
+PATIENCE_SECONDS = 15
+_LOW_DISK_BYTES = 1 << 30
+# A distribution, the extra that brings it, and what needs it.
+_PACKAGES = (
+    ("bentoml", "serve", "serve and promote"),
+    ("feast", "serve", "every command that reads features"),
+    ("great-expectations", "all", "ingest"),
+    ("torch", "all", "train"),
+    ("kfp", "all", "train"),
+    ("onnx", "all", "train"),
+    ("evidently", "all", "monitor"),
+    ("apache-airflow", "all", "up and demo"),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Literal["ok", "absent", "failed"]
+    """`absent` is no fault: a serving install leaves packages out on purpose."""
+    detail: str
+
+
+def packages() -> Iterator[Finding]:
+    for name, extra, needed_by in _PACKAGES:
+        try:
+            yield Finding(name, "ok", metadata.version(name))
+        except metadata.PackageNotFoundError:
+            yield Finding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
+
+
+def workspace_at(root: Path) -> Iterator[Finding]:
+    try:
+        workspace = Workspace.open(root)
+    except ClickgateError as error:
+        yield Finding("clickgate.yaml", "failed", str(error))
+        return
+    yield Finding("clickgate.yaml", "ok", str(workspace.root))
+    config = workspace.config
+    probes: dict[str, Callable[[Workspace], str]] = {
+        "disk": _disk,
+        "source.folder": _source_folder,
+        "stores.files": _files,
+        "stores.ledger": _ledger,
+    }
+    for key in ("feast_registry", "airflow"):
+        if address := getattr(config.stores, key):
+            probes[f"stores.{key}"] = functools.partial(_database, address, f"stores.{key}")
+    if config.stores.online:
+        probes["stores.online"] = _redis
+    if config.kubeflow.host:
+        probes["kubeflow.host"] = _kubeflow
+    findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
+    yield from findings.values()
+    if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
+        yield _examine("served versions", _served_versions, workspace)
+
+
+def _examine(subject: str, probe: Callable[[Workspace], str], workspace: Workspace) -> Finding:
+    """In a thread of its own, because each client has its own idea of how long to keep trying."""
+    findings = [Finding(subject, "failed", f"no answer in {PATIENCE_SECONDS} s")]
+
+    def attempt() -> None:
+        try:
+            findings.append(Finding(subject, "ok", probe(workspace)))
+        except Exception as error:
+            cause = next(iter(str(error).splitlines()), type(error).__name__)
+            findings.append(Finding(subject, "failed", re.sub(r"://[^/\s]*@", "://***@", cause)))
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    return findings[-1]
+
+
+def _disk(workspace: Workspace) -> str:
+    free = shutil.disk_usage(workspace.root).free
+    if free < _LOW_DISK_BYTES:
+        raise ClickgateError(f"only {free / 1e6:,.0f} MB are free; `clickgate clean` may help")
+    return f"{free / 1e9:,.0f} GB free"
+
+
+def _source_folder(workspace: Workspace) -> str:
+    from clickgate.logs import deliveries, ingest
+
+    address = ingest.source_folder(workspace)
+    system, path = deliveries.locate(address)
+    # A prefix in a bucket exists only while it holds something, so there the bucket has to do.
+    if not system.exists(path.split("/")[0] or path):
+        raise ClickgateError(f"{address} does not exist")
+    return f"{len(deliveries.in_folder(address)):,} files"
+
+
+def _files(workspace: Workspace) -> str:
+    path = f"doctor-{uuid.uuid4().hex}"
+    workspace.files.write(path, path.encode())
+    try:
+        if workspace.files.read(path) != path.encode():
+            raise ClickgateError("a file that was written reads back differently")
+    finally:
+        workspace.files.remove(path)
+    return "writes and reads back"
+
+
+def _ledger(workspace: Workspace) -> str:
+    return f"{len(versions.every(workspace)):,} versions"
+
+
+def _database(address: str, key: str, _: Workspace) -> str:
+    with sa.create_engine(with_environment(address, key), poolclass=sa.NullPool).connect() as connection:
+        connection.execute(sa.select(1))
+    return "answers"
+
+
+def _redis(workspace: Workspace) -> str:
+    import redis
+
+    with redis.Redis.from_url(
+        with_environment(str(workspace.config.stores.online), "stores.online")
+    ) as client:
+        client.ping()
+    return "answers"
+
+
+def _kubeflow(workspace: Workspace) -> str:
+    host = str(workspace.config.kubeflow.host)
+    if workspace.config.kubeflow.token:
+        with_environment(workspace.config.kubeflow.token, "kubeflow.token")
+    address = urlsplit(host if "://" in host else f"//{host}")
+    port = address.port or (443 if address.scheme == "https" else 80)
+    socket.create_connection((address.hostname, port), PATIENCE_SECONDS).close()
+    return "accepts connections"
+
+
+def _served_versions(workspace: Workspace) -> str:
+    state = deployments.current(workspace).state
+    served = [name for name in (state.champion, state.shadow, state.canary) if name]
+    for name in served:
+        versions.read_file(workspace, versions.get(workspace, name), MODEL_FILE)
+    return f"checksums hold for {', '.join(served)}" if served else "none yet"

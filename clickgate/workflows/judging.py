@@ -1,0 +1,66 @@
+"""Reading a version's verdict, and having it judged again."""
+
+from pathlib import Path
+
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+from clickgate.feature_repo.store import FeastStore
+from clickgate.gate.verdict import Outcome, Role
+from clickgate.measures.metrics import Measures
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry.manifest import sparsity_label
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.calling import workflow
+
+
+class Gated(Frozen):
+    """A version, with what the gate said of it."""
+
+    version: str
+    verdict: Outcome
+    reason: str
+    rows_needed: int | None
+    compared_with: str | None
+    model: str
+    sparsity: dict[str, float]
+    facts: dict[str, float]
+    """Figures from training and pruning, on validation rows."""
+    measures: dict[Role, Measures]
+    summary: str
+    """Markdown."""
+    report: Path
+
+
+@workflow
+def verdict(workspace: Workspace, version: str) -> Gated:
+    """The latest verdict on a version."""
+    found = versions.get(workspace, version)
+    judged, manifest = verdicts.latest(workspace, found.name), found.manifest
+    if judged is None:
+        raise InputError(f"{found.name} has no verdict. Judge it with `clickgate gate {found.name}`.")
+    shape = f"{manifest.family} {sparsity_label(manifest.sparsity)}".strip()
+    return Gated(
+        version=found.name,
+        verdict=judged.verdict.outcome,
+        reason=judged.reason,
+        rows_needed=judged.verdict.rows_needed,
+        compared_with=judged.champion,
+        model=manifest.family,
+        sparsity=manifest.sparsity,
+        facts=manifest.facts,
+        measures=judged.verdict.measures,
+        summary=f"{found.name}: {shape}\n\n{judged.verdict.summary()}",
+        report=workspace.files.local(judged.report),
+    )
+
+
+@workflow
+def judge(workspace: Workspace, version: str) -> Gated:
+    """Judge a version on the newest rows, against today's champion. The champion keeps the verdict it has."""
+    found = versions.get(workspace, version)
+    is_champion = found.name == deployments.current(workspace).state.champion
+    if not (is_champion and verdicts.latest(workspace, found.name)):
+        from clickgate.judging.registering import judge_again
+
+        judge_again(workspace, FeastStore(workspace), found)
+    return verdict(workspace, found.name)

@@ -1,0 +1,48 @@
+"""The FTRL learner: advance it over new partitions, and put a frozen copy of it through the gate."""
+
+from datetime import datetime
+
+from clickgate.config.values import Frozen
+from clickgate.errors import NothingToDoError
+from clickgate.feature_repo.store import FeastStore
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import judging
+from clickgate.workflows.calling import workflow
+
+
+class Updated(Frozen):
+    partitions: int
+    rows: int
+    total_rows: int
+    seen_through: datetime | None
+    progressive: dict[str, float]
+    """Measures on the new rows, each scored before it was learned."""
+
+
+@workflow
+def update(workspace: Workspace, *, restart: bool = False) -> Updated:
+    """Learn the partitions that have not been learned yet. `restart` forgets everything first."""
+    from clickgate.online import learner
+
+    done = learner.update(workspace, FeastStore(workspace), restart=restart)
+    return Updated(
+        partitions=done.partitions,
+        rows=done.rows,
+        total_rows=done.total_rows,
+        seen_through=done.seen_through,
+        progressive=done.measures,
+    )
+
+
+@workflow
+def snapshot(workspace: Workspace) -> judging.Gated:
+    """Register the newest copy of the learner that has not seen the holdout, and judge it there."""
+    from clickgate.pipeline.snapshots import register_snapshot
+
+    version = register_snapshot(workspace, FeastStore(workspace))
+    if version is None:
+        raise NothingToDoError(
+            "No snapshot has later partitions to be judged on. Ingest more and run `clickgate update`, "
+            "or use `clickgate train --model fm-ftrl`."
+        )
+    return judging.judge(workspace, version.name)

@@ -1,0 +1,43 @@
+"""Running the service, and building a Bento that stands alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickgate.config.loading import override
+from clickgate.errors import RefusedError
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.serving.bento import packaging, process, smoke
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.calling import workflow
+
+
+@dataclass(frozen=True)
+class Packaged:
+    version: str
+    tag: str
+    folder: Path
+
+
+@workflow
+@contextmanager
+def serve(workspace: Workspace, *, host: str | None, port: int | None) -> Iterator[process.Started]:
+    """Serve for the length of the block, following promotions and rollbacks."""
+    given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
+    settings = override(workspace.config, {"serving": given} if given else {}).serving
+    _ = workspace.ledger, workspace.files  # a wrong address is better reported here than by a worker
+    with process.started(workspace, settings.host, settings.port) as server:
+        yield server
+
+
+@workflow
+def package(workspace: Workspace, version: str) -> Packaged:
+    """Build and try a Bento that carries one version and its features, and needs no workspace."""
+    name = versions.get(workspace, version).name
+    judged = verdicts.latest(workspace, name)
+    promoted = any(deployment.state.champion == name for deployment in deployments.history(workspace))
+    if not promoted and (judged is None or judged.outcome != "pass"):
+        raise RefusedError(f"{name} has neither passed the gate nor been a champion, so it is not packaged.")
+    tag = smoke.build_and_try(workspace, name, pinned=True)
+    return Packaged(name, tag, packaging.folder(workspace, tag))

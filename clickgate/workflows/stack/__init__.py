@@ -1,0 +1,1 @@
+"""`up` and `demo`: Airflow, the service and the dashboards, run together."""

@@ -1,0 +1,121 @@
+"""A workspace's own Airflow: its settings, its processes, and a client of its REST API."""
+
+import json
+import secrets
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from clickgate.config.loading import WORKSPACES_VARIABLE
+from clickgate.errors import ClickgateError
+from clickgate.folders import folder_of
+from clickgate.storage.files import whole_file
+from clickgate.storage.workspace import Workspace, with_environment
+
+USER = "admin"
+COMMAND = (sys.executable, "-m", "airflow")
+# `airflow standalone` would listen on every interface, and so would the servers of logs.
+WORKERS = {
+    "scheduler": ("scheduler", "--skip-serve-logs"),
+    "dag-processor": ("dag-processor",),
+    "triggerer": ("triggerer", "--skip-serve-logs"),
+}
+
+
+@dataclass(frozen=True)
+class Airflow:
+    url: str
+    password: str
+    environment: dict[str, str]
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Airflow":
+        home, port = workspace.state("airflow"), workspace.config.airflow.port
+        url, database = f"http://127.0.0.1:{port}", workspace.config.stores.airflow
+        passwords = home / "passwords.json"
+        signing_key = _secret(home / "signing-key.json", "key", 64)
+        settings: dict[str, dict[str, object]] = {
+            "core": {
+                "dags_folder": folder_of("dags"),
+                "plugins_folder": folder_of("dags") / "plugins",
+                "load_examples": False,
+                "executor": "LocalExecutor",
+                "parallelism": 4,
+                "dags_are_paused_at_creation": False,
+                "execution_api_server_url": f"{url}/execution/",
+                "simple_auth_manager_users": f"{USER}:admin",
+                "simple_auth_manager_passwords_file": passwords,
+                "dagbag_import_timeout": 120,
+            },
+            "database": {
+                "sql_alchemy_conn": with_environment(database, "stores.airflow")
+                if database
+                else f"sqlite:///{home / 'airflow.db'}"
+            },
+            "api": {
+                "host": "127.0.0.1",
+                "port": port,
+                "base_url": url,
+                "workers": 1,
+                "secret_key": signing_key,
+            },
+            "api_auth": {"jwt_secret": signing_key},
+            "logging": {"base_log_folder": home / "logs"},
+            "dag_processor": {"parsing_processes": 1, "dag_file_processor_timeout": 180},
+        }
+        environment = {
+            f"AIRFLOW__{section}__{key}".upper(): str(value)
+            for section, values in settings.items()
+            for key, value in values.items()
+        }
+        environment |= {"AIRFLOW_HOME": str(home), WORKSPACES_VARIABLE: str(workspace.root)}
+        return cls(url, _secret(passwords, USER, 12), environment)
+
+
+class Client:
+    def __init__(self, airflow: Airflow) -> None:
+        self._http = httpx.Client(base_url=airflow.url, timeout=60, trust_env=False)
+        login = self._http.post("/auth/token", json={"username": USER, "password": airflow.password})
+        self._http.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        reply = self._http.request(method, f"/api/v2/{path}", json=body, params=query)
+        if reply.is_error:
+            raise ClickgateError(f"Airflow answered {method} {path} with {reply.status_code}: {reply.text}")
+        return reply.json()
+
+    def dags(self) -> list[str]:
+        if broken := self.call("GET", "importErrors")["import_errors"]:
+            raise ClickgateError(f"Airflow cannot load the DAGs:\n{broken[0]['stack_trace']}")
+        return [dag["dag_id"] for dag in self.call("GET", "dags")["dags"]]
+
+    def trigger(self, dag: str, **form: Any) -> None:
+        self.call("POST", f"dags/{dag}/dagRuns", {"logical_date": None, "conf": form})
+
+    def runs(self, dag: str) -> list[dict[str, Any]]:
+        """Oldest first."""
+        return list(self.call("GET", f"dags/{dag}/dagRuns", order_by="id", limit=100)["dag_runs"])
+
+    def result(self, run: dict[str, Any], task: str) -> Any:
+        path = f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}/taskInstances/{task}/xcomEntries"
+        return self.call("GET", f"{path}/return_value", stringify=False)["value"]
+
+    def awaiting_approval(self) -> list[dict[str, Any]]:
+        waiting = self.call("GET", "dags/~/dagRuns/~/hitlDetails", response_received=False)["hitl_details"]
+        return [detail["task_instance"] for detail in waiting]
+
+    def approve(self, task: dict[str, Any], reason: str) -> None:
+        path = f"dags/{task['dag_id']}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}"
+        answer = {"chosen_options": ["Approve"], "params_input": {"reason": reason}}
+        self.call("PATCH", f"{path}/{task['map_index']}/hitlDetails", answer)
+
+
+def _secret(path: Path, key: str, size: int) -> str:
+    if not path.exists():
+        with whole_file(path) as scratch:
+            scratch.touch(mode=0o600)
+            scratch.write_text(json.dumps({key: secrets.token_hex(size)}), encoding="utf-8")
+    return str(json.loads(path.read_bytes())[key])

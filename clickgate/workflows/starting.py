@@ -1,0 +1,63 @@
+"""Getting started: make a workspace, and simulated logs to try it on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text
+from clickgate.config.schema import Task
+from clickgate.errors import InputError
+from clickgate.logs.inference import Hints, infer
+from clickgate.logs.inference.proposal import Proposal
+from clickgate.logs.simulator import START, Simulator
+from clickgate.runtime.failures import explained
+from clickgate.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Created:
+    workspace: Path
+    config: Path
+    proposal: Proposal | None = None
+    """What was inferred from `source`."""
+
+
+@dataclass(frozen=True)
+class Simulated:
+    log: Path
+    ads: Path
+    rows: int
+
+
+@explained()
+def init(
+    folder: str | Path,
+    *,
+    preset: str | None = None,
+    source: str | Path | None = None,
+    label: str | None = None,
+    time: str | None = None,
+    exclude: Sequence[str] = (),
+    task: Task | None = None,
+) -> Created:
+    """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`."""
+    if (preset is None) == (source is None):
+        raise InputError(f"Give either --from FILE or --preset NAME ({', '.join(PRESETS)}).")
+    if source is None and (label or time or exclude or task):
+        raise InputError("--label, --time, --exclude and --task go with --from; a preset sets them itself.")
+    proposal = None if source is None else infer(str(source), Hints(label, time, exclude, task))
+    root = Workspace.create(folder, proposal.as_yaml() if proposal else preset_text(str(preset))).root
+    return Created(root, root / CONFIG_FILE, proposal)
+
+
+@explained()
+def simulate(folder: Path, *, rows: int, days: int, first_day: int, seed: int, drift: bool) -> Simulated:
+    """Write impressions and a side table of ads for the `demo` preset."""
+    simulator = Simulator(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    written = Simulated(folder / "impressions.csv", folder / "ads.csv", rows)
+    since = START + timedelta(days=first_day)
+    simulator.impressions(since, timedelta(days=days), rows, drift=drift).write_csv(written.log)
+    simulator.ads().write_csv(written.ads)
+    return written

@@ -1,0 +1,75 @@
+"""A workspace as Airflow sees it: names for its DAGs, assets and pages, and a way to run its workflows."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Concatenate
+
+from airflow.sdk import DAG, Asset, conf
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+from clickgate.config import Config
+from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.calling import Arguments, Returned
+from clickgate.workflows.child import in_child
+
+PAGES_PREFIX = "/clickgate"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AirflowWorkspace:
+    root: Path
+    config: Config
+    prefix: str
+    """Of its DAGs' ids. It is empty unless this Airflow has several workspaces."""
+
+    @classmethod
+    def all(cls, roots: Sequence[Path]) -> list["AirflowWorkspace"]:
+        configs = [Workspace.open(root).config for root in roots]
+        if len({config.name for config in configs}) < len(configs):
+            raise InputError("Two workspaces have the same `name`; give each its own in clickgate.yaml.")
+        return [
+            cls(root, config, f"{config.name}_" if len(roots) > 1 else "")
+            for root, config in zip(roots, configs, strict=True)
+        ]
+
+    def asset(self, what: str) -> Asset:
+        return Asset(name=f"{self.config.name}_{what}", uri=f"x-clickgate://{self.config.name}/{what}")
+
+    def dag(self, name: str, manual: str, *, max_active_runs: int = 1, **settings: Any) -> DAG:
+        """`manual` is Markdown whose first line describes the DAG."""
+        return DAG(
+            dag_id=self.prefix + name,
+            description=manual.splitlines()[0],
+            doc_md=manual,
+            start_date=datetime(2026, 1, 1, tzinfo=UTC),
+            catchup=False,
+            max_active_runs=max_active_runs,
+            tags=["clickgate", self.config.name],
+            default_args={"owner": "clickgate", "retries": 1, "retry_delay": timedelta(minutes=1)},
+            **settings,
+        )
+
+    def page(self, path: str) -> str:
+        base = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
+        return f"{base}{PAGES_PREFIX}/{self.config.name}/{path}"
+
+    def run(
+        self,
+        workflow: Callable[Concatenate[Path, Arguments], Returned],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Returned:
+        """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
+        try:
+            return in_child(lambda line: _log.info("%s", line), workflow, self.root, *args, **kwargs)
+        except NothingToDoError as reason:
+            raise AirflowSkipException(str(reason)) from None
+        except (InputError, RefusedError) as error:  # they would only come back on a retry
+            raise AirflowFailException(str(error)) from None
+        except ClickgateError as error:
+            raise AirflowException(str(error)) from None

@@ -1,0 +1,1 @@
+"""Builds Bentos, starts them and tries them."""

@@ -1,0 +1,98 @@
+"""Runs the service under BentoML's supervisor, and leaves nothing behind."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import httpx
+
+from clickgate.errors import ClickgateError, InputError
+from clickgate.runtime.children import child
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE, is_loopback
+from clickgate.storage.workspace import Workspace
+
+SERVICE = "clickgate.serving.service:Clickgate"
+START_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Started:
+    url: str
+    process: subprocess.Popen[str]
+
+
+@contextmanager
+def started(
+    workspace: Workspace,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    bento: Path | None = None,
+    variables: Mapping[str, str] = {},
+    output: IO[Any] | None = None,
+) -> Iterator[Started]:
+    """Start a built Bento, or else the installed service. Port 0 takes any free one."""
+    if not is_loopback(host) and not {**os.environ, **variables}.get(TOKEN_VARIABLE):
+        raise InputError(f"Listening on {host} needs a token: set the environment variable {TOKEN_VARIABLE}.")
+    port = _claim(host, port)
+    target = [str(bento)] if bento else [SERVICE]
+    command = [sys.executable, "-m", "bentoml", "serve", *target, "--host", host, "--port", str(port)]
+    # BentoML empties its metrics folder at every start, so each server gets a home of its own.
+    with tempfile.TemporaryDirectory(prefix="clickgate-serve-") as home:
+        settings = {
+            "BENTOML_HOME": home,
+            environment.WORKSPACE: str(workspace.root),
+            environment.WORKERS: str(workspace.config.serving.workers),
+            **variables,
+        }
+        output = output or sys.__stderr__
+        with child(command, environment=settings, folder=Path(home), stdout=output, stderr=output) as process:
+            yield Started(f"http://{f'[{host}]' if ':' in host else host}:{port}", process)
+
+
+@contextmanager
+def running(
+    workspace: Workspace, *, bento: Path | None = None, variables: Mapping[str, str] = {}
+) -> Iterator[str]:
+    """The address of a server on loopback that has its champion loaded."""
+    with (
+        tempfile.NamedTemporaryFile() as output,
+        started(workspace, bento=bento, variables=variables, output=output.file) as server,
+    ):
+        if not wait_until_ready(server):
+            lines = Path(output.name).read_text(errors="replace").splitlines()
+            reason = next((line for line in lines if line.startswith(environment.FAILED_START)), None)
+            raise ClickgateError(reason or "\n".join(["The service did not start:", *lines[-12:]]))
+        yield server.url
+
+
+def wait_until_ready(server: Started) -> bool:
+    deadline = time.monotonic() + START_SECONDS
+    with httpx.Client(trust_env=False, timeout=1) as client:
+        while server.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(httpx.TransportError):
+                if client.get(f"{server.url}/readyz").is_success:
+                    return True
+            time.sleep(0.1)
+    return False
+
+
+def _claim(host: str, port: int) -> int:
+    """Try the port first: BentoML would report a taken one with a traceback."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host, port), family=family) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        problem = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise InputError(f"Cannot listen on {host}, port {port}: {problem}. Choose another.") from None

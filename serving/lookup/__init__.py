@@ -1,0 +1,1 @@
+"""Looks up the features of a request's entities."""

@@ -1,0 +1,257 @@
+"""Gives a request's rows the entity features that training's join would give them.
+
+The online store holds only each entity's newest values. They serve any row at or after their stamp and
+within their TTL. A row from before the stamp, as in a replayed log, goes to the offline join instead.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import reduce
+from itertools import zip_longest
+from operator import iconcat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.config.schema import Schema
+from clickgate.errors import ClickgateError
+from clickgate.features.store import Entry, FeatureStore, blank
+from clickgate.features.views import Published, Table, View, published, views
+from clickgate.serving import metrics
+from clickgate.serving.lineup import Served
+from clickgate.serving.lookup.cache import Cache
+from clickgate.serving.lookup.offline_store import OfflineStore
+from clickgate.serving.lookup.publisher import Publisher
+from clickgate.serving.requests.cells import Column
+from clickgate.serving.requests.columns import Columns, spread
+from clickgate.storage.workspace import Workspace
+
+KEYS_PER_TIMEOUT = 200
+"""A request gets `serving.store_timeout_ms` for every so many keys that it must read."""
+REST_SECONDS = 1
+"""After a failure the store is left alone this long, so that requests do not each wait for it."""
+_CONNECT_SECONDS = 30
+
+_Read = dict[Hashable, Entry]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    columns: Columns
+    ages: list[float | None] = field(default_factory=lambda: [None])
+    """Seconds since each row's freshest counts were stamped."""
+    degraded: bool = False
+
+
+@dataclass(slots=True)
+class _Lookup:
+    """One view's part in one request."""
+
+    view: View
+    table: Table
+    cache: Cache[Entry]
+    keys: Column
+    entries: list[Entry | None]
+    seconds: NDArray[np.float64]
+    """The time that each row is joined as of."""
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What the online store holds, and what has been read from it since."""
+
+    published: Published
+    caches: dict[str, Cache[Entry]]
+
+
+class Features:
+    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
+        self._workspace, self._settings = workspace, workspace.config.serving
+        self._store, self._publisher = store, Publisher(workspace)
+        # Feast shares one SQLite connection, so only a remote store gains from more readers.
+        self._readers = ThreadPoolExecutor(8 if workspace.config.stores.online else 1, "online-store")
+        self._offline = OfflineStore(workspace, store)
+        self._known = _Known(Published(), {})
+        self._simulated = workspace.config.clock == "simulated"
+        self._resting_until = 0.0
+        self._lost = False
+
+    def prepare(self, schema: Schema) -> None:
+        """Import Feast and connect now, rather than inside a request's time limit."""
+        try:
+            for view in views(schema):
+                if self._known.published.tables.get(view.name, Table()).path:
+                    self._readers.submit(self._store.latest, view, [""]).result(_CONNECT_SECONDS)
+        except Exception as error:
+            logger.warning("The online store is not answering: %r", error)
+
+    def follow(self) -> None:
+        """Forget what was cached of each view that has been published anew."""
+        old, new = self._known, published(self._workspace)
+        if new != old.published:
+            same_store = new.online_store == old.published.online_store
+            caches = {
+                name: old.caches[name]
+                if same_store and old.published.tables.get(name) == table
+                else Cache(self._settings.cache_entries)
+                for name, table in new.tables.items()
+            }
+            self._known = _Known(new, caches)
+            self._offline.forget()
+        if self._lost:
+            self._lost = False
+            self._publisher.publish()
+        elif not self._simulated:
+            self._publisher.publish_if_due(new)
+
+    def close(self) -> None:
+        self._publisher.close()
+        self._offline.close()
+        self._readers.shutdown(wait=False, cancel_futures=True)
+
+    async def join(
+        self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
+    ) -> Joined:
+        """`columns` with the store's values wherever the request supplied none."""
+        if self._simulated:
+            self.follow()  # a replay outruns any polling
+        known = self._known
+        wanted = [v for v in served.views if any(None in columns[name] for name, _ in v.fields)]
+        lookups = [_from_cache(known, v, columns[v.key], times, now) for v in wanted if _has_rows(known, v)]
+        degraded = not await self._read_misses(lookups)
+
+        found: Columns = {}
+        ages = np.full(1, np.nan)
+        elsewhere = np.full(rows, any(view.name not in known.published.tables for view in wanted))
+        for lookup in lookups:
+            values, age = _valid_values(lookup)
+            found |= values
+            elsewhere |= self._beyond_online(lookup, age, now, timed=any(times))
+            if lookup.view.ttl:
+                ages = np.fmin(ages, np.where(age < 0, np.nan, age))
+        if elsewhere.any():
+            places = np.flatnonzero(elsewhere).tolist()
+            degraded |= not await self._join_offline(served, columns, times, found, places, rows)
+        merged = {name: _supplied_first(columns[name], values, rows) for name, values in found.items()}
+        return Joined(columns | merged, ages.tolist(), degraded)
+
+    async def _read_misses(self, lookups: list[_Lookup]) -> bool:
+        """Fill the look-ups from the store, in one batch. False if it failed, which leaves blanks."""
+        misses = [(lookup, keys) for lookup in lookups if (keys := _missing_keys(lookup))]
+        count = sum(len(keys) for _, keys in misses)
+        metrics.CACHE_HITS.inc(sum(len(lookup.keys) for lookup in lookups) - count)
+        if not misses:
+            return True
+        metrics.CACHE_MISSES.inc(count)
+        answers = await self._ask(misses, count) if time.monotonic() >= self._resting_until else None
+        for place, (lookup, _) in enumerate(misses):
+            read = answers[place] if answers else {}
+            nothing = blank(lookup.view)
+            pairs = zip(lookup.keys, lookup.entries, strict=True)
+            lookup.entries = [entry or read.get(key, nothing) for key, entry in pairs]
+        return answers is not None
+
+    async def _ask(self, misses: list[tuple[_Lookup, Column]], count: int) -> list[_Read] | None:
+        seconds = self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
+        try:
+            async with asyncio.timeout(seconds):
+                return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, misses)
+        except Exception as error:
+            if time.monotonic() >= self._resting_until:
+                logger.warning("Scoring without the online store: %r", error)
+            self._resting_until = time.monotonic() + REST_SECONDS
+            return None
+
+    def _read(self, misses: list[tuple[_Lookup, Column]]) -> list[_Read]:
+        """It fills the caches itself, so an answer that comes too late still serves later requests."""
+        self._require_filled()
+        answers = [dict(zip(keys, self._store.latest(each.view, keys), strict=True)) for each, keys in misses]
+        self._require_filled()  # it may have restarted in between
+        for (lookup, _), answer in zip(misses, answers, strict=True):
+            lookup.cache.put(answer)
+        return answers
+
+    def _require_filled(self) -> None:
+        self._lost = self._store.has_lost(self._known.published)
+        if self._lost:
+            raise ClickgateError("Redis has lost the features; they are being published again.")
+
+    def _beyond_online(
+        self, lookup: _Lookup, age: NDArray[np.float64], now: datetime, *, timed: bool
+    ) -> NDArray[np.bool_]:
+        """The rows whose values the online store cannot know: older than its own, or not yet put there."""
+        # Online stamps are cut to whole seconds. Those of counts were whole; a side table's may not be.
+        beyond = age < (1 if timed and not lookup.view.counts else 0)
+        pending = lookup.table.next_stamp
+        # On the wall clock, values that have fallen due are being published; live traffic does not wait.
+        if pending and (self._simulated or pending > now):
+            beyond = beyond | (lookup.seconds >= pending.timestamp())
+        return beyond
+
+    async def _join_offline(
+        self, served: Served, columns: Columns, times: Column, found: Columns, places: list[int], rows: int
+    ) -> bool:
+        """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
+        try:
+            answers = await self._offline.read(served, columns, times, places)
+        except Exception as error:
+            logger.warning("Scoring %d earlier rows without the offline store: %r", len(places), error)
+            answers = []
+        for index, (name, _) in enumerate(served.model.schema.store_fields):
+            found[name] = list(spread(found.get(name, [None]), rows))
+            for place, answer in zip_longest(places, answers):
+                found[name][place] = answer and answer[index]
+        return bool(answers)
+
+
+def _has_rows(known: _Known, view: View) -> bool:
+    return view.name in known.published.tables and known.published.tables[view.name].path is not None
+
+
+def _from_cache(
+    known: _Known, view: View, keys: Column, times: list[datetime | None], now: datetime
+) -> _Lookup:
+    present = known.published.present(view, now)
+    seconds = np.array([(time or present).timestamp() for time in times])
+    cache = known.caches[view.name]
+    entries = cache.get(keys)
+    if None in keys:
+        entries = [blank(view) if key is None else entry for key, entry in zip(keys, entries, strict=True)]
+    return _Lookup(view, known.published.tables[view.name], cache, keys, entries, seconds)
+
+
+def _missing_keys(lookup: _Lookup) -> Column:
+    if None not in lookup.entries:
+        return []
+    return list({key: None for key, entry in zip(lookup.keys, lookup.entries, strict=True) if entry is None})
+
+
+def _valid_values(lookup: _Lookup) -> tuple[Columns, NDArray[np.float64]]:
+    """The values by field, and their age in seconds. Feast's online reads ignore the TTL; this keeps it."""
+    view = lookup.view
+    cells: Column = reduce(iconcat, lookup.entries, [])  # flattening and striding transposes fastest
+    width = 1 + len(view.fields)
+    stamps, *values = (cells[first::width] for first in range(width))
+    age = lookup.seconds - np.array(stamps, np.float64)
+    if view.ttl and (expired := np.flatnonzero(age >= view.ttl.total_seconds())).size:
+        values = [spread(column, len(age)) for column in values]
+        for column in values:
+            for place in expired.tolist():
+                column[place] = None
+        age[expired] = np.nan
+    return {name: column for (name, _), column in zip(view.fields, values, strict=True)}, age
+
+
+def _supplied_first(supplied: Column, stored: Column, rows: int) -> Column:
+    if supplied == [None]:
+        return stored
+    pairs = zip(spread(supplied, rows), spread(stored, rows), strict=True)
+    return [other if own is None else own for own, other in pairs]

@@ -1,0 +1,108 @@
+"""What each route takes and gives, and the limits on it. The OpenAPI description is made from these."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from clickgate.serving.requests.errors import RequestError
+
+MAX_CELL_DEPTH = 2
+"""Enough for a list of name and value pairs."""
+
+Row = dict[str, Any]
+ImpressionId = Annotated[str, Meta(min_length=1, max_length=1_000)] | int
+Degraded = Annotated[bool, Meta(description="The feature store failed, so its features were missing.")]
+
+
+class Predict(Struct, forbid_unknown_fields=True):
+    rows: list[Row]
+
+
+class Predictions(Struct):
+    scores: list[float]
+    impression_ids: list[str]
+    version: str
+    degraded: Degraded
+
+
+class Rank(Struct, forbid_unknown_fields=True):
+    candidates: list[Row]
+    context: Annotated[Row, Meta(description="Columns that hold wherever a candidate gives none.")] = {}
+    top_k: Annotated[int, Meta(ge=1, description="All candidates by default.")] | None = None
+
+
+class Ranked(Struct):
+    index: Annotated[int, Meta(description="The candidate's place in the request, from 0.")]
+    score: float
+    impression_id: str
+    candidate: Row
+
+
+class Ranking(Struct):
+    candidates: Annotated[list[Ranked], Meta(description="Best first.")]
+    version: str
+    degraded: Degraded
+
+
+class Feedback(Struct, forbid_unknown_fields=True):
+    shown: list[ImpressionId] = []
+    clicked: list[ImpressionId] = []
+    time: Annotated[datetime, Meta(tz=True, description="When it happened; now by default.")] | None = None
+
+
+class Stored(Struct):
+    shown: int
+    clicked: int
+
+
+class Problem(Struct):
+    error: str
+    field: str | None
+
+
+Body = TypeVar("Body", Predict, Rank, Feedback)
+
+
+def parse(content: bytes, kind: type[Body], max_rows: int) -> Body:
+    try:
+        body = msgspec.json.decode(content, type=kind)
+    except msgspec.ValidationError as error:
+        raise _named(str(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise RequestError("body", str(error)) from None
+    except RecursionError:
+        raise RequestError("body", f"a cell may be nested at most {MAX_CELL_DEPTH} deep") from None
+    lists = {name: value for name in kind.__struct_fields__ if isinstance(value := getattr(body, name), list)}
+    for name, value in lists.items():
+        if len(value) > max_rows:
+            raise RequestError(name, f"{len(value):,} is over the limit of {max_rows:,}; send fewer", 413)
+    # Most bodies have no more brackets than their rows need, which proves every cell flat.
+    if content.count(b"{") + content.count(b"[") > sum(map(len, lists.values())) + 3:
+        _check_depth(body)
+    return body
+
+
+def _named(message: str) -> RequestError:
+    problem, _, path = message.partition(" - at `$")
+    quoted = re.search(r"field `(.*)`", problem, re.DOTALL)
+    field = path.strip(".`") or (quoted[1][:100] if quoted else "body")
+    return RequestError(field, problem[:200])
+
+
+def _check_depth(body: Predict | Rank | Feedback) -> None:
+    if isinstance(body, Feedback):
+        return
+    name, rows = ("rows", body.rows) if isinstance(body, Predict) else ("candidates", body.candidates)
+    for place, row in enumerate([*rows, body.context] if isinstance(body, Rank) else rows):
+        for column, cell in row.items():
+            if type(cell) in (list, dict) and _deeper_than(cell, MAX_CELL_DEPTH):
+                where = f"{name}[{place}]" if place < len(rows) else "context"
+                raise RequestError(f"{where}.{column[:100]}", f"nested more than {MAX_CELL_DEPTH} deep")
+
+
+def _deeper_than(cell: list[Any] | dict[str, Any], levels: int) -> bool:
+    inner = cell.values() if isinstance(cell, dict) else cell
+    return not levels or any(_deeper_than(v, levels - 1) for v in inner if type(v) in (list, dict))

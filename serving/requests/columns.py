@@ -1,0 +1,36 @@
+"""A request's rows by column. A column of one value stands for that value in every row."""
+
+from collections.abc import Sequence
+
+import polars as pl
+import pyarrow as pa
+
+from clickgate.config.schema import Field
+from clickgate.logs.cells import TYPES
+from clickgate.serving.requests.cells import Column
+
+Columns = dict[str, Column]
+
+_NESTED = {
+    "multi": pa.large_list(pa.large_string()),
+    "sparse": pa.large_list(pa.struct({"name": pa.large_string(), "value": pa.float32()})),
+}
+
+
+def spread(column: Column, rows: int) -> Column:
+    return column if len(column) == rows else column * rows
+
+
+def pick(column: Column, rows: Sequence[int]) -> Column:
+    return column if len(column) == 1 else [column[row] for row in rows]
+
+
+def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
+    return pl.DataFrame([_series(field, spread(columns[field.name], rows)) for field in fields])
+
+
+def _series(field: Field, values: Column) -> pl.Series:
+    if field.kind in _NESTED:
+        # Polars would build a Series for each inner list.
+        return pl.Series(field.name, pa.array(values, _NESTED[field.kind]))
+    return pl.Series(field.name, values, TYPES[field.kind])

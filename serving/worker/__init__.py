@@ -1,0 +1,1 @@
+"""One process of the service: it scores, and logs predictions and feedback."""

@@ -1,0 +1,60 @@
+"""Stores which impressions were shown and which clicked."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import polars as pl
+
+from clickgate.config.schema import ID, TIME
+from clickgate.logs import partitions
+from clickgate.logs.cells import TIME_TYPE
+from clickgate.serving import metrics
+from clickgate.serving.requests import cells
+from clickgate.serving.requests.bodies import Feedback, Stored
+from clickgate.serving.requests.errors import RequestError
+from clickgate.storage.workspace import Workspace
+
+_Event = tuple[str, datetime, bool]
+
+
+class FeedbackLog:
+    """A reply means that the events are stored. Requests that arrive during a write share the next one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._events: list[_Event] = []
+        self._next_write: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
+
+    async def store(self, feedback: Feedback) -> Stored:
+        if feedback.time and not 1970 <= feedback.time.year < 9999:
+            raise RequestError("time", "the year is out of range")
+        time = (feedback.time or self._workspace.now()).astimezone(UTC)
+        shown, clicked = _ids("shown", feedback.shown), _ids("clicked", feedback.clicked)
+        if shown or clicked:
+            self._events += [*((id_, time, False) for id_ in shown), *((id_, time, True) for id_ in clicked)]
+            self._next_write = self._next_write or asyncio.create_task(self._write())
+            await asyncio.shield(self._next_write)
+        metrics.FEEDBACK.labels("shown").inc(len(shown))
+        metrics.FEEDBACK.labels("clicked").inc(len(clicked))
+        return Stored(len(shown), len(clicked))
+
+    async def _write(self) -> None:
+        async with self._writing:
+            events, self._events, self._next_write = self._events, [], None
+            try:
+                await asyncio.to_thread(self._append, events)
+            except Exception as error:
+                problem = f"The feedback was not stored ({type(error).__name__}); send it again."
+                raise RequestError(None, problem, 503) from error
+
+    def _append(self, events: list[_Event]) -> None:
+        frame = pl.DataFrame(events, {ID: pl.String, TIME: TIME_TYPE, "clicked": pl.Boolean}, orient="row")
+        partitions.append(self._workspace, partitions.FEEDBACK, frame)
+
+
+def _ids(name: str, given: list[str | int]) -> list[str]:
+    ids = cells.read("categorical", given, ",")
+    if None in ids:
+        raise RequestError(f"{name}[{ids.index(None)}]", "an impression id cannot be empty")
+    return ids
