@@ -50,8 +50,16 @@ def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     return pl.when(value.is_finite()).then(value)
 
 
+def split(cell: pl.Expr, separator: str) -> pl.Expr:
+    return text(cell).str.split(separator)
+
+
+def tokens(cell: pl.Expr) -> pl.Expr:
+    return text(cell).str.extract_all(r"\S+")
+
+
 def categories(cell: pl.Expr, found: pl.DataType, separator: str) -> pl.Expr:
-    values = cell if isinstance(found, pl.List) else text(cell).str.split(separator)
+    values = cell if isinstance(found, pl.List) else split(cell, separator)
     kept = values.list.eval(category(pl.element())).list.drop_nulls()
     return pl.when(kept.list.len() > 0).then(kept)
 
@@ -60,12 +68,12 @@ def pairs(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     """A value that is no finite number is null here, and its pair is left out by `conform`."""
     if isinstance(found, pl.List) and isinstance(found.inner, pl.Struct):
         return cell.cast(TYPES["sparse"])
-    tokens = cell.cast(TYPES["multi"]) if isinstance(found, pl.List) else text(cell).str.extract_all(r"\S+")
+    listed = cell.cast(TYPES["multi"]) if isinstance(found, pl.List) else tokens(cell)
     token = pl.element()
     name = token.str.replace(r":[^:]*$", "")
     spelled = token.str.slice(name.str.len_chars() + 1).cast(pl.Float32, strict=False)
     value = pl.when(name == token).then(pl.lit(1, pl.Float32)).when(spelled.is_finite()).then(spelled)
-    return tokens.list.eval(pl.struct(name.alias("name"), value.alias("value")))
+    return listed.list.eval(pl.struct(name.alias("name"), value.alias("value")))
 
 
 def conform(

@@ -74,6 +74,11 @@ def parse(values: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     return numbers, wrong
 
 
+def with_point(category: pl.Expr) -> pl.Expr:
+    """Under a decimal comma, the category 1,5 is the 1.5 of other files."""
+    return category.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
+
+
 def _respelled(text: pl.Expr, mark: str) -> pl.Expr:
     text = text.str.replace("\u2212", "-", literal=True)
     ungrouped = text.str.replace_all(rf"[^\d{mark}+-]", "")

@@ -167,7 +167,7 @@ class RowTyper:
             split = values.str.split(self._schema.columns.multi_separator)
             return split if _is_conformed(split, kind) else values
         if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
-            return values.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
+            return values.to_frame().select(numbers.with_point(pl.first())).to_series()
         return values
 
     def _numbers(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -23,12 +23,12 @@ from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.store import Entry, FeatureStore, blank
 from clickgate.features.views import Published, Table, View, published, views
+from clickgate.logs.json_cells import Column
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.offline_store import OfflineStore
 from clickgate.serving.lookup.publisher import Publisher
-from clickgate.serving.requests.cells import Column
 from clickgate.serving.requests.columns import Columns, spread
 from clickgate.storage.workspace import Workspace
 

@@ -1,1 +1,1 @@
-"""What a request may hold, and how its cells are read."""
+"""What a request may hold, and how its rows become columns."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from clickgate.config.schema import Field
 from clickgate.logs.cells import TYPES
-from clickgate.serving.requests.cells import Column
+from clickgate.logs.json_cells import Column
 
 Columns = dict[str, Column]
 

@@ -1,7 +1,5 @@
 """A request's rows, read as a version's columns."""
 
-import contextlib
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -10,16 +8,12 @@ from operator import itemgetter
 from clickgate.config.schema import Field
 from clickgate.config.source import Source
 from clickgate.logs.formats.chunks import folded
-from clickgate.serving.requests import cells
+from clickgate.logs.json_cells import CellError, Column, read, read_times
 from clickgate.serving.requests.bodies import Row
-from clickgate.serving.requests.cells import CellError, Column
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
-from clickgate.serving.requests.numbers import respelled
-from clickgate.serving.requests.times import read_times
 
 _LONGEST_NAME = 200
-_DECIMAL_COMMA = re.compile(r"^(-?\d+),(\d+)\Z")
 _folded = lru_cache(maxsize=4_096)(folded)
 
 
@@ -47,7 +41,7 @@ class Rows:
     def column(self, field: Field, separator: str = ",") -> Column:
         name = self._spelled(field.name)
         try:
-            return self._read(field, self._cells(name), separator)
+            return read(field.kind, self._cells(name), separator, self._source.decimal)
         except CellError as error:
             raise self._blame(name, error) from None
 
@@ -58,17 +52,6 @@ class Rows:
             return read_times(self._cells(name), self._source)
         except CellError as error:
             raise self._blame(name, error) from None
-
-    def _read(self, field: Field, given: Column, separator: str) -> Column:
-        mark = self._source.decimal
-        if field.kind == "numeric":
-            if mark != "," or str not in map(type, given):
-                with contextlib.suppress(CellError):
-                    return cells.read("numeric", given, separator)
-            given = respelled(given, mark)
-        elif field.kind == "categorical" and mark == ",":
-            given = [_DECIMAL_COMMA.sub(r"\1.\2", cell) if isinstance(cell, str) else cell for cell in given]
-        return cells.read(field.kind, given, separator)
 
     def _spelled(self, name: str) -> str:
         return name if name in self._given else self._spellings.get(_folded(name), name)

@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
-from clickgate.logs import partitions
+from clickgate.logs import json_cells, partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.serving import metrics
-from clickgate.serving.requests import cells
 from clickgate.serving.requests.bodies import Feedback, Stored
 from clickgate.serving.requests.errors import RequestError
 from clickgate.storage.workspace import Workspace
@@ -54,7 +53,7 @@ class FeedbackLog:
 
 
 def _ids(name: str, given: list[str | int]) -> list[str]:
-    ids = cells.read("categorical", given, ",")
+    ids = json_cells.read("categorical", given)
     if None in ids:
         raise RequestError(f"{name}[{ids.index(None)}]", "an impression id cannot be empty")
     return ids

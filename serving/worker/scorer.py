@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import Field, Schema
 from clickgate.errors import InputError
+from clickgate.logs import json_cells
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Lineup, Served
 from clickgate.serving.lookup.features import Features, Joined
-from clickgate.serving.requests import cells
 from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked, Ranking
 from clickgate.serving.requests.columns import Columns, pick, spread
 from clickgate.serving.requests.rows import Rows
@@ -50,8 +50,8 @@ class Scorer:
         self._config = config = workspace.config
         if config.columns.position in config.columns.numeric:
             try:
-                cells.number(config.serving.position)
-            except cells.CellError as error:
+                json_cells.read("numeric", [config.serving.position])
+            except json_cells.CellError as error:
                 raise InputError(f"serving.position: {error}, yet columns.position is numeric.") from None
 
     async def predict(self, lineup: Lineup, body: Predict, content: bytes) -> tuple[Predictions, Afterwards]:
@@ -97,7 +97,7 @@ class Scorer:
         name = schema.columns.position
         if name is None or self._features is None:
             return {}
-        return {name: cells.read(dict(schema.fields)[name], [self._config.serving.position], ",")}
+        return {name: json_cells.read(dict(schema.fields)[name], [self._config.serving.position])}
 
     def _finish(
         self, lineup: Lineup, request: _Request, scored: _Scored, ids: list[str], returned: list[int] | None
