@@ -26,6 +26,7 @@ from clickgate.models.families import FAMILIES
 from clickgate.pipeline.comparison import Entry, plot
 from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.scoring.model import CompiledModel
+from clickgate.tasks import CLICKS
 
 SHAPES: dict[str, dict[str, Any]] = {
     "criteo": {"embedding_size": 10, "hidden": [400] * 3},
@@ -166,7 +167,7 @@ def main() -> None:
         results = {title: list(EXPERIMENTS[title](lab)) for title in arguments.only or EXPERIMENTS}
     if arguments.plot:
         entries = {line.entry.label: line.entry for lines in results.values() for line in lines}
-        plot(list(entries.values()), arguments.plot)
+        plot(list(entries.values()), CLICKS, arguments.plot)
     report({}, {title: table(lines, data) for title, lines in results.items()}, as_json=arguments.json)
 
 

@@ -15,9 +15,10 @@ from benchmarks.harness import options, progress, report
 from benchmarks.inputs.samples import Sample, sample
 from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.loading import override
-from clickgate.measures.metrics import Measures, measure
+from clickgate.measures.metrics import Measures
 from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.registry.manifest import sparsity_label
+from clickgate.tasks import CLICKS
 
 SAMPLES = ("criteo", "kuairand")
 SEEDS = (0, 1, 2)
@@ -45,7 +46,7 @@ def peer(name: str, data: Sample) -> dict[str, Any]:
         splits = Splits(data.dataset.schema, frames)
         settings, first = PEERS[name].tune(splits)
         runs = [first, *(PEERS[name].fit_and_score(splits, seed, **settings) for seed in SEEDS[1:])]
-        summary = _summary([measure(splits.labels[2], test) for _, test in runs])
+        summary = _summary([CLICKS.measure(splits.labels[2], test) for _, test in runs])
         kept.write_text(json.dumps(summary | {"settings": settings}))
     return dict(json.loads(kept.read_text()))
 

@@ -31,7 +31,7 @@ from clickgate.training.fit import new_trainer
 from clickgate.training.linear.first_fit import fit_linear_term
 from clickgate.training.pruning.pruner import Pruner
 from clickgate.training.pruning.stages import student
-from clickgate.training.rows import Rows, spool
+from clickgate.training.rows import EncodedRows, spool
 from clickgate.training.trainer import Trainer, fastest_type, outputs_of
 
 BATCH = 2048
@@ -82,7 +82,7 @@ def main() -> None:
         train, test, few = encode(frames[:1]), encode(frames[1:]), encode([frames[0].head(3 * BATCH)])
         linear_fits: list[float] = []
 
-        def dense_run(rows: Rows) -> Epochs:
+        def dense_run(rows: EncodedRows) -> Epochs:
             trainer, start = new_trainer(config, encoder, rows, len(rows)), time.perf_counter()
             fit_linear_term(trainer, encoder, Path(scratch))
             linear_fits.append(time.perf_counter() - start)

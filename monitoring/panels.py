@@ -9,15 +9,16 @@ from clickgate.config import Config
 from clickgate.drift.state import State
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
+from clickgate.tasks import task_of
 
 _LISTED_ALERTS = 3
 
 
 def dashboard(config: Config, state: State) -> DashboardModel:
-    binary = config.task == "binary"
+    has_clicks = task_of(config.log_schema).predicts_clicks
     # The open-source UI shows no tabs, so headings divide one page.
-    panels = [*_overview(state, binary), text_panel("Features"), *_features()]
-    if binary:
+    panels = [*_overview(state, has_clicks), text_panel("Features"), *_features()]
+    if has_clicks:
         panels += [text_panel("Clicks"), *_clicks(bool(config.gate.slices))]
     note = "Each point is one `clickgate monitor FILE`"
     panels.append(_trend("Drift in files", "drift", note, tag=FILE, size="full"))
@@ -27,14 +28,14 @@ def dashboard(config: Config, state: State) -> DashboardModel:
     return DashboardModel(tabs=[tab], panels=panels)
 
 
-def _overview(state: State, binary: bool) -> list[DashboardPanelPlot]:
+def _overview(state: State, has_clicks: bool) -> list[DashboardPanelPlot]:
     quality = [
         _trend("AUC", "auc", "On shown impressions whose click wait has passed"),
         _trend("Calibration", "calibration", "Predicted over observed clicks; 1 is right"),
     ]
     return [
         text_panel(state.health, _story(state)),
-        *(quality if binary else []),
+        *(quality if has_clicks else []),
         _trend(
             "Feature drift", "drift", "Distance from training: drifted columns and those the model leans on"
         ),

@@ -2,11 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from clickgate.cli.command import Result, command
+from clickgate.config.schema import TaskName
 
 app = typer.Typer()
 
@@ -25,7 +26,7 @@ def init(
         list[str] | None, typer.Option(metavar="COL", help="With --from: leave this out. Repeatable.")
     ] = None,
     task: Annotated[
-        Literal["binary", "regression"] | None,
+        TaskName | None,
         typer.Option(help="With --from (default: as the label suggests)."),
     ] = None,
 ) -> Result:

@@ -14,7 +14,7 @@ from clickgate.config.monitoring import Monitoring
 from clickgate.config.operations import Airflow, Kubeflow, Promotion, Schedules, Stores
 from clickgate.config.pruning import Pruning
 from clickgate.config.retention import Retention
-from clickgate.config.schema import Columns, Entity, EntityName, Schema, Task
+from clickgate.config.schema import Columns, Entity, EntityName, Schema, TaskName
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
 from clickgate.config.split import Split
@@ -25,7 +25,7 @@ from clickgate.config.values import Frozen
 class Config(Frozen):
     format: Literal[1] = 1
     name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = "ctr"
-    task: Task = "binary"
+    task: TaskName = "binary"
     model: Family = DEFAULT_FAMILY
     seed: int = 0
     clock: Literal["wall", "simulated"] = "wall"

@@ -9,7 +9,7 @@ from pydantic import StringConstraints, model_validator
 
 from clickgate.config.values import Duration, Frozen
 
-Task = Literal["binary", "regression"]
+TaskName = Literal["binary", "regression"]
 Kind = Literal["numeric", "categorical", "multi", "sparse"]
 EntityName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
 
@@ -89,7 +89,7 @@ class Entity(_Typed):
 
 
 class Schema(Frozen):
-    task: Task = "binary"
+    task: TaskName = "binary"
     columns: Columns
     entities: dict[EntityName, Entity] = {}
     click_wait: Duration = timedelta(minutes=30)

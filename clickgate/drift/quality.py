@@ -12,7 +12,7 @@ from clickgate.drift.reference import Reference
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.slices import column_slices
 from clickgate.measures.intervals import auc_influence, calibration_influence, entropy_influence
-from clickgate.measures.metrics import Floats, Measures, measure
+from clickgate.measures.metrics import Floats, Measures
 
 Z = 3.0
 """Every window is another look, so noise gets more room here than at the gate."""
@@ -27,25 +27,20 @@ def measure_quality(
     reference: Reference, labelled: Holdout, columns: Sequence[str]
 ) -> tuple[Measures, dict[str, Measures]]:
     """Overall, and for the slices of `columns`."""
-    labels, scores, weights, task = (
-        labelled.labels,
-        served_scores(labelled),
-        labelled.weights,
-        labelled.schema.task,
-    )
+    labels, scores, weights = labelled.labels, served_scores(labelled), labelled.weights
     slices = {
-        title: measure(labels[mask], scores[mask], weights[mask], task=task)
+        title: labelled.task.measure(labels[mask], scores[mask], weights[mask])
         for name in columns
         if name in labelled.rows.columns and name in reference.sample.columns
         for title, mask in column_slices(labelled.rows[name], like=reference.sample[name])
         if mask.any()
     }
-    return measure(labels, scores, weights, task=task, groups=labelled.users), slices
+    return labelled.measure(scores), slices
 
 
 def decay(reference: Reference, labelled: Holdout, config: Config) -> Iterator[Finding]:
     if (
-        labelled.regression
+        not labelled.task.predicts_clicks
         or labelled.scarcest < _MIN_CLICKS
         or labelled.rows.height < config.monitoring.min_rows
     ):

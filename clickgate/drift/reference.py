@@ -88,7 +88,7 @@ class Reference:
     def quality(self) -> dict[str, Estimate]:
         """AUC and normalised entropy to hold traffic against: the gate's figures, else validation's."""
         rows = Holdout(_validation(self.sample), self.schema)
-        if rows.regression or not rows.scarcest:
+        if not rows.task.predicts_clicks or not rows.scarcest:
             return {}
         scores = rows.rows[SCORE].cast(pl.Float64).to_numpy()
         found = {}

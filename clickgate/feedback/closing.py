@@ -24,6 +24,7 @@ from clickgate.logs.partitions import Partition
 from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
 
 _CURSOR_RECORD = "feedback-cursor"
 _WAITING_FOLDER = "feedback/waiting"
@@ -79,7 +80,7 @@ def next_due(workspace: Workspace, now: datetime) -> Closing | None:
     served = traffic.read(workspace, start, end)
     impressions = served.keys.filter(pl.col(ROLE) != "shadow")
     events, last_feedback = _events(workspace, position, end + workspace.config.clicks.wait)
-    if workspace.config.task == "regression":
+    if not task_of(workspace.config.log_schema).predicts_clicks:
         labels = Labels(impressions.clear().with_columns(pl.lit(None, pl.Float32).alias(LABEL)))
     else:
         labels = label(impressions, events, workspace.config, heard_before=last_feedback > 0)

@@ -14,7 +14,7 @@ import numpy as np
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.verdict import Check, Difference, Outcome, Role
-from clickgate.measures.intervals import Estimate, Influence, calibration_influence, entropy_influence, merit
+from clickgate.measures.intervals import Estimate, Influence, calibration_influence, entropy_influence
 from clickgate.measures.metrics import Floats, mean
 
 # One-sided normal quantiles.
@@ -28,16 +28,15 @@ _Z_POWER = 1.282
 class Comparisons:
     def __init__(self, holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate, seed: int) -> None:
         self._holdout, self._scores, self._settings, self._seed = holdout, scores, settings, seed
-        self._measure = "RMSE" if holdout.regression else "AUC"
-        self._merits = {role: self._merit(values) for role, values in scores.items()}
+        self._qualities = {role: holdout.quality(values) for role, values in scores.items()}
 
     def base_rate(self) -> Check:
         """Better than predicting the holdout's own mean for every row."""
         holdout = self._holdout
         constant = np.full(len(holdout.labels), mean(holdout.labels, holdout.weights))
-        gain = (self._merits["challenger"] - self._merit(constant)).estimate(holdout.users)
+        gain = (self._qualities["challenger"] - holdout.quality(constant)).estimate(holdout.users)
         detail = f"{self._change(gain, Z_999)} against a constant score"
-        if not holdout.regression:
+        if holdout.task.predicts_clicks:
             entropy = self._entropy("challenger").estimate(holdout.users)
             detail += f", and normalised entropy is {entropy.value:.4f} (it must be under 1)"
             if entropy.interval(Z_999)[0] > 1:
@@ -66,7 +65,7 @@ class Comparisons:
             outcome, finding = "fail", "the loss is beyond the margin of {}"
         rival = "its dense parent" if role == "parent" else name
         return Check(
-            name=f"{self._measure} against the {role}",
+            name=f"{self._holdout.task.metric} against the {role}",
             outcome=outcome,
             detail=f"{self._change(gain, z)} against {rival}: {finding.format(f'{margin:g}')}.",
             difference=Difference(value=gain.value, low=low, high=high),
@@ -97,8 +96,8 @@ class Comparisons:
         return Check(name="Calibration", outcome="fail", detail=f"{detail}: off by more than {margin:.0%}.")
 
     def _gain(self, role: Role) -> Estimate:
-        difference = self._merits["challenger"] - self._merits[role]
-        if self._holdout.users is None or self._holdout.regression:
+        difference = self._qualities["challenger"] - self._qualities[role]
+        if self._holdout.users is None or self._holdout.task.metric != "AUC":
             return difference.estimate(self._holdout.users)
         resampled = self._resampled_aucs["challenger"] - self._resampled_aucs[role]
         return Estimate(difference.value, max(float(np.nanstd(resampled)), difference.estimate().error))
@@ -127,15 +126,7 @@ class Comparisons:
         return Check(name=name, outcome="inconclusive", detail=detail, rows_needed=more)
 
     def _change(self, gain: Estimate, z: float) -> str:
-        low, high = gain.interval(z)
-        if self._holdout.regression:
-            value, low, high = (math.expm1(min(-x, 50)) for x in (gain.value, high, low))
-            return f"RMSE changes by {value:+.2%} ({low:+.2%} to {high:+.2%})"
-        return f"AUC changes by {gain.value:+.4f} ({low:+.4f} to {high:+.4f})"
-
-    def _merit(self, scores: Floats) -> Influence:
-        holdout = self._holdout
-        return merit(holdout.labels, scores, holdout.weights, regression=holdout.regression)
+        return self._holdout.task.describe_gain(gain.value, *gain.interval(z))
 
     def _entropy(self, role: Role) -> Influence:
         return entropy_influence(self._holdout.labels, self._scores[role], self._holdout.weights)

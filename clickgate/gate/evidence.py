@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, WEIGHT, Schema
-from clickgate.measures.intervals import Groups
-from clickgate.measures.metrics import Floats, group_numbers
+from clickgate.measures.intervals import Groups, Influence
+from clickgate.measures.metrics import Floats, Measures, group_numbers
+from clickgate.tasks import Task, task_of
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Holdout:
     new_items: NDArray[np.bool_] | None = None
 
     @property
-    def regression(self) -> bool:
-        return self.schema.task == "regression"
+    def task(self) -> Task:
+        return task_of(self.schema)
 
     @cached_property
     def labels(self) -> Floats:
@@ -59,12 +60,14 @@ class Holdout:
 
     @cached_property
     def scarcest(self) -> int:
-        """The count of the rarer class, which is what precision depends on; for regression, half the rows."""
-        counted = self.labels[self.weights > 0]
-        if self.regression:
-            return len(counted) // 2
-        clicks = int((counted > 0.5).sum())
-        return min(clicks, len(counted) - clicks)
+        """The count that precision depends on: the rows of the rarer class, or half of a regression's."""
+        return self.task.evidence(self.labels[self.weights > 0])
+
+    def measure(self, scores: Floats) -> Measures:
+        return self.task.measure(self.labels, scores, self.weights, self.users)
+
+    def quality(self, scores: Floats) -> Influence:
+        return self.task.quality(self.labels, scores, self.weights)
 
     def _floats(self, name: str) -> Floats:
         if self.rows.is_empty():

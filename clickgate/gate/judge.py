@@ -13,7 +13,7 @@ from clickgate.gate.evidence import Contender, Holdout
 from clickgate.gate.preconditions import budgets, score_problem, sound_holdout, sound_scores
 from clickgate.gate.slices import judge_slices
 from clickgate.gate.verdict import CalibrationBin, Check, Entrant, Outcome, Role, SliceResult, Verdict
-from clickgate.measures.metrics import Floats, defined, mean, measure
+from clickgate.measures.metrics import Floats, defined, mean
 
 __all__ = ["Contender", "Holdout", "Verdict", "judge"]
 
@@ -62,14 +62,9 @@ def judge(
             "rows_needed": rows_needed,
             "champion": champion.name if champion else None,
             "checks": checks,
-            "measures": {
-                role: measure(
-                    holdout.labels, values, holdout.weights, task=holdout.schema.task, groups=holdout.users
-                )
-                for role, values in scores.items()
-            },
+            "measures": {role: holdout.measure(values) for role, values in scores.items()},
             "task": holdout.schema.task,
-            "method": _method(holdout),
+            "method": holdout.task.interval_method(by_user=holdout.users is not None),
             "rows": holdout.rows.height,
             "first_time": times.min(),
             "last_time": times.max(),
@@ -94,7 +89,7 @@ def _quality(
     compare = Comparisons(holdout, scores, settings, seed)
     rivals = [role for role in contenders if role != "challenger"]
     checks = [*(compare.against(role, contenders[role].name) for role in rivals), compare.base_rate()]
-    if not holdout.regression:
+    if holdout.task.predicts_clicks:
         checks += [*(compare.entropy(role) for role in rivals), compare.calibration()]
     return checks
 
@@ -118,12 +113,6 @@ def _round_up(rows: int) -> int:
     """To two figures: the estimate is no better than that."""
     step = 10 ** max(len(str(rows)) - 2, 0)
     return int(math.ceil(rows / step) * step)
-
-
-def _method(holdout: Holdout) -> str:
-    if holdout.regression:
-        return "paired squared errors" + ("" if holdout.users is None else ", by user")
-    return "DeLong" if holdout.users is None else "bootstrap by user"
 
 
 def _entrant(contender: Contender) -> Entrant:

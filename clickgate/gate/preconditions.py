@@ -23,7 +23,7 @@ def score_problem(holdout: Holdout, contender: Contender) -> str | None:
         return f"gave {scores.size:,} scores for {holdout.rows.height:,} rows"
     if not np.isfinite(scores).all():
         return f"gave NaN or infinity for {(~np.isfinite(scores)).sum():,} rows"
-    if not holdout.regression and ((scores < 0) | (scores > 1)).any():
+    if holdout.task.predicts_clicks and ((scores < 0) | (scores > 1)).any():
         return "gave scores that are not probabilities"
     return None
 
@@ -43,14 +43,14 @@ def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settin
     if fault := _label_fault(holdout) or _overlap(holdout, contenders):
         return Check(name="Holdout", outcome="fail", detail=fault)
     rows, scarcest = holdout.rows.height, holdout.scarcest
-    if holdout.regression:
-        found, wanted = f"{rows:,} rows", f"{2 * settings.min_clicks} rows"
-    else:
+    if holdout.task.predicts_clicks:
         found = f"{rows:,} rows and {int((holdout.labels > 0.5).sum()):,} clicks"
         wanted = f"{settings.min_clicks} clicks and as many non-clicks"
+        rate = max(scarcest, 1) / rows if rows else _ASSUMED_CLICK_RATE
+    else:
+        found, wanted, rate = f"{rows:,} rows", f"{2 * settings.min_clicks} rows", 0.5
     if scarcest >= settings.min_clicks:
         return Check(name="Holdout", outcome="pass", detail=f"{found}, all later than any model has seen.")
-    rate = 0.5 if holdout.regression else max(scarcest, 1) / rows if rows else _ASSUMED_CLICK_RATE
     return Check(
         name="Holdout",
         outcome="inconclusive",

@@ -11,8 +11,7 @@ from scipy.special import ndtri
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.verdict import Check, Difference, Role, SliceResult
-from clickgate.measures.intervals import merit
-from clickgate.measures.metrics import Floats, measure
+from clickgate.measures.metrics import Floats
 
 Mask = NDArray[np.bool_]
 
@@ -82,13 +81,10 @@ def judge_slices(
 def _judge_one(
     name: str, part: Holdout, challenger: Floats, rival: Floats | None, settings: Gate, z: float
 ) -> SliceResult:
-    measures = measure(part.labels, challenger, part.weights, task=part.schema.task)
+    measures = part.task.measure(part.labels, challenger, part.weights)
     if rival is None or part.rows.height < settings.min_slice_rows or part.scarcest < settings.min_clicks:
         return SliceResult(name=name, measures=measures)
-    ours, theirs = (
-        merit(part.labels, s, part.weights, regression=part.regression) for s in (challenger, rival)
-    )
-    gain = (ours - theirs).estimate(part.users)
+    gain = (part.quality(challenger) - part.quality(rival)).estimate(part.users)
     low, high = gain.interval(z)
     difference = Difference(value=gain.value, low=low, high=high)
     return SliceResult(

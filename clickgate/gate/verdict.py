@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from clickgate.config.schema import Task
+from clickgate.config.schema import TaskName
 from clickgate.config.values import Frozen
 from clickgate.measures.metrics import Measures
 
@@ -67,7 +67,7 @@ class Verdict(Frozen):
     checks: tuple[Check, ...] = ()
     measures: dict[Role, Measures] = {}
 
-    task: Task = "binary"
+    task: TaskName = "binary"
     method: str = "DeLong"
     rows: int = 0
     first_time: datetime | None = None

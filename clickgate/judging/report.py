@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from clickgate.gate.verdict import Verdict
 from clickgate.judging.charts import Axis, heat_map
 from clickgate.registry.manifest import Manifest, sparsity_label
+from clickgate.tasks import task_of
 
 
 def render(
@@ -22,7 +23,7 @@ def render(
             version=version,
             manifest=manifest,
             verdict=verdict,
-            measure="RMSE" if manifest.log_schema.task == "regression" else "AUC",
+            measure=task_of(manifest.log_schema).metric,
             pairs=heat_map(names, pair_strengths) if has_pairs and pair_strengths is not None else None,
             settings=yaml.safe_dump(manifest.lineage.model_dump(mode="json")["settings"], sort_keys=False),
         )

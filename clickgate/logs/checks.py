@@ -17,6 +17,7 @@ from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.logs.batches import Check
 from clickgate.logs.tally import Tally
+from clickgate.tasks import task_of
 
 MIN_PROFILE_ROWS = 1_000
 """Fewer rows say too little about a distribution to be compared, or compared with."""
@@ -73,7 +74,7 @@ def profile(tally: Tally, config: Config) -> Profile | None:
 
 def _has_clicks(tally: Tally, config: Config) -> bool:
     """Whether it is a log of impressions with binary labels."""
-    return bool(tally.roles.label and tally.roles.fields) and config.task == "binary"
+    return bool(tally.roles.label and tally.roles.fields) and task_of(config.log_schema).predicts_clicks
 
 
 def _with_clicks(sample: pl.DataFrame) -> pl.DataFrame:

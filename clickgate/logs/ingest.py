@@ -19,6 +19,7 @@ from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.tasks import task_of
 
 CLICKS_FOLDER = "clicks"
 
@@ -132,7 +133,7 @@ def _told(workspace: Workspace, batch: Batch) -> Batch:
 def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     if entity is not None and clicks:
         raise InputError("A file is a side table or clicks, not both: give --entity or --clicks.")
-    if clicks and config.task != "binary":
+    if clicks and not task_of(config.log_schema).predicts_clicks:
         raise InputError("Clicks are labels of 0 and 1, and this workspace has `task: regression`.")
     if entity is None:
         return partitions.FEEDBACK if clicks else partitions.LOG

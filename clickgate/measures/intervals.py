@@ -82,10 +82,8 @@ def calibration_influence(labels: Floats, scores: Floats, weights: Floats) -> In
     return _logarithm(_mean_influence(scores, weights)) - _logarithm(_mean_influence(labels, weights))
 
 
-def merit(labels: Floats, scores: Floats, weights: Floats, *, regression: bool) -> Influence:
-    """What models are compared by, higher being better: AUC, or -ln(RMSE), whose differences are shares."""
-    if not regression:
-        return auc_influence(labels, scores, weights)
+def rmse_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
+    """-ln(RMSE): higher is better, and a difference is the share by which RMSE falls."""
     squared = _logarithm(_mean_influence((scores - labels) ** 2, weights))
     return Influence(-squared.value / 2, -squared.terms / 2)
 

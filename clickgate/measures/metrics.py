@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from clickgate.config.schema import Task
 from clickgate.config.values import Frozen
 
 Floats = NDArray[np.float64]
+AnyFloats = NDArray[np.floating]
 
 # A float32 probability cannot come closer to 1 than this, and a certain miss must not cost infinity.
 _SMALLEST_PROBABILITY = 1e-7
@@ -27,30 +27,6 @@ class Measures(Frozen):
     """Predicted over observed clicks."""
     grouped_auc: float | None = None
     rmse: float | None = None
-
-
-def measure(
-    labels: ArrayLike,
-    scores: ArrayLike,
-    weights: ArrayLike | None = None,
-    *,
-    task: Task = "binary",
-    groups: ArrayLike | None = None,
-) -> Measures:
-    """`groups` holds a key for each row, usually the user."""
-    y, p, w = as_floats(labels, scores, weights)
-    if task == "regression":
-        return Measures(rows=len(y), rmse=defined(rmse(y, p, w)))
-    loss = log_loss(y, p, w)
-    return Measures(
-        rows=len(y),
-        clicks=int((y > 0.5).sum()),
-        auc=defined(auc(y, p, w)),
-        log_loss=defined(loss),
-        normalised_entropy=defined(ratio(loss, entropy(mean(y, w)))),
-        calibration=defined(ratio(mean(p, w), mean(y, w))),
-        grouped_auc=None if groups is None else defined(grouped_auc(y, p, w, groups)),
-    )
 
 
 def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:

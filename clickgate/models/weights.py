@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
-from scipy.special import expit
 
 from clickgate.config.pruning import Precision
 from clickgate.config.schema import Schema
@@ -22,6 +21,7 @@ from clickgate.errors import ClickgateError
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.storage.files import whole_file
+from clickgate.tasks import task_of
 
 SCORING_ROWS = 1024
 Value = TypeVar("Value")
@@ -45,12 +45,12 @@ class Trained:
     """What the embeddings have been rounded to."""
 
     @torch.no_grad()
-    def score(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+    def score(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """Probabilities, or values for regression, of a joined and conformed frame."""
         encoded = self.encoder.encode(frame)
         ids, values = (torch.tensor(array).split(SCORING_ROWS) for array in (encoded.ids, encoded.values))
         outputs = torch.cat(list(map(self.network.eval(), ids, values))).numpy()
-        return expit(outputs) if self.schema.task == "binary" else outputs
+        return task_of(self.schema).scores(outputs)
 
     def save(self, path: Path) -> None:
         header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)

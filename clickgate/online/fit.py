@@ -8,6 +8,7 @@ from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.runtime.progress import progress_bar
+from clickgate.tasks import task_of
 
 
 def fit(dataset: Dataset, config: Config, out: Path) -> dict[str, float]:
@@ -16,7 +17,7 @@ def fit(dataset: Dataset, config: Config, out: Path) -> dict[str, float]:
     There is nothing to stop early or to choose, so the newest rows are worth more learned than left out.
     """
     machine = FactorizationMachine(dataset.schema, config.ftrl, config.seed)
-    validation = Progressive(dataset.schema.task)
+    validation = Progressive(task_of(dataset.schema))
     with progress_bar("FTRL", dataset.summary.train_rows + dataset.summary.validation_rows) as advance:
         for frame in dataset.frames("train"):
             machine.learn(frame)

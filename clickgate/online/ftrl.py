@@ -14,12 +14,12 @@ from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Schema
 from clickgate.encoding.hashing import Hasher
 from clickgate.errors import ClickgateError
-from clickgate.measures.calibration import click_offset
 from clickgate.native.memory import aligned_zeros
 from clickgate.online import kernel as native
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
-from clickgate.scoring.model import load, to_scores
+from clickgate.scoring.model import load
+from clickgate.tasks import task_of
 
 _LEVEL_ROWS = 100_000
 _CHUNK_ROWS = 2_048
@@ -28,9 +28,9 @@ _CHUNK_ROWS = 2_048
 
 class FactorizationMachine:
     def __init__(self, schema: Schema, settings: Ftrl, seed: int = 0) -> None:
-        self._schema, self._settings = schema, settings
+        self._schema, self._task, self._settings = schema, task_of(schema), settings
         self._hasher = Hasher(schema.fields, settings.hashing)
-        self._machine = _empty_machine(settings, seed, schema.task == "regression")
+        self._machine = _empty_machine(settings, seed, regression=not self._task.predicts_clicks)
         self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
         self._numbering = threading.Lock()
         self._age = 0.0
@@ -69,7 +69,7 @@ class FactorizationMachine:
             for _ in range(settings.passes - 1):
                 list(pool.map(lambda first: learn_chunk(first, False), firsts))
         centre, spread = self._target
-        return to_scores(centre + spread * logits, self._schema.task)
+        return self._task.scores(centre + spread * logits)
 
     def weights(self) -> HashedWeights:
         slots = np.flatnonzero(self._numbers)
@@ -92,7 +92,7 @@ class FactorizationMachine:
             return 0.0
         rows = newest.tail(_LEVEL_ROWS)
         labels, logits = self._targets(rows[LABEL].to_numpy()), logit(load(path).score(rows))
-        shift = click_offset(labels, rows[WEIGHT].to_numpy(), logits)
+        shift = self._task.offset(labels, logits, rows[WEIGHT].to_numpy())
         write_hashed(
             path, self._schema, self._settings.hashing, replace(weights, offset=weights.offset + shift)
         )

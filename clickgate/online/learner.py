@@ -24,6 +24,7 @@ from clickgate.scoring import file
 from clickgate.storage.files import whole_file
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
 
 FORMAT = 1
 _RECORD = _FOLDER = "online"
@@ -94,7 +95,7 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
         learner = _learner_to_advance(workspace, restart)
         consumed = set(learner.consumed)
         new = [part for part in partitions.stored(workspace, partitions.LOG) if part.path not in consumed]
-        progressive, rows = Progressive(schema.task), sum(part.rows for part in new)
+        progressive, rows = Progressive(task_of(schema)), sum(part.rows for part in new)
         if new:
             machine = _restored(workspace, learner)
             with progress_bar("FTRL", rows) as advance:

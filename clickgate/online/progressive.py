@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import LABEL, WEIGHT, Task
-from clickgate.measures.metrics import measure
+from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.tasks import Task
 
 _LATEST_ROWS = 2_000_000
 
@@ -23,5 +23,5 @@ class Progressive:
         if self._rows.is_empty():
             return {}
         labels, weights, scores = (column.to_numpy() for column in self._rows)
-        found = measure(labels, scores, weights, task=self._task)
+        found = self._task.measure(labels, scores, weights)
         return found.model_dump(exclude_none=True, exclude={"rows", "clicks"})

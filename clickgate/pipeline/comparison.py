@@ -14,6 +14,7 @@ from clickgate.pipeline.experiments import Assessment, assess, train_dense, trai
 from clickgate.registry.manifest import sparsity_label
 from clickgate.runtime.progress import say
 from clickgate.storage.files import whole_file
+from clickgate.tasks import Task
 
 
 class Entry(Frozen):
@@ -48,16 +49,15 @@ def _one_window_earlier(dataset: Dataset, folder: Path) -> Dataset:
     return Dataset.write(folder, dataset.schema, train, validation)
 
 
-def plot(entries: Sequence[Entry], target: Path) -> None:
+def plot(entries: Sequence[Entry], task: Task, target: Path) -> None:
     """Quality against scoring time, in the format that `target`'s suffix names."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
-    regression = entries[0].assessment.measures.rmse is not None
     for entry, marker in zip(entries, itertools.cycle("osD^vP")):
         found = entry.assessment
-        quality = found.measures.rmse if regression else found.measures.auc
+        quality = getattr(found.measures, task.metric.lower())
         if quality is not None:
             low, high = found.auc_interval or (quality, quality)
             label = f"{entry.label} ({found.weight_bytes / 1e6:.2f} MB)"
@@ -66,7 +66,7 @@ def plot(entries: Sequence[Entry], target: Path) -> None:
     axes.set(
         xscale="log",
         xlabel="µs a row, raw values to score",
-        ylabel="RMSE" if regression else "AUC, 95% interval",
+        ylabel=task.metric + (", 95% interval" if entries[0].assessment.auc_interval else ""),
     )
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)

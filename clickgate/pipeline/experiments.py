@@ -11,7 +11,7 @@ from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
 from clickgate.measures.intervals import auc_interval
-from clickgate.measures.metrics import Measures, measure
+from clickgate.measures.metrics import Measures
 from clickgate.pipeline.builders import builder_for
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
@@ -48,7 +48,7 @@ def assess(model: CompiledModel, frames: Iterable[pl.DataFrame]) -> Assessment:
         columns.append(np.stack([frame[LABEL].to_numpy(), model.score(frame), frame[WEIGHT].to_numpy()]))
         microseconds = microseconds or microseconds_per_row(model, frame)
     labels, scores, weights = np.concatenate(columns, axis=1)
-    measures = measure(labels, scores, weights, task=model.schema.task)
+    measures = model.task.measure(labels, scores, weights)
     return Assessment(
         measures=measures,
         auc_interval=None if measures.auc is None else auc_interval(labels, scores, weights),

@@ -12,7 +12,7 @@ from clickgate.runtime.release import VERSION
 
 _PACKAGES = (
     "config", "encoding", "feature_repo", "features", "logs", "measures", "models", "native", "online",
-    "pipeline", "scoring", "training",
+    "pipeline", "scoring", "tasks", "training",
 )  # fmt: skip
 """Those that run between a stored row and a compiled model."""
 

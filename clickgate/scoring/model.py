@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import Schema, Task
+from clickgate.config.schema import Schema
 from clickgate.encoding.columns import Columns, NotConformedError
 from clickgate.errors import ClickgateError
 from clickgate.logs.cells import conform
@@ -17,6 +17,7 @@ from clickgate.runtime.threads import available_cpus
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
 from clickgate.scoring.hashed import HashedEngine
+from clickgate.tasks import task_of
 
 _ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
     "fields": FieldEngine,
@@ -24,8 +25,6 @@ _ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
     "hashed": HashedEngine,
 }
 _CHUNK_ROWS = 4_096
-_LARGEST_LOGIT = 35.0
-"""Beyond it a float64 probability would round to 1."""
 
 Answer = TypeVar("Answer")
 
@@ -39,18 +38,17 @@ class CompiledModel:
 
     def __init__(self, header: file.Header, engine: Engine) -> None:
         self.schema, self.family, self.engine = header.log_schema, header.family, engine
+        self.task = task_of(self.schema)
         self.weight_bytes = engine.weight_bytes
         self.vocabulary_bytes = engine.vocabulary_bytes
 
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
-        return to_scores(self._read(frame, lambda rows: self._logits(rows, threads)), self.schema.task)
+        return self.task.scores(self._read(frame, lambda rows: self._logits(rows, threads)))
 
     def score_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
         """As `score`, from lists of conformed cells: the fast way for a request, which has no frame yet."""
-        return to_scores(
-            self.engine.logits_of_columns(columns, rows) if rows else np.empty(0), self.schema.task
-        )
+        return self.task.scores(self.engine.logits_of_columns(columns, rows) if rows else np.empty(0))
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         """By field, the rows that hold a value which the model has no feature for."""
@@ -71,13 +69,6 @@ class CompiledModel:
             return reader(frame)
         except NotConformedError:
             return reader(frame.select(conform(frame.schema, self.schema.fields, self.schema, stored=True)))
-
-
-def to_scores(logits: NDArray[Any], task: Task) -> NDArray[np.float64]:
-    logits = logits.astype(np.float64)
-    if task == "regression":
-        return logits
-    return 1 / (1 + np.exp(-np.minimum(np.maximum(logits, -_LARGEST_LOGIT), _LARGEST_LOGIT)))
 
 
 def load(source: Path | bytes) -> CompiledModel:

@@ -10,7 +10,7 @@ from clickgate.errors import ClickgateError
 from clickgate.models.network import Network
 from clickgate.models.weights import within
 from clickgate.training.checkpoint import Checkpoint, Tensors, restore
-from clickgate.training.rows import Rows
+from clickgate.training.rows import EncodedRows
 from clickgate.training.trainer import Trainer, outputs_of
 
 _SNAPSHOTS_PER_EPOCH = 16
@@ -27,7 +27,7 @@ class Progress(Frozen):
 
 
 class Epochs:
-    def __init__(self, trainer: Trainer, validation: Rows, checkpoint: Checkpoint) -> None:
+    def __init__(self, trainer: Trainer, validation: EncodedRows, checkpoint: Checkpoint) -> None:
         self._trainer, self._validation, self._checkpoint = trainer, validation, checkpoint
         self._average = copy.deepcopy(trainer.network) if trainer.recipe.adaptive else None
         self.best: Network = copy.deepcopy(trainer.network)
@@ -75,8 +75,8 @@ class Epochs:
             raise ClickgateError(
                 f"The validation loss is NaN after epoch {epoch}. Lower training.learning_rate."
             )
-        measure = objective.measure(self._validation, outputs)
-        trainer.ranks.say(f"Epoch {epoch}: validation {objective.name} {measure:.4f}")
+        measure = objective.metric(self._validation, outputs)
+        trainer.ranks.say(f"Epoch {epoch}: validation {objective.task.metric} {measure:.4f}")
         changes: dict[str, float] = {"epochs": epoch}
         if self.progress.best_loss is None or loss < self.progress.best_loss:
             restore(self.best.state_dict(), candidate.state_dict())

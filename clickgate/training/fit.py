@@ -18,7 +18,7 @@ from clickgate.training.linear.first_fit import fit_linear_term
 from clickgate.training.objective import objective_for
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import Rows, spool
+from clickgate.training.rows import EncodedRows, spool
 from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.training.warm_start import inherit
 
@@ -58,7 +58,7 @@ def fit(
     if ranks.leads:
         Trained(epochs.best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
     return {
-        f"dense_{objective.name.lower()}": objective.measure(validation, outputs),
+        f"dense_{objective.task.metric.lower()}": objective.metric(validation, outputs),
         "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
     }
@@ -75,12 +75,12 @@ def new_network(config: Config, encoder: Encoder) -> Network:
     return FAMILIES[config.model](shape)
 
 
-def new_trainer(config: Config, encoder: Encoder, train: Rows, total_rows: int) -> Trainer:
+def new_trainer(config: Config, encoder: Encoder, train: EncodedRows, total_rows: int) -> Trainer:
     """`train` is this rank's share of `total_rows`."""
     ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
-    objective = ranks.agree(objective_for(config.task, train))
+    objective = ranks.agree(objective_for(config.log_schema, train))
     trainer = Trainer(network, encoder, train, objective, recipe_for(config, total_rows))
-    network.bias.data.fill_(ranks.agree(objective.start(train)))
+    network.bias.data.fill_(objective.first_bias)
     if trainer.recipe.adaptive and network.embedded:
         trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
     return trainer

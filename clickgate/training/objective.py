@@ -1,105 +1,101 @@
-"""What differs between the tasks: the loss, the link, the measure and the calibration."""
+"""A task as training sees it: the gradient of its loss, and the scale that its labels are learned on."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import logit
 from torch import Tensor
 
-from clickgate.config.schema import Task
-from clickgate.measures.calibration import click_offset
-from clickgate.measures.metrics import auc, log_loss, rmse
-from clickgate.training.rows import Rows
+from clickgate.config.schema import Schema
+from clickgate.measures.metrics import AnyFloats, Floats, auc
+from clickgate.tasks import CLICKS, REGRESSION, Task, task_of
+from clickgate.training.rows import EncodedRows
 
-Floats = NDArray[np.floating]
-
-_REGRESSION_DEVIATION = 0.5
-"""Labels are scaled to the spread of a click label, so that the same penalties suit both tasks."""
+_CLICK_DEVIATION = 0.5
+"""A quantity is scaled to the spread of a click label, so that the same penalties suit both tasks."""
 
 
 @dataclass(frozen=True)
-class Clicks:
-    name = "AUC"
-    shift, scale = 0.0, 1.0
+class Objective:
+    """The task's output is `shift + scale *` the network's."""
 
-    def link(self, outputs: Floats) -> Floats:
-        return expit(outputs)
+    task: Task
+    shift: float = 0.0
+    scale: float = 1.0
+    first_bias: float = 0.0
+    """The best output for a network that knows nothing about a row."""
 
-    def start(self, rows: Rows) -> float:
-        """The bias of a model that knows nothing else."""
-        return float(logit(np.clip(_mean(rows.targets, rows.weights), 1e-6, 1 - 1e-6)))
+    @classmethod
+    def suited_to(cls, train: EncodedRows) -> Self:
+        raise NotImplementedError
 
-    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The log loss's derivative by the logit."""
-        return torch.sigmoid(outputs) - targets
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The first and the second derivative of each row's loss by its output."""
+        raise NotImplementedError
 
-    def curvature(self, outputs: Tensor) -> Tensor:
-        scores = torch.sigmoid(outputs)
-        return scores * (1 - scores)
+    def metric(self, rows: EncodedRows, outputs: AnyFloats) -> float:
+        raise NotImplementedError
 
-    def loss(self, rows: Rows, outputs: Floats) -> float:
-        return log_loss(rows.targets, expit(outputs), rows.weights)
+    def shortfall(self, metric: float, parent: float) -> float:
+        """How much worse `metric` is than `parent`, in the unit of the gate's margin."""
+        raise NotImplementedError
 
-    def measure(self, rows: Rows, outputs: Floats) -> float:
-        """Rows of one class cannot tell any model from chance."""
-        return float(np.nan_to_num(auc(rows.targets, outputs, rows.weights), nan=0.5))
+    def scores(self, outputs: AnyFloats) -> Floats:
+        return self.task.scores(self.shift + self.scale * outputs)
 
-    def shortfall(self, measure: float, parent: float) -> float:
-        return parent - measure
+    def loss(self, rows: EncodedRows, outputs: AnyFloats) -> float:
+        return self.task.loss(rows.targets, self.scores(outputs), rows.weights)
 
-    def offset(self, rows: Rows, outputs: Floats) -> float:
-        return click_offset(rows.targets, rows.weights, outputs)
+    def offset(self, rows: EncodedRows, outputs: AnyFloats) -> float:
+        return self.task.offset(rows.targets, self.shift + self.scale * outputs, rows.weights)
 
-    def centred(self, rows: Rows, outputs: Floats) -> Floats:
-        return outputs + self.offset(rows, outputs)
-
-
-@dataclass(frozen=True)
-class Regression:
-    shift: float
-    scale: float
-    name = "RMSE"
-
-    def link(self, outputs: Floats) -> Floats:
-        return self.shift + self.scale * outputs
-
-    def start(self, rows: Rows) -> float:
-        return (_mean(rows.targets, rows.weights) - self.shift) / self.scale
-
-    def slope(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return outputs - (targets - self.shift) / self.scale
-
-    def curvature(self, outputs: Tensor) -> Tensor:
-        return torch.ones_like(outputs)
-
-    def loss(self, rows: Rows, outputs: Floats) -> float:
-        return rmse(rows.targets, self.link(outputs), rows.weights)
-
-    def measure(self, rows: Rows, outputs: Floats) -> float:
-        return self.loss(rows, outputs)
-
-    def shortfall(self, measure: float, parent: float) -> float:
-        return (measure - parent) / (parent or 1)
-
-    def offset(self, rows: Rows, outputs: Floats) -> float:
-        return _mean(rows.targets - self.link(outputs), rows.weights)
-
-    def centred(self, rows: Rows, outputs: Floats) -> Floats:
+    def centred(self, rows: EncodedRows, outputs: AnyFloats) -> AnyFloats:
+        """`outputs`, shifted so that their mean score is the mean label."""
         return outputs + self.offset(rows, outputs) / self.scale
 
 
-Objective = Clicks | Regression
+class LogLoss(Objective):
+    @classmethod
+    def suited_to(cls, train: EncodedRows) -> Self:
+        return cls(CLICKS, first_bias=float(logit(np.clip(_mean(train.targets, train), 1e-6, 1 - 1e-6))))
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        scores = torch.sigmoid(outputs)
+        return scores - targets, scores * (1 - scores)
+
+    def metric(self, rows: EncodedRows, outputs: AnyFloats) -> float:
+        # Rows of one class cannot tell any model from chance.
+        return float(np.nan_to_num(auc(rows.targets, outputs, rows.weights), nan=0.5))
+
+    def shortfall(self, metric: float, parent: float) -> float:
+        return parent - metric
 
 
-def objective_for(task: Task, train: Rows) -> Objective:
-    if task == "binary":
-        return Clicks()
-    mean = _mean(train.targets, train.weights)
-    deviation = _mean((train.targets.astype(np.float64) - mean) ** 2, train.weights) ** 0.5
-    return Regression(mean, (deviation or 1) / _REGRESSION_DEVIATION)
+class SquaredError(Objective):
+    @classmethod
+    def suited_to(cls, train: EncodedRows) -> Self:
+        mean = _mean(train.targets, train)
+        deviation = _mean((train.targets.astype(np.float64) - mean) ** 2, train) ** 0.5
+        return cls(REGRESSION, shift=mean, scale=(deviation or 1) / _CLICK_DEVIATION)
+
+    def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs - (targets - self.shift) / self.scale, torch.ones_like(outputs)
+
+    def metric(self, rows: EncodedRows, outputs: AnyFloats) -> float:
+        return self.loss(rows, outputs)
+
+    def shortfall(self, metric: float, parent: float) -> float:
+        return (metric - parent) / (parent or 1)
 
 
-def _mean(values: Floats, weights: Floats) -> float:
-    return float((values * weights).sum(dtype=np.float64) / (weights.sum(dtype=np.float64) or 1))
+_OBJECTIVES: dict[Task, type[Objective]] = {CLICKS: LogLoss, REGRESSION: SquaredError}
+
+
+def objective_for(schema: Schema, train: EncodedRows) -> Objective:
+    return _OBJECTIVES[task_of(schema)].suited_to(train)
+
+
+def _mean(values: AnyFloats, rows: EncodedRows) -> float:
+    return float((values * rows.weights).sum(dtype=np.float64) / (rows.weights.sum(dtype=np.float64) or 1))

@@ -36,7 +36,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Rows:
+class EncodedRows:
     """Labels and weights, 8 bytes a row, stay in memory; ids and values do not."""
 
     file: IO[bytes]
@@ -48,7 +48,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def aiming_at(self, targets: NDArray[np.floating]) -> "Rows":
+    def aiming_at(self, targets: NDArray[np.floating]) -> "EncodedRows":
         return replace(self, targets=targets.astype(np.float32))
 
     def steps_per_epoch(self, batch_size: int) -> int:
@@ -87,13 +87,13 @@ class Rows:
 
 
 @contextmanager
-def spool(encoder: Encoder, folder: Path) -> Iterator[Callable[[Iterable[pl.DataFrame]], Rows]]:
+def spool(encoder: Encoder, folder: Path) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
     """Yield `encode(frames)`. Its files have no names, so that even a killed run leaves none in `folder`."""
     with ExitStack() as files:
         yield lambda frames: _encode(frames, encoder, files.enter_context(tempfile.TemporaryFile(dir=folder)))
 
 
-def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -> Rows:
+def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -> EncodedRows:
     labels, weights = [], []
     pieces = (piece for frame in frames for piece in [*frame.iter_slices(_ENCODED_ROWS)] or [frame])
     for frame, records in in_parallel(lambda piece: (piece, _records(encoder, piece)), pieces):
@@ -102,7 +102,7 @@ def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -
         weights.append(frame[WEIGHT].to_numpy())
     weight = np.concatenate(weights, dtype=np.float32)
     weight /= weight.mean(dtype=np.float64) or 1
-    return Rows(file, len(encoder.slot_fields), np.concatenate(labels, dtype=np.float32), weight)
+    return EncodedRows(file, len(encoder.slot_fields), np.concatenate(labels, dtype=np.float32), weight)
 
 
 def _records(encoder: Encoder, frame: pl.DataFrame) -> NDArray[np.int32]:

@@ -19,7 +19,7 @@ from clickgate.training.optimisers.adam import Adam
 from clickgate.training.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import Recipe
-from clickgate.training.rows import Batch, Rows
+from clickgate.training.rows import Batch, EncodedRows
 from clickgate.training.vocabulary import Vocabulary
 
 
@@ -27,7 +27,7 @@ class Trainer:
     """All that is random in a step follows from the seed and `steps`, so a run can be resumed exactly."""
 
     def __init__(
-        self, network: Network, encoder: Encoder, rows: Rows, objective: Objective, recipe: Recipe
+        self, network: Network, encoder: Encoder, rows: EncodedRows, objective: Objective, recipe: Recipe
     ) -> None:
         self.network, self.rows, self.objective, self.recipe = network, rows, objective, recipe
         self.ranks = Ranks.current()
@@ -60,7 +60,7 @@ class Trainer:
                 f"The loss became NaN at step {self.steps + 1}. Lower training.learning_rate, and check the "
                 "labels and weights for extreme values."
             )
-        slopes = self.objective.slope(outputs.detach(), batch.targets) * batch.weights
+        slopes = self.objective.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
         gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
         lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
         for table, gradient in zip(self.tables.values(), gradients, strict=False):
@@ -105,7 +105,7 @@ class Trainer:
 
 
 @torch.no_grad()
-def outputs_of(network: Network, rows: Rows) -> NDArray[np.float32]:
+def outputs_of(network: Network, rows: EncodedRows) -> NDArray[np.float32]:
     """Uncalibrated, in full precision."""
     device, was_training = network.bias.device, network.training
     network.eval()
@@ -117,7 +117,9 @@ def outputs_of(network: Network, rows: Rows) -> NDArray[np.float32]:
     return torch.cat(outputs).numpy()
 
 
-def calibrate(network: Network, objective: Objective, validation: Rows, outputs: NDArray[np.float32]) -> None:
+def calibrate(
+    network: Network, objective: Objective, validation: EncodedRows, outputs: NDArray[np.float32]
+) -> None:
     network.shift.fill_(objective.shift + objective.offset(validation, outputs))
     network.scale.fill_(objective.scale)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.network import Network
 from clickgate.training.ranks import Ranks
-from clickgate.training.rows import Rows
+from clickgate.training.rows import EncodedRows
 
 _COUNTING_ROWS = 8192
 _RAMP_DEVIATION = 0.1
@@ -23,7 +23,7 @@ class Vocabulary:
     """The ids of each number's buckets, in rising order."""
 
     @classmethod
-    def of(cls, network: Network, encoder: Encoder, rows: Rows, ranks: Ranks) -> "Vocabulary":
+    def of(cls, network: Network, encoder: Encoder, rows: EncodedRows, ranks: Ranks) -> "Vocabulary":
         device = network.bias.device
         counts = np.zeros(len(next(iter(network.named_tables().values())).weight), np.int64)
         for batch in rows.in_order(_COUNTING_ROWS):

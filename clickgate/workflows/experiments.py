@@ -11,6 +11,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.pipeline import comparison
 from clickgate.pipeline.data import build_dataset
 from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.training import with_choices
 
@@ -40,5 +41,5 @@ def compare(
     with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
         dataset = build_dataset(workspace, FeastStore(workspace), Path(folder) / "logs")
         entries = list(comparison.compare(dataset, configs, Path(folder), pruned=not dense))
-    comparison.plot(entries, target)
+    comparison.plot(entries, task_of(dataset.schema), target)
     return Compared(entries, dataset.summary.validation_rows, target)

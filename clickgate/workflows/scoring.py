@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clickgate.config.schema import LABEL, SCORE, WEIGHT
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.measures.metrics import Measures, measure
+from clickgate.measures.metrics import Measures
 from clickgate.registry import deployments, versions
 from clickgate.scoring.batch import score_file
 from clickgate.scoring.model import CompiledModel
@@ -54,11 +54,10 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     if not any(rows.height for rows in labelled):
         raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")
     rows = pl.concat(labelled)
-    measures = measure(
+    measures = loaded.model.task.measure(
         rows[LABEL].to_numpy(),
         rows[SCORE].to_numpy(),
         rows[WEIGHT].to_numpy(),
-        task=schema.task,
         groups=rows[user].rank("dense").fill_null(0).to_numpy() if user else None,
     )
     return Evaluated(version=loaded.version, **measures.model_dump())

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text
-from clickgate.config.schema import Task
+from clickgate.config.schema import TaskName
 from clickgate.errors import InputError
 from clickgate.logs.inference import Hints, infer
 from clickgate.logs.inference.proposal import Proposal
@@ -39,7 +39,7 @@ def init(
     label: str | None = None,
     time: str | None = None,
     exclude: Sequence[str] = (),
-    task: Task | None = None,
+    task: TaskName | None = None,
 ) -> Created:
     """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`."""
     if (preset is None) == (source is None):

@@ -5,7 +5,8 @@ from sklearn.metrics import roc_auc_score
 from clickgate.config.gate import Gate
 from clickgate.gate.judge import Holdout, judge
 from clickgate.measures.intervals import auc_influence, auc_interval, calibration_influence, entropy_influence
-from clickgate.measures.metrics import auc, measure
+from clickgate.measures.metrics import auc
+from clickgate.tasks import CLICKS
 from tests.gate.trials import Trial, contender
 
 
@@ -57,7 +58,7 @@ def test_repeating_each_users_row_adds_no_certainty_under_the_bootstrap_by_user(
 
 def test_errors_of_entropy_and_calibration_match_their_spread_over_fresh_samples():
     trials = [Trial(2_000, seed) for seed in range(400)]
-    measured = [measure(trial.labels, trial.scores()) for trial in trials]
+    measured = [CLICKS.measure(trial.labels, trial.scores()) for trial in trials]
     rows = trials[0].labels, trials[0].scores(), np.ones(2_000)
     assert entropy_influence(*rows).estimate().error == pytest.approx(
         np.std([m.normalised_entropy for m in measured]), rel=0.15

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from clickgate.measures.metrics import auc, measure
+from clickgate.measures.metrics import auc
+from clickgate.tasks import CLICKS, REGRESSION
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def rows():
 
 def test_weighted_measures_with_ties_match_scikit_learn(rows):
     labels, scores, weights = rows
-    found = measure(labels, scores, weights)
+    found = CLICKS.measure(labels, scores, weights)
     loss = metrics.log_loss(labels, scores, sample_weight=weights)
     constant = np.full(len(labels), np.average(labels, weights=weights))
     assert found.auc == pytest.approx(metrics.roc_auc_score(labels, scores, sample_weight=weights))
@@ -25,7 +26,7 @@ def test_weighted_measures_with_ties_match_scikit_learn(rows):
         loss / metrics.log_loss(labels, constant, sample_weight=weights)
     )
     assert found.calibration == pytest.approx(scores @ weights / (labels @ weights))
-    assert measure(labels, scores, weights, task="regression").rmse == pytest.approx(
+    assert REGRESSION.measure(labels, scores, weights).rmse == pytest.approx(
         metrics.root_mean_squared_error(labels, scores, sample_weight=weights)
     )
 
@@ -38,10 +39,10 @@ def test_grouped_auc_is_the_weighted_mean_over_groups_with_both_classes(rows):
         [metrics.roc_auc_score(labels[m], scores[m], sample_weight=weights[m]) for m in masks],
         weights=[weights[m].sum() for m in masks],
     )
-    assert measure(labels, scores, weights, groups=groups).grouped_auc == pytest.approx(expected)
+    assert CLICKS.measure(labels, scores, weights, groups=groups).grouped_auc == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("labels", "scores"), [([], []), ([1, 1], [0.2, 0.3]), ([0, 1], [0.2, math.nan])])
 def test_auc_is_undefined_without_both_classes_or_with_nan(labels, scores):
     assert math.isnan(auc(labels, scores))
-    assert measure(labels, scores).auc is None
+    assert CLICKS.measure(labels, scores).auc is None

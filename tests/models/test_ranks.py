@@ -17,7 +17,7 @@ from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.training.fit import fit
 from clickgate.training.pruning.stages import prune
 from clickgate.training.ranks import Ranks
-from clickgate.training.rows import Batch, Rows
+from clickgate.training.rows import Batch, EncodedRows
 from tests.models.small import small_config
 
 pytestmark = pytest.mark.integration
@@ -41,7 +41,7 @@ def batches_of_two_ranks(rows, batch_size, seed, first_step=0):
 
 
 def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path, monkeypatch):
-    monkeypatch.setattr(Rows, "shuffled", batches_of_two_ranks)  # in this process, not in the ranks
+    monkeypatch.setattr(EncodedRows, "shuffled", batches_of_two_ranks)  # in this process, not in the ranks
 
     def auc_of(file):
         return auc(later[LABEL], weights.load(tmp_path / file).score(later))

@@ -9,8 +9,9 @@ import pytest
 
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.measures.metrics import auc, measure
+from clickgate.measures.metrics import auc
 from clickgate.runtime.children import child, clickgate_command, free_port
+from clickgate.tasks import CLICKS
 from tests.monitoring.world import HOUR, WAIT
 from tests.serving.rig import as_json, eventually
 
@@ -94,7 +95,7 @@ def test_drift_leads_to_a_new_champion_that_beats_a_control_which_never_retrains
 
     later.drop("score", "version").write_csv(tmp_path / "later.csv")
     control = run("predict", tmp_path / "later.csv", "--version", "v1")["scores"]
-    ours, theirs = (measure(later["click"], scores) for scores in (later["score"], control))
+    ours, theirs = (CLICKS.measure(later["click"], scores) for scores in (later["score"], control))
     at_first = auc(calm["click"], calm["score"])
     print(f"AUC: calm {at_first:.3f}, retrained {ours.auc:.3f}, control {theirs.auc:.3f}")
     assert ours.auc > theirs.auc + 0.05

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY
-from clickgate.config.schema import COUNT_MEASURES, Task
+from clickgate.config.schema import COUNT_MEASURES, TaskName
 from clickgate.errors import InputError
 from clickgate.logs import deliveries, numbers
 from clickgate.logs.formats.chunks import LINE, folded
@@ -36,7 +36,7 @@ class Hints:
     label: str | None = None
     time: str | None = None
     exclude: Sequence[str] = ()
-    task: Task | None = None
+    task: TaskName | None = None
 
 
 def infer(source: str, hints: Hints) -> Proposal:
@@ -155,7 +155,7 @@ class _Inference:
             self.source["time_format"] = chosen.pattern
         return chosen
 
-    def _choose_fields(self, task: Task, clicks: pl.Series, decimal: str) -> dict[str, Judgement]:
+    def _choose_fields(self, task: TaskName, clicks: pl.Series, decimal: str) -> dict[str, Judgement]:
         rows = self._open_columns()
         if self.found.format == "libffm":
             rows = rows.drop(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from clickgate.config.schema import RESERVED, Kind, Task
+from clickgate.config.schema import RESERVED, Kind, TaskName
 from clickgate.logs import cells, numbers
 from clickgate.logs.inference import leaks, names
 
@@ -23,7 +23,7 @@ class Evidence:
 
     clicks: pl.Series
     """0 or 1 a row; for regression, whether the target is above its median."""
-    task: Task
+    task: TaskName
     decimal: str
     separator: str
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from clickgate.config.schema import Task
+from clickgate.config.schema import TaskName
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.logs import numbers, times
@@ -42,7 +42,7 @@ def is_binary(column: pl.Series) -> bool:
     return labels.count() >= _MOST * len(column) and labels.drop_nulls().clip(0, 1).n_unique() == 2
 
 
-def label(rows: pl.DataFrame, task: Task | None, *, has_header: bool) -> str:
+def label(rows: pl.DataFrame, task: TaskName | None, *, has_header: bool) -> str:
     named = names.among(rows.columns, names.LABELS)
     if task == "regression":
         named = [name for name in named if not is_binary(rows[name])]
@@ -56,7 +56,7 @@ def label(rows: pl.DataFrame, task: Task | None, *, has_header: bool) -> str:
     )
 
 
-def task_and_clicks(column: pl.Series, task: Task | None, decimal: str) -> tuple[Task, pl.Series]:
+def task_and_clicks(column: pl.Series, task: TaskName | None, decimal: str) -> tuple[TaskName, pl.Series]:
     """The task, and 0 or 1 for each labelled row: the click, or whether the target is above its median."""
     labels = binary_labels(column)
     if task != "regression" and labels.count() >= _MOST * len(column):

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.row_kernels import Floats, Ids, kernel
 from clickgate.training.linear.priors import Curve, Doubles, Independent, Quadratic
-from clickgate.training.rows import Rows
+from clickgate.training.rows import EncodedRows
 from clickgate.training.trainer import Trainer
 
 SWEEPS = 12
@@ -60,7 +60,7 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
 class _Slots:
     """The rows once more on disk, slot by slot, so that a field is read without the others."""
 
-    def __init__(self, file: IO[bytes], rows: Rows, encoder: Encoder) -> None:
+    def __init__(self, file: IO[bytes], rows: EncodedRows, encoder: Encoder) -> None:
         self._file, self._rows = file, len(rows)
         self._is_unit = encoder.unit_valued[encoder.slot_fields]
         self._starts = np.concatenate([[0], np.cumsum(np.where(self._is_unit, 1, 2))]) * len(rows)
@@ -103,8 +103,8 @@ class _Fit:
                 torch.from_numpy(array[part])
                 for array in (self._outputs, trainer.rows.targets, trainer.rows.weights)
             )
-            slopes = trainer.objective.slope(outputs, targets).mul_(weights).numpy()
-            curvatures = trainer.objective.curvature(outputs).mul_(weights).numpy()
+            derivatives = trainer.objective.derivatives(outputs, targets)
+            slopes, curvatures = (derivative.mul_(weights).numpy() for derivative in derivatives)
             totals += _totals(slopes, curvatures)
             for slot in slots:
                 _tally(*self._slots.read(slot, part), slopes, curvatures, len(slots) > 1, sums)

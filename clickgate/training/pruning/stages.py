@@ -33,7 +33,7 @@ from clickgate.training.pruning.magnitude import sparsity_of
 from clickgate.training.pruning.pruner import Leg, Pruner
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import Rows, spool
+from clickgate.training.rows import EncodedRows, spool
 from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
 
 _TIMING_ROWS = 2048
@@ -76,9 +76,9 @@ def newest(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
             yield frame
 
 
-def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Trainer:
+def student(parent: Trained, train: EncodedRows, config: Config, total_rows: int) -> Trainer:
     """A trainer for a copy of `parent`, aiming at a blend of the parent's scores and the labels."""
-    objective = Ranks.current().agree(objective_for(parent.schema.task, train))
+    objective = Ranks.current().agree(objective_for(parent.schema, train))
     share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
     trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
@@ -87,14 +87,14 @@ def student(parent: Trained, train: Rows, config: Config, total_rows: int) -> Tr
     if not learns and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
         linear.hold(parent.encoder.feature_count)
     if share:
-        scores = objective.link(trainer.rough_outputs())
+        scores = objective.scores(trainer.rough_outputs())
         trainer.rows = train.aiming_at(share * scores + (1 - share) * train.targets)
     return trainer
 
 
 class _Stages:
     def __init__(
-        self, parent: Trained, trainer: Trainer, config: Config, dataset: Dataset, validation: Rows
+        self, parent: Trained, trainer: Trainer, config: Config, dataset: Dataset, validation: EncodedRows
     ) -> None:
         self._trainer, self._settings, self._validation = trainer, config.pruning, validation
         self._tolerance = (
@@ -131,7 +131,9 @@ class _Stages:
             facts["alive_neurons"] = float(sum(int(layer.sum()) for layer in mlp.alive()))
             mlp.output.data.zero_()
             outputs = objective.centred(self._validation, outputs_of(network, self._validation))
-            facts[f"{objective.name.lower()}_without_mlp"] = objective.measure(self._validation, outputs)
+            facts[f"{objective.task.metric.lower()}_without_mlp"] = objective.metric(
+                self._validation, outputs
+            )
         sparsity = [stage.sparsity for stage in self._stages if stage.held][-1]
         return Pruned(stages=tuple(self._stages), sparsity=sparsity, facts=facts)
 
@@ -147,7 +149,9 @@ class _Stages:
         held = objective.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
         self._stages.append(stage.model_copy(update={"held": held}))
         verdict = "holds" if held else "is too far behind its dense parent"
-        self._trainer.ranks.say(f"{stage.name} {verdict}: validation {objective.name} {stage.measure:.4f}")
+        self._trainer.ranks.say(
+            f"{stage.name} {verdict}: validation {objective.task.metric} {stage.measure:.4f}"
+        )
         if held:
             self.kept = model
 
@@ -161,7 +165,7 @@ class _Stages:
         return Stage(
             name=name,
             sparsity=sparsity,
-            measure=objective.measure(self._validation, objective.centred(self._validation, outputs)),
+            measure=objective.metric(self._validation, objective.centred(self._validation, outputs)),
             weight_bytes=compiled.weight_bytes,
             microseconds_per_row=microseconds_per_row(compiled, self._sample),
         )

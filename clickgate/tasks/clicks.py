@@ -1,0 +1,64 @@
+"""`task: binary`: the probability of a click, compared by AUC."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from clickgate.config.schema import TaskName
+from clickgate.measures import metrics
+from clickgate.measures.intervals import auc_influence
+from clickgate.measures.metrics import AnyFloats, Floats, Measures, defined, mean, ratio
+
+_LARGEST_LOGIT = 35.0
+"""Beyond it a float64 probability would round to 1."""
+
+
+class Clicks:
+    name: TaskName = "binary"
+    metric = "AUC"
+    predicts_clicks = True
+    loss = staticmethod(metrics.log_loss)
+    quality = staticmethod(auc_influence)
+
+    def scores(self, outputs: AnyFloats) -> Floats:
+        logits = np.minimum(np.maximum(outputs.astype(np.float64), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        return 1 / (1 + np.exp(-logits))
+
+    def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
+        """Found by Newton's method, then shrunk by as much as chance would explain."""
+        offset, information = 0.0, 1.0
+        for _ in range(10):
+            scores = self.scores(outputs.astype(np.float64) + offset)
+            # The 1 keeps the shift finite for rows without a click.
+            information = (weights * scores * (1 - scores)).sum() + 1
+            offset -= np.clip(((weights * (scores - labels)).sum() + offset) / information, -1, 1)
+        return float(offset * offset**2 / (offset**2 + 1 / information))
+
+    def measure(
+        self,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        weights: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Measures:
+        y, p, w = metrics.as_floats(labels, scores, weights)
+        loss = self.loss(y, p, w)
+        return Measures(
+            rows=len(y),
+            clicks=int((y > 0.5).sum()),
+            auc=defined(metrics.auc(y, p, w)),
+            log_loss=defined(loss),
+            normalised_entropy=defined(ratio(loss, metrics.entropy(mean(y, w)))),
+            calibration=defined(ratio(mean(p, w), mean(y, w))),
+            grouped_auc=None if groups is None else defined(metrics.grouped_auc(y, p, w, groups)),
+        )
+
+    def describe_gain(self, gain: float, low: float, high: float) -> str:
+        return f"AUC changes by {gain:+.4f} ({low:+.4f} to {high:+.4f})"
+
+    def interval_method(self, *, by_user: bool) -> str:
+        return "bootstrap by user" if by_user else "DeLong"
+
+    def evidence(self, labels: Floats) -> int:
+        """The rows of the rarer class."""
+        clicks = int((labels > 0.5).sum())
+        return min(clicks, len(labels) - clicks)
