@@ -66,7 +66,7 @@ def ingest(
             say(f"Ingesting {printable(delivery.address)}")
             stamp = delivery.stamp()
             try:
-                taken.append(_told(workspace, intake.take(workspace, delivery, kind)))
+                taken.append(_told(workspace, intake.store_or_quarantine(workspace, delivery, kind)))
             except intake.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")
                 say(printable(unfinished[-1]))
@@ -81,8 +81,8 @@ def replay(workspace: Workspace, batch_id: str) -> IngestResult:
     """Read a batch's kept original again, under today's configuration. Stored rows are not stored twice."""
     with workspace.ledger.lock("ingest"):
         batch = quarantine.find(workspace, batch_id)
-        retaken = intake.retake(workspace, quarantine.original(workspace, batch), batch)
-    return IngestResult((_told(workspace, retaken),))
+        replayed = intake.replay(workspace, quarantine.original(workspace, batch), batch)
+    return IngestResult((_told(workspace, replayed),))
 
 
 def store_rows(

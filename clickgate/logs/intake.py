@@ -30,7 +30,7 @@ class UnfinishedError(Exception):
         )
 
 
-def take(workspace: Workspace, delivery: Delivery, kind: str) -> Batch:
+def store_or_quarantine(workspace: Workspace, delivery: Delivery, kind: str) -> Batch:
     """What became of the file this time. The caller holds the `ingest` lock."""
     if delivery.is_open_for_writing():
         raise UnfinishedError("a process has it open for writing")
@@ -57,8 +57,8 @@ def take(workspace: Workspace, delivery: Delivery, kind: str) -> Batch:
     return _Intake(workspace, delivery, draft).run(stamp, content, damage)
 
 
-def retake(workspace: Workspace, original: Delivery, batch: Batch) -> Batch:
-    """The same, for the kept copy of a batch that was quarantined in whole or in part."""
+def replay(workspace: Workspace, original: Delivery, batch: Batch) -> Batch:
+    """Read the kept copy of a batch that was quarantined in whole or in part, and store what now passes."""
     if batch.status == "stored" and batch.kind not in (partitions.LOG, partitions.FEEDBACK):
         raise InputError(
             "The rest of this side table is stored already; deliver its mended rows as a new file."
