@@ -23,14 +23,9 @@ _DEFINITIONS = '''"""Written by clickgate, for the `feast` command. Change click
 
 from pathlib import Path
 
-from clickgate.feature_repo.definitions import feast_objects
-from clickgate.features.views import published
-from clickgate.registry.versions import views_in_use
-from clickgate.storage.workspace import Workspace
+from clickgate.feature_repo.definitions import objects_of
 
-workspace = Workspace.open(Path(__file__).parents[2])
-for item in feast_objects(workspace, views_in_use(workspace), published(workspace)):
-    globals()[f"feast_{item.name}"] = item
+globals().update({f"feast_{item.name}": item for item in objects_of(Path(__file__).parents[2])})
 '''
 _duckdb_turn = threading.Lock()
 
@@ -63,26 +58,28 @@ def open_store(workspace: Workspace) -> "FeatureStore":
     return FeatureStore(config=RepoConfig(repo_path=workspace.state("feast"), **store_settings(workspace)))
 
 
+def is_laid_out(workspace: Workspace) -> bool:
+    """False after a move, an upgrade or a change of stores: the files hold paths and module names."""
+    return all(path.exists() and path.read_text("utf-8") == text for path, text in _repository(workspace))
+
+
 def lay_out_repository(workspace: Workspace) -> None:
-    folder = workspace.state("feast")
-    with whole_file(folder / "feature_store.yaml") as scratch:
-        scratch.touch(mode=0o600)  # it may hold passwords
-        scratch.write_text(yaml.safe_dump(store_settings(workspace), sort_keys=False), encoding="utf-8")
-    with whole_file(folder / "definitions.py") as scratch:
-        scratch.write_text(_DEFINITIONS, encoding="utf-8")
+    for path, text in _repository(workspace):
+        with whole_file(path) as scratch:
+            scratch.touch(mode=0o600)  # the settings may hold passwords
+            scratch.write_text(text, encoding="utf-8")
     if not workspace.config.stores.online:
-        _let_readers_in(folder / "online.db")
+        _let_readers_in(workspace.state("feast") / "online.db")
 
 
 @contextmanager
 def own_duckdb() -> Iterator[None]:
     """Lend Feast a new DuckDB: its global one is not thread-safe and never forgets a table."""
-    import_feast()  # it switches deprecation warnings on, so it must come before the filter
-    with large_imports():
-        import ibis.backends.duckdb
+    import_feast()
+    with _duckdb_turn, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with large_imports():
+            import ibis.backends.duckdb
 
-    with _duckdb_turn:
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="ibis")
         theirs, backend = ibis.options.default_backend, ibis.duckdb.connect()
         ibis.set_backend(backend)
         try:
@@ -90,6 +87,11 @@ def own_duckdb() -> Iterator[None]:
         finally:
             ibis.options.default_backend = theirs
             backend.disconnect()
+
+
+def _repository(workspace: Workspace) -> list[tuple[Path, str]]:
+    folder, settings = workspace.state("feast"), yaml.safe_dump(store_settings(workspace), sort_keys=False)
+    return [(folder / "feature_store.yaml", settings), (folder / "definitions.py", _DEFINITIONS)]
 
 
 def _let_readers_in(database: Path) -> None:

@@ -8,16 +8,23 @@ from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.data_format import ParquetFormat
 from feast.types import Array, FeastType, Float64, String
 
-from clickgate.features.views import STAMP, Published, View
+from clickgate.features.views import STAMP, Published, View, published
+from clickgate.registry.versions import views_in_use
 from clickgate.storage.workspace import Workspace
 
 _TYPES: dict[str, FeastType] = {"numeric": Float64, "categorical": String, "multi": Array(String)}
 
 
+def objects_of(root: Path) -> list[Entity | FeatureView]:
+    """What `feast apply` takes, for the workspace in `root`. Its state/feast/definitions.py calls this."""
+    workspace = Workspace.open(root)
+    return feast_objects(workspace, views_in_use(workspace), published(workspace))
+
+
 def feast_objects(
     workspace: Workspace, wanted: Iterable[View], state: Published
 ) -> list[Entity | FeatureView]:
-    """What `feast apply` takes, for those of `wanted` that have rows."""
+    """The entities and views of those of `wanted` that have rows."""
     paths = {view: table.path for view in wanted if (table := state.tables.get(view.name))}
     return objects_over({view: workspace.files.local(path) for view, path in paths.items() if path})
 

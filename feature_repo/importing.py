@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from importlib.abc import MetaPathFinder
 
 from clickgate.runtime.importing import is_own_process, large_imports
@@ -10,33 +11,37 @@ _turn = threading.Lock()
 
 
 def import_feast() -> None:
-    """Call it before any `from feast import`.
-
-    Feast has typeguard recompile its classes, and loads torch if it can for features that we do not use. It
-    has no switch for either. typeguard's is `python -O`, for which no installer compiles bytecode.
-    """
+    """Call it before any `from feast import`."""
     with _turn:
         if "feast" in sys.modules:
             return
-        if not is_own_process():
-            import feast
-
-            return
-        import typeguard
-
-        typechecked, no_torch = typeguard.typechecked, _NoTorch()
-        typeguard.typechecked = lambda target: target  # type: ignore[assignment]
-        sys.meta_path.insert(0, no_torch)
-        try:
-            with large_imports():
+        with warnings.catch_warnings():  # Feast changes the warning filters as it loads
+            if is_own_process():
+                _import_quickly()
+            else:
                 import feast  # noqa: F401
-        finally:
-            typeguard.typechecked = typechecked
-            sys.meta_path.remove(no_torch)
+
+
+def _import_quickly() -> None:
+    """Feast has typeguard recompile its classes, and loads torch for features that we do not use.
+
+    It has no switch for either. typeguard's is `python -O`, for which no installer compiles bytecode.
+    """
+    import typeguard
+
+    typechecked, no_torch = typeguard.typechecked, _NoTorch()
+    typeguard.typechecked = lambda target: target  # type: ignore[assignment]
+    sys.meta_path.insert(0, no_torch)
+    try:
+        with large_imports():
+            import feast  # noqa: F401
+    finally:
+        typeguard.typechecked = typechecked
+        sys.meta_path.remove(no_torch)
 
 
 class _NoTorch(MetaPathFinder):
-    """To the thread that makes it, torch looks as if it were not installed."""
+    """Hides torch from imports in the thread that created it."""
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()

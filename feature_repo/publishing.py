@@ -11,7 +11,7 @@ import polars as pl
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo import redis_store
-from clickgate.feature_repo.access import lay_out_repository, open_store, own_duckdb
+from clickgate.feature_repo.access import is_laid_out, lay_out_repository, open_store, own_duckdb
 from clickgate.features import tables
 from clickgate.features.views import PUBLISHED_RECORD, STAMP, Published, Table, View, published
 from clickgate.registry.versions import views_in_use
@@ -47,10 +47,11 @@ def publish(workspace: Workspace, *also: Schema) -> Published:
                     due[view.name] = (start, end)
             current[view.name] = table
 
-        if current == before.tables and not due:
+        has_rows = any(table.path for table in current.values())
+        if current == before.tables and not due and (not has_rows or is_laid_out(workspace)):
             return before
         after = Published(revision=before.revision + 1, tables=current, online_store=online_store)
-        if any(table.path for table in current.values()):
+        if has_rows:
             with _explaining_redis():
                 _apply_and_materialise(workspace, wanted, after, due)
                 redis_store.mark(workspace, after.revision)

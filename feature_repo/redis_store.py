@@ -4,10 +4,11 @@ Redis may come back from a restart empty or with an older snapshot, and Feast wo
 as unknown. So each refresh leaves its revision beside the features, where it is lost together with them.
 """
 
+import inspect
 import json
 from functools import cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from clickgate.errors import InputError
 from clickgate.storage.workspace import Workspace, with_environment
@@ -60,21 +61,23 @@ def _client(address: str) -> "Redis":
 
 
 def _options(address: str) -> dict[str, Any]:
+    """The address as arguments of `Redis`, for our client and for Feast's."""
+    from redis import Redis
+    from redis.connection import SSLConnection, parse_url
+
+    options: dict[str, Any] = {
+        "port": 6379,
+        "socket_timeout": _SOCKET_SECONDS,
+        "socket_connect_timeout": _SOCKET_SECONDS,
+    }
     try:
-        parts = urlsplit(address)
-        if parts.scheme not in ("redis", "rediss") or not parts.hostname:
+        options |= parse_url(address)
+        options["ssl"] = options.pop("connection_class", None) is SSLConnection
+        # redis-py takes a missing host for this machine, and a database that is no number for the first.
+        if "host" not in options or ("db" not in options and urlsplit(address).path.strip("/")):
             raise ValueError
-        options = {
-            "host": parts.hostname,
-            "port": parts.port or 6379,
-            "db": int(parts.path.lstrip("/") or 0),
-            "username": unquote(parts.username or ""),
-            "password": unquote(parts.password or ""),
-            "ssl": parts.scheme == "rediss",
-            "socket_timeout": _SOCKET_SECONDS,
-            "socket_connect_timeout": _SOCKET_SECONDS,
-        }
-    except ValueError:
-        form = "redis://[user:password@]host[:port][/db], or rediss:// for TLS"
-        raise InputError(f"stores.online: write {form}.") from None
-    return {key: value for key, value in options.items() if value}
+        inspect.signature(Redis).bind(**options)
+    except (ValueError, TypeError):
+        form = "redis://[user:password@]host[:port][/db][?option=value], or rediss:// for TLS"
+        raise InputError(f"stores.online: write {form}. The options are those of redis-py.") from None
+    return options

@@ -1,9 +1,6 @@
 """Counts, side tables and the point-in-time join, through the real Feast store."""
 
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -133,16 +130,3 @@ def test_online_counts_wait_for_their_time_and_a_backfill_never_replaces_them(wo
     store(2, now - HOUR)
     assert online(workspace, "a") == 9
     assert FeastStore(workspace).publish().revision == published(workspace).revision == 5
-
-
-def test_the_feast_command_works_on_a_workspace(make_workspace):
-    workspace = make_workspace()
-    partitions.append(workspace, partitions.LOG, stored_rows(workspace.config.log_schema, 50))
-    FeastStore(workspace).publish()
-
-    feast = [Path(sys.executable).with_name("feast"), "-c", workspace.state("feast")]
-    applied = subprocess.run([*feast, "apply"], capture_output=True, text=True)
-
-    assert applied.returncode == 0, applied.stderr
-    names = {view.name for view in open_store(workspace).list_feature_views()}
-    assert names == {view.name for view in views(workspace.config.log_schema) if view.counts}

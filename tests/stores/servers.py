@@ -27,15 +27,30 @@ def listening(port):
 
 
 class Redis:
-    def __init__(self, folder):
+    def __init__(self, folder, *, tls=False):
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not installed")
         self.port, self._folder, self._running = free_port(), folder, ExitStack()
         self.snapshot = folder / "dump.rdb"
         self.address = f"redis://:{QUOTED_PASSWORD}@127.0.0.1:{self.port}/1"
+        self._listening = {"port": self.port}
+        if tls:
+            self._require_tls(folder / "certificate.pem", folder / "key.pem")
+
+    def _require_tls(self, certificate, key):
+        """With a certificate that no client trusts unless the address names it."""
+        request = (
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        )
+        subprocess.run(
+            [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+        )
+        self.address = f"{self.address.replace('redis:', 'rediss:')}?ssl_ca_certs={certificate}"
+        files = {"tls-cert-file": certificate, "tls-key-file": key}
+        self._listening = {"port": 0, "tls-port": self.port, "tls-auth-clients": "no", **files}
 
     def start(self):
-        settings = {"bind": "127.0.0.1", "port": self.port, "requirepass": PASSWORD, "save": "3600 1"}
+        settings = {"bind": "127.0.0.1", **self._listening, "requirepass": PASSWORD, "save": "3600 1"}
         command = [
             "redis-server",
             *(word for key, value in settings.items() for word in (f"--{key}", *str(value).split())),

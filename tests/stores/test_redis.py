@@ -12,6 +12,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
+from tests.stores import servers
 
 pytestmark = pytest.mark.integration
 
@@ -47,7 +48,25 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
     assert advertisers() == ["owner of first", "owner of second"]
 
 
-@pytest.mark.parametrize("address", ["localhost:6379", "redis://", "redis://host:port", "redis://host/zero"])
+@pytest.mark.parametrize(
+    "address",
+    ["localhost:6379", "redis://", "redis://host:port", "redis://host/zero", "redis://host?colour=red"],
+)
 def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, address):
     with pytest.raises(InputError, match="redis://"):
         redis_store.feast_settings(make_workspace("demo", stores={"online": address}))
+
+
+def test_the_options_of_an_address_reach_both_clients(make_workspace, tmp_path):
+    server = servers.Redis(tmp_path, tls=True)
+    workspace = make_workspace("demo", stores={"online": server.address})
+    (side,) = (view for view in views(workspace.config.log_schema) if not view.counts)
+    row = {"ad_id": "a", "advertiser": "owner", "_time": START}
+    partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([row]))
+    server.start()
+    try:
+        store = FeastStore(workspace)
+        assert not store.has_lost(store.publish())
+        assert store.latest(side, ["a"])[0][1] == "owner"
+    finally:
+        server.stop()
