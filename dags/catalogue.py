@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from airflow.sdk import DAG
-
 from clickgate.dags import (
     ingest_logs,
     monitor_drift,

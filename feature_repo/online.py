@@ -6,8 +6,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import open_store
+
+from clickgate.config.schema import Kind
 from clickgate.features.store import Entry, blank
 from clickgate.features.views import View
 from clickgate.storage.workspace import Workspace

@@ -7,7 +7,6 @@ import sys
 from typing import TYPE_CHECKING
 
 import bentoml
-
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
 from clickgate.serving.web.routes import application

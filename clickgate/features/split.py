@@ -8,7 +8,7 @@ import polars as pl
 from clickgate.config.schema import ID, TIME, Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.logs import partitions
+from clickgate.logs import partitions, stored_settings
 from clickgate.logs.partitions import Partition
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
@@ -44,6 +44,7 @@ def choose_boundaries(workspace: Workspace, since: datetime | None = None) -> Bo
     stored = partitions.stored(workspace, partitions.LOG)
     if not stored:
         raise InputError("No logs are stored yet. Store some with `clickgate ingest FILE`.")
+    stored_settings.require(workspace, partitions.LOG)
     since = since or _window_start(workspace, stored)
     recent = [partition for partition in stored if since is None or partition.last_time >= since]
     stamps = rows_by_time(workspace, recent or stored).filter(pl.col(TIME) >= since if since else True)

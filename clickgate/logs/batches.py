@@ -1,7 +1,7 @@
 """The ledger's record of each delivered file: what was stored, what was not, and why."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -11,6 +11,9 @@ from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
+SERVED = "served traffic"
+"""The source of a window of served impressions."""
+_COLUMNS = {"id", "kind", "source", "status", "created", "place", "head", "origin"}
 
 
 class Check(Frozen):
@@ -21,13 +24,23 @@ class Check(Frozen):
     found: str
 
 
+class Removal(Frozen):
+    actor: str
+    reason: str
+    time: datetime
+
+
 class Batch(Frozen):
     format: int = FORMAT
     id: str
     kind: str
     """The kind of the partitions that it feeds."""
     source: str
-    status: Literal["stored", "quarantined"]
+    place: str | None = None
+    """The source again, but relative to the workspace if it lies inside. Only a file has one."""
+    head: str | None = None
+    """A digest of its first lines, which stay the same while it grows."""
+    status: Literal["stored", "quarantined", "removed"]
     created: datetime
     size: int = 0
     """Decompressed bytes."""
@@ -43,6 +56,13 @@ class Batch(Frozen):
     checks: tuple[Check, ...] = ()
     report: str | None = None
     """An HTML page in `workspace.files`."""
+    settings: dict[str, Any] = {}
+    """Those that it was read under."""
+    overlaps: tuple[str, ...] | None = None
+    """The batches that hold the rows which were dropped from this one as duplicates. None is unknown."""
+    incomplete: bool = False
+    """One of those was removed, and this one has not been read again since."""
+    removals: tuple[Removal, ...] = ()
 
     @property
     def warnings(self) -> list[Check]:
@@ -70,19 +90,17 @@ def recent(workspace: Workspace, limit: int | None = None) -> list[Batch]:
     return _select(workspace, table.select().order_by(table.c.created.desc(), table.c.id).limit(limit))
 
 
-def stored_from(workspace: Workspace, source: str, kind: str) -> list[Batch]:
-    """What one address has delivered."""
+def newest(workspace: Workspace, condition: sa.ColumnElement[bool], limit: int | None = None) -> list[Batch]:
+    """Those whose row in the ledger meets `condition`, newest first."""
     table = tables.batches
-    query = table.select().where(table.c.source == source, table.c.kind == kind, table.c.status == "stored")
-    return _select(workspace, query)
+    return _select(workspace, table.select().where(condition).order_by(table.c.created.desc()).limit(limit))
 
 
 def record(connection: sa.Connection, batch: Batch) -> None:
     """Keep `batch`, in place of any earlier attempt at it."""
-    columns = {"id", "kind", "source", "status", "created"}
-    details = batch.model_dump(mode="json", exclude=columns)
+    row = batch.model_dump(include=_COLUMNS) | {"details": batch.model_dump(mode="json", exclude=_COLUMNS)}
     connection.execute(tables.batches.delete().where(tables.batches.c.id == batch.id))
-    connection.execute(tables.batches.insert().values(**batch.model_dump(include=columns), details=details))
+    connection.execute(tables.batches.insert().values(**row, held=bool(batch.reason or batch.quarantined)))
 
 
 def _select(workspace: Workspace, query: sa.Select) -> list[Batch]:
@@ -90,4 +108,4 @@ def _select(workspace: Workspace, query: sa.Select) -> list[Batch]:
         found = [dict(row) for row in connection.execute(query).mappings()]
     if any(row["details"]["format"] > FORMAT for row in found):
         raise ClickgateError("A newer clickgate recorded these batches; upgrade to read them.")
-    return [Batch(**row.pop("details"), **row) for row in found]
+    return [Batch(**row["details"] | {name: row[name] for name in _COLUMNS}) for row in found]

@@ -8,7 +8,7 @@ import io
 import posixpath
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,8 +53,7 @@ class Delivery:
     def stamp(self) -> str:
         """Changes whenever the file does, and costs no read."""
         self.system.invalidate_cache()
-        info = self.system.info(self.path)
-        return " ".join(str(info[key]) for key in ("size", "mtime", "ETag", "etag") if key in info)
+        return _stamp(self.system.info(self.path))
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
@@ -158,10 +157,18 @@ def find(sources: Sequence[str]) -> list[Delivery]:
     return found
 
 
-def in_folder(address: str) -> list[tuple[str, Delivery]]:
-    """Each finished file under a folder, with its path inside it."""
-    system, path = locate(address)
-    return [(posixpath.relpath(file.path, path), file) for file in _under(system, path)]
+def in_folder(address: str) -> Iterator[tuple[str, Delivery, str]]:
+    """Each finished file under a folder: its path inside it, and the stamp that the listing gave it."""
+    system, folder = locate(address)
+    folder = posixpath.normpath(folder)
+    for path, info in sorted(system.find(folder, detail=True).items()):
+        inside = path.removeprefix(folder).lstrip("/")
+        if _is_finished(inside):
+            yield inside, Delivery(system, path), _stamp(info)
+
+
+def _stamp(info: Mapping[str, object]) -> str:
+    return " ".join(str(info[key]) for key in ("size", "mtime", "ETag", "etag") if key in info)
 
 
 def locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:

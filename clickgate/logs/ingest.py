@@ -1,24 +1,20 @@
 """Stores logs, side tables and clicks: from named files, from the source folder, or from memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 import sqlalchemy as sa
 
 from clickgate.config import Config
-from clickgate.config.schema import TIME
-from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.logs import deliveries, intake, partitions, quarantine
+from clickgate.logs import batches, partitions, quarantine, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.duplicates import SeenIds
-from clickgate.logs.writer import PartitionWriter
+from clickgate.logs.intake import incoming, one_file, served
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
 CLICKS_FOLDER = "clicks"
@@ -48,10 +44,6 @@ class IngestResult:
         return any(batch.status == "quarantined" for batch in self.batches)
 
 
-class _Pulled(Frozen):
-    stamp: str
-
-
 def ingest(
     workspace: Workspace, sources: Sequence[str], *, entity: str | None = None, clicks: bool = False
 ) -> IngestResult:
@@ -59,21 +51,22 @@ def ingest(
     if not sources and (entity or clicks):
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
     kind = _kind(workspace.config, entity, clicks)
-    named = [(delivery, kind) for delivery in deliveries.find(sources)]
+    named = [(delivery, kind) for delivery in incoming.named(workspace, sources)]
     taken, unfinished = [], []
     with workspace.ledger.lock("ingest"):
         for delivery, kind in named or _new_files(workspace):
+            stored_settings.require(workspace, kind)
             say(f"Ingesting {printable(delivery.address)}")
             stamp = delivery.stamp()
             try:
-                taken.append(_told(workspace, intake.store_or_quarantine(workspace, delivery, kind)))
-            except intake.UnfinishedError as error:
+                batch = one_file.store_or_quarantine(workspace, delivery, kind, asked=bool(named))
+            except one_file.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")
                 say(printable(unfinished[-1]))
                 continue
+            taken.append(_told(workspace, batch))
             if not named:
-                with workspace.ledger.transaction() as connection:
-                    put_record(connection, f"pulled/{delivery.address}", _Pulled(stamp=stamp))
+                incoming.mark_pulled(workspace, delivery, stamp)
     return IngestResult(tuple(taken), tuple(unfinished))
 
 
@@ -81,43 +74,36 @@ def replay(workspace: Workspace, batch_id: str) -> IngestResult:
     """Read a batch's kept original again, under today's configuration. Stored rows are not stored twice."""
     with workspace.ledger.lock("ingest"):
         batch = quarantine.find(workspace, batch_id)
-        replayed = intake.replay(workspace, quarantine.original(workspace, batch), batch)
+        if batch.status == "removed":
+            raise InputError(f"Batch {batch.id} was removed. To store it after all, ingest its file by name.")
+        stored_settings.require(workspace, batch.kind)
+        if batch.source == batches.SERVED:
+            replayed = served.replay(workspace, batch)
+        else:
+            if batch.status == "quarantined":
+                batch = batch.model_copy(update={"created": workspace.now()})
+            replayed = one_file.replay(workspace, quarantine.original(workspace, batch), batch)
     return IngestResult((_told(workspace, replayed),))
 
 
 def store_rows(
     workspace: Workspace,
-    frame: pl.DataFrame,
+    rows: pl.DataFrame | Iterable[pl.DataFrame],
     batch_id: str,
     also: Callable[[sa.Connection], None] | None = None,
 ) -> int:
-    """Store typed log rows whose ids are new, and say how many. `also` joins their transaction."""
-    config = workspace.config
+    """Store served rows whose ids are new, and say how many. `also` joins their transaction."""
     with workspace.ledger.lock("ingest"):
-        if config.columns.time is None and TIME in frame.columns:
-            frame = frame.sort(TIME, maintain_order=True).drop(TIME)
-        seen = SeenIds(
-            workspace, partitions.stored(workspace, partitions.LOG), config.source.duplicate_window
-        )
-        writer = PartitionWriter(workspace, partitions.LOG, batch_id)
-        writer.add(seen.new_rows(frame))
-        written = writer.finish()
-        with workspace.ledger.transaction() as connection:
-            partitions.commit(connection, written)
-            if also is not None:
-                also(connection)
-    return sum(partition.rows for partition in written)
-
-
-def source_folder(workspace: Workspace) -> str:
-    folder = with_environment(workspace.config.source.folder, "source.folder")
-    return folder if "://" in folder else str(workspace.root / folder)
+        frames = [rows] if isinstance(rows, pl.DataFrame) else rows
+        return _told(workspace, served.store(workspace, frames, batch_id, also)).rows
 
 
 def _told(workspace: Workspace, batch: Batch) -> Batch:
     """Say whatever about the batch needs a person's attention."""
     lines = [f'Warning: {batch.source}: the check "{c.name}" failed: {c.found}.' for c in batch.warnings]
-    if batch.reason:
+    if batch.status == "removed":
+        lines.append(f"Left out batch {batch.id}, which was removed. To store it, ingest its file by name.")
+    elif batch.reason:
         lines.append(f"Quarantined {batch.source} as batch {batch.id}. {batch.reason}")
     elif batch.quarantined:
         lines.append(
@@ -150,9 +136,7 @@ def _kind(config: Config, entity: str | None, clicks: bool) -> str:
 def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, str]]:
     """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
     config = workspace.config
-    for inside, delivery in deliveries.in_folder(source_folder(workspace)):
-        pulled = workspace.ledger.record(f"pulled/{delivery.address}", _Pulled)
-        if pulled is None or pulled.stamp != delivery.stamp():
-            top = inside.split("/")[0] if "/" in inside else None
-            entity = top if top in config.entities and config.entities[top].fields else None
-            yield delivery, _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)
+    for inside, delivery in incoming.new_files(workspace):
+        top = inside.split("/")[0] if "/" in inside else None
+        entity = top if top in config.entities and config.entities[top].fields else None
+        yield delivery, _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)

@@ -1,17 +1,21 @@
 """Parquet partitions: written first, and counted once a ledger transaction names them."""
 
+import hashlib
 import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
 import polars as pl
 import sqlalchemy as sa
 
 from clickgate.config.schema import RESERVED, TIME, Field, Schema
 from clickgate.errors import ClickgateError
+from clickgate.logs import stored_settings
 from clickgate.logs.cells import conform
-from clickgate.storage import tables
+from clickgate.storage import disposal, tables
+from clickgate.storage.files import as_parquet
 from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
@@ -39,16 +43,35 @@ class Partition:
     format: int = FORMAT
     number: int = 0
     """Its place in the order of commits; 0 until it is committed."""
+    size: int | None = None
+    checksum: str | None = None
+    """SHA-256. Partitions from before it was recorded have neither it nor a size."""
 
 
 def write(
-    workspace: Workspace, kind: str, frame: pl.DataFrame, *, name: str | None = None, batch: str | None = None
+    workspace: Workspace,
+    kind: str,
+    frame: pl.DataFrame,
+    *,
+    name: str | None = None,
+    batch: str | None = None,
+    expected: bool = True,
 ) -> Partition:
-    """Write a non-empty frame. A `name` that a rerun would repeat keeps a killed run from leaving litter."""
+    """Write a non-empty frame. If it is `expected`, `clean` deletes it should it never be committed."""
     first, last = frame.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
     path = f"partitions/{kind}/{first:%Y-%m-%d}/{name or uuid.uuid4().hex}.parquet"
-    workspace.files.write_frame(path, frame)
-    return Partition(kind, path, frame.height, first, last, workspace.now(), batch)
+    if expected:
+        disposal.expect(workspace, [path], disposal.UNFINISHED)
+    return write_file(
+        workspace, Partition(kind, path, frame.height, first, last, workspace.now(), batch), frame
+    )
+
+
+def write_file(workspace: Workspace, partition: Partition, frame: pl.DataFrame) -> Partition:
+    # With these notes a ledger that has lost the partition's row can make it again.
+    content = as_parquet(frame, {"created": partition.created.isoformat(), "batch": partition.batch or ""})
+    workspace.files.write(partition.path, content)
+    return replace(partition, size=len(content), checksum=hashlib.sha256(content).hexdigest())
 
 
 def commit(connection: sa.Connection, written: Iterable[Partition]) -> None:
@@ -56,12 +79,44 @@ def commit(connection: sa.Connection, written: Iterable[Partition]) -> None:
         row = asdict(partition)
         del row["number"]
         connection.execute(tables.partitions.insert().values(row))
+        disposal.cancel(connection, [partition.path])
+
+
+def forget(
+    connection: sa.Connection, old: Sequence[Partition], why: str, *, not_before: datetime | None = None
+) -> None:
+    """Stop counting partitions, and list their files as disposable."""
+    table = tables.partitions
+    if old:
+        rows = [{"old": partition.path} for partition in old]
+        connection.execute(table.delete().where(table.c.path == sa.bindparam("old")), rows)
+    disposal.schedule(connection, (partition.path for partition in old), why, not_before=not_before)
+
+
+def remove(connection: sa.Connection, wrong: Sequence[Partition]) -> None:
+    """Forget partitions whose rows must also leave whatever was computed from them."""
+    table = tables.removed_partitions
+    for partition in wrong:
+        row = {
+            name: value for name, value in asdict(partition).items() if name in table.c and name != "number"
+        }
+        connection.execute(table.insert().values(row))
+    forget(connection, wrong, "removed")
+
+
+def removed(workspace: Workspace, kind: str, after: int = 0) -> list[Partition]:
+    """Those that `remove` took out. Here `number` is the place in the order of removals."""
+    table = tables.removed_partitions
+    query = table.select().where(table.c.kind == kind, table.c.number > after).order_by(table.c.number)
+    with workspace.ledger.read() as connection:
+        return [Partition(**row) for row in connection.execute(query).mappings()]
 
 
 def append(workspace: Workspace, kind: str, frame: pl.DataFrame) -> None:
-    """Write and commit one partition."""
-    partition = write(workspace, kind, frame)
-    with workspace.ledger.transaction() as connection:
+    """Write and commit one partition. It needs no lock, so `clean` must not take it for litter meanwhile."""
+    ledger = workspace.ledger
+    partition = write(workspace, kind, frame, expected=False)
+    with ledger.transaction() as connection:
         commit(connection, [partition])
 
 
@@ -80,26 +135,62 @@ def after(workspace: Workspace, kind: str, number: int) -> list[Partition]:
     return where(workspace, kind, tables.partitions.c.number > number)
 
 
+def of_batch(workspace: Workspace, batch: str) -> list[Partition]:
+    return _select(workspace, tables.partitions.select().where(tables.partitions.c.batch == batch))
+
+
+def last(workspace: Workspace, kind: str) -> Partition | None:
+    """The one that was committed last."""
+    table = tables.partitions
+    query = table.select().where(table.c.kind == kind).order_by(table.c.number.desc()).limit(1)
+    return next(iter(_select(workspace, query)), None)
+
+
+def newest_time(workspace: Workspace, kind: str) -> datetime | None:
+    table = tables.partitions
+    with workspace.ledger.read() as connection:
+        return connection.scalar(sa.select(sa.func.max(table.c.last_time)).where(table.c.kind == kind))
+
+
 def where(workspace: Workspace, kind: str, condition: sa.ColumnElement[bool]) -> list[Partition]:
     """Those whose row in the ledger meets `condition`, in the order of their commits."""
-    table = tables.partitions
-    query = sa.select(table).where(table.c.kind == kind, condition).order_by(table.c.number)
+    return _select(workspace, tables.partitions.select().where(tables.partitions.c.kind == kind, condition))
+
+
+def _select(workspace: Workspace, query: sa.Select) -> list[Partition]:
     with workspace.ledger.read() as connection:
         found = [Partition(**row) for row in connection.execute(query).mappings()]
     if any(partition.format > FORMAT for partition in found):
         raise ClickgateError("A newer clickgate wrote these partitions; upgrade to read them.")
-    return found
+    # Not ORDER BY, for which SQLite would walk every partition of the kind instead of using an index on time.
+    return sorted(found, key=lambda partition: partition.number)
 
 
 def scan(workspace: Workspace, partition: Partition) -> pl.LazyFrame:
     """A partition's rows as they were stored."""
-    return pl.scan_parquet(workspace.files.local(partition.path), glob=False, hive_partitioning=False)
+    return pl.scan_parquet(_local(workspace, partition), glob=False, hive_partitioning=False)
+
+
+def _local(workspace: Workspace, partition: Partition) -> Path:
+    try:
+        path = workspace.files.local(partition.path)
+        if path.stat().st_size == partition.size or partition.size is None:
+            return path
+    except FileNotFoundError:
+        pass
+    workspace.files.forget_copy(partition.path)
+    ways = f", deliver batch {partition.batch} again, or `clickgate remove` it" if partition.batch else ""
+    raise ClickgateError(
+        f"The stored file {partition.path} is missing or damaged. Restore it{ways}. "
+        "`clickgate doctor` checks the others."
+    )
 
 
 def scan_as(
     workspace: Workspace, partitions: Sequence[Partition], schema: Schema, fields: Sequence[Field]
 ) -> pl.LazyFrame:
     """The reserved columns and `fields` of one or more partitions, whatever they were stored as."""
+    stored_settings.require(workspace, partitions[0].kind)
     frames = []
     for partition in partitions:
         rows = scan(workspace, partition)

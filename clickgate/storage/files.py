@@ -1,5 +1,6 @@
 """Immutable files on any fsspec file system. A file counts only once the ledger names it."""
 
+import glob
 import io
 import os
 import posixpath
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 def whole_file(target: Path) -> Iterator[Path]:
     """Yield a scratch path to write; it is flushed to disk and takes `target`'s name only on success."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    scratch = target.with_name(f".{target.name[:64]}.{uuid.uuid4().hex}.part")
     try:
         yield scratch
         with scratch.open("rb") as written:
@@ -31,6 +32,12 @@ def whole_file(target: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def as_parquet(frame: "pl.DataFrame", notes: dict[str, str] | None = None) -> bytes:
+    buffer = io.BytesIO()
+    frame.write_parquet(buffer, compression="zstd", compression_level=1, metadata=notes)
+    return buffer.getvalue()
+
+
 class Files:
     """Paths are relative to the store's root, so a workspace can be moved or copied."""
 
@@ -38,6 +45,10 @@ class Files:
         self._system, self._root = fsspec.url_to_fs(address)
         self._is_local = isinstance(self._system, LocalFileSystem)
         self._cache = cache
+
+    @property
+    def address(self) -> str:
+        return str(self._root if self._is_local else self._system.unstrip_protocol(self._root))
 
     def _full(self, path: str) -> str:
         return posixpath.join(self._root, path)
@@ -50,9 +61,7 @@ class Files:
             scratch.write_bytes(content)
 
     def write_frame(self, path: str, frame: "pl.DataFrame") -> None:
-        buffer = io.BytesIO()
-        frame.write_parquet(buffer, compression="zstd", compression_level=1)
-        self.write(path, buffer.getvalue())
+        self.write(path, as_parquet(frame))
 
     def upload(self, source: Path, path: str) -> None:
         if not self._is_local:
@@ -87,6 +96,17 @@ class Files:
         """Remove a file or a whole folder, if it is there."""
         if self.exists(path):
             self._system.rm(self._full(path), recursive=True)
+        self.forget_copy(path)
+
+    def remove_scratch(self, path: str) -> None:
+        """Remove what a process that was killed while it wrote `path` left beside it."""
+        target = Path(self._full(path))
+        if self._is_local:
+            for scratch in target.parent.glob(f".{glob.escape(target.name[:64])}.*.part"):
+                scratch.unlink()
+
+    def forget_copy(self, path: str) -> None:
+        """Have `local` fetch a remote file or folder again."""
         copy = self._cache / path
         if copy.is_dir():
             shutil.rmtree(copy)

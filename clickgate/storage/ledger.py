@@ -22,7 +22,9 @@ Record = TypeVar("Record", bound=BaseModel)
 class Ledger:
     def __init__(self, address: str | sa.URL, locks: Path) -> None:
         self._locks = locks
-        self._embedded = sa.make_url(address).get_backend_name() == "sqlite"
+        url = sa.make_url(address)
+        self._embedded = url.get_backend_name() == "sqlite"
+        self.file = Path(url.database).resolve() if self._embedded and url.database else None
         if self._embedded:
             self._engine = sa.create_engine(address, connect_args={"timeout": _BUSY_SECONDS})
             sa.event.listen(self._engine, "connect", _leave_transactions_to_us)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -32,22 +32,53 @@ batches = sa.Table(
     sa.Column("source", sa.String, nullable=False),
     sa.Column("status", sa.String, nullable=False),
     sa.Column("details", sa.JSON, nullable=False),
-    sa.Column("created", Instant, nullable=False),
+    sa.Column("created", Instant, nullable=False, index=True),
+    sa.Column("place", sa.String),
+    sa.Column("head", sa.String),
+    sa.Column("origin", sa.String),
+    sa.Column("held", sa.Boolean),  # Its quarantine folder has files.
+    *(sa.Index(f"ix_batches_by_{name}", name, "created") for name in ("place", "head", "origin", "held")),
 )
 
 partitions = sa.Table(
     "partitions",
     metadata,
     sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("kind", sa.String, nullable=False, index=True),
+    sa.Column("kind", sa.String, nullable=False),
     sa.Column("path", sa.String, nullable=False, unique=True),
-    sa.Column("batch", sa.String),
+    sa.Column("batch", sa.String, index=True),
     sa.Column("format", sa.Integer, nullable=False),
     sa.Column("rows", sa.BigInteger, nullable=False),
     sa.Column("first_time", Instant, nullable=False),
     sa.Column("last_time", Instant, nullable=False),
     sa.Column("created", Instant, nullable=False),
+    sa.Column("size", sa.BigInteger),
+    sa.Column("checksum", sa.String),
+    *(sa.Index(f"ix_partitions_by_{name}", "kind", name) for name in ("number", "last_time", "created")),
     sqlite_autoincrement=True,
+)
+
+# Append-only: what `remove` took out, so that whatever was made from it can be made again.
+removed_partitions = sa.Table(
+    "removed_partitions",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("kind", sa.String, nullable=False),
+    sa.Column("path", sa.String, nullable=False),
+    sa.Column("batch", sa.String),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("first_time", Instant, nullable=False),
+    sa.Column("last_time", Instant, nullable=False),
+    sa.Column("created", Instant, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+disposable = sa.Table(
+    "disposable",
+    metadata,
+    sa.Column("path", sa.String, primary_key=True),
+    sa.Column("why", sa.String, nullable=False),
+    sa.Column("not_before", Instant),
 )
 
 versions = sa.Table(

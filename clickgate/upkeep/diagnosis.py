@@ -103,14 +103,15 @@ def _disk(workspace: Workspace) -> str:
 
 
 def _source_folder(workspace: Workspace) -> str:
-    from clickgate.logs import deliveries, ingest
+    from clickgate.logs import deliveries
+    from clickgate.logs.intake import incoming
 
-    address = ingest.source_folder(workspace)
+    address = incoming.source_folder(workspace)
     system, path = deliveries.locate(address)
     # A prefix in a bucket exists only while it holds something, so there the bucket has to do.
     if not system.exists(path.split("/")[0] or path):
         raise ClickgateError(f"{address} does not exist")
-    return f"{len(deliveries.in_folder(address)):,} files"
+    return f"{sum(1 for _ in deliveries.in_folder(address)):,} files"
 
 
 def _files(workspace: Workspace) -> str:

@@ -92,7 +92,7 @@ def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
 def _publish(workspace: Workspace, outcome: logs.IngestResult, *, named: bool) -> Ingested:
     kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
     # Even with nothing new: a run that was killed after its commit left the store behind.
-    if any(partitions.stored(workspace, kind) for kind in kinds):
+    if any(partitions.last(workspace, kind) or partitions.removed(workspace, kind) for kind in kinds):
         FeastStore(workspace).publish()
     return Ingested(
         rows=outcome.rows,

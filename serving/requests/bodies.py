@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
-
 from clickgate.serving.requests.errors import RequestError
+from msgspec import Meta, Struct
 
 MAX_CELL_DEPTH = 2
 """Enough for a list of name and value pairs."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from clickgate.cli.app import app
-from clickgate.logs import writer
+from clickgate.logs.intake import writer
 
 PARTITION_ROWS = 400
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from clickgate.logs import partitions, writer
+from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest, store_rows
+from clickgate.logs.intake import writer
 from tests.logs.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 
 CLOCK_START = datetime(2000, 1, 1, tzinfo=UTC)

@@ -4,26 +4,25 @@ import hashlib
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-import sqlalchemy as sa
 
 from clickgate.config.schema import RESERVED, TIME
 from clickgate.logs import partitions
+from clickgate.logs.batches import Batch
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.times import EARLIEST
-from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 PARTITION_ROWS = 250_000
 CLOCK_START = datetime(2000, 1, 1, tzinfo=UTC)
 _PARTITION_BYTES = 256 << 20
-_TICK = timedelta(seconds=1)
+TICK = timedelta(seconds=1)
 
 
 class PartitionWriter:
     """Its caller holds the `ingest` lock, and commits `written` or calls `discard`."""
 
-    def __init__(self, workspace: Workspace, kind: str, batch: str) -> None:
-        self._workspace, self._kind, self._batch = workspace, kind, batch
+    def __init__(self, workspace: Workspace, batch: Batch) -> None:
+        self._workspace, self._kind, self._batch = workspace, batch.kind, batch
         self._pending: list[pl.DataFrame] = []
         self._next_time = self._first_time()
         self.written: list[partitions.Partition] = []
@@ -50,37 +49,43 @@ class PartitionWriter:
     def _write_one(self) -> None:
         pending = pl.concat(self._pending, how="diagonal")
         self._pending = [pending[PARTITION_ROWS:]]
-        rows = pending[:PARTITION_ROWS]
-        reserved = [name for name in RESERVED if name in rows.columns]
-        rows = rows[[*reserved, *(name for name in rows.columns if name not in RESERVED)]]
-        if not rows[TIME].is_sorted():
-            rows = rows.sort(TIME, maintain_order=True)
+        rows = arranged(pending[:PARTITION_ROWS])
         # A rerun repeats the name and so overwrites what a killed run left. A replay stores other rows.
-        mark = hashlib.sha256(repr((self._batch, len(self.written), rows.item(0, 0))).encode()).hexdigest()
+        batch = self._batch
+        identity = (batch.id, len(batch.removals), len(self.written), rows.item(0, 0))
+        mark = hashlib.sha256(repr(identity).encode()).hexdigest()
         self.written.append(
-            partitions.write(self._workspace, self._kind, rows, name=mark[:32], batch=self._batch)
+            partitions.write(self._workspace, self._kind, rows, name=mark[:32], batch=batch.id)
         )
 
     def _stamped(self, rows: pl.DataFrame) -> pl.DataFrame:
-        start = pl.lit(self._next_time, TIME_TYPE)
-        if self._kind != partitions.LOG:
-            return rows.with_columns(start.alias(TIME))
-        self._next_time += rows.height * _TICK
-        return rows.with_columns((start + pl.duration(seconds=pl.int_range(pl.len()))).alias(TIME))
+        start = self._next_time
+        if self._kind == partitions.LOG:
+            self._next_time += rows.height * TICK
+        return stamped(rows, self._kind, start)
 
     def _first_time(self) -> datetime:
-        newest = _newest_time(self._workspace, partitions.LOG)
-        synthetic = CLOCK_START if newest is None else newest + _TICK
+        newest = partitions.newest_time(self._workspace, partitions.LOG)
+        synthetic = CLOCK_START if newest is None else newest + TICK
         if self._kind == partitions.LOG:
             return synthetic
         if self._kind == partitions.FEEDBACK:
-            return self._workspace.now()
-        if _newest_time(self._workspace, self._kind) is None:
+            return self._batch.created
+        if partitions.newest_time(self._workspace, self._kind) is None:
             return EARLIEST
-        return self._workspace.now() if self._workspace.config.columns.time else synthetic
+        return self._batch.created if self._workspace.config.columns.time else synthetic
 
 
-def _newest_time(workspace: Workspace, kind: str) -> datetime | None:
-    table = tables.partitions
-    with workspace.ledger.read() as connection:
-        return connection.scalar(sa.select(sa.func.max(table.c.last_time)).where(table.c.kind == kind))
+def stamped(rows: pl.DataFrame, kind: str, start: datetime) -> pl.DataFrame:
+    """A log's rows follow each other by a tick. Those of any other file share one time."""
+    time = pl.lit(start, TIME_TYPE)
+    if kind == partitions.LOG:
+        time += pl.duration(seconds=pl.int_range(pl.len()))
+    return rows.with_columns(time.alias(TIME))
+
+
+def arranged(rows: pl.DataFrame) -> pl.DataFrame:
+    """As a partition holds them: the reserved columns first, and in order of time."""
+    reserved = [name for name in RESERVED if name in rows.columns]
+    rows = rows[[*reserved, *(name for name in rows.columns if name not in RESERVED)]]
+    return rows if rows[TIME].is_sorted() else rows.sort(TIME, maintain_order=True)

@@ -1,0 +1,116 @@
+"""Tells rows whose id is already stored, or came earlier in the same batch, from new ones."""
+
+import math
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.schema import ID, LABEL, TIME
+from clickgate.logs import batches, partitions
+from clickgate.logs.batches import Batch
+from clickgate.logs.partitions import Partition
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+CLICKED = "clicked"
+
+_LONGEST_WINDOW = timedelta(days=100_000)
+"""It spans every time that can be stored, and a longer one would leave the calendar."""
+_Hashes = NDArray[np.uint64]
+_Run = tuple[_Hashes, _Hashes, NDArray[np.uint32]]
+"""Both halves of each id's hash, sorted by the first, and which batch holds the id."""
+
+
+class SeenIds:
+    """Holds 20 bytes an id, in memory only. A partition is read once a row comes near it in time."""
+
+    def __init__(self, workspace: Workspace, batch: Batch, *, before: int | None = None) -> None:
+        """With `before`, only partitions that were committed before the one of that number count."""
+        self._workspace, self._batch, self._before = workspace, batch, before
+        self._read: set[int] | None = None
+        self._holders = {batch.id: 0}
+        self._hit: set[int] = set()
+        self._runs: list[_Run] = []
+        has_ids = batch.kind != partitions.LOG or batch.place is None or workspace.config.columns.id
+        self._family = None if has_ids else _family(workspace, batch)
+
+    @property
+    def overlaps(self) -> tuple[str, ...]:
+        """The other batches that hold an id which was dropped."""
+        return tuple(name for name, number in self._holders.items() if number and number in self._hit)
+
+    def new_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if rows.is_empty() or self._family == []:
+            return rows
+        self._read_partitions_near(rows)
+        rows = rows.filter(_identity(rows.columns).is_first_distinct())
+        order, high, low = _sorted_hashes(rows.select(_identity(rows.columns)).to_series())
+        seen = np.zeros(rows.height, dtype=bool)
+        for known_high, known_low, holders in self._runs:
+            places = np.searchsorted(known_high, high).clip(max=len(known_high) - 1)
+            found = (known_high[places] == high) & (known_low[places] == low)
+            seen[order[found]] = True
+            self._hit.update(np.unique(holders[places[found]]).tolist())
+        self._remember(high, low, self._batch.id)
+        return rows.filter(~seen)
+
+    def _read_partitions_near(self, rows: pl.DataFrame) -> None:
+        workspace, kind = self._workspace, self._batch.kind
+        window, near = workspace.config.source.duplicate_window, []
+        if self._read is None:
+            self._read = set()
+            near = self._family or partitions.of_batch(workspace, self._batch.id)
+            if self._family is None and TIME not in rows.columns:
+                near = [*near, *self._latest(window)]
+        if self._family is None and TIME in rows.columns:
+            first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
+            window = min(window, _LONGEST_WINDOW)
+            near = [*near, *partitions.stored(workspace, kind, since=first - window, until=last + window)]
+        for partition in near:
+            if partition.number not in self._read and partition.number < (self._before or math.inf):
+                self._read.add(partition.number)
+                stored = partitions.scan(workspace, partition)
+                ids = stored.select(_identity(stored.collect_schema().names())).collect().to_series()
+                self._remember(*_sorted_hashes(ids)[1:], partition.batch or self._batch.id)
+
+    def _latest(self, window: timedelta) -> list[Partition]:
+        """For rows without a time: the end of the log, and what was delivered shortly before them."""
+        workspace, kind, window = self._workspace, self._batch.kind, min(window, _LONGEST_WINDOW)
+        last = partitions.last(workspace, kind)
+        if last is None:
+            return []
+        delivered = tables.partitions.c.created >= min(last.created, self._batch.created) - window
+        at_the_end = partitions.stored(workspace, kind, since=last.last_time - window)
+        return [*at_the_end, *partitions.where(workspace, kind, delivered)]
+
+    def _remember(self, high: _Hashes, low: _Hashes, batch: str) -> None:
+        holders = np.full(len(high), self._holders.setdefault(batch, len(self._holders)), np.uint32)
+        # Merging runs of like size keeps their number, and so the cost of a look-up, logarithmic.
+        while self._runs and len(self._runs[-1][0]) <= len(high):
+            other_high, other_low, other_holders = self._runs.pop()
+            high, low = np.concatenate([other_high, high]), np.concatenate([other_low, low])
+            holders = np.concatenate([other_holders, holders])
+            order = np.argsort(high, kind="stable")
+            high, low, holders = high[order], low[order], holders[order]
+        self._runs.append((high, low, holders))
+
+
+def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
+    """Without ids, a row can repeat only a line of the same file, as it was before or after it grew."""
+    origin = batch.origin or batch.id
+    names = {origin, *(other.id for other in batches.newest(workspace, tables.batches.c.origin == origin))}
+    return [partition for name in sorted(names) for partition in partitions.of_batch(workspace, name)]
+
+
+def _identity(columns: list[str]) -> pl.Expr:
+    """Feedback may say of one impression that it was shown, and then that it was clicked."""
+    is_feedback = CLICKED in columns and LABEL not in columns
+    return pl.concat_str(ID, CLICKED, separator=" ") if is_feedback else pl.col(ID)
+
+
+def _sorted_hashes(ids: pl.Series) -> tuple[NDArray[np.intp], _Hashes, _Hashes]:
+    high, low = ids.hash(1).to_numpy(), ids.hash(2).to_numpy()
+    order = np.argsort(high)
+    return order, high[order], low[order]

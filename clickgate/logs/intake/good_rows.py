@@ -1,0 +1,83 @@
+"""Reads one delivery into the rows that are fit to be stored, and tallies the others."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from clickgate.config.schema import ID, LABEL, TIME
+from clickgate.errors import InputError
+from clickgate.logs import formats, partitions
+from clickgate.logs.batches import Batch
+from clickgate.logs.deliveries import Delivery
+from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
+from clickgate.logs.intake.conflicts import conflicts
+from clickgate.logs.intake.duplicates import CLICKED
+from clickgate.logs.intake.plausible_times import TimeScreen
+from clickgate.logs.rows import Roles, RowTyper
+from clickgate.logs.tally import Tally
+from clickgate.storage.workspace import Workspace
+
+
+class GoodRows:
+    """Iterate once. A file that cannot be read to its end raises `InputError`."""
+
+    def __init__(
+        self, workspace: Workspace, delivery: Delivery, batch: Batch, *, screen_times: bool = True
+    ) -> None:
+        self._config, self._delivery, self._batch = workspace.config, delivery, batch
+        self._times = TimeScreen(workspace, batch.kind) if screen_times else None
+        self.tally = Tally(self._roles([]))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        is_good, conflicting = pl.col(REASON).is_null(), None
+        if self.tally.roles.key is not None:
+            conflicting = conflicts((typed.filter(is_good) for _, typed in self._typed()), self.tally.roles)
+        for chunk, rows in self._typed():
+            reasons = [pl.col(REASON)]
+            if self._times is not None and TIME in rows.columns:
+                times = rows.select(pl.when(is_good).then(TIME)).to_series()
+                reasons.append(pl.lit(self._times.reasons(times)))
+            if conflicting is not None and conflicting.height:
+                reasons.append(
+                    pl.col(LINE).replace_strict(conflicting[LINE], conflicting["why"], default=None)
+                )
+            typed = rows.with_columns(pl.coalesce(reasons))
+            self.tally.add(chunk, typed)
+            yield self._as_stored(typed.filter(is_good))
+
+    def _roles(self, columns: list[str]) -> Roles:
+        schema, kind = self._config.log_schema, self._batch.kind
+        if kind == partitions.LOG:
+            return Roles.of_log(schema)
+        if kind == partitions.FEEDBACK:
+            return Roles.of_clicks(schema, columns)
+        for name in schema.entities:
+            if partitions.side_table(name) == kind:
+                return Roles.of_side_table(schema, name)
+        raise InputError(f"clickgate.yaml no longer declares the entity of batch {self._batch.id}.")
+
+    def _typed(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
+        config, tally, typer = self._config, self.tally, None
+        settings = config.source
+        if self._batch.kind != partitions.LOG:
+            settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
+        request = Request(settings, tally.roles.names, sparse=config.columns.sparse)
+        for chunk in formats.read(self._delivery, request):
+            if typer is None:
+                tally.roles = self._roles(own_columns(chunk.rows))
+                typer = RowTyper(tally.roles, config, config.log_schema)
+            # In JSON Lines a later row may yet bring a column, so the schema is checked only at the end.
+            absent = [name for name in tally.roles.required if name not in chunk.rows.columns]
+            yield (
+                chunk,
+                typer(chunk.rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)),
+            )
+
+    def _as_stored(self, rows: pl.DataFrame) -> pl.DataFrame:
+        batch = self._batch
+        if batch.kind == partitions.FEEDBACK:
+            clicked = pl.col(LABEL) == 1 if LABEL in rows.columns else pl.lit(True)
+            rows = rows.select(ID, *({TIME} & set(rows.columns)), clicked.alias(CLICKED))
+        elif batch.kind == partitions.LOG and ID not in rows.columns:
+            rows = rows.with_columns(pl.format(f"{batch.origin or batch.id}-{{}}", LINE).alias(ID))
+        return rows.drop(MARKS, strict=False)

@@ -1,0 +1,82 @@
+"""Which files an ingest may read: those named, or those new in `source.folder`; never the workspace's own."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import sqlalchemy as sa
+
+from clickgate.config.loading import CONFIG_FILE
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+from clickgate.logs import deliveries
+from clickgate.logs.deliveries import Delivery
+from clickgate.logs.intake.recognition import place
+from clickgate.storage import tables
+from clickgate.storage.ledger import put_record
+from clickgate.storage.workspace import Workspace, with_environment
+
+_PULLED = "pulled/"
+
+
+class _Pulled(Frozen):
+    stamp: str
+
+
+def source_folder(workspace: Workspace) -> str:
+    folder = with_environment(workspace.config.source.folder, "source.folder")
+    if not folder.strip():
+        raise InputError("source.folder is blank. Name the folder in which logs arrive.")
+    return folder if "://" in folder else str(workspace.root / folder)
+
+
+def named(workspace: Workspace, sources: Sequence[str]) -> list[Delivery]:
+    own, found = _own_places(workspace), []
+    for source in sources:
+        if not source.strip():
+            raise InputError("A file's name is blank. Name a file, or none to pull from source.folder.")
+        for delivery in deliveries.find([source]):
+            if _is_within(delivery, own):
+                raise InputError(
+                    f"{source} takes in {delivery.address}, which is the workspace's own and no log. "
+                    "Name the logs, or a folder that holds nothing else."
+                )
+            found.append(delivery)
+    return found
+
+
+def new_files(workspace: Workspace) -> Iterator[tuple[str, Delivery]]:
+    """Each file that has not been pulled as it now is, with its path inside the folder."""
+    folder, own = source_folder(workspace), _own_places(workspace)
+    if _is_within(Delivery(*deliveries.locate(folder)), own):
+        raise InputError(f"source.folder is {folder}, which holds the workspace's own files. Name another.")
+    table = tables.records.c
+    query = sa.select(table.key, table.value["stamp"].as_string()).where(table.key.startswith(_PULLED))
+    with workspace.ledger.read() as connection:
+        pulled = {key.removeprefix(_PULLED): stamp for key, stamp in connection.execute(query)}
+    for inside, delivery, stamp in deliveries.in_folder(folder):
+        address = delivery.address
+        known = pulled.get(place(workspace, address)) or pulled.get(address)
+        # A listing's stamp can differ from the file's own: that of a link, or of some object stores.
+        if stamp != known and not _is_within(delivery, own) and delivery.stamp() != known:
+            yield inside, delivery
+
+
+def mark_pulled(workspace: Workspace, delivery: Delivery, stamp: str) -> None:
+    with workspace.ledger.transaction() as connection:
+        put_record(connection, _PULLED + place(workspace, delivery.address), _Pulled(stamp=stamp))
+
+
+def pull_again(connection: sa.Connection, workspace: Workspace, addresses: Sequence[str]) -> None:
+    keys = {_PULLED + name for address in addresses for name in (address, place(workspace, address))}
+    connection.execute(tables.records.delete().where(tables.records.c.key.in_(keys)))
+
+
+def _own_places(workspace: Workspace) -> tuple[str, ...]:
+    own = [workspace.files.address, str(workspace.root / "state"), str(workspace.root / CONFIG_FILE)]
+    if ledger := workspace.ledger.file:
+        own += [f"{ledger}{suffix}" for suffix in ("", "-wal", "-shm")]
+    return tuple(f"{(place if '://' in place else os.path.realpath(place)).rstrip('/')}/" for place in own)
+
+
+def _is_within(delivery: Delivery, places: tuple[str, ...]) -> bool:
+    return f"{os.path.realpath(delivery.path) if delivery.is_local else delivery.address}/".startswith(places)

@@ -1,0 +1,74 @@
+"""Finds a batch's lost or damaged partitions, and writes them again from its file.
+
+Each gets the rows, name and number that it had, so nothing that was made from it has to change.
+"""
+
+import hashlib
+import io
+
+import polars as pl
+
+from clickgate.config.schema import TIME
+from clickgate.errors import ClickgateError
+from clickgate.logs import partitions, stored_settings
+from clickgate.logs.batches import Batch
+from clickgate.logs.deliveries import Delivery
+from clickgate.logs.intake.duplicates import SeenIds
+from clickgate.logs.intake.good_rows import GoodRows
+from clickgate.logs.intake.writer import arranged, stamped
+from clickgate.logs.partitions import Partition
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+
+def is_whole(workspace: Workspace, partition: Partition) -> bool:
+    try:
+        content = workspace.files.read(partition.path)
+        if partition.checksum is not None:
+            return hashlib.sha256(content).hexdigest() == partition.checksum
+        return pl.read_parquet(io.BytesIO(content)).height == partition.rows
+    except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return False
+
+
+def mend(workspace: Workspace, delivery: Delivery, batch: Batch) -> int:
+    """Say how many partitions were written again. The caller holds the `ingest` lock."""
+    own = partitions.of_batch(workspace, batch.id)
+    damaged = [partition for partition in own if not is_whole(workspace, partition)]
+    for partition in damaged:
+        rows = _rows_of(stored_settings.under(workspace, batch.settings), delivery, batch, own, partition)
+        found = (rows.height, rows[TIME].min(), rows[TIME].max()) if rows.height else None
+        if found != (partition.rows, partition.first_time, partition.last_time):
+            raise ClickgateError(
+                f"{partition.path} is missing or damaged, and {delivery.address} no longer gives the rows "
+                f"it held. Run `clickgate remove {batch.id} --reason damaged`, then deliver the file again."
+            )
+        written, table = partitions.write_file(workspace, partition, arranged(rows)), tables.partitions
+        workspace.files.forget_copy(partition.path)
+        with workspace.ledger.transaction() as connection:
+            update = table.update().where(table.c.number == partition.number)
+            connection.execute(update.values(size=written.size, checksum=written.checksum))
+    return len(damaged)
+
+
+def _rows_of(
+    workspace: Workspace, delivery: Delivery, batch: Batch, own: list[Partition], partition: Partition
+) -> pl.DataFrame:
+    """The first rows of its time span that no earlier partition holds."""
+    seen, span, skipped = None, [partition], 0
+    if batch.kind in (partitions.LOG, partitions.FEEDBACK):
+        seen = SeenIds(workspace, batch, before=partition.number)
+    else:
+        span, skipped = own, sum(other.rows for other in own if other.number < partition.number)
+    within = pl.col(TIME).is_between(min(p.first_time for p in span), max(p.last_time for p in span))
+    kept: list[pl.DataFrame] = []
+    # Which times are plausible depends on the day, so the span stands in for that judgement.
+    for good in GoodRows(workspace, delivery, batch, screen_times=False):
+        rows = good if seen is None else seen.new_rows(good)
+        rows = rows.filter(within) if TIME in rows.columns else rows
+        kept.append(rows[skipped:])
+        skipped = max(skipped - rows.height, 0)
+        if sum(map(len, kept)) >= partition.rows:
+            break
+    rows = pl.concat(kept or [pl.DataFrame()], how="diagonal").head(partition.rows)
+    return rows if TIME in rows.columns else stamped(rows, batch.kind, partition.first_time)

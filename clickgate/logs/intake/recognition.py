@@ -1,0 +1,75 @@
+"""Knows a file by its content: as a batch that came before, or as one that has grown since."""
+
+import hashlib
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+from clickgate.errors import InputError
+from clickgate.logs import batches, partitions
+from clickgate.logs.batches import Batch
+from clickgate.logs.deliveries import Content, Delivery
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+_HEAD_LINES, _HEAD_LINE_BYTES = 2, 4_096
+_CANDIDATES = 3
+
+
+@dataclass(frozen=True)
+class Recognised:
+    id: str
+    content: Content
+    damage: InputError | None = None
+    head: str | None = None
+
+
+def recognise(delivery: Delivery, kind: str) -> Recognised:
+    try:
+        content = delivery.content()
+    except InputError as damage:
+        content = delivery.packed_content()
+        return Recognised(_batch_id(kind, content.digest), content, damage)
+    with delivery.open() as stream:
+        head = b"".join(stream.readline(_HEAD_LINE_BYTES) for _ in range(_HEAD_LINES))
+    return Recognised(_batch_id(kind, content.digest), content, head=hashlib.sha256(head).hexdigest()[:16])
+
+
+def place(workspace: Workspace, address: str) -> str:
+    """An address that stays true when the workspace is moved."""
+    return address.removeprefix(f"{workspace.root}/")
+
+
+def source_of(workspace: Workspace, batch: Batch) -> list[str]:
+    """Where the batch's file may be today, the likeliest first."""
+    if batch.place is None:
+        return []
+    found = [batch.place if "://" in batch.place else str(workspace.root / batch.place), batch.source]
+    folder = f"/{workspace.config.source.folder}/"
+    if batch.head is None and folder in batch.source:  # Only its address was recorded, perhaps before a move.
+        found.append(str(Path(f"{workspace.root}{folder}{batch.source.rsplit(folder, 1)[1]}")))
+    return list(dict.fromkeys(found))
+
+
+def forerunner(workspace: Workspace, delivery: Delivery, kind: str, file: Recognised) -> Batch | None:
+    """The batch that the file begins with, whatever it was called then and wherever it lay."""
+    if file.damage:
+        return None
+    table = tables.batches.c
+    signs = [table.place.in_([place(workspace, delivery.address), delivery.address]), table.head == file.head]
+    if kind == partitions.LOG and workspace.config.columns.id is None:
+        # Of the oldest batches only the address is known, and the workspace may have moved since.
+        inside = place(workspace, delivery.address)
+        ending = posixpath.basename(inside) if inside == delivery.address else inside
+        signs.append(table.head.is_(None) & table.source.endswith(f"/{ending}", autoescape=True))
+    counted = (table.kind == kind) & (table.status != "quarantined")
+    candidates = {b.id: b for sign in signs for b in batches.newest(workspace, sign & counted, _CANDIDATES)}
+    for batch in sorted(candidates.values(), key=lambda batch: -batch.size):
+        is_shorter = 0 < batch.size < file.content.size
+        if is_shorter and _batch_id(kind, str(delivery.content(batch.size).prefix_digest)) == batch.id:
+            return batch
+    return None
+
+
+def _batch_id(kind: str, digest: str) -> str:
+    return hashlib.sha256(f"{kind} {digest}".encode()).hexdigest()[:16]

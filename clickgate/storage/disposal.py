@@ -1,0 +1,73 @@
+"""The ledger's list of files that may be deleted. A file that is merely unknown to it never is.
+
+A file is listed in the transaction that stops naming it, or before it is written if a kill could orphan it.
+"""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+UNFINISHED = "unfinished"
+"""Why a partition is listed from before it is written until it is committed."""
+_AT_ONCE = 200
+
+
+@dataclass(frozen=True)
+class Disposable:
+    path: str
+    """A file or a whole folder."""
+    why: str
+
+
+def schedule(
+    connection: sa.Connection, paths: Iterable[str], why: str, *, not_before: datetime | None = None
+) -> None:
+    """`not_before` leaves time for readers that were told of the file earlier."""
+    listed = list(dict.fromkeys(paths))
+    cancel(connection, listed)
+    if listed:
+        rows = [{"path": path, "why": why, "not_before": not_before} for path in listed]
+        connection.execute(tables.disposable.insert(), rows)
+
+
+def cancel(connection: sa.Connection, paths: Iterable[str]) -> None:
+    table = tables.disposable
+    if rows := [{"listed": path} for path in paths]:
+        connection.execute(table.delete().where(table.c.path == sa.bindparam("listed")), rows)
+
+
+def expect(workspace: Workspace, paths: Iterable[str], why: str) -> None:
+    """List files that are about to be written. The transaction that names them calls `cancel`."""
+    with workspace.ledger.transaction() as connection:
+        schedule(connection, paths, why)
+
+
+def due(workspace: Workspace, why: str | None = None) -> list[Disposable]:
+    table = tables.disposable.c
+    query = sa.select(table.path, table.why).where(
+        table.not_before.is_(None) | (table.not_before <= workspace.now()),
+        sa.true() if why is None else table.why == why,
+        ~sa.exists().where(tables.partitions.c.path == table.path),
+    )
+    with workspace.ledger.read() as connection:
+        return [Disposable(*row) for row in connection.execute(query.order_by(table.path))]
+
+
+def delete_due(workspace: Workspace, why: str | None = None) -> int:
+    """Say how many were listed. The caller holds the lock of whoever writes such files."""
+    listed = due(workspace, why)
+    remaining = iter(listed)
+    while some := list(itertools.islice(remaining, _AT_ONCE)):
+        for file in some:
+            workspace.files.remove(file.path)
+            if file.why == UNFINISHED:
+                workspace.files.remove_scratch(file.path)
+        with workspace.ledger.transaction() as connection:
+            cancel(connection, (file.path for file in some))
+    return len(listed)
