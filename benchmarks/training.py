@@ -28,10 +28,10 @@ from clickgate.models.weights import Trained
 from clickgate.training.checkpoint import NO_CHECKPOINT
 from clickgate.training.epochs import Epochs
 from clickgate.training.fit import new_trainer
-from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.linear.linear_term import fit_linear_term
 from clickgate.training.pruning.pruner import Pruner
-from clickgate.training.pruning.stages import student
-from clickgate.training.rows import EncodedRows, spool
+from clickgate.training.pruning.stages import pruning_trainer
+from clickgate.training.rows import EncodedRows, encoding_to_disk
 from clickgate.training.trainer import Trainer, fastest_type, outputs_of
 
 BATCH = 2048
@@ -53,8 +53,8 @@ def take_turns(runs: dict[str, Iterator[object]], steps: int) -> dict[str, float
 
 def pruning_steps(trainer: Trainer, config: Config) -> Iterator[None]:
     pruner = Pruner(trainer, config.pruning)
-    for leg in pruner.legs:
-        yield from pruner.walk(leg)
+    for plan in pruner.plans:
+        yield from pruner.take_steps(plan)
 
 
 def main() -> None:
@@ -78,7 +78,7 @@ def main() -> None:
         )
         for frame in frames
     )
-    with tempfile.TemporaryDirectory() as scratch, spool(encoder, Path(scratch)) as encode:
+    with tempfile.TemporaryDirectory() as scratch, encoding_to_disk(encoder, Path(scratch)) as encode:
         train, test, few = encode(frames[:1]), encode(frames[1:]), encode([frames[0].head(3 * BATCH)])
         linear_fits: list[float] = []
 
@@ -92,7 +92,8 @@ def main() -> None:
         brief = config.model_copy(update={"pruning": Pruning(epochs=1)})
         list(
             pruning_steps(
-                student(Trained(dense_run(few).best, shape.schema, encoder), few, brief, len(few)), brief
+                pruning_trainer(Trained(dense_run(few).best, shape.schema, encoder), few, brief, len(few)),
+                brief,
             )
         )
         features = fuxictr.feature_map(*layout)
@@ -100,15 +101,15 @@ def main() -> None:
         peer._max_gradient_norm = 10.0  # as its `fit` sets it
         dense = dense_run(train)
         progress("Training, against FuxiCTR")
-        first = take_turns({"dense": dense.walk(), "FuxiCTR": map(peer.train_step, loader)}, steps)
+        first = take_turns({"dense": dense.take_steps(), "FuxiCTR": map(peer.train_step, loader)}, steps)
         first["dense"] += linear_fits[-1]
         dense.run()
         progress("Pruning, against training")
         start = time.perf_counter()
-        pruned = student(Trained(dense.best, shape.schema, encoder), train, config, len(train))
-        parent_pass, length = time.perf_counter() - start, Pruner(pruned, config.pruning).legs[-1].end
+        pruned = pruning_trainer(Trained(dense.best, shape.schema, encoder), train, config, len(train))
+        parent_pass, length = time.perf_counter() - start, Pruner(pruned, config.pruning).plans[-1].end
         second = take_turns(
-            {"dense": dense_run(train).walk(), "pruning": pruning_steps(pruned, config)}, length
+            {"dense": dense_run(train).take_steps(), "pruning": pruning_steps(pruned, config)}, length
         )
         aucs = {
             "dense": auc(test.targets, outputs_of(dense.best, test)),

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import Field, Kind
 from clickgate.encoding import encoder_kernel as native
-from clickgate.encoding.census import Features, take_census
 from clickgate.encoding.columns import ColumnFinder, Columns, checked_cells
+from clickgate.encoding.vocabulary import Features, choose_features
 from clickgate.logs.cells import TYPES
 from clickgate.native import arrow
 
@@ -42,8 +42,6 @@ class Encoder:
         self.slot_fields = np.repeat(np.arange(len(fields)), [own.slots for own in features])
         self.unknown_ids = self.offsets[:-1] + native.UNKNOWN
         self.missing_ids = self.offsets[:-1] + native.MISSING
-        self.counts = np.concatenate([own.counts for own in features])
-        """How often training saw each id. Empty in a compiled model."""
         self._tables = _lay_out(features, self.offsets)
         self._find_columns = ColumnFinder(self.fields)
         self._whole_columns = np.array([(index, 0, 0, sys.maxsize) for index in range(len(fields))])
@@ -53,7 +51,7 @@ class Encoder:
 
     @classmethod
     def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
-        return cls(fields, take_census(rows, fields, settings))
+        return cls(fields, choose_features(rows, fields, settings))
 
     def encode(self, frame: pl.DataFrame) -> Encoded:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
@@ -66,7 +64,7 @@ class Encoder:
         return encoded
 
     def encode_columns(self, columns: Columns, rows: int) -> Encoded:
-        """The same from lists of conformed cells. Series are slow to make, so fields of a kind share one."""
+        """As `encode`, from lists of conformed cells. Fields of a kind share one Series, for speed."""
         encoded = self._empty(rows)
         for kind, members in self._by_kind.items():
             cells: list[object] = []
@@ -117,28 +115,26 @@ class Encoder:
         """What the look-up tables take in memory."""
         return sum(table.nbytes for table in self._tables)
 
-    def to_tensors(self, *, counts: bool = True) -> dict[str, NDArray[Any]]:
+    def to_tensors(self) -> dict[str, NDArray[Any]]:
         fields = self._tables.fields
         return {
             "fields": np.stack([fields["kind"], fields["slots"], fields["size"]], axis=1),
             "keys": self._tables.keys[: -native.SCAN].view(np.int64),
             "edges": self._tables.edges,
-            "counts": self.counts if counts else self.counts[:0],
         }
 
     @classmethod
     def from_tensors(cls, fields: Sequence[Field], tensors: Mapping[str, NDArray[Any]]) -> "Encoder":
         """Raises ValueError if the tensors do not describe `fields`."""
         tables = {False: tensors["keys"].view(np.uint64), True: tensors["edges"].astype(np.float64)}
-        counts, features = tensors["counts"], []
+        features = []
         for field, (kind, slots, size) in zip(fields, tensors["fields"].tolist(), strict=True):
-            numeric, ids = field.kind == "numeric", native.RESERVED_IDS + size
+            numeric = field.kind == "numeric"
             table, tables[numeric] = np.split(tables[numeric], [size])
             fits = kind in _KINDS[field.kind] and len(table) == size >= numeric and slots >= 1
             if not fits or (slots > 1 and field.kind != "multi") or not (table[1:] > table[:-1]).all():
                 raise ValueError(f"the encoder's table for {field.name!r} is inconsistent")
-            features.append(Features(kind, slots, table, counts[:ids]))
-            counts = counts[ids:]
+            features.append(Features(kind, slots, table))
         return cls(fields, features)
 
     def _table(self, index: int) -> NDArray[Any]:

@@ -42,9 +42,9 @@ class Comparisons:
             if entropy.interval(Z_999)[0] > 1:
                 return Check(name="Base rate", outcome="fail", detail=f"{detail}.")
             if entropy.value >= 1 and gain.value > 0:
-                return self._open_question("Base rate", f"{detail}.", entropy.error, entropy.value - 1)
+                return self._inconclusive("Base rate", f"{detail}.", entropy.error, entropy.value - 1)
         if gain.value > 0 and gain.interval(Z_999)[0] <= 0:
-            return self._open_question("Base rate", f"{detail}.", gain.error, gain.value)
+            return self._inconclusive("Base rate", f"{detail}.", gain.error, gain.value)
         return Check(name="Base rate", outcome="pass" if gain.value > 0 else "fail", detail=f"{detail}.")
 
     def against(self, role: Role, name: str) -> Check:
@@ -120,7 +120,7 @@ class Comparisons:
             growth = ((Z_95 + _Z_POWER) * gain.error / max(abs(gain.value + margin), gain.error / 2)) ** 2
         return math.ceil(len(self._holdout.labels) * (growth - 1))
 
-    def _open_question(self, name: str, detail: str, error: float, distance: float) -> Check:
+    def _inconclusive(self, name: str, detail: str, error: float, distance: float) -> Check:
         growth = ((Z_999 + _Z_POWER) * error / max(distance, error, 1e-12)) ** 2
         more = math.ceil(len(self._holdout.labels) * max(growth - 1, 1))
         return Check(name=name, outcome="inconclusive", detail=detail, rows_needed=more)

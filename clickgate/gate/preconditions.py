@@ -1,4 +1,4 @@
-"""What must hold before scores mean anything, and the budgets, which need no holdout."""
+"""The checks that come before any comparison: usable scores, a usable holdout, size and speed."""
 
 import math
 from collections.abc import Mapping

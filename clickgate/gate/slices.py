@@ -17,7 +17,7 @@ Mask = NDArray[np.bool_]
 
 _VALUES_PER_COLUMN = 12
 _FALSE_FAILURE_RATE = 0.005
-"""Over all slices together."""
+"""The chance that a sound model fails any of the slices."""
 
 
 def column_slices(column: pl.Series, like: pl.Series | None = None) -> Iterator[tuple[str, Mask]]:

@@ -40,14 +40,10 @@ class Candidate:
         return cls(version.name, version.manifest, functools.partial(versions.read_file, workspace, version))
 
 
-@dataclass(frozen=True)
-class Judgement:
-    verdict: Verdict
-    probe: pl.DataFrame
-    """A few holdout rows with the challenger's scores, which its Bento must reproduce."""
-
-
-def judge_candidate(workspace: Workspace, features: FeatureStore, challenger: Candidate) -> Judgement:
+def judge_candidate(
+    workspace: Workspace, features: FeatureStore, challenger: Candidate
+) -> tuple[Verdict, pl.DataFrame]:
+    """The verdict, and the probe: a few holdout rows with the scores that the Bento must reproduce."""
     # Never cached, and never passed in: a verdict names the champion of its own moment.
     names = {
         "champion": deployments.current(workspace).state.champion,
@@ -57,14 +53,12 @@ def judge_candidate(workspace: Workspace, features: FeatureStore, challenger: Ca
     stored = partitions.stored(workspace, partitions.LOG)
     marks = [candidate.manifest.seen_through for candidate in (challenger, *rivals.values())]
     first, last = _holdout_span(workspace, stored, after=max(marks))
-    joined: list[tuple[Schema, pl.DataFrame]] = []
+    joined: dict[str, pl.DataFrame] = {}
 
     def rows_for(schema: Schema) -> pl.DataFrame:
-        if not any(known == schema for known, _ in joined):
-            joined.append(
-                (schema, features.join(rows_between(workspace, stored, schema, first, last), schema))
-            )
-        return next(rows for known, rows in joined if known == schema)
+        if (key := schema.model_dump_json()) not in joined:
+            joined[key] = features.join(rows_between(workspace, stored, schema, first, last), schema)
+        return joined[key]
 
     def contender(candidate: Candidate, file: str = MODEL_FILE) -> Contender:
         return _contender(candidate, file, rows_for(candidate.manifest.log_schema))
@@ -87,7 +81,7 @@ def judge_candidate(workspace: Workspace, features: FeatureStore, challenger: Ca
         seed=workspace.config.seed,
     )
     probe = rows.clear() if scored.scores is None else rows.with_columns(pl.Series(SCORE, scored.scores))
-    return Judgement(verdict, probe.gather_every(max(probe.height // _PROBE_ROWS, 1)).head(_PROBE_ROWS))
+    return verdict, probe.gather_every(max(probe.height // _PROBE_ROWS, 1)).head(_PROBE_ROWS)
 
 
 def _holdout_span(
@@ -112,7 +106,7 @@ def _contender(candidate: Candidate, file: str, rows: pl.DataFrame) -> Contender
     except ClickgateError as error:
         return Contender(name, None, seen_through, 0, float("nan"), problem=str(error))
     speed = microseconds_per_row(model, rows) if rows.height else 0.0
-    return Contender(name, model.score(rows), seen_through, model.weight_bytes, speed, problem=None)
+    return Contender(name, model.score(rows), seen_through, model.weight_bytes, speed)
 
 
 def _unseen(

@@ -12,15 +12,11 @@ from clickgate.config.pruning import Precision
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network
 from clickgate.models.parts import FieldPairs
-from clickgate.models.weights import Trained, load
-from clickgate.scoring.compile import DeepFwFMWeights, narrowed, write_deepfwfm, write_onnx
+from clickgate.models.weights import Trained
+from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, write_deepfwfm, write_onnx
 
 _KERNEL_FAMILIES = ("lr", "fm", "fwfm", "deepfm", "deepfwfm")
 """DeepFwFM and its special cases."""
-
-
-def compile_weights(weights_file: Path, target: Path) -> None:
-    compile_model(load(weights_file), target)
 
 
 def compile_model(model: Trained, target: Path) -> None:
@@ -32,12 +28,12 @@ def compile_model(model: Trained, target: Path) -> None:
         write_onnx(target, model.schema, model.encoder, _as_onnx(model.network), family=family)
 
 
-def narrow(network: Network, precision: Precision) -> Precision:
+def round_tables(network: Network, precision: Precision) -> Precision:
     """Round the tables as the compiled model will. Returns what they are held in: ONNX keeps float32."""
     tables = network.named_tables()
     if precision == "float32" or network.shape.family not in _KERNEL_FAMILIES:
         return "float32"
-    rounded = narrowed(as_deepfwfm(network), precision)
+    rounded = rounded_to(as_deepfwfm(network), precision)
     if network.embedded:
         tables["embeddings"].weight.copy_(torch.tensor(rounded.embeddings))
     if rounded.linear is not None:

@@ -50,13 +50,13 @@ class Mlp(Prunable):
     def alive(self) -> list[Tensor]:
         """For each layer, which neurons lie on a path of non-zero weights from an input to the output."""
         links = [weight != 0 for weight in self.weights]
-        fed = [links[0].any(1)]
+        from_input = [links[0].any(1)]
         for link in links[1:]:
-            fed.append((link & fed[-1]).any(1))
-        heard = [self.output != 0]
+            from_input.append((link & from_input[-1]).any(1))
+        to_output = [self.output != 0]
         for link in reversed(links[1:]):
-            heard.insert(0, (link.T & heard[0]).any(1))
-        return [has_input & has_output for has_input, has_output in zip(fed, heard, strict=True)]
+            to_output.insert(0, (link.T & to_output[0]).any(1))
+        return [has_input & has_output for has_input, has_output in zip(from_input, to_output, strict=True)]
 
 
 def _dropout_mask(like: Tensor, rate: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""What every family shares: per-feature tables in front, a calibrated output behind."""
+"""What every family shares: per-feature tables as its input, and a calibrated output."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -32,7 +32,7 @@ class Shape(Frozen):
 
     @property
     def width(self) -> int:
-        """Of all the fields' embeddings, concatenated."""
+        """The length of all the fields' embeddings, concatenated."""
         return self.fields * self.embedding_size
 
 
@@ -74,7 +74,7 @@ class Network(nn.Module):
     embedded: ClassVar[bool] = True
     linear_is_optional: ClassVar[bool] = False
     embedding_penalty: ClassVar[float] = 1.0
-    """Times the recipe's. Pairs without a strength of their own cannot be turned down, so they need more."""
+    """Multiplies the embeddings' penalty. FM cannot weaken a useless pair of fields, so it needs more."""
     shift: Tensor
     scale: Tensor
 

@@ -1,9 +1,8 @@
 """A trained torch model and its file, which holds all that is needed to score: shape, schema and encoder."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -20,11 +19,11 @@ from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
+from clickgate.scoring.file import section, within
 from clickgate.storage.files import whole_file
 from clickgate.tasks import task_of
 
 SCORING_ROWS = 1024
-Value = TypeVar("Value")
 # One key only: safetensors writes several in an order that changes from run to run.
 _HEADER_KEY = "clickgate"
 
@@ -55,7 +54,7 @@ class Trained:
     def save(self, path: Path) -> None:
         header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)
         state = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
-        tensors = within("network", state) | within("encoder", self.encoder.to_tensors())
+        tensors = within("network", state, "/") | within("encoder", self.encoder.to_tensors(), "/")
         with whole_file(path) as scratch:
             save_file(tensors, scratch, {_HEADER_KEY: header.model_dump_json()})
 
@@ -71,16 +70,7 @@ def load(weights_file: Path) -> Trained:
         ) from None
     network = FAMILIES[header.shape.family](header.shape)
     network.load_state_dict(
-        {name: torch.from_numpy(value) for name, value in under("network", tensors).items()}
+        {name: torch.from_numpy(value) for name, value in section("network", tensors, "/").items()}
     )
-    encoder = Encoder.from_tensors(header.log_schema.fields, under("encoder", tensors))
+    encoder = Encoder.from_tensors(header.log_schema.fields, section("encoder", tensors, "/"))
     return Trained(network, header.log_schema, encoder, header.precision)
-
-
-def within(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
-    return {f"{prefix}/{name}": value for name, value in values.items()}
-
-
-def under(prefix: str, values: Mapping[str, Value]) -> dict[str, Value]:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): value for name, value in values.items() if name.startswith(start)}

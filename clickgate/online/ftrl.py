@@ -1,7 +1,6 @@
 """A factorization machine that learns by FTRL-Proximal, frame after frame."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from clickgate.encoding.hashing import Hasher
 from clickgate.errors import ClickgateError
 from clickgate.native.memory import aligned_zeros
 from clickgate.online import kernel as native
+from clickgate.runtime.threads import in_parallel
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
 from clickgate.scoring.model import load
@@ -64,10 +64,10 @@ class FactorizationMachine:
             return logits
 
         firsts = range(0, frame.height, chunk)
-        with ThreadPoolExecutor(settings.threads) as pool:
-            logits = np.concatenate([[], *pool.map(lambda first: learn_chunk(first, True), firsts)])
-            for _ in range(settings.passes - 1):
-                list(pool.map(lambda first: learn_chunk(first, False), firsts))
+        first_pass = in_parallel(lambda first: learn_chunk(first, True), firsts, settings.threads)
+        logits = np.concatenate([[], *first_pass])
+        for _ in range(settings.passes - 1):
+            list(in_parallel(lambda first: learn_chunk(first, False), firsts, settings.threads))
         centre, spread = self._target
         return self._task.scores(centre + spread * logits)
 

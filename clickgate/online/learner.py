@@ -18,10 +18,9 @@ from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
 from clickgate.logs import partitions
 from clickgate.online.ftrl import FactorizationMachine
-from clickgate.online.progressive import Progressive
+from clickgate.online.progressive import Progressive, Updated
 from clickgate.runtime.progress import progress_bar
 from clickgate.scoring import file
-from clickgate.storage.files import whole_file
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
@@ -56,16 +55,6 @@ class Learner(Frozen):
 
 
 @dataclass(frozen=True)
-class UpdateResult:
-    partitions: int
-    rows: int
-    measures: dict[str, float]
-    """Progressive, over the newly learned rows."""
-    total_rows: int
-    seen_through: datetime | None
-
-
-@dataclass(frozen=True)
 class Snapshot:
     """A compiled model that no later update changes."""
 
@@ -76,10 +65,6 @@ class Snapshot:
     seen_through: datetime
     content: bytes = field(repr=False)
 
-    def write(self, path: Path) -> None:
-        with whole_file(path) as scratch:
-            scratch.write_bytes(self.content)
-
 
 def current(workspace: Workspace) -> Learner | None:
     learner = workspace.ledger.record(_RECORD, Learner)
@@ -88,7 +73,7 @@ def current(workspace: Workspace) -> Learner | None:
     return learner
 
 
-def update(workspace: Workspace, features: FeatureStore, *, restart: bool = False) -> UpdateResult:
+def update(workspace: Workspace, features: FeatureStore, *, restart: bool = False) -> Updated:
     """Learn the new partitions, in the order of their commits. `restart` forgets everything first."""
     schema = workspace.config.log_schema
     with workspace.ledger.lock("update"):
@@ -108,10 +93,13 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
                     advance(partition.rows)
         else:
             _remove_unnamed_files(workspace)
-    total_rows, seen_through = (
-        (learner.marks[-1].rows, learner.marks[-1].seen_through) if learner.marks else (0, None)
+    return Updated(
+        partitions=len(new),
+        rows=rows,
+        total_rows=learner.marks[-1].rows if learner.marks else 0,
+        seen_through=learner.marks[-1].seen_through if learner.marks else None,
+        progressive=progressive.measures(),
     )
-    return UpdateResult(len(new), rows, progressive.measures(), total_rows, seen_through)
 
 
 def snapshot_before(workspace: Workspace, time: datetime) -> Snapshot | None:

@@ -1,13 +1,27 @@
 """Progressive validation: each row is scored before it is learned, so every score is out of sample."""
 
+from datetime import datetime
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.values import Frozen
 from clickgate.tasks import Task
 
 _LATEST_ROWS = 2_000_000
+
+
+class Updated(Frozen):
+    """What one update learned. It stands here because DAG files name it, and must not load the kernel."""
+
+    partitions: int
+    rows: int
+    total_rows: int
+    seen_through: datetime | None
+    progressive: dict[str, float]
+    """Measures on the new rows, each scored before it was learned."""
 
 
 class Progressive:

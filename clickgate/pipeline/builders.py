@@ -63,13 +63,14 @@ class NetworkBuilder:
 
     def compile(self, dense: Path, pruned: Path | None, out: Path) -> None:
         with large_imports():
-            from clickgate.models.export import compile_weights
+            from clickgate.models.export import compile_model
+            from clickgate.models.weights import load
 
         sources = {PARENT_FILE if pruned else MODEL_FILE: dense / DENSE_WEIGHTS_FILE}
         if pruned:
             sources[MODEL_FILE] = pruned / PRUNED_WEIGHTS_FILE
         for name, weights in sources.items():
-            compile_weights(weights, out / name)
+            compile_model(load(weights), out / name)
             shutil.copyfile(weights, out / weights.name)
 
 

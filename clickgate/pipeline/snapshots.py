@@ -48,7 +48,7 @@ def register_snapshot(workspace: Workspace, features: FeatureStore) -> versions.
     if version is None:
         with tempfile.TemporaryDirectory(prefix="clickgate-snapshot-") as folder:
             files = {name: Path(folder) / name for name in (MODEL_FILE, REFERENCE_FILE)}
-            snapshot.write(files[MODEL_FILE])
+            files[MODEL_FILE].write_bytes(snapshot.content)
             _reference(workspace, features, snapshot).write_parquet(files[REFERENCE_FILE])
             version = versions.register(workspace, files, manifest, identity)
     return version

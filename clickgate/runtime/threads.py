@@ -17,9 +17,11 @@ def available_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+def in_parallel(
+    work: Callable[[Item], Answer], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Answer]:
     """As `map`, in order. Unlike a pool's own, it takes only a few items ahead of its caller."""
-    threads = min(available_cpus(), _MOST_UNDER_WAY)
+    threads = threads or min(available_cpus(), _MOST_UNDER_WAY)
     under_way: deque[Future[Answer]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -56,7 +56,7 @@ def write_deepfwfm(
         "bias": np.array([weights.bias], np.float32),
         "embedding_size": np.array([size]),
         "direct": direct.reshape(-1),
-        **file.within("encoder", encoder.to_tensors(counts=False)),
+        **file.within("encoder", encoder.to_tensors()),
         **file.within("table", table.to_tensors(rows, precision)),
         **file.within(
             "pairs", matrices.to_tensors(np.triu(weights.pairs, 1).astype(np.float32) * (size > 0))
@@ -75,16 +75,13 @@ def write_deepfwfm(
 
 def write_onnx(path: Path, schema: Schema, encoder: Encoder, onnx_bytes: bytes, *, family: str) -> None:
     """The graph takes `ids` and `values`, each [rows, slots], and returns each row's logit."""
-    tensors = {
-        "graph": np.frombuffer(onnx_bytes, np.uint8),
-        **file.within("encoder", encoder.to_tensors(counts=False)),
-    }
+    tensors = {"graph": np.frombuffer(onnx_bytes, np.uint8), **file.within("encoder", encoder.to_tensors())}
     file.write(path, file.Header(family=family, engine="onnx", log_schema=schema), tensors)
 
 
-def narrowed(weights: DeepFwFMWeights, precision: str) -> DeepFwFMWeights:
+def rounded_to(weights: DeepFwFMWeights, precision: str) -> DeepFwFMWeights:
     """The weights that a model compiled at `precision` scores with."""
-    cells, scales = table.narrow(_table(weights), precision)
+    cells, scales = table.quantise(_table(weights), precision)
     rounded, size = cells.astype(np.float32) * scales, weights.embeddings.shape[1]
     linear = None if weights.linear is None else rounded[:, size].copy()
     return replace(weights, embeddings=rounded[:, :size].copy(), linear=linear)

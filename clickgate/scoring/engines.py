@@ -1,7 +1,6 @@
-"""What turns rows into logits, one class for each kind of compiled file."""
+"""An engine turns rows into logits. The torch families' is here, and FTRL's is in `hashed.py`."""
 
 import os
-from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,51 +26,33 @@ class Engine(Protocol):
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]: ...
 
 
-class _WithEncoder(ABC):
+class FieldEngine:
+    """Every torch family: the encoder, then the native kernel or, if the file has a graph, ONNX Runtime."""
+
     def __init__(self, schema: Schema, tensors: Tensors) -> None:
         self.encoder = Encoder.from_tensors(schema.fields, section("encoder", tensors))
-        self.vocabulary_bytes = self.encoder.vocabulary_bytes
-
-    @abstractmethod
-    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]: ...
+        self.network = OnnxNetwork(tensors) if "graph" in tensors else NativeNetwork(tensors, self.encoder)
+        self.weight_bytes, self.vocabulary_bytes = self.network.weight_bytes, self.encoder.vocabulary_bytes
+        self.pair_strengths = self.network.pair_strengths
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
-        return self.run(*self.encoder.encode(frame))
+        return self.network.logits(*self.encoder.encode(frame))
 
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float32]:
-        return self.run(*self.encoder.encode_columns(columns, rows))
+        return self.network.logits(*self.encoder.encode_columns(columns, rows))
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         return self.encoder.unknown_counts(self.encoder.encode(frame))
 
 
-class FieldEngine(_WithEncoder):
-    """The DeepFwFM family, on the native kernel."""
-
-    def __init__(self, schema: Schema, tensors: Tensors) -> None:
-        super().__init__(schema, tensors)
-        self.network = NativeNetwork(tensors, self.encoder)
-        self.weight_bytes = self.network.weight_bytes
-        self.pair_strengths = self.network.pair_strengths
-
-    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.network.logits(ids, values)
-
-
-class OnnxEngine(_WithEncoder):
-    """The families without a kernel of their own."""
-
+class OnnxNetwork:
     pair_strengths: NDArray[np.float32] | None = None
 
-    def __init__(self, schema: Schema, tensors: Tensors) -> None:
-        super().__init__(schema, tensors)
-        self._session = onnx_session(tensors["graph"].tobytes())
-        self._wide_ids = "tensor(int64)" in (given.type for given in self._session.get_inputs())
-        self.weight_bytes = tensors["graph"].nbytes
+    def __init__(self, tensors: Tensors) -> None:
+        self._session, self.weight_bytes = onnx_session(tensors["graph"].tobytes()), tensors["graph"].nbytes
 
-    def run(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        inputs = {"ids": ids.astype(np.int64) if self._wide_ids else ids, "values": values}
-        return np.asarray(self._session.run(None, inputs)[0]).reshape(-1)
+    def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.asarray(self._session.run(None, {"ids": ids, "values": values})[0]).reshape(-1)
 
 
 def onnx_session(graph: bytes) -> Any:

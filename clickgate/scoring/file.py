@@ -4,7 +4,7 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -17,6 +17,7 @@ from clickgate.storage.files import whole_file
 
 FORMAT = 1
 Tensors = Mapping[str, NDArray[Any]]
+Value = TypeVar("Value")
 
 
 class Header(Frozen):
@@ -58,14 +59,15 @@ def read(content: bytes) -> tuple[Header, Tensors]:
     return Header.model_validate(header), tensors
 
 
-def within(section: str, tensors: Tensors) -> Tensors:
-    return {f"{section}.{name}": tensor for name, tensor in tensors.items()}
+def within(prefix: str, tensors: Mapping[str, Value], separator: str = ".") -> dict[str, Value]:
+    """The tensors, with `prefix` put before each name."""
+    return {f"{prefix}{separator}{name}": tensor for name, tensor in tensors.items()}
 
 
-def section(name: str, tensors: Tensors) -> Tensors:
+def section(prefix: str, tensors: Mapping[str, Value], separator: str = ".") -> dict[str, Value]:
     """The reverse of `within`."""
-    prefix = f"{name}."
-    return {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
+    start = prefix + separator
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
 def require(condition: object, what: str) -> None:

@@ -1,7 +1,6 @@
 """Loads a compiled model and scores frames with it."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,21 +8,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import Schema
 from clickgate.encoding.columns import Columns, NotConformedError
 from clickgate.errors import ClickgateError
 from clickgate.logs.cells import conform
-from clickgate.runtime.threads import available_cpus
+from clickgate.runtime.threads import available_cpus, in_parallel
 from clickgate.scoring import file
-from clickgate.scoring.engines import Engine, FieldEngine, OnnxEngine
+from clickgate.scoring.engines import Engine, FieldEngine
 from clickgate.scoring.hashed import HashedEngine
 from clickgate.tasks import task_of
 
-_ENGINES: dict[str, Callable[[Schema, file.Tensors], Engine]] = {
-    "fields": FieldEngine,
-    "onnx": OnnxEngine,
-    "hashed": HashedEngine,
-}
 _CHUNK_ROWS = 4_096
 
 Answer = TypeVar("Answer")
@@ -61,8 +54,8 @@ class CompiledModel:
     def _logits(self, frame: pl.DataFrame, threads: int | None) -> NDArray[Any]:
         if frame.height <= _CHUNK_ROWS:
             return self.engine.logits(frame) if frame.height else np.empty(0, np.float32)
-        with ThreadPoolExecutor(threads or available_cpus()) as pool:
-            return np.concatenate(list(pool.map(self.engine.logits, frame.iter_slices(_CHUNK_ROWS))))
+        chunks = frame.iter_slices(_CHUNK_ROWS)
+        return np.concatenate(list(in_parallel(self.engine.logits, chunks, threads or available_cpus())))
 
     def _read(self, frame: pl.DataFrame, reader: Callable[[pl.DataFrame], Answer]) -> Answer:
         try:
@@ -74,7 +67,8 @@ class CompiledModel:
 def load(source: Path | bytes) -> CompiledModel:
     try:
         header, tensors = file.read(source if isinstance(source, bytes) else source.read_bytes())
-        return CompiledModel(header, _ENGINES[header.engine](header.log_schema, tensors))
+        engine = HashedEngine if header.engine == "hashed" else FieldEngine
+        return CompiledModel(header, engine(header.log_schema, tensors))
     except (ValueError, LookupError, TypeError) as error:
         name = "The model" if isinstance(source, bytes) else str(source)
         raise ClickgateError(

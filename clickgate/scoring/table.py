@@ -4,7 +4,7 @@ A mostly zero table is packed: a bit for each row that holds anything, a bit for
 and the cells that are not zero. It stays packed in memory.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,18 +24,17 @@ from clickgate.scoring.table_kernel import (
     Table,
 )
 
-Precision = Literal["float32", "float16", "int8"]
 _KINDS = {"float32": FLOAT32, "float16": FLOAT16, "int8": INT8}
 _PACKED_BITS_A_CELL = 64 / WORD_BITS
 
 
-def narrow(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], NDArray[np.float32]]:
+def quantise(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], NDArray[np.float32]]:
     """The cells to store, and the scale of each column."""
     if precision not in _KINDS:
         raise ValueError(f"precision must be one of {', '.join(_KINDS)}")
     scales = np.ones(table.shape[1], np.float32)
     if precision == "int8":
-        # Scales of 16 significant bits make 127 * scale exact, so narrowing twice changes nothing.
+        # Scales of 16 significant bits make 127 * scale exact, so quantising twice changes nothing.
         fraction, exponent = np.frexp(np.abs(table).max(axis=0, initial=1e-30) / np.float32(127))
         scales = np.ldexp(np.round(fraction * 2**16), exponent - 16).astype(np.float32)
         return np.rint(table / scales).astype(np.int8), scales
@@ -44,7 +43,7 @@ def narrow(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], ND
 
 
 def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: bool = False) -> Tensors:
-    cells, scales = narrow(table, precision)
+    cells, scales = quantise(table, precision)
     filled = cells != 0
     rows = filled.any(axis=1)
     packed_bytes = filled.sum() * cells.itemsize + rows.sum() * cells.shape[1] * _PACKED_BITS_A_CELL / 8

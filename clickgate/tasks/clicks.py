@@ -15,16 +15,19 @@ _LARGEST_LOGIT = 35.0
 class Clicks:
     name: TaskName = "binary"
     metric = "AUC"
+    """What models are compared by. In lower case it is a field of `Measures`."""
     predicts_clicks = True
+    """Calibration, entropy and click feedback apply only to click probabilities."""
     loss = staticmethod(metrics.log_loss)
     quality = staticmethod(auc_influence)
+    """`metric` on a scale where higher is better and the gate's margin is a difference."""
 
     def scores(self, outputs: AnyFloats) -> Floats:
         logits = np.minimum(np.maximum(outputs.astype(np.float64), -_LARGEST_LOGIT), _LARGEST_LOGIT)
         return 1 / (1 + np.exp(-logits))
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
-        """Found by Newton's method, then shrunk by as much as chance would explain."""
+        """What to add to `outputs` so that the mean score is the mean label, less what chance explains."""
         offset, information = 0.0, 1.0
         for _ in range(10):
             scores = self.scores(outputs.astype(np.float64) + offset)
@@ -40,6 +43,7 @@ class Clicks:
         weights: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Measures:
+        """`groups` holds a key for each row, usually the user."""
         y, p, w = metrics.as_floats(labels, scores, weights)
         loss = self.loss(y, p, w)
         return Measures(
@@ -53,12 +57,13 @@ class Clicks:
         )
 
     def describe_gain(self, gain: float, low: float, high: float) -> str:
+        """A difference in `quality`, and its interval, in words."""
         return f"AUC changes by {gain:+.4f} ({low:+.4f} to {high:+.4f})"
 
     def interval_method(self, *, by_user: bool) -> str:
         return "bootstrap by user" if by_user else "DeLong"
 
     def evidence(self, labels: Floats) -> int:
-        """The rows of the rarer class."""
+        """The count that a measure's precision depends on: the rows of the rarer class."""
         clicks = int((labels > 0.5).sum())
         return min(clicks, len(labels) - clicks)

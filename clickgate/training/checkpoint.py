@@ -22,7 +22,7 @@ from clickgate.training.ranks import Ranks
 Progress = TypeVar("Progress", bound=Frozen)
 Tensors = dict[str, Tensor]
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Checkpoint:
@@ -47,9 +47,9 @@ class Checkpoint:
         return kind.model_validate_json(header["progress"]), tensors
 
     def save(self, progress: Frozen, tensors: Callable[[], Tensors], *, force: bool = False) -> None:
-        """If one is due, or with `force`."""
+        """Saves only if the interval has passed, or with `force`."""
         due = force or time.monotonic() - self._saved_at >= self._every
-        if self._path is None or not due or not Ranks.current().leads:
+        if self._path is None or not due or not Ranks.current().is_first:
             return
         with whole_file(self._path) as scratch:
             save_file(tensors(), scratch, {"key": self._key, "progress": progress.model_dump_json()})

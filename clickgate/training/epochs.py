@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.models.network import Network
-from clickgate.models.weights import within
+from clickgate.scoring.file import within
 from clickgate.training.checkpoint import Checkpoint, Tensors, restore
 from clickgate.training.rows import EncodedRows
 from clickgate.training.trainer import Trainer, outputs_of
@@ -43,13 +43,13 @@ class Epochs:
             epoch = self.progress.epochs + 1
             left = epoch * trainer.steps_per_epoch - trainer.steps
             with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
-                for _ in itertools.islice(self.walk(), left):
+                for _ in itertools.islice(self.take_steps(), left):
                     self._save()
                     advance(1)
             self._validate()
         self._save(force=True)
 
-    def walk(self) -> Iterator[None]:
+    def take_steps(self) -> Iterator[None]:
         """Take step after step, yielding after each."""
         trainer = self._trainer
         interval = max(trainer.steps_per_epoch // _SNAPSHOTS_PER_EPOCH, 1)
@@ -68,7 +68,7 @@ class Epochs:
         candidate = trainer.network if self._average is None else self._average
         outputs = outputs_of(candidate, self._validation)
         # The level is left out of the choice: it moves from hour to hour, and calibration sets it anyway.
-        loss = trainer.ranks.agree(
+        loss = trainer.ranks.broadcast(
             objective.loss(self._validation, objective.centred(self._validation, outputs))
         )
         if not math.isfinite(loss):

@@ -14,13 +14,13 @@ from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
 from clickgate.training import torchrun
 from clickgate.training.checkpoint import checkpoint_for
 from clickgate.training.epochs import Epochs
-from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.linear.linear_term import fit_linear_term
 from clickgate.training.objective import objective_for
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import EncodedRows, spool
+from clickgate.training.rows import EncodedRows, encoding_to_disk
 from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
-from clickgate.training.warm_start import inherit
+from clickgate.training.warm_start import copy_weights
 
 
 def fit(
@@ -40,11 +40,11 @@ def fit(
     if ranks.size < config.training.ranks:
         return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
     encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
-    with spool(encoder, out) as encode:
+    with encoding_to_disk(encoder, out) as encode:
         train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
         trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
         network, objective = trainer.network, trainer.objective
-        warm = start_from is not None and inherit(network, encoder, load(start_from))
+        warm = start_from is not None and copy_weights(network, encoder, load(start_from))
         if warm:
             ranks.say("Starting from the champion's weights")
         elif start_from:
@@ -52,10 +52,10 @@ def fit(
         fit_linear_term(trainer, encoder, out, warm=warm)
         epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
         epochs.run()
-        ranks.check_alike(network)
+        ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
     calibrate(epochs.best, objective, validation, outputs)
-    if ranks.leads:
+    if ranks.is_first:
         Trained(epochs.best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
     return {
         f"dense_{objective.task.metric.lower()}": objective.metric(validation, outputs),
@@ -78,9 +78,9 @@ def new_network(config: Config, encoder: Encoder) -> Network:
 def new_trainer(config: Config, encoder: Encoder, train: EncodedRows, total_rows: int) -> Trainer:
     """`train` is this rank's share of `total_rows`."""
     ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
-    objective = ranks.agree(objective_for(config.log_schema, train))
+    objective = ranks.broadcast(objective_for(config.log_schema, train))
     trainer = Trainer(network, encoder, train, objective, recipe_for(config, total_rows))
     network.bias.data.fill_(objective.first_bias)
     if trainer.recipe.adaptive and network.embedded:
-        trainer.vocabulary.start_numbers_in_order(network.named_tables()["embeddings"].weight)
+        trainer.feature_counts.start_numbers_in_order(network.named_tables()["embeddings"].weight)
     return trainer

@@ -1,4 +1,4 @@
-"""What each process under torchrun does: join the others, and run the step that was ordered."""
+"""What each process under torchrun does: join the others, and run the step that `job.json` names."""
 
 import json
 import os
@@ -12,25 +12,25 @@ from clickgate.errors import ClickgateError
 from clickgate.features.dataset import Dataset
 from clickgate.training.fit import fit
 from clickgate.training.pruning.stages import prune
-from clickgate.training.torchrun import Order, on_gpus
+from clickgate.training.torchrun import RankJob, on_gpus
 
 
 def _work(folder: Path) -> None:
-    order, rank = Order.model_validate_json((folder / "order.json").read_bytes()), int(os.environ["RANK"])
-    dataset, config = Dataset.open(order.data), order.config
+    job, rank = RankJob.model_validate_json((folder / "job.json").read_bytes()), int(os.environ["RANK"])
+    dataset, config = Dataset.open(job.data), job.config
     if on_gpus(config):
         torch.cuda.set_device(rank)
     store = dist.FileStore(str(folder / "ranks"), config.training.ranks)
     backend = "nccl" if on_gpus(config) else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=config.training.ranks)
     try:
-        if order.step == "prune" and order.origin:
+        if job.step == "prune" and job.origin:
             result = prune(
-                dataset, order.origin, config, order.out, checkpoints=order.checkpoints
+                dataset, job.origin, config, job.out, checkpoints=job.checkpoints
             ).model_dump_json()
         else:
             result = json.dumps(
-                fit(dataset, config, order.out, start_from=order.origin, checkpoints=order.checkpoints)
+                fit(dataset, config, job.out, start_from=job.origin, checkpoints=job.checkpoints)
             )
     except ClickgateError as error:
         (folder / f"cause-{rank}").write_text(str(error), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The processes that train one model together. Alone, every operation here does nothing."""
+"""The processes that train one model together. With one process, these operations do nothing."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Ranks:
-    """Each rank learns from its own rows, and all apply the same summed step, so their weights never part."""
+    """Each rank learns from its own rows. All apply the same summed step, so their weights stay equal."""
 
     rank: int = 0
     size: int = 1
@@ -29,16 +29,16 @@ class Ranks:
         return cls(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else cls()
 
     @property
-    def leads(self) -> bool:
-        """Only the first rank writes files and speaks."""
+    def is_first(self) -> bool:
+        """Only the first rank writes files and prints progress."""
         return self.rank == 0
 
     def say(self, message: str) -> None:
-        if self.leads:
+        if self.is_first:
             progress.say(message)
 
     def progress_bar(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
-        return progress.progress_bar(title, total) if self.leads else nullcontext(lambda _: None)
+        return progress.progress_bar(title, total) if self.is_first else nullcontext(lambda _: None)
 
     def share(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Equally many rows for each rank, so that they keep in step; a frame's odd rows are left out."""
@@ -46,7 +46,7 @@ class Ranks:
             whole = frame.head(frame.height - frame.height % self.size)
             yield frame if self.size == 1 else whole.gather_every(self.size, self.rank)
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             dist.all_reduce(flat)
@@ -60,7 +60,7 @@ class Ranks:
         dist.all_gather(parts, tensor.contiguous())
         return torch.cat(parts)
 
-    def agree(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """The first rank's `value`."""
         if self.size == 1:
             return value
@@ -68,11 +68,11 @@ class Ranks:
         dist.broadcast_object_list(box)
         return box[0]
 
-    def check_alike(self, network: nn.Module) -> None:
+    def check_weights_equal(self, network: nn.Module) -> None:
         if self.size == 1:
             return
         digest = hashlib.sha256()
         for weight in network.parameters():
             digest.update(weight.detach().cpu().numpy().tobytes())
-        if self.agree(digest.hexdigest()) != digest.hexdigest():
+        if self.broadcast(digest.hexdigest()) != digest.hexdigest():
             raise ClickgateError(f"Rank {self.rank}'s weights differ from rank 0's. Set training.ranks to 1.")

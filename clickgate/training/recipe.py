@@ -38,10 +38,9 @@ class Recipe:
     learning_rate: float
     dropout: float
     linear_share: float
-    """Of the backfitted linear term, what a family with field pairs keeps. Given enough epochs, its
-    embeddings gain from learning the rest."""
+    """The share of the fitted linear term that FwFM and DeepFwFM keep. Their embeddings relearn the rest."""
     l2: float
-    """On the mean loss, for all that Adam trains."""
+    """The L2 penalty on the mean loss, for every weight that Adam trains."""
     tables: dict[str, TableRecipe] | None
     """None is the paper's method: Adam trains the tables too."""
 
@@ -50,7 +49,7 @@ class Recipe:
         return self.tables is not None
 
     def for_pruning(self, distillation: float) -> "Recipe":
-        """The parent's scores carry no noise to guard against, so only the label's share is penalised."""
+        """Penalties guard against noisy labels, so they shrink as the parent's scores replace the labels."""
         share = 1 - distillation
         tables = self.tables and {
             name: replace(table, penalty=table.penalty * share, smoothing=table.smoothing * share)

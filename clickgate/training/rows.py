@@ -48,7 +48,7 @@ class EncodedRows:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def aiming_at(self, targets: NDArray[np.floating]) -> "EncodedRows":
+    def with_targets(self, targets: NDArray[np.floating]) -> "EncodedRows":
         return replace(self, targets=targets.astype(np.float32))
 
     def steps_per_epoch(self, batch_size: int) -> int:
@@ -87,8 +87,10 @@ class EncodedRows:
 
 
 @contextmanager
-def spool(encoder: Encoder, folder: Path) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
-    """Yield `encode(frames)`. Its files have no names, so that even a killed run leaves none in `folder`."""
+def encoding_to_disk(
+    encoder: Encoder, folder: Path
+) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
+    """Yields a function that encodes frames to a nameless file in `folder`, which no killed run leaves."""
     with ExitStack() as files:
         yield lambda frames: _encode(frames, encoder, files.enter_context(tempfile.TemporaryFile(dir=folder)))
 

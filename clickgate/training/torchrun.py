@@ -17,7 +17,7 @@ from clickgate.runtime.children import child
 Step = Literal["fit", "prune"]
 
 
-class Order(Frozen):
+class RankJob(Frozen):
     step: Step
     data: Path
     config: Config
@@ -34,12 +34,12 @@ def launch(
     ranks = config.training.ranks
     if on_gpus(config) and torch.cuda.device_count() < ranks:
         raise InputError(f"training.ranks is {ranks}, but there are only {torch.cuda.device_count()} GPUs.")
-    order = Order(
+    job = RankJob(
         step=step, data=dataset.folder, config=config, out=out, origin=origin, checkpoints=checkpoints
     )
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         folder = Path(scratch).resolve()
-        (folder / "order.json").write_text(order.model_dump_json(exclude_unset=True), encoding="utf-8")
+        (folder / "job.json").write_text(job.model_dump_json(exclude_unset=True), encoding="utf-8")
         # The ranks meet through files and talk over loopback, so nothing listens on the network.
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
         command += [

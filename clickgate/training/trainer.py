@@ -1,4 +1,4 @@
-"""One optimisation step after another, for any family, dense or being pruned."""
+"""Takes optimisation steps, for any family, both in dense training and in pruning."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,15 +12,16 @@ from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Lookup, Network, Table
-from clickgate.models.weights import SCORING_ROWS, within
+from clickgate.models.weights import SCORING_ROWS
+from clickgate.scoring.file import within
 from clickgate.training.checkpoint import Tensors
+from clickgate.training.feature_counts import FeatureCounts
 from clickgate.training.objective import Objective
 from clickgate.training.optimisers.adam import Adam
 from clickgate.training.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import Recipe
 from clickgate.training.rows import Batch, EncodedRows
-from clickgate.training.vocabulary import Vocabulary
 
 
 class Trainer:
@@ -34,7 +35,7 @@ class Trainer:
         self.steps = 0
         self.batch_size = max(recipe.batch_size // self.ranks.size, 1)
         self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
-        self.vocabulary = Vocabulary.of(network, encoder, rows, self.ranks)
+        self.feature_counts = FeatureCounts.of(network, encoder, rows, self.ranks)
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
         self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
         self.adam = Adam(self._dense, recipe.l2)
@@ -44,11 +45,11 @@ class Trainer:
         self._set_dropout(recipe.dropout)
 
     def batches(self) -> Iterator[Batch]:
-        """From the next step on, without end."""
+        """The batches of the next step and all later ones, without end."""
         return self.rows.shuffled(self.batch_size, self.recipe.seed, self.steps)
 
-    def step(self, batch: Batch, pace: float = 1.0) -> None:
-        """Learn from `batch`, at `pace` times the recipe's rates."""
+    def step(self, batch: Batch, rate_factor: float = 1.0) -> None:
+        """Learn from `batch`, at `rate_factor` times the recipe's rates."""
         network, ranks = self.network, self.ranks
         torch.default_generator.manual_seed(hash((self.recipe.seed, self.steps, ranks.rank)) % 2**32)
         batch = batch.to(network.bias.device)
@@ -64,15 +65,15 @@ class Trainer:
         gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
         lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
         for table, gradient in zip(self.tables.values(), gradients, strict=False):
-            table.step(lookup, ranks.concatenate(gradient), pace)
+            table.step(lookup, ranks.concatenate(gradient), rate_factor)
         means = [gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]]
-        ranks.add_up(means)
-        self.adam.step(means, self.recipe.learning_rate * pace)
+        ranks.sum_in_place(means)
+        self.adam.step(means, self.recipe.learning_rate * rate_factor)
         self.steps += 1
 
     @torch.no_grad()
-    def rough_outputs(self) -> NDArray[np.float32]:
-        """Of the training rows, in the precision of training, without dropout."""
+    def training_outputs(self) -> NDArray[np.float32]:
+        """The outputs for the training rows, in the precision of training, without dropout."""
         self._set_dropout(0)
         outputs = []
         for batch in self.rows.in_order(SCORING_ROWS):
@@ -85,7 +86,7 @@ class Trainer:
         return torch.cat(outputs).numpy()
 
     def state(self) -> Tensors:
-        """The tensors themselves: a checkpoint is restored by copying into them."""
+        """The live tensors, not copies: a checkpoint is restored by copying into them."""
         state = within("network", self.network.state_dict()) | within("adam", self.adam.state())
         for name, table in self.tables.items():
             state |= within(name, table.state())
@@ -101,12 +102,12 @@ class Trainer:
         terms = self.recipe.tables[name]
         if name == "embeddings":
             terms = replace(terms, penalty=terms.penalty * self.network.embedding_penalty)
-        return RowAdagrad(table, self.vocabulary, terms, len(self.rows) * self.ranks.size)
+        return RowAdagrad(table, self.feature_counts, terms, len(self.rows) * self.ranks.size)
 
 
 @torch.no_grad()
 def outputs_of(network: Network, rows: EncodedRows) -> NDArray[np.float32]:
-    """Uncalibrated, in full precision."""
+    """The network's outputs for `rows`, before calibration and in full precision."""
     device, was_training = network.bias.device, network.training
     network.eval()
     outputs = [

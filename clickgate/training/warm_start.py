@@ -10,18 +10,18 @@ from clickgate.models.weights import Trained
 _VOCABULARY = {"offsets", "slot_fields"}
 
 
-def inherit(network: Network, encoder: Encoder, donor: Trained) -> bool:
-    """Copy what `donor` learned. False, with nothing copied, if its columns or its shape are not the same.
+def copy_weights(network: Network, encoder: Encoder, earlier: Trained) -> bool:
+    """Copy what `earlier` learned. False, with nothing copied, if its columns or its shape are not the same.
 
     A value new to the vocabulary starts as the donor scored it: as its field's "unknown".
     """
-    ours, theirs = (shape.model_dump(exclude=_VOCABULARY) for shape in (network.shape, donor.network.shape))
-    if ours != theirs or encoder.fields != donor.encoder.fields:
+    ours, theirs = (shape.model_dump(exclude=_VOCABULARY) for shape in (network.shape, earlier.network.shape))
+    if ours != theirs or encoder.fields != earlier.encoder.fields:
         return False
-    known = encoder.ids_in(donor.encoder)
-    unknown = np.repeat(donor.encoder.unknown_ids, np.diff(encoder.offsets))
+    known = encoder.ids_in(earlier.encoder)
+    unknown = np.repeat(earlier.encoder.unknown_ids, np.diff(encoder.offsets))
     rows = torch.from_numpy(np.where(known < 0, unknown, known))
-    for own, given in zip(network.parameters(), donor.network.parameters(), strict=True):
+    for own, given in zip(network.parameters(), earlier.network.parameters(), strict=True):
         if own.requires_grad:
             own.data.copy_(given)
         else:  # a table; Poly2's hashed pairs lie beyond the features, and hash differently now

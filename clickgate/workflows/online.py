@@ -1,22 +1,11 @@
 """The FTRL learner: advance it over new partitions, and put a frozen copy of it through the gate."""
 
-from datetime import datetime
-
-from clickgate.config.values import Frozen
 from clickgate.errors import NothingToDoError
 from clickgate.feature_repo.store import FeastStore
+from clickgate.online.progressive import Updated
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
 from clickgate.workflows.calling import workflow
-
-
-class Updated(Frozen):
-    partitions: int
-    rows: int
-    total_rows: int
-    seen_through: datetime | None
-    progressive: dict[str, float]
-    """Measures on the new rows, each scored before it was learned."""
 
 
 @workflow
@@ -24,14 +13,7 @@ def update(workspace: Workspace, *, restart: bool = False) -> Updated:
     """Learn the partitions that have not been learned yet. `restart` forgets everything first."""
     from clickgate.online import learner
 
-    done = learner.update(workspace, FeastStore(workspace), restart=restart)
-    return Updated(
-        partitions=done.partitions,
-        rows=done.rows,
-        total_rows=done.total_rows,
-        seen_through=done.seen_through,
-        progressive=done.measures,
-    )
+    return learner.update(workspace, FeastStore(workspace), restart=restart)
 
 
 @workflow

@@ -68,7 +68,7 @@ def test_reruns_and_runs_at_once_learn_nothing_twice(workspace_with):
         results = list(pool.map(learner.update, [workspace] * 2, [NO_FEATURES] * 2))
     assert sorted(result.rows for result in results) == [0, 6_000]
     before, again = stored(workspace), learner.update(workspace, NO_FEATURES)
-    assert (again.partitions, again.total_rows, again.measures) == (0, 6_000, {})
+    assert (again.partitions, again.total_rows, again.progressive) == (0, 6_000, {})
     assert stored(workspace) == before
 
 
@@ -88,7 +88,7 @@ def test_a_full_disk_loses_only_the_partition_in_hand(workspace_with, monkeypatc
     assert stored(workspace) == stored(whole)
 
 
-def test_a_snapshot_has_seen_nothing_after_its_time_and_never_changes(workspace_with, tmp_path):
+def test_a_snapshot_has_seen_nothing_after_its_time_and_never_changes(workspace_with):
     workspace, noon = workspace_with(DAYS[:3]), START + timedelta(days=2, hours=12)
     assert learner.snapshot_before(workspace, noon) is None
     learner.update(workspace, NO_FEATURES)
@@ -99,8 +99,7 @@ def test_a_snapshot_has_seen_nothing_after_its_time_and_never_changes(workspace_
     partitions.append(workspace, partitions.LOG, DAYS[3][:10].with_columns(DAYS[0][TIME][:10]))  # A late one.
     learner.update(workspace, NO_FEATURES)
     assert learner.snapshot_before(workspace, noon) == snapshot
-    snapshot.write(tmp_path / "model")
-    assert np.corrcoef(load(tmp_path / "model").score(DAYS[3]), DAYS[3]["true_probability"])[0, 1] > 0.5
+    assert np.corrcoef(load(snapshot.content).score(DAYS[3]), DAYS[3]["true_probability"])[0, 1] > 0.5
 
 
 def test_exports_thin_out_but_one_stays_near_any_age():

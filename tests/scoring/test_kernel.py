@@ -10,7 +10,7 @@ import pytest
 
 from clickgate.config.encoding import Encoding
 from clickgate.encoding.encoder import Encoder
-from clickgate.scoring.compile import DeepFwFMWeights, narrowed, without_dead_neurons, write_deepfwfm
+from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, without_dead_neurons, write_deepfwfm
 from clickgate.scoring.model import load
 from tests.simulated import plain_config, stored_rows
 
@@ -94,7 +94,7 @@ SHAPES = {
 def test_kernel_agrees_with_a_brute_force_loop_at_any_batch_size(tmp_path, encoder, rows, shape, precision):
     weights = random_weights(encoder, **SHAPES[shape])
     model = compiled(tmp_path, encoder, weights, precision)
-    expected = brute_force(encoder, narrowed(weights, precision), rows)
+    expected = brute_force(encoder, rounded_to(weights, precision), rows)
     for batch in (1, 3, 17, 33, 150):
         scores = np.concatenate([model.score(part) for part in rows.iter_slices(batch)])
         np.testing.assert_allclose(scores, expected, atol=2e-5, rtol=1e-5)
@@ -117,12 +117,12 @@ def test_removing_dead_neurons_shrinks_the_mlp_and_keeps_its_function(encoder, r
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float16", 3e-4), ("int8", 3e-3)])
-def test_narrowing_rounds_slightly_keeps_zeros_and_is_done_once(encoder, precision, tolerance):
+def test_quantising_rounds_slightly_keeps_zeros_and_is_done_once(encoder, precision, tolerance):
     weights = random_weights(encoder, f=0.5)
-    once = narrowed(weights, precision)
+    once = rounded_to(weights, precision)
     assert 0 < np.abs(once.embeddings - weights.embeddings).max() < tolerance
     assert not once.embeddings[weights.embeddings == 0].any()
-    np.testing.assert_array_equal(narrowed(once, precision).embeddings, once.embeddings)
+    np.testing.assert_array_equal(rounded_to(once, precision).embeddings, once.embeddings)
 
 
 def test_memory_profile_is_ten_times_smaller_even_with_random_masks(tmp_path):

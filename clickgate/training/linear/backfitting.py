@@ -1,7 +1,7 @@
 """Fits the linear term before the rest: one field after another, each by a Newton step under its own prior.
 
-Stochastic steps under one penalty for all fields either starve a field that matters or learn the noise of
-those that do not. Here each field gets the penalty that its evidence asks for.
+Stochastic steps under one penalty for all fields either underfit a field that matters or learn the noise of
+those that do not. Here the data chooses a penalty for each field.
 """
 
 import tempfile
@@ -39,7 +39,7 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
     weights, bias = np.zeros(encoder.feature_count), 0.0
     # BLAS's idle threads would spin against torch's.
     with tempfile.TemporaryFile(dir=folder) as file, threadpool_limits(1, "blas"):
-        fit = _Fit(trainer, encoder, _Slots(file, trainer.rows, encoder), outputs)
+        fit = _Outputs(trainer, encoder, _Slots(file, trainer.rows, encoder), outputs)
         with trainer.ranks.progress_bar("Linear term", SWEEPS) as advance:
             for _ in range(SWEEPS):
                 for field, own in enumerate(np.split(weights, encoder.offsets[1:-1])):
@@ -88,14 +88,14 @@ class _Slots:
         return self._file
 
 
-class _Fit:
+class _Outputs:
     """Keeps this rank's `outputs` in step with the weights."""
 
     def __init__(self, trainer: Trainer, encoder: Encoder, slots: _Slots, outputs: Floats) -> None:
         self._trainer, self._encoder, self._slots, self._outputs = trainer, encoder, slots, outputs
 
     def quadratic(self, field: int) -> Quadratic:
-        """Over the rows of all ranks."""
+        """The loss as a quadratic in this field's weights, summed over the rows of all ranks."""
         trainer, slots = self._trainer, self._slots_of(field)
         sums, totals = np.zeros((np.diff(self._encoder.offsets)[field], 3)), np.zeros(3)
         for part in self._parts():
@@ -105,21 +105,21 @@ class _Fit:
             )
             derivatives = trainer.objective.derivatives(outputs, targets)
             slopes, curvatures = (derivative.mul_(weights).numpy() for derivative in derivatives)
-            totals += _totals(slopes, curvatures)
+            totals += slopes.sum(), curvatures.sum(), slopes @ slopes
             for slot in slots:
-                _tally(*self._slots.read(slot, part), slopes, curvatures, len(slots) > 1, sums)
+                _sum_by_feature(*self._slots.read(slot, part), slopes, curvatures, len(slots) > 1, sums)
         both = [torch.from_numpy(array).to(trainer.network.bias.device) for array in (sums, totals)]
-        trainer.ranks.add_up(both)
+        trainer.ranks.sum_in_place(both)
         sums, (slope, curvature, squares) = both[0].cpu().numpy(), both[1].tolist()
         curvature += 1  # keeps the bias finite for rows without a click
         return Quadratic(sums[:, 0], sums[:, 1], sums[:, 2], slope, curvature, (squares + 1) / curvature)
 
     def move(self, field: int, change: Doubles, shift: float) -> None:
         self._outputs += shift
-        narrow = change.astype(np.float32)
+        single = change.astype(np.float32)
         for slot in self._slots_of(field):
             for part in self._parts():
-                _add(*self._slots.read(slot, part), narrow, self._outputs[part])
+                _add(*self._slots.read(slot, part), single, self._outputs[part])
 
     def _slots_of(self, field: int) -> list[int]:
         return [slot for slot, owner in enumerate(self._encoder.slot_fields) if owner == field]
@@ -130,18 +130,10 @@ class _Fit:
 
 
 @kernel
-def _totals(slopes: Floats, curvatures: Floats) -> tuple[float, float, float]:
-    slope = curvature = squares = 0.0
-    for row in range(len(slopes)):
-        slope += slopes[row]
-        curvature += curvatures[row]
-        squares += slopes[row] * slopes[row]
-    return slope, curvature, squares
-
-
-@kernel
-def _tally(ids: Ids, values: Floats, slopes: Floats, curvatures: Floats, shared: bool, sums: Doubles) -> None:
-    """Values that share a cell sum to 1, and each takes the cell's curvature: that bounds their interplay."""
+def _sum_by_feature(
+    ids: Ids, values: Floats, slopes: Floats, curvatures: Floats, shared: bool, sums: Doubles
+) -> None:
+    """`shared`: the field is multi-valued. Each value takes the cell's whole curvature, a safe bound."""
     for row in range(len(ids)):
         feature, coupling = np.uint32(ids[row]), curvatures[row] * values[row]
         sums[feature, 0] += slopes[row] * values[row]

@@ -49,8 +49,10 @@ class Independent:
         slopes, coupled = loss.slopes + self.penalty * weights, inverse * loss.couplings
         bias_curvature = loss.bias_curvature - loss.couplings @ coupled
         change: Doubles = coupled * (loss.bias_slope - slopes @ coupled) / bias_curvature - inverse * slopes
-        pinned = (1 - self.penalty * (inverse + coupled**2 / bias_curvature)).sum()
-        ratio = _imbalance(loss.dispersion * pinned, self.penalty * _square(weights + change))
+        determined = (1 - self.penalty * (inverse + coupled**2 / bias_curvature)).sum()
+        ratio = _penalty_factor(
+            loss.dispersion * determined, self.penalty * np.square(weights + change).sum()
+        )
         self.penalty = float(np.clip(self.penalty * ratio, _WEAKEST, _STRONGEST))
         return change
 
@@ -69,16 +71,12 @@ class Curve:
         prior, follows = np.tensordot(self._penalties, self._shapes, 1), loss.couplings / loss.bias_curvature
         covariance = np.linalg.inv(np.diag(loss.curvatures) - np.outer(loss.couplings, follows) + prior)
         change: Doubles = covariance @ (follows * loss.bias_slope - loss.slopes - prior @ weights)
-        pinned = self._penalties * np.tensordot(self._shapes, np.linalg.inv(prior) - covariance)
+        determined = self._penalties * np.tensordot(self._shapes, np.linalg.inv(prior) - covariance)
         paid = self._penalties * (self._shapes @ (weights + change) @ (weights + change))
-        ratios = _imbalance(loss.dispersion * pinned, paid)
+        ratios = _penalty_factor(loss.dispersion * determined, paid)
         self._penalties = np.clip(self._penalties * ratios, _CURVE_WEAKEST, _CURVE_STRONGEST)
         return change
 
 
-def _imbalance(pinned: Doubles, paid: Doubles) -> Doubles:
-    return (np.maximum(pinned, 0) + _TINY) / (np.maximum(paid, 0) + _TINY)
-
-
-def _square(weights: Doubles) -> Doubles:
-    return np.asarray(weights @ weights)
+def _penalty_factor(determined: Doubles, paid: Doubles) -> Doubles:
+    return (np.maximum(determined, 0) + _TINY) / (np.maximum(paid, 0) + _TINY)

@@ -1,4 +1,8 @@
-"""torch's fused Adam, without `torch.optim.Adam` around it: that takes seconds to load its compiler."""
+"""torch's fused Adam step, called without the class `torch.optim.Adam`.
+
+The arithmetic is the same, but the class imports torch's compiler. That took 2.9 s of CPU time on a two-core
+machine, and each step of the pipeline that learns would pay it again.
+"""
 
 from collections.abc import Sequence
 
@@ -32,13 +36,13 @@ class Adam:
             maximize=False,
         )
 
-    def halt_zeros(self, weight: Tensor) -> None:
-        """Take from the zeros of `weight` the momentum that would carry them off again."""
+    def clear_momentum_of_zeros(self, weight: Tensor) -> None:
+        """Otherwise the next steps would move the pruned elements of `weight` away from zero again."""
         for own, mean in zip(self._weights, self._means, strict=True):
             if own is weight:
                 mean.mul_(weight != 0)
 
     def state(self) -> dict[str, Tensor]:
-        """The tensors themselves: a checkpoint is restored by copying into them."""
+        """The live tensors, not copies: a checkpoint is restored by copying into them."""
         parts = {"step": self._steps, "exp_avg": self._means, "exp_avg_sq": self._squares}
         return {f"{i}/{name}": value for name, values in parts.items() for i, value in enumerate(values)}

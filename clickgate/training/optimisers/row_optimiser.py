@@ -6,9 +6,9 @@ from torch import Tensor
 
 from clickgate.models import row_kernels
 from clickgate.models.network import Lookup, Table
+from clickgate.training.feature_counts import FeatureCounts
 from clickgate.training.optimisers.adam import Adam
 from clickgate.training.recipe import TableRecipe
-from clickgate.training.vocabulary import Vocabulary
 
 _BUCKET_PENALTY_SHARE = 0.1
 
@@ -29,12 +29,12 @@ class TableOptimiser:
         row_kernels.gather(*_arrays(table.weight, lookup.ids, lookup.values, table.slot_groups, pooled))
         return pooled.permute(2, 0, 1)
 
-    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
-        """`gradient` is that of the summed loss by what `read` gave; `pace` scales the rate."""
+    def step(self, lookup: Lookup, gradient: Tensor, rate_factor: float) -> None:
+        """`gradient` is that of the summed loss by what `read` gave; `rate_factor` scales the rate."""
         raise NotImplementedError
 
     def state(self) -> dict[str, Tensor]:
-        """The tensors themselves: a checkpoint is restored by copying into them."""
+        """The live tensors, not copies: a checkpoint is restored by copying into them."""
         raise NotImplementedError
 
     def _by_slot(self, lookup: Lookup, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,33 +52,33 @@ class RowAdagrad(TableOptimiser):
 
         G ← G + mean(g²)        η = rate / (damping + √G)        w ← (w − η g) / (1 + η λ m / c)
 
-    Over an epoch each feature thus pays the same penalty λ, which binds rare ones and spares common ones.
+    Over an epoch each feature thus pays the same penalty λ, which shrinks rare ones most.
     A second penalty, on the difference between neighbouring buckets of a number, keeps its curve smooth.
     """
 
-    def __init__(self, table: Table, vocabulary: Vocabulary, recipe: TableRecipe, rows: int) -> None:
+    def __init__(self, table: Table, feature_counts: FeatureCounts, recipe: TableRecipe, rows: int) -> None:
         super().__init__(table)
         self.recipe = recipe
-        self.squares = torch.zeros_like(vocabulary.counts)
-        self.penalties = recipe.penalty / vocabulary.counts.clamp(min=1)
-        for run in vocabulary.buckets:
+        self.squares = torch.zeros_like(feature_counts.counts)
+        self.penalties = recipe.penalty / feature_counts.counts.clamp(min=1)
+        for run in feature_counts.buckets:
             self.penalties[run] *= _BUCKET_PENALTY_SHARE
-        self._lower, self._smoothing_per_row = vocabulary.neighbours(), recipe.smoothing / rows
+        self._lower, self._smoothing_per_row = feature_counts.neighbours(), recipe.smoothing / rows
         self._places = np.full(len(self.squares), -1, np.int32)
-        self._all_held = False
+        self._all_frozen = False
 
-    def hold(self, features: int) -> None:
+    def freeze(self, features: int) -> None:
         """Keep the first `features` rows as they are."""
         self.squares[:features] = torch.inf
-        self._all_held = features == len(self.squares)
+        self._all_frozen = features == len(self.squares)
 
     def state(self) -> dict[str, Tensor]:
         return {"squares": self.squares}
 
-    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
-        if self._all_held:
+    def step(self, lookup: Lookup, gradient: Tensor, rate_factor: float) -> None:
+        if self._all_frozen:
             return
-        rate = self.recipe.rate * pace
+        rate = self.recipe.rate * rate_factor
         if self.native:
             batch = _arrays(
                 lookup.ids, lookup.values, self.table.slot_groups, gradient.permute(1, 2, 0).contiguous()
@@ -126,11 +126,11 @@ class DenseAdam(TableOptimiser):
     def state(self) -> dict[str, Tensor]:
         return self._adam.state()
 
-    def step(self, lookup: Lookup, gradient: Tensor, pace: float) -> None:
+    def step(self, lookup: Lookup, gradient: Tensor, rate_factor: float) -> None:
         weight = self.table.weight
         self._gradient.zero_().index_add_(0, *self._by_slot(lookup, gradient / len(gradient)))
         kept = weight != 0 if self.keep_zeros else None
-        self._adam.step([self._gradient], self._rate * pace)
+        self._adam.step([self._gradient], self._rate * rate_factor)
         if kept is not None:
             weight.mul_(kept)
 

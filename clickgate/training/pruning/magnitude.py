@@ -20,7 +20,7 @@ def scheduled(target: float, progress: float) -> float:
 
 
 def prune_roughly(weight: Tensor, sparsity: float) -> None:
-    """With a threshold from a sample, which is all that the rounds on the way to the target need."""
+    """Estimates the threshold from a sample, which is precise enough during the ramp."""
     flat = weight.data.view(-1)
     stride = len(flat) // _SAMPLE or 1
     while math.gcd(stride, len(flat)) > 1:  # else the sample would come from a few columns
@@ -32,7 +32,7 @@ def prune_roughly(weight: Tensor, sparsity: float) -> None:
 
 
 def prune_exactly(weight: Tensor, sparsity: float) -> None:
-    """The fewest weights that reach `sparsity`; of equal ones, the first."""
+    """Zeroes the fewest weights that reach `sparsity`. Of equal weights, the first ones go."""
     flat = weight.data.view(-1)
     count = min(math.ceil(round(sparsity * len(flat), 6)), len(flat) - 1)
     if count > 0:

@@ -1,4 +1,4 @@
-"""Training while pruning: a ramp up to each stage's target, then steps that heal with the zeros fixed."""
+"""Trains while pruning: sparsity ramps up to a stage's target, then training goes on with the zeros fixed."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,12 +19,12 @@ _SPARSE_TRAINING_FROM: dict[Part, float] = {"D": 0.95, "R": 0.8}
 
 
 @dataclass(frozen=True)
-class Leg:
-    """The steps of one stage: it ramps during (start, landing] and heals during (landing, end]."""
+class StagePlan:
+    """Sparsity rises during the steps in (start, ramp_end], and the zeros are fixed in (ramp_end, end]."""
 
     targets: dict[Part, float]
     start: int
-    landing: int
+    ramp_end: int
     end: int
 
 
@@ -43,37 +43,41 @@ class Pruner:
             trainer.steps_per_epoch * trainer.recipe.pruning_rows / (len(trainer.rows) * trainer.ranks.size)
         )
         if not targets:
-            self.legs = []
+            self.plans = []
         elif trainer.recipe.adaptive:
             length = max(round(steps / len(targets)), 2)
-            self.legs = [
-                Leg({part: share}, i * length, i * length + round(length * _RAMP_SHARE), (i + 1) * length)
+            self.plans = [
+                StagePlan(
+                    {part: share}, i * length, i * length + round(length * _RAMP_SHARE), (i + 1) * length
+                )
                 for i, (part, share) in enumerate(targets.items())
             ]
         else:
-            self.legs = [Leg(targets, 0, max(round(steps), 1), max(round(steps), 1))]
+            self.plans = [StagePlan(targets, 0, max(round(steps), 1), max(round(steps), 1))]
 
-    def walk(self, leg: Leg) -> Iterator[None]:
-        """Take the steps that are left of `leg`, yielding after each."""
+    def take_steps(self, plan: StagePlan) -> Iterator[None]:
+        """Take the steps that are left of `plan`, yielding after each."""
         trainer = self._trainer
-        for batch in itertools.islice(trainer.batches(), leg.end - trainer.steps):
-            self._step(batch, pace=min((leg.end - trainer.steps) / max(leg.end - leg.landing, 1), 1))
-            for part, target in leg.targets.items():
-                if trainer.steps == leg.landing:
+        for batch in itertools.islice(trainer.batches(), plan.end - trainer.steps):
+            self._step(
+                batch, rate_factor=min((plan.end - trainer.steps) / max(plan.end - plan.ramp_end, 1), 1)
+            )
+            for part, target in plan.targets.items():
+                if trainer.steps == plan.ramp_end:
                     for weight in self._thresholded(part):
                         prune_exactly(weight, target)
-                        trainer.adam.halt_zeros(weight)
-                elif trainer.steps < leg.landing and trainer.steps % ROUND_STEPS == 0:
-                    sparsity = scheduled(target, (trainer.steps - leg.start) / (leg.landing - leg.start))
+                        trainer.adam.clear_momentum_of_zeros(weight)
+                elif trainer.steps < plan.ramp_end and trainer.steps % ROUND_STEPS == 0:
+                    sparsity = scheduled(target, (trainer.steps - plan.start) / (plan.ramp_end - plan.start))
                     for weight in self._thresholded(part):
                         prune_roughly(weight, sparsity)
             yield
 
-    def _step(self, batch: Batch, pace: float) -> None:
-        """Until a part has landed no mask is kept, so a wrongly pruned weight may grow back."""
+    def _step(self, batch: Batch, rate_factor: float) -> None:
+        """Until a part's ramp ends no mask is kept, so a wrongly pruned weight may grow back."""
         trainer, masks = self._trainer, []
-        for leg in (leg for leg in self.legs if leg.landing <= trainer.steps):
-            for part, target in leg.targets.items():
+        for plan in (plan for plan in self.plans if plan.ramp_end <= trainer.steps):
+            for part, target in plan.targets.items():
                 if part in _TABLES:
                     trainer.tables[_TABLES[part]].keep_zeros = True
                 elif target >= _SPARSE_TRAINING_FROM.get(part, 1) and trainer.network.bias.is_cpu:
@@ -81,7 +85,7 @@ class Pruner:
                         module.trains_sparsely = True
                 else:
                     masks += [(weight.data, weight.data.sign().abs_()) for weight in self.parts[part]]
-        trainer.step(batch, pace)
+        trainer.step(batch, rate_factor)
         for weight, mask in masks:
             weight *= mask
 

@@ -1,4 +1,4 @@
-"""Prunes a dense model one part after another, and keeps the last stage that holds."""
+"""Prunes a dense model one part after another, and keeps the last stage that is accurate enough."""
 
 import copy
 import tempfile
@@ -12,9 +12,9 @@ from clickgate.config import Config
 from clickgate.config.pruning import Precision
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
-from clickgate.models.export import compile_model, narrow
+from clickgate.models.export import compile_model, round_tables
 from clickgate.models.mlp import Mlp
-from clickgate.models.weights import Trained, load, within
+from clickgate.models.weights import Trained, load
 from clickgate.registry.manifest import (
     DENSE_WEIGHTS_FILE,
     MODEL_FILE,
@@ -23,6 +23,7 @@ from clickgate.registry.manifest import (
     Stage,
     sparsity_label,
 )
+from clickgate.scoring.file import within
 from clickgate.scoring.model import load as load_compiled
 from clickgate.scoring.timing import microseconds_per_row
 from clickgate.training import torchrun
@@ -30,10 +31,10 @@ from clickgate.training.checkpoint import Checkpoint, Tensors, checkpoint_for, r
 from clickgate.training.objective import objective_for
 from clickgate.training.optimisers.row_optimiser import RowAdagrad
 from clickgate.training.pruning.magnitude import sparsity_of
-from clickgate.training.pruning.pruner import Leg, Pruner
+from clickgate.training.pruning.pruner import Pruner, StagePlan
 from clickgate.training.ranks import Ranks
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import EncodedRows, spool
+from clickgate.training.rows import EncodedRows, encoding_to_disk
 from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
 
 _TIMING_ROWS = 2048
@@ -55,20 +56,23 @@ def prune(
         return Pruned.model_validate(torchrun.launch("prune", dataset, config, out, dense, checkpoints))
     parent = load(dense / DENSE_WEIGHTS_FILE)
     parent.network.to(choose_device(config.training.device))
-    with spool(parent.encoder, out) as encode:
+    with encoding_to_disk(parent.encoder, out) as encode:
         wanted = recipe_for(config, dataset.summary.train_rows).pruning_rows
-        train, validation = encode(ranks.share(newest(dataset, wanted))), encode(dataset.frames("validation"))
-        trainer = student(parent, train, config, dataset.summary.train_rows)
+        train, validation = (
+            encode(ranks.share(newest_frames(dataset, wanted))),
+            encode(dataset.frames("validation")),
+        )
+        trainer = pruning_trainer(parent, train, config, dataset.summary.train_rows)
         stages = _Stages(parent, trainer, config, dataset, validation)
         stages.run(checkpoint_for(checkpoints, "prune", dataset, config, dense / DENSE_WEIGHTS_FILE))
-        ranks.check_alike(trainer.network)
-        if ranks.leads:
+        ranks.check_weights_equal(trainer.network)
+        if ranks.is_first:
             stages.kept.save(out / PRUNED_WEIGHTS_FILE)
         return stages.outcome()
 
 
-def newest(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
-    """The last training frames that hold at least `rows`: a short run is best spent on the present."""
+def newest_frames(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
+    """The last training frames that hold at least `rows`: recent rows matter most."""
     spare = dataset.summary.train_rows - rows
     for frame in dataset.frames("train"):
         spare -= frame.height
@@ -76,19 +80,19 @@ def newest(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
             yield frame
 
 
-def student(parent: Trained, train: EncodedRows, config: Config, total_rows: int) -> Trainer:
-    """A trainer for a copy of `parent`, aiming at a blend of the parent's scores and the labels."""
-    objective = Ranks.current().agree(objective_for(parent.schema, train))
+def pruning_trainer(parent: Trained, train: EncodedRows, config: Config, total_rows: int) -> Trainer:
+    """A trainer for a copy of `parent`, whose targets are a blend of the parent's scores and the labels."""
+    objective = Ranks.current().broadcast(objective_for(parent.schema, train))
     share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
     trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
     # The linear term only has to learn if it is pruned itself. Labels would undo what its priors did.
     learns = share == 1 and "L" in config.pruning.targets
     if not learns and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
-        linear.hold(parent.encoder.feature_count)
+        linear.freeze(parent.encoder.feature_count)
     if share:
-        scores = objective.scores(trainer.rough_outputs())
-        trainer.rows = train.aiming_at(share * scores + (1 - share) * train.targets)
+        scores = objective.scores(trainer.training_outputs())
+        trainer.rows = train.with_targets(share * scores + (1 - share) * train.targets)
     return trainer
 
 
@@ -103,7 +107,7 @@ class _Stages:
         self._sample = dataset.scan("validation").head(_TIMING_ROWS).collect()
         self._pruner = Pruner(trainer, config.pruning)
         self.kept = parent
-        self._stages = [self._describe("dense", parent, {})]
+        self._stages = [self._calibrate_and_measure("dense", parent, {})]
 
     def run(self, checkpoint: Checkpoint) -> None:
         trainer = self._trainer
@@ -112,17 +116,17 @@ class _Stages:
             self.kept = replace(self.kept, precision=saved[0].precision)
             restore(self._state(), saved[1])
             trainer.ranks.say(f"Resuming pruning after step {trainer.steps:,}")
-        for leg in self._pruner.legs[len(self._stages) - 1 :]:
+        for plan in self._pruner.plans[len(self._stages) - 1 :]:
             with trainer.ranks.progress_bar(
-                f"Pruning {' '.join(leg.targets)}", leg.end - trainer.steps
+                f"Pruning {' '.join(plan.targets)}", plan.end - trainer.steps
             ) as advance:
-                for _ in self._pruner.walk(leg):
+                for _ in self._pruner.take_steps(plan):
                     progress = _Progress(
                         steps=trainer.steps, stages=tuple(self._stages), precision=self.kept.precision
                     )
                     checkpoint.save(progress, self._state)
                     advance(1)
-            self._judge(leg)
+            self._check(plan)
 
     def outcome(self) -> Pruned:
         facts, objective = {}, self._trainer.objective
@@ -137,15 +141,15 @@ class _Stages:
         sparsity = [stage.sparsity for stage in self._stages if stage.held][-1]
         return Pruned(stages=tuple(self._stages), sparsity=sparsity, facts=facts)
 
-    def _judge(self, leg: Leg) -> None:
-        """A stage that fails does not end the run: a later one may make the loss good."""
+    def _check(self, plan: StagePlan) -> None:
+        """A stage that fails does not end the run: a later one may recover the loss."""
         objective, network = self._trainer.objective, copy.deepcopy(self._trainer.network)
         model = replace(
-            self.kept, network=network, precision=narrow(network, self._settings.embedding_precision)
+            self.kept, network=network, precision=round_tables(network, self._settings.embedding_precision)
         )
-        reached = {part: round(sparsity_of(self._pruner.parts[part]), 3) for part in leg.targets}
+        reached = {part: round(sparsity_of(self._pruner.parts[part]), 3) for part in plan.targets}
         sparsity = self._stages[-1].sparsity | reached
-        stage = self._describe(sparsity_label(sparsity), model, sparsity)
+        stage = self._calibrate_and_measure(sparsity_label(sparsity), model, sparsity)
         held = objective.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
         self._stages.append(stage.model_copy(update={"held": held}))
         verdict = "holds" if held else "is too far behind its dense parent"
@@ -155,8 +159,7 @@ class _Stages:
         if held:
             self.kept = model
 
-    def _describe(self, name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
-        """Calibrates `model`, then measures it."""
+    def _calibrate_and_measure(self, name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
         objective, outputs = self._trainer.objective, outputs_of(model.network, self._validation)
         calibrate(model.network, objective, self._validation, outputs)
         with tempfile.TemporaryDirectory() as folder:

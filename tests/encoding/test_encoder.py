@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import Columns, Field, Schema
-from clickgate.encoding import census
+from clickgate.encoding import vocabulary
 from clickgate.encoding.encoder import Encoder
 from clickgate.errors import InputError
 from clickgate.logs.cells import TYPES, conform
@@ -78,16 +78,6 @@ def test_encoding_equals_a_dictionary_look_up(train, later, min_count):
 
 
 @seeded
-@given(tables)
-def test_counts_are_how_often_training_rows_get_each_id(rows):
-    encoder = fit(rows)
-    ids, values = encoder.encode(frame_of(rows))
-    np.testing.assert_array_equal(
-        encoder.counts, np.bincount(ids[values > 0], minlength=encoder.feature_count)
-    )
-
-
-@seeded
 @given(tables, st.integers(0, 9))
 def test_slices_chunks_lists_and_a_stored_copy_all_encode_alike(rows, cut):
     encoder, frame = fit(rows, min_count=1), frame_of(rows)
@@ -119,8 +109,9 @@ def test_a_column_of_another_type_is_refused_rather_than_read_raw():
 
 
 def test_a_dominant_number_leaves_the_other_buckets_to_the_rest():
-    encoder = fit([(float(max(i - 900, 0)), None, None) for i in range(1_001)], buckets=5)
-    assert encoder.counts[2 : encoder.offsets[1]].tolist() == [901, 25, 25, 25, 25]
+    rows = [(float(max(i - 900, 0)), None, None) for i in range(1_001)]
+    ids, _ = fit(rows, buckets=5).encode(frame_of(rows))
+    assert np.bincount(ids[:, 0])[2:].tolist() == [901, 25, 25, 25, 25]
 
 
 def test_the_papers_numbers_scale_one_embedding():
@@ -131,8 +122,8 @@ def test_the_papers_numbers_scale_one_embedding():
 
 
 def test_a_flood_of_rare_values_keeps_the_frequent_ones_and_the_quantiles(monkeypatch):
-    monkeypatch.setattr(census, "_BATCH_ROWS", 1_000)
-    monkeypatch.setattr(census, "_SAMPLED_NUMBERS", 2_000)
+    monkeypatch.setattr(vocabulary, "_BATCH_ROWS", 1_000)
+    monkeypatch.setattr(vocabulary, "_SAMPLED_NUMBERS", 2_000)
     rows = [(float(i), f"rare{i}" if i % 2 else f"frequent{i % 20}", None) for i in range(20_000)]
     encoder = fit(rows, max_categories=50, min_count=1, buckets=4)
     assert np.diff(encoder.offsets)[1] == 52

@@ -26,8 +26,6 @@ class Features(NamedTuple):
     slots: int
     table: NDArray[np.uint64] | NDArray[np.float64]
     """One sorted hash, or one upper edge, for each of the field's own ids."""
-    counts: NDArray[np.int64]
-    """Of unknown, missing, and each own id."""
 
 
 class _Categories:
@@ -36,23 +34,18 @@ class _Categories:
     def __init__(self, settings: Encoding, kind: int) -> None:
         self._settings, self._kind = settings, kind
         self._keys, self._counts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._seen, self._missing, self._slots = 0, 0, 1
+        self._slots = 1
 
     def add(self, cells: pl.Series) -> None:
         if self._kind == native.CATEGORIES:
             cells = cells.list.drop_nulls().list.head(self._settings.max_values)
-            lengths = cells.list.len().fill_null(0).to_numpy()
-            self._slots = int(lengths.max(initial=self._slots))
-            self._missing += int((lengths == 0).sum())
+            self._slots = int(cells.list.len().fill_null(0).to_numpy().max(initial=self._slots))
             cells = cells.explode(empty_as_null=False)
-        else:
-            self._missing += cells.null_count()
-        arrivals = hash_strings(cells)
-        arrivals.sort()
-        self._seen += len(arrivals)
-        room = len(self._keys) + len(arrivals)
+        hashes = hash_strings(cells)
+        hashes.sort()
+        room = len(self._keys) + len(hashes)
         keys, counts = np.empty(room, np.uint64), np.empty(room, np.int64)
-        size = native.merge_counts(self._keys, self._counts, arrivals, keys, counts)
+        size = native.merge_counts(self._keys, self._counts, hashes, keys, counts)
         self._keys, self._counts = keys[:size].copy(), counts[:size].copy()
         if size > 2 * self._settings.max_categories:
             self._keep_most_frequent()
@@ -65,9 +58,7 @@ class _Categories:
         if len(self._keys) > self._settings.max_categories:
             self._keep_most_frequent()
         kept = self._counts >= self._settings.min_count_for(rows)
-        counts = self._counts[kept]
-        reserved = [self._seen - counts.sum(), self._missing]
-        return Features(self._kind, self._slots, self._keys[kept], np.concatenate([reserved, counts]))
+        return Features(self._kind, self._slots, self._keys[kept])
 
 
 class _Numbers:
@@ -76,12 +67,11 @@ class _Numbers:
     def __init__(self, settings: Encoding) -> None:
         self._settings = settings
         self._random = np.random.default_rng(0)
-        self._sample, self._rate, self._seen = np.empty(0), 1.0, 0
+        self._sample, self._rate = np.empty(0), 1.0
 
     def add(self, cells: pl.Series) -> None:
         numbers = cells.drop_nulls().to_numpy()
         numbers = numbers[np.isfinite(numbers)]
-        self._seen += len(numbers)
         if self._rate < 1:
             numbers = numbers[self._random.random(len(numbers)) < self._rate]
         self._sample = np.concatenate([self._sample, numbers])
@@ -91,11 +81,8 @@ class _Numbers:
 
     def features(self, rows: int) -> Features:
         bucketed = self._settings.numbers == "buckets"
-        sample = np.sort(self._sample)
-        edges = quantile_edges(sample, self._settings.buckets_for(rows) if bucketed else 1)
-        below = np.searchsorted(sample, edges, side="right") * self._seen // max(len(sample), 1)
-        counts = np.concatenate([[0, rows - self._seen], np.diff(below, prepend=0)])
-        return Features(native.BUCKETED if bucketed else native.LOG_SQUARED, 1, edges, counts)
+        edges = quantile_edges(np.sort(self._sample), self._settings.buckets_for(rows) if bucketed else 1)
+        return Features(native.BUCKETED if bucketed else native.LOG_SQUARED, 1, edges)
 
 
 def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.float64]:
@@ -111,16 +98,16 @@ def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.floa
     return np.array([*edges, np.inf])
 
 
-def take_census(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> list[Features]:
-    tallies = [_tally(field, settings) for field in fields]
+def choose_features(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> list[Features]:
+    counters = [_counter_for(field, settings) for field in fields]
     total = 0
     for frame in rows.select(column(field.name) for field in fields).collect_batches(chunk_size=_BATCH_ROWS):
         total += frame.height
-        list(in_parallel(lambda pair: pair[0].add(pair[1]), zip(tallies, frame.get_columns(), strict=True)))
-    return [tally.features(total) for tally in tallies]
+        list(in_parallel(lambda pair: pair[0].add(pair[1]), zip(counters, frame.get_columns(), strict=True)))
+    return [counter.features(total) for counter in counters]
 
 
-def _tally(field: Field, settings: Encoding) -> _Categories | _Numbers:
+def _counter_for(field: Field, settings: Encoding) -> _Categories | _Numbers:
     if field.kind == "sparse":
         raise InputError(f"The sparse column {field.name!r} can only be read by `model: fm-ftrl`.")
     if field.kind == "numeric":

@@ -8,9 +8,9 @@ from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.encoding.encoder import Encoder
 from clickgate.training.fit import new_trainer
 from clickgate.training.linear import backfitting
-from clickgate.training.linear.first_fit import fit_linear_term
+from clickgate.training.linear.linear_term import fit_linear_term
 from clickgate.training.linear.priors import Curve, Independent, Quadratic
-from clickgate.training.rows import spool
+from clickgate.training.rows import encoding_to_disk
 from clickgate.training.trainer import outputs_of
 
 ROWS = 40_000
@@ -34,9 +34,9 @@ def backfitted(frame, folder, **settings):
     """Each categorical field's penalty, and the fitted logits."""
     config = Config.model_validate({"columns": COLUMNS, "model": "lr", **settings})
     encoder = Encoder.fit(frame.lazy(), config.log_schema.fields, config.encoding)
-    with spool(encoder, folder) as encode:
+    with encoding_to_disk(encoder, folder) as encode:
         trainer = new_trainer(config, encoder, encode([frame]), frame.height)
-        penalties = backfitting.backfit(trainer, encoder, trainer.rough_outputs(), folder)
+        penalties = backfitting.backfit(trainer, encoder, trainer.training_outputs(), folder)
         outputs = outputs_of(trainer.network, trainer.rows)
     return {encoder.fields[field].name: penalty for field, penalty in penalties.items()}, outputs
 
@@ -102,7 +102,7 @@ def test_rows_read_in_several_chunks_give_the_same_fit(tmp_path, monkeypatch, nu
 def test_the_epochs_leave_the_fitted_linear_term_as_it_is(tmp_path, family):
     frame, config = world()[0], Config.model_validate({"columns": COLUMNS, "model": family})
     encoder = Encoder.fit(frame.lazy(), config.log_schema.fields, config.encoding)
-    with spool(encoder, tmp_path) as encode:
+    with encoding_to_disk(encoder, tmp_path) as encode:
         trainer = new_trainer(config, encoder, encode([frame]), frame.height)
         fit_linear_term(trainer, encoder, tmp_path)
         weight = trainer.network.named_tables()["linear"].weight

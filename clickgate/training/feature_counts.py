@@ -1,4 +1,4 @@
-"""What is known about each feature before any learning."""
+"""How often each feature occurs in the training rows, and which features are a number's buckets."""
 
 from dataclasses import dataclass
 
@@ -16,21 +16,21 @@ _RAMP_DEVIATION = 0.1
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class FeatureCounts:
     counts: Tensor
     """How often each row of the tables occurs in an epoch."""
     buckets: tuple[slice, ...]
     """The ids of each number's buckets, in rising order."""
 
     @classmethod
-    def of(cls, network: Network, encoder: Encoder, rows: EncodedRows, ranks: Ranks) -> "Vocabulary":
+    def of(cls, network: Network, encoder: Encoder, rows: EncodedRows, ranks: Ranks) -> "FeatureCounts":
         device = network.bias.device
         counts = np.zeros(len(next(iter(network.named_tables().values())).weight), np.int64)
         for batch in rows.in_order(_COUNTING_ROWS):
             lookup = network.lookup(batch.ids.to(device), batch.values.to(device))
             np.add.at(counts, lookup.ids.cpu().numpy()[lookup.values.cpu().numpy() != 0], 1)
         total = torch.from_numpy(counts).to(device)
-        ranks.add_up([total])
+        ranks.sum_in_place([total])
         numeric = np.array([field.kind == "numeric" for field in encoder.fields])
         edges = zip(encoder.missing_ids[numeric] + 1, encoder.offsets[1:][numeric], strict=True)
         return cls(
@@ -44,7 +44,7 @@ class Vocabulary:
         return torch.tensor(lower, dtype=torch.int64, device=self.counts.device)
 
     def start_numbers_in_order(self, embeddings: Tensor) -> None:
-        """Lay each number's buckets along a random line, so that it can interact from the first step."""
+        """Start a number's embeddings in order along a random line, so that its pairs learn from step one."""
         for run in self.buckets:
             counts = self.counts[run]
             quantiles = (counts.cumsum(0) - counts / 2) / counts.sum().clamp(min=1)

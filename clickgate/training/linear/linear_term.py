@@ -1,4 +1,4 @@
-"""The step before the epochs: fit the linear term, hold it, and tell the embeddings what it found."""
+"""Before the epochs: fit the linear term, freeze it, and scale each field's embedding penalty by its own."""
 
 from pathlib import Path
 
@@ -14,22 +14,24 @@ _USUAL_PENALTY, _PENALTY_SPREAD = 30.0, 30.0
 
 
 def fit_linear_term(trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False) -> None:
-    """A `warm` network has learned already, and the fit only corrects it. The paper's method fits nothing."""
+    """`warm`: the network has an earlier model's weights, to be corrected. `method: paper` skips all this."""
     network = trainer.network
     linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
     if not isinstance(linear, RowAdagrad):
         return
-    outputs = trainer.rough_outputs() if warm else np.full(len(trainer.rows), network.bias.item(), np.float32)
+    outputs = (
+        trainer.training_outputs() if warm else np.full(len(trainer.rows), network.bias.item(), np.float32)
+    )
     penalties = backfit(trainer, encoder, outputs, folder)
-    linear.hold(encoder.feature_count)
+    linear.freeze(encoder.feature_count)
     if warm or not isinstance(embeddings, RowAdagrad):
         return
-    # A field that says little alone seldom says much in pairs.
+    # A field that predicts little alone seldom predicts much in pairs.
     for field, penalty in penalties.items():
         factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
         embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= factor
     if any(isinstance(module, FieldPairs) for module in network.modules()):
         share, mean = trainer.recipe.linear_share, network.bias.new_tensor(outputs.mean(dtype=np.float64))
-        trainer.ranks.add_up([mean])
+        trainer.ranks.sum_in_place([mean])
         linear.table.weight.data *= share
         network.bias.data.mul_(share).add_((1 - share) * mean / trainer.ranks.size)

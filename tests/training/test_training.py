@@ -17,8 +17,8 @@ from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
 from clickgate.training import rows as rows_module
 from clickgate.training.fit import fit, new_network, new_trainer
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import spool
-from clickgate.training.warm_start import inherit
+from clickgate.training.rows import encoding_to_disk
+from clickgate.training.warm_start import copy_weights
 from tests import simulated
 from tests.models.small import small_config
 
@@ -30,7 +30,7 @@ def encoder(dataset):
 
 @pytest.fixture
 def train(dataset, encoder, tmp_path):
-    with spool(encoder, tmp_path) as encode:
+    with encoding_to_disk(encoder, tmp_path) as encode:
         yield encode(dataset.frames("train"))
 
 
@@ -54,7 +54,7 @@ def rewritten(dataset, folder, change):
 
 def test_an_epoch_over_several_chunks_visits_each_row_once(train, monkeypatch):
     monkeypatch.setattr(rows_module, "CHUNK_ROWS", 5_000)
-    numbered, steps = train.aiming_at(np.arange(len(train))), train.steps_per_epoch(256)
+    numbered, steps = train.with_targets(np.arange(len(train))), train.steps_per_epoch(256)
     batches = list(itertools.islice(numbered.shuffled(256, seed=0), 2 * steps))
     first, second = (
         torch.cat([b.targets for b in half]).long() for half in (batches[:steps], batches[steps:])
@@ -146,17 +146,17 @@ def test_more_data_gets_larger_batches_and_fewer_passes():
 
 
 def test_a_warm_start_on_a_grown_vocabulary_scores_as_the_champion_did(dataset, champion, later):
-    config, donor = small_config(), weights.load(champion)
+    config, earlier = small_config(), weights.load(champion)
     categories_only = later.with_columns(pl.col("price", "scroll_depth") * None)  # buckets move with the data
     rows = pl.concat([dataset.scan("train"), later.lazy()])
     grown = Encoder.fit(rows, dataset.schema.fields, config.encoding)
     network = new_network(config, grown)
 
-    assert grown.feature_count > donor.encoder.feature_count
-    assert inherit(network, grown, donor)
-    network.shift.copy_(donor.network.shift)
+    assert grown.feature_count > earlier.encoder.feature_count
+    assert copy_weights(network, grown, earlier)
+    network.shift.copy_(earlier.network.shift)
     heir = weights.Trained(network, dataset.schema, grown)
-    np.testing.assert_allclose(heir.score(categories_only), donor.score(categories_only), atol=1e-6)
+    np.testing.assert_allclose(heir.score(categories_only), earlier.score(categories_only), atol=1e-6)
 
 
 def test_a_warm_start_beats_a_cold_one_on_few_new_rows(champion, later, tmp_path):

@@ -55,8 +55,9 @@ def test_a_wrong_option_is_bad_input(cli, workspace, arguments):
     assert arguments[1] in result.stderr
 
 
-def test_compared_models_see_none_of_the_rows_that_judge_them(dataset, tmp_path):
-    earlier = _one_window_earlier(dataset, tmp_path)
+def test_compared_models_see_none_of_the_rows_that_judge_them(tmp_path):
+    dataset = simulated.dataset(tmp_path / "data", small_config().log_schema, 12_000)
+    earlier = _one_window_earlier(dataset, tmp_path / "earlier")
     train, validation = (earlier.scan(part).collect()[TIME] for part in ("train", "validation"))
     judged = dataset.scan("validation").collect()[TIME]
     assert min(validation.min() - train.max(), judged.min() - validation.max()) > timedelta(0)

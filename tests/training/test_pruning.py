@@ -9,14 +9,14 @@ from clickgate.config.schema import LABEL
 from clickgate.features.dataset import Dataset
 from clickgate.measures.metrics import auc
 from clickgate.models import weights
-from clickgate.models.export import compile_weights
+from clickgate.models.export import compile_model
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import load
 from clickgate.training.fit import fit
 from clickgate.training.pruning import pruner
 from clickgate.training.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
-from clickgate.training.pruning.stages import newest, prune, student
-from clickgate.training.rows import spool
+from clickgate.training.pruning.stages import newest_frames, prune, pruning_trainer
+from clickgate.training.rows import encoding_to_disk
 from tests.models.small import small_config
 
 
@@ -85,7 +85,7 @@ def test_when_no_stage_holds_the_dense_parent_is_kept(pruned_with, dense, tmp_pa
 
 def test_the_memory_profile_is_small_and_torch_holds_the_rounded_weights(pruned_with, later, tmp_path):
     outcome, model = pruned_with(profile="memory", tolerance=0.02)
-    compile_weights(tmp_path / PRUNED_WEIGHTS_FILE, tmp_path / "compiled")
+    compile_model(weights.load(tmp_path / PRUNED_WEIGHTS_FILE), tmp_path / "compiled")
 
     assert model.precision == "int8"
     assert outcome.stages[-1].weight_bytes < outcome.stages[0].weight_bytes / 4
@@ -105,17 +105,17 @@ def test_one_threshold_for_each_field_prunes_each_alike(pruned_with):
 
 def test_a_weight_pruned_on_the_ramp_may_grow_back_but_not_after_it(dataset, dense, tmp_path):
     parent, config = weights.load(dense / DENSE_WEIGHTS_FILE), small_config(pruning={"sparsity": {"D": 0.9}})
-    with spool(parent.encoder, tmp_path) as encode:
-        trainer = student(parent, encode(dataset.frames("train")), config, dataset.summary.train_rows)
+    with encoding_to_disk(parent.encoder, tmp_path) as encode:
+        trainer = pruning_trainer(parent, encode(dataset.frames("train")), config, dataset.summary.train_rows)
         run = pruner.Pruner(trainer, config.pruning)
-        leg = run.legs[0]
-        zeros = [trainer.network.mlp.weights[0] == 0 for _ in run.walk(leg)]
+        plan = run.plans[0]
+        zeros = [trainer.network.mlp.weights[0] == 0 for _ in run.take_steps(plan)]
     assert (zeros[19] & ~zeros[20]).any()
-    assert torch.equal(zeros[leg.landing - 1], zeros[-1])
+    assert torch.equal(zeros[plan.ramp_end - 1], zeros[-1])
 
 
 def test_a_short_run_prunes_on_the_newest_rows(dataset, tmp_path):
     rows = dataset.scan("train").collect()
     sharded = Dataset.write(tmp_path, dataset.schema, rows.iter_slices(1_000), dataset.frames("validation"))
-    assert pl.concat(newest(sharded, 2_500)).equals(rows.tail(3_000))
-    assert pl.concat(newest(sharded, 10**6)).equals(rows)
+    assert pl.concat(newest_frames(sharded, 2_500)).equals(rows.tail(3_000))
+    assert pl.concat(newest_frames(sharded, 10**6)).equals(rows)

@@ -1,0 +1,3 @@
+from tests.models.conftest import dataset, later
+
+__all__ = ["dataset", "later"]
