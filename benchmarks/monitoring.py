@@ -13,9 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from clickgate.feature_repo.store import FeastStore
-from clickgate.monitoring import project
-from clickgate.monitoring.watch import report_on
 
 from benchmarks import harness
 from benchmarks.inputs.manifests import untrained
@@ -23,10 +20,13 @@ from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
 from clickgate.drift import state
 from clickgate.drift.reference import Reference
 from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
 from clickgate.feedback import closing
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
+from clickgate.monitoring import project
+from clickgate.monitoring.watch import report_on
 from clickgate.registry import versions
 from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm

@@ -22,15 +22,15 @@ from urllib.parse import urlsplit
 import httpx
 import numpy as np
 import psutil
-from clickgate.serving import environment
-from clickgate.serving.access import TOKEN_VARIABLE
-from clickgate.serving.bento import process
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import harness
 from benchmarks.inputs import served_workspace
 from clickgate.logs import partitions
 from clickgate.runtime.children import child, free_port
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE
+from clickgate.serving.bento import process
 from clickgate.storage.workspace import Workspace
 
 WARM_UP = {"clickgate": 1_000, "peer": 20}

@@ -11,8 +11,8 @@ from typing import Any
 import kfp
 import kfp_server_api
 import urllib3
-from clickgate.components.pipeline import compile_pipeline
 
+from clickgate.components.pipeline import compile_pipeline
 from clickgate.errors import ClickgateError, InputError
 from clickgate.pipeline.job import Job, Step
 from clickgate.runtime.progress import say

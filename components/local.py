@@ -94,8 +94,9 @@ def _run_child(workspace: Workspace, job: Job, folder: Path) -> None:
 
 
 def _run_here() -> int:
-    from clickgate.components.pipeline import compile_part
     from kfp import components, local
+
+    from clickgate.components.pipeline import compile_part
 
     order = _Order.model_validate_json(Path(_ORDER_FILE).read_bytes())
     compile_part(order.job.config.kubeflow, Path("pipeline.yaml"), order.steps, order.left)

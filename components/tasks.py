@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from clickgate.feature_repo.store import FeastStore
 from kfp.dsl import Artifact, Metrics
 
 from clickgate.errors import ClickgateError, InputError
+from clickgate.feature_repo.store import FeastStore
 from clickgate.pipeline import data, modelling
 from clickgate.pipeline.identity import code_version
 from clickgate.pipeline.job import Finished, Job, Step

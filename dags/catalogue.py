@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from airflow.sdk import DAG
+
 from clickgate.dags import (
     ingest_logs,
     monitor_drift,

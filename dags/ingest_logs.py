@@ -9,8 +9,8 @@ from typing import Any
 
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
-from clickgate.dags.workspace import AirflowWorkspace
 
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import ingesting, training
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
-from clickgate.dags.workspace import AirflowWorkspace
 
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import monitoring, status
 
 

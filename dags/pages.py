@@ -6,11 +6,11 @@ from typing import Annotated
 from urllib.parse import quote
 
 from airflow.api_fastapi.core_api.security import get_user
-from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.monitoring import dashboard, pages
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.monitoring import dashboard, pages
 from clickgate.registry import verdicts
 from clickgate.storage.workspace import Workspace
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
+
 from clickgate.dags.workspace import PAGES_PREFIX, AirflowWorkspace
 
 

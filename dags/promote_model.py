@@ -10,9 +10,9 @@ from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG, Param, get_current_context, task
+
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.workspace import AirflowWorkspace
-
 from clickgate.workflows import promoting
 
 _QUESTION = "Serve {{ ti.xcom_pull(task_ids='package').version }} as {{ params.role }}?"

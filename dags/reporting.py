@@ -6,8 +6,8 @@ from typing import Any
 from airflow.providers.standard.operators.python import PythonOperator
 from airflow.sdk import BaseOperatorLink
 from airflow.sdk.execution_time.xcom import XCom
-from clickgate.dags.workspace import AirflowWorkspace
 
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows.judging import Gated
 
 _log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ Automatic promotion stays paused until `clickgate unfreeze`.
 from typing import Any
 
 from airflow.sdk import DAG, Param, get_current_context, task
-from clickgate.dags.workspace import AirflowWorkspace
 
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import promoting
 
 

@@ -10,11 +10,11 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from airflow.sdk import DAG, Param, chain, get_current_context, task
-from clickgate.dags.reporting import VerdictOperator, linked
-from clickgate.dags.workspace import AirflowWorkspace
 
 from clickgate.config.families import Family
 from clickgate.config.pruning import Profile
+from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.pipeline.job import Step
 from clickgate.workflows import promoting, training, upkeep
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
+
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.workspace import AirflowWorkspace
-
 from clickgate.workflows import online, promoting
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
+
 from clickgate.feature_repo import redis_store
 from clickgate.feature_repo.importing import import_feast
-
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace, with_environment

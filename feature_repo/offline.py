@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
-from clickgate.feature_repo.access import own_duckdb
 
 from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
+from clickgate.feature_repo.access import own_duckdb
 from clickgate.features import tables
 from clickgate.features.counts import latest_stamp
 from clickgate.features.split import TICK
@@ -47,8 +47,9 @@ def _store_for(
 
     Publishing meanwhile cannot change what the join reads, and no other machine's paths get in.
     """
-    from clickgate.feature_repo.definitions import objects_over
     from feast import FeatureStore, RepoConfig
+
+    from clickgate.feature_repo.definitions import objects_over
 
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():

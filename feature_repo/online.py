@@ -6,9 +6,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from clickgate.feature_repo.access import open_store
-
 from clickgate.config.schema import Kind
+from clickgate.feature_repo.access import open_store
 from clickgate.features.store import Entry, blank
 from clickgate.features.views import View
 from clickgate.storage.workspace import Workspace

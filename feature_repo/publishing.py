@@ -7,11 +7,11 @@ from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-from clickgate.feature_repo import redis_store
-from clickgate.feature_repo.access import is_laid_out, lay_out_repository, open_store, own_duckdb
 
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
+from clickgate.feature_repo import redis_store
+from clickgate.feature_repo.access import is_laid_out, lay_out_repository, open_store, own_duckdb
 from clickgate.features import tables
 from clickgate.features.views import PUBLISHED_RECORD, STAMP, Published, Table, View, published
 from clickgate.registry.versions import views_in_use

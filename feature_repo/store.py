@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import polars as pl
-from clickgate.feature_repo import offline, publishing, redis_store
-from clickgate.feature_repo.online import OnlineReader
 
 from clickgate.config.schema import Schema
+from clickgate.feature_repo import offline, publishing, redis_store
+from clickgate.feature_repo.online import OnlineReader
 from clickgate.features import tables
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.views import Published, View, published, views

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from clickgate.monitoring.drift import measure_drift
 from evidently.core.serialization import SnapshotModel
 
 from clickgate.config import Config
@@ -18,6 +17,7 @@ from clickgate.errors import InputError
 from clickgate.features.store import FeatureStore
 from clickgate.feedback.traffic import DEGRADED, ROLE, Traffic, thinned
 from clickgate.gate.evidence import Holdout
+from clickgate.monitoring.drift import measure_drift
 
 DRIFT_ROWS = 20_000
 QUALITY_ROWS = 100_000

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-from clickgate.monitoring.assessment import Assessment
-
 from clickgate.config.gate import Gate
 from clickgate.drift.alerts import announcing
 from clickgate.drift.quality import Z, served_scores
@@ -15,6 +13,7 @@ from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, Influence, auc_influence, entropy_influence
 from clickgate.measures.metrics import Floats
+from clickgate.monitoring.assessment import Assessment
 from clickgate.registry import deployments
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace

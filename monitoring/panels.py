@@ -2,13 +2,13 @@
 
 import uuid
 
-from clickgate.monitoring.dashboard import PROJECT_ID
-from clickgate.monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
 from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTabModel, PanelMetric
 from evidently.sdk.panels import bar_plot_panel, counter_panel, line_plot_panel, text_panel
 
 from clickgate.config import Config
 from clickgate.drift.state import State
+from clickgate.monitoring.dashboard import PROJECT_ID
+from clickgate.monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
 from clickgate.tasks import task_of
 
 _LISTED_ALERTS = 3

@@ -7,14 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from clickgate.monitoring import dashboard, panels
-from clickgate.monitoring.dashboard import PROJECT_ID
 from evidently.core.serialization import SnapshotModel
 from evidently.legacy.utils import NumpyEncoder
 from evidently.sdk.models import ProjectModel
 from evidently.ui.storage.local.base import DASHBOARD_FILE_NAME, PROJECT_FILE_NAME, SNAPSHOTS_DIR_NAME
 
 from clickgate.drift.state import State
+from clickgate.monitoring import dashboard, panels
+from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.storage.workspace import Workspace
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from clickgate.monitoring.assessment import Assessment
 from evidently.core.metric_types import MetricConfig, SingleValue, render_widgets, single_value_location
 from evidently.core.serialization import ReportModel, SnapshotModel
 from evidently.legacy.model.widget import BaseWidgetInfo
@@ -13,6 +12,7 @@ from evidently.legacy.renderers.html_widgets import group_widget, header_text, t
 from clickgate.drift.readings import ColumnReading, Finding, Reading
 from clickgate.drift.state import Window
 from clickgate.measures.metrics import Measures
+from clickgate.monitoring.assessment import Assessment
 
 FIGURE = "evidently:metric_v2:Figure"
 TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"

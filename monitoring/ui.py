@@ -3,10 +3,10 @@
 import secrets
 import sys
 
-from clickgate.monitoring import dashboard, project
 from evidently.ui.service.app import run_local
 
 from clickgate.drift import state
+from clickgate.monitoring import dashboard, project
 from clickgate.storage.workspace import Workspace
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-from clickgate.monitoring import canary, project, reports
-from clickgate.monitoring.assessment import Arm, Assessment, assess_file, assess_traffic
 
 from clickgate.drift import retraining, state, webhook
 from clickgate.drift.alerts import alerts_of, with_alerts
@@ -21,6 +19,8 @@ from clickgate.feedback import closing, traffic
 from clickgate.feedback.closing import Closing, Tally
 from clickgate.feedback.traffic import ROLE, SERVED, VERSION, Traffic
 from clickgate.logs.reading import read_for_scoring
+from clickgate.monitoring import canary, project, reports
+from clickgate.monitoring.assessment import Arm, Assessment, assess_file, assess_traffic
 from clickgate.registry import deployments, versions
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace

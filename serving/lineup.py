@@ -9,13 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from clickgate.serving import metrics
-from clickgate.serving.requests.columns import to_frame
-
 from clickgate.config.schema import Schema
 from clickgate.features.views import View, views
 from clickgate.registry import deployments, versions
 from clickgate.scoring.model import CompiledModel
+from clickgate.serving import metrics
+from clickgate.serving.requests.columns import to_frame
 from clickgate.storage.workspace import Workspace
 
 Role = Literal["champion", "canary", "shadow"]

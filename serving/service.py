@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 import bentoml
+
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
 from clickgate.serving.web.routes import application

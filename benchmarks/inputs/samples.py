@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-from clickgate.feature_repo.store import FeastStore
 
 from benchmarks.harness import REAL_LOGS, check, progress
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.dataset import Dataset
 from clickgate.features.split import TICK, choose_boundaries, rows_between
 from clickgate.logs import partitions

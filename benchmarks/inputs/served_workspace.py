@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 import polars as pl
 import yaml
-from clickgate.feature_repo.store import FeastStore
 from safetensors.numpy import save_file
 
 from benchmarks.inputs import shaped_logs
@@ -18,6 +17,7 @@ from benchmarks.inputs.shaped_logs import CRITEO
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import TIME
 from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE

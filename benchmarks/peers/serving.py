@@ -22,11 +22,11 @@ from clickgate.storage.workspace import Workspace
 @bentoml.service(workers=1, logging={"access": {"enabled": False}})
 class Peer:
     def __init__(self) -> None:
-        from clickgate.feature_repo.access import open_store
         from safetensors.numpy import load_file
 
         from benchmarks.inputs.served_workspace import PEER_VOCABULARY, PEER_WEIGHTS
         from benchmarks.peers.scoring import dense_runtimes
+        from clickgate.feature_repo.access import open_store
         from clickgate.scoring.compile import DeepFwFMWeights
 
         workspace = Workspace.open(Path(os.environ["CLICKGATE_WORKSPACE"]))

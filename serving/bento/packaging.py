@@ -10,13 +10,13 @@ from importlib import metadata
 from pathlib import Path
 
 import yaml
-from clickgate.serving.bento import pinned as carried
-from clickgate.serving.bento.process import SERVICE
 from packaging.requirements import Requirement
 
 from clickgate.errors import ClickgateError
 from clickgate.folders import CORE, TOOL_FOLDERS, folder_of
 from clickgate.registry import versions
+from clickgate.serving.bento import pinned as carried
+from clickgate.serving.bento.process import SERVICE
 from clickgate.storage.workspace import Workspace
 
 

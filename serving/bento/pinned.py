@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 import yaml
-from clickgate.feature_repo.store import FeastStore
 from filelock import FileLock
 
 from clickgate.config.loading import CONFIG_FILE
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import PUBLISHED_RECORD, Published, Table, published, views
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE

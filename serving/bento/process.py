@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import httpx
-from clickgate.serving import environment
-from clickgate.serving.access import TOKEN_VARIABLE, is_loopback
 
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import child
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE, is_loopback
 from clickgate.storage.workspace import Workspace
 
 SERVICE = "clickgate.serving.service:Clickgate"

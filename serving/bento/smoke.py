@@ -10,15 +10,15 @@ from pathlib import Path
 import httpx
 import numpy as np
 import polars as pl
-from clickgate.serving import environment
-from clickgate.serving.access import TOKEN_VARIABLE
-from clickgate.serving.bento import packaging, process
 
 from clickgate.config.schema import SCORE
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.folders import CORE
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import say
+from clickgate.serving import environment
+from clickgate.serving.access import TOKEN_VARIABLE
+from clickgate.serving.bento import packaging, process
 from clickgate.storage.workspace import Workspace
 
 TOLERANCE = 1e-5

@@ -17,12 +17,6 @@ from itertools import zip_longest
 from operator import iconcat
 
 import numpy as np
-from clickgate.serving import metrics
-from clickgate.serving.lineup import Served
-from clickgate.serving.lookup.cache import Cache
-from clickgate.serving.lookup.offline_store import OfflineStore
-from clickgate.serving.lookup.publisher import Publisher
-from clickgate.serving.requests.columns import Columns, spread
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema
@@ -30,6 +24,12 @@ from clickgate.errors import ClickgateError
 from clickgate.features.store import Entry, FeatureStore, blank
 from clickgate.features.views import Published, Table, View, published, views
 from clickgate.logs.json_cells import Column
+from clickgate.serving import metrics
+from clickgate.serving.lineup import Served
+from clickgate.serving.lookup.cache import Cache
+from clickgate.serving.lookup.offline_store import OfflineStore
+from clickgate.serving.lookup.publisher import Publisher
+from clickgate.serving.requests.columns import Columns, spread
 from clickgate.storage.workspace import Workspace
 
 KEYS_PER_TIMEOUT = 200

@@ -6,13 +6,13 @@ from datetime import datetime
 from typing import Any
 
 import polars as pl
-from clickgate.serving.lineup import Served
-from clickgate.serving.lookup.cache import Cache
-from clickgate.serving.requests.columns import Columns, pick, spread
 
 from clickgate.config.schema import TIME
 from clickgate.features.store import FeatureStore
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.serving.lineup import Served
+from clickgate.serving.lookup.cache import Cache
+from clickgate.serving.requests.columns import Columns, pick, spread
 from clickgate.storage.workspace import Workspace
 
 TIMEOUT_SECONDS = 45

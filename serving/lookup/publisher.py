@@ -10,7 +10,6 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from clickgate.feature_repo.store import FeastStore
-
 from clickgate.features.views import Published
 from clickgate.runtime.importing import claim_process
 from clickgate.storage.workspace import Workspace

@@ -5,8 +5,9 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from clickgate.serving.requests.errors import RequestError
 from msgspec import Meta, Struct
+
+from clickgate.serving.requests.errors import RequestError
 
 MAX_CELL_DEPTH = 2
 """Enough for a list of name and value pairs."""

@@ -5,14 +5,13 @@ from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
 
-from clickgate.serving.requests.bodies import Row
-from clickgate.serving.requests.columns import Columns
-from clickgate.serving.requests.errors import RequestError
-
 from clickgate.config.schema import Field
 from clickgate.config.source import Source
 from clickgate.logs.formats.chunks import folded
 from clickgate.logs.json_cells import CellError, Column, read, read_times
+from clickgate.serving.requests.bodies import Row
+from clickgate.serving.requests.columns import Columns
+from clickgate.serving.requests.errors import RequestError
 
 _LONGEST_NAME = 200
 _folded = lru_cache(maxsize=4_096)(folded)

@@ -3,12 +3,12 @@
 from typing import Any
 
 import msgspec
-from clickgate.serving.requests import bodies
 
 from clickgate.config import Config
 from clickgate.config.schema import Field, Schema
 from clickgate.logs.limits import VALUES_PER_CELL
 from clickgate.runtime.release import VERSION
+from clickgate.serving.requests import bodies
 
 ROUTES: dict[str, tuple[type, type, str]] = {
     "/predict": (bodies.Predict, bodies.Predictions, "Score rows, in the order given."),

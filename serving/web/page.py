@@ -4,10 +4,10 @@ import json
 from typing import TYPE_CHECKING
 
 import jinja2
-from clickgate.serving.web import openapi
 
 from clickgate.config import Config
 from clickgate.config.schema import Schema
+from clickgate.serving.web import openapi
 
 if TYPE_CHECKING:
     from clickgate.serving.lineup import Lineup

@@ -6,22 +6,22 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 import msgspec
-from clickgate.serving import metrics
-from clickgate.serving.requests import bodies
-from clickgate.serving.requests.errors import RequestError
-from clickgate.serving.web import openapi, page
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
+from clickgate.serving import metrics
+from clickgate.serving.requests import bodies
+from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.web import openapi, page
+
 if TYPE_CHECKING:
+    from clickgate.config.schema import Schema
     from clickgate.serving.lineup import Lineup
     from clickgate.serving.worker.scorer import Afterwards
     from clickgate.serving.worker.server import Server, Trial
-
-    from clickgate.config.schema import Schema
 
 Handler = Callable[["Server | Trial", bytes], Awaitable[tuple[msgspec.Struct, "Afterwards"]]]
 

@@ -4,13 +4,13 @@ import asyncio
 from datetime import UTC, datetime
 
 import polars as pl
-from clickgate.serving import metrics
-from clickgate.serving.requests.bodies import Feedback, Stored
-from clickgate.serving.requests.errors import RequestError
 
 from clickgate.config.schema import ID, TIME
 from clickgate.logs import json_cells, partitions
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.serving import metrics
+from clickgate.serving.requests.bodies import Feedback, Stored
+from clickgate.serving.requests.errors import RequestError
 from clickgate.storage.workspace import Workspace
 
 _Event = tuple[str, datetime, bool]

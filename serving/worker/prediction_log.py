@@ -9,13 +9,13 @@ from itertools import chain
 
 import numpy as np
 import polars as pl
-from clickgate.serving import metrics
-from clickgate.serving.lineup import Served
-from clickgate.serving.requests.columns import Columns, spread, to_frame
 
 from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.serving import metrics
+from clickgate.serving.lineup import Served
+from clickgate.serving.requests.columns import Columns, spread, to_frame
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5

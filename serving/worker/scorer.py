@@ -8,6 +8,11 @@ from datetime import datetime
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
+
+from clickgate.config.schema import Field, Schema
+from clickgate.errors import InputError
+from clickgate.logs import json_cells
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Lineup, Served
 from clickgate.serving.lookup.features import Features, Joined
@@ -15,11 +20,6 @@ from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked
 from clickgate.serving.requests.columns import Columns, pick, spread
 from clickgate.serving.requests.rows import Rows
 from clickgate.serving.worker.prediction_log import Entry, PredictionLog
-from numpy.typing import NDArray
-
-from clickgate.config.schema import Field, Schema
-from clickgate.errors import InputError
-from clickgate.logs import json_cells
 from clickgate.storage.workspace import Workspace
 
 Afterwards = Callable[[], Awaitable[None]] | None

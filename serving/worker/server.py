@@ -7,7 +7,6 @@ from clickgate.serving.lookup.features import Features
 from clickgate.serving.worker.feedback import FeedbackLog
 from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.serving.worker.scorer import Scorer
-
 from clickgate.storage.workspace import Workspace
 
 

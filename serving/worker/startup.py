@@ -5,12 +5,11 @@ import os
 import sys
 from pathlib import Path
 
+from clickgate.errors import InputError
+from clickgate.runtime.importing import claim_process
 from clickgate.serving import environment
 from clickgate.serving.bento import pinned
 from clickgate.serving.worker.server import Server, Trial
-
-from clickgate.errors import InputError
-from clickgate.runtime.importing import claim_process
 from clickgate.storage.workspace import Workspace
 
 

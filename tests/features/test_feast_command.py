@@ -6,8 +6,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from clickgate.feature_repo.access import open_store
 
+from clickgate.feature_repo.access import open_store
 from clickgate.features.views import views
 from clickgate.storage.workspace import Workspace
 

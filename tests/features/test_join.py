@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
-from clickgate.feature_repo.access import open_store
-from clickgate.feature_repo.store import FeastStore
 
 from clickgate.config.loading import override
+from clickgate.feature_repo.access import open_store
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE

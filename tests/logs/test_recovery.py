@@ -5,8 +5,8 @@ import signal
 import subprocess
 
 import pytest
-from clickgate.feature_repo.access import open_store
 
+from clickgate.feature_repo.access import open_store
 from clickgate.features import tables
 from clickgate.features.views import published, views
 from clickgate.logs import batches, partitions

@@ -10,16 +10,16 @@ import httpx
 import polars as pl
 import pytest
 import yaml
-from clickgate.monitoring import dashboard, pages
-from clickgate.serving import metrics
 from prometheus_client import REGISTRY
 
 from clickgate import monitoring
 from clickgate.config.gate import Gate
 from clickgate.gate.judge import judge
 from clickgate.logs import batches
+from clickgate.monitoring import dashboard, pages
 from clickgate.registry import verdicts
 from clickgate.runtime.children import child, free_port
+from clickgate.serving import metrics
 from tests.gate.trials import Trial
 from tests.monitoring.world import LAUNCH
 from tests.serving.rig import eventually

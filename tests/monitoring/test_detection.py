@@ -5,9 +5,9 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
-from clickgate.monitoring import assessment
 
 from clickgate.config.schema import LABEL
+from clickgate.monitoring import assessment
 from tests.monitoring.world import World, add_version, deploy
 
 

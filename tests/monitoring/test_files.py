@@ -5,8 +5,8 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from clickgate.feature_repo.store import FeastStore
 
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.split import TICK, rows_between
 from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest

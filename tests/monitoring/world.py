@@ -8,7 +8,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
-from clickgate.monitoring.watch import watch
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
@@ -16,6 +15,7 @@ from clickgate.config.schema import ID, LABEL, SCORE, TIME
 from clickgate.encoding.encoder import Encoder
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.monitoring.watch import watch
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm

@@ -10,8 +10,8 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from clickgate.components import cluster
 
+from clickgate.components import cluster
 from clickgate.errors import ClickgateError, InputError
 from clickgate.logs import partitions
 from clickgate.registry import versions

@@ -8,10 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 import yaml
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.bento.process import running
 
 import clickgate
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
@@ -19,6 +18,7 @@ from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.serving.bento.process import running
 from tests.pipeline.small import reconfigured
 
 

@@ -10,14 +10,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.web.routes import application
-from clickgate.serving.worker.server import Server
 from starlette.testclient import TestClient
 
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import SCORE, TIME
 from clickgate.encoding.encoder import Encoder
+from clickgate.feature_repo.store import FeastStore
 from clickgate.gate.verdict import Verdict
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
@@ -26,6 +24,8 @@ from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
+from clickgate.serving.web.routes import application
+from clickgate.serving.worker.server import Server
 from tests.simulated import as_stored
 
 

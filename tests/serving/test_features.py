@@ -7,17 +7,17 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from clickgate.feature_repo import offline
-from clickgate.feature_repo.online import OnlineReader
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.lookup.cache import Cache
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
+from clickgate.feature_repo import offline
+from clickgate.feature_repo.online import OnlineReader
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
+from clickgate.serving.lookup.cache import Cache
 from tests.serving import rig
 from tests.simulated import as_stored
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.bento import process
 
+from clickgate.feature_repo.store import FeastStore
 from clickgate.runtime.children import child, free_port
+from clickgate.serving.bento import process
 from tests.serving import rig
 
 CHECKOUT = Path(__file__).resolve().parents[2]

@@ -7,15 +7,15 @@ import sys
 import httpx
 import numpy as np
 import pytest
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.bento import packaging, process, smoke
 
 from clickgate.errors import RefusedError
+from clickgate.feature_repo.store import FeastStore
 from clickgate.gate.verdict import Verdict
 from clickgate.logs import partitions
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.runtime.children import child, free_port
+from clickgate.serving.bento import packaging, process, smoke
 from clickgate.storage.workspace import Workspace
 from tests.serving import rig
 

@@ -4,12 +4,12 @@ import threading
 
 import numpy as np
 import polars as pl
-from clickgate.serving import metrics
-from clickgate.serving.worker import prediction_log
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
 from clickgate.logs import partitions
+from clickgate.serving import metrics
+from clickgate.serving.worker import prediction_log
 from tests.serving import rig
 
 

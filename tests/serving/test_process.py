@@ -12,14 +12,14 @@ import httpx
 import numpy as np
 import psutil
 import pytest
-from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
-from clickgate.serving.bento import process
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
 from clickgate.registry import deployments, promotion
 from clickgate.runtime.children import clickgate_command, free_port
+from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
+from clickgate.serving.bento import process
 from tests.serving import rig
 from tests.simulated import as_stored
 

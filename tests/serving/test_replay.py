@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
-from clickgate.feature_repo import offline
-from clickgate.feature_repo.store import FeastStore
 from polars.testing import assert_frame_equal
 
+from clickgate.feature_repo import offline
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest, store_rows
 from clickgate.logs.reading import read_for_scoring

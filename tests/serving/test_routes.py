@@ -9,7 +9,6 @@ import jsonschema
 import numpy as np
 import polars as pl
 import pytest
-from clickgate.serving.worker.scorer import Scorer
 
 from clickgate.errors import InputError
 from clickgate.features.dataset import Dataset
@@ -17,6 +16,7 @@ from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
 from clickgate.online.fit import fit
 from clickgate.registry.manifest import MODEL_FILE
+from clickgate.serving.worker.scorer import Scorer
 from tests.serving import rig
 from tests.simulated import as_stored
 

@@ -13,13 +13,13 @@ import httpx
 import numpy as np
 import pytest
 import sqlalchemy as sa
-from clickgate.feature_repo.store import FeastStore
-from clickgate.serving.bento import process
 
 from clickgate.config.loading import CONFIG_FILE
+from clickgate.feature_repo.store import FeastStore
 from clickgate.logs.simulator import START, Simulator
 from clickgate.registry import versions
 from clickgate.runtime.children import clickgate_command
+from clickgate.serving.bento import process
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.stack.airflow import COMMAND, Airflow
 from tests.serving import rig

@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
+
+from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo import redis_store
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
-
-from clickgate.errors import ClickgateError, InputError
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
