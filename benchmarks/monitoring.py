@@ -17,16 +17,15 @@ import polars as pl
 from benchmarks import harness
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
-from clickgate.drift import state
-from clickgate.drift.reference import Reference
+from clickgate.drift.measuring.assessment import Assessor
+from clickgate.drift.monitor import report_on
 from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
 from clickgate.feedback import closing
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
-from clickgate.monitoring import project
-from clickgate.monitoring.watch import report_on
+from clickgate.monitoring.project import EvidentlyProject
 from clickgate.registry import versions
 from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
@@ -108,19 +107,19 @@ def served_hour(folder: Path, rows: int) -> Workspace:
         clicked = pl.Series("clicked", random.random(len(scores)) < scores)
         partitions.append(workspace, partitions.FEEDBACK, served.select(ID, TIME, clicked))
     workspace.set_clock(START + HOUR + workspace.config.clicks.wait)
-    project.lay_out(workspace, state.State())
     return workspace
 
 
-def joined(workspace: Workspace) -> closing.Closing:
+def joined(workspace: Workspace) -> closing.DueWindow:
     due = closing.next_due(workspace, workspace.now())
     assert due is not None
     return due
 
 
-def report(workspace: Workspace, due: closing.Closing) -> None:
-    references = functools.partial(Reference.load, workspace)
-    [reading] = report_on(workspace, due, references, FeastStore(workspace))[0].readings
+def report(workspace: Workspace, due: closing.DueWindow) -> None:
+    project = EvidentlyProject(workspace)
+    assessor = Assessor(workspace, FeastStore(workspace), project.distance)
+    [reading] = report_on(due, assessor, project)[0].readings
     harness.check(reading.quality and reading.quality.rows >= SIZES[0], "quality was measured on fewer rows")
     harness.check(len(reading.columns) == 39 and not reading.drifted, "that is no report on a calm window")
 

@@ -1,1 +1,1 @@
-"""Evidently reports, dashboards and alert rules."""
+"""Evidently's reports, dashboard and UI, and the pages beside them."""

@@ -1,20 +1,22 @@
 """The dashboard: trend panels over the figures that each report carries."""
 
+import functools
 import uuid
 
 from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTabModel, PanelMetric
 from evidently.sdk.panels import bar_plot_panel, counter_panel, line_plot_panel, text_panel
 
 from clickgate.config import Config
-from clickgate.drift.state import State
+from clickgate.drift.state import MonitorState
 from clickgate.monitoring.dashboard import PROJECT_ID
-from clickgate.monitoring.reports import CLOSED, FIGURE, FILE, TRAFFIC
+from clickgate.monitoring.metrics import Figure
+from clickgate.monitoring.reports import CLOSED, FILE, TRAFFIC
 from clickgate.tasks import task_of
 
 _LISTED_ALERTS = 3
 
 
-def dashboard(config: Config, state: State) -> DashboardModel:
+def dashboard(config: Config, state: MonitorState) -> DashboardModel:
     has_clicks = task_of(config.log_schema).predicts_clicks
     # The open-source UI shows no tabs, so headings divide one page.
     panels = [*_overview(state, has_clicks), text_panel("Features"), *_features()]
@@ -28,22 +30,19 @@ def dashboard(config: Config, state: State) -> DashboardModel:
     return DashboardModel(tabs=[tab], panels=panels)
 
 
-def _overview(state: State, has_clicks: bool) -> list[DashboardPanelPlot]:
+def _overview(state: MonitorState, has_clicks: bool) -> list[DashboardPanelPlot]:
+    bars = functools.partial(bar_plot_panel, size="half", stacked=True)
     quality = [
         _trend("AUC", "auc", "On shown impressions whose click wait has passed"),
         _trend("Calibration", "calibration", "Predicted over observed clicks; 1 is right"),
     ]
     return [
-        text_panel(state.health, _story(state)),
+        text_panel(state.health, _summary(state)),
         *(quality if has_clicks else []),
-        _trend(
-            "Feature drift", "drift", "Distance from training: drifted columns and those the model leans on"
-        ),
+        _trend("Feature drift", "drift", "Distance from training: drifted columns and the most used ones"),
         _trend("Score drift", "score_drift", "Distance of the scores from those on validation rows"),
-        bar_plot_panel("Traffic", [_figure("rows")], "Rows scored, by version", size="half", stacked=True),
-        bar_plot_panel(
-            "Alerts", [_figure("alerts", CLOSED)], "Raised in each window, by kind", size="half", stacked=True
-        ),
+        bars("Traffic", [_figure("rows")], "Rows scored, by version"),
+        bars("Alerts", [_figure("alerts", CLOSED)], "Raised in each window, by kind"),
     ]
 
 
@@ -66,15 +65,13 @@ def _clicks(has_slices: bool) -> list[DashboardPanelPlot]:
     ]
     return [
         counter_panel("Feedback", [_figure("feedback", CLOSED)], "Over the period shown", aggregation="sum"),
-        _trend(
-            "Normalised entropy", "normalised_entropy", "Lower is better; 1 is no better than the base rate"
-        ),
+        _trend("Normalised entropy", "normalised_entropy", "Lower is better; the base rate scores 1"),
         _trend("Feedback by window", "feedback", "Late and orphaned clicks label nothing"),
         *(slices if has_slices else []),
     ]
 
 
-def _story(state: State) -> str:
+def _summary(state: MonitorState) -> str:
     """What changed, and what was done about it."""
     details = [episode.alert.detail for episode in state.episodes.values()]
     parts = details[:_LISTED_ALERTS]
@@ -90,11 +87,9 @@ def _story(state: State) -> str:
     return "".join(f"{part}. " for part in parts) or "Run `clickgate monitor` once the service has traffic."
 
 
-def _trend(
-    title: str, name: str, description: str, *, tag: str = TRAFFIC, size: str = "half"
-) -> DashboardPanelPlot:
-    return line_plot_panel(title, [_figure(name, tag)], description, size=size)
+def _trend(title: str, name: str, note: str, *, tag: str = TRAFFIC, size: str = "half") -> DashboardPanelPlot:
+    return line_plot_panel(title, [_figure(name, tag)], note, size=size)
 
 
 def _figure(name: str, tag: str = TRAFFIC) -> PanelMetric:
-    return PanelMetric(metric=FIGURE, metric_labels={"name": name}, tags=[tag], legend="{{series}}")
+    return PanelMetric(metric=Figure.__name__, metric_labels={"name": name}, tags=[tag], legend="{{series}}")

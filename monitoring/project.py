@@ -1,68 +1,86 @@
-"""The Evidently project on disk: its panels and its reports."""
+"""The Evidently project that the UI shows: its panels and its reports."""
 
-import json
+import hashlib
 import os
+import shutil
 import uuid
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from evidently.core.serialization import SnapshotModel
-from evidently.legacy.utils import NumpyEncoder
+from evidently import Run
 from evidently.sdk.models import ProjectModel
-from evidently.ui.storage.local.base import DASHBOARD_FILE_NAME, PROJECT_FILE_NAME, SNAPSHOTS_DIR_NAME
+from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 
-from clickgate.drift.state import State
-from clickgate.monitoring import dashboard, panels
+from clickgate.drift.measuring.assessment import Assessment
+from clickgate.drift.readings import Window
+from clickgate.drift.state import MonitorState
+from clickgate.monitoring import dashboard, metrics, panels, reports
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.storage.workspace import Workspace
 
-
-def lay_out(workspace: Workspace, state: State) -> None:
-    """Make the project if it is not there, and bring its panels up to date."""
-    reports = _reports(workspace)
-    reports.mkdir(parents=True, exist_ok=True)
-    if not (reports.parent / PROJECT_FILE_NAME).exists():
-        model = ProjectModel(
-            id=PROJECT_ID, name=workspace.config.name, description="Drift and quality, from clickgate"
-        )
-        _write(workspace, reports.parent / PROJECT_FILE_NAME, model.dict())
-    _write(workspace, reports.parent / DASHBOARD_FILE_NAME, panels.dashboard(workspace.config, state).dict())
+_OPEN_WINDOW = "open"
 
 
-def add_report(workspace: Workspace, name: str, report: SnapshotModel) -> None:
-    """In place of any other of that name. Its file bears the workspace's time, for `drop_reports_before`."""
-    path = _path(workspace, name)
-    _write(workspace, path, report.dict())
-    stamp = workspace.now().timestamp()
-    os.utime(path, (stamp, stamp))
+class EvidentlyProject:
+    """Evidently writes each file in an empty workspace of its own, from which it is moved to the UI's.
 
+    Its `Workspace` cannot be opened on the UI's folder: it would parse every report first, and it writes in
+    place, where one file torn by a kill keeps the UI from starting. So this class alone knows that a report
+    is the file `snapshots/ID.json`.
+    """
 
-def drop_report(workspace: Workspace, name: str) -> None:
-    _path(workspace, name).unlink(missing_ok=True)
+    distance = staticmethod(metrics.distance)
 
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._folder = workspace, dashboard.folder(workspace)
+        self._reports = self._folder / str(PROJECT_ID) / "snapshots"
 
-def drop_reports_before(workspace: Workspace, time: datetime) -> None:
-    """The UI holds every report in memory."""
-    for path in _reports(workspace).glob("*.json"):
-        if path.stat().st_mtime < time.timestamp():
-            path.unlink()
+    def show_state(self, state: MonitorState) -> None:
+        config = self._workspace.config
+        with self._staged() as staging:
+            about = "Drift and quality, from clickgate"
+            staging.add_project(ProjectModel(id=PROJECT_ID, name=config.name, description=about))
+            staging.save_dashboard(PROJECT_ID, panels.dashboard(config, state))
+            oldest = (self._workspace.now() - config.monitoring.history).timestamp()
+            for path in self._reports.glob("*.json"):
+                if path.stat().st_mtime < oldest:
+                    path.unlink()
 
+    def show_window(self, window: Window, assessments: Sequence[Assessment], *, closed: bool) -> None:
+        name = window.start.isoformat() if closed else _OPEN_WINDOW
+        self._add(name, reports.of_window(window, assessments, closed=closed))
 
-def _reports(workspace: Workspace) -> Path:
-    return dashboard.folder(workspace) / str(PROJECT_ID) / str(SNAPSHOTS_DIR_NAME)
+    def hide_open_window(self) -> None:
+        self._path(_OPEN_WINDOW).unlink(missing_ok=True)
 
+    def show_file(self, file: Path, assessment: Assessment) -> Path:
+        """Also stores the report as one HTML page, and returns that page's path."""
+        name = "file-" + hashlib.sha256(f"{file.resolve()}{assessment.reading}".encode()).hexdigest()[:12]
+        report = reports.of_file(file.name, self._workspace.now(), assessment)
+        page = f"reports/monitoring/{name}.html"
+        self._add(name, report)
+        self._workspace.files.write(page, report.get_html_str(as_iframe=False).encode())
+        return self._workspace.files.local(page)
 
-def _path(workspace: Workspace, name: str) -> Path:
-    return _reports(workspace) / f"{uuid.uuid5(PROJECT_ID, name)}.json"
+    def _path(self, name: str) -> Path:
+        return self._reports / f"{uuid.uuid5(PROJECT_ID, name)}.json"
 
+    def _add(self, name: str, report: Run) -> None:
+        """In place of any report of that name. The file bears the workspace's time, by which it expires."""
+        with self._staged() as staging:
+            written = Path(staging.add_run(PROJECT_ID, report).url)
+            os.utime(written, (self._workspace.now().timestamp(),) * 2)
+            written.rename(written.with_name(self._path(name).name))
 
-def _write(workspace: Workspace, target: Path, content: dict[str, Any]) -> None:
-    # Evidently's own writer works in place, and one torn file keeps its UI from starting. Its watcher
-    # overlooks a rename within the workspace, so the file is written outside and moved in.
-    scratch = workspace.state("evidently-scratch") / f"{os.getpid()}.json"
-    with scratch.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(content, cls=NumpyEncoder))
-        file.flush()
-        os.fsync(file.fileno())
-    scratch.replace(target)
+    @contextmanager
+    def _staged(self) -> Iterator[EvidentlyWorkspace]:
+        folder = self._workspace.state("evidently-scratch")
+        with self._workspace.ledger.lock("reports"):
+            shutil.rmtree(folder, ignore_errors=True)
+            yield EvidentlyWorkspace(str(folder))
+            self._reports.mkdir(parents=True, exist_ok=True)
+            for path in sorted(folder.rglob("*.json")):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+                path.replace(self._folder / path.relative_to(folder))

@@ -3,21 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
-from evidently.core.metric_types import MetricConfig, SingleValue, render_widgets, single_value_location
-from evidently.core.serialization import ReportModel, SnapshotModel
-from evidently.legacy.model.widget import BaseWidgetInfo
-from evidently.legacy.renderers.html_widgets import group_widget, header_text, table_data
+import pandas as pd
+from evidently import Report, Run
 
-from clickgate.drift.readings import ColumnReading, Finding, Reading
-from clickgate.drift.state import Window
-from clickgate.measures.metrics import Measures
-from clickgate.monitoring.assessment import Assessment
+from clickgate.drift.acting.alerts import window_alerts
+from clickgate.drift.measuring.assessment import Assessment
+from clickgate.drift.readings import ColumnReading, Finding, Reading, Window
+from clickgate.monitoring.metrics import Figure, table
 
-FIGURE = "evidently:metric_v2:Figure"
 TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"
 
-Figure = tuple[str, str, float | None]
+_Point = tuple[str, str, float | None]
 """The name that a panel asks for, the series within the panel, and the value."""
 
 _PLOTTED_COLUMNS = 4
@@ -25,29 +23,20 @@ _PLOTTED_COLUMNS = 4
 _QUALITY = ("auc", "normalised_entropy", "calibration")
 
 
-def of_window(
-    window: Window, assessments: Sequence[Assessment], alerts: Sequence[Finding], *, closed: bool = True
-) -> SnapshotModel:
+def of_window(window: Window, assessments: Sequence[Assessment], *, closed: bool) -> Run:
     title = f"{window.start:%F %R} to {window.end:%F %R} UTC" + ("" if closed else ", still open")
-    figures: list[Figure] = [] if window.readings else [("rows", "no traffic", 0)]
+    alerts = window_alerts(window)
+    points: list[_Point] = [] if window.readings else [("rows", "no traffic", 0)]
     if closed:
-        counts = window.tally.model_dump(
-            include={"shown", "clicks", "late_clicks", "orphaned_clicks", "withheld"}
-        )
-        figures += [("feedback", name.replace("_", " "), count) for name, count in counts.items()]
-        figures += [
-            ("alerts", kind, n) for kind, n in (Counter(a.kind for a in alerts) or {"drift": 0}).items()
-        ]
+        counts = window.tally.model_dump(exclude={"served", "fault"})
+        points += [("feedback", name.replace("_", " "), count) for name, count in counts.items()]
+        points += [("alerts", *kind) for kind in (Counter(a.kind for a in alerts) or {"drift": 0}).items()]
     tags = [TRAFFIC, CLOSED if closed else "open", *(["alert"] if alerts else [])]
-    return _report(title, window.start, tags, assessments, alerts, figures)
+    return _report(title, window.start, tags, assessments, alerts, points)
 
 
-def of_file(name: str, now: datetime, assessment: Assessment) -> SnapshotModel:
+def of_file(name: str, now: datetime, assessment: Assessment) -> Run:
     return _report(name, now, [FILE], [assessment], assessment.reading.findings, [])
-
-
-def as_html(report: SnapshotModel) -> str:
-    return str(render_widgets([group_widget(title="", widgets=report.widgets)], as_iframe=False))
 
 
 def _report(
@@ -56,41 +45,27 @@ def _report(
     tags: list[str],
     assessments: Sequence[Assessment],
     findings: Sequence[Finding],
-    figures: list[Figure],
-) -> SnapshotModel:
+    points: list[_Point],
+) -> Run:
     readings = [assessment.reading for assessment in assessments]
-    figures = [*figures, *(figure for reading in readings for figure in _version_figures(reading))]
-    figures += _column_figures(readings[0]) if readings else []
-    results = {
-        f"{name}/{series}": _result(name, series, value)
-        for name, series, value in figures
-        if value is not None
-    }
+    points = [*points, *(point for reading in readings for point in _version_figures(reading))]
+    points += _column_figures(readings[0]) if readings else []
+    values = {f"{name}: {series}": round(value, 4) for name, series, value in points if value is not None}
+    figures = [Figure(name=name, series=series) for name, series, value in points if value is not None]
+    roles = {reading.role: reading.version for reading in reversed(readings)}
+    time = time.replace(tzinfo=None)  # The UI compares it with the naive times of its date filter.
+    run = Report(figures, roles, tags).run(pd.DataFrame({"value": values}), timestamp=time, name=title)
 
+    # Figures are for the dashboard. The report's own page shows tables and charts in their place.
+    report = run.to_snapshot_model()
     found = [[finding.kind, finding.detail] for finding in findings] or [["", "Nothing is out of line."]]
-    widgets = [
-        header_text(label=title),
-        table_data(title="Findings", column_names=["Kind", "What"], data=found),
-    ]
-    widgets += _quality_table(readings)
-    for assessment in assessments:
-        widgets += _column_table(assessment.reading)
-        widgets += [widget for chart in assessment.charts for widget in chart.widgets]
-    return SnapshotModel(
-        report=ReportModel(items=[]),
-        name=title,
-        # The UI compares times with the naive ones of its date filter.
-        timestamp=time.replace(tzinfo=None),
-        metadata={reading.role: reading.version for reading in reversed(readings)},
-        tags=tags,
-        metric_results=results,
-        top_level_metrics=list(results),
-        widgets=widgets,
-        tests_widgets=[],
-    )
+    report.widgets = [*table(f"Findings: {title}", ["Kind", "What"], found), *_quality_table(readings)]
+    for reading, charts, _ in assessments:
+        report.widgets += [*_column_table(reading), *(widget for chart in charts for widget in chart)]
+    return Run.load_model(report)
 
 
-def _version_figures(reading: Reading) -> Iterator[Figure]:
+def _version_figures(reading: Reading) -> Iterator[_Point]:
     series = _title(reading)
     yield "rows", series, reading.rows
     yield "score_drift", series, reading.score_distance
@@ -103,7 +78,7 @@ def _version_figures(reading: Reading) -> Iterator[Figure]:
             yield f"slice_{name}", f"{part} ({reading.version})", getattr(measures, name)
 
 
-def _column_figures(reading: Reading) -> Iterator[Figure]:
+def _column_figures(reading: Reading) -> Iterator[_Point]:
     """Of many columns, a panel shows those that matter; the report behind it has them all."""
     judged = [column for column in reading.columns if column.limit is not None]
     for column in _notable(judged or reading.columns):
@@ -120,52 +95,26 @@ def _notable(columns: Sequence[ColumnReading]) -> list[ColumnReading]:
     return [column for column in columns if column.drifted or column in leaned_on]
 
 
-def _result(name: str, series: str, value: float) -> SingleValue:
-    config = MetricConfig(
-        metric_id=f"{name}/{series}", params={"type": FIGURE, "name": name, "series": series}
-    )
-    return SingleValue(
-        value=round(value, 4),
-        display_name=f"{name}: {series}",
-        metric_value_location=single_value_location(config),
-    )
-
-
-def _quality_table(readings: Sequence[Reading]) -> Iterator[BaseWidgetInfo]:
-    def line(reading: Reading, part: str, measures: Measures) -> list[str]:
-        values = (getattr(measures, name) for name in (*_QUALITY, "rmse"))
-        return [_title(reading), part, f"{measures.rows:,}", *(_cell(value, ".4f") for value in values)]
-
+def _quality_table(readings: Sequence[Reading]) -> list[Any]:
+    names = (*_QUALITY, "rmse")
     lines = [
-        line(reading, part, measures)
+        [_title(reading), part, f"{m.rows:,}", *(_cell(getattr(m, name), ".4f") for name in names)]
         for reading in readings
         if reading.quality
-        for part, measures in {"all": reading.quality, **reading.slices}.items()
+        for part, m in {"all": reading.quality, **reading.slices}.items()
     ]
-    if lines:
-        header = ["Version", "Slice", "Rows", "AUC", "Normalised entropy", "Calibration", "RMSE"]
-        yield table_data(title="Quality", column_names=header, data=lines)
+    header = ["Version", "Slice", "Rows", "AUC", "Normalised entropy", "Calibration", "RMSE"]
+    return table("Quality", header, lines)
 
 
-def _column_table(reading: Reading) -> Iterator[BaseWidgetInfo]:
+def _column_table(reading: Reading) -> list[Any]:
     lines = [
-        [
-            column.name,
-            "drifted" if column.drifted else "",
-            f"{column.distance:.3f}",
-            _cell(column.limit, ".3f"),
-            *(
-                _cell(share, ".1%")
-                for share in (column.reliance, column.unknown, column.missing, reading.skew.get(column.name))
-            ),
-        ]
-        for column in reading.columns
+        [c.name, "drifted" * c.drifted, f"{c.distance:.3f}", _cell(c.limit, ".3f")]
+        + [_cell(share, ".1%") for share in (c.reliance, c.unknown, c.missing, reading.skew.get(c.name))]
+        for c in reading.columns
     ]
-    if lines:
-        header = ["Column", "", "Distance", "Limit", "Reliance", "Unknown", "Missing", "Skew"]
-        yield table_data(
-            title=f"Columns: {_title(reading)}, {reading.rows:,} rows", column_names=header, data=lines
-        )
+    header = ["Column", "Status", "Distance", "Limit", "Reliance", "Unknown", "Missing", "Skew"]
+    return table(f"Columns: {_title(reading)}, {reading.rows:,} rows", header, lines)
 
 
 def _title(reading: Reading) -> str:

@@ -5,8 +5,9 @@ import sys
 
 from evidently.ui.service.app import run_local
 
-from clickgate.drift import state
-from clickgate.monitoring import dashboard, project
+from clickgate.drift.state import load_state
+from clickgate.monitoring import dashboard
+from clickgate.monitoring.project import EvidentlyProject
 from clickgate.storage.workspace import Workspace
 
 
@@ -14,7 +15,7 @@ def main() -> None:
     """Takes the workspace, the port and, inside a container, the address to listen on."""
     root, port, host = [*sys.argv[1:], "127.0.0.1"][:3]
     workspace = Workspace.open(root)
-    project.lay_out(workspace, state.load(workspace))
+    EvidentlyProject(workspace).show_state(load_state(workspace))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
     run_local(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
 

@@ -1,9 +1,11 @@
 """What monitoring found: plain values that the ledger keeps and the pages show."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from clickgate.config.values import Frozen
+from clickgate.feedback.closing import WindowCounts
 from clickgate.measures.metrics import Measures
 
 AlertKind = Literal[
@@ -11,7 +13,7 @@ AlertKind = Literal[
     "traffic", "clicks", "skew", "freshness", "degraded", "version", "canary",
 ]  # fmt: skip
 
-LEARNABLE: frozenset[AlertKind] = frozenset({"drift", "scores", "auc", "entropy", "calibration"})
+RETRAINABLE: frozenset[AlertKind] = frozenset({"drift", "scores", "auc", "entropy", "calibration"})
 """The world has changed, and a new model could learn it. Every other kind is a fault to repair."""
 
 
@@ -70,3 +72,30 @@ class Reading(Frozen):
     @property
     def drifted(self) -> list[str]:
         return [column.name for column in self.columns if column.drifted]
+
+    def with_findings(self, findings: Iterable[Finding], **figures: Any) -> "Reading":
+        return self.model_copy(update={"findings": (*self.findings, *findings), **figures})
+
+
+class Window(Frozen):
+    start: datetime
+    end: datetime
+    tally: WindowCounts
+    readings: tuple[Reading, ...] = ()
+    """One for each version in each role. That of the champion which served last comes first."""
+
+
+class Monitored(Frozen):
+    """The result of one monitoring run."""
+
+    health: str
+    drifted: list[str]
+    reading: Reading | None
+    """The champion's, on the most recent traffic, even if its window is still open."""
+    windows: tuple[Window, ...]
+    """Those that this run closed."""
+    alerts: tuple[Alert, ...]
+    stored_rows: int
+    retrain: bool
+    waiting: str | None
+    """Why lasting drift has not yet led to retraining."""

@@ -6,8 +6,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from clickgate.config.values import Frozen
-from clickgate.drift.readings import Alert, Reading
-from clickgate.feedback.closing import Tally
+from clickgate.drift.readings import Alert, Window
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
@@ -15,42 +14,39 @@ _RECORD = "monitoring"
 _KEPT_EVENTS = 100
 
 
-class Window(Frozen):
-    start: datetime
-    end: datetime
-    tally: Tally
-    readings: tuple[Reading, ...] = ()
-    """The latest champion's comes first."""
-
-
 class Episode(Frozen):
+    """An alert that is still open, as it was first raised."""
+
     alert: Alert
-    """As it was first raised."""
     quiet_windows: int = 0
 
 
-class Streak(Frozen):
-    """Windows in a row in which one champion met drift or decay."""
+class DriftStreak(Frozen):
+    """Consecutive windows in which one champion showed drift or a loss of quality."""
 
     version: str
     onset: datetime
-    """On the stored log's clock."""
+    """When the first window began, as a `_time` of the stored log."""
     windows: int = 1
 
 
-class Evidence(Frozen):
+class WeightedSum(Frozen):
     """Estimates from several windows, each weighted by its rows."""
 
     rows: float = 0
     total: float = 0
     variance: float = 0
 
+    def plus(self, value: float, error: float, rows: int) -> "WeightedSum":
+        total, variance = self.total + rows * value, self.variance + (rows * error) ** 2
+        return WeightedSum(rows=self.rows + rows, total=total, variance=variance)
 
-class CanaryRecord(Frozen):
+
+class CanaryEvidence(Frozen):
     canary: str
     champion: str
-    auc_loss: Evidence = Evidence()
-    entropy_rise: Evidence = Evidence()
+    auc_loss: WeightedSum = WeightedSum()
+    entropy_rise: WeightedSum = WeightedSum()
 
 
 class Event(Frozen):
@@ -59,22 +55,22 @@ class Event(Frozen):
     text: str
 
 
-class State(Frozen):
+class MonitorState(Frozen):
     format: Literal[1] = 1
     last_window: Window | None = None
     episodes: dict[str, Episode] = {}
     undelivered: tuple[Alert, ...] = ()
-    streak: Streak | None = None
+    streak: DriftStreak | None = None
     retrained: datetime | None = None
     waiting: str | None = None
     """Why sustained drift has not yet led to retraining."""
-    canary: CanaryRecord | None = None
+    canary: CanaryEvidence | None = None
     events: tuple[Event, ...] = ()
 
-    def but(self, **changes: Any) -> "State":
+    def but(self, **changes: Any) -> "MonitorState":
         return self.model_copy(update=changes)
 
-    def noting(self, *events: Event) -> "State":
+    def with_events(self, *events: Event) -> "MonitorState":
         return self.but(events=(*self.events, *events)[-_KEPT_EVENTS:])
 
     @property
@@ -87,11 +83,11 @@ class State(Frozen):
     def put(self, connection: sa.Connection) -> None:
         put_record(connection, _RECORD, self)
 
-    def save(self, workspace: Workspace) -> "State":
+    def save(self, workspace: Workspace) -> "MonitorState":
         with workspace.ledger.transaction() as connection:
             self.put(connection)
         return self
 
 
-def load(workspace: Workspace) -> State:
-    return workspace.ledger.record(_RECORD, State) or State()
+def load_state(workspace: Workspace) -> MonitorState:
+    return workspace.ledger.record(_RECORD, MonitorState) or MonitorState()

@@ -43,7 +43,7 @@ class Cursor(Frozen):
     """A file of the events among them whose window is still open."""
 
 
-class Tally(Frozen):
+class WindowCounts(Frozen):
     served: int = 0
     shown: int = 0
     clicks: int = 0
@@ -54,14 +54,14 @@ class Tally(Frozen):
 
 
 @dataclass(frozen=True)
-class Closing:
-    """A window that is due to close. Without traffic it runs on to the next window that has some."""
+class DueWindow:
+    """A window that is due to close. Consecutive windows without traffic count as one."""
 
     start: datetime
     end: datetime
     traffic: Traffic
     shown: pl.DataFrame
-    tally: Tally
+    tally: WindowCounts
     waiting: pl.DataFrame
     last_feedback: int
 
@@ -70,7 +70,7 @@ def cursor(workspace: Workspace) -> Cursor:
     return workspace.ledger.record(_CURSOR_RECORD, Cursor) or Cursor()
 
 
-def next_due(workspace: Workspace, now: datetime) -> Closing | None:
+def next_due(workspace: Workspace, now: datetime) -> DueWindow | None:
     """Changes nothing. The caller holds a lock from here to `close`."""
     position = cursor(workspace)
     span = _next_span(workspace, position.closed_through, now)
@@ -85,7 +85,7 @@ def next_due(workspace: Workspace, now: datetime) -> Closing | None:
     else:
         labels = label(impressions, events, workspace.config, heard_before=last_feedback > 0)
     waiting, late, orphaned = _settle(workspace, events.join(impressions, on=ID, how="anti"), start, end)
-    tally = Tally(
+    tally = WindowCounts(
         served=impressions.height,
         shown=labels.shown.height,
         clicks=int(labels.shown[LABEL].sum()),
@@ -94,10 +94,10 @@ def next_due(workspace: Workspace, now: datetime) -> Closing | None:
         withheld=labels.withheld,
         fault=labels.fault,
     )
-    return Closing(start, end, served, labels.shown, tally, waiting, last_feedback)
+    return DueWindow(start, end, served, labels.shown, tally, waiting, last_feedback)
 
 
-def close(workspace: Workspace, closing: Closing, also: Callable[[sa.Connection], None]) -> int:
+def close(workspace: Workspace, closing: DueWindow, also: Callable[[sa.Connection], None]) -> int:
     """Store the window's training rows and say how many were new. `also` joins the transaction."""
     name = f"served-{closing.end:%Y%m%dT%H%M%S}"
     waiting = f"{_WAITING_FOLDER}/{name}.parquet" if closing.waiting.height else None
@@ -171,7 +171,7 @@ def _among(workspace: Workspace, ids: pl.DataFrame, stored: list[Partition]) -> 
     ).unique()
 
 
-def _training_rows(workspace: Workspace, closing: Closing) -> pl.DataFrame:
+def _training_rows(workspace: Workspace, closing: DueWindow) -> pl.DataFrame:
     """Served traffic is not down-sampled, so every row weighs 1."""
     schema = workspace.config.log_schema
     return closing.traffic.with_features(closing.shown, schema, schema.log_fields).select(

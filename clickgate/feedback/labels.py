@@ -12,12 +12,12 @@ from clickgate.feedback.traffic import ROUTE, SERVED
 CLICKED = "clicked"
 Fault = Literal["no feedback", "no clicks", "only clicks"]
 
-_SURELY_SOME = 15
-"""With this many expected, none at all is no accident."""
+_MIN_EXPECTED = 15
+"""If this many clicks, or non-clicks, are expected and none comes, the feedback is broken."""
 _SILENT_GAPS = 25
 """A stretch without clicks is an outage once it is this many times the usual gap between two."""
 _LOWEST_BELIEVABLE_RATE = 0.25
-"""Of the predicted one."""
+"""The observed click rate is taken to be at least this share of the predicted one."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ def label(impressions: pl.DataFrame, events: pl.DataFrame, config: Config, *, he
     if shown.is_empty():
         stopped = heard_before and impressions.height >= config.monitoring.min_rows
         return Labels(shown, fault="no feedback" if stopped else None)
-    if clicks == 0 and expected >= _SURELY_SOME:
+    if clicks == 0 and expected >= _MIN_EXPECTED:
         return Labels(shown.clear(), late, shown.height, "no clicks")
-    if clicks == shown.height and shown.height - expected >= _SURELY_SOME:
+    if clicks == shown.height and shown.height - expected >= _MIN_EXPECTED:
         return Labels(shown.clear(), late, shown.height, "only clicks")
     trusted = _outside_outages(shown, config)
     withheld = shown.height - trusted.height

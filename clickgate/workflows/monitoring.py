@@ -3,26 +3,13 @@
 from pathlib import Path
 
 from clickgate.config.values import Frozen
-from clickgate.drift.readings import Alert, Reading
-from clickgate.drift.state import Window
+from clickgate.drift.readings import Monitored, Reading
+from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
+from clickgate.registry import deployments
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
-
-
-class Monitored(Frozen):
-    health: str
-    drifted: list[str]
-    reading: Reading | None
-    """The champion's, on the most recent traffic."""
-    windows: tuple[Window, ...]
-    """Those that this run closed."""
-    alerts: tuple[Alert, ...]
-    stored_rows: int
-    retrain: bool
-    waiting: str | None
-    """Why lasting drift has not yet led to retraining."""
 
 
 class MonitoredFile(Frozen):
@@ -34,27 +21,25 @@ class MonitoredFile(Frozen):
 def monitor(workspace: Workspace) -> Monitored:
     """Close the windows of traffic that are due: store their rows, report on them, alert and act."""
     with large_imports():
-        from clickgate.monitoring.watch import watch
+        from clickgate.drift.monitor import monitor_traffic
+        from clickgate.monitoring.project import EvidentlyProject
 
     # Skew is measured against the features as they stood, and the run publishes once, at its end.
-    run = watch(workspace, FeastStore(workspace, catch_up=False))
-    return Monitored(
-        health=run.state.health,
-        drifted=run.latest.drifted if run.latest else [],
-        reading=run.latest,
-        windows=run.closed,
-        alerts=run.alerts,
-        stored_rows=run.stored_rows,
-        retrain=run.retrain,
-        waiting=run.state.waiting,
-    )
+    return monitor_traffic(workspace, FeastStore(workspace, catch_up=False), EvidentlyProject(workspace))
 
 
 @workflow
 def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None = None) -> MonitoredFile:
     """Compare a log with the training rows of the champion, or of the version named. It alerts nobody."""
+    version = version or deployments.current(workspace).state.champion
+    if version is None:
+        raise InputError(
+            "There is no champion to compare with. Promote a version, or name one with --version."
+        )
     with large_imports():
-        from clickgate.monitoring.watch import watch_file
+        from clickgate.drift.measuring.assessment import Assessor
+        from clickgate.monitoring.project import EvidentlyProject
 
-    reading, page = watch_file(workspace, Path(file), version, FeastStore(workspace))
-    return MonitoredFile(reading=reading, report=workspace.files.local(page))
+    project = EvidentlyProject(workspace)
+    found = Assessor(workspace, FeastStore(workspace), project.distance).on_file(Path(file), version)
+    return MonitoredFile(reading=found.reading, report=project.show_file(Path(file), found))

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL, TIME
-from clickgate.drift import webhook
+from clickgate.drift.acting import webhook
 from clickgate.features.split import choose_boundaries
 from clickgate.logs import partitions
 from clickgate.registry import deployments
@@ -47,7 +47,7 @@ def slack(monkeypatch):
     server.statuses, server.taken = [], []
     threading.Thread(target=server.serve_forever).start()
     monkeypatch.setenv("HOOK", f"http://127.0.0.1:{server.server_port}/secret-path")
-    monkeypatch.setattr(webhook, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(webhook, "PAUSE", lambda _: 0)
     yield server
     server.shutdown()
     server.server_close()
@@ -58,7 +58,7 @@ def test_an_episode_is_announced_once_and_a_later_one_again(make_world, slack):
     sent = []
     for drifting in (True, True, False, True, False, False, True):
         world.hour(new_market if drifting else lambda rows: rows, rows=500)
-        world.watch()
+        world.monitor()
         sent.append(len(slack.taken))
     assert sent == [1, 1, 1, 1, 1, 1, 2]
     for part in ("market has drifted (distance 0.27", "v1, 2026-01-04 00:00 to 01:00 UTC"):
@@ -73,14 +73,14 @@ def test_a_failing_webhook_is_retried_now_and_in_the_next_run(make_world, slack,
         )
     )
     slack.statuses = [500] * 4
-    assert world.watch().stored_rows == 3_000
+    assert world.monitor().stored_rows == 3_000
     assert (slack.statuses, slack.taken) == ([500], [])
     log = capsys.readouterr().err
     assert "ALERT user_id has drifted" in log
     assert "HTTP 500" in log
     assert "secret-path" not in log
-    world.watch()
-    world.watch()
+    world.monitor()
+    world.monitor()
     [text] = slack.taken
     assert "&lt;!channel&gt;" in text
 
@@ -91,24 +91,24 @@ def test_retraining_waits_for_windows_then_rows_then_cools_down(make_world):
     onset, runs = world.time, []
     for rows in (1_000, 1_000, 3_000, 1_000):
         world.hour(new_market, rows=rows)
-        runs.append(world.watch())
+        runs.append(world.monitor())
     assert [run.retrain for run in runs] == [False, False, True, False]
     for run, reason in zip(
         runs, ("1 of 2 windows", "1,600 of 4,000 training rows", "", "cooling"), strict=True
     ):
-        assert reason in (run.state.waiting or "")
+        assert reason in (run.waiting or "")
     assert onset <= choose_boundaries(world.workspace).train_from < onset + timedelta(minutes=1)
 
     for _ in range(5):
         world.hour(new_market, rows=300)
-    assert world.watch().retrain
+    assert world.monitor().retrain
 
 
 def test_without_timestamps_the_onset_is_found_on_the_synthetic_clock(make_world):
     world = make_world(monitoring=QUICK, columns={"time": None})
     world.hour()
     world.hour(new_market), world.hour(new_market)
-    assert world.watch().retrain
+    assert world.monitor().retrain
     since = choose_boundaries(world.workspace).train_from
     assert world.log().filter(pl.col(TIME) >= since)["market"].value_counts(sort=True).rows() == [
         ("eu", 4_800),
@@ -119,7 +119,7 @@ def test_without_timestamps_the_onset_is_found_on_the_synthetic_clock(make_world
 def test_drift_that_passes_does_not_retrain(make_world):
     world = make_world(monitoring=QUICK)
     world.hour(new_market), world.hour(), world.hour(new_market)
-    assert not world.watch().retrain
+    assert not world.monitor().retrain
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_an_outage_is_its_own_alert_and_never_a_reason_to_retrain(make_world, ou
     world = make_world(monitoring={"retraining": {"windows": 1, "min_train_rows": 1}})
     world.hour()
     outage(world), outage(world)
-    run = world.watch()
+    run = world.monitor()
     assert {alert.kind for alert in run.alerts} - {"drift"} == {kind}
     assert not run.retrain
     assert sum(partition.rows for partition in partitions.stored(world.workspace, partitions.LOG)) == 3_000
@@ -143,12 +143,12 @@ def test_an_outage_is_its_own_alert_and_never_a_reason_to_retrain(make_world, ou
 
 def test_a_service_that_never_had_feedback_has_no_dead_click_stream(world):
     world.serve(world.impressions())
-    assert world.watch().alerts == ()
+    assert world.monitor().alerts == ()
 
 
 def test_before_any_traffic_there_is_nothing_to_say(world):
-    run = world.watch(at=LAUNCH + 5 * HOUR + WAIT)
-    assert (run.closed, run.alerts, run.latest) == ((), (), None)
+    run = world.monitor(at=LAUNCH + 5 * HOUR + WAIT)
+    assert (run.windows, run.alerts, run.reading) == ((), (), None)
 
 
 @pytest.mark.parametrize(("noise", "stays"), [(0.01, True), (0.15, False)])
@@ -161,9 +161,9 @@ def test_only_a_measurably_worse_canary_is_withdrawn(world, noise, stays):
         world.serve(served.filter(~in_canary))
         world.serve(served.filter(in_canary), canary, "canary")
         world.report(served)
-    run = world.watch()
+    run = world.monitor()
 
-    readings = run.closed[0].readings
+    readings = run.windows[0].readings
     assert [(r.role, r.quality.rows == r.rows) for r in readings] == [("champion", True), ("canary", True)]
     deployment = deployments.current(world.workspace)
     assert deployment.state.canary == (canary if stays else None)
@@ -175,8 +175,8 @@ def test_a_shadow_is_measured_beside_the_champion_on_the_same_rows_and_slices(ma
     world = make_world(gate={"slices": ["device"]})
     shadow = add_version(world.workspace, world.history, noise=0.5)
     world.serve(world.hour(), shadow, "shadow")
-    run = world.watch()
-    ours, theirs = run.closed[0].readings
+    run = world.monitor()
+    ours, theirs = run.windows[0].readings
     assert ours.quality.clicks == theirs.quality.clicks
     assert ours.quality.auc > theirs.quality.auc + 0.03
     assert list(ours.slices) == list(theirs.slices) == [f"device = device-{n}" for n in range(4)]

@@ -1,8 +1,10 @@
 """The Evidently UI, the pages beside it, and the Prometheus rules."""
 
+import json
 import re
 import shutil
 import subprocess
+import tarfile
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import httpx
 import polars as pl
 import pytest
 import yaml
+from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 from prometheus_client import REGISTRY
 
 from clickgate import monitoring
@@ -54,11 +57,54 @@ def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
     ):
         eventually(lambda: plotted(client, "AUC") == {}, seconds=300)
         world.hour(), world.hour(drift=True)
-        readings = [window.readings[0] for window in world.watch().closed]
+        readings = [window.readings[0] for window in world.monitor().windows]
         eventually(lambda: plotted(client, "AUC") == {"v1": [round(r.quality.auc, 4) for r in readings]})
         assert plotted(client, "Traffic") == {"v1": [3_000, 3_000]}
         assert plotted(client, "Feature drift")["device"][-1] > 0.3
         assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 403
+
+
+def test_evidently_reads_the_reports_of_the_release_beside_new_ones_as_the_same_series(world):
+    """It also fails if Evidently changes where it keeps reports, which `EvidentlyProject` relies on."""
+    folder = dashboard.folder(world.workspace)
+    with tarfile.open(Path(__file__).parents[1] / "release/8b68a37/workspace.tar.xz") as archive:
+        released = [member for member in archive if "/state/evidently/" in member.name]
+        for member in released:
+            member.name = member.name.removeprefix("workspace/")
+        archive.extractall(world.workspace.root, released, filter="data")
+    world.hour(rows=300)
+    world.monitor()
+
+    evidently = EvidentlyWorkspace(str(folder))
+    runs = [evidently.get_run(dashboard.PROJECT_ID, run) for run in evidently.list_runs(dashboard.PROJECT_ID)]
+    assert sorted(f"{run.timestamp:%F}" for run in runs) == ["2026-01-04", "2026-01-05"], (
+        "the open one has gone"
+    )
+    new, old = (
+        [result.metric_value_location.metric.params for result in run.metric_results.values()] for run in runs
+    )
+    [asked] = next(
+        p for p in evidently.get_dashboard(dashboard.PROJECT_ID).panels if p.title == "Alerts"
+    ).values
+    for figures in (new, old):
+        assert {"type": asked.metric, "name": "feedback", "series": "clicks"} in figures
+
+
+def test_a_run_killed_while_evidently_writes_leaves_a_workspace_that_opens(world, monkeypatch):
+    def torn(content, file, **_):
+        file.write('{"report": ')
+        raise KeyboardInterrupt
+
+    world.hour(rows=300)
+    world.monitor(at=world.time)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(json, "dump", torn)
+        world.monitor()
+    for tag in ("open", "closed"):
+        evidently = EvidentlyWorkspace(str(dashboard.folder(world.workspace)))
+        [run] = evidently.list_runs(dashboard.PROJECT_ID)
+        assert tag in evidently.get_run(dashboard.PROJECT_ID, run).tags
+        world.monitor()
 
 
 def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make_world):
@@ -68,11 +114,11 @@ def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make
         return len(list(dashboard.folder(world.workspace).glob("*/snapshots/*.json")))
 
     world.hour(rows=300)
-    world.watch(at=world.time)
+    world.monitor(at=world.time)
     assert reports() == 1
-    world.watch()
+    world.monitor()
     assert reports() == 1
-    world.watch(at=world.time + timedelta(days=2))
+    world.monitor(at=world.time + timedelta(days=2))
     assert reports() == 1, "only that of the days without traffic"
 
 
@@ -98,7 +144,7 @@ def test_the_pages_show_health_verdicts_and_checks_with_log_text_escaped(world):
             site=pl.when(pl.int_range(pl.len()) % 5 == 0).then(pl.lit("<img>")).otherwise("site")
         )
     )
-    world.watch()
+    world.monitor()
 
     versions, checks = (
         page(workspace, lambda path: f"/at/{path}") for page in (pages.versions_page, pages.checks_page)

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL
-from clickgate.monitoring import assessment
+from clickgate.drift.measuring import assessment
+from clickgate.drift.state import load_state
 from tests.monitoring.world import World, add_version, deploy
 
 
@@ -73,9 +74,9 @@ def shared_world(make_workspace):
 def test_a_fault_is_caught_in_its_first_window_with_the_right_column(shared_world, fault):
     change, kind, column = FAULTS[fault]
     shared_world.hour(change)
-    run = shared_world.watch()
+    run = shared_world.monitor()
     assert (kind, column) in [(alert.kind, alert.column) for alert in run.alerts]
-    assert run.latest.drifted == ([column] if column else [])
+    assert run.reading.drifted == ([column] if column else [])
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
@@ -84,9 +85,9 @@ def test_at_most_two_of_a_hundred_windows_without_drift_raise_an_alert(make_worl
     world = make_world(seed=seed)
     for rows in np.random.default_rng(seed).choice([500, 2_000, 8_000], 100):
         world.hour(rows=int(rows))
-    run = world.watch()
-    print(f"{len({alert.start for alert in run.alerts})} of {len(run.closed)} windows raised an alert")
-    assert len(run.closed) == 100
+    run = world.monitor()
+    print(f"{len({alert.start for alert in run.alerts})} of {len(run.windows)} windows raised an alert")
+    assert len(run.windows) == 100
     assert len({alert.start for alert in run.alerts}) <= 2, [alert.text for alert in run.alerts]
     assert not run.retrain
 
@@ -100,12 +101,12 @@ def test_ids_that_are_all_rare_are_quiet_until_they_are_rekeyed(world):
     deploy(world.workspace, champion=version)
     world.serve(flat(world.impressions(3_000)), version)
     world.serve(rekeyed("user_id")(flat(world.impressions(3_001))), version)
-    assert [window.readings[0].drifted for window in world.watch().closed] == [[], ["user_id"]]
+    assert [window.readings[0].drifted for window in world.monitor().windows] == [[], ["user_id"]]
 
 
 def test_drifted_columns_are_ranked_by_how_much_the_model_leans_on_them(world):
     world.hour(lambda rows: rekeyed("market")(a_fifth_moved("site", "site-59")(rows)))
-    site, market = world.watch().latest.columns[:2]
+    site, market = world.monitor().reading.columns[:2]
     assert (site.name, market.name) == ("site", "market")
     assert site.distance < market.distance
     assert site.reliance > market.reliance == 0
@@ -114,22 +115,22 @@ def test_drifted_columns_are_ranked_by_how_much_the_model_leans_on_them(world):
 def test_an_ignored_column_and_a_held_position_raise_nothing(make_world):
     world = make_world(monitoring={"ignore": ["market"]}, columns={"position": "placement"})
     world.hour(lambda rows: rekeyed("market")(rows).with_columns(placement=pl.lit("placement-1")))
-    assert world.watch().latest.drifted == []
+    assert world.monitor().reading.drifted == []
 
 
 def test_open_traffic_is_reported_but_neither_alerts_nor_trains(world):
     world.hour(rekeyed("site"))
-    run = world.watch(at=world.time)
-    assert run.latest.drifted == ["site"]
-    assert (run.closed, run.alerts, run.stored_rows) == ((), (), 0)
+    run = world.monitor(at=world.time)
+    assert run.reading.drifted == ["site"]
+    assert (run.windows, run.alerts, run.stored_rows) == ((), (), 0)
 
 
 def test_a_store_outage_and_stale_features_are_faults_and_not_drift(world):
     rows = gone_null("price")(world.impressions())
     world.serve(rows, _degraded=pl.lit(True), _feature_age=pl.lit(timedelta(days=2).total_seconds()))
-    run = world.watch()
+    run = world.monitor()
     assert {alert.kind for alert in run.alerts} == {"degraded", "freshness"}
-    assert run.state.streak is None
+    assert load_state(world.workspace).streak is None
 
 
 def test_a_feature_served_otherwise_than_training_computes_it_is_skew(make_world):
@@ -142,8 +143,8 @@ def test_a_feature_served_otherwise_than_training_computes_it_is_skew(make_world
     world.serve(rows := world.impressions())
     wrong = pl.when(some(rows, 0.4)).then(pl.col("advertiser").shuffle(0)).otherwise("advertiser")
     world.serve(world.impressions(), advertiser=wrong)
-    run = world.watch()
-    assert run.closed[0].readings[0].skew == {"advertiser": 0}
+    run = world.monitor()
+    assert run.windows[0].readings[0].skew == {"advertiser": 0}
     assert [(alert.kind, alert.column) for alert in run.alerts] == [("skew", "advertiser")]
 
 
@@ -151,7 +152,7 @@ def test_a_damaged_version_is_an_alert_and_its_traffic_still_trains(world):
     served = world.hour()
     [path] = [path for path in world.workspace.files.find("versions") if "reference" in path]
     world.workspace.files.write(path, b"damaged")
-    run = world.watch()
+    run = world.monitor()
     assert [alert.kind for alert in run.alerts] == ["version"]
     assert run.stored_rows == served.height
 
@@ -162,6 +163,6 @@ def test_a_large_window_is_sampled_evenly_over_time_and_stored_whole(world, monk
     for index, flush in enumerate(served.iter_slices(500)):
         world.serve(rekeyed("market")(flush) if index >= 12 else flush)
     world.report(served)
-    run = world.watch()
-    assert (run.latest.rows, run.latest.quality.rows, run.stored_rows) == (8_000, 2_000, 8_000)
-    assert run.latest.drifted == ["market"]
+    run = world.monitor()
+    assert (run.reading.rows, run.reading.quality.rows, run.stored_rows) == (8_000, 2_000, 8_000)
+    assert run.reading.drifted == ["market"]

@@ -12,10 +12,11 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from clickgate.config.schema import ID, LABEL, SCORE, TIME
+from clickgate.drift.monitor import monitor_traffic
 from clickgate.encoding.encoder import Encoder
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.monitoring.watch import watch
+from clickgate.monitoring.project import EvidentlyProject
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
@@ -115,9 +116,10 @@ class World:
         self.report(served)
         return served
 
-    def watch(self, at=None):
+    def monitor(self, at=None):
         self.workspace.set_clock(at or self.time + WAIT)
-        return watch(self.workspace, SimpleNamespace(join=self.join, publish=lambda: None))
+        features = SimpleNamespace(join=self.join, publish=lambda: None)
+        return monitor_traffic(self.workspace, features, EvidentlyProject(self.workspace))
 
     def log(self):
         stored = partitions.stored(self.workspace, partitions.LOG)

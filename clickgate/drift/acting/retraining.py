@@ -7,8 +7,8 @@ from datetime import datetime
 import polars as pl
 
 from clickgate.config.schema import TIME
-from clickgate.drift.readings import LEARNABLE, Alert
-from clickgate.drift.state import Event, State, Streak, Window
+from clickgate.drift.readings import RETRAINABLE, Alert, Window
+from clickgate.drift.state import DriftStreak, Event, MonitorState
 from clickgate.features.split import TICK, request_window
 from clickgate.feedback.traffic import EPOCH
 from clickgate.logs import partitions
@@ -16,20 +16,22 @@ from clickgate.registry import deployments
 from clickgate.storage.workspace import Workspace
 
 
-def with_window(workspace: Workspace, state: State, window: Window, alerts: Sequence[Alert]) -> State:
-    """Call it before the window's rows are stored. One that cannot be judged leaves the streak as it is."""
+def update_streak(
+    workspace: Workspace, state: MonitorState, window: Window, alerts: Sequence[Alert]
+) -> MonitorState:
+    """Call before the window's rows are stored. A window with a fault or too few rows changes nothing."""
     lead = window.readings[0] if window.readings else None
     if not lead or window.tally.fault or lead.rows < workspace.config.monitoring.min_rows:
         return state
-    if not any(alert.kind in LEARNABLE for alert in alerts):
+    if not any(alert.kind in RETRAINABLE for alert in alerts):
         return state.but(streak=None)
     if state.streak and state.streak.version == lead.version:
         return state.but(streak=state.streak.model_copy(update={"windows": state.streak.windows + 1}))
-    return state.but(streak=Streak(version=lead.version, onset=_on_the_logs_clock(workspace, window.start)))
+    return state.but(streak=DriftStreak(version=lead.version, onset=_as_log_time(workspace, window.start)))
 
 
-def decide(workspace: Workspace, state: State, now: datetime) -> tuple[State, bool]:
-    """If it is time, also narrows the next training to the recent rows."""
+def decide(workspace: Workspace, state: MonitorState, now: datetime) -> tuple[MonitorState, bool]:
+    """Whether to retrain now. If so, the next training is limited to the rows since the onset."""
     settings, streak = workspace.config.monitoring.retraining, state.streak
     if not (settings.enabled and streak and streak.version == deployments.current(workspace).state.champion):
         return state.but(waiting=None), False
@@ -38,10 +40,13 @@ def decide(workspace: Workspace, state: State, now: datetime) -> tuple[State, bo
     since = streak.onset - settings.look_back
     request_window(workspace, since=since)
     text = f"Asked for retraining on rows from {since:%F %R} UTC, after {streak.windows} windows of change"
-    return state.but(waiting=None, retrained=now).noting(Event(time=now, kind="retraining", text=text)), True
+    event = Event(time=now, kind="retraining", text=text)
+    return state.but(waiting=None, retrained=now).with_events(event), True
 
 
-def _reason_to_wait(workspace: Workspace, state: State, streak: Streak, now: datetime) -> str | None:
+def _reason_to_wait(
+    workspace: Workspace, state: MonitorState, streak: DriftStreak, now: datetime
+) -> str | None:
     config = workspace.config
     settings = config.monitoring.retraining
     if state.last_window and (state.last_window.tally.fault or not state.last_window.tally.served):
@@ -61,17 +66,13 @@ def _reason_to_wait(workspace: Workspace, state: State, streak: Streak, now: dat
 
 
 def _rows_since(workspace: Workspace, since: datetime) -> int:
-    def count(partition: partitions.Partition) -> int:
-        if partition.first_time >= since:
-            return partition.rows
-        return int(
-            partitions.scan(workspace, partition).select((pl.col(TIME) >= since).sum()).collect().item()
-        )
-
-    return sum(map(count, partitions.stored(workspace, partitions.LOG, since=since)))
+    stored = partitions.stored(workspace, partitions.LOG, since=since)
+    straddling = (partitions.scan(workspace, p) for p in stored if p.first_time < since)
+    earlier = sum(rows.select((pl.col(TIME) < since).sum()).collect().item() for rows in straddling)
+    return int(sum(p.rows for p in stored) - earlier)
 
 
-def _on_the_logs_clock(workspace: Workspace, time: datetime) -> datetime:
+def _as_log_time(workspace: Workspace, time: datetime) -> datetime:
     """A log without timestamps has a synthetic clock, on which new rows follow the newest stored one."""
     if workspace.config.columns.time:
         return time

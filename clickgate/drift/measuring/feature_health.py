@@ -1,4 +1,4 @@
-"""Do features reach the model as they should: at all, fresh, and as training computes them?"""
+"""Finds served features that are unavailable, stale, or not what training computes (skew)."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -19,7 +19,7 @@ _COUNT_TOLERANCE = 0.25
 
 
 def feature_age(keys: pl.DataFrame) -> float | None:
-    """That of the freshest tenth of rows: a rare entity's counts are old even when all is well."""
+    """The 10th percentile, in seconds: a rare entity's counts are old even when all is well."""
     age: float | None = keys.select(pl.col(FEATURE_AGE).quantile(0.1)).item()
     return age
 
@@ -52,11 +52,8 @@ def faults(reading: Reading, settings: Monitoring) -> Iterator[Finding]:
         detail = f"{reading.degraded:.0%} of rows were scored without the feature store"
         yield Finding(kind="degraded", detail=detail)
     if reading.feature_age and timedelta(seconds=reading.feature_age) > thresholds.feature_age:
-        limit = format_duration(thresholds.feature_age)
-        detail = (
-            f"Features are stale: even the freshest are {reading.feature_age / 3600:.1f}h old (limit {limit})"
-        )
-        yield Finding(kind="freshness", detail=detail)
+        age = f"{reading.feature_age / 3600:.1f}h old (limit {format_duration(thresholds.feature_age)})"
+        yield Finding(kind="freshness", detail=f"Features are stale: even the freshest are {age}")
     for name, share in reading.skew.items():
         if share > thresholds.skew and name not in settings.ignore:
             detail = f"{name} was served differently from how training computes it on {share:.0%} of rows"

@@ -33,7 +33,7 @@ class Bucketed:
         return math.sqrt(self._squared_noise(len(self.current), _FALSE_ALARM_RATE))
 
     def usual_distance(self, groupings: Sequence[Grouping]) -> float:
-        """How far, beyond noise, the reference's own stretches of time lie from the whole of it."""
+        """The largest distance, less sampling noise, between one group of the reference and all of it."""
         size, furthest = len(self.names), 0.0
         whole = np.bincount(self.reference, minlength=size)
         for groups in groupings:

@@ -4,59 +4,45 @@ import math
 from collections.abc import Callable, Sequence
 
 from clickgate.config.gate import Gate
-from clickgate.drift.alerts import announcing
-from clickgate.drift.quality import Z, served_scores
+from clickgate.drift.acting.alerts import queue_for_webhook
+from clickgate.drift.measuring.assessment import Assessment, Assessor
+from clickgate.drift.measuring.quality import MIN_CLICKS, Z, served_scores
 from clickgate.drift.readings import Alert
-from clickgate.drift.reference import Reference
-from clickgate.drift.state import CanaryRecord, Event, Evidence, State
+from clickgate.drift.state import CanaryEvidence, Event, MonitorState
 from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, Influence, auc_influence, entropy_influence
-from clickgate.measures.metrics import Floats
-from clickgate.monitoring.assessment import Assessment
 from clickgate.registry import deployments
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 
-_MIN_CLICKS = 10
 
-
-def with_evidence(
-    state: State,
-    serving: deployments.State,
-    assessments: Sequence[Assessment],
-    reference: Callable[[str], Reference],
-) -> State:
+def update_evidence(
+    workspace: Workspace, state: MonitorState, assessments: Sequence[Assessment], assessor: Assessor
+) -> MonitorState:
+    serving, record = deployments.current(workspace).state, state.canary
     if serving.canary is None or serving.champion is None:
         return state.but(canary=None)
-    record = state.canary
     if record is None or (record.canary, record.champion) != (serving.canary, serving.champion):
-        record = CanaryRecord(canary=serving.canary, champion=serving.champion)
-    arms = {
-        (a.reading.role, a.reading.version): a.labelled
-        for a in assessments
-        if a.labelled and a.labelled.scarcest >= _MIN_CLICKS
-    }
-    ours, theirs = arms.get(("canary", record.canary)), arms.get(("champion", record.champion))
-    if ours and theirs:
-        champion, rows = reference(record.champion).model, ours.rows.height
-        gain = _difference(auc_influence, ours, theirs, champion)
-        rise = _difference(entropy_influence, ours, theirs, champion)
-        record = record.model_copy(
-            update={
-                "auc_loss": _adding(record.auc_loss, Estimate(-gain.value, gain.error), rows),
-                "entropy_rise": _adding(record.entropy_rise, rise, rows),
-            }
-        )
+        record = CanaryEvidence(canary=serving.canary, champion=serving.champion)
+    labelled = {(reading.role, reading.version): rows for reading, _, rows in assessments}
+    ours, theirs = labelled.get(("canary", record.canary)), labelled.get(("champion", record.champion))
+    if ours and theirs and min(ours.scarcest, theirs.scarcest) >= MIN_CLICKS:
+        champion, rows = assessor.reference(record.champion).model, ours.rows.height
+        gain = _canary_minus_champion(auc_influence, ours, theirs, champion)
+        rise = _canary_minus_champion(entropy_influence, ours, theirs, champion)
+        auc_loss = record.auc_loss.plus(-gain.value, gain.error, rows)
+        entropy_rise = record.entropy_rise.plus(rise.value, rise.error, rows)
+        record = record.model_copy(update={"auc_loss": auc_loss, "entropy_rise": entropy_rise})
     return state.but(canary=record)
 
 
-def withdraw_if_worse(workspace: Workspace, state: State) -> tuple[State, Alert | None]:
+def withdraw_if_worse(workspace: Workspace, state: MonitorState) -> tuple[MonitorState, Alert | None]:
     record, window = state.canary, state.last_window
     serving = deployments.current(workspace).state
     if not record or not window or (record.canary, record.champion) != (serving.canary, serving.champion):
         return state, None
-    reason = _shortfall(record, workspace.config.gate)
+    reason = _reason_to_withdraw(record, workspace.config.gate)
     if reason is None:
         return state, None
     try:
@@ -66,17 +52,16 @@ def withdraw_if_worse(workspace: Workspace, state: State) -> tuple[State, Alert 
         return state, None
     detail = f"The canary was withdrawn: {reason}"
     alert = Alert(kind="canary", detail=detail, version=record.canary, start=window.start, end=window.end)
-    state = state.but(canary=None).noting(Event(time=workspace.now(), kind="withdrawal", text=alert.text))
-    return announcing(state, [alert], workspace.config.monitoring), alert
+    state = state.but(canary=None).with_events(
+        Event(time=workspace.now(), kind="withdrawal", text=alert.text)
+    )
+    return queue_for_webhook(state, [alert], workspace.config.monitoring), alert
 
 
-def _difference(
-    influence: Callable[[Floats, Floats, Floats], Influence],
-    ours: Holdout,
-    theirs: Holdout,
-    champion: CompiledModel,
+def _canary_minus_champion(
+    influence: Callable[..., Influence], ours: Holdout, theirs: Holdout, champion: CompiledModel
 ) -> Estimate:
-    """Canary less champion. Scoring the canary's rows again pairs the two, if its log has every field."""
+    """The champion scores the canary's rows, `ours`, for a paired comparison, if they have all its fields."""
     canary = influence(ours.labels, served_scores(ours), ours.weights)
     if set(champion.schema.fields) <= {*ours.schema.log_fields, *ours.schema.store_fields}:
         return (canary - influence(ours.labels, champion.score(ours.rows), ours.weights)).estimate(ours.users)
@@ -84,15 +69,7 @@ def _difference(
     return Estimate(canary.value - other.value, math.hypot(canary.estimate(ours.users).error, other.error))
 
 
-def _adding(evidence: Evidence, estimate: Estimate, rows: int) -> Evidence:
-    return Evidence(
-        rows=evidence.rows + rows,
-        total=evidence.total + rows * estimate.value,
-        variance=evidence.variance + (rows * estimate.error) ** 2,
-    )
-
-
-def _shortfall(record: CanaryRecord, gate: Gate) -> str | None:
+def _reason_to_withdraw(record: CanaryEvidence, gate: Gate) -> str | None:
     for evidence, margin, wording in (
         (record.auc_loss, gate.margin, "its AUC is {:.3f} below"),
         (record.entropy_rise, gate.entropy_margin, "its normalised entropy is {:.3f} above"),

@@ -1,4 +1,4 @@
-"""Once clicks are in: is the model still as good as when it was gated?"""
+"""Compares a version's quality on labelled traffic with its quality at the gate."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,16 +7,16 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import SCORE
+from clickgate.drift.measuring.reference import Reference
 from clickgate.drift.readings import Finding
-from clickgate.drift.reference import Reference
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.slices import column_slices
 from clickgate.measures.intervals import auc_influence, calibration_influence, entropy_influence
 from clickgate.measures.metrics import Floats, Measures
 
 Z = 3.0
-"""Every window is another look, so noise gets more room here than at the gate."""
-_MIN_CLICKS = 10
+"""Standard errors that a change must exceed. More than at the gate, because every window is tested."""
+MIN_CLICKS = 10
 
 
 def served_scores(labelled: Holdout) -> Floats:
@@ -38,22 +38,17 @@ def measure_quality(
     return labelled.measure(scores), slices
 
 
-def decay(reference: Reference, labelled: Holdout, config: Config) -> Iterator[Finding]:
-    if (
-        not labelled.task.predicts_clicks
-        or labelled.scarcest < _MIN_CLICKS
-        or labelled.rows.height < config.monitoring.min_rows
-    ):
+def quality_findings(reference: Reference, labelled: Holdout, config: Config) -> Iterator[Finding]:
+    too_few = labelled.rows.height < config.monitoring.min_rows
+    if too_few or not labelled.task.predicts_clicks or labelled.scarcest < MIN_CLICKS:
         return
     thresholds = config.monitoring.thresholds
     rows = labelled.labels, served_scores(labelled), labelled.weights
 
     bias = calibration_influence(*rows).estimate(labelled.users)
     if abs(bias.value) - Z * bias.error > math.log1p(thresholds.calibration):
-        detail = (
-            f"Calibration is off: the model predicts {math.exp(bias.value):.2f} times the observed clicks"
-        )
-        yield Finding(kind="calibration", detail=detail)
+        detail = f"the model predicts {math.exp(bias.value):.2f} times the observed clicks"
+        yield Finding(kind="calibration", detail=f"Calibration is off: {detail}")
     if not reference.quality:
         return
     was, now = reference.quality["auc"], auc_influence(*rows).estimate(labelled.users)
@@ -61,6 +56,5 @@ def decay(reference: Reference, labelled: Holdout, config: Config) -> Iterator[F
         yield Finding(kind="auc", detail=f"AUC fell from {was.value:.3f} to {now.value:.3f}")
     was, now = reference.quality["normalised_entropy"], entropy_influence(*rows).estimate(labelled.users)
     if now.value - was.value - Z * math.hypot(was.error, now.error) > thresholds.entropy_rise:
-        yield Finding(
-            kind="entropy", detail=f"Normalised entropy rose from {was.value:.3f} to {now.value:.3f}"
-        )
+        detail = f"Normalised entropy rose from {was.value:.3f} to {now.value:.3f}"
+        yield Finding(kind="entropy", detail=detail)

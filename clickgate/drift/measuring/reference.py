@@ -1,4 +1,4 @@
-"""What is normal for a version: the sample of its own training data that it carries."""
+"""The sample of training data stored with a version, which its traffic is compared with."""
 
 import io
 import math
@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
-from clickgate.drift.buckets import Grouping
+from clickgate.drift.measuring.buckets import Grouping
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
 from clickgate.measures.metrics import Measures
@@ -38,14 +38,8 @@ class Reference:
         sample = pl.read_parquet(io.BytesIO(versions.read_file(workspace, version, REFERENCE_FILE)))
         judged = verdicts.latest(workspace, version.name)
         gated = judged.verdict.measures.get("challenger") if judged else None
-        model = versions.load_model(workspace, version)
-        return cls(
-            version.name,
-            model,
-            sample.sort(TIME, maintain_order=True),
-            workspace.config.monitoring.window,
-            gated,
-        )
+        model, window = versions.load_model(workspace, version), workspace.config.monitoring.window
+        return cls(version.name, model, sample.sort(TIME, maintain_order=True), window, gated)
 
     @property
     def schema(self) -> Schema:
@@ -53,8 +47,8 @@ class Reference:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        """Training and validation rows, in the mix in which they were served."""
-        return as_served(self.sample)
+        """Training and validation rows, with down-sampling undone."""
+        return undo_down_sampling(self.sample)
 
     @cached_property
     def unseen(self) -> pl.DataFrame:
@@ -99,8 +93,8 @@ class Reference:
         return found
 
 
-def as_served(rows: pl.DataFrame) -> pl.DataFrame:
-    """Undo down-sampling by thinning the rows that weigh little."""
+def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep each row with a chance in proportion to its weight, which restores the served mix."""
     if WEIGHT not in rows.columns or rows.is_empty():
         return rows
     weights = rows[WEIGHT].to_numpy()

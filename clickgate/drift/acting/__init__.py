@@ -1,0 +1,1 @@
+"""What follows from a finding: an alert, a withdrawn canary, or retraining."""

@@ -1,0 +1,66 @@
+"""The Evidently metrics that reports are made of: its own drift test, and two custom ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from evidently import DataDefinition, Dataset, Report
+from evidently.core.metric_types import (
+    DataframeCalculation,
+    DataframeMetric,
+    SingleValueCalculation,
+    SingleValueMetric,
+)
+from evidently.metrics import ValueDrift
+
+from clickgate.drift.measuring.buckets import Bucketed
+from clickgate.drift.measuring.columns import Distance
+
+
+class Figure(SingleValueMetric):
+    """One point of one series in a panel. Stored reports and panels refer to it by the class's name."""
+
+    name: str
+    series: str
+
+
+class FigureCalculation(SingleValueCalculation[Figure]):
+    def calculate(self, context: Any, current_data: Dataset, reference_data: Any) -> Any:
+        return self.result(float(current_data.column("value").data[self.display_name()]))
+
+    def display_name(self) -> str:
+        return f"{self.metric.name}: {self.metric.series}"
+
+
+class Table(DataframeMetric):
+    title: str
+
+
+class TableCalculation(DataframeCalculation[Table]):
+    def calculate(self, context: Any, current_data: Dataset, reference_data: Any) -> Any:
+        return self.result(current_data.as_dataframe())
+
+    def display_name(self) -> str:
+        return self.metric.title
+
+
+def table(title: str, header: Sequence[str], lines: Sequence[Sequence[str]]) -> list[Any]:
+    """The widgets that draw it; none if it has no lines."""
+    rows = Dataset.from_pandas(pd.DataFrame(lines, columns=header), DataDefinition(text_columns=[*header]))
+    return Report([Table(title=title)]).run(rows).to_snapshot_model().widgets if lines else []
+
+
+def distance(name: str, buckets: Bucketed, limit: float) -> Distance:
+    # The numbering keeps buckets apart and in order, whatever their names.
+    titles = pd.Index([f"{index:02}: {text}" for index, text in enumerate(buckets.names)])
+    definition = DataDefinition(categorical_columns=[name])
+    current, reference = (
+        Dataset.from_pandas(pd.DataFrame({name: pd.Categorical.from_codes(codes, titles)}), definition)
+        for codes in (buckets.current, buckets.reference)
+    )
+    report = Report([ValueDrift(column=name, method="jensenshannon", threshold=limit)])
+    # Rounding can take the divergence of equal distributions below zero, and its root to NaN.
+    with np.errstate(invalid="ignore"):
+        run = report.run(current, reference)
+    return Distance(float(np.nan_to_num(run.dict()["metrics"][0]["value"])), run.to_snapshot_model().widgets)
