@@ -1,5 +1,6 @@
 """The Great Expectations suite of a batch. Checks on structure block; checks on distribution warn."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,10 @@ _NULL_RISE = 0.2
 _IN_RANGE = 0.95
 _CLICK_RATE_FACTOR = 2.0
 _PLAUSIBLE_CLICK_RATE = (0.0001, 0.9)
+_ASSUMED_CLICK_RATE = 0.001
+"""Until a click has been stored."""
+_RECENT_CLICKS = 200
+_IMPROBABLE, _UNUSUAL = 1e-6, 0.01
 _WARNS = FailureSeverity.WARNING
 _CLICKS = "\x1fclicks"
 
@@ -36,6 +41,16 @@ class Profile(Frozen):
     present: dict[str, float] = {}
     ranges: dict[str, tuple[float, float]] = {}
     click_rate: float | None = None
+    recent_rows: float = 0
+    recent_clicks: float = 0
+    """Of the latest batches, however small."""
+
+    def chance_of_no_click(self, rows: int) -> float:
+        """Allows for a rate that has halved, and for how few clicks it was measured on (gamma-Poisson)."""
+        rows_at_full_rate = rows / _CLICK_RATE_FACTOR
+        if not self.recent_clicks:
+            return math.exp(-rows_at_full_rate * (self.click_rate or _ASSUMED_CLICK_RATE))
+        return float((1 + rows_at_full_rate / self.recent_rows) ** -self.recent_clicks)
 
 
 @dataclass(frozen=True)
@@ -51,16 +66,22 @@ def run(tally: Tally, config: Config, before: Profile) -> tuple[Check, ...]:
     outcomes = tally.outcomes
     checks = _validate(pd.DataFrame(columns=list(tally.columns)), [*_schema(tally)]) if tally.columns else []
     if all(check.passed for check in checks):
-        checks += _validate(outcomes.to_pandas(), [*_structure(tally, config)])
+        checks += _validate(outcomes.to_pandas(), [*_structure(tally, config, before)])
     if all(check.passed for check in checks) and tally.sample.height:
         checks += _validate(_with_clicks(tally.sample).to_pandas(), [*_distribution(tally, config, before)])
     return tuple(checks)
 
 
-def profile(tally: Tally, config: Config) -> Profile | None:
-    sample = _with_clicks(tally.sample)
+def profile(tally: Tally, config: Config, before: Profile) -> Profile:
+    sample, recent = _with_clicks(tally.sample), {}
+    if _has_clicks(tally, config):
+        kept = _RECENT_CLICKS / max(before.recent_clicks, _RECENT_CLICKS)
+        recent = {
+            "recent_rows": kept * before.recent_rows + tally.rows,
+            "recent_clicks": kept * before.recent_clicks + tally.clicks,
+        }
     if sample.height < MIN_PROFILE_ROWS:
-        return None
+        return before.model_copy(update=recent)
     fields = tally.roles.fields
     bounds = {name: (sample[name].min(), sample[name].max()) for name, kind in fields if kind == "numeric"}
     return Profile.model_validate(
@@ -68,6 +89,7 @@ def profile(tally: Tally, config: Config) -> Profile | None:
             "present": {name: sample[name].count() / sample.height for name, _ in fields},
             "ranges": {name: pair for name, pair in bounds.items() if pair[0] is not None},
             "click_rate": sample[_CLICKS].mean() if _has_clicks(tally, config) else None,
+            **recent,
         }
     )
 
@@ -96,7 +118,7 @@ def _schema(tally: Tally) -> Iterator[_Rule]:
     yield _Rule("The file has the configured columns", expectation, found)
 
 
-def _structure(tally: Tally, config: Config) -> Iterator[_Rule]:
+def _structure(tally: Tally, config: Config, before: Profile) -> Iterator[_Rule]:
     yield _Rule(
         "The file has rows",
         expect.ExpectTableRowCountToBeBetween(min_value=1),
@@ -118,18 +140,19 @@ def _structure(tally: Tally, config: Config) -> Iterator[_Rule]:
             expect.ExpectColumnValuesToNotBeNull(column="label", mostly=round(1 - share, 12)),
             lambda result: f"{result['unexpected_count']:,} of {tally.rows:,} have none",
         )
-    if _has_clicks(tally, config):
+    if _has_clicks(tally, config) and before.chance_of_no_click(tally.rows) < _IMPROBABLE:
         yield _Rule(
             "The file has clicks",
             expect.ExpectColumnSumToBeBetween(column="label", min_value=1),
-            lambda result: f"it has {result['observed_value']:,.0f}",
+            lambda result: f"it has {result['observed_value']:,.0f} in {tally.rows:,} rows",
         )
 
 
 def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Rule]:
+    needs_no_click = before.recent_clicks and before.chance_of_no_click(tally.rows) > _UNUSUAL
     if tally.sample.height < MIN_PROFILE_ROWS:
         before = Profile()
-    if _has_clicks(tally, config):
+    if _has_clicks(tally, config) and (tally.clicks or not needs_no_click):
         low, high = _PLAUSIBLE_CLICK_RATE
         if before.click_rate:
             low, high = before.click_rate / _CLICK_RATE_FACTOR, min(before.click_rate * _CLICK_RATE_FACTOR, 1)

@@ -67,6 +67,11 @@ class Tally:
         return pl.concat([pl.DataFrame(schema={"label": pl.Float32, "good": pl.Boolean}), *self._outcomes])
 
     @property
+    def clicks(self) -> float:
+        """The good rows that have a click."""
+        return float((self.outcomes.filter("good")["label"] > 0).sum())
+
+    @property
     def sample(self) -> pl.DataFrame:
         """Good rows, in which a field that is not numeric is 1 or missing."""
         return self._sample.drop(_DRAW, strict=False)

@@ -33,7 +33,6 @@ BLOCKED = {
     "an empty file": ("", "it is empty"),
     "an empty archive": (gzip.compress(b""), "it is empty"),
     "wrong labels": (as_csv(respelled(ROWS, click=lambda click: click + 2)), "is not a label"),
-    "no clicks": (as_csv(respelled(ROWS, click=lambda _: 0)), "has clicks"),
     "too many bad rows": (changed({line: {"price": "x"} for line in range(2, 13)}), "11 of 200 are bad"),
     "a truncated archive": (PACKED[: len(PACKED) // 2], "truncated"),
     "an archive without its trailer": (PACKED[:-4], "truncated"),
@@ -56,6 +55,30 @@ def test_a_broken_batch_is_quarantined_whole_with_its_cause(tmp_path, case):
     assert batches.recent(workspace) == list(result.batches)
     assert "quarantined" in report_of(workspace, result)
     assert workspace.files.read(f"{result.batches[0].folder}/original") == (tmp_path / "log.csv").read_bytes()
+
+
+def clicks_in(rows, clicks, site):
+    return "click,site\n" + f"1,{site}\n" * clicks + f"0,{site}\n" * (rows - clicks)
+
+
+def bare_workspace(root):
+    return Workspace.create(root, "columns: {label: click, categorical: [site]}")
+
+
+def test_at_a_low_click_rate_small_files_without_a_click_are_stored(tmp_path):
+    workspace = bare_workspace(tmp_path)
+    results = [deliver(workspace, clicks_in(500, c, n), f"{n}.csv") for n, c in enumerate([0, 1, 0, 2, 0, 0])]
+    assert [result.rows for result in results] == [500] * 6
+    assert stored(workspace)["_label"].mean() == pytest.approx(0.001)
+    assert results[-1].batches[0].warnings == []
+
+
+@pytest.mark.parametrize(("earlier_clicks", "rows"), [(100, 500), (None, 30_000)])
+def test_a_file_without_a_click_is_refused_where_that_is_improbable(tmp_path, earlier_clicks, rows):
+    workspace = bare_workspace(tmp_path)
+    if earlier_clicks:
+        deliver(workspace, clicks_in(500, earlier_clicks, "a"), "earlier.csv")
+    assert "has clicks" in deliver(workspace, clicks_in(rows, 0, "b")).batches[0].reason
 
 
 def test_bad_rows_are_quarantined_one_by_one_with_line_and_reason(tmp_path):

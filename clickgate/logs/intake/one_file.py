@@ -159,7 +159,7 @@ class _Intake:
             overlaps=self._seen.overlaps if self._seen else (),
         )
         self._keep_evidence(batch)
-        profile = checks.profile(tally, workspace.config)
+        profile = checks.profile(tally, workspace.config, before)
         # From here on the files must stay: a commit that fails may have gone through all the same.
         written, self._writer.written = self._writer.written, []
         with workspace.ledger.transaction() as connection:
@@ -167,8 +167,7 @@ class _Intake:
             batches.record(connection, batch)
             if earlier.status == "quarantined":
                 stored_settings.keep(connection, self._kind, settings)
-            if profile is not None:
-                put_record(connection, key, profile)
+            put_record(connection, key, profile)
         receipts.write(workspace, batch)
         return batch.model_copy(update={"rows": new, "duplicates": good - new})
 
