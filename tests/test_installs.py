@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 from clickgate.runtime.children import free_port
 from clickgate.storage.workspace import Workspace
 from tests.pipeline.small import QUICK, reconfigured
+from tests.programs import scores_beside_own_packages
 from tests.serving.rig import eventually
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -30,8 +32,8 @@ def call(*command, folder=None):
     return done.stdout
 
 
-def install(folder, requirement):
-    call(UV, "venv", "--python", sys.executable, folder)
+def install(folder, requirement, python):
+    call(UV, "venv", "--python", python, folder)
     pip = [
         UV,
         "pip",
@@ -43,7 +45,8 @@ def install(folder, requirement):
     ]
     if "[all]" in requirement:
         links = os.environ.get("PIP_FIND_LINKS")
-        call(*pip, *(["--find-links", links] if links else ["--torch-backend", "cpu"]), "torch")
+        cpu_build = ["--find-links", links] if links else ["--torch-backend", "cpu"]
+        subprocess.run([*pip, *cpu_build, "torch"], env=AWAY)  # without one, the next line brings PyPI's
     call(*pip, requirement)
     return folder / "bin"
 
@@ -69,11 +72,15 @@ def test_the_wheel_holds_one_top_level_name_and_every_file_of_the_five_folders(w
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel, tmp_path, source):
+@pytest.mark.parametrize(
+    ("source", "python"), [("wheel", "python3.13"), ("git", sys.executable)], ids=["wheel", "git"]
+)
+def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel, tmp_path, source, python):
+    if not (python := shutil.which(python)):
+        pytest.skip("python3.13 is not on PATH")
     address = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
     clickgate, folder = (
-        install(tmp_path / "all", f"clickgate[all] @ {address}") / "clickgate",
+        install(tmp_path / "all", f"clickgate[all] @ {address}", python) / "clickgate",
         tmp_path / "ads",
     )
     folder.mkdir()
@@ -102,7 +109,7 @@ def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel,
             up.send_signal(signal.SIGINT)
             up.communicate(timeout=180)
 
-    slim = install(tmp_path / "serve", f"clickgate[serve] @ {address}")
+    slim = install(tmp_path / "serve", f"clickgate[serve] @ {address}", python)
     listed = {
         package["name"]
         for package in json.loads(call(UV, "pip", "list", "--python", slim / "python", "--format", "json"))
@@ -115,3 +122,7 @@ def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel,
     ]
     assert scores[0] == scores[1]
     assert len(scores[0].split()) == 30_000
+    assert (
+        len(scores_beside_own_packages(slim / "python", folder, folder / "logs/impressions.csv", AWAY))
+        == 30_000
+    )

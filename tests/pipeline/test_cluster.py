@@ -14,6 +14,7 @@ import pytest
 from clickgate.components import cluster
 from clickgate.errors import ClickgateError, InputError
 from clickgate.logs import partitions
+from clickgate.pipeline.job import Finished, Job
 from clickgate.registry import versions
 from clickgate.workflows import training
 from tests.pipeline.small import QUICK, reconfigured
@@ -130,6 +131,28 @@ def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api
     assert api.authorization == "Bearer a-secret"
     assert "a-secret" not in json.dumps(run)
     assert str(remote.root) not in json.dumps(run)
+
+
+def test_a_step_returns_once_the_cluster_has_finished_it_while_the_run_goes_on(remote, api):
+    planned = training.plan(remote)
+
+    def finish(run):
+        job = Job.model_validate_json(run["runtime_config"]["parameters"]["job"])
+        for step in ("build_dataset", "train"):
+            job.report_finished(remote, step, Finished(address="s3://bucket/x", metrics={step: 1}))
+        return {"state": "RUNNING"}
+
+    api.finish = finish
+    assert training.advance(remote, planned, "build_dataset") == {"build_dataset": 1}
+    assert training.advance(remote, planned, "train") == {"train": 1}
+    assert [run["state"] for run in api.runs] == ["RUNNING"]
+
+
+def test_an_image_with_other_code_than_the_client_refuses_to_train(remote, api, tmp_path, monkeypatch):
+    monkeypatch.setattr("clickgate.pipeline.job.code_version", lambda: "0.1.0+newer")
+    api.finish = lambda run: execute(run, tmp_path)
+    with pytest.raises(InputError, match=r"planned by clickgate 0\.1\.0\+newer.*kubeflow\.image"):
+        training.train(remote)
 
 
 def test_a_retry_follows_the_run_under_way_and_shows_its_failure(remote, api):

@@ -1,6 +1,9 @@
 """The main job on simulated logs, through the command line and the real tools."""
 
 import json
+import os
+import shutil
+import sys
 from datetime import timedelta
 
 import httpx
@@ -11,7 +14,9 @@ import yaml
 
 import clickgate
 from clickgate.feature_repo.store import FeastStore
+from clickgate.folders import CORE, TOOL_FOLDERS
 from clickgate.logs import partitions
+from clickgate.logs.ingest import ingest
 from clickgate.logs.reading import read_for_scoring
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.measures.metrics import auc
@@ -20,6 +25,7 @@ from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.serving.bento.process import running
 from tests.pipeline.small import reconfigured
+from tests.programs import scores_beside_own_packages
 
 
 def later_log(workspace, day=4, rows=6_000):
@@ -156,3 +162,29 @@ def test_the_pipeline_compiles_to_yaml_with_typed_artifacts_and_the_configured_r
         "exec-prune",
     }
     assert json.dumps(platform).count('"envVar": "DB_PASSWORD"') == len(steps)
+
+
+def test_a_program_with_its_own_feature_repo_and_serving_scores_from_a_bare_checkout(workspace, tmp_path):
+    checkout, rows = tmp_path / "checkout", later_log(workspace, rows=50)
+    shutil.copytree(
+        CORE, checkout / "clickgate", ignore=lambda at, _: TOOL_FOLDERS if at == str(CORE) else ()
+    )
+    for name in TOOL_FOLDERS:
+        shutil.copytree(CORE.parent / name, checkout / name)
+
+    scores = scores_beside_own_packages(
+        sys.executable, workspace.root, rows, os.environ | {"PYTHONPATH": str(checkout)}
+    )
+
+    assert scores == pytest.approx(clickgate.load(workspace.root).predict(pl.read_csv(rows)).tolist())
+
+
+def test_a_join_publishes_the_partitions_that_a_killed_ingest_left_unpublished(workspace):
+    model, rows = clickgate.load(workspace.root), pl.read_csv(later_log(workspace, day=5, rows=50))
+    before = model.predict(rows)
+    ingest(workspace, [str(later_log(workspace))])
+
+    caught_up = model.predict(rows)
+
+    FeastStore(workspace).publish()
+    assert caught_up.tolist() == model.predict(rows).tolist() != before.tolist()

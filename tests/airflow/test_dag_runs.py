@@ -1,0 +1,101 @@
+"""DAGs run by Airflow's own `dag.test()`, each task calling its workflow in a child process."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import clickgate
+from clickgate.logs import partitions
+from clickgate.online import learner
+from tests.simulated import stored_rows
+
+pytestmark = pytest.mark.integration
+
+DAG_FILE = "from clickgate import airflow_dags\nglobals().update(airflow_dags({!r}))\n"
+RUN = """
+import json, sys
+from airflow.dag_processing.dagbag import DagBag
+from airflow.models.xcom import XComModel
+from airflow.utils.session import create_session
+
+bag, found = DagBag(sys.argv[1]), []
+for name in sys.argv[2:]:
+    run = bag.dags[name].test()
+    with create_session() as session:
+        returned = session.query(XComModel).filter_by(run_id=run.run_id, key="return_value")
+        found.append({
+            "state": run.state,
+            "tasks": {task.task_id: task.state for task in run.get_task_instances()},
+            "results": {xcom.task_id: XComModel.deserialize_value(xcom) for xcom in returned},
+        })
+open("runs.json", "w").write(json.dumps(found))
+"""
+
+
+@pytest.fixture(scope="module")
+def run_dags(tmp_path_factory):
+    home = tmp_path_factory.mktemp("airflow")
+    (home / "dags").mkdir()
+    environment = os.environ | {
+        "AIRFLOW_HOME": str(home),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
+    }
+
+    def python(*arguments):
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=home, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def run(workspace, *names):
+        (home / "dags" / "ours.py").write_text(DAG_FILE.format(str(workspace.root)))
+        log = python("-c", RUN, home / "dags", *names)
+        return json.loads((home / "runs.json").read_text()), log
+
+    python("-m", "airflow", "db", "migrate")
+    return run
+
+
+def with_days(workspace, *rows):
+    for day, count in enumerate(rows):
+        frame = stored_rows(workspace.config.log_schema, count, day=day, days=1)
+        partitions.append(workspace, partitions.LOG, frame)
+    return workspace
+
+
+def test_update_online_learns_gates_a_snapshot_and_promotes_it_once(make_workspace, run_dags):
+    workspace = with_days(make_workspace(model="fm-ftrl", entities={}), 20_000, 5_000)
+
+    (first, again), _ = run_dags(workspace, "update_online", "update_online")
+
+    assert first["tasks"] == dict.fromkeys(("update", "gate_snapshot", "promote"), "success")
+    assert first["results"]["update"]["rows"] == learner.current(workspace).marks[-1].rows == 25_000
+    assert first["results"]["gate_snapshot"]["measures"]["challenger"]["rows"] == 5_000
+    assert (again["state"], again["tasks"]["promote"]) == ("success", "skipped")
+    assert again["results"]["update"]["rows"] == 0
+    assert [version.version for version in clickgate.status(workspace.root).versions] == ["v1"]
+    assert clickgate.status(workspace.root).champion == "v1"
+
+
+def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, run_dags):
+    small = {"training": {"hidden": [16], "epochs": 2}, "pruning": {"epochs": 1}}
+    workspace = with_days(make_workspace(entities={}, **small), 12_000)
+
+    (run,), log = run_dags(workspace, "train_model")
+
+    results = run["results"]
+    assert run["state"] == "success"
+    assert results["build_dataset"] == {"train_rows": 9_600, "validation_rows": 1_200}
+    assert results["train"]["dense_auc"] > 0.6
+    assert "alive_neurons" in results["prune"]
+    assert results["compile_model"]["weight_bytes"] > 0
+    assert results["gate"]["verdict"] == clickgate.verdict(workspace.root, "v1").verdict
+    assert results["gate"]["report"].endswith("/clickgate/demo/versions/v1")
+    for line in ("Building the data set", "Training deepfwfm", "Compiling", "Judging on the holdout"):
+        assert log.count(line) == 1, line
+    assert workspace.files.find("runs") == []
