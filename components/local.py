@@ -105,7 +105,8 @@ def _run_here() -> int:
     sys.executable = "python3"
     warnings.simplefilter("ignore", RuntimeWarning)  # that the image is not used
     logging.disable(logging.INFO)
-    local.init(local.SubprocessRunner(use_venv=False), pipeline_root="artifacts", workspace_root="artifacts")
+    # The runner deletes its `workspace_root` after each run, so the artifacts must lie elsewhere.
+    local.init(local.SubprocessRunner(use_venv=False), pipeline_root="artifacts", workspace_root="scratch")
     try:
         components.load_component_from_file("pipeline.yaml")(job=order.job.model_dump_json())
     except RuntimeError as error:
