@@ -75,6 +75,8 @@ class Config(Frozen):
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         if self.columns.sparse and not self.serves_online_family:
             raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: {ONLINE_FAMILY}`")
+        if self.gate.measure == "grouped_auc" and (self.task != "binary" or self.columns.user is None):
+            raise ValueError("gate.measure: grouped_auc is AUC by user; it needs clicks and columns.user")
         sliceable = [
             name
             for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)

@@ -13,7 +13,7 @@ import numpy as np
 
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Holdout
-from clickgate.gate.verdict import Check, Difference, Outcome, Role
+from clickgate.gate.verdict import MEASURE_TITLES, Check, Difference, Outcome, Role
 from clickgate.measures.intervals import Estimate, Influence, calibration_influence, entropy_influence
 from clickgate.measures.metrics import Floats, mean
 
@@ -28,14 +28,16 @@ _Z_POWER = 1.282
 class Comparisons:
     def __init__(self, holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate, seed: int) -> None:
         self._holdout, self._scores, self._settings, self._seed = holdout, scores, settings, seed
-        self._qualities = {role: holdout.quality(values) for role, values in scores.items()}
+        self._by_user = settings.measure == "grouped_auc"
+        self._quality = holdout.quality_by_user if self._by_user else holdout.quality
+        self._qualities = {role: self._quality(values) for role, values in scores.items()}
 
     def base_rate(self) -> Check:
         """Better than predicting the holdout's own mean for every row."""
         holdout = self._holdout
         constant = np.full(len(holdout.labels), mean(holdout.labels, holdout.weights))
-        gain = (self._qualities["challenger"] - holdout.quality(constant)).estimate(holdout.users)
-        detail = f"{self._change(gain, Z_999)} against a constant score"
+        gain = (self._qualities["challenger"] - self._quality(constant)).estimate(holdout.users)
+        detail = f"{self._change(gain, Z_999, self._by_user)} against a constant score"
         if holdout.task.predicts_clicks:
             entropy = self._entropy("challenger").estimate(holdout.users)
             detail += f", and normalised entropy is {entropy.value:.4f} (it must be under 1)"
@@ -48,8 +50,12 @@ class Comparisons:
         return Check(name="Base rate", outcome="pass" if gain.value > 0 else "fail", detail=f"{detail}.")
 
     def against(self, role: Role, name: str) -> Check:
-        """The parent never serves, so against it the observed loss decides and no proof is asked for."""
-        margin, gain = self._settings.margin, self._gain(role)
+        """The parent never serves, so against it the observed loss decides and no proof is asked for.
+
+        That loss is in the measure that pruning held, which is never AUC by user.
+        """
+        by_user = self._by_user and role != "parent"
+        margin, gain = self._settings.margin, self._gain(role, by_user)
         z = Z_95
         if role != "parent" and gain.error:
             # On a very small holdout 95% would also let through more than 1% of those worse by two margins.
@@ -63,11 +69,11 @@ class Comparisons:
             outcome, finding = "pass", "the observed change is within the margin of {}"
         elif high < -margin:
             outcome, finding = "fail", "the loss is beyond the margin of {}"
-        rival = "its dense parent" if role == "parent" else name
+        rival = "its parent" if role == "parent" else name
         return Check(
-            name=f"{self._holdout.task.metric} against the {role}",
+            name=f"{self._metric(by_user)} against the {role}",
             outcome=outcome,
-            detail=f"{self._change(gain, z)} against {rival}: {finding.format(f'{margin:g}')}.",
+            detail=f"{self._change(gain, z, by_user)} against {rival}: {finding.format(f'{margin:g}')}.",
             difference=Difference(value=gain.value, low=low, high=high),
             rows_needed=self._rows_to_settle(gain) if outcome == "inconclusive" else None,
         )
@@ -95,10 +101,14 @@ class Comparisons:
             return Check(name="Calibration", outcome="pass", detail=detail)
         return Check(name="Calibration", outcome="fail", detail=f"{detail}: off by more than {margin:.0%}.")
 
-    def _gain(self, role: Role) -> Estimate:
-        difference = self._qualities["challenger"] - self._qualities[role]
-        if self._holdout.users is None or self._holdout.task.metric != "AUC":
-            return difference.estimate(self._holdout.users)
+    def _gain(self, role: Role, by_user: bool) -> Estimate:
+        holdout = self._holdout
+        if by_user == self._by_user:
+            difference = self._qualities["challenger"] - self._qualities[role]
+        else:
+            difference = holdout.quality(self._scores["challenger"]) - holdout.quality(self._scores[role])
+        if by_user or holdout.users is None or holdout.task.metric != "AUC":
+            return difference.estimate(holdout.users)
         resampled = self._resampled_aucs["challenger"] - self._resampled_aucs[role]
         return Estimate(difference.value, max(float(np.nanstd(resampled)), difference.estimate().error))
 
@@ -125,8 +135,12 @@ class Comparisons:
         more = math.ceil(len(self._holdout.labels) * max(growth - 1, 1))
         return Check(name=name, outcome="inconclusive", detail=detail, rows_needed=more)
 
-    def _change(self, gain: Estimate, z: float) -> str:
-        return self._holdout.task.describe_gain(gain.value, *gain.interval(z))
+    def _metric(self, by_user: bool) -> str:
+        return MEASURE_TITLES["grouped_auc"] if by_user else self._holdout.task.metric
+
+    def _change(self, gain: Estimate, z: float, by_user: bool) -> str:
+        change = self._holdout.task.describe_gain(gain.value, *gain.interval(z))
+        return f"{self._metric(by_user)} changes by {change}"
 
     def _entropy(self, role: Role) -> Influence:
         return entropy_influence(self._holdout.labels, self._scores[role], self._holdout.weights)

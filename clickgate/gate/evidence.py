@@ -1,5 +1,6 @@
 """What the gate is given: a holdout, and each model's scores on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -9,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, WEIGHT, Schema
-from clickgate.measures.intervals import Groups, Influence
+from clickgate.measures.intervals import Groups, Influence, grouped_auc_influence
 from clickgate.measures.metrics import Floats, Measures, group_numbers
 from clickgate.tasks import Task, task_of
 
@@ -23,6 +24,9 @@ class Contender:
     weight_bytes: int = 0
     microseconds_per_row: float = 0.0
     problem: str | None = None
+    fields: tuple[str, ...] = ()
+    score: Callable[[pl.DataFrame], Floats] | None = None
+    """Scores other rows. A challenger with fields that the champion lacks needs it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Holdout:
     new_users: NDArray[np.bool_] | None = None
     """Marks the rows whose user was not seen before the holdout."""
     new_items: NDArray[np.bool_] | None = None
+    never_stored: tuple[str, ...] = ()
+    """The fields for which no stored row has a value."""
+    undelivered: tuple[str, ...] = ()
+    """Those of them whose side table has never been ingested."""
 
     @property
     def task(self) -> Task:
@@ -63,11 +71,24 @@ class Holdout:
         """The count that precision depends on: the rows of the rarer class, or half of a regression's."""
         return self.task.evidence(self.labels[self.weights > 0])
 
+    @cached_property
+    def scarcest_by_user(self) -> int:
+        """As `scarcest`, for AUC by user: a user without both a click and a non-click tells nothing."""
+        if self.users is None:
+            return 0
+        counted, clicked = self.weights > 0, self.labels > 0.5
+        clicks, others = (np.bincount(self.users, counted & side) for side in (clicked, ~clicked))
+        return int(np.minimum(clicks, others).sum())
+
     def measure(self, scores: Floats) -> Measures:
         return self.task.measure(self.labels, scores, self.weights, self.users)
 
     def quality(self, scores: Floats) -> Influence:
         return self.task.quality(self.labels, scores, self.weights)
+
+    def quality_by_user(self, scores: Floats) -> Influence:
+        assert self.users is not None
+        return grouped_auc_influence(self.labels, scores, self.weights, self.users)
 
     def _floats(self, name: str) -> Floats:
         if self.rows.is_empty():

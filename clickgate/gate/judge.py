@@ -10,9 +10,19 @@ from clickgate.config.gate import Gate
 from clickgate.config.schema import TIME
 from clickgate.gate.comparisons import Comparisons
 from clickgate.gate.evidence import Contender, Holdout
+from clickgate.gate.fields import field_checks
 from clickgate.gate.preconditions import budgets, score_problem, sound_holdout, sound_scores
 from clickgate.gate.slices import judge_slices
-from clickgate.gate.verdict import CalibrationBin, Check, Entrant, Outcome, Role, SliceResult, Verdict
+from clickgate.gate.verdict import (
+    CalibrationBin,
+    Check,
+    Entrant,
+    Outcome,
+    Role,
+    SliceResult,
+    Verdict,
+    standing,
+)
 from clickgate.measures.metrics import Floats, defined, mean
 
 __all__ = ["Contender", "Holdout", "Verdict", "judge"]
@@ -49,11 +59,14 @@ def judge(
     comparable = all(check.outcome == "pass" for check in checks)
     if comparable:
         slice_checks, slices = judge_slices(holdout, scores, settings)
-        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *checks]
+        suspicions = field_checks(holdout, challenger, champion, settings, seed)
+        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *suspicions, *checks]
     checks += budgets(challenger, settings)
 
-    outcome, reason, rows_needed = _decide(checks)
+    outcome, reason, rows_needed = _decide(checks, champion.name if champion else None)
     times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
+    by_user = settings.measure == "grouped_auc"
+    method = holdout.task.interval_method(by_user=holdout.users is not None)
     return Verdict.model_validate(
         {
             "outcome": outcome,
@@ -64,7 +77,8 @@ def judge(
             "checks": checks,
             "measures": {role: holdout.measure(values) for role, values in scores.items()},
             "task": holdout.schema.task,
-            "method": holdout.task.interval_method(by_user=holdout.users is not None),
+            "by_user": by_user,
+            "method": "paired by user" if by_user else method,
             "rows": holdout.rows.height,
             "first_time": times.min(),
             "last_time": times.max(),
@@ -94,15 +108,21 @@ def _quality(
     return checks
 
 
-def _decide(checks: Sequence[Check]) -> tuple[Outcome, str, int | None]:
-    if failed := [check for check in checks if check.outcome == "fail"]:
+def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str, int | None]:
+    if failed := sorted((check for check in checks if check.outcome == "fail"), key=lambda check: check.held):
         others = f" Also failed: {', '.join(check.name for check in failed[1:])}." if failed[1:] else ""
-        return "fail", _sentence(failed[0]) + others, None
+        way_out = " A person may promote it with an override." if failed[0].held else ""
+        return "fail", _sentence(failed[0]) + others + way_out, None
     if unsettled := [check for check in checks if check.outcome == "inconclusive"]:
         hardest = max(unsettled, key=lambda check: check.rows_needed or 0)
         rows = _round_up(hardest.rows_needed or 1)
         return "inconclusive", f"{hardest.detail} About {rows:,} more holdout rows would settle it.", rows
-    return "pass", f"All {len(checks)} checks pass. {checks[0].detail}", None
+    stands = standing(checks)
+    headline = (
+        f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. " if stands else ""
+    )
+    notes = "".join(f" {check.detail}" for check in checks if check.name == "Empty fields")
+    return "pass", f"{headline}All {len(checks)} checks pass. {checks[0].detail}{notes}", None
 
 
 def _sentence(check: Check) -> str:

@@ -42,10 +42,15 @@ def sound_scores(holdout: Holdout, contenders: Mapping[Role, Contender]) -> Chec
 def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate) -> Check:
     if fault := _label_fault(holdout) or _overlap(holdout, contenders):
         return Check(name="Holdout", outcome="fail", detail=fault)
-    rows, scarcest = holdout.rows.height, holdout.scarcest
+    by_user = settings.measure == "grouped_auc"
+    if by_user and (holdout.schema.columns.user is None or not holdout.task.predicts_clicks):
+        detail = "gate.measure is AUC by user, but this version was not trained on clicks with columns.user."
+        return Check(name="Holdout", outcome="fail", detail=detail)
+    rows, scarcest = holdout.rows.height, holdout.scarcest_by_user if by_user else holdout.scarcest
     if holdout.task.predicts_clicks:
         found = f"{rows:,} rows and {int((holdout.labels > 0.5).sum()):,} clicks"
         wanted = f"{settings.min_clicks} clicks and as many non-clicks"
+        wanted += f" of the same users, and there are {scarcest:,}" if by_user else ""
         rate = max(scarcest, 1) / rows if rows else _ASSUMED_CLICK_RATE
     else:
         found, wanted, rate = f"{rows:,} rows", f"{2 * settings.min_clicks} rows", 0.5

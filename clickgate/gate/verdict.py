@@ -1,5 +1,6 @@
 """What the gate decided, and everything that its report shows."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -8,6 +9,7 @@ from clickgate.config.values import Frozen
 from clickgate.measures.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
+Standing = Literal["better", "level", "slightly worse", "worse"]
 Role = Literal["challenger", "parent", "champion", "anchor"]
 
 MEASURE_TITLES = {
@@ -34,6 +36,12 @@ class Check(Frozen):
     detail: str
     difference: Difference | None = None
     rows_needed: int | None = None
+    held: bool = False
+    """It failed on suspicion, which a person may clear by an override."""
+
+    @property
+    def word(self) -> str:
+        return "held" if self.held else self.outcome
 
 
 class SliceResult(Frozen):
@@ -68,6 +76,8 @@ class Verdict(Frozen):
     measures: dict[Role, Measures] = {}
 
     task: TaskName = "binary"
+    by_user: bool = False
+    """The champion and the anchor were compared by AUC by user."""
     method: str = "DeLong"
     rows: int = 0
     first_time: datetime | None = None
@@ -75,6 +85,16 @@ class Verdict(Frozen):
     entrants: dict[Role, Entrant] = {}
     slices: tuple[SliceResult, ...] = ()
     calibration: dict[Role, tuple[CalibrationBin, ...]] = {}
+
+    @property
+    def standing(self) -> Standing | None:
+        return standing(self.checks)
+
+    @property
+    def word(self) -> str:
+        """The outcome, or `held` where only suspicions stand against the challenger."""
+        failed = [check for check in self.checks if check.outcome == "fail"]
+        return "held" if failed and all(check.held for check in failed) else self.outcome
 
     @property
     def measure_titles(self) -> dict[str, str]:
@@ -87,14 +107,14 @@ class Verdict(Frozen):
 
     def summary(self) -> str:
         """Markdown that also reads well as plain text."""
-        lines = [f"**{self.outcome.capitalize()}.** {self.reason}", ""]
+        lines = [f"**{self.word.capitalize()}.** {self.reason}", ""]
         if titles := self.measure_titles:
             rows = [
                 [self.title(role), *(_figure(getattr(measures, key)) for key in titles)]
                 for role, measures in self.measures.items()
             ]
             lines += [*_table(["Model", *titles.values()], rows), ""]
-        lines += [f"- {check.outcome}: {check.name}. {check.detail}" for check in self.checks]
+        lines += [f"- {check.word}: {check.name}. {check.detail}" for check in self.checks]
         lines += [
             "",
             f"Judged on {self.rows:,} holdout rows with a margin of {self.margin:g} ({self.method}).",
@@ -104,6 +124,16 @@ class Verdict(Frozen):
     def title(self, role: Role) -> str:
         name = self.entrants[role].name if role in self.entrants else role
         return role if name == role else f"{role} ({name})"
+
+
+def standing(checks: Sequence[Check]) -> Standing | None:
+    """How the challenger stands against the champion. It is level while the interval holds zero."""
+    for check in checks:
+        if check.difference and check.name.endswith(" against the champion"):
+            if check.difference.high < 0:
+                return "slightly worse" if check.outcome == "pass" else "worse"
+            return "better" if check.difference.low > 0 else "level"
+    return None
 
 
 def _figure(value: float | None) -> str:

@@ -5,17 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from clickgate.config.schema import SCORE, TIME, Field, Schema
+from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.split import TICK, rows_between, rows_by_time
 from clickgate.features.store import FeatureStore
-from clickgate.gate.judge import Contender, Holdout, Verdict, judge
+from clickgate.gate.judge import Contender, Verdict, judge
+from clickgate.judging.history import holdout_of
 from clickgate.logs import partitions
-from clickgate.logs.cells import column
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE, PARENT_FILE, Manifest
 from clickgate.scoring.model import load
@@ -65,14 +63,8 @@ def judge_candidate(
 
     schema = challenger.manifest.log_schema
     rows, scored = rows_for(schema), contender(challenger)
-    holdout = Holdout(
-        rows=rows,
-        schema=schema,
-        new_users=_unseen(workspace, stored, schema, rows, schema.columns.user, first),
-        new_items=_unseen(workspace, stored, schema, rows, schema.columns.item, first),
-    )
     verdict = judge(
-        holdout,
+        holdout_of(workspace, stored, schema, rows, first),
         scored,
         workspace.config.gate,
         parent=contender(challenger, PARENT_FILE) if challenger.manifest.stages else None,
@@ -106,24 +98,7 @@ def _contender(candidate: Candidate, file: str, rows: pl.DataFrame) -> Contender
     except ClickgateError as error:
         return Contender(name, None, seen_through, 0, float("nan"), problem=str(error))
     speed = microseconds_per_row(model, rows) if rows.height else 0.0
-    return Contender(name, model.score(rows), seen_through, model.weight_bytes, speed)
-
-
-def _unseen(
-    workspace: Workspace,
-    stored: Sequence[partitions.Partition],
-    schema: Schema,
-    rows: pl.DataFrame,
-    key: str | None,
-    before: datetime,
-) -> NDArray[np.bool_] | None:
-    """Which of `rows` have a `key` that the log does not hold before them."""
-    if key is None:
-        return None
-    keys = rows[key].cast(pl.String)
-    unseen = keys.drop_nulls().unique().to_frame()
-    for partition in (partition for partition in stored if partition.first_time < before):
-        earlier = partitions.scan_as(workspace, [partition], schema, [Field(key, "categorical")])
-        seen = earlier.filter(pl.col(TIME) < before).select(column(key)).collect()
-        unseen = unseen.join(seen, on=column(key), how="anti")
-    return keys.is_in(unseen[key].implode()).fill_null(False).to_numpy()
+    fields = tuple(field.name for field in model.schema.fields)
+    return Contender(
+        name, model.score(rows), seen_through, model.weight_bytes, speed, fields=fields, score=model.score
+    )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from clickgate.measures.metrics import Floats, as_floats, entropy, mean, row_losses
+from clickgate.measures.metrics import Floats, as_floats, entropy, mean, placements_in_groups, row_losses
 
 Groups = NDArray[np.int64] | None
 
@@ -66,6 +66,21 @@ def auc_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
     value = float((clicks * others_below).sum())
     placement = np.where(clicked, others_below[level], clicks_above[level])
     return Influence(value, share * (placement - value))
+
+
+def grouped_auc_influence(
+    labels: Floats, scores: Floats, weights: Floats, groups: NDArray[np.int64]
+) -> Influence:
+    """AUC by group; needs a group with both classes.
+
+    A row's term is its influence on its own group's AUC, plus its share of how far that is from the mean.
+    """
+    placement, share = placements_in_groups(labels, scores, weights, groups)
+    own_auc = np.bincount(groups, share * placement)[groups] / 2
+    counted = weights * (share > 0)
+    value = mean(own_auc, counted)
+    within = np.bincount(groups, counted)[groups] * share * (placement - own_auc)
+    return Influence(value, (within + counted * (own_auc - value)) / counted.sum())
 
 
 def entropy_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:

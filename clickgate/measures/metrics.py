@@ -45,16 +45,28 @@ def grouped_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None,
     if not len(y) or not np.isfinite(p).all():
         return math.nan
     group = group_numbers(groups)
-    levels, level = np.unique(p, return_inverse=True)
-    cells, cell = np.unique(group * len(levels) + level, return_inverse=True)
-    owner = cells // len(levels)
-    clicks, others = np.bincount(cell, w * y), np.bincount(cell, w * (1 - y))
-    group_clicks, group_others = np.bincount(owner, clicks), np.bincount(owner, others)
-    earlier_groups = np.cumsum(group_others) - group_others
-    wins = np.bincount(owner, clicks * (np.cumsum(others) - others / 2 - earlier_groups[owner]))
-    both = (group_clicks > 0) & (group_others > 0)
-    size = np.bincount(group, w).astype(np.float64)
-    return mean(wins[both] / (group_clicks * group_others)[both], size[both])
+    placement, share = placements_in_groups(y, p, w, group)
+    return mean(np.bincount(group, share * placement)[group] / 2, w * (share > 0))
+
+
+def placements_in_groups(
+    labels: Floats, scores: Floats, weights: Floats, group: NDArray[np.int64]
+) -> tuple[Floats, Floats]:
+    """For each row, within its group: the share of the other class that it is right against, and its own
+    share of its class. The second is 0 in a group that lacks a class.
+    """
+    levels, level = np.unique(scores, return_inverse=True)
+    _, cell = np.unique(group * len(levels) + level, return_inverse=True)
+    clicked = labels > 0.5
+    clicks, others = (np.bincount(group, weights * side)[group] for side in (clicked, ~clicked))
+    both = (clicks > 0) & (others > 0)
+    share = np.divide(weights, np.where(clicked, clicks, others), out=np.zeros(len(labels)), where=both)
+
+    def below(side: NDArray[np.bool_]) -> Floats:
+        tied, totals = np.bincount(cell, share * side), np.bincount(group, share * side)
+        return (np.cumsum(tied) - tied / 2)[cell] - (np.cumsum(totals) - totals)[group]
+
+    return np.where(clicked, below(~clicked), 1 - below(clicked)), share
 
 
 def log_loss(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) -> float:

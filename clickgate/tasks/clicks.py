@@ -58,7 +58,7 @@ class Clicks:
 
     def describe_gain(self, gain: float, low: float, high: float) -> str:
         """A difference in `quality`, and its interval, in words."""
-        return f"AUC changes by {gain:+.4f} ({low:+.4f} to {high:+.4f})"
+        return f"{gain:+.4f} ({low:+.4f} to {high:+.4f})"
 
     def interval_method(self, *, by_user: bool) -> str:
         return "bootstrap by user" if by_user else "DeLong"

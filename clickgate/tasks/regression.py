@@ -34,7 +34,7 @@ class Regression:
 
     def describe_gain(self, gain: float, low: float, high: float) -> str:
         change, least, most = (math.expm1(min(-x, 50)) for x in (gain, high, low))
-        return f"RMSE changes by {change:+.2%} ({least:+.2%} to {most:+.2%})"
+        return f"{change:+.2%} ({least:+.2%} to {most:+.2%})"
 
     def interval_method(self, *, by_user: bool) -> str:
         return "paired squared errors, by user" if by_user else "paired squared errors"

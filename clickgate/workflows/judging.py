@@ -5,7 +5,7 @@ from pathlib import Path
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.gate.verdict import Outcome, Role
+from clickgate.gate.verdict import Outcome, Role, Standing
 from clickgate.measures.metrics import Measures
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import sparsity_label
@@ -21,6 +21,8 @@ class Gated(Frozen):
     reason: str
     rows_needed: int | None
     compared_with: str | None
+    standing: Standing | None
+    """Against that champion."""
     model: str
     sparsity: dict[str, float]
     facts: dict[str, float]
@@ -45,6 +47,7 @@ def verdict(workspace: Workspace, version: str) -> Gated:
         reason=judged.reason,
         rows_needed=judged.verdict.rows_needed,
         compared_with=judged.champion,
+        standing=judged.verdict.standing,
         model=manifest.family,
         sparsity=manifest.sparsity,
         facts=manifest.facts,

@@ -110,6 +110,23 @@ def test_truth_table(case):
     assert Verdict.model_validate_json(verdict.model_dump_json()) == verdict
 
 
+@pytest.mark.parametrize(
+    ("gain", "standing", "headline"),
+    [
+        (0.004, "better", "Better than v1."),
+        (0, "level", "Level with v1."),
+        (-0.0025, "slightly worse", "Slightly worse than v1."),
+        (-0.02, "worse", "AUC changes by -0.0"),
+    ],
+)
+def test_the_headline_says_how_the_challenger_stands(gain, standing, headline):
+    trial = Trial(ROWS)
+    challenger, champion = trial.model("v2", AUC + gain, 0.995), trial.model("v1", AUC, 0.995)
+    verdict = judge(trial.holdout, challenger, SETTINGS, champion=champion)
+    assert verdict.standing == standing
+    assert verdict.reason.startswith(headline)
+
+
 def test_a_model_identical_to_the_champion_passes_even_on_a_small_holdout():
     trial = Trial(1_000, users=100)
     scores = trial.scores()

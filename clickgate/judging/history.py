@@ -1,0 +1,79 @@
+"""What the stored rows say about a holdout: which keys are new, and which fields have never had a value."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from clickgate.config.schema import TIME, Field, Schema
+from clickgate.gate.evidence import Holdout
+from clickgate.logs import partitions
+from clickgate.logs.cells import column
+from clickgate.logs.partitions import Partition
+from clickgate.storage.workspace import Workspace
+
+
+def holdout_of(
+    workspace: Workspace, stored: Sequence[Partition], schema: Schema, rows: pl.DataFrame, first: datetime
+) -> Holdout:
+    """`rows` are joined, and begin at `first`. `stored` is the whole log."""
+    keys = {entity.key for entity in schema.entities.values()}
+    own = [field for field in schema.log_fields if field in schema.columns.fields or field.name in keys]
+    never_stored = _never_stored(workspace, stored, schema, rows, own)
+    undelivered: list[str] = []
+    for name, entity in schema.entities.items():
+        table = partitions.stored(workspace, partitions.side_table(name))
+        never_stored += _never_stored(workspace, table, schema, rows, entity.fields)
+        undelivered += () if table else (field.name for field in entity.fields)
+    return Holdout(
+        rows=rows,
+        schema=schema,
+        new_users=_unseen(workspace, stored, schema, rows, schema.columns.user, first),
+        new_items=_unseen(workspace, stored, schema, rows, schema.columns.item, first),
+        never_stored=tuple(never_stored),
+        undelivered=tuple(undelivered),
+    )
+
+
+def _never_stored(
+    workspace: Workspace,
+    stored: Sequence[Partition],
+    schema: Schema,
+    rows: pl.DataFrame,
+    fields: Sequence[Field],
+) -> list[str]:
+    """Partitions are read only for the fields that are empty in all of `rows`."""
+    empty = [field for field in fields if _is_empty(rows.get_column(field.name))]
+    for partition in reversed(stored):
+        if not empty:
+            break
+        earlier = partitions.scan_as(workspace, [partition], schema, empty).collect()
+        empty = [field for field in empty if _is_empty(earlier.get_column(field.name))]
+    return [field.name for field in empty]
+
+
+def _is_empty(cells: pl.Series) -> bool:
+    filled = cells.list.len() > 0 if isinstance(cells.dtype, pl.List) else cells.is_not_null()
+    return not filled.any()
+
+
+def _unseen(
+    workspace: Workspace,
+    stored: Sequence[Partition],
+    schema: Schema,
+    rows: pl.DataFrame,
+    key: str | None,
+    before: datetime,
+) -> NDArray[np.bool_] | None:
+    """Which of `rows` have a `key` that the log does not hold before them."""
+    if key is None:
+        return None
+    keys = rows[key].cast(pl.String)
+    unseen = keys.drop_nulls().unique().to_frame()
+    for partition in (partition for partition in stored if partition.first_time < before):
+        earlier = partitions.scan_as(workspace, [partition], schema, [Field(key, "categorical")])
+        seen = earlier.filter(pl.col(TIME) < before).select(column(key)).collect()
+        unseen = unseen.join(seen, on=column(key), how="anti")
+    return keys.is_in(unseen[key].implode()).fill_null(False).to_numpy()
