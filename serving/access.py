@@ -21,7 +21,7 @@ def is_loopback(host: str) -> bool:
 
 
 class RequireToken:
-    """`serve` checks its address before it starts. This also covers a Bento that was started by hand."""
+    """Checks each request, since a Bento that is started by hand skips the address check of `serve`."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app

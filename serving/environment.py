@@ -1,10 +1,11 @@
-"""How we talk to a worker: BentoML starts it, so there is only its environment and its output."""
+"""BentoML starts the workers, so we can reach them only through their environment and their output."""
 
 WORKSPACE = "CLICKGATE_WORKSPACE"
 """The workspace whose ledger the service follows. A pinned Bento needs none."""
 WORKERS = "CLICKGATE_WORKERS"
-TRIAL = "CLICKGATE_TRIAL"
+SMOKE_TESTED = "CLICKGATE_SMOKE_TESTED"
 """The version under a smoke test."""
-
+MODEL_ALIAS = "version"
+"""The name by which a Bento finds its model in BentoML's model store."""
 FAILED_START = "The service cannot start: "
-"""How the line begins in which a worker gives its reason for giving up."""
+"""A worker that cannot start prints this, then the reason."""

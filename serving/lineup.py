@@ -12,7 +12,8 @@ from typing import Literal
 from clickgate.config.schema import Schema
 from clickgate.features.views import View, views
 from clickgate.registry import deployments, versions
-from clickgate.scoring.model import CompiledModel
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics
 from clickgate.serving.requests.columns import to_frame
 from clickgate.storage.workspace import Workspace
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Served:
+    """A loaded version in its role."""
+
     name: str
     role: Role
     model: CompiledModel
@@ -39,7 +42,7 @@ class Served:
 
 @dataclass(frozen=True)
 class Lineup:
-    """Replaced whole, so a request that has read it sees one state from start to end."""
+    """The versions being served. It is replaced whole, so no request sees half of a change."""
 
     champion: Served
     canary: Served | None = None
@@ -58,9 +61,9 @@ class Lineup:
         return self.canary if int.from_bytes(digest) < self.canary_share * 2**64 else self.champion
 
 
-def load(workspace: Workspace, name: str) -> CompiledModel:
-    """A version whose checksum holds and which has scored once, so that no request waits for a compiler."""
-    model = versions.load_model(workspace, versions.get(workspace, name))
+def _warmed_up(content: bytes) -> CompiledModel:
+    """A model that has scored once, so that no request waits for a compiler."""
+    model = load(content)
     fields = model.schema.fields
     for rows in (1, 64):
         model.score_columns({}, rows)
@@ -68,17 +71,24 @@ def load(workspace: Workspace, name: str) -> CompiledModel:
     return model
 
 
-class Follower:
+class LedgerFollower:
     def __init__(
         self, workspace: Workspace, prepare: Callable[[Schema], None], on_poll: Callable[[], None]
     ) -> None:
-        """`prepare` readies what a version's columns need before it gets traffic."""
+        """`prepare` is called with a version's schema before the version gets traffic."""
         self.lineup: Lineup | None = None
         self._workspace, self._prepare, self._on_poll = workspace, prepare, on_poll
         self._failed: dict[str, float] = {}
+        self._held = False
         self._polling = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_polling, name="ledger-follower", daemon=True)
+
+    def hold(self, name: str, content: bytes) -> None:
+        """Serve this model alone, whatever the ledger says."""
+        self._held, self.lineup = True, Lineup(Served(name, "champion", _warmed_up(content)))
+        self._on_poll()
+        self._prepare(self.lineup.champion.model.schema)
 
     def start(self) -> None:
         """Load first: workers share a socket, so one without its champion would fail requests for all."""
@@ -92,6 +102,8 @@ class Follower:
     def poll(self) -> None:
         with self._polling:
             self._on_poll()
+            if self._held:
+                return
             state = deployments.current(self._workspace).state
             old = self.lineup
             champion = self._serve(state.champion, "champion") or (old.champion if old else None)
@@ -114,7 +126,8 @@ class Follower:
             if served.name == name:
                 return served if served.role == role else Served(name, role, served.model)
         try:
-            model = load(self._workspace, name)
+            version = versions.get(self._workspace, name)
+            model = _warmed_up(versions.read_file(self._workspace, version, MODEL_FILE))
         except Exception as error:
             self._failed[name] = time.monotonic() + RETRY_SECONDS
             metrics.REFUSED.labels(name).inc()

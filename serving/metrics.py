@@ -1,7 +1,5 @@
 """The service's Prometheus metrics. BentoML's `/metrics` sums them over the workers."""
 
-import numpy as np
-from numpy.typing import NDArray
 from prometheus_client import Counter, Gauge, Histogram
 
 _SCORE_BOUNDS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
@@ -22,13 +20,3 @@ CACHE = Counter("clickgate_cache_lookups", "Entity look-ups", ["result"])
 CACHE_HITS, CACHE_MISSES = CACHE.labels("hit"), CACHE.labels("miss")
 DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that were served but could not be logged")
 FEEDBACK = Counter("clickgate_feedback", "Feedback events stored", ["event"])
-
-
-def observe_scores(version: str, role: str, scores: NDArray[np.float64]) -> None:
-    """What `observe` would do for each score. The client has no bulk form, and takes microseconds a call."""
-    histogram = SCORES.labels(version, role)
-    counts = np.bincount(np.searchsorted(_SCORE_BOUNDS, scores), minlength=len(_SCORE_BOUNDS) + 1)
-    for bucket, count in zip(histogram._buckets, counts.tolist(), strict=True):
-        bucket.inc(count)
-    histogram._sum.inc(float(scores.sum()))
-    ROWS.labels(version, role).inc(len(scores))

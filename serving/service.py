@@ -4,20 +4,15 @@ import logging
 import os
 import signal
 import sys
-from typing import TYPE_CHECKING
 
 import bentoml
+from starlette.background import BackgroundTasks
 
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
-from clickgate.serving.web.routes import application
-
-if TYPE_CHECKING:
-    from clickgate.serving.worker.server import Server, Trial
-
-
-def _current() -> "Server | Trial":
-    return bentoml.get_current_service().server
+from clickgate.serving.requests.bodies import Feedback, Predict, Predictions, Rank, Ranking, Stored
+from clickgate.serving.web.api import json_api
+from clickgate.serving.web.page import pages
 
 
 @bentoml.service(
@@ -28,16 +23,18 @@ def _current() -> "Server | Trial":
     # No span is exported, yet making one takes as long as scoring a request.
     tracing={"excluded_urls": ".*"},
 )
-@bentoml.asgi_app(application(_current))
+@bentoml.asgi_app(pages)
 class Clickgate:
-    """Scores and ranks impressions. `/openapi.json` describes the routes."""
+    """Scores and ranks impressions, and stores their clicks."""
 
     def __init__(self) -> None:
-        from clickgate.serving.worker.startup import start
+        from clickgate.serving.worker import server
 
-        _log_through_bentoml()
+        logger = logging.getLogger("clickgate.serving")
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = logging.getLogger("bentoml").handlers, False
         try:
-            self.server = start()
+            self.server = server.start()
         except Exception as error:
             print(f"{environment.FAILED_START}{error}", file=sys.stderr, flush=True)
             if bentoml.server_context.worker_index is not None:
@@ -45,8 +42,23 @@ class Clickgate:
                 os.kill(os.getppid(), signal.SIGTERM)
             raise
 
+    @json_api
+    async def predict(self, body: Predict, later: BackgroundTasks) -> Predictions:
+        """Score rows, in the order given."""
+        return await self.server.scorer.predict(body, later)
+
+    @json_api
+    async def rank(self, body: Rank, later: BackgroundTasks) -> Ranking:
+        """Score candidates in one context and return the best."""
+        return await self.server.scorer.rank(body, later)
+
+    @json_api
+    async def feedback(self, body: Feedback, _: BackgroundTasks) -> Stored:
+        """Store which impressions were shown and which clicked."""
+        return await self.server.feedback.store(body)
+
     async def __is_ready__(self) -> bool:
-        return self.server.lineup is not None
+        return self.server.follower.lineup is not None
 
     @bentoml.on_shutdown
     def close(self) -> None:
@@ -54,9 +66,3 @@ class Clickgate:
 
 
 Clickgate.add_asgi_middleware(RequireToken, token=os.environ.get(TOKEN_VARIABLE))  # type: ignore[attr-defined]
-
-
-def _log_through_bentoml() -> None:
-    logger = logging.getLogger("clickgate.serving")
-    logger.setLevel(logging.INFO)
-    logger.handlers, logger.propagate = logging.getLogger("bentoml").handlers, False

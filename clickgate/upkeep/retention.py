@@ -117,8 +117,8 @@ def _clear_versions(workspace: Workspace, dry_run: bool) -> tuple[str, ...]:
 
 
 def _remove_bentos(workspace: Workspace, version: str) -> None:
-    """A pinned Bento stands alone, and is its builder's to remove."""
-    for bento in (workspace.root / "state" / "bentoml" / "bentos").glob(f"*/{version}-*"):
+    """The version's Bentos and its copy in BentoML's model store. Pinned Bentos stand alone, and stay."""
+    for bento in list((workspace.root / "state" / "bentoml").glob(f"*/*/{version}-*")):
         if "-pinned-" not in bento.name:
             shutil.rmtree(bento)
 

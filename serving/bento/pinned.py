@@ -16,15 +16,24 @@ from clickgate.features.views import PUBLISHED_RECORD, Published, Table, publish
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.registry.versions import Version
+from clickgate.serving.environment import MODEL_ALIAS
 from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
 FOLDER = "pinned"
+UNPACKED = "clickgate"
+"""The folder in BentoML's home where pinned Bentos keep their working copies."""
 _TAG_FILE = "tag"
 
 
-def settings(workspace: Workspace, version: Version) -> str:
+def contents(workspace: Workspace, version: Version) -> str:
+    """Changes whenever `write` would write something else."""
+    clock = workspace.now() if workspace.config.clock == "simulated" else None
+    return repr((_settings(workspace, version), _feature_tables(workspace, version), clock))
+
+
+def _settings(workspace: Workspace, version: Version) -> str:
     """Only what serving reads. Stores, webhooks and their secrets stay behind."""
     schema = version.manifest.log_schema.model_dump(mode="json")
     kept = workspace.config.model_dump(mode="json", include={"name", "clock", "source", "serving"})
@@ -35,18 +44,17 @@ def settings(workspace: Workspace, version: Version) -> str:
     )
 
 
-def feature_tables(workspace: Workspace, version: Version) -> dict[str, Table]:
+def _feature_tables(workspace: Workspace, version: Version) -> dict[str, Table]:
     found = published(workspace).tables
     return {view.name: found[view.name] for view in views(version.manifest.log_schema) if view.name in found}
 
 
 def write(workspace: Workspace, version: Version, tag: str, target: Path) -> None:
-    own = Workspace.create(target, settings(workspace, version))
+    own = Workspace.create(target, _settings(workspace, version))
     (target / _TAG_FILE).write_text(tag.replace(":", "-"))
     if own.config.clock == "simulated":
         own.set_clock(workspace.now())
-    own.files.write(f"{version.folder}/{MODEL_FILE}", versions.read_file(workspace, version, MODEL_FILE))
-    features = feature_tables(workspace, version)
+    features = _feature_tables(workspace, version)
     for path in filter(None, (table.path for table in features.values())):
         own.files.upload(workspace.files.local(path), path)
     with own.ledger.transaction() as connection:
@@ -64,12 +72,21 @@ def write(workspace: Workspace, version: Version, tag: str, target: Path) -> Non
 
 
 def unpack(carried: Path) -> Workspace:
-    """A Bento is never written to, so it works in a copy under BentoML's home. Its logs collect there."""
-    home = Path(os.environ.get("BENTOML_HOME") or Path.home() / "bentoml") / "clickgate"
+    """Copy the workspace and the model out of the Bento, which is never written to. Logs collect there."""
+    home = Path(os.environ.get("BENTOML_HOME") or Path.home() / "bentoml") / UNPACKED
     home.mkdir(parents=True, exist_ok=True)
     root = home / (carried / _TAG_FILE).read_text()
     with FileLock(home / "unpacking.lock"), tempfile.TemporaryDirectory(dir=home) as scratch:
         if not (root / CONFIG_FILE).exists():
             copy = shutil.copytree(carried, Path(scratch) / FOLDER, copy_function=shutil.copyfile)
             copy.rename(root)
-    return Workspace.open(root)
+        own = Workspace.open(root)
+        own.files.write(f"{versions.every(own)[0].folder}/{MODEL_FILE}", bento_model())
+    return own
+
+
+def bento_model() -> bytes:
+    """The model file that the running Bento refers to."""
+    import bentoml
+
+    return Path(bentoml.models.get(MODEL_ALIAS).path_of(MODEL_FILE)).read_bytes()

@@ -1,24 +1,26 @@
-"""Before a promotion, the built Bento must return the scores that the gate judged."""
+"""The smoke test: a model must give the gate's scores, and its Bento must find training's features."""
 
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import numpy as np
 import polars as pl
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
-from clickgate.config.schema import SCORE
+from clickgate.config.schema import SCORE, TIME
 from clickgate.errors import ClickgateError, RefusedError
+from clickgate.feature_repo.store import FeastStore
 from clickgate.folders import CORE
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import say
+from clickgate.scoring.model import CompiledModel
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
-from clickgate.serving.bento import packaging, process
+from clickgate.serving.bento import packaging, pinned, process
+from clickgate.serving.requests.columns import held_position, to_frame
 from clickgate.storage.workspace import Workspace
 
 TOLERANCE = 1e-5
@@ -28,54 +30,79 @@ _ROWS_PER_REQUEST = 50
 def build_and_try(workspace: Workspace, version: str, *, pinned: bool = False) -> str:
     """The tag of the version's Bento. Raises if the Bento must not be served."""
     say(f"Packaging {version} and trying its Bento")
-    tag = packaging.build(workspace, version, pinned=pinned)
-    smoke_test(workspace, version, tag)
-    return tag
-
-
-def smoke_test(workspace: Workspace, version: str, tag: str) -> None:
     judged = verdicts.latest(workspace, version)
     if judged is None:
         raise RefusedError(f"{version} has no verdict, so there are no scores to hold its Bento to.")
     probe = pl.read_parquet(workspace.files.read(judged.probe))
     if probe.is_empty():
         raise RefusedError(f"The verdict on {version} kept no rows to try its Bento on; train again.")
-    fields = versions.get(workspace, version).manifest.log_schema.fields
-    rows = pl.DataFrame([probe[field.name] for field in fields])
     try:
-        scores = _served_scores(workspace, version, tag, rows)
+        model = versions.load_model(workspace, versions.get(workspace, version))
+        _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
+        tag = packaging.build(workspace, version, pinned=pinned)
+        smoke_test(workspace, version, packaging.folder(workspace, tag), model, probe)
     except (ClickgateError, httpx.HTTPError) as error:
-        raise RefusedError(f"The Bento {tag} failed its smoke test. {error}") from None
-    judged_scores = probe[SCORE].to_numpy()
-    if not np.allclose(scores, judged_scores, rtol=TOLERANCE, atol=TOLERANCE):
-        gap = np.abs(scores - judged_scores).max()
-        raise RefusedError(f"The Bento {tag} failed its smoke test: it is {gap:.2g} off the gate's scores.")
+        raise RefusedError(f"{version} failed its smoke test. {error}") from None
+    return tag
 
 
-def _served_scores(workspace: Workspace, version: str, tag: str, rows: pl.DataFrame) -> np.ndarray:
-    token = secrets.token_hex(16)
-    variables = {environment.TRIAL: version, environment.WORKERS: "1", TOKEN_VARIABLE: token}
+def smoke_test(
+    workspace: Workspace, version: str, bento: Path, model: CompiledModel, probe: pl.DataFrame
+) -> None:
+    with tempfile.TemporaryDirectory(prefix="clickgate-smoke-") as name:
+        home, token = Path(name), secrets.token_hex(16)
+        variables = {environment.SMOKE_TESTED: version, environment.WORKERS: "1", "BENTOML_HOME": name}
+        variables[TOKEN_VARIABLE], headers = token, {"Authorization": f"Bearer {token}"}
+        with (
+            process.running(workspace, bento=_with_compiled_kernels(bento, home), variables=variables) as url,
+            httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client,
+        ):
+            # A pinned Bento serves from the workspace that it has unpacked.
+            served = next(map(Workspace.open, (home / pinned.UNPACKED).glob("*/")), workspace)
+            _compare(served, client, version, model, probe)
+
+
+# Features may be published during an attempt, or a cold store may answer late.
+@retry(
+    retry=retry_if_exception_type(ClickgateError),
+    stop=stop_after_attempt(3),
+    wait=wait_fixed(2),
+    reraise=True,
+)
+def _compare(
+    workspace: Workspace, client: httpx.Client, version: str, model: CompiledModel, probe: pl.DataFrame
+) -> None:
+    """Send the probe's rows without their features, and expect the scores of training's join as of now."""
+    schema, store, settings = model.schema, FeastStore(workspace), workspace.config.serving
+    joined = rows = pl.DataFrame([probe[field.name] for field in schema.log_fields])
+    if schema.store_fields:
+        store.publish()
+        # Where the time column is also a field, the rows bring their own times.
+        timed = schema.columns.time in rows.columns
+        joined = store.join(rows.with_columns(probe[TIME]) if timed else rows, schema)
+    held = held_position(schema, settings.position)
+    joined = joined.with_columns(*to_frame(held, [f for f in schema.fields if f.name in held], rows.height))
     scores = []
-    with (
-        _with_compiled_kernels(packaging.folder(workspace, tag)) as bento,
-        process.running(workspace, bento=bento, variables=variables) as url,
-        httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False, timeout=60) as client,
-    ):
-        for some in rows.iter_slices(min(_ROWS_PER_REQUEST, workspace.config.serving.max_rows)):
-            reply = client.post(f"{url}/predict", json={"rows": some.to_dicts()})
-            if not reply.is_success or reply.json()["version"] != version:
-                raise ClickgateError(f"/predict answered {reply.status_code}: {reply.text[:300]}")
-            scores += reply.json()["scores"]
-    return np.array(scores, dtype=np.float64)
+    for some in rows.iter_slices(min(_ROWS_PER_REQUEST, settings.max_rows)):
+        reply = client.post("/predict", json={"rows": some.to_dicts()})
+        if not reply.is_success or reply.json()["version"] != version:
+            raise ClickgateError(f"/predict answered {reply.status_code}: {reply.text[:300]}")
+        if reply.json()["degraded"]:
+            raise ClickgateError("Its Bento could not read the feature store; run `clickgate doctor`.")
+        scores += reply.json()["scores"]
+    _require_equal(np.array(scores), model.score(joined), "its scores on the features that training joins")
 
 
-@contextmanager
-def _with_compiled_kernels(bento: Path) -> Iterator[Path]:
+def _require_equal(scores: np.ndarray, expected: np.ndarray, what: str) -> None:
+    if not np.allclose(scores, expected, rtol=TOLERANCE, atol=TOLERANCE):
+        raise ClickgateError(f"It is {np.abs(scores - expected).max():.2g} off {what}.")
+
+
+def _with_compiled_kernels(bento: Path, scratch: Path) -> Path:
     """A copy of the Bento beside this machine's numba cache, which numba uses only for identical source."""
-    with tempfile.TemporaryDirectory(prefix="clickgate-smoke-") as scratch:
-        copy = shutil.copytree(bento, Path(scratch) / "bento")
-        for cached in CORE.glob("*/__pycache__/*.nb[ic]"):
-            target = copy / "src" / cached.relative_to(CORE.parent)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(cached, target)
-        yield copy
+    copy = shutil.copytree(bento, scratch / "bento")
+    for cached in CORE.glob("*/__pycache__/*.nb[ic]"):
+        target = copy / "src" / cached.relative_to(CORE.parent)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(cached, target)
+    return copy

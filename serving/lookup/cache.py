@@ -1,39 +1,23 @@
-"""A bounded memory of recently used entities."""
+"""The most recently used entries of a feature store, shared between the event loop and its readers."""
 
+import threading
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Entry = TypeVar("Entry")
+from cachetools import LRUCache
+
+from clickgate.features.store import Entry
 
 
-class Cache(Generic[Entry]):
-    """Least recently used, by generations: when the young half is full, the old half is dropped.
-
-    Unlike an exact LRU, a hit writes nothing, so a whole request is looked up in one call to `map`.
-    Threads need no lock: a race can at worst forget an entry.
-    """
-
+class Cache:
     def __init__(self, entries: int) -> None:
-        self._half = entries // 2
-        self._young: dict[Hashable, Entry] = {}
-        self._old: dict[Hashable, Entry] = {}
-
-    def __len__(self) -> int:
-        return len(self._young) + len(self._old)
+        self._entries: LRUCache[Hashable, Entry] = LRUCache(entries)
+        self._lock = threading.Lock()
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
-        young, old = self._young, self._old
-        found = list(map(young.get, keys))
-        if old and None in found:
-            revived = {key: old[key] for key in keys if key in old and key not in young}
-            found = [revived.get(key, entry) for key, entry in zip(keys, found, strict=True)]
-            self.put(revived)
-        return found
+        with self._lock:
+            return list(map(self._entries.get, keys))
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
-        if not self._half:
-            return
-        for key, entry in entries.items():
-            if len(self._young) >= self._half:
-                self._young, self._old = {}, self._young
-            self._young[key] = entry
+        with self._lock:
+            self._entries.update(entries if self._entries.maxsize else {})

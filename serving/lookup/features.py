@@ -8,9 +8,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
 from itertools import zip_longest
@@ -38,26 +37,26 @@ REST_SECONDS = 1
 """After a failure the store is left alone this long, so that requests do not each wait for it."""
 _CONNECT_SECONDS = 30
 
-_Read = dict[Hashable, Entry]
-
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Joined:
+    """A request's columns with their features."""
+
     columns: Columns
-    ages: list[float | None] = field(default_factory=lambda: [None])
+    ages: list[float | None]
     """Seconds since each row's freshest counts were stamped."""
-    degraded: bool = False
+    degraded: bool
 
 
 @dataclass(slots=True)
-class _Lookup:
-    """One view's part in one request."""
+class _ViewLookup:
+    """What one request needs from one view."""
 
     view: View
     table: Table
-    cache: Cache[Entry]
+    cache: Cache
     keys: Column
     entries: list[Entry | None]
     seconds: NDArray[np.float64]
@@ -65,21 +64,21 @@ class _Lookup:
 
 
 @dataclass(frozen=True)
-class _Known:
-    """What the online store holds, and what has been read from it since."""
+class _OnlineState:
+    """What was last published to the online store, and a cache for each view."""
 
     published: Published
-    caches: dict[str, Cache[Entry]]
+    caches: dict[str, Cache]
 
 
-class Features:
+class FeatureLookup:
     def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
         self._workspace, self._settings = workspace, workspace.config.serving
         self._store, self._publisher = store, Publisher(workspace)
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(8 if workspace.config.stores.online else 1, "online-store")
         self._offline = OfflineStore(workspace, store)
-        self._known = _Known(Published(), {})
+        self._online = _OnlineState(Published(), {})
         self._simulated = workspace.config.clock == "simulated"
         self._resting_until = 0.0
         self._lost = False
@@ -88,14 +87,14 @@ class Features:
         """Import Feast and connect now, rather than inside a request's time limit."""
         try:
             for view in views(schema):
-                if self._known.published.tables.get(view.name, Table()).path:
+                if self._online.published.tables.get(view.name, Table()).path:
                     self._readers.submit(self._store.latest, view, [""]).result(_CONNECT_SECONDS)
         except Exception as error:
             logger.warning("The online store is not answering: %r", error)
 
     def follow(self) -> None:
-        """Forget what was cached of each view that has been published anew."""
-        old, new = self._known, published(self._workspace)
+        """Drop the cache of each view that was published anew, and publish counts that have fallen due."""
+        old, new = self._online, published(self._workspace)
         if new != old.published:
             same_store = new.online_store == old.published.online_store
             caches = {
@@ -104,7 +103,7 @@ class Features:
                 else Cache(self._settings.cache_entries)
                 for name, table in new.tables.items()
             }
-            self._known = _Known(new, caches)
+            self._online = _OnlineState(new, caches)
             self._offline.forget()
         if self._lost:
             self._lost = False
@@ -121,29 +120,31 @@ class Features:
         self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
     ) -> Joined:
         """`columns` with the store's values wherever the request supplied none."""
+        if not served.views:
+            return Joined(columns, [None], False)
         if self._simulated:
             self.follow()  # a replay outruns any polling
-        known = self._known
+        online = self._online
         wanted = [v for v in served.views if any(None in columns[name] for name, _ in v.fields)]
-        lookups = [_from_cache(known, v, columns[v.key], times, now) for v in wanted if _has_rows(known, v)]
+        lookups = [_from_cache(online, v, columns[v.key], times, now) for v in wanted if _has_rows(online, v)]
         degraded = not await self._read_misses(lookups)
 
         found: Columns = {}
         ages = np.full(1, np.nan)
-        elsewhere = np.full(rows, any(view.name not in known.published.tables for view in wanted))
+        elsewhere = np.full(rows, any(view.name not in online.published.tables for view in wanted))
         for lookup in lookups:
             values, age = _valid_values(lookup)
             found |= values
-            elsewhere |= self._beyond_online(lookup, age, now, timed=any(times))
+            elsewhere |= self._needs_offline_join(lookup, age, now, timed=any(times))
             if lookup.view.ttl:
                 ages = np.fmin(ages, np.where(age < 0, np.nan, age))
         if elsewhere.any():
             places = np.flatnonzero(elsewhere).tolist()
             degraded |= not await self._join_offline(served, columns, times, found, places, rows)
-        merged = {name: _supplied_first(columns[name], values, rows) for name, values in found.items()}
+        merged = {name: _prefer_supplied(columns[name], values, rows) for name, values in found.items()}
         return Joined(columns | merged, ages.tolist(), degraded)
 
-    async def _read_misses(self, lookups: list[_Lookup]) -> bool:
+    async def _read_misses(self, lookups: list[_ViewLookup]) -> bool:
         """Fill the look-ups from the store, in one batch. False if it failed, which leaves blanks."""
         misses = [(lookup, keys) for lookup in lookups if (keys := _missing_keys(lookup))]
         count = sum(len(keys) for _, keys in misses)
@@ -159,7 +160,9 @@ class Features:
             lookup.entries = [entry or read.get(key, nothing) for key, entry in pairs]
         return answers is not None
 
-    async def _ask(self, misses: list[tuple[_Lookup, Column]], count: int) -> list[_Read] | None:
+    async def _ask(
+        self, misses: list[tuple[_ViewLookup, Column]], count: int
+    ) -> list[dict[str, Entry]] | None:
         seconds = self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
         try:
             async with asyncio.timeout(seconds):
@@ -170,8 +173,8 @@ class Features:
             self._resting_until = time.monotonic() + REST_SECONDS
             return None
 
-    def _read(self, misses: list[tuple[_Lookup, Column]]) -> list[_Read]:
-        """It fills the caches itself, so an answer that comes too late still serves later requests."""
+    def _read(self, misses: list[tuple[_ViewLookup, Column]]) -> list[dict[str, Entry]]:
+        """Read the store and fill the caches, so that an answer which comes too late is still of use."""
         self._require_filled()
         answers = [dict(zip(keys, self._store.latest(each.view, keys), strict=True)) for each, keys in misses]
         self._require_filled()  # it may have restarted in between
@@ -180,12 +183,12 @@ class Features:
         return answers
 
     def _require_filled(self) -> None:
-        self._lost = self._store.has_lost(self._known.published)
+        self._lost = self._store.has_lost(self._online.published)
         if self._lost:
             raise ClickgateError("Redis has lost the features; they are being published again.")
 
-    def _beyond_online(
-        self, lookup: _Lookup, age: NDArray[np.float64], now: datetime, *, timed: bool
+    def _needs_offline_join(
+        self, lookup: _ViewLookup, age: NDArray[np.float64], now: datetime, *, timed: bool
     ) -> NDArray[np.bool_]:
         """The rows whose values the online store cannot know: older than its own, or not yet put there."""
         # Online stamps are cut to whole seconds. Those of counts were whole; a side table's may not be.
@@ -212,29 +215,29 @@ class Features:
         return bool(answers)
 
 
-def _has_rows(known: _Known, view: View) -> bool:
-    return view.name in known.published.tables and known.published.tables[view.name].path is not None
+def _has_rows(online: _OnlineState, view: View) -> bool:
+    return view.name in online.published.tables and online.published.tables[view.name].path is not None
 
 
 def _from_cache(
-    known: _Known, view: View, keys: Column, times: list[datetime | None], now: datetime
-) -> _Lookup:
-    present = known.published.present(view, now)
+    online: _OnlineState, view: View, keys: Column, times: list[datetime | None], now: datetime
+) -> _ViewLookup:
+    present = online.published.present(view, now)
     seconds = np.array([(time or present).timestamp() for time in times])
-    cache = known.caches[view.name]
+    cache = online.caches[view.name]
     entries = cache.get(keys)
     if None in keys:
         entries = [blank(view) if key is None else entry for key, entry in zip(keys, entries, strict=True)]
-    return _Lookup(view, known.published.tables[view.name], cache, keys, entries, seconds)
+    return _ViewLookup(view, online.published.tables[view.name], cache, keys, entries, seconds)
 
 
-def _missing_keys(lookup: _Lookup) -> Column:
+def _missing_keys(lookup: _ViewLookup) -> Column:
     if None not in lookup.entries:
         return []
     return list({key: None for key, entry in zip(lookup.keys, lookup.entries, strict=True) if entry is None})
 
 
-def _valid_values(lookup: _Lookup) -> tuple[Columns, NDArray[np.float64]]:
+def _valid_values(lookup: _ViewLookup) -> tuple[Columns, NDArray[np.float64]]:
     """The values by field, and their age in seconds. Feast's online reads ignore the TTL; this keeps it."""
     view = lookup.view
     cells: Column = reduce(iconcat, lookup.entries, [])  # flattening and striding transposes fastest
@@ -250,7 +253,7 @@ def _valid_values(lookup: _Lookup) -> tuple[Columns, NDArray[np.float64]]:
     return {name: column for (name, _), column in zip(view.fields, values, strict=True)}, age
 
 
-def _supplied_first(supplied: Column, stored: Column, rows: int) -> Column:
+def _prefer_supplied(supplied: Column, stored: Column, rows: int) -> Column:
     if supplied == [None]:
         return stored
     pairs = zip(spread(supplied, rows), spread(stored, rows), strict=True)

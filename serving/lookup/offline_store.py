@@ -3,12 +3,11 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Any
 
 import polars as pl
 
 from clickgate.config.schema import TIME
-from clickgate.features.store import FeatureStore
+from clickgate.features.store import Entry, FeatureStore
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
@@ -18,9 +17,6 @@ from clickgate.storage.workspace import Workspace
 TIMEOUT_SECONDS = 45
 """Inside the minute after which BentoML gives a request up."""
 
-Values = tuple[Any, ...]
-"""One row's `store_fields`."""
-
 
 class OfflineStore:
     def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
@@ -29,16 +25,16 @@ class OfflineStore:
         self.forget()
 
     def forget(self) -> None:
-        """Features were published, and a late partition may have changed the past."""
-        self._cache: Cache[Values] = Cache(self._workspace.config.serving.cache_entries)
+        """Empty the cache. Newly published features may hold late rows, which change the past."""
+        self._cache: Cache = Cache(self._workspace.config.serving.cache_entries)
 
     def close(self) -> None:
         self._joiner.shutdown(wait=False, cancel_futures=True)
 
     async def read(
         self, served: Served, columns: Columns, times: list[datetime | None], places: list[int]
-    ) -> list[Values]:
-        """For the rows at `places`. Answers are kept, so a shadow or a retry waits for no second join."""
+    ) -> list[Entry]:
+        """The `store_fields` of the rows at `places`. They are cached, for a shadow or a retry."""
         schema, cache = served.model.schema, self._cache
         keys = {entity.key: columns[entity.key] for entity in schema.entities.values()}
         asked = {

@@ -1,4 +1,4 @@
-"""What each route takes and gives, and the limits on it. The OpenAPI description is made from these."""
+"""What each route takes and gives, and the limits on it. BentoML describes the routes from these."""
 
 import re
 from datetime import datetime
@@ -12,7 +12,7 @@ from clickgate.serving.requests.errors import RequestError
 MAX_CELL_DEPTH = 2
 """Enough for a list of name and value pairs."""
 
-Row = dict[str, Any]
+Row = Annotated[dict[str, Any], Meta(description="Cells by column name. `/` shows the served columns.")]
 ImpressionId = Annotated[str, Meta(min_length=1, max_length=1_000)] | int
 Degraded = Annotated[bool, Meta(description="The feature store failed, so its features were missing.")]
 
@@ -30,7 +30,7 @@ class Predictions(Struct):
 
 class Rank(Struct, forbid_unknown_fields=True):
     candidates: list[Row]
-    context: Annotated[Row, Meta(description="Columns that hold wherever a candidate gives none.")] = {}
+    context: Annotated[dict[str, Any], Meta(description="Cells that all candidates share.")] = {}
     top_k: Annotated[int, Meta(ge=1, description="All candidates by default.")] | None = None
 
 
@@ -58,19 +58,21 @@ class Stored(Struct):
     clicked: int
 
 
-class Problem(Struct):
-    error: str
-    field: str | None
-
-
 Body = TypeVar("Body", Predict, Rank, Feedback)
+
+
+def table_of(body: Predict | Rank) -> tuple[str, list[Row], Row]:
+    """What the request calls its rows, the rows, and the cells that they share."""
+    return (
+        ("candidates", body.candidates, body.context) if isinstance(body, Rank) else ("rows", body.rows, {})
+    )
 
 
 def parse(content: bytes, kind: type[Body], max_rows: int) -> Body:
     try:
         body = msgspec.json.decode(content, type=kind)
     except msgspec.ValidationError as error:
-        raise _named(str(error)) from None
+        raise _with_field(str(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise RequestError("body", str(error)) from None
     except RecursionError:
@@ -80,23 +82,21 @@ def parse(content: bytes, kind: type[Body], max_rows: int) -> Body:
         if len(value) > max_rows:
             raise RequestError(name, f"{len(value):,} is over the limit of {max_rows:,}; send fewer", 413)
     # Most bodies have no more brackets than their rows need, which proves every cell flat.
-    if content.count(b"{") + content.count(b"[") > sum(map(len, lists.values())) + 3:
-        _check_depth(body)
+    brackets = content.count(b"{") + content.count(b"[")
+    if not isinstance(body, Feedback) and brackets > sum(map(len, lists.values())) + 3:
+        _check_depth(*table_of(body))
     return body
 
 
-def _named(message: str) -> RequestError:
+def _with_field(message: str) -> RequestError:
     problem, _, path = message.partition(" - at `$")
     quoted = re.search(r"field `(.*)`", problem, re.DOTALL)
     field = path.strip(".`") or (quoted[1][:100] if quoted else "body")
     return RequestError(field, problem[:200])
 
 
-def _check_depth(body: Predict | Rank | Feedback) -> None:
-    if isinstance(body, Feedback):
-        return
-    name, rows = ("rows", body.rows) if isinstance(body, Predict) else ("candidates", body.candidates)
-    for place, row in enumerate([*rows, body.context] if isinstance(body, Rank) else rows):
+def _check_depth(name: str, rows: list[Row], context: Row) -> None:
+    for place, row in enumerate([*rows, context]):
         for column, cell in row.items():
             if type(cell) in (list, dict) and _deeper_than(cell, MAX_CELL_DEPTH):
                 where = f"{name}[{place}]" if place < len(rows) else "context"

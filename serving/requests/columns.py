@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 import pyarrow as pa
 
-from clickgate.config.schema import Field
+from clickgate.config.schema import Field, Schema
+from clickgate.errors import InputError
 from clickgate.logs.cells import TYPES
-from clickgate.logs.json_cells import Column
+from clickgate.logs.json_cells import CellError, Column, read
 
 Columns = dict[str, Column]
 
@@ -23,6 +24,15 @@ def spread(column: Column, rows: int) -> Column:
 
 def pick(column: Column, rows: Sequence[int]) -> Column:
     return column if len(column) == 1 else [column[row] for row in rows]
+
+
+def held_position(schema: Schema, position: int | str) -> Columns:
+    """The position column at the value of `serving.position`, if the schema has one."""
+    name = schema.columns.position
+    try:
+        return {name: read(dict(schema.fields)[name], [position])} if name else {}
+    except CellError as error:
+        raise InputError(f"serving.position: {error}, yet columns.position is numeric.") from None
 
 
 def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:

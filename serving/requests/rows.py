@@ -1,41 +1,42 @@
 """A request's rows, read as a version's columns."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
 
-from clickgate.config.schema import Field
-from clickgate.config.source import Source
+from clickgate.config.schema import Field, Schema
 from clickgate.logs.formats.chunks import folded
 from clickgate.logs.json_cells import CellError, Column, read, read_times
-from clickgate.serving.requests.bodies import Row
+from clickgate.serving.requests.bodies import Predict, Rank, table_of
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
+from clickgate.storage.workspace import Workspace
 
 _LONGEST_NAME = 200
 _folded = lru_cache(maxsize=4_096)(folded)
 
 
-class Rows:
-    def __init__(self, name: str, rows: list[Row], context: Row, source: Source) -> None:
-        """`name` is what the request calls its rows. `context` holds wherever a row lacks a column."""
-        self._name, self._rows, self._context, self._source = name, rows, context, source
-        self._own: set[str] = set().union(*rows)
-        self._given = self._own.union(context)
+class RequestRows:
+    def __init__(self, body: Predict | Rank, workspace: Workspace) -> None:
+        self.route = type(body).__name__.lower()
+        self._name, self._rows, self._context = table_of(body)
+        self.received, self._source = workspace.now(), workspace.config.source
+        self._own: set[str] = set().union(*self._rows)
+        self._given = self._own.union(self._context)
         # As in a file's header, a name may be spelled in another case.
         self._spellings = {_folded(name): name for name in self._given if len(name) <= _LONGEST_NAME}
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def columns(self, fields: Sequence[Field], separator: str) -> Columns:
+    def columns(self, schema: Schema) -> Columns:
+        fields = (*schema.log_fields, *schema.store_fields)
         columns: Columns = {name: [None] for name, _ in fields}
         # Two fields whose names differ only in case must not borrow each other's cells.
         others = self._given.difference(columns)
         for field in fields:
             if field.name in self._given or (others and self._spelled(field.name) in others):
-                columns[field.name] = self.column(field, separator)
+                columns[field.name] = self.column(field, schema.columns.multi_separator)
         return columns
 
     def column(self, field: Field, separator: str = ",") -> Column:

@@ -1,17 +1,15 @@
-"""The page at `/`. It replaces BentoML's, which loads scripts from other hosts."""
+"""The page at `/`, which replaces BentoML's because that loads scripts from other hosts."""
 
 import json
-from typing import TYPE_CHECKING
 
+import bentoml
 import jinja2
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
 
-from clickgate.config import Config
-from clickgate.config.schema import Schema
-from clickgate.serving.web import openapi
-
-if TYPE_CHECKING:
-    from clickgate.serving.lineup import Lineup
-
+_EXAMPLE_CELLS = {"numeric": 1.5, "categorical": "a", "multi": ["a", "b"], "sparse": {"7": 0.5}}
 _PAGE = jinja2.Template(
     """<!doctype html>
 <html lang="en">
@@ -57,9 +55,26 @@ _PAGE = jinja2.Template(
 )
 
 
-def render(config: Config, schema: Schema, lineup: "Lineup | None") -> str:
-    routes = [
-        (path, openapi.ROUTES[path][2], json.dumps(example))
-        for path, example in openapi.examples(schema).items()
-    ]
-    return _PAGE.render(config=config, lineup=lineup, routes=routes)
+async def _front_page(_: Request) -> Response:
+    service = bentoml.get_current_service()
+    config, lineup = service.server.workspace.config, service.server.follower.lineup
+    schema = lineup.champion.model.schema if lineup else config.log_schema
+    row = {field.name: _EXAMPLE_CELLS[field.kind] for field in schema.log_fields}
+    item = schema.columns.item or schema.log_fields[-1].name
+    context = {name: value for name, value in row.items() if name != item}
+    examples = {
+        "predict": {"rows": [row]},
+        "rank": {"context": context, "candidates": [{item: "1"}, {item: "2"}, {item: "3"}], "top_k": 2},
+        "feedback": {"shown": ["example-0", "example-1"], "clicked": ["example-1"]},
+    }
+    apis = service.bento_service.apis
+    routes = [(apis[name].route, apis[name].doc, json.dumps(body)) for name, body in examples.items()]
+    return HTMLResponse(_PAGE.render(config=config, lineup=lineup, routes=routes))
+
+
+async def _openapi(_: Request) -> Response:
+    """What BentoML serves at `/docs.json`, under the usual name too."""
+    return JSONResponse(bentoml.get_current_service().bento_service.openapi_spec.asdict())
+
+
+pages = Starlette(routes=[Route("/", _front_page), Route("/openapi.json", _openapi)])

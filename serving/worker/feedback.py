@@ -17,7 +17,7 @@ _Event = tuple[str, datetime, bool]
 
 
 class FeedbackLog:
-    """A reply means that the events are stored. Requests that arrive during a write share the next one."""
+    """Replies only once the events are stored. Requests that arrive during a write share the next one."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

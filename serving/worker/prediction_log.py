@@ -3,19 +3,22 @@
 import logging
 import threading
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
-from clickgate.serving.requests.columns import Columns, spread, to_frame
+from clickgate.serving.lookup.features import Joined
+from clickgate.serving.requests.columns import pick, spread, to_frame
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5
@@ -26,23 +29,25 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
-    """One request's returned rows, as one version scored them."""
+class Scored:
+    """A request's rows as one version scored them."""
 
     served: Served
     route: str
-    ids: list[str]
+    scores: NDArray[np.float64]
     times: list[datetime]
-    scores: list[float]
-    columns: Columns
-    feature_ages: list[float | None]
-    degraded: bool
+    joined: Joined
+
+    def only(self, rows: list[int]) -> "Scored":
+        columns = {name: pick(column, rows) for name, column in self.joined.columns.items()}
+        joined = Joined(columns, pick(self.joined.ages, rows), self.joined.degraded)
+        return Scored(self.served, self.route, self.scores[rows], pick(self.times, rows), joined)
 
 
 class PredictionLog:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._entries: list[Entry] = []
+        self._queued: dict[Served, list[tuple[list[str], Scored]]] = defaultdict(list)
         self._unwritten: list[pl.DataFrame] = []
         self._waiting_rows = 0
         self._queue_lock, self._flush_lock = threading.Lock(), threading.Lock()
@@ -50,23 +55,20 @@ class PredictionLog:
         self._thread = threading.Thread(target=self._keep_flushing, name="prediction-log", daemon=True)
         self._thread.start()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, ids: list[str], scored: Scored) -> None:
         with self._queue_lock:
-            if self._waiting_rows + len(entry.ids) > MAX_WAITING_ROWS:
-                metrics.DROPPED.inc(len(entry.ids))
+            if self._waiting_rows + len(ids) > MAX_WAITING_ROWS:
+                metrics.DROPPED.inc(len(ids))
                 return
-            self._waiting_rows += len(entry.ids)
-            self._entries.append(entry)
+            self._waiting_rows += len(ids)
+            self._queued[scored.served].append((ids, scored))
 
     def flush(self) -> None:
         """Store what is waiting. What cannot be stored waits for the next flush."""
         with self._flush_lock:
             with self._queue_lock:
-                entries, self._entries = self._entries, []
-            groups = defaultdict(list)
-            for entry in entries:
-                groups[entry.served].append(entry)
-            frames = {served: _frame(served, group) for served, group in groups.items()}
+                queued, self._queued = self._queued, defaultdict(list)
+            frames = {served: _frame(served, *zip(*pairs, strict=True)) for served, pairs in queued.items()}
             self._unwritten += frames.values()
             for served, frame in frames.items():
                 _measure(served, frame)
@@ -93,38 +95,36 @@ class PredictionLog:
                 logger.error("Cannot store %d logged predictions: %s", self._waiting_rows, error)
 
 
-def _frame(served: Served, entries: list[Entry]) -> pl.DataFrame:
-    sizes = [len(entry.ids) for entry in entries]
+def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored]) -> pl.DataFrame:
+    sizes = list(map(len, ids))
 
-    def joined(columns: list[list]) -> list:
+    def by_row(columns: Iterable[list]) -> list:
         return list(chain.from_iterable(map(spread, columns, sizes)))
 
-    def stamps(columns: list[list[datetime]]) -> pl.Series:
-        # A time is slow to convert, and most requests have just one.
-        repeats = (size if len(c) == 1 else 1 for c, size in zip(columns, sizes, strict=True) for _ in c)
-        given = pl.Series(TIME, list(chain.from_iterable(columns)), TIME_TYPE)
-        return given.gather(np.repeat(np.arange(len(given)), list(repeats)))
-
-    schema = served.model.schema
-    fields = (*schema.log_fields, *schema.store_fields)
-    features = {name: joined([entry.columns[name] for entry in entries]) for name, _ in fields}
-    rows = sum(sizes)
+    # A time is slow to convert, and most requests have just one, so each is converted once and then repeated.
+    times = pl.Series(TIME, [time for r in requests for time in r.times], TIME_TYPE)
+    repeats = [len(r.scores) // len(r.times) for r in requests for _ in r.times]
+    fields = (*served.model.schema.log_fields, *served.model.schema.store_fields)
+    features = {name: by_row(r.joined.columns[name] for r in requests) for name, _ in fields}
     return pl.DataFrame(
         [
-            pl.Series(ID, joined([entry.ids for entry in entries]), pl.String),
-            stamps([entry.times for entry in entries]),
-            pl.Series("_version", [served.name] * rows),
-            pl.Series("_role", [served.role] * rows),
-            pl.Series("_route", joined([[entry.route] for entry in entries])),
-            pl.Series(SCORE, joined([entry.scores for entry in entries]), pl.Float64),
-            pl.Series("_degraded", joined([[entry.degraded] for entry in entries])),
-            pl.Series("_feature_age", joined([e.feature_ages for e in entries]), pl.Float64).fill_nan(None),
-            *to_frame(features, fields, rows),
+            pl.Series(ID, by_row(ids), pl.String),
+            times.gather(np.repeat(np.arange(len(times)), repeats)),
+            pl.Series("_version", [served.name] * sum(sizes)),
+            pl.Series("_role", [served.role] * sum(sizes)),
+            pl.Series("_route", by_row([r.route] for r in requests)),
+            pl.Series(SCORE, np.concatenate([r.scores for r in requests]), pl.Float64),
+            pl.Series("_degraded", by_row([r.joined.degraded] for r in requests)),
+            pl.Series("_feature_age", by_row(r.joined.ages for r in requests), pl.Float64).fill_nan(None),
+            *to_frame(features, fields, sum(sizes)),
         ]
     )
 
 
 def _measure(served: Served, frame: pl.DataFrame) -> None:
-    metrics.observe_scores(served.name, served.role, frame[SCORE].to_numpy())
+    histogram = metrics.SCORES.labels(served.name, served.role)
+    for score in frame[SCORE].to_list():
+        histogram.observe(score)
+    metrics.ROWS.labels(served.name, served.role).inc(frame.height)
     for field, count in served.model.unknown_counts(frame).items():
         metrics.UNKNOWN.labels(served.name, field).inc(count)

@@ -1,9 +1,17 @@
 """One worker's parts, started and stopped together."""
 
+import gc
+import os
+import sys
+from pathlib import Path
+
+from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.serving import lineup
-from clickgate.serving.lineup import Follower, Lineup, Served
-from clickgate.serving.lookup.features import Features
+from clickgate.runtime.importing import claim_process
+from clickgate.serving import environment
+from clickgate.serving.bento import pinned
+from clickgate.serving.lineup import LedgerFollower
+from clickgate.serving.lookup.features import FeatureLookup
 from clickgate.serving.worker.feedback import FeedbackLog
 from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.serving.worker.scorer import Scorer
@@ -11,22 +19,19 @@ from clickgate.storage.workspace import Workspace
 
 
 class Server:
-    """Follows the workspace's ledger."""
-
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, smoke_tested: str | None = None) -> None:
+        """A server under a smoke test serves that version, whatever the ledger says, and logs nothing."""
         self.workspace = workspace
         # Open the stores now: threads must not race to do it, and a wrong address should stop the start.
         _ = workspace.ledger, workspace.files
-        self.features = Features(workspace, FeastStore(workspace, catch_up=False))
+        self.features = FeatureLookup(workspace, FeastStore(workspace, catch_up=False))
+        self.follower = LedgerFollower(workspace, self.features.prepare, self.features.follow)
         self.log = PredictionLog(workspace)
-        self.scorer = Scorer(workspace, self.features, self.log)
-        self.feedback: FeedbackLog | None = FeedbackLog(workspace)
-        self.follower = Follower(workspace, self.features.prepare, self.features.follow)
+        self.scorer = Scorer(workspace, self.follower, self.features, None if smoke_tested else self.log)
+        self.feedback = FeedbackLog(workspace)
+        if smoke_tested:
+            self.follower.hold(smoke_tested, pinned.bento_model())
         self.follower.start()
-
-    @property
-    def lineup(self) -> Lineup | None:
-        return self.follower.lineup
 
     def close(self) -> None:
         self.follower.close()
@@ -34,14 +39,19 @@ class Server:
         self.features.close()
 
 
-class Trial:
-    """Serves one version to the smoke test, whose rows bring their own features. It stores nothing."""
-
-    def __init__(self, workspace: Workspace, version: str) -> None:
-        self.workspace = workspace
-        self.scorer = Scorer(workspace, None, None)
-        self.feedback: FeedbackLog | None = None
-        self.lineup: Lineup | None = Lineup(Served(version, "champion", lineup.load(workspace, version)))
-
-    def close(self) -> None:
-        """Nothing was started."""
+def start() -> Server:
+    """Start the server of a BentoML worker, and tune the interpreter for it."""
+    claim_process()
+    if (carried := Path(__file__).resolve().parents[3] / pinned.FOLDER).is_dir():
+        workspace = pinned.unpack(carried)
+    elif environment.WORKSPACE in os.environ:
+        workspace = Workspace.open(os.environ[environment.WORKSPACE])
+    else:
+        raise InputError(f"This Bento follows a workspace: set {environment.WORKSPACE} to its folder.")
+    server = Server(workspace, os.environ.get(environment.SMOKE_TESTED))
+    # Spare the collector the imported modules: one pass over them stalls a request for tens of milliseconds.
+    gc.freeze()
+    gc.set_threshold(20_000)  # by default it would run inside every large request, and find nothing
+    # SQLite gives the interpreter up at every row. Under load its reader would wait 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
+    return server

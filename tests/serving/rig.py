@@ -1,5 +1,6 @@
 """Versions with random weights, and a server in this process: serving's tests need no training."""
 
+import os
 import tempfile
 import time
 import uuid
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -24,8 +26,6 @@ from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from clickgate.serving.web.routes import application
-from clickgate.serving.worker.server import Server
 from tests.simulated import as_stored
 
 
@@ -81,14 +81,19 @@ def deploy(workspace, **state):
 
 @contextmanager
 def serving(workspace):
-    """An HTTP client of a server in this process; `client.server` is the server."""
-    server = Server(workspace)
-    try:
-        with TestClient(application(lambda: server)) as client:
-            client.server = server
-            yield client
-    finally:
-        server.close()
+    """An HTTP client of BentoML's application in this process; `client.server` is the worker's server."""
+    from clickgate.serving.service import Clickgate
+    from clickgate.serving.worker.server import Server
+
+    # BentoML's own metrics can be registered only once in a process.
+    with (
+        mock.patch.dict(Clickgate.config, metrics={"enabled": False}),
+        mock.patch.dict(os.environ, BENTOML_HOME=str(workspace.state("bentoml"))),
+    ):
+        client = TestClient(Clickgate.to_asgi(), base_url="http://127.0.0.1")
+    client.server = Server(workspace)
+    with mock.patch("clickgate.serving.worker.server.start", lambda: client.server), client:
+        yield client
 
 
 def raw_rows(rows, *, day=0, days=2):

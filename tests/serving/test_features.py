@@ -84,8 +84,13 @@ def test_the_cache_is_bounded_and_keeps_what_is_used():
     for number in range(100):
         cache.put({str(number): 2})
         assert cache.get(["hot", "absent"]) == [1, None]
-        assert len(cache) <= 10
-    assert cache.get(["0", "99"]) == [None, 2]
+    assert cache.get([str(number) for number in range(100)]) == [None] * 91 + [2] * 9
+
+
+def test_a_cache_of_no_entries_keeps_nothing():
+    cache = Cache(0)
+    cache.put({"a": 1})
+    assert cache.get(["a"]) == [None]
 
 
 @pytest.mark.parametrize("fault", ["down", "slow"])

@@ -1,12 +1,17 @@
 """Bentos: built once, smoke-tested, and able to stand alone."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
+from datetime import timedelta
 
 import httpx
 import numpy as np
+import polars as pl
 import pytest
+import yaml
 
 from clickgate.errors import RefusedError
 from clickgate.feature_repo.store import FeastStore
@@ -22,34 +27,92 @@ from tests.serving import rig
 pytestmark = pytest.mark.integration
 
 
-def test_a_bento_is_built_once_and_refused_if_its_scores_are_not_the_gates(make_plain, monkeypatch):
-    plain = make_plain()
-    workspace = plain.workspace
-    name, _ = rig.add_version(workspace, plain.rows, probe_error=1e-3)
-    tag = packaging.build(workspace, name)
-    monkeypatch.setattr(packaging, "_bentoml_build", lambda *_: pytest.fail("it was built again"))
-    assert packaging.build(workspace, name) == tag
-    requirements = (packaging.folder(workspace, tag) / "env" / "python" / "requirements.txt").read_text()
-    assert "feast" in requirements
-    assert not any(tool in requirements for tool in ("torch", "airflow", "kfp", "expectations"))
-
-    with pytest.raises(RefusedError, match=r"0\.001 off the gate's scores"):
-        smoke.smoke_test(workspace, name, tag)
-    assert partitions.stored(workspace, partitions.PREDICTIONS) == []
+def stored_models(workspace):
+    """What BentoML itself lists in the workspace's model store."""
+    command = [sys.executable, "-m", "bentoml", "models", "list", "--output", "json"]
+    home = {"BENTOML_HOME": str(workspace.state("bentoml"))}
+    return [model["tag"] for model in json.loads(subprocess.check_output(command, env=os.environ | home))]
 
 
-def test_a_bento_that_cannot_start_is_refused_with_the_reason_and_goes_with_its_version(make_plain):
+def test_a_bento_is_built_once_refers_to_a_stored_model_and_goes_with_its_version(make_plain, monkeypatch):
     plain = make_plain()
     workspace, first = plain.workspace, versions.get(plain.workspace, "v1")
     tag = packaging.build(workspace, "v1")
-    workspace.files.write(f"{first.folder}/{MODEL_FILE}", b"cut short")
-    with pytest.raises(RefusedError, match="v1 is damaged"):
-        smoke.smoke_test(workspace, "v1", tag)
+    bento = packaging.folder(workspace, tag)
+    with monkeypatch.context() as patch:
+        patch.setattr(packaging, "_run_builder", lambda *_: pytest.fail("it was built again"))
+        assert packaging.build(workspace, "v1") == tag
+    (model,) = yaml.safe_load((bento / "bento.yaml").read_text())["models"]
+    assert stored_models(workspace) == [model["tag"]]
+    requirements = (bento / "env" / "python" / "requirements.txt").read_text()
+    assert "feast" in requirements
+    assert not any(tool in requirements for tool in ("torch", "airflow", "kfp", "expectations"))
+
+    (copy,) = (workspace.state("bentoml") / "models").rglob(MODEL_FILE)
+    copy.write_bytes(b"cut short")
+    assert packaging.build(workspace, "v1") == tag
+    assert copy.read_bytes() == versions.read_file(workspace, first, MODEL_FILE)
 
     with workspace.ledger.transaction() as connection:
         versions.mark_cleared(connection, first, workspace.now())
     packaging.build(workspace, rig.add_version(workspace, plain.rows)[0])
-    assert not packaging.folder(workspace, tag).exists()
+    assert not bento.exists()
+    assert [tag.partition("-")[0] for tag in stored_models(workspace)] == ["demo:v2"]
+
+
+def test_a_version_is_refused_if_it_is_damaged_or_its_scores_are_not_the_gates(make_plain):
+    plain = make_plain()
+    workspace = plain.workspace
+    with pytest.raises(RefusedError, match=r"0\.001 off the gate's scores"):
+        smoke.build_and_try(workspace, rig.add_version(workspace, plain.rows, probe_error=1e-3)[0])
+    workspace.files.write(f"{versions.get(workspace, 'v1').folder}/{MODEL_FILE}", b"cut short")
+    with pytest.raises(RefusedError, match="v1 is damaged"):
+        smoke.build_and_try(workspace, "v1")
+
+
+@pytest.fixture(scope="module")
+def republished(make_workspace):
+    """A champion with a position column, whose ads have all changed since its verdict."""
+    workspace = make_workspace(
+        "demo",
+        columns={"position": "placement"},
+        serving={"position": "placement-2", "store_timeout_ms": 60_000},
+    )
+    rig.with_features(workspace, rows=500)
+    ads = rig.stored(workspace, partitions.side_table("ad"))
+    changed = ads.with_columns(pl.col("advertiser").reverse(), _time=workspace.now() - timedelta(hours=1))
+    partitions.append(workspace, partitions.side_table("ad"), changed)
+    return workspace
+
+
+def test_the_smoke_test_passes_after_features_have_changed_and_logs_nothing(republished):
+    assert smoke.build_and_try(republished, "v1").startswith("demo:v1-")
+    assert partitions.stored(republished, partitions.PREDICTIONS) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "fault", "reason"),
+    [
+        ("feature_repo/store.py", "FeastStore.latest = None", "could not read the feature store"),
+        (
+            "feature_repo/store.py",
+            "FeastStore.latest = lambda self, view, keys: [(0, *[None] * len(view.fields)) for _ in keys]",
+            "off its scores on the features that training joins",
+        ),
+        ("serving/worker/server.py", "def start(): raise OSError('no room')", "cannot start: no room"),
+    ],
+    ids=["failing look-up", "empty look-up", "failing start"],
+)
+def test_a_broken_bento_is_refused_with_the_reason(republished, file, fault, reason):
+    source = packaging.folder(republished, packaging.build(republished, "v1")) / "src" / "clickgate" / file
+    sound = source.read_text()
+    source.write_text(f"{sound}\n{fault}\n")
+    try:
+        with pytest.raises(RefusedError, match=reason):
+            smoke.build_and_try(republished, "v1")
+    finally:
+        source.write_text(sound)
 
 
 def test_a_version_that_failed_the_gate_is_not_packaged(make_plain, cli):

@@ -3,12 +3,10 @@
 import threading
 
 import numpy as np
-import polars as pl
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
 from clickgate.logs import partitions
-from clickgate.serving import metrics
 from clickgate.serving.worker import prediction_log
 from tests.serving import rig
 
@@ -84,18 +82,3 @@ def test_unknown_values_are_counted_by_field(make_plain):
     with rig.serving(make_plain().workspace) as client:
         client.post("/predict", json={"rows": [{"site": "never seen", "device": "device-0"}] * 4})
     assert (unknown("site"), unknown("device")) == (before[0] + 4, before[1])
-
-
-def test_scores_observed_in_bulk_fill_the_histogram_as_one_by_one():
-    scores = pl.Series([0.0, 0.001, 0.0011, 0.1, 0.5, 0.5, 1.0, 7.0]).to_numpy()
-    metrics.observe_scores("bulk", "champion", scores)
-    for score in scores:
-        metrics.SCORES.labels("single", "champion").observe(score)
-
-    def samples(version):
-        found = metrics.SCORES.collect()[0].samples
-        return [
-            round(s.value, 9) for s in found if s.labels["version"] == version and "created" not in s.name
-        ]
-
-    assert samples("bulk") == samples("single") != []

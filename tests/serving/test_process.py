@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import bentoml
 import httpx
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
+from clickgate.logs import partitions
 from clickgate.registry import deployments, promotion
 from clickgate.runtime.children import clickgate_command, free_port
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
@@ -86,6 +88,24 @@ def test_serve_waits_for_a_champion_demands_its_token_and_stops_cleanly(make_wor
         assert server.wait(60) == 0
         assert not alive(family)
     assert rig.stored(workspace)["_id"][3:].to_list() == last
+
+
+def test_bentomls_own_client_calls_all_three_routes(make_plain):
+    plain = make_plain()
+    rows, expected = rig.as_json(plain.raw.head(5)), plain.model.score(plain.rows.head(5))
+    with (
+        process.running(plain.workspace, variables={TOKEN_VARIABLE: "sesame"}) as url,
+        bentoml.SyncHTTPClient(url, token="sesame") as client,
+    ):
+        predicted = client.predict(rows=rows)
+        best = client.rank(context={"site": "overridden"}, candidates=rows, top_k=2)["candidates"]
+        ids = predicted["impression_ids"]
+        assert client.feedback(shown=ids, clicked=ids[:1]) == {"shown": 5, "clicked": 1}
+        with pytest.raises(bentoml.exceptions.BentoMLException, match="'dear' is not a number"):
+            client.predict(rows=[{"price": "dear"}])
+    np.testing.assert_allclose(predicted["scores"], expected, atol=1e-6)
+    assert [c["candidate"] for c in best] == [rows[index] for index in np.argsort(-expected)[:2]]
+    assert rig.stored(plain.workspace, partitions.FEEDBACK).filter("clicked")["_id"].to_list() == ids[:1]
 
 
 def test_a_killed_serve_leaves_no_server_behind(make_workspace):

@@ -1,5 +1,6 @@
 """What each route answers, and what it refuses."""
 
+import html
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +103,7 @@ def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
 def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
     workspace = make_workspace("demo", columns={"position": "price"}, serving={"position": "top"})
     with pytest.raises(InputError, match=r"serving\.position"):
-        Scorer(workspace, None, None)
+        Scorer(workspace, None, None, None)
 
 
 @pytest.mark.parametrize(
@@ -178,27 +179,30 @@ def test_without_a_champion_scoring_is_unavailable(make_workspace):
         assert "No champion" in client.get("/").text
 
 
-@pytest.mark.parametrize("path", ["/predict", "/rank", "/feedback"])
-def test_the_openapi_example_works_and_request_and_replies_fit_their_schemas(plain, path):
-    described = plain.client.get("/openapi.json").json()
-    operation = described["paths"][path]["post"]
+def test_the_front_pages_examples_work_and_fit_bentomls_description(make_plain):
+    with rig.serving(make_plain().workspace) as client:
+        described, page = client.get("/openapi.json").json(), client.get("/").text
+        assert described == client.get("/docs.json").json()
 
-    def check(value, part):
-        schema = part["content"]["application/json"]["schema"]
-        jsonschema.Draft202012Validator({**schema, "components": described["components"]}).validate(value)
+        def check(value, part):
+            schema = part["content"]["application/json"]["schema"]
+            jsonschema.Draft202012Validator({**schema, "components": described["components"]}).validate(value)
 
-    example = operation["requestBody"]["content"]["application/json"]["example"]
-    check(example, operation["requestBody"])
-    reply = plain.client.post(path, json=example)
-    assert reply.status_code == 200
-    check(reply.json(), operation["responses"]["200"])
-    wrong = example | {"surplus": 1}
-    check(plain.client.post(path, json=wrong).json(), operation["responses"]["400"])
-    with pytest.raises(jsonschema.ValidationError):
-        check(wrong, operation["requestBody"])
-
-
-def test_the_front_page_names_the_champion_and_no_other_host(plain):
-    page = plain.client.get("/").text
+        examples = dict(re.findall(r'"Body for (/\w+)">(.*)</textarea>', page))
+        assert list(examples) == ["/predict", "/rank", "/feedback"]
+        for path, text in examples.items():
+            operation, example = described["paths"][path]["post"], json.loads(html.unescape(text))
+            check(example, operation["requestBody"])
+            check(client.post(path, json=example).raise_for_status().json(), operation["responses"]["200"])
+            wrong = example | {"surplus": 1}
+            check(client.post(path, json=wrong).json(), operation["responses"]["400"])
+            with pytest.raises(jsonschema.ValidationError):
+                check(wrong, operation["requestBody"])
     assert "<b>v1</b>" in page
     assert not re.search(r"//\w", page)
+
+
+@pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "multipart/form-data", "text/plain"])
+def test_a_body_is_read_as_json_whatever_type_it_names(plain, kind):
+    reply = plain.client.post("/predict", content='{"rows": [{"price": 1}]}', headers={"Content-Type": kind})
+    assert reply.json()["scores"] == scores(plain.client, [{"price": 1}])

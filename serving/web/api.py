@@ -1,0 +1,80 @@
+"""Declares a method as a BentoML API whose request and reply are msgspec structs.
+
+msgspec parses the body in place of pydantic, because its error messages are part of the released interface.
+"""
+
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import bentoml
+import msgspec
+from starlette.background import BackgroundTasks
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from clickgate.serving import metrics
+from clickgate.serving.requests import bodies
+from clickgate.serving.requests.errors import RequestError
+
+logger = logging.getLogger(__name__)
+
+
+def json_api(method: Callable[[Any, Any, BackgroundTasks], Awaitable[msgspec.Struct]]) -> Any:
+    """`bentoml.api` for a method annotated as `(self, body: Struct, later: BackgroundTasks) -> Struct`."""
+    body_type, reply_type = method.__annotations__["body"], method.__annotations__["return"]
+    route = f"/{method.__name__}"
+
+    @functools.wraps(method)
+    async def answer(service: Any, request: Request) -> Response:
+        started, limits = time.perf_counter(), service.server.workspace.config.serving
+        try:
+            body = bodies.parse(await _content(request, limits.max_body_bytes), body_type, limits.max_rows)
+            content = msgspec.json.encode(await method(service, body, later := BackgroundTasks()))
+            reply = Response(content, media_type="application/json", background=later)
+        except RequestError as error:
+            reply = JSONResponse({"error": str(error), "field": error.field}, error.status)
+        except Exception:
+            logger.exception("Failed to answer %s", route)
+            reply = JSONResponse({"error": "The server failed; its log says why.", "field": None}, 500)
+        metrics.LATENCY.labels(route, reply.status_code).observe(time.perf_counter() - started)
+        return reply
+
+    return bentoml.api(input_spec=_descriptor(body_type), output_spec=_descriptor(reply_type))(answer)
+
+
+def _descriptor(struct: type[msgspec.Struct]) -> type[bentoml.IODescriptor]:
+    """Gives BentoML the struct's schema, for its client and its OpenAPI, and hands the request on unread."""
+
+    class Descriptor(bentoml.IODescriptor):
+        request: Any
+
+        @classmethod
+        def model_json_schema(cls, ref_template: str = "#/$defs/{model}", **_: Any) -> dict[str, Any]:
+            template = ref_template.format(model="{name}")
+            schemas = msgspec.json.schema_components([struct], ref_template=template)[1]
+            return schemas.pop(struct.__name__) | {"$defs": schemas}
+
+        @classmethod
+        async def from_http_request(cls, request: Request, serde: Any) -> "Descriptor":
+            return cls(request=request)
+
+    Descriptor.__name__ = struct.__name__
+    return Descriptor
+
+
+async def _content(request: Request, limit: int) -> bytes:
+    too_large = RequestError("body", f"over the limit of {limit:,} bytes; send fewer rows at a time", 413)
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    content = bytearray()
+    try:
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise RequestError("body", "the connection closed before its end") from None
+    return bytes(content)
