@@ -1,5 +1,5 @@
-# Alert rules for the service's /metrics. Scrape it under the job name `clickgate`, and add this file
-# to `rule_files`. docs/runbook.md says what to do about each.
+# Alert rules for the service's /metrics. Scrape it under the job name `clickgate`, with the service's token
+# if it has one, and add this file to `rule_files`. docs/runbook.md says what to do about each.
 groups:
   - name: clickgate
     rules:
@@ -36,17 +36,21 @@ groups:
           summary: "The slowest 1% of {{ $labels.route }} requests take {{ $value | humanizeDuration }}."
 
       - alert: ClickgateNoTraffic
-        expr: sum by (job) (rate(clickgate_rows_total[15m])) == 0
+        # The second half is for a service that has no such series: it has not scored since it started.
+        expr: >
+          sum by (job) (rate(clickgate_rows_total[15m])) == 0
+          or (max by (job) (up{job="clickgate"}) == 1 unless sum by (job) (rate(clickgate_rows_total[15m])))
         for: 15m
         labels: {severity: page}
         annotations:
-          summary: No rows have been scored for half an hour.
+          summary: No rows have been scored for a quarter of an hour or more.
 
       - alert: ClickgateClicksStopped
+        # Only for a service that has been sent clicks in the last week: not every team sends them.
         expr: >
-          sum by (job) (rate(clickgate_feedback_total{event="clicked"}[15m])) == 0
-          and sum by (job) (increase(clickgate_feedback_total{event="clicked"}[1d])) > 0
-          and sum by (job) (rate(clickgate_rows_total[15m])) > 1
+          sum by (job) (rate(clickgate_rows_total[15m])) > 1
+          and sum by (job) (max_over_time(clickgate_feedback_total{event="clicked"}[7d])) > 0
+          unless sum by (job) (rate(clickgate_feedback_total{event="clicked"}[15m])) > 0
         for: 15m
         labels: {severity: page}
         annotations:

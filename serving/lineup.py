@@ -153,4 +153,5 @@ def _announce(old: Lineup | None, new: Lineup) -> None:
             metrics.VERSION.labels(served.name, served.role).set(0)
     for served in new.members:
         metrics.VERSION.labels(served.name, served.role).set(1)
+        metrics.ROWS.labels(served.name, served.role).inc(0)  # so that the series exists before any traffic
     logger.info("Serving %s", ", ".join(f"{served.name} as {served.role}" for served in new.members))

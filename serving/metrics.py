@@ -20,3 +20,5 @@ CACHE = Counter("clickgate_cache_lookups", "Entity look-ups", ["result"])
 CACHE_HITS, CACHE_MISSES = CACHE.labels("hit"), CACHE.labels("miss")
 DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that were served but could not be logged")
 FEEDBACK = Counter("clickgate_feedback", "Feedback events stored", ["event"])
+# A series exists from its first use. These are made now, so that a rule can see them stay at zero.
+SHOWN, CLICKED = FEEDBACK.labels("shown"), FEEDBACK.labels("clicked")

@@ -20,6 +20,8 @@ class Serving(Frozen):
     """Rows, candidates or impression ids in one request."""
     cache_entries: Annotated[int, Field(ge=0)] = 200_000
     """Entities remembered for each feature view. 0 asks the online store every time."""
+    cache_bytes: Annotated[int, Field(ge=0)] = 128 * 2**20
+    """The memory that they may take, for each feature view."""
     store_timeout_ms: PositiveFloat = 500
     """How long a request waits for the online store before it is scored without it."""
     position: int | str = 1

@@ -1,23 +1,42 @@
 """The most recently used entries of a feature store, shared between the event loop and its readers."""
 
+import sys
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from cachetools import LRUCache
 
+from clickgate.config.serving import Serving
 from clickgate.features.store import Entry
+
+_LARGEST_ENTRY_BYTES = 256 << 10
+"""A larger one is not kept: it would push hundreds of ordinary ones out."""
+_BOOKKEEPING_BYTES = 250
 
 
 class Cache:
-    def __init__(self, entries: int) -> None:
-        self._entries: LRUCache[Hashable, Entry] = LRUCache(entries)
+    """Limited in entries and in bytes, the keys' included."""
+
+    def __init__(self, settings: Serving) -> None:
+        self._most = settings.cache_entries
+        self._sized: LRUCache[Hashable, tuple[Entry, int]] = LRUCache(settings.cache_bytes, itemgetter(1))
         self._lock = threading.Lock()
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
         with self._lock:
-            return list(map(self._entries.get, keys))
+            return [found and found[0] for found in map(self._sized.get, keys)]
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
-        with self._lock:
-            self._entries.update(entries if self._entries.maxsize else {})
+        for key, entry in entries.items():
+            size = _BOOKKEEPING_BYTES + _bytes(key) + _bytes(entry)
+            if size <= min(_LARGEST_ENTRY_BYTES, self._sized.maxsize):
+                with self._lock:
+                    self._sized[key] = entry, size
+                    if len(self._sized) > self._most:
+                        self._sized.popitem()
+
+
+def _bytes(value: object) -> int:
+    return sys.getsizeof(value) + (sum(map(_bytes, value)) if isinstance(value, (list, tuple)) else 0)

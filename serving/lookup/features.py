@@ -100,7 +100,7 @@ class FeatureLookup:
             caches = {
                 name: old.caches[name]
                 if same_store and old.published.tables.get(name) == table
-                else Cache(self._settings.cache_entries)
+                else Cache(self._settings)
                 for name, table in new.tables.items()
             }
             self._online = _OnlineState(new, caches)

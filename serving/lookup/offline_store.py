@@ -26,7 +26,7 @@ class OfflineStore:
 
     def forget(self) -> None:
         """Empty the cache. Newly published features may hold late rows, which change the past."""
-        self._cache: Cache = Cache(self._workspace.config.serving.cache_entries)
+        self._cache = Cache(self._workspace.config.serving)
 
     def close(self) -> None:
         self._joiner.shutdown(wait=False, cancel_futures=True)

@@ -29,6 +29,25 @@ class RequestRows:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def require_known_column(self, schema: Schema) -> None:
+        """Refuse rows that hold only columns which the model does not read: all would get the same score.
+
+        Rows that are empty, or hold only their id or time, ask for just that score.
+        """
+        names = [name for name, _ in (*schema.log_fields, *schema.store_fields)]
+        if any(self._spelled(name) in self._given for name in names):
+            return
+        roles = map(self._spelled, filter(None, (schema.columns.id, schema.columns.time)))
+        if unknown := sorted(self._given.difference(roles)):
+            problem = (
+                f"the model reads none of the columns sent ({_listed(unknown)}); it reads {_listed(names)}"
+            )
+            raise RequestError(self._name, problem)
+
+    def has_own(self, place: int, name: str) -> bool:
+        """Whether the row at `place` gives the column itself, rather than by the context."""
+        return self._spelled(name) in self._rows[place]
+
     def columns(self, schema: Schema) -> Columns:
         fields = (*schema.log_fields, *schema.store_fields)
         columns: Columns = {name: [None] for name, _ in fields}
@@ -69,3 +88,7 @@ class RequestRows:
     def _blame(self, name: str, error: CellError) -> RequestError:
         where = f"{self._name}[{error.row}]" if name in self._rows[error.row] else "context"
         return RequestError(f"{where}.{name}", str(error))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(name[:40] for name in names[:8]) + (", ..." if len(names) > 8 else "")

@@ -34,8 +34,8 @@ class FeedbackLog:
             self._events += [*((id_, time, False) for id_ in shown), *((id_, time, True) for id_ in clicked)]
             self._next_write = self._next_write or asyncio.create_task(self._write())
             await asyncio.shield(self._next_write)
-        metrics.FEEDBACK.labels("shown").inc(len(shown))
-        metrics.FEEDBACK.labels("clicked").inc(len(clicked))
+        metrics.SHOWN.inc(len(shown))
+        metrics.CLICKED.inc(len(clicked))
         return Stored(len(shown), len(clicked))
 
     async def _write(self) -> None:

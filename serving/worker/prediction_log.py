@@ -22,7 +22,7 @@ from clickgate.serving.requests.columns import pick, spread, to_frame
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5
-MAX_WAITING_ROWS = 500_000
+MAX_WAITING_ROWS, MAX_UNWRITTEN_BYTES = 500_000, 256 << 20
 """While the store is down or slow, rows beyond these are dropped and counted: serving comes first."""
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class PredictionLog:
         self._workspace = workspace
         self._queued: dict[Served, list[tuple[list[str], Scored]]] = defaultdict(list)
         self._unwritten: list[pl.DataFrame] = []
-        self._waiting_rows = 0
+        self._waiting_rows = self._unwritten_bytes = 0
         self._queue_lock, self._flush_lock = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_flushing, name="prediction-log", daemon=True)
@@ -57,7 +57,10 @@ class PredictionLog:
 
     def add(self, ids: list[str], scored: Scored) -> None:
         with self._queue_lock:
-            if self._waiting_rows + len(ids) > MAX_WAITING_ROWS:
+            if (
+                self._waiting_rows + len(ids) > MAX_WAITING_ROWS
+                or self._unwritten_bytes > MAX_UNWRITTEN_BYTES
+            ):
                 metrics.DROPPED.inc(len(ids))
                 return
             self._waiting_rows += len(ids)
@@ -93,6 +96,7 @@ class PredictionLog:
                 self.flush()
             except Exception as error:
                 logger.error("Cannot store %d logged predictions: %s", self._waiting_rows, error)
+            self._unwritten_bytes = sum(int(frame.estimated_size()) for frame in self._unwritten)
 
 
 def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored]) -> pl.DataFrame:

@@ -1,19 +1,18 @@
 """Answers `/predict` and `/rank`: chooses the version, joins the features, scores and logs."""
 
 import logging
-import os
-from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from starlette.background import BackgroundTasks
 
-from clickgate.config.schema import Field, Schema
+from clickgate.config.schema import Field
 from clickgate.serving import metrics
 from clickgate.serving.lineup import LedgerFollower, Served
 from clickgate.serving.lookup.features import FeatureLookup
+from clickgate.serving.requests import impression_ids
 from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked, Ranking
-from clickgate.serving.requests.columns import held_position, pick, spread
+from clickgate.serving.requests.columns import held_position
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
 from clickgate.serving.worker.prediction_log import PredictionLog, Scored
@@ -40,7 +39,7 @@ class Scorer:
         if not rows:
             return Predictions([], [], served.name, False)
         scored = await self._score(served, rows)
-        ids = _impression_ids(rows, served.model.schema, None)
+        ids = impression_ids.for_rows(rows, served.model.schema.columns.id)
         self._record(ids, scored)
         later.add_task(self._shadow, shadow, rows, ids, None)
         return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded)
@@ -52,7 +51,7 @@ class Scorer:
             return Ranking([], served.name, False)
         scored = await self._score(served, rows)
         best = np.argsort(-scored.scores, kind="stable")[: body.top_k].tolist()
-        ids = _impression_ids(rows, served.model.schema, best)
+        ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, best)
         self._record(ids, scored.only(best))
         later.add_task(self._shadow, shadow, rows, ids, best)
         ranked = map(Ranked, best, scored.scores[best].tolist(), ids, map(body.candidates.__getitem__, best))
@@ -71,6 +70,7 @@ class Scorer:
 
     async def _score(self, served: Served, rows: RequestRows) -> Scored:
         schema = served.model.schema
+        rows.require_known_column(schema)
         columns, times = rows.columns(schema), rows.times(schema.columns.time)
         joined = await self._features.join(served, columns, times, len(rows), rows.received)
         # Rows compete at one position. The log keeps the one that the request gave, for training.
@@ -95,14 +95,3 @@ class Scorer:
         except Exception as error:
             metrics.DROPPED.inc(len(ids))
             logger.warning("The shadow %s could not score a request: %s", shadow.name, error)
-
-
-def _impression_ids(rows: RequestRows, schema: Schema, returned: Sequence[int] | None) -> list[str]:
-    count = len(rows if returned is None else returned)
-    given = rows.column(Field(schema.columns.id, "categorical")) if schema.columns.id else [None]
-    prefix = os.urandom(12).hex()
-    if len(given) < len(rows):
-        # One id in the context cannot name several impressions, so each gets its candidate's index.
-        return [f"{given[0] or prefix}-{place}" for place in returned or range(count)]
-    own = spread(pick(given, returned), count) if returned else given
-    return [id_ or f"{prefix}-{place}" for place, id_ in enumerate(own)]

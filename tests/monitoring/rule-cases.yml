@@ -53,3 +53,32 @@ tests:
         exp_samples:
           - {labels: '{alertname="ClickgateUnknownValues"}', value: 1}
           - {labels: '{alertname="ClickgateNoTraffic"}', value: 1}
+
+  - name: no traffic after a restart, whether the counter comes back at zero or not at all
+    interval: 1m
+    input_series:
+      - {series: 'up{job="clickgate",instance="a"}', values: 1x90}
+      - {series: 'clickgate_rows_total{job="clickgate",instance="a"}', values: 0+600x20 stale}
+      - {series: 'clickgate_rows_total{job="at-zero",instance="b"}', values: 0+600x20 0x70}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ClickgateNoTraffic",alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{job="clickgate"}', value: 1}
+          - {labels: '{job="at-zero"}', value: 1}
+
+  - name: no clicks after a restart, and a service that was never sent any
+    interval: 1m
+    input_series:
+      - {series: 'clickgate_rows_total{job="absent"}', values: 0+600x20 0+600x70}
+      - {series: 'clickgate_feedback_total{job="absent",event="clicked"}', values: 0+60x20 stale}
+      - {series: 'clickgate_rows_total{job="at-zero"}', values: 0+600x20 0+600x70}
+      - {series: 'clickgate_feedback_total{job="at-zero",event="clicked"}', values: 0+60x20 0x70}
+      - {series: 'clickgate_rows_total{job="never"}', values: 0+600x90}
+      - {series: 'clickgate_feedback_total{job="never",event="clicked"}', values: 0x90}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="ClickgateClicksStopped",alertstate="firing"})
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{job="absent"}', value: 1}
+          - {labels: '{job="at-zero"}', value: 1}

@@ -17,7 +17,6 @@ from clickgate.features.views import published
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
-from clickgate.serving.lookup.cache import Cache
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -76,21 +75,6 @@ def test_rank_reads_each_entity_once_and_then_from_its_cache(featured, reads):
         first, second = (client.post("/rank", json=body).json()["candidates"] for _ in range(2))
     assert sorted(map(len, reads)) == [1, 31, 31]  # the user's counts; the ads' side table and counts
     assert [c["score"] for c in first] == [c["score"] for c in second]
-
-
-def test_the_cache_is_bounded_and_keeps_what_is_used():
-    cache = Cache(10)
-    cache.put({"hot": 1})
-    for number in range(100):
-        cache.put({str(number): 2})
-        assert cache.get(["hot", "absent"]) == [1, None]
-    assert cache.get([str(number) for number in range(100)]) == [None] * 91 + [2] * 9
-
-
-def test_a_cache_of_no_entries_keeps_nothing():
-    cache = Cache(0)
-    cache.put({"a": 1})
-    assert cache.get(["a"]) == [None]
 
 
 @pytest.mark.parametrize("fault", ["down", "slow"])

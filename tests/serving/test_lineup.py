@@ -65,7 +65,9 @@ def test_a_shadow_with_other_columns_is_logged_under_the_same_ids_and_never_answ
     rig.deploy(workspace, shadow=name)
     with rig.serving(workspace) as client:
         reply = client.post("/rank", json={"candidates": rig.as_json(plain.raw.head(20)), "top_k": 5}).json()
-        assert version_for(client, {"true_probability": "what only the shadow would refuse"}) == "v1"
+        assert (
+            version_for(client, {"price": 1, "true_probability": "what only the shadow would refuse"}) == "v1"
+        )
     assert reply["version"] == "v1"
     logged = rig.stored(workspace).filter(_role="shadow")
     assert logged["_id"].to_list() == [c["impression_id"] for c in reply["candidates"]]

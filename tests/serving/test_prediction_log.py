@@ -73,6 +73,25 @@ def test_rows_that_failed_to_be_stored_are_stored_once_later(make_plain, monkeyp
     assert rig.stored(workspace)["_id"].to_list() == ids
 
 
+def test_while_the_store_is_down_large_rows_wait_only_up_to_a_limit_in_bytes(make_plain, monkeypatch):
+    workspace, attempts = make_plain().workspace, []
+
+    def full(*_):
+        attempts.append(None)
+        raise OSError("no space left")
+
+    monkeypatch.setattr(prediction_log, "MAX_UNWRITTEN_BYTES", 50_000)
+    monkeypatch.setattr(prediction_log, "FLUSH_SECONDS", 0.02)
+    dropped = REGISTRY.get_sample_value("clickgate_dropped_log_rows_total")
+    with rig.serving(workspace) as client, monkeypatch.context() as patch:
+        patch.setattr(partitions, "append", full)
+        client.post("/predict", json={"rows": [{"site": "x" * 100_000}]})
+        rig.eventually(lambda: len(attempts) > 1)
+        assert client.post("/predict", json={"rows": [{"site": "y"}]}).is_success
+    assert rig.stored(workspace).height == 1
+    assert REGISTRY.get_sample_value("clickgate_dropped_log_rows_total") == dropped + 1
+
+
 def test_unknown_values_are_counted_by_field(make_plain):
     def unknown(field):
         labels = {"version": "v1", "field": field}

@@ -68,6 +68,10 @@ def test_serve_waits_for_a_champion_demands_its_token_and_stops_cleanly(make_wor
         rig.eventually(lambda: answers(client, "/readyz"))
         assert "<b>v1</b>" in client.get("/").text
         assert "/rank" in client.get("/docs.json").json()["paths"]
+        # Alert rules need these series before there is any traffic.
+        before = client.get("/metrics").text
+        assert 'clickgate_rows_total{role="champion",version="v1"} 0.0' in before
+        assert 'clickgate_feedback_total{event="clicked"} 0.0' in before
         client.post("/predict", json={"rows": [{"site": "unseen"}] * 3}).raise_for_status()
 
         def value(name, **labels):

@@ -206,3 +206,45 @@ def test_the_front_pages_examples_work_and_fit_bentomls_description(make_plain):
 def test_a_body_is_read_as_json_whatever_type_it_names(plain, kind):
     reply = plain.client.post("/predict", content='{"rows": [{"price": 1}]}', headers={"Content-Type": kind})
     assert reply.json()["scores"] == scores(plain.client, [{"price": 1}])
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/predict", {"rows": [{"userId": 7, "adId": 3}]}),
+        ("/predict", {"rows": [{}, {"impression_id": "a", "features": {"ad_id": 3}}]}),
+        ("/rank", {"context": {"usr": 7}, "candidates": [{"sku": 3}, {"sku": 4}]}),
+    ],
+)
+def test_a_request_with_no_column_that_the_model_reads_is_refused_and_told_the_columns(plain, path, body):
+    reply = plain.client.post(path, json=body)
+    assert (reply.status_code, reply.json()["field"]) == (400, "rows" if "rows" in body else "candidates")
+    assert re.search(r"sent \((adId, userId|features|sku, usr)\); it reads .*price", reply.json()["error"])
+
+
+@pytest.mark.parametrize(
+    "row", [{}, {"Impression_ID": "a", "time": 1_800_000_000}, {"PRICE": None, "other": 1}]
+)
+def test_a_row_that_is_empty_or_names_one_known_column_is_scored(plain, row):
+    assert scores(plain.client, [row]) == pytest.approx(plain.model.score_columns({}, 1))
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "expected"),
+    [
+        ("r", [None], ["r-0"]),
+        (None, ["a"], ["a"]),
+        ("r", [None, None], ["r-0", "r-1"]),
+        ("r", ["a", None], ["a", "r-1"]),
+        ("r", [None, "a", None], ["r-0", "a", "r-2"]),
+        (None, ["a", "b", "a"], ["a-0", "b", "a-2"]),
+        (None, [7, "7.0"], ["7-0", "7-1"]),
+        ("r", ["r-1", None], ["r-1", "r-1-1"]),
+    ],
+)
+def test_rank_gives_each_candidate_an_id_of_its_own_however_many_are_returned(plain, shared, own, expected):
+    candidates = [{"price": 1} | ({"impression_id": id_} if id_ else {}) for id_ in own]
+    for top_k in (None, 1):
+        body = {"context": {"impression_id": shared}, "candidates": candidates, "top_k": top_k}
+        best = plain.client.post("/rank", json=body).json()["candidates"]
+        assert [(c["index"], c["impression_id"]) for c in best] == list(enumerate(expected))[:top_k]

@@ -1,0 +1,37 @@
+"""The id by which each returned row is logged, and by which its feedback must name it."""
+
+import os
+from collections import Counter
+
+from clickgate.config.schema import Field
+from clickgate.logs.json_cells import Column
+from clickgate.serving.requests.columns import spread
+from clickgate.serving.requests.rows import RequestRows
+
+
+def for_rows(rows: RequestRows, id_column: str | None) -> list[str]:
+    """Each row's own id, or else one that is made up."""
+    prefix = _random_prefix()
+    return [given or f"{prefix}-{place}" for place, given in enumerate(_given(rows, id_column))]
+
+
+def for_candidates(rows: RequestRows, id_column: str | None, returned: list[int]) -> list[str]:
+    """Ids that all differ. One from the context, or one that candidates share, gets the candidate's index."""
+    prefix, given = _random_prefix(), _given(rows, id_column)
+    uses, ids = Counter(given), []
+    for place in returned:
+        name = given[place]
+        if not (name and id_column and uses[name] == 1 and rows.has_own(place, id_column)):
+            name = f"{name or prefix}-{place}"
+            while name in uses:  # another candidate came with this very id
+                name += f"-{place}"
+        ids.append(name)
+    return ids
+
+
+def _given(rows: RequestRows, id_column: str | None) -> Column:
+    return spread(rows.column(Field(id_column, "categorical")) if id_column else [None], len(rows))
+
+
+def _random_prefix() -> str:
+    return os.urandom(12).hex()
