@@ -32,6 +32,9 @@ class Rank(Struct, forbid_unknown_fields=True):
     candidates: list[Row]
     context: Annotated[dict[str, Any], Meta(description="Cells that all candidates share.")] = {}
     top_k: Annotated[int, Meta(ge=1, description="All candidates by default.")] | None = None
+    multiply_by: (
+        Annotated[str, Meta(description="A column, such as a bid, to order by times the score.")] | None
+    ) = None
 
 
 class Ranked(Struct):

@@ -65,6 +65,19 @@ class RequestRows:
         except CellError as error:
             raise self._blame(name, error) from None
 
+    def factors(self, column: str) -> Column:
+        """The numbers by which `multiply_by` orders candidates. None may be missing."""
+        name = self._spelled(column)
+        if name not in self._given:
+            raise RequestError(
+                "multiply_by", f"neither a candidate nor the context has the column {column[:100]!r}"
+            )
+        values = self.column(Field(name, "numeric"))
+        if None in values:
+            field = f"{self._name}[{values.index(None)}].{name}"
+            raise RequestError(field, "multiply_by needs a number for every candidate")
+        return values
+
     def times(self, column: str | None) -> list[datetime | None]:
         if column is None or (name := self._spelled(column)) not in self._given:
             return [None]

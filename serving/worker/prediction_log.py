@@ -34,6 +34,8 @@ class Scored:
 
     served: Served
     route: str
+    unit: str | None
+    """What sent the request to the canary or the champion, while there is a canary."""
     scores: NDArray[np.float64]
     times: list[datetime]
     joined: Joined
@@ -41,7 +43,7 @@ class Scored:
     def only(self, rows: list[int]) -> "Scored":
         columns = {name: pick(column, rows) for name, column in self.joined.columns.items()}
         joined = Joined(columns, pick(self.joined.ages, rows), self.joined.degraded)
-        return Scored(self.served, self.route, self.scores[rows], pick(self.times, rows), joined)
+        return Scored(self.served, self.route, self.unit, self.scores[rows], pick(self.times, rows), joined)
 
 
 class PredictionLog:
@@ -117,6 +119,7 @@ def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored])
             pl.Series("_version", [served.name] * sum(sizes)),
             pl.Series("_role", [served.role] * sum(sizes)),
             pl.Series("_route", by_row([r.route] for r in requests)),
+            pl.Series("_unit", by_row([r.unit] for r in requests), pl.String),
             pl.Series(SCORE, np.concatenate([r.scores for r in requests]), pl.Float64),
             pl.Series("_degraded", by_row([r.joined.degraded] for r in requests)),
             pl.Series("_feature_age", by_row(r.joined.ages for r in requests), pl.Float64).fill_nan(None),

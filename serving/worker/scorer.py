@@ -1,5 +1,6 @@
 """Answers `/predict` and `/rank`: chooses the version, joins the features, scores and logs."""
 
+import hashlib
 import logging
 
 import msgspec
@@ -35,10 +36,10 @@ class Scorer:
 
     async def predict(self, body: Predict, later: BackgroundTasks) -> Predictions:
         rows = RequestRows(body, self._workspace)
-        served, shadow = self._choose(rows, body)
+        served, shadow, unit = self._choose(rows, body)
         if not rows:
             return Predictions([], [], served.name, False)
-        scored = await self._score(served, rows)
+        scored = await self._score(served, rows, unit)
         ids = impression_ids.for_rows(rows, served.model.schema.columns.id)
         self._record(ids, scored)
         later.add_task(self._shadow, shadow, rows, ids, None)
@@ -46,29 +47,31 @@ class Scorer:
 
     async def rank(self, body: Rank, later: BackgroundTasks) -> Ranking:
         rows = RequestRows(body, self._workspace)
-        served, shadow = self._choose(rows, body)
+        served, shadow, unit = self._choose(rows, body)
         if not rows:
             return Ranking([], served.name, False)
-        scored = await self._score(served, rows)
-        best = np.argsort(-scored.scores, kind="stable")[: body.top_k].tolist()
+        scored = await self._score(served, rows, unit)
+        values = scored.scores if body.multiply_by is None else scored.scores * rows.factors(body.multiply_by)
+        best = np.argsort(-values, kind="stable")[: body.top_k].tolist()
         ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, best)
         self._record(ids, scored.only(best))
         later.add_task(self._shadow, shadow, rows, ids, best)
         ranked = map(Ranked, best, scored.scores[best].tolist(), ids, map(body.candidates.__getitem__, best))
         return Ranking(list(ranked), served.name, scored.joined.degraded)
 
-    def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[Served, Served | None]:
-        """The version that answers, and the shadow. The first user decides, or else the whole request."""
+    def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[Served, Served | None, str | None]:
+        """The version that answers, the shadow, and what chose: the first user, or else the whole request."""
         if (lineup := self._follower.lineup) is None:
             problem = "No champion is loaded. If `clickgate status` shows none, promote one."
             raise RequestError(None, problem, 503)
         if lineup.canary is None:
-            return lineup.champion, lineup.shadow
+            return lineup.champion, lineup.shadow, None
         user = lineup.champion.model.schema.columns.user
         first = user and rows and next(filter(None, rows.column(Field(user, "categorical"))), None)
-        return lineup.choose(first.encode() if first else msgspec.json.encode(body)), lineup.shadow
+        unit = first or hashlib.blake2b(msgspec.json.encode(body), digest_size=12).hexdigest()
+        return lineup.choose(unit.encode()), lineup.shadow, unit
 
-    async def _score(self, served: Served, rows: RequestRows) -> Scored:
+    async def _score(self, served: Served, rows: RequestRows, unit: str | None = None) -> Scored:
         schema = served.model.schema
         rows.require_known_column(schema)
         columns, times = rows.columns(schema), rows.times(schema.columns.time)
@@ -76,7 +79,7 @@ class Scorer:
         # Rows compete at one position. The log keeps the one that the request gave, for training.
         held = held_position(schema, self._workspace.config.serving.position)
         scores = served.model.score_columns(joined.columns | held, len(rows))
-        return Scored(served, rows.route, scores, [time or rows.received for time in times], joined)
+        return Scored(served, rows.route, unit, scores, [time or rows.received for time in times], joined)
 
     def _record(self, ids: list[str], scored: Scored) -> None:
         if scored.joined.degraded and scored.served.role != "shadow":

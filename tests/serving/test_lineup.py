@@ -54,6 +54,7 @@ def test_a_canary_takes_its_share_of_users_and_keeps_them_across_servers_and_as_
     assert (len(few) / 400, len(more) / 400) == pytest.approx((0.2, 0.5), abs=0.07)
     logged = rig.stored(workspace).filter(_role="canary")
     assert (logged.height, set(logged["_version"])) == (2 * len(few) + len(more), {name})
+    assert logged["_unit"].equals(logged["user_id"])
     np.testing.assert_allclose(logged["_score"], canary.score(logged), atol=1e-6)
 
 

@@ -87,6 +87,23 @@ def test_rank_returns_the_best_of_the_context_merged_with_each_candidate(plain, 
     assert len({c["impression_id"] for c in best}) == len(best)
 
 
+def test_multiply_by_orders_by_bid_times_score_and_the_score_stays_the_probability(make_plain):
+    plain = make_plain()
+    bids = np.random.default_rng(0).lognormal(size=30).round(2)
+    bids[:2] = 0, 9.5
+    candidates = [row | {"Bid": str(bid)} for row, bid in zip(rig.as_json(plain.raw), bids, strict=False)]
+    del candidates[1]["Bid"]
+    probabilities = plain.model.score(plain.rows.head(30))
+    expected = np.argsort(-probabilities * bids)[:10]
+    assert list(expected) != list(np.argsort(-probabilities)[:10])
+    body = {"context": {"Bid": 9.5}, "candidates": candidates, "top_k": 10, "multiply_by": "bid"}
+    with rig.serving(plain.workspace) as client:
+        best = client.post("/rank", json=body).json()["candidates"]
+    assert [c["index"] for c in best] == list(expected)
+    np.testing.assert_allclose([c["score"] for c in best], probabilities[expected], atol=1e-6)
+    np.testing.assert_allclose(rig.stored(plain.workspace)["_score"], probabilities[expected], atol=1e-6)
+
+
 def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
     plain = make_plain(columns={"position": "placement"}, serving={"position": "placement-2"})
     with rig.serving(plain.workspace) as client:
@@ -131,6 +148,11 @@ def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
         ("/rank", {"candidates": [{}], "top_k": 0}, 400, "top_k"),
         ("/rank", {"candidates": [{}], "context": {"price": "cheap"}}, 400, "context.price"),
         ("/rank", {"candidates": [{"price": 1}, {}], "context": {"price": {}}}, 400, "context.price"),
+        ("/rank", {"candidates": [{"price": 1}], "multiply_by": "bid"}, 400, "multiply_by"),
+        ("/rank", {"candidates": [{"price": 1}], "multiply_by": 2}, 400, "multiply_by"),
+        ("/rank", {"candidates": [{"price": 1}, {}], "multiply_by": "price"}, 400, "candidates[1].price"),
+        ("/rank", {"candidates": [{"price": 1, "b": "high"}], "multiply_by": "b"}, 400, "candidates[0].b"),
+        ("/rank", {"candidates": [{"price": 1, "b": "NaN"}], "multiply_by": "b"}, 400, "candidates[0].b"),
         ("/rank", {"candidates": [{}] * 301}, 413, "candidates"),
         ("/feedback", {"shown": ["a", " "]}, 400, "shown[1]"),
         ("/feedback", {"clicked": [None]}, 400, "clicked[0]"),
