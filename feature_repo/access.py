@@ -1,17 +1,17 @@
 """Opens a workspace's Feast store, and lays out a repository that the `feast` command can use."""
 
-import sqlite3
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from clickgate.feature_repo import redis_store
 from clickgate.feature_repo.importing import import_feast
+from clickgate.feature_repo.redis_store import RedisStore
+from clickgate.feature_repo.sqlite_store import SqliteStore
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace, with_environment
@@ -30,6 +30,10 @@ globals().update({f"feast_{item.name}": item for item in objects_of(Path(__file_
 _duckdb_turn = threading.Lock()
 
 
+def online_store(workspace: Workspace) -> RedisStore | SqliteStore:
+    return RedisStore(workspace) if workspace.config.stores.online else SqliteStore(workspace)
+
+
 def store_settings(workspace: Workspace) -> dict[str, Any]:
     """The content of `feature_store.yaml`."""
     stores, folder = workspace.config.stores, workspace.state("feast")
@@ -45,9 +49,7 @@ def store_settings(workspace: Workspace) -> dict[str, Any]:
             "sqlalchemy_config_kwargs": {"pool_pre_ping": True},
         },
         "offline_store": {"type": "duckdb"},
-        "online_store": redis_store.feast_settings(workspace)
-        if stores.online
-        else {"type": "sqlite", "path": str(folder / "online.db")},
+        "online_store": online_store(workspace).feast_settings(),
     }
 
 
@@ -68,8 +70,6 @@ def lay_out_repository(workspace: Workspace) -> None:
         with whole_file(path) as scratch:
             scratch.touch(mode=0o600)  # the settings may hold passwords
             scratch.write_text(text, encoding="utf-8")
-    if not workspace.config.stores.online:
-        _let_readers_in(workspace.state("feast") / "online.db")
 
 
 @contextmanager
@@ -92,8 +92,3 @@ def own_duckdb() -> Iterator[None]:
 def _repository(workspace: Workspace) -> list[tuple[Path, str]]:
     folder, settings = workspace.state("feast"), yaml.safe_dump(store_settings(workspace), sort_keys=False)
     return [(folder / "feature_store.yaml", settings), (folder / "definitions.py", _DEFINITIONS)]
-
-
-def _let_readers_in(database: Path) -> None:
-    with closing(sqlite3.connect(database, timeout=60)) as connection:
-        connection.execute("PRAGMA journal_mode=WAL")

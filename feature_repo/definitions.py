@@ -6,8 +6,12 @@ from pathlib import Path
 
 from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.data_format import ParquetFormat
+from feast.infra.key_encoding_utils import serialize_entity_key
+from feast.protos.feast.types.EntityKey_pb2 import EntityKey
+from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Array, FeastType, Float64, String
 
+from clickgate.features.tables import contents
 from clickgate.features.views import STAMP, Published, View, published
 from clickgate.registry.versions import views_in_use
 from clickgate.storage.workspace import Workspace
@@ -24,36 +28,47 @@ def objects_of(root: Path) -> list[Entity | FeatureView]:
 def feast_objects(
     workspace: Workspace, wanted: Iterable[View], state: Published
 ) -> list[Entity | FeatureView]:
-    """The entities and views of those of `wanted` that have rows."""
-    paths = {view: table.path for view in wanted if (table := state.tables.get(view.name))}
-    return objects_over({view: workspace.files.local(path) for view, path in paths.items() if path})
+    """The entities and views of those of `wanted` that have rows. Each reads its table's folder."""
+    sources = {}
+    for view in wanted:
+        if (table := state.tables.get(view.name)) and table.has_rows:
+            fetched = [workspace.files.local(p.path) for p in contents.load(workspace.files, table).rows]
+            sources[view] = fetched[0] if contents.is_single_file(table) else fetched[0].parent
+    return objects_over(sources)
 
 
 def objects_over(sources: Mapping[View, Path]) -> list[Entity | FeatureView]:
-    """The same, with each view reading the given Parquet file."""
-    entities: dict[str, Entity] = {}
-    feature_views = []
-    for view, path in sources.items():
-        entity = entities.setdefault(
-            view.entity, Entity(name=view.entity, join_keys=[view.join_key], value_type=ValueType.STRING)
-        )
-        source = FileSource(
-            name=f"{view.name}_source",
-            path=str(path),
-            file_format=ParquetFormat(),
-            timestamp_field=STAMP,
-        )
-        features = [
-            Field(name=name, dtype=_TYPES[field.kind])
-            for field, name in zip(view.fields, view.stored_names, strict=True)
-        ]
-        feature_views.append(
-            FeatureView(
-                name=view.name,
-                entities=[entity],
-                schema=[Field(name=view.join_key, dtype=String), *features],
-                source=source,
-                ttl=view.ttl or timedelta(0),  # to Feast, zero means for ever
-            )
-        )
-    return [*entities.values(), *feature_views]
+    """The same, with each view reading the given Parquet file or folder."""
+    entities = {view.entity: _entity(view) for view in sources}
+    return [*entities.values(), *(feature_view(view, path) for view, path in sources.items())]
+
+
+def feature_view(view: View, source: Path = Path()) -> FeatureView:
+    """The online store needs no `source`."""
+    features = [
+        Field(name=name, dtype=_TYPES[field.kind])
+        for field, name in zip(view.fields, view.stored_names, strict=True)
+    ]
+    return FeatureView(
+        name=view.name,
+        entities=[_entity(view)],
+        schema=[Field(name=view.join_key, dtype=String), *features],
+        source=FileSource(
+            name=f"{view.name}_source", path=str(source), file_format=ParquetFormat(), timestamp_field=STAMP
+        ),
+        ttl=view.ttl or timedelta(0),  # to Feast, zero means for ever
+    )
+
+
+def entity_keys(view: FeatureView, keys: Iterable[str]) -> list[EntityKey]:
+    names = view.join_keys
+    return [EntityKey(join_keys=names, entity_values=[Value(string_val=key)]) for key in keys]
+
+
+def serialized(view: FeatureView, keys: Iterable[str]) -> list[bytes]:
+    """The keys as Feast's online stores spell them."""
+    return list(map(serialize_entity_key, entity_keys(view, keys)))
+
+
+def _entity(view: View) -> Entity:
+    return Entity(name=view.entity, join_keys=[view.join_key], value_type=ValueType.STRING)

@@ -9,9 +9,9 @@ import polars as pl
 from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
-from clickgate.features import tables
 from clickgate.features.counts import latest_stamp
-from clickgate.features.split import TICK
+from clickgate.features.tables import contents, pieces
+from clickgate.features.tables.pieces import TICK, Span
 from clickgate.features.views import STAMP, Published, View, views
 from clickgate.logs.cells import TIME_TYPE, TYPES, column
 from clickgate.storage.workspace import Workspace
@@ -24,7 +24,7 @@ _QUESTION = "question_number"
 
 def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """`FeatureStore.join`, over the tables that `state` names."""
-    filled = [view for view in views(schema) if state.tables[view.name].path and frame.height]
+    filled = [view for view in views(schema) if state.tables[view.name].has_rows and frame.height]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
@@ -53,8 +53,7 @@ def _store_for(
 
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():
-        table = tables.read(workspace, str(state.tables[view.name].path))
-        _excerpt(table, view, asked[view]).write_parquet(path, compression="uncompressed")
+        _excerpt(workspace, state, view, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
         project=workspace.config.name,
         provider="local",
@@ -69,19 +68,26 @@ def _store_for(
     return store
 
 
-def _excerpt(table: pl.LazyFrame, view: View, asked: pl.DataFrame) -> pl.DataFrame:
-    """Without the rows that were replaced before their key's first question, or that came after its last.
+def _excerpt(workspace: Workspace, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
+    """The view's rows that can answer a question: those in force between each key's first and last.
 
     Feast pairs each question with the whole of its key's history, which grows with the log.
     """
     key, stamp = view.join_key, pl.col(STAMP)
     spans = asked.drop_nulls().group_by(key).agg(_FIRST=stamp.min(), _LAST=stamp.max())
-    if view.ttl and spans.height:  # spares reading most of a long table
+    reach = Span()
+    if spans.height:
         first, last = spans.select(pl.col("_FIRST").min(), pl.col("_LAST").max()).row(0)
-        table = table.filter(stamp.is_between(first - view.ttl, last))
-    rows = table.join(spans.lazy(), on=key).filter(stamp <= pl.col("_LAST"))
+        reach = Span(first - view.ttl, last) if view.ttl else Span(last=last)
+    table = _rows(workspace, state, view, reach).join(spans.lazy(), on=key)
+    rows = table.filter(stamp <= pl.col("_LAST")).collect(engine="streaming")
     standing = pl.when(stamp <= pl.col("_FIRST")).then(stamp).max().over(key)
-    return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST").collect()
+    return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST")
+
+
+def _rows(workspace: Workspace, state: Published, view: View, span: Span) -> pl.LazyFrame:
+    every = contents.load(workspace.files, state.tables[view.name]).rows
+    return pieces.scan(workspace.files, pieces.overlapping(every, span) or every[:1]).filter(span.holds_row)
 
 
 def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
@@ -96,8 +102,8 @@ def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Pub
     if view.counts:
         # Feast's TTL includes its last instant and ours does not, hence the tick.
         return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + TICK)
-    table = tables.read(workspace, str(state.tables[view.name].path))
-    changes = table.select(pl.col(STAMP).unique().sort()).collect()[STAMP]
+    stamps = _rows(workspace, state, view, Span()).select(STAMP).unique().collect(engine="streaming")
+    changes = stamps[STAMP].sort()
     passed = changes.search_sorted(asked[STAMP], side="right")
     return asked.with_columns(pl.concat([changes.clear(1), changes]).gather(passed))
 

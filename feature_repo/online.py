@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from clickgate.config.schema import Kind
-from clickgate.feature_repo.access import open_store
+from clickgate.feature_repo.access import online_store, open_store
 from clickgate.features.store import Entry, blank
 from clickgate.features.views import View
 from clickgate.storage.workspace import Workspace
@@ -30,31 +30,32 @@ class OnlineReader:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._store: FeatureStore | None = None
+        self._online_store = online_store(workspace)
+        self._opened: int | None = None
         self._tables: dict[str, FeatureView] = {}
         self._opening = threading.Lock()
 
     def _open(self, view: View) -> tuple["FeatureStore", "FeatureView"]:
-        """A view's name stands for its definition, so the registry is asked for each only once."""
         with self._opening:
-            self._store = self._store or open_store(self._workspace)
+            identity = self._online_store.identity()
+            if self._store is None or identity != self._opened:
+                self._store, self._opened = open_store(self._workspace), identity
             if view.name not in self._tables:
-                self._tables[view.name] = self._store.get_feature_view(view.name)
+                from clickgate.feature_repo.definitions import feature_view
+
+                self._tables[view.name] = feature_view(view)
             return self._store, self._tables[view.name]
 
     def read(self, view: View, keys: Sequence[str]) -> list[Entry]:
         """Through Feast's provider: `get_online_features` plans each call anew, which costs more than it."""
         store, table = self._open(view)
-        from feast.protos.feast.types.EntityKey_pb2 import EntityKey
-        from feast.protos.feast.types.Value_pb2 import Value
+        from clickgate.feature_repo.definitions import entity_keys
 
         readers = [(name, _READERS[f.kind]) for name, f in zip(view.stored_names, view.fields, strict=True)]
         absent, entries = blank(view), []
         unknown = (0, *absent[1:])  # how Redis answers for a key that it lacks
         for first in range(0, len(keys), _KEYS_PER_READ):
-            asked = [
-                EntityKey(join_keys=[view.join_key], entity_values=[Value(string_val=key)])
-                for key in keys[first : first + _KEYS_PER_READ]
-            ]
+            asked = entity_keys(table, keys[first : first + _KEYS_PER_READ])
             for stamp, values in store.provider.online_read(store.config, table, asked, [*view.stored_names]):
                 found = (
                     (stamp.timestamp(), *[read(values[n]) for n, read in readers])

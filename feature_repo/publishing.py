@@ -1,76 +1,95 @@
-"""Publishes what is new in the partitions to Feast: offline tables, the registry and the online store."""
+"""Publishes what has changed in the partitions to Feast: its offline tables, registry and online store."""
 
-import hashlib
-import io
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
-from datetime import UTC, datetime, timedelta
-
-import polars as pl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
-from clickgate.feature_repo import redis_store
-from clickgate.feature_repo.access import is_laid_out, lay_out_repository, open_store, own_duckdb
-from clickgate.features import tables
-from clickgate.features.views import PUBLISHED_RECORD, STAMP, Published, Table, View, published
+from clickgate.feature_repo import marks
+from clickgate.feature_repo.access import is_laid_out, lay_out_repository
+from clickgate.feature_repo.importing import import_feast
+from clickgate.features.tables import contents, online_rows, updating
+from clickgate.features.views import PUBLISHED_RECORD, Published, Table, View, published
 from clickgate.registry.versions import views_in_use
 from clickgate.runtime.progress import say
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
-_BEGINNING = datetime(1900, 1, 1, tzinfo=UTC)
-_KEPT_GENERATIONS = 3
-"""A join that began before publishing is still reading an earlier table."""
-
 
 def publish(workspace: Workspace, *also: Schema) -> Published:
     """Cheap when nothing is new. The ledger's record is written last, so a killed run is simply redone."""
     with workspace.ledger.lock("features"):
-        before, now = published(workspace), workspace.now()
-        online_store = hashlib.sha256((workspace.config.stores.online or "").encode()).hexdigest()[:16]
-        refill = online_store != before.online_store or _has_lost(workspace, before)
         wanted = views_in_use(workspace, *also)
-        current: dict[str, Table] = {}
-        due: dict[str, tuple[datetime, datetime]] = {}
-        for view, schema in wanted.items():
-            earlier = before.tables.get(view.name, Table())
-            recomputed = tables.recompute(workspace, schema, view, earlier)
-            table = recomputed.table
-            moved = _BEGINNING if refill else None
-            start = min(filter(None, (recomputed.changed_from, earlier.next_stamp, moved)), default=None)
-            # The span always reaches the present, so an older value never replaces a newer one.
-            end = table.last_stamp if table.historical and schema.columns.time is None else now
-            if table.path and start and end:
-                table = table.model_copy(update={"next_stamp": _first_after(workspace, table.path, end)})
-                if start <= end:
-                    due[view.name] = (start, end)
-            current[view.name] = table
-
-        has_rows = any(table.path for table in current.values())
-        if current == before.tables and not due and (not has_rows or is_laid_out(workspace)):
-            return before
-        after = Published(revision=before.revision + 1, tables=current, online_store=online_store)
-        if has_rows:
-            with _explaining_redis():
-                _apply_and_materialise(workspace, wanted, after, due)
-                redis_store.mark(workspace, after.revision)
-        with workspace.ledger.transaction() as connection:
-            put_record(connection, PUBLISHED_RECORD, after)
-        _drop_old_generations(workspace, current)
-        return after
+        try:
+            return _publish(workspace, wanted, verify=False)
+        except contents.UNREADABLE:
+            return _publish(workspace, wanted, verify=True)
 
 
-def _has_lost(workspace: Workspace, state: Published) -> bool:
-    """A Redis that is down is not known to have lost anything, and must not stop work that needs none."""
-    if not workspace.config.stores.online or not any(table.path for table in state.tables.values()):
-        return False
+@contextmanager
+def held(workspace: Workspace, *also: Schema) -> Iterator[Published]:
+    """Publish, checking every file of every table, and let nobody replace one until the block ends."""
+    with workspace.ledger.lock("features"):
+        yield _publish(workspace, views_in_use(workspace, *also), verify=True)
+
+
+def _publish(workspace: Workspace, wanted: Mapping[View, Schema], *, verify: bool) -> Published:
+    """A table with a missing file or, with `verify`, a damaged one is computed again from the partitions."""
+    files, before, now = workspace.files, published(workspace), workspace.now()
+    present = set(files.find(contents.FOLDER))
+    whole = {n: t for n, t in before.tables.items() if contents.is_whole(files, t, present, verify=verify)}
+    lost = before.tables.keys() - whole.keys()
+    for name in sorted(lost):
+        say(f"A file of the feature table {name} is missing or damaged; computing it again from the logs")
+        files.forget_copy(f"{contents.FOLDER}/{name}")
+    tables = {}
+    for view, schema in wanted.items():
+        table = updating.update(workspace, schema, view, whole.get(view.name, Table()))
+        tables[view.name] = online_rows.as_of(files, view, table, now)
+    after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
+
+    needs_store = (before.has_rows or after.has_rows) and not _is_online(workspace, before, after)
+    with _explaining_redis():
+        if needs_store:
+            _put_online(workspace, list(wanted), before, after, comparable=not lost)
+        if after is not before:
+            with workspace.ledger.transaction() as connection:
+                put_record(connection, PUBLISHED_RECORD, after)
+        if needs_store:
+            marks.write(workspace, after)
+    contents.remove_unnamed(files, after.tables.values())
+    return after
+
+
+def _is_online(workspace: Workspace, before: Published, after: Published) -> bool:
+    """A Redis that is down is not known to lack anything, and must not stop work that needs none."""
     from redis import RedisError
 
-    try:
-        return redis_store.has_lost(workspace, state.revision)
-    except RedisError:
+    if before.digest != after.digest or not is_laid_out(workspace):
         return False
+    try:
+        return marks.read(workspace) == [after.digest]
+    except RedisError:
+        return True
+
+
+def _put_online(
+    workspace: Workspace, wanted: list[View], before: Published, after: Published, *, comparable: bool
+) -> None:
+    mark = marks.read(workspace)
+    # A killed run's change can be finished. If it was another change, the keys that it touched are unknown.
+    trusted = comparable and (mark[-1:] == [before.digest] or mark == [before.digest, after.digest])
+    if trusted or not before.has_rows:
+        say("Publishing features to Feast")
+    else:
+        say("The online store does not hold what was published to it; filling it again")
+    lay_out_repository(workspace)
+    import_feast()
+    from clickgate.feature_repo import online_writer
+
+    if trusted:
+        marks.write(workspace, before, after)
+    online_writer.write(workspace, wanted, before if trusted else None, after)
 
 
 @contextmanager
@@ -84,32 +103,3 @@ def _explaining_redis() -> Iterator[None]:
             f"stores.online did not take the features ({error}). The logs are stored: run `clickgate ingest` "
             "once Redis answers."
         ) from None
-
-
-def _apply_and_materialise(
-    workspace: Workspace,
-    wanted: Iterable[View],
-    state: Published,
-    due: Mapping[str, tuple[datetime, datetime]],
-) -> None:
-    say("Publishing features to Feast")
-    lay_out_repository(workspace)
-    store = open_store(workspace)
-    from clickgate.feature_repo.definitions import feast_objects
-
-    store.apply(list(feast_objects(workspace, wanted, state)))
-    for name, (start, end) in due.items():
-        with own_duckdb(), redirect_stdout(io.StringIO()):
-            store.materialize(start - timedelta(seconds=1), end, feature_views=[name])
-
-
-def _first_after(workspace: Workspace, path: str, time: datetime) -> datetime | None:
-    later = tables.read(workspace, path).filter(pl.col(STAMP) > time)
-    first: datetime | None = later.select(pl.col(STAMP).min()).collect().item()
-    return first
-
-
-def _drop_old_generations(workspace: Workspace, names: Iterable[str]) -> None:
-    for name in names:
-        for path in workspace.files.find(f"features/{name}")[:-_KEPT_GENERATIONS]:
-            workspace.files.remove(path)

@@ -1,11 +1,12 @@
-"""Redis as the online store: its address as Feast wants it, and whether it still holds what was published.
+"""Redis as the online store: its address, the mark that says what it holds, and deletions.
 
-Redis may come back from a restart empty or with an older snapshot, and Feast would then report every entity
-as unknown. So each refresh leaves its revision beside the features, where it is lost together with them.
+Feast's own expiry would not do. It goes by the wall clock, and takes an entity's side table with its counts.
 """
 
 import inspect
+import itertools
 import json
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -14,40 +15,72 @@ from clickgate.errors import InputError
 from clickgate.storage.workspace import Workspace, with_environment
 
 if TYPE_CHECKING:
+    from feast import FeatureView
     from redis import Redis
 
 _SOCKET_SECONDS = 10
 """Without a limit, a server that has stopped answering would hold a reader for ever."""
+_KEYS_AT_ONCE = 10_000
+_LENGTH_BYTES = 4
+"""Feast's key is the join key, the length of its value, the value, and the project."""
 
 
-def feast_settings(workspace: Workspace) -> dict[str, Any]:
-    options = _options(_address(workspace))
-    server = f"{options.pop('host')}:{options.pop('port')}"
-    # Feast splits at commas and then reads each value as JSON.
-    escaped = (f"{key}={json.dumps(value)}".replace(",", "\\u002c") for key, value in options.items())
-    # A late partition corrects counts under the stamp that they already had, which Feast would skip.
-    return {"type": "redis", "connection_string": ",".join([server, *escaped]), "skip_dedup": True}
+class RedisStore:
+    def __init__(self, workspace: Workspace) -> None:
+        self._project = workspace.config.name.encode()
+        self._setting = workspace.config.stores.online or ""
+        self._mark = f"clickgate:{workspace.config.name}:mark"
+
+    def feast_settings(self) -> dict[str, Any]:
+        options = _options(self._address)
+        server = f"{options.pop('host')}:{options.pop('port')}"
+        # Feast splits at commas and then reads each value as JSON.
+        escaped = (f"{key}={json.dumps(value)}".replace(",", "\\u002c") for key, value in options.items())
+        # A late partition corrects counts under the stamp that they already had, which Feast would skip.
+        return {"type": "redis", "connection_string": ",".join([server, *escaped]), "skip_dedup": True}
+
+    def identity(self) -> None:
+        """The client reconnects by itself."""
+
+    def read_mark(self) -> str | None:
+        mark: Any = _client(self._address).get(self._mark)
+        return mark.decode() if mark else None
+
+    def write_mark(self, mark: str) -> None:
+        _client(self._address).set(self._mark, mark)
+
+    def empty(self, views: Iterable["FeatureView"]) -> None:
+        _client(self._address).delete(self._mark)
+        for view in views:
+            self.drop(view)
+
+    def drop(self, view: "FeatureView") -> None:
+        """Not Feast's `delete_table`, which also empties a project whose name ends in this one's."""
+        from clickgate.feature_repo.definitions import serialized
+
+        prefix = serialized(view, [""])[0][:-_LENGTH_BYTES]
+        found = _client(self._address).scan_iter(prefix + b"*" + self._project, _KEYS_AT_ONCE)
+        while keys := list(itertools.islice(found, _KEYS_AT_ONCE)):
+            entities = (key.removesuffix(self._project) for key in keys)
+            self.delete(view, [entity for entity in entities if _is_whole(entity.removeprefix(prefix))])
+
+    def delete(self, view: "FeatureView", entities: Sequence[bytes]) -> None:
+        """An entity's views share one hash, which goes with its last field."""
+        from feast.infra.online_stores.helpers import _mmh3
+
+        fields = [f"_ts:{view.name}", *(_mmh3(f"{view.name}:{field.name}") for field in view.features)]
+        with _client(self._address).pipeline(transaction=False) as pipeline:
+            for entity in entities:
+                pipeline.execute_command("HDEL", entity + self._project, *fields)
+            pipeline.execute()
+
+    @property
+    def _address(self) -> str:
+        return with_environment(self._setting, "stores.online")
 
 
-def mark(workspace: Workspace, revision: int) -> None:
-    if workspace.config.stores.online:
-        _client(_address(workspace)).set(_key(workspace), revision)
-
-
-def has_lost(workspace: Workspace, revision: int) -> bool:
-    """Whether features that were published up to `revision` are gone. Raises if Redis does not answer."""
-    if not workspace.config.stores.online:
-        return False
-    marked: Any = _client(_address(workspace)).get(_key(workspace))
-    return int(marked or 0) < revision
-
-
-def _key(workspace: Workspace) -> str:
-    return f"clickgate:{workspace.config.name}:revision"
-
-
-def _address(workspace: Workspace) -> str:
-    return with_environment(workspace.config.stores.online or "", "stores.online")
+def _is_whole(value: bytes) -> bool:
+    return int.from_bytes(value[:_LENGTH_BYTES], "little") == len(value) - _LENGTH_BYTES
 
 
 @cache

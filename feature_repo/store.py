@@ -4,40 +4,96 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from clickgate.config.schema import Schema
-from clickgate.feature_repo import offline, publishing, redis_store
+from clickgate.config.schema import TIME, Schema
+from clickgate.feature_repo import marks, offline, publishing
 from clickgate.feature_repo.online import OnlineReader
-from clickgate.features import tables
+from clickgate.features import stored_times
 from clickgate.features.store import Entry, FeatureStore
+from clickgate.features.tables import contents, updating
 from clickgate.features.views import Published, View, published, views
+from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
 
 class FeastStore(FeatureStore):
-    def __init__(self, workspace: Workspace, *, catch_up: bool = True) -> None:
+    def __init__(self, workspace: Workspace, *, catch_up: bool = True, judging: bool = False) -> None:
         """A join first publishes any stored partition that it would miss, unless `catch_up` is off.
 
         It is off in the service, which cannot wait, and in a pipeline's components, which may run on a
-        machine that does not share the online store.
+        machine that does not share the online store. With `judging`, a labelled row without a time is joined
+        as of the time at which the log holds it, so that its counts do not hold its own click.
         """
-        self._workspace, self._catch_up = workspace, catch_up
+        self._workspace, self._catch_up, self._judging = workspace, catch_up, judging
         self._online = OnlineReader(workspace)
+        self._warnings: set[str] = set()
 
     def publish(self) -> Published:
         return publishing.publish(self._workspace)
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-        state = published(self._workspace)
+        workspace, state = self._workspace, published(self._workspace)
         if any(self._must_publish(view, state) for view in views(schema)):
-            state = publishing.publish(self._workspace, schema)
-        return offline.join(self._workspace, state, frame, schema)
+            state = publishing.publish(workspace, schema)
+        asked = self._with_stored_times(frame, schema)
+        self._warn_of_trimmed_counts(asked, schema, state)
+        try:
+            joined = offline.join(workspace, state, asked, schema)
+        except contents.UNREADABLE:
+            # Another process has replaced a file meanwhile, or it is lost or damaged.
+            with publishing.held(workspace, schema) as state:
+                joined = offline.join(workspace, state, asked, schema)
+        return frame.with_columns(joined[name] for name, _ in schema.store_fields)
 
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
         return self._online.read(view, keys)
 
-    def has_lost(self, state: Published) -> bool:
-        return redis_store.has_lost(self._workspace, state.revision)
+    def is_stale(self, state: Published) -> bool:
+        return marks.is_stale(self._workspace, state)
+
+    def reconnect(self) -> None:
+        then, now = self._workspace.config, Workspace.open(self._workspace.root).config
+        if (now.name, now.stores.online) != (then.name, then.stores.online):
+            stores = then.stores.model_copy(update={"online": now.stores.online})
+            config = then.model_copy(update={"name": now.name, "stores": stores})
+            workspace = Workspace(self._workspace.root, config)
+            # The reader first: once the mark is found, what is read must come from the same store.
+            self._online = OnlineReader(workspace)
+            self._workspace = workspace
 
     def _must_publish(self, view: View, state: Published) -> bool:
         table = state.tables.get(view.name)
-        return table is None or (self._catch_up and tables.is_behind(self._workspace, view, table))
+        if table is None or not self._catch_up:
+            return table is None
+        changes = updating.has_new_partitions, updating.holds_removed_rows
+        return any(changed(self._workspace, view, table) for changed in changes)
+
+    def _with_stored_times(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+        if not stored_times.are_needed(frame, schema):
+            return frame
+        if not self._judging:
+            self._warn(
+                "Labelled rows without a time get the latest counts, which hold the clicks of any row that "
+                "is in the stored log. Measure a model with `clickgate evaluate`, not with these scores."
+            )
+            return frame
+        times = stored_times.filled_in(self._workspace, frame, schema)
+        if schema.columns.time or times.count():
+            self._warn(
+                "Some labelled rows have no time. Those that equal a stored row get the counts from before "
+                "it. The others get the latest, which flatters the model unless they follow the log."
+            )
+        return frame.with_columns(times)
+
+    def _warn_of_trimmed_counts(self, frame: pl.DataFrame, schema: Schema, state: Published) -> None:
+        for view in views(schema) if TIME in frame.columns else ():
+            trimmed = state.tables[view.name].trimmed_through
+            if trimmed and view.ttl and (frame[TIME] < trimmed + view.ttl).any():
+                self._warn(
+                    f"Rows from before {trimmed + view.ttl:%Y-%m-%d %H:%M} UTC may lack {view.entity}'s "
+                    "counts: retention.logs has cleared the logs that those came from."
+                )
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            say(f"Warning: {message}")

@@ -5,7 +5,7 @@ this is the earliest stamp at which no row can see its own label, or a click tha
 """
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -13,61 +13,74 @@ from clickgate.config.schema import LABEL, TIME, WEIGHT, Counts
 from clickgate.features.views import STAMP, View
 from clickgate.logs.cells import column
 
+KEY = "key"
 _PRIOR_IMPRESSIONS = 8
 """A click rate is pulled toward the whole log's rate as if by this many more impressions."""
 _TOTALS = ("impressions", "clicks")
 
 
-def _counts(view: View) -> Counts:
+def settings(view: View) -> Counts:
     if view.counts is None:
         raise ValueError(f"{view.name} is not a view of counts")
     return view.counts
 
 
-def stamp_of(view: View, time: datetime) -> datetime:
+def delay(view: View) -> timedelta:
+    """From the start of a step to its stamp."""
+    return settings(view).step + view.click_wait
+
+
+def first_stamp(view: View, time: pl.Expr) -> pl.Expr:
     """The stamp of the first counts that include an impression at `time`."""
-    stamp: datetime = pl.select(_stamp(view, pl.lit(time))).item()
+    return time.dt.truncate(settings(view).step) + delay(view)
+
+
+def stamp_of(view: View, time: datetime) -> datetime:
+    """`first_stamp`, for one time."""
+    stamp: datetime = pl.select(first_stamp(view, pl.lit(time))).item()
     return stamp
 
 
 def latest_stamp(view: View, time: pl.Expr) -> pl.Expr:
     """The last stamp at or before `time`. Every time up to the next stamp sees the same counts."""
-    return (time - view.click_wait).dt.truncate(_counts(view).step) + view.click_wait
+    return (time - view.click_wait).dt.truncate(settings(view).step) + view.click_wait
 
 
-def rolling_counts(view: View, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
-    """One row for each key and each step in which it had impressions."""
-    window = _counts(view).window
+def step_totals(view: View, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
+    """Each key's impressions and clicks in each single step. Rows without a key count under null."""
     weight = pl.col(WEIGHT).cast(pl.Float64)
-    steps = (
-        pl.concat(
-            rows.group_by(key=column(view.key), stamp=_stamp(view, pl.col(TIME)))
-            .agg(impressions=weight.sum(), clicks=(weight * pl.col(LABEL)).sum())
-            .collect()
-            for rows in logs
-        )
-        .group_by("key", "stamp")
-        .sum()
-        .sort("stamp", "key")
+    groups = column(view.key).alias(KEY), first_stamp(view, pl.col(TIME)).alias(STAMP)
+    totals = (
+        rows.group_by(groups).agg(impressions=weight.sum(), clicks=(weight * pl.col(LABEL)).sum()).collect()
+        for rows in logs
     )
-    trailing = pl.col(_TOTALS).rolling_sum_by("stamp", window)
-    overall = (
-        steps.group_by("stamp", maintain_order=True)
-        .agg(pl.col(_TOTALS).sum())
-        .with_columns(trailing)
-        .select("stamp", prior=pl.col("clicks") / pl.col("impressions"))
+    return pl.concat(totals).group_by(KEY, STAMP).sum()
+
+
+def overall_totals(steps: pl.LazyFrame) -> pl.LazyFrame:
+    """`step_totals` summed over all keys."""
+    return steps.group_by(STAMP).agg(pl.col(_TOTALS).sum())
+
+
+def rolling_counts(view: View, steps: pl.DataFrame, overall: pl.DataFrame) -> pl.DataFrame:
+    """For each row of `steps`, its key's counts over the window that ends there."""
+    window = settings(view).window
+    priors = (
+        overall.sort(STAMP)
+        .with_columns(pl.col(_TOTALS).rolling_sum_by(STAMP, window))
+        .select(STAMP, prior=pl.col("clicks") / pl.col("impressions"))
     )
     # A key's trailing total is its running total less the one that stood a window earlier.
-    running = steps.drop_nulls("key").with_columns(pl.col(_TOTALS).cum_sum().over("key"))
-    expired = running.with_columns(pl.col("stamp") + window)
+    running = steps.drop_nulls(KEY).sort(STAMP).with_columns(pl.col(_TOTALS).cum_sum().over(KEY))
+    expired = running.with_columns(pl.col(STAMP) + window)
     impressions, clicks = (pl.col(name) - pl.col(f"{name}_right").fill_null(0) for name in _TOTALS)
     rate = (clicks + _PRIOR_IMPRESSIONS * pl.col("prior")) / (impressions + _PRIOR_IMPRESSIONS)
     return (
-        running.join_asof(expired, on="stamp", by="key", check_sortedness=False)
-        .join(overall, on="stamp", maintain_order="left")
+        running.join_asof(expired, on=STAMP, by=KEY, check_sortedness=False)
+        .join(priors, on=STAMP)
         .select(
-            pl.col("key").alias(view.join_key),
-            pl.col("stamp").alias(STAMP),
+            pl.col(KEY).alias(view.join_key),
+            STAMP,
             # Rounding hides the order of summation, so a recomputed count is the same number.
             *(
                 value.fill_nan(None).round(9).alias(name)
@@ -75,8 +88,3 @@ def rolling_counts(view: View, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
             ),
         )
     )
-
-
-def _stamp(view: View, time: pl.Expr) -> pl.Expr:
-    step = _counts(view).step
-    return time.dt.truncate(step) + step + view.click_wait

@@ -31,5 +31,8 @@ class FeatureStore(Protocol):
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
         """Each key's newest values, from the online store. It blocks."""
 
-    def has_lost(self, state: Published) -> bool:
-        """Whether the online store lacks something that `state` says was published to it."""
+    def is_stale(self, state: Published) -> bool:
+        """Whether the online store holds something else than what the ledger says was published to it."""
+
+    def reconnect(self) -> None:
+        """Read the online store that clickgate.yaml names now, should that have been edited."""

@@ -105,6 +105,11 @@ class Files:
             for scratch in target.parent.glob(f".{glob.escape(target.name[:64])}.*.part"):
                 scratch.unlink()
 
+    def copies(self, folder: str) -> list[str]:
+        """The files under `folder` that `local` has fetched."""
+        found = (self._cache / folder).rglob("[!.]*")
+        return [path.relative_to(self._cache).as_posix() for path in found if path.is_file()]
+
     def forget_copy(self, path: str) -> None:
         """Have `local` fetch a remote file or folder again."""
         copy = self._cache / path

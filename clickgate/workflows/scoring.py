@@ -49,7 +49,8 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     schema = loaded.model.schema
     user = schema.columns.user
     kept = [LABEL, WEIGHT, SCORE, *([user] if user else [])]
-    scored = score_file(workspace.config, FeastStore(workspace), loaded.model, file, as_served=False)
+    features = FeastStore(workspace, judging=True)
+    scored = score_file(workspace.config, features, loaded.model, file, as_served=False)
     labelled = [rows[kept].drop_nulls(LABEL) for rows in scored if LABEL in rows.columns]
     if not any(rows.height for rows in labelled):
         raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")

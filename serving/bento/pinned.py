@@ -11,7 +11,9 @@ import yaml
 from filelock import FileLock
 
 from clickgate.config.loading import CONFIG_FILE
+from clickgate.feature_repo import publishing
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.tables.contents import copy_table
 from clickgate.features.views import PUBLISHED_RECORD, Published, Table, published, views
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
@@ -54,9 +56,10 @@ def write(workspace: Workspace, version: Version, tag: str, target: Path) -> Non
     (target / _TAG_FILE).write_text(tag.replace(":", "-"))
     if own.config.clock == "simulated":
         own.set_clock(workspace.now())
-    features = _feature_tables(workspace, version)
-    for path in filter(None, (table.path for table in features.values())):
-        own.files.upload(workspace.files.local(path), path)
+    with publishing.held(workspace, version.manifest.log_schema):
+        features = _feature_tables(workspace, version)
+        for table in features.values():
+            copy_table(workspace.files, own.files, table)
     with own.ledger.transaction() as connection:
         # Not `register`, which would number the version anew.
         row = {"number": int(version.name[1:]), "fingerprint": tag, "folder": version.folder}

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.store import Entry, FeatureStore, blank
-from clickgate.features.views import Published, Table, View, published, views
+from clickgate.features.views import AFTER_PAUSE, Published, Table, View, published, views
 from clickgate.logs.json_cells import Column
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
@@ -74,42 +74,35 @@ class _OnlineState:
 class FeatureLookup:
     def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
         self._workspace, self._settings = workspace, workspace.config.serving
-        self._store, self._publisher = store, Publisher(workspace)
+        self._store, self._publisher = store, Publisher(workspace, store)
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(8 if workspace.config.stores.online else 1, "online-store")
         self._offline = OfflineStore(workspace, store)
         self._online = _OnlineState(Published(), {})
         self._simulated = workspace.config.clock == "simulated"
         self._resting_until = 0.0
-        self._lost = False
 
     def prepare(self, schema: Schema) -> None:
         """Import Feast and connect now, rather than inside a request's time limit."""
+        self._publisher.watch(views(schema))
+        self.follow()
         try:
             for view in views(schema):
-                if self._online.published.tables.get(view.name, Table()).path:
+                if _has_rows(self._online, view):
                     self._readers.submit(self._store.latest, view, [""]).result(_CONNECT_SECONDS)
         except Exception as error:
             logger.warning("The online store is not answering: %r", error)
 
     def follow(self) -> None:
-        """Drop the cache of each view that was published anew, and publish counts that have fallen due."""
+        """Drop the cache of each view that was published anew."""
         old, new = self._online, published(self._workspace)
         if new != old.published:
-            same_store = new.online_store == old.published.online_store
             caches = {
-                name: old.caches[name]
-                if same_store and old.published.tables.get(name) == table
-                else Cache(self._settings)
+                name: old.caches[name] if old.published.tables.get(name) == table else Cache(self._settings)
                 for name, table in new.tables.items()
             }
             self._online = _OnlineState(new, caches)
             self._offline.forget()
-        if self._lost:
-            self._lost = False
-            self._publisher.publish()
-        elif not self._simulated:
-            self._publisher.publish_if_due(new)
 
     def close(self) -> None:
         self._publisher.close()
@@ -127,7 +120,7 @@ class FeatureLookup:
         online = self._online
         wanted = [v for v in served.views if any(None in columns[name] for name, _ in v.fields)]
         lookups = [_from_cache(online, v, columns[v.key], times, now) for v in wanted if _has_rows(online, v)]
-        degraded = not await self._read_misses(lookups)
+        degraded = not await self._read_misses(lookups) or (bool(wanted) and self._publisher.is_behind)
 
         found: Columns = {}
         ages = np.full(1, np.nan)
@@ -177,23 +170,24 @@ class FeatureLookup:
         """Read the store and fill the caches, so that an answer which comes too late is still of use."""
         self._require_filled()
         answers = [dict(zip(keys, self._store.latest(each.view, keys), strict=True)) for each, keys in misses]
-        self._require_filled()  # it may have restarted in between
+        self._require_filled()  # it may have been emptied in between
         for (lookup, _), answer in zip(misses, answers, strict=True):
             lookup.cache.put(answer)
         return answers
 
     def _require_filled(self) -> None:
-        self._lost = self._store.has_lost(self._online.published)
-        if self._lost:
-            raise ClickgateError("Redis has lost the features; they are being published again.")
+        if self._store.is_stale(self._online.published):
+            raise ClickgateError("It does not hold what was published, and is being filled again.")
 
     def _needs_offline_join(
         self, lookup: _ViewLookup, age: NDArray[np.float64], now: datetime, *, timed: bool
     ) -> NDArray[np.bool_]:
-        """The rows whose values the online store cannot know: older than its own, or not yet put there."""
+        """The rows whose values the online store cannot know: older than its own, gone, or yet to come."""
         # Online stamps are cut to whole seconds. Those of counts were whole; a side table's may not be.
         beyond = age < (1 if timed and not lookup.view.counts else 0)
-        pending = lookup.table.next_stamp
+        pending, expired, ttl = lookup.table.next_stamp, lookup.table.expired_through, lookup.view.ttl
+        if expired and ttl:
+            beyond = beyond | (np.isnan(age) & (lookup.seconds < (expired + ttl).timestamp()))
         # On the wall clock, values that have fallen due are being published; live traffic does not wait.
         if pending and (self._simulated or pending > now):
             beyond = beyond | (lookup.seconds >= pending.timestamp())
@@ -216,7 +210,7 @@ class FeatureLookup:
 
 
 def _has_rows(online: _OnlineState, view: View) -> bool:
-    return view.name in online.published.tables and online.published.tables[view.name].path is not None
+    return view.name in online.published.tables and online.published.tables[view.name].has_rows
 
 
 def _from_cache(
@@ -224,11 +218,22 @@ def _from_cache(
 ) -> _ViewLookup:
     present = online.published.present(view, now)
     seconds = np.array([(time or present).timestamp() for time in times])
-    cache = online.caches[view.name]
+    table, cache = online.published.tables[view.name], online.caches[view.name]
+    keys = _online_keys(view, table, keys, seconds)
     entries = cache.get(keys)
     if None in keys:
         entries = [blank(view) if key is None else entry for key, entry in zip(keys, entries, strict=True)]
-    return _ViewLookup(view, online.published.tables[view.name], cache, keys, entries, seconds)
+    return _ViewLookup(view, table, cache, keys, entries, seconds)
+
+
+def _online_keys(view: View, table: Table, keys: Column, seconds: NDArray[np.float64]) -> Column:
+    """While an old log's counts stand still, those that traffic has made since are under other keys."""
+    if not (view.ttl and table.paused_at and table.last_stamp != table.paused_at):
+        return keys
+    later = (seconds >= (table.paused_at + view.ttl).timestamp()).tolist()
+    rows = max(len(keys), len(later))
+    pairs = zip(spread(keys, rows), spread(later, rows), strict=True)
+    return [AFTER_PAUSE + key if is_later and key is not None else key for key, is_later in pairs]
 
 
 def _missing_keys(lookup: _ViewLookup) -> Column:

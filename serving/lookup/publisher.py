@@ -1,47 +1,112 @@
-"""Puts feature values online when their time comes.
+"""Has the features published when they need it and no ingest is there to do it.
 
-Counts are stamped ahead, at the end of their step plus the click wait. Training sees them from that
-moment, so serving cannot wait for the next ingest to publish them.
+Counts are stamped ahead, and training sees them from that moment. The online store may be emptied or
+restored. A command may be killed after it has changed the log and before it has published.
 """
 
+import logging
+import math
 import multiprocessing
+import threading
 import time
+from collections.abc import Iterable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import Published
+from clickgate.features.store import FeatureStore
+from clickgate.features.tables import updating
+from clickgate.features.views import Published, View, published
 from clickgate.runtime.importing import claim_process
 from clickgate.storage.workspace import Workspace
 
+CHECK_SECONDS = 1
 RETRY_SECONDS = 30
+START_SECONDS = 60
+"""A worker that starts waits this long for the features to be put right, before it serves degraded."""
+LAG_SECONDS = 300
+"""New partitions are left this long to the ingest that stores them."""
+
+logger = logging.getLogger(__name__)
 
 
 class Publisher:
-    """Publishes in a child process, since materialising would hold the interpreter that serves."""
+    """It publishes in a child process, since that would hold the interpreter that serves."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
+        self.is_behind = False
+        """The served features hold removed rows, or have lacked stored ones for too long."""
+        self._workspace, self._store = workspace, store
+        self._views: frozenset[View] = frozenset()
         self._child: BaseProcess | None = None
         self._not_before = 0.0
+        self._complete_at = -math.inf
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_checking, name="feature-publisher", daemon=True)
 
-    def publish_if_due(self, state: Published) -> None:
-        now = self._workspace.now()
-        if any(table.next_stamp and table.next_stamp <= now for table in state.tables.values()):
-            self.publish()
+    def watch(self, views: Iterable[View]) -> None:
+        """Look after these views too. The first ones are put right before this returns, if that is quick."""
+        first, self._views = not self._views, self._views.union(views)
+        if first and self._views:
+            if self._check() and self._child:
+                self._child.join(START_SECONDS)
+                self._check()
+            self._thread.start()
 
-    def publish(self) -> None:
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        if self._child:
+            self._child.terminate()  # safe at any moment: the next run redoes a killed one
+            self._child.join()
+
+    def _keep_checking(self) -> None:
+        while not self._closing.wait(CHECK_SECONDS):
+            self._check()
+
+    def _check(self) -> bool:
+        """Start publishing if that is needed, and say whether it is."""
+        try:
+            state = published(self._workspace)
+            self.is_behind = self._is_behind(state)
+            needed = self._is_stale(state) or self.is_behind or self._is_due(state)
+            if needed:
+                self._publish()
+            else:
+                self._not_before = min(self._not_before, time.monotonic() + CHECK_SECONDS)
+        except Exception as error:  # Requests report a store that does not answer, and the follower a ledger.
+            logger.debug("Cannot check the features: %r", error)
+            return False
+        return needed
+
+    def _is_stale(self, state: Published) -> bool:
+        if not self._store.is_stale(state):
+            return False
+        self._store.reconnect()
+        return self._store.is_stale(state)
+
+    def _is_behind(self, state: Published) -> bool:
+        tables = [(view, state.tables[view.name]) for view in self._views if view.name in state.tables]
+        if not any(updating.has_new_partitions(self._workspace, *table) for table in tables):
+            self._complete_at = time.monotonic()
+        removed = any(updating.holds_removed_rows(self._workspace, *table) for table in tables)
+        return removed or time.monotonic() - self._complete_at > LAG_SECONDS
+
+    def _is_due(self, state: Published) -> bool:
+        """A simulated clock outruns this, so there the rows go to the offline join instead."""
+        stamps = [table.next_stamp for table in state.tables.values() if table.next_stamp]
+        return (
+            self._workspace.config.clock == "wall" and bool(stamps) and min(stamps) <= self._workspace.now()
+        )
+
+    def _publish(self) -> None:
         if (self._child and self._child.is_alive()) or time.monotonic() < self._not_before:
             return
         self._not_before = time.monotonic() + RETRY_SECONDS
         context = multiprocessing.get_context("spawn")
         self._child = context.Process(target=_publish, args=(self._workspace.root,), daemon=True)
         self._child.start()
-
-    def close(self) -> None:
-        if self._child:
-            self._child.terminate()  # safe at any moment: the next run redoes a killed one
-            self._child.join()
 
 
 def _publish(root: Path) -> None:

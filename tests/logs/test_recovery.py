@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from clickgate.feature_repo.access import open_store
-from clickgate.features import tables
+from clickgate.features.tables import contents, pieces
 from clickgate.features.views import published, views
 from clickgate.logs import batches, partitions
 from clickgate.storage.workspace import Workspace
@@ -35,7 +35,8 @@ def state(root):
     workspace = Workspace.open(root)
     stored = partitions.stored(workspace, partitions.LOG)
     (view,) = views(workspace.config.log_schema)
-    counts = tables.read(workspace, published(workspace).tables[view.name].path).collect()
+    table = contents.load(workspace.files, published(workspace).tables[view.name])
+    counts = pieces.scan(workspace.files, table.rows).collect()
     keys = [{view.join_key: f"00{number}"} for number in range(7)]
     online = open_store(workspace).get_online_features([f"{view.name}:user_impressions"], keys).to_dict()
     assert all(online["user_impressions"])

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from clickgate.errors import ClickgateError, InputError
-from clickgate.feature_repo import redis_store
 from clickgate.feature_repo.online import OnlineReader
+from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import published, views
 from clickgate.logs import partitions
@@ -54,7 +54,7 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
 )
 def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, address):
     with pytest.raises(InputError, match="redis://"):
-        redis_store.feast_settings(make_workspace("demo", stores={"online": address}))
+        RedisStore(make_workspace("demo", stores={"online": address})).feast_settings()
 
 
 def test_the_options_of_an_address_reach_both_clients(make_workspace, tmp_path):
@@ -66,7 +66,7 @@ def test_the_options_of_an_address_reach_both_clients(make_workspace, tmp_path):
     server.start()
     try:
         store = FeastStore(workspace)
-        assert not store.has_lost(store.publish())
+        assert not store.is_stale(store.publish())
         assert store.latest(side, ["a"])[0][1] == "owner"
     finally:
         server.stop()

@@ -1,0 +1,105 @@
+"""Brings a table of counts up to date, in two stages.
+
+The steps that new or removed rows fall in are totalled again from the log. The counts whose window holds such
+a step are then summed again from the steps, so the rest of the log is not read.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from clickgate.config.schema import TIME, Field, Schema
+from clickgate.features import counts
+from clickgate.features.counts import KEY
+from clickgate.features.tables import pieces
+from clickgate.features.tables.contents import Contents, rows_folder, steps_folder
+from clickgate.features.tables.pieces import TICK, Pieces, Span
+from clickgate.features.views import STAMP, View
+from clickgate.logs import partitions
+from clickgate.logs.partitions import LOG, Partition
+from clickgate.storage.workspace import Workspace
+
+_ROWS_AT_ONCE = 2_000_000
+_PARTITIONS_AT_ONCE = 200
+_SHORTEST_GAP = timedelta(days=1)
+"""Changes that lie closer together than this, or than the window, are recomputed as one."""
+
+
+class CountTable:
+    def __init__(self, workspace: Workspace, schema: Schema, view: View) -> None:
+        self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
+        self._window = counts.settings(view).window
+        self._gap = max(self._window, _SHORTEST_GAP)
+
+    def updated(self, before: Contents, new: Sequence[Partition], removed: Sequence[Partition]) -> Contents:
+        changed = self._stamps_of(new, removed)
+        steps, rows = self._total_again(before.steps, changed), before.rows
+        for span in changed:
+            reached = Span(span.first, span.last + self._window - TICK)
+            for part in self._divided(reached, sum(p.rows for p in pieces.overlapping(steps, reached))):
+                rows = pieces.splice(self._files, rows_folder(self._view), rows, part, self._sum(steps, part))
+        return Contents(rows=rows, steps=steps)
+
+    def steps_of(self, stored: Sequence[Partition]) -> Pieces:
+        return self._total_again((), self._stamps_of(stored, []))
+
+    def trimmed(self, before: Contents, through: datetime) -> Contents:
+        span = Span(last=through)
+        return Contents(
+            rows=pieces.splice(self._files, rows_folder(self._view), before.rows, span),
+            steps=pieces.splice(self._files, steps_folder(self._view), before.steps, span),
+        )
+
+    def _stamps_of(self, new: Sequence[Partition], removed: Sequence[Partition]) -> list[Span]:
+        times = [Span(partition.first_time, partition.last_time) for partition in removed]
+        for partition in new:
+            if partition.last_time - partition.first_time <= self._gap:
+                times.append(Span(partition.first_time, partition.last_time))
+            else:  # It may be a few very old rows among recent ones, with nothing in between.
+                stored = partitions.scan(self._workspace, partition).select(TIME).collect()
+                times += pieces.spans_of(stored[TIME], self._gap)
+        spans = pieces.merged(times, self._gap)
+        return [Span(*(counts.stamp_of(self._view, time) for time in span)) for span in spans]
+
+    def _total_again(self, steps: Pieces, changed: list[Span]) -> Pieces:
+        for span in changed:
+            for part in self._divided(span, sum(partition.rows for partition in self._log_for(span))):
+                logs = list(self._scans(part))
+                totals = counts.step_totals(self._view, logs) if logs else None
+                steps = pieces.splice(self._files, steps_folder(self._view), steps, part, totals)
+        return steps
+
+    def _log_for(self, stamps: Span) -> list[Partition]:
+        since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.click_wait
+        return partitions.stored(self._workspace, LOG, since=since, until=until)
+
+    def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
+        """The log's rows whose steps have these stamps."""
+        stored, key = self._log_for(stamps), [Field(self._view.key, "categorical")]
+        within = counts.first_stamp(self._view, pl.col(TIME)).is_between(*stamps)
+        while stored:
+            count = max(min(_PARTITIONS_AT_ONCE, _ROWS_AT_ONCE // max(p.rows for p in stored)), 1)
+            yield partitions.scan_as(self._workspace, stored[:count], self._schema, key).filter(within)
+            stored = stored[count:]
+
+    def _sum(self, steps: Pieces, span: Span) -> pl.DataFrame | None:
+        """The counts that are stamped within `span`."""
+        own = [rows.select(pl.col(KEY).unique()) for rows in pieces.each(self._files, steps, span)]
+        if not own:
+            return None
+        keys = pl.concat(own).unique().collect().lazy()
+        reach = Span(span.first - self._window + TICK, span.last)
+        earlier = pieces.scan(self._files, pieces.overlapping(steps, reach)).filter(reach.holds_row)
+        of_keys = earlier.join(keys, on=KEY, how="semi").collect(engine="streaming")
+        overall = counts.overall_totals(earlier).collect(engine="streaming")
+        return counts.rolling_counts(self._view, of_keys, overall).filter(pl.col(STAMP) >= span.first)
+
+    def _divided(self, span: Span, rows: int) -> Iterator[Span]:
+        """Parts of `span` that each fit in memory, and are a window long at least."""
+        share = (span.last - span.first + TICK) / max(math.ceil(rows / _ROWS_AT_ONCE), 1)
+        first, length = span.first, max(share, self._window)
+        while first <= span.last:
+            yield Span(first, min(first + length - TICK, span.last))
+            first += length

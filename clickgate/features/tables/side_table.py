@@ -1,0 +1,77 @@
+"""Brings a side table's feature rows up to date. For one key and time, the later delivery wins."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+import polars as pl
+
+from clickgate.config.schema import TIME, Field, Schema
+from clickgate.features.tables import pieces
+from clickgate.features.tables.contents import Contents, rows_folder
+from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
+from clickgate.features.views import STAMP, View
+from clickgate.logs import partitions
+from clickgate.logs.cells import column
+from clickgate.logs.partitions import Partition
+from clickgate.storage.workspace import Workspace
+
+_GAP = timedelta(days=30)
+"""Rows that lie further apart are written apart, which spares rewriting what is between them."""
+
+
+class SideTable:
+    def __init__(self, workspace: Workspace, schema: Schema, view: View) -> None:
+        self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
+
+    def updated(self, before: Contents, new: Sequence[Partition], removed: Sequence[Partition]) -> Contents:
+        # A row that was left out as a repeat may be none once the rows before it have changed.
+        if removed or any(partition.first_time < before.thinned_through for partition in new):
+            before = Contents()
+            new = partitions.stored(self._workspace, partitions.side_table(self._view.entity))
+        rows, thinned_through = before.rows, before.thinned_through
+        earliest_to_come = [*itertools.accumulate((p.first_time for p in reversed(new)), min, initial=END)]
+        for partition in new:
+            delivered = self._read(partition)
+            in_order = (
+                max(rows[-1].last if rows else BEGINNING, partition.last_time) <= earliest_to_come.pop()
+            )
+            if in_order:  # A snapshot of the present, such as a daily export, which mostly repeats the last.
+                changes = self._without_repeats(rows, delivered)
+                if changes.height < delivered.height:
+                    delivered, thinned_through = changes, partition.last_time
+            rows = self._with(rows, delivered)
+        return Contents(rows=rows, thinned_through=thinned_through)
+
+    def _read(self, partition: Partition) -> pl.DataFrame:
+        view = self._view
+        fields = [Field(view.key, "categorical"), *view.fields]
+        values = (column(f.name).alias(name) for f, name in zip(view.fields, view.stored_names, strict=True))
+        return (
+            partitions.scan_as(self._workspace, [partition], self._schema, fields)
+            .select(column(view.key).alias(view.join_key), pl.col(TIME).alias(STAMP), *values)
+            .drop_nulls(view.join_key)
+            .unique([view.join_key, STAMP], keep="last")
+            .collect()
+        )
+
+    def _without_repeats(self, rows: Pieces, delivered: pl.DataFrame) -> pl.DataFrame:
+        """Without the rows that give their key the values that it has already."""
+        key = self._view.join_key
+        standing = pieces.newest_rows(self._files, rows, Span(), key, delivered.select(key))
+        return _without(delivered, (frame.lazy().drop(STAMP) for frame in standing))
+
+    def _with(self, rows: Pieces, delivered: pl.DataFrame) -> Pieces:
+        for whole in pieces.spans_of(delivered[STAMP], _GAP):
+            new = _without(delivered.filter(whole.holds_row), pieces.each(self._files, rows, whole))
+            for span in pieces.spans_of(new[STAMP], _GAP):
+                both = pl.concat([*pieces.each(self._files, rows, span), new.lazy().filter(span.holds_row)])
+                kept = both.unique([self._view.join_key, STAMP], keep="last").collect()
+                rows = pieces.splice(self._files, rows_folder(self._view), rows, span, kept)
+        return rows
+
+
+def _without(rows: pl.DataFrame, known: Iterable[pl.LazyFrame]) -> pl.DataFrame:
+    for frame in known:
+        rows = rows.join(frame.collect(), on=frame.collect_schema().names(), how="anti", nulls_equal=True)
+    return rows

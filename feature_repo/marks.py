@@ -1,0 +1,25 @@
+"""Tells whether the online store holds what the ledger says was published to it.
+
+A store that is new, emptied, restored or named anew would answer as if nothing were wrong. So it carries a
+mark: the digest of what it holds and, while a change is being written, the digest of what it will hold.
+"""
+
+from clickgate.feature_repo.access import online_store
+from clickgate.features.views import Published, published
+from clickgate.storage.workspace import Workspace
+
+
+def read(workspace: Workspace) -> list[str]:
+    """Raises if the store does not answer."""
+    return (online_store(workspace).read_mark() or "").split()
+
+
+def write(workspace: Workspace, *states: Published) -> None:
+    online_store(workspace).write_mark(" ".join(state.digest for state in states))
+
+
+def is_stale(workspace: Workspace, state: Published) -> bool:
+    """Whether the store holds neither `state` nor what has been published since."""
+    if not state.has_rows or state.digest in read(workspace):
+        return False
+    return published(workspace).digest not in read(workspace)

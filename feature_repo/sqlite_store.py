@@ -1,0 +1,84 @@
+"""SQLite as the online store: the mark that says what it holds, and the deletions that Feast lacks."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clickgate.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from feast import FeatureView
+
+_BUSY_SECONDS = 60
+
+
+class SqliteStore:
+    def __init__(self, workspace: Workspace) -> None:
+        self._project = workspace.config.name
+        self._path: Path = workspace.state("feast") / "online.db"
+
+    def feast_settings(self) -> dict[str, Any]:
+        return {"type": "sqlite", "path": str(self._path)}
+
+    def identity(self) -> int | None:
+        """Changes when another file takes this one's place, which an open connection would never see."""
+        return self._path.stat().st_ino if self._path.exists() else None
+
+    def read_mark(self) -> str | None:
+        try:
+            with self._connect("rw") as database:
+                query = database.execute(
+                    "SELECT mark FROM clickgate_marks WHERE project = ?", [self._project]
+                )
+                return next((str(mark) for (mark,) in query), None)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+            return None  # It is missing or damaged, or was never marked.
+
+    def write_mark(self, mark: str) -> None:
+        with self._connect() as database:
+            database.execute("CREATE TABLE IF NOT EXISTS clickgate_marks (project PRIMARY KEY, mark)")
+            database.execute("REPLACE INTO clickgate_marks VALUES (?, ?)", [self._project, mark])
+            # So that a copy of the file alone, without its write-ahead log, is whole.
+            database.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def empty(self, _views: Iterable["FeatureView"]) -> None:
+        """The file is the workspace's own, so this also drops what was published under an earlier name."""
+        try:
+            with self._connect() as database:
+                found = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+                for name in ("clickgate_marks", *(name for (name,) in found)):
+                    database.execute(f"DROP TABLE IF EXISTS {_quoted(name)}")
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                raise
+            for suffix in ("", "-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        with self._connect() as database:
+            database.execute("PRAGMA journal_mode=WAL")  # or writing would lock the service out
+
+    def drop(self, view: "FeatureView") -> None:
+        with self._connect() as database:
+            database.execute(f"DROP TABLE IF EXISTS {self._table(view)}")
+
+    def delete(self, view: "FeatureView", entities: Sequence[bytes]) -> None:
+        with self._connect() as database:
+            database.execute("BEGIN IMMEDIATE")
+            database.executemany(f"DELETE FROM {self._table(view)} WHERE entity_key = ?", zip(entities))
+            database.execute("COMMIT")
+
+    def _table(self, view: "FeatureView") -> str:
+        return _quoted(f"{self._project}_{view.name}")
+
+    @contextmanager
+    def _connect(self, mode: str = "rwc") -> Iterator[sqlite3.Connection]:
+        address = f"{self._path.as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as database:
+            yield database
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
