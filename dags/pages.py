@@ -10,7 +10,7 @@ from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.monitoring import dashboard, pages
+from clickgate.monitoring import content_policy, dashboard, pages
 from clickgate.registry import verdicts
 from clickgate.storage.workspace import Workspace
 
@@ -33,24 +33,32 @@ def application(workspaces: Sequence[AirflowWorkspace]) -> FastAPI:
 
     @app.get("/{name}/versions")
     def versions(name: str, workspace: Annotated[Workspace, Depends(opened)]) -> HTMLResponse:
-        return HTMLResponse(pages.versions_page(workspace, link(name)))
+        return _page(pages.versions_page(workspace, link(name)))
 
     @app.get("/{name}/checks")
     def checks(name: str, workspace: Annotated[Workspace, Depends(opened)]) -> HTMLResponse:
-        return HTMLResponse(pages.checks_page(workspace, link(name)))
+        return _page(pages.checks_page(workspace, link(name)))
 
     @app.get("/{name}/versions/{version}")
     def latest_report(version: str, workspace: Annotated[Workspace, Depends(opened)]) -> HTMLResponse:
         judged = verdicts.latest(workspace, version)
         if judged is None:
             raise HTTPException(404, "That version has no verdict.")
-        return HTMLResponse(workspace.files.read(judged.report))
+        return _page(workspace.files.read(judged.report))
 
     @app.get("/{name}/reports/{path:path}")
     def report(path: str, workspace: Annotated[Workspace, Depends(opened)]) -> HTMLResponse:
         stored = PurePosixPath(f"reports/{path}")
         if ".." in stored.parts or stored.suffix != ".html" or not workspace.files.exists(str(stored)):
             raise HTTPException(404, "There is no such report.")
-        return HTMLResponse(workspace.files.read(str(stored)))
+        page = workspace.files.read(str(stored))
+        if stored.is_relative_to(dashboard.FILE_REPORTS):
+            # Here too, because earlier releases stored these reports as Evidently wrote them.
+            return _page(*content_policy.safe_report(page.decode()))
+        return _page(page)
 
     return app
+
+
+def _page(html: str | bytes, policy: str = content_policy.WITHOUT_SCRIPTS) -> HTMLResponse:
+    return HTMLResponse(html, headers={content_policy.HEADER: policy})

@@ -9,6 +9,8 @@ from clickgate.storage.workspace import Workspace
 PROJECT_ID = uuid.UUID("c11c69a7-e000-4000-8000-000000000001")
 PROJECT_PATH = f"/projects/{PROJECT_ID}"
 """The dashboard's path in the UI."""
+FILE_REPORTS = "reports/monitoring"
+"""Where the HTML reports on files are, among the workspace's files."""
 
 
 def folder(workspace: Workspace) -> Path:

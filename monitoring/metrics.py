@@ -1,5 +1,6 @@
 """The Evidently metrics that reports are made of: its own drift test, and two custom ones."""
 
+import html
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,8 +53,10 @@ def table(title: str, header: Sequence[str], lines: Sequence[Sequence[str]]) -> 
 
 
 def distance(name: str, buckets: Bucketed, limit: float) -> Distance:
-    # The numbering keeps buckets apart and in order, whatever their names.
-    titles = pd.Index([f"{index:02}: {text}" for index, text in enumerate(buckets.names)])
+    # The numbering keeps buckets apart and in order, whatever their names. Plotly reads tags in a label.
+    titles = pd.Index(
+        [f"{index:02}: {html.escape(text, quote=False)}" for index, text in enumerate(buckets.names)]
+    )
     definition = DataDefinition(categorical_columns=[name])
     current, reference = (
         Dataset.from_pandas(pd.DataFrame({name: pd.Categorical.from_codes(codes, titles)}), definition)

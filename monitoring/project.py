@@ -15,7 +15,7 @@ from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 from clickgate.drift.measuring.assessment import Assessment
 from clickgate.drift.readings import Window
 from clickgate.drift.state import MonitorState
-from clickgate.monitoring import dashboard, metrics, panels, reports
+from clickgate.monitoring import content_policy, dashboard, metrics, panels, reports
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.storage.workspace import Workspace
 
@@ -58,9 +58,10 @@ class EvidentlyProject:
         """Also stores the report as one HTML page, and returns that page's path."""
         name = "file-" + hashlib.sha256(f"{file.resolve()}{assessment.reading}".encode()).hexdigest()[:12]
         report = reports.of_file(file.name, self._workspace.now(), assessment)
-        page = f"reports/monitoring/{name}.html"
+        page = f"{dashboard.FILE_REPORTS}/{name}.html"
         self._add(name, report)
-        self._workspace.files.write(page, report.get_html_str(as_iframe=False).encode())
+        html, _ = content_policy.safe_report(report.get_html_str(as_iframe=False))
+        self._workspace.files.write(page, html.encode())
         return self._workspace.files.local(page)
 
     def _path(self, name: str) -> Path:

@@ -1,12 +1,17 @@
-"""The process behind `dashboard.ui_command`."""
+"""The process behind `dashboard.ui_command`: Evidently's UI, under a content security policy."""
 
 import secrets
 import sys
+from typing import Any
 
-from evidently.ui.service.app import run_local
+import uvicorn
+from evidently.ui.service.app import create_app, get_config
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 
 from clickgate.drift.state import load_state
-from clickgate.monitoring import dashboard
+from clickgate.monitoring import content_policy, dashboard
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.storage.workspace import Workspace
 
@@ -17,7 +22,20 @@ def main() -> None:
     workspace = Workspace.open(root)
     EvidentlyProject(workspace).show_state(load_state(workspace))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
-    run_local(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
+    config = get_config(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
+    uvicorn.run(BaseHTTPMiddleware(create_app(config), _with_policy), host=host, port=int(port))
+
+
+async def _with_policy(request: Request, call_next: Any) -> Response:
+    response = await call_next(request)
+    disposition = response.headers.get("content-disposition", "")
+    is_report = disposition.startswith("attachment") and disposition.endswith(".html")
+    if not (is_report or response.headers.get("content-type", "").startswith("text/html")):
+        return response
+    page = b"".join([chunk async for chunk in response.body_iterator]).decode()
+    page, policy = content_policy.safe_report(page) if is_report else (page, content_policy.of_ui(page))
+    headers = {content_policy.HEADER: policy, "Content-Disposition": disposition or "inline"}
+    return HTMLResponse(page, response.status_code, headers)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,8 @@ class MonitorState(Frozen):
     last_window: Window | None = None
     episodes: dict[str, Episode] = {}
     undelivered: tuple[Alert, ...] = ()
+    webhook_paused_until: datetime | None = None
+    """On the wall clock, as its Retry-After asked."""
     streak: DriftStreak | None = None
     retrained: datetime | None = None
     waiting: str | None = None

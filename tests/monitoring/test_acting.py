@@ -2,7 +2,9 @@
 
 import json
 import threading
-from datetime import timedelta
+import time
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import polars as pl
@@ -10,6 +12,8 @@ import pytest
 
 from clickgate.config.schema import LABEL, TIME
 from clickgate.drift.acting import webhook
+from clickgate.drift.readings import Alert
+from clickgate.drift.state import MonitorState, load_state
 from clickgate.features.split import choose_boundaries
 from clickgate.logs import partitions
 from clickgate.registry import deployments
@@ -37,14 +41,17 @@ def slack(monkeypatch):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             status = server.statuses.pop(0) if server.statuses else 200
             server.taken += [body["text"]] if status == 200 else []
+            server.times.append(time.monotonic())
             self.send_response(status)
+            if server.retry_after:
+                self.send_header("Retry-After", server.retry_after)
             self.end_headers()
 
         def log_message(self, *_):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.statuses, server.taken = [], []
+    server.statuses, server.taken, server.times, server.retry_after = [], [], [], None
     threading.Thread(target=server.serve_forever).start()
     monkeypatch.setenv("HOOK", f"http://127.0.0.1:{server.server_port}/secret-path")
     monkeypatch.setattr(webhook, "PAUSE", lambda _: 0)
@@ -83,6 +90,33 @@ def test_a_failing_webhook_is_retried_now_and_in_the_next_run(make_world, slack,
     world.monitor()
     [text] = slack.taken
     assert "&lt;!channel&gt;" in text
+
+
+@pytest.fixture
+def with_an_alert(make_workspace):
+    workspace = make_workspace(monitoring={"webhook": "${HOOK}"})
+    alert = Alert(kind="traffic", detail="No traffic", version=None, start=LAUNCH, end=LAUNCH + HOUR)
+    MonitorState(undelivered=(alert,)).save(workspace)
+    return workspace
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("1", 1), ("soon", 0)])
+def test_a_short_retry_after_is_waited_out_in_the_same_run(with_an_alert, slack, header, seconds):
+    slack.statuses, slack.retry_after = [429], header
+    assert webhook.deliver(with_an_alert, load_state(with_an_alert)).undelivered == ()
+    assert slack.times[1] - slack.times[0] >= seconds
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_a_long_retry_after_holds_back_later_runs_until_it_has_passed(with_an_alert, slack, as_date):
+    until = datetime.now(UTC) + HOUR
+    slack.statuses, slack.retry_after = [429], format_datetime(until, usegmt=True) if as_date else "3600"
+    for _ in range(2):
+        state = webhook.deliver(with_an_alert, load_state(with_an_alert))
+    assert (len(slack.times), len(state.undelivered)) == (1, 1)
+    assert abs(state.webhook_paused_until - until) < timedelta(minutes=1)
+    webhook.deliver(with_an_alert, state.but(webhook_paused_until=until - HOUR))
+    assert len(slack.taken) == 1
 
 
 def test_retraining_waits_for_windows_then_rows_then_cools_down(make_world):

@@ -82,7 +82,7 @@ class World:
             "demo", **{"clock": "simulated", "entities": {}, "columns": columns, **settings}
         )
         self.schema, self.simulator, self.time = self.workspace.config.log_schema, Simulator(seed), LAUNCH
-        self.join = join
+        self.features = SimpleNamespace(join=join, publish=lambda: None)
         self.workspace.set_clock(LAUNCH)
         self.history = self._stored(self.simulator.impressions(START, LAUNCH - START, 45_000))
         deploy(self.workspace, champion=add_version(self.workspace, self.history))
@@ -118,8 +118,7 @@ class World:
 
     def monitor(self, at=None):
         self.workspace.set_clock(at or self.time + WAIT)
-        features = SimpleNamespace(join=self.join, publish=lambda: None)
-        return monitor_traffic(self.workspace, features, EvidentlyProject(self.workspace))
+        return monitor_traffic(self.workspace, self.features, EvidentlyProject(self.workspace))
 
     def log(self):
         stored = partitions.stored(self.workspace, partitions.LOG)
@@ -128,4 +127,4 @@ class World:
         )
 
     def _stored(self, raw):
-        return self.join(as_stored(with_hour_and_constant(raw), self.schema), self.schema)
+        return self.features.join(as_stored(with_hour_and_constant(raw), self.schema), self.schema)

@@ -1,10 +1,12 @@
-"""Posts alerts to a webhook in Slack's format. What cannot be delivered waits for the next run."""
+"""Posts alerts to a webhook in Slack's format. What cannot be delivered waits for a later run."""
 
 import html
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import tenacity
+import urllib3
 
 from clickgate.drift.readings import Alert
 from clickgate.drift.state import MonitorState
@@ -15,18 +17,29 @@ from clickgate.storage.workspace import Workspace, with_environment
 PAUSE = tenacity.wait_exponential(exp_base=4)
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 10
+_LONGEST_SLEEP = 30
+"""In seconds. A longer Retry-After is left to a later run."""
 _ALERTS_A_MESSAGE = 20
 
 
 def deliver(workspace: Workspace, state: MonitorState) -> MonitorState:
     setting = workspace.config.monitoring.webhook
-    retrying = tenacity.Retrying(stop=tenacity.stop_after_attempt(_ATTEMPTS), wait=PAUSE, reraise=True)
+    if state.webhook_paused_until and datetime.now(UTC) < state.webhook_paused_until:
+        say(f"The webhook asked to be left alone until {state.webhook_paused_until:%F %T} UTC.")
+        return state
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_worth_retrying_now),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        wait=lambda call: _retry_after(call.outcome.exception() if call.outcome else None) or PAUSE(call),
+        reraise=True,
+    )
     while setting and (alerts := state.undelivered[:_ALERTS_A_MESSAGE]):
         try:
             retrying(_post, with_environment(setting, "monitoring.webhook"), _message(workspace, alerts))
         except (InputError, httpx.HTTPError, httpx.InvalidURL) as error:
-            say(f"The webhook did not take {len(alerts)} alerts ({_cause(error)}); the next run tries again.")
-            break
+            say(f"The webhook did not take {len(alerts)} alerts ({_cause(error)}); a later run tries again.")
+            until = datetime.now(UTC) + timedelta(seconds=_retry_after(error))
+            return state.but(webhook_paused_until=until).save(workspace)
         state = state.but(undelivered=state.undelivered[len(alerts) :]).save(workspace)
     return state
 
@@ -39,6 +52,20 @@ def _message(workspace: Workspace, alerts: Sequence[Alert]) -> str:
 
 def _post(address: str, text: str) -> None:
     httpx.post(address, json={"text": text}, timeout=_TIMEOUT_SECONDS).raise_for_status()
+
+
+def _is_worth_retrying_now(error: BaseException) -> bool:
+    return isinstance(error, httpx.HTTPError) and _retry_after(error) <= _LONGEST_SLEEP
+
+
+def _retry_after(error: BaseException | None) -> float:
+    """The seconds that the reply asked us to wait, up to six hours; 0 if it did not say."""
+    if not isinstance(error, httpx.HTTPStatusError):
+        return 0
+    try:
+        return urllib3.Retry().parse_retry_after(error.response.headers.get("Retry-After", "0"))
+    except (urllib3.exceptions.InvalidHeader, OverflowError, ValueError):
+        return 0
 
 
 def _cause(error: Exception) -> str:
