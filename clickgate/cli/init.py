@@ -2,12 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+import yaml
 
 from clickgate.cli.command import Result, command
 from clickgate.config.schema import TaskName
+from clickgate.errors import InputError
 
 app = typer.Typer()
 
@@ -29,18 +31,57 @@ def init(
         TaskName | None,
         typer.Option(help="With --from (default: as the label suggests)."),
     ] = None,
+    impressions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL", help="With --from: the label counts clicks out of this many impressions."
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="source.NAME=VALUE",
+            help="With --from: any source setting, such as source.encoding=cp1251. Repeatable.",
+        ),
+    ] = None,
 ) -> Result:
     """Make a workspace, from a preset or from a log of your own."""
     from clickgate.workflows import starting
 
     made = starting.init(
-        folder, preset=preset, source=source, label=label, time=time, exclude=exclude or (), task=task
+        folder,
+        preset=preset,
+        source=source,
+        label=label,
+        time=time,
+        exclude=exclude or (),
+        task=task,
+        impressions=impressions,
+        source_settings=dict(map(_source_setting, settings or ())),
     )
     data, text = {"workspace": made.workspace, "config": made.config}, f"Wrote {made.config}."
     if (proposal := made.proposal) is None:
         return Result(data, text)
-    decided = {"settings": proposal.settings, "left_out": proposal.left_out, "questions": proposal.questions}
+    decided = {"settings": proposal.settings, "left_out": proposal.left_out, "warnings": proposal.warnings}
+    decided["questions"] = []  # Whatever is open ends the command instead.
     return Result(data | decided, f"{proposal.summary()}\nWrote {made.config}.")
+
+
+def _source_setting(given: str) -> tuple[str, Any]:
+    """A value is taken as typed, as a separator or a pattern is seldom valid YAML."""
+    key, equals, value = given.partition("=")
+    if not equals:
+        raise InputError(f"Write --set as source.NAME=VALUE, not as {given!r}.")
+    name = key.removeprefix("source.")
+    if name not in ("header", "labels") and value != "null":
+        return name, value.replace("\\t", "\t").replace("\\x01", "\x01") if name == "separator" else value
+    try:
+        listed = f"[{value}]" if name == "header" and not value.startswith("[") else value
+        found = None if value == "null" else yaml.load(listed, yaml.BaseLoader)
+        return name, {word: int(label) for word, label in found.items()} if isinstance(found, dict) else found
+    except (yaml.YAMLError, ValueError, TypeError):
+        raise InputError(f"--set {given}: write header=a,b,c or labels={{click: 1, view: 0}}.") from None
 
 
 @app.command()

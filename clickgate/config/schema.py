@@ -5,6 +5,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
 
+import pydantic
 from pydantic import StringConstraints, model_validator
 
 from clickgate.config.values import Duration, Frozen
@@ -12,12 +13,14 @@ from clickgate.config.values import Duration, Frozen
 TaskName = Literal["binary", "regression"]
 Kind = Literal["numeric", "categorical", "multi", "sparse"]
 EntityName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
+Separator = Annotated[str, StringConstraints(min_length=1)]
 
 # Stored rows carry these beside the log's own columns.
 ID, TIME, LABEL, WEIGHT = "_id", "_time", "_label", "_weight"
 RESERVED = (ID, TIME, LABEL, WEIGHT)
 SCORE = "_score"
 """Where rows have been scored."""
+MISSING = ("NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "\\N")
 COUNT_MEASURES = ("impressions", "clicks", "click_rate")
 
 
@@ -46,6 +49,9 @@ class Columns(_Typed):
     time: str | None = None
     id: str | None = None
     weight: str | None = None
+    # A setting that is left out of dumps at its default does not change the identity of existing versions.
+    impressions: str | None = pydantic.Field(None, exclude_if=lambda name: name is None)
+    """For aggregated rows: the label counts the clicks out of this many impressions."""
     user: str | None = None
     """Groups rows for the gate's bootstrap and keeps a canary sticky."""
     item: str | None = None
@@ -53,7 +59,14 @@ class Columns(_Typed):
     """A field that is trained on, and held fixed when serving."""
     sparse: tuple[str, ...] = ()
     """Columns of name:value pairs, as in libsvm, libffm and Vowpal Wabbit files."""
-    multi_separator: Annotated[str, StringConstraints(min_length=1)] = ","
+    multi_separator: Separator | dict[str, Separator] = ","
+    """One for all the multi-valued columns, or one for each that does not use a comma."""
+    missing: tuple[str, ...] = pydantic.Field(MISSING, exclude_if=lambda words: words == MISSING)
+    """The words that, like an empty cell, stand for no category."""
+
+    def separator_of(self, name: str) -> str:
+        given = self.multi_separator
+        return given if isinstance(given, str) else given.get(name, ",")
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -133,6 +146,12 @@ class Schema(Frozen):
                 raise ValueError(f"columns: the name {name!r} is reserved; rename the column")
         if self.columns.label in names:
             raise ValueError(f"columns: the label {self.columns.label!r} cannot also be a field; remove it")
+        if self.columns.impressions in (*names, self.columns.label, self.columns.weight or ""):
+            raise ValueError(
+                f"columns: {self.columns.impressions!r} counts impressions; give it no other role"
+            )
+        if self.columns.impressions and self.task != "binary":
+            raise ValueError("columns.impressions needs a label that counts clicks; set `task: binary`")
         kinds = dict(self.log_fields)
         for name, entity in self.entities.items():
             if kinds[entity.key] != "categorical":

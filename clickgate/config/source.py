@@ -20,10 +20,16 @@ class Source(Frozen):
     format: Format | None = None
     """Of text files. Parquet is always recognised."""
     encoding: str | None = None
-    separator: Annotated[str, StringConstraints(pattern=r"^[\t!#-/:-@\[-`{-~\x01\x1f]$")] | None = None
+    separator: Annotated[str, StringConstraints(pattern=r"^( |[\t!#-/:-@\[-`{-~\x01\x1f]{1,3})$")] | None = (
+        None
+    )
+    quotes: Literal["doubled", "backslash", "none"] = "doubled"
+    """How a quote stands inside a quoted cell. With `none` no cell is quoted, and a quote is plain text."""
     header: tuple[str, ...] | None = None
     """Column names, for files that have no header line."""
     decimal: Literal[".", ","] | None = None
+    labels: dict[str, Literal[0, 1]] = {}
+    """Further spellings of a click (1) or of none (0). The empty one stands for a missing label."""
     time_format: str | None = None
     """A strftime pattern, for times that are neither ISO 8601 nor epoch numbers."""
     time_zone: str = "UTC"

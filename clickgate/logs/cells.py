@@ -2,7 +2,7 @@
 
 numeric       Float64; anything not finite is missing
 categorical   String; 7, "7" and 7.0 are one category, as are true and "True", while "007" stays as it is
-multi         List(String) of such categories; a cell without any is missing
+multi         List(String) of such categories, between separators or in brackets; none at all is missing
 sparse        List(Struct(name, value)); as text, `name:value` pairs between spaces, and a bare name is 1
 """
 
@@ -10,11 +10,15 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from clickgate.config.schema import Field, Kind, Schema
+from clickgate.config.schema import MISSING as MISSING_WORDS
+from clickgate.config.schema import Columns, Field, Kind, Schema
 
-MISSING = ("", "NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "\\N")
+MISSING = ("", *MISSING_WORDS)
 BOOLEANS = ("True", "TRUE", "False", "FALSE")
 """As pandas and spreadsheets write what JSON and Parquet call true and false."""
+BRACKETED = r"""^(?:\[[^\[\]]*\]|\{[^{}]*\}|\[['"].*['"]\])$"""
+"""A list as Python, NumPy, JSON, DuckDB, Athena and PostgreSQL write one."""
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\s][^,]*"""
 TIME_TYPE = pl.Datetime("us", "UTC")
 TYPES: dict[Kind, pl.DataType] = {
     "numeric": pl.Float64(),
@@ -24,25 +28,25 @@ TYPES: dict[Kind, pl.DataType] = {
 }
 
 
-def text(cell: pl.Expr) -> pl.Expr:
+def text(cell: pl.Expr, missing: Sequence[str] = MISSING) -> pl.Expr:
     stripped = cell.cast(pl.String).str.strip_chars()
-    return pl.when(stripped.is_in(MISSING).not_()).then(stripped)
+    return pl.when(stripped.is_in(["", *missing]).not_()).then(stripped)
 
 
-def category(cell: pl.Expr) -> pl.Expr:
-    value = text(cell)
+def category(cell: pl.Expr, missing: Sequence[str] = MISSING) -> pl.Expr:
+    value = text(cell, missing)
     # The pattern is slow, and skips the values that the mask has made null.
     whole = pl.when(value.str.contains(".0", literal=True)).then(value).str.replace(r"^(-?\d+)\.0+$", "${1}")
     boolean = pl.when(value.is_in(BOOLEANS)).then(value).str.to_lowercase()
     return pl.coalesce(whole, boolean, value)
 
 
-def are_categories(values: pl.Series) -> bool:
+def are_categories(values: pl.Series, missing: Sequence[str]) -> bool:
     """Proves that `category` would change nothing, at a tenth of its cost. False proves nothing."""
-    if values.dtype != pl.String or values.is_in(MISSING + BOOLEANS).any():
+    if values.dtype != pl.String or values.is_in(["", *missing, *BOOLEANS]).any():
         return False
     joined = values.str.join("").item()
-    return joined.isascii() and not any(letter in joined for letter in ". \t\n\r\v\f")
+    return joined.isascii() and not any(letter in joined for letter in ". \t\n\r\v\f[{")
 
 
 def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
@@ -50,17 +54,27 @@ def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     return pl.when(value.is_finite()).then(value)
 
 
-def split(cell: pl.Expr, separator: str) -> pl.Expr:
-    return text(cell).str.split(separator)
+def split(cell: pl.Expr, separator: str, missing: Sequence[str] = MISSING) -> pl.Expr:
+    value, item = text(cell, missing), pl.element()
+    is_bracketed = value.str.contains(BRACKETED) & ~value.str.contains('":', literal=True)
+    inside = pl.when(is_bracketed).then(value).str.slice(1).str.head(-1)
+    # NumPy parts numbers by spaces alone.
+    spaced = pl.when(inside.str.contains(r"^[\d\s.eE+-]*$")).then(inside).str.extract_all(r"\S+")
+    from_json = pl.when(item.str.starts_with('"')).then(item).str.json_path_match("$")
+    from_python = item.str.extract(r"""^['"](.*)['"]$""").str.replace_all(r"\\(.)", "${1}")
+    items = inside.str.extract_all(_ITEM).list.eval(pl.coalesce(from_json, from_python, item))
+    return pl.coalesce(spaced, items, value.str.split(separator))
 
 
 def tokens(cell: pl.Expr) -> pl.Expr:
     return text(cell).str.extract_all(r"\S+")
 
 
-def categories(cell: pl.Expr, found: pl.DataType, separator: str) -> pl.Expr:
-    values = cell if isinstance(found, pl.List) else split(cell, separator)
-    kept = values.list.eval(category(pl.element())).list.drop_nulls()
+def categories(
+    cell: pl.Expr, found: pl.DataType, separator: str, missing: Sequence[str] = MISSING
+) -> pl.Expr:
+    values = cell if isinstance(found, pl.List) else split(cell, separator, missing)
+    kept = values.list.eval(category(pl.element(), missing)).list.drop_nulls()
     return pl.when(kept.list.len() > 0).then(kept)
 
 
@@ -83,8 +97,7 @@ def conform(
 
     With `stored`, a column that already has its field's type is trusted as it is.
     """
-    separator = schema.columns.multi_separator
-    return [_read(field, found.get(field.name), separator, stored).alias(field.name) for field in fields]
+    return [_read(field, found.get(field.name), schema.columns, stored).alias(field.name) for field in fields]
 
 
 def column(name: str) -> pl.Expr:
@@ -94,16 +107,16 @@ def column(name: str) -> pl.Expr:
     return pl.col(name)
 
 
-def _read(field: Field, found: pl.DataType | None, separator: str, stored: bool) -> pl.Expr:
+def _read(field: Field, found: pl.DataType | None, columns: Columns, stored: bool) -> pl.Expr:
     if found is None or found == pl.Null:
         return pl.repeat(None, pl.len(), dtype=TYPES[field.kind])
-    cell = column(field.name)
+    cell, separator = column(field.name), columns.separator_of(field.name)
     if found == TYPES[field.kind] and (stored or field.kind == "sparse"):
         return cell
     if field.kind == "sparse":
         return pairs(cell, found).list.filter(pl.element().struct.field("value").is_not_null())
     if field.kind == "multi":
-        return categories(cell, found, separator)
+        return categories(cell, found, separator, columns.missing)
     if isinstance(found, pl.List):
         cell, found = cell.cast(TYPES["multi"]).list.join(separator), pl.String()
-    return number(cell, found) if field.kind == "numeric" else category(cell)
+    return number(cell, found) if field.kind == "numeric" else category(cell, columns.missing)

@@ -16,6 +16,7 @@ from great_expectations.expectations.metadata_types import FailureSeverity
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.config.values import Frozen
+from clickgate.logs.aggregates import SHOWN
 from clickgate.logs.batches import Check
 from clickgate.logs.tally import Tally
 from clickgate.tasks import task_of
@@ -30,6 +31,7 @@ _ASSUMED_CLICK_RATE = 0.001
 """Until a click has been stored."""
 _RECENT_CLICKS = 200
 _IMPROBABLE, _UNUSUAL = 1e-6, 0.01
+_CERTAIN = "The file has one plain meaning"
 _WARNS = FailureSeverity.WARNING
 _CLICKS = "\x1fclicks"
 
@@ -61,15 +63,28 @@ class _Rule:
     """Puts the expectation's result into words."""
 
 
-def run(tally: Tally, config: Config, before: Profile) -> tuple[Check, ...]:
-    """Each stage presumes the one before it, so a blocked batch shows its cause and not the consequences."""
-    outcomes = tally.outcomes
+def run(
+    tally: Tally, config: Config, before: Profile, together: Callable[[], list[Check]] | None = None
+) -> tuple[Check, ...]:
+    """Each stage presumes the one before it, so a blocked batch shows its cause and not the consequences.
+
+    A part file is too arbitrary a cut to be condemned alone: in doubt, the checks of all `together` count.
+    """
     checks = _validate(pd.DataFrame(columns=list(tally.columns)), [*_schema(tally)]) if tally.columns else []
     if all(check.passed for check in checks):
-        checks += _validate(outcomes.to_pandas(), [*_structure(tally, config, before)])
+        own = structure(tally, config, before)
+        is_doubtful = not all(check.passed for check in own) or (
+            _has_clicks(tally, config) and not tally.clicks
+        )
+        checks += together() if together and is_doubtful else own
     if all(check.passed for check in checks) and tally.sample.height:
         checks += _validate(_with_clicks(tally.sample).to_pandas(), [*_distribution(tally, config, before)])
-    return tuple(checks)
+    doubts = (Check(name=_CERTAIN, blocks=False, passed=False, found=doubt) for doubt in sorted(tally.doubts))
+    return (*checks, *doubts)
+
+
+def structure(tally: Tally, config: Config, before: Profile) -> list[Check]:
+    return _validate(tally.outcomes.to_pandas(), [*_structure(tally, config, before)])
 
 
 def profile(tally: Tally, config: Config, before: Profile) -> Profile:
@@ -104,7 +119,8 @@ def _with_clicks(sample: pl.DataFrame) -> pl.DataFrame:
     if LABEL not in sample.columns or sample.is_empty():
         return sample
     weight = pl.col(WEIGHT).cast(pl.Float64)
-    return sample.with_columns((pl.col(LABEL) * weight / weight.mean()).fill_nan(0).alias(_CLICKS))
+    impressions = weight * pl.col(SHOWN) if SHOWN in sample.columns else weight
+    return sample.with_columns((pl.col(LABEL) * weight / impressions.mean()).fill_nan(0).alias(_CLICKS))
 
 
 def _schema(tally: Tally) -> Iterator[_Rule]:

@@ -1,28 +1,32 @@
-"""Raw files on any fsspec file system: finding them, unpacking them, and telling whether they are whole."""
+"""Raw files on any fsspec file system: finding them, and telling whether they are whole."""
 
 import errno
 import fcntl
 import glob
 import hashlib
-import io
 import posixpath
+import re
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import fsspec
-import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from clickgate.errors import InputError
-from clickgate.logs import limits
+from clickgate.logs import archives, delta
 
-_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._COPYING_", "~")
+_MARKER_SUFFIXES = ("/", "_$folder$", ".csv.metadata")
+"""Object stores' stand-ins for folders, and what Athena leaves beside a result."""
+_HIVE_FOLDER = re.compile(r"(?<![^/])([^/=]+)=([^/]*)/")
+_PART_NAME = re.compile(r"part[-_.]|\d+_\d+|data_\d+|.*(?<!\d)0{6}\d{6}|\d+_part_\d+")
+"""As Spark, Hive, DuckDB, Snowflake, BigQuery and Redshift name the parts of one export."""
 _BLOCK_BYTES = 1 << 20
 
 
@@ -41,6 +45,12 @@ class Content:
 class Delivery:
     system: fsspec.AbstractFileSystem
     path: str
+    copy_of: str | None = None
+    """The address that it was delivered at, if this is the copy that quarantine keeps."""
+    live: frozenset[str] = frozenset()
+    """If it belongs to a Delta table, the addresses of all that table's files."""
+    refusal: str | None = None
+    """Why it cannot be read, if finding it has shown that already."""
 
     @property
     def is_local(self) -> bool:
@@ -50,6 +60,18 @@ class Delivery:
     def address(self) -> str:
         return self.path if self.is_local else str(self.system.unstrip_protocol(self.path))
 
+    @property
+    def folder_values(self) -> dict[str, str | None]:
+        return folder_values(self.copy_of or self.path)
+
+    @property
+    def export(self) -> str | None:
+        """The folder of the table that this is a part file of, if it is one."""
+        if hive := _HIVE_FOLDER.search(self.address):
+            return self.address[: hive.start()]
+        folder, name = posixpath.split(self.address)
+        return f"{folder}/" if self.live or _PART_NAME.match(name) else None
+
     def stamp(self) -> str:
         """Changes whenever the file does, and costs no read."""
         self.system.invalidate_cache()
@@ -58,11 +80,10 @@ class Delivery:
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         """The decompressed bytes. The file's content names its codec, whatever its suffix says."""
+        if self.refusal:
+            raise InputError(self.refusal)
         with self.system.open(self.path, "rb") as raw:
-            head = raw.read(4)
-            raw.seek(0)
-            codec = next((name for magic, name in _CODECS.items() if head.startswith(magic)), None)
-            yield raw if codec is None else io.BufferedReader(_Unpacked(raw, codec), _BLOCK_BYTES)
+            yield archives.unpacked(raw)
 
     def content(self, prefix_bytes: int = 0) -> Content:
         """One pass over the whole file, which also shows whether an archive is whole."""
@@ -112,30 +133,10 @@ def _summed(stream: BinaryIO, prefix_bytes: int) -> Content:
     return Content(digest.hexdigest(), size, prefix, is_closed)
 
 
-class _Unpacked(io.RawIOBase):
-    def __init__(self, raw: BinaryIO, codec: str) -> None:
-        self._raw, self._codec, self._size = raw, codec, 0
-        self._stream = pa.CompressedInputStream(pa.PythonFile(raw, mode="r"), codec)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        try:
-            size = int(self._stream.readinto(buffer))
-        except OSError as error:
-            if error.errno is not None:
-                raise
-            raise InputError(
-                f"the {self._codec} archive is truncated or damaged ({error}); deliver it again"
-            ) from None
-        self._size += size
-        if self._size > max(limits.EXPANSION * self._raw.tell(), limits.EXPANSION_FLOOR_BYTES):
-            raise InputError(
-                f"the archive expands past the limit of {limits.EXPANSION} times its size; "
-                "if it really is a log, unpack it first"
-            )
-        return size
+def folder_values(path: str) -> dict[str, str | None]:
+    """The columns that Hive's folders stand for: day=2026-03-01/ gives each row in it a `day`."""
+    values = {unquote(name): unquote(value) for name, value in _HIVE_FOLDER.findall(path)}
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in values.items()}
 
 
 def find(sources: Sequence[str]) -> list[Delivery]:
@@ -149,8 +150,11 @@ def find(sources: Sequence[str]) -> list[Delivery]:
             files = _under(system, path)
         else:
             # `**` matches a folder and its files alike.
-            matched = {file.path for match in system.glob(path) for file in _matched(system, match)}
-            files = [Delivery(system, match) for match in sorted(matched)]
+            matched = {file.path: file for match in system.glob(path) for file in _matched(system, match)}
+            files = [matched[match] for match in sorted(matched, key=_natural_order)]
+            if system.isdir(root := posixpath.dirname(path.partition("*")[0]) + delta.LOG):
+                live = _under(system, root.removesuffix(delta.LOG))
+                files = [file for file in live if file.path in matched or file.refusal]
         if not files:
             raise InputError(f"There is no file at {source}.")
         found += files
@@ -159,12 +163,33 @@ def find(sources: Sequence[str]) -> list[Delivery]:
 
 def in_folder(address: str) -> Iterator[tuple[str, Delivery, str]]:
     """Each finished file under a folder: its path inside it, and the stamp that the listing gave it."""
-    system, folder = locate(address)
+    for inside, file, info in _listed(*locate(address)):
+        yield inside, file, _stamp(info)
+
+
+def _listed(system: fsspec.AbstractFileSystem, folder: str) -> Iterator[tuple[str, Delivery, Any]]:
+    """Of a Delta table, only the files that its log says are live."""
     folder = posixpath.normpath(folder)
-    for path, info in sorted(system.find(folder, detail=True).items()):
+    found = system.find(folder, detail=True)
+    logs = {path.partition(delta.LOG)[0]: path for path in sorted(found) if delta.LOG in path}
+    live: dict[str, frozenset[str]] = {}
+    for root, log in logs.items():
+        address = Delivery(system, root).address
+        try:
+            paths = [f"{root}/{name}" for name in delta.live_files(address)]
+            live |= dict.fromkeys(paths, frozenset(Delivery(system, path).address for path in paths))
+        except InputError as error:
+            yield log.removeprefix(folder).lstrip("/"), Delivery(system, log, refusal=str(error)), found[log]
+    roots = tuple(f"{root}/" for root in logs)
+    for path in sorted(found, key=_natural_order):
         inside = path.removeprefix(folder).lstrip("/")
-        if _is_finished(inside):
-            yield inside, Delivery(system, path), _stamp(info)
+        if path in live or (_is_finished(inside) and not path.startswith(roots)):
+            yield inside, Delivery(system, path, live=live.get(path, frozenset())), found[path]
+
+
+def _natural_order(path: str) -> str:
+    """day_2 comes before day_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(30), path)
 
 
 def _stamp(info: Mapping[str, object]) -> str:
@@ -190,11 +215,10 @@ def _matched(system: fsspec.AbstractFileSystem, path: str) -> list[Delivery]:
 
 
 def _under(system: fsspec.AbstractFileSystem, folder: str) -> list[Delivery]:
-    paths = sorted(system.find(folder))
-    return [Delivery(system, path) for path in paths if _is_finished(posixpath.relpath(path, folder))]
+    return [file for _, file, _ in _listed(system, folder)]
 
 
 def _is_finished(relative: str) -> bool:
     """Writers mark work in progress, and markers such as _SUCCESS, by their names."""
     hidden = any(part.startswith((".", "_")) for part in relative.split("/"))
-    return not hidden and not relative.endswith(_UNFINISHED_SUFFIXES)
+    return bool(relative) and not hidden and not relative.endswith(_UNFINISHED_SUFFIXES + _MARKER_SUFFIXES)

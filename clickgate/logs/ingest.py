@@ -11,7 +11,7 @@ from clickgate.errors import InputError
 from clickgate.logs import batches, partitions, quarantine, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.intake import incoming, one_file, served
+from clickgate.logs.intake import incoming, one_file, parts, served
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
 from clickgate.storage.workspace import Workspace
@@ -25,7 +25,7 @@ class IngestResult:
     batches: tuple[Batch, ...] = ()
     """What became of each file in this call."""
     unfinished: tuple[str, ...] = ()
-    """For each file that was left alone because it is still being written, a sentence that says so."""
+    """A sentence for each file that was left alone, because it is being written or cannot be opened."""
 
     @property
     def rows(self) -> int:
@@ -54,14 +54,24 @@ def ingest(
     named = [(delivery, kind) for delivery in incoming.named(workspace, sources)]
     taken, unfinished = [], []
     with workspace.ledger.lock("ingest"):
-        for delivery, kind in named or _new_files(workspace):
+        files = named or list(_new_files(workspace))
+        exports = parts.exports(workspace, files)
+        for delivery, kind in files:
             stored_settings.require(workspace, kind)
             say(f"Ingesting {printable(delivery.address)}")
-            stamp = delivery.stamp()
             try:
-                batch = one_file.store_or_quarantine(workspace, delivery, kind, asked=bool(named))
+                stamp, export = delivery.stamp(), exports.get((delivery.export, kind))
+                batch = one_file.store_or_quarantine(
+                    workspace, delivery, kind, asked=bool(named), export=export
+                )
             except one_file.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")
+                say(printable(unfinished[-1]))
+                continue
+            except OSError as error:
+                if error.filename != delivery.path:
+                    raise
+                unfinished.append(f"{delivery.address} cannot be opened: {error.strerror}.")
                 say(printable(unfinished[-1]))
                 continue
             taken.append(_told(workspace, batch))

@@ -7,8 +7,9 @@ that the rules have nothing to do, and hands them the column only if it cannot.
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -22,7 +23,6 @@ from clickgate.logs.formats.chunks import LINE, TEXT
 from clickgate.logs.limits import VALUES_PER_CELL
 
 _MISSING = frozenset(cells.MISSING)
-_RESPELLED = _MISSING.union(cells.BOOLEANS)
 _FLOAT32_END = 2.0**128 - 2.0**103
 _ZERO_FRACTION = re.compile(r"\.0+\|")
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?", re.ASCII)
@@ -40,19 +40,25 @@ class CellError(ValueError):
         self.row = row
 
 
-def read(kind: Kind, given: Column, separator: str = ",", decimal: str | None = None) -> Column:
+def read(
+    kind: Kind,
+    given: Column,
+    separator: str = ",",
+    decimal: str | None = None,
+    missing: Sequence[str] = cells.MISSING,
+) -> Column:
     """The cells' meanings: floats, strings, lists of strings or lists of pairs, and None for missing."""
     types = set(map(type, given))
     if kind == "numeric":
         return given if types == {float} and math.isfinite(sum(given)) else _numbers(given, decimal)
     if kind != "categorical":
-        return _lists(given, separator) if kind == "multi" else _each(_pairs, given)
+        return _lists(given, separator, missing) if kind == "multi" else _each(_pairs, given)
     if types == {int}:
         return list(map(str, given))
     texts = given if types == {str} else _each(lambda cell: _spelled(cell, separator), given)
     if decimal == "," and any("," in cell for cell in given if type(cell) is str):
         texts = _by_rule(numbers.with_point, texts)
-    return _categories(texts)
+    return _categories(texts, missing)
 
 
 def read_times(given: Column, source: Source) -> list[datetime | None]:
@@ -91,11 +97,16 @@ def _are_bare(texts: list[str]) -> bool:
     return joined.isprintable() and not ("| " in joined or " |" in joined or _ZERO_FRACTION.search(joined))
 
 
-def _categories(texts: list[str]) -> Column:
-    respelled = _RESPELLED.intersection(texts)
-    if respelled <= _MISSING and _are_bare(texts):
+@cache
+def _respelled(missing: Sequence[str]) -> frozenset[str]:
+    return frozenset(("", *missing, *cells.BOOLEANS))
+
+
+def _categories(texts: list[str], missing: Sequence[str]) -> Column:
+    respelled = _respelled(missing).intersection(texts)
+    if respelled.isdisjoint(cells.BOOLEANS) and _are_bare(texts):
         return [None if text in respelled else text for text in texts] if respelled else texts
-    return _by_rule(cells.category, texts)
+    return _by_rule(lambda cell: cells.category(cell, missing), texts)
 
 
 def _numbers(given: Column, mark: str | None) -> Column:
@@ -130,17 +141,17 @@ def _parsed(texts: pl.Series, mark: str | None) -> Column:
     return values.to_list()
 
 
-def _lists(given: Column, separator: str) -> Column:
+def _lists(given: Column, separator: str, missing: Sequence[str]) -> Column:
     texts = _each(lambda cell: "" if isinstance(cell, list) else _spelled(cell), given)
-    if _are_bare(texts):
-        split: Column = [None if text in _MISSING else text.split(separator) for text in texts]
+    if _are_bare(texts) and not any(text.startswith(("[", "{")) for text in texts):
+        split: Column = [None if not text or text in missing else text.split(separator) for text in texts]
     else:
-        split = _by_rule(lambda cell: cells.split(cell, separator), texts)
+        split = _by_rule(lambda cell: cells.split(cell, separator, missing), texts)
     lists = [
         cell if isinstance(cell, list) else parts or [] for cell, parts in zip(given, split, strict=True)
     ]
     lists = _each(lambda values: list(map(_spelled, _bounded(values))), lists)
-    values = iter(_categories(list(chain.from_iterable(lists))))
+    values = iter(_categories(list(chain.from_iterable(lists)), missing))
     return [list(filter(None, islice(values, len(cell)))) or None for cell in lists]
 
 

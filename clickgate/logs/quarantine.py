@@ -55,4 +55,4 @@ def original(workspace: Workspace, batch: Batch) -> Delivery:
             "retention has cleared it" if batch.reason or batch.quarantined else "none of it was quarantined"
         )
         raise InputError(f"Batch {batch.id} cannot be replayed: {why}.")
-    return Delivery(LocalFileSystem(), str(workspace.files.local(path)))
+    return Delivery(LocalFileSystem(), str(workspace.files.local(path)), copy_of=batch.source)

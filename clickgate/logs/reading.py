@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -9,21 +10,28 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
-from clickgate.logs import cells, deliveries, formats
+from clickgate.logs import aggregates, cells, deliveries, formats
 from clickgate.logs.formats.chunks import LINE, REASON, Request
 from clickgate.logs.rows import Roles, RowTyper
 from clickgate.runtime.progress import say
 
 
-def read_for_scoring(path: str | Path, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
+def read_for_scoring(
+    path: str | Path, config: Config, schema: Schema, *, to_measure: bool = False
+) -> Iterator[pl.DataFrame]:
     """Every row in input order, in frames that are never empty.
 
     They hold `schema.log_fields`, those `schema.store_fields` that the file supplies, `_weight`, and `_time`
     and `_label` if the file has them. A cell that cannot be read is missing, and a warning says so.
+    `to_measure` gives an aggregated row as the several weighted rows that ingest would store.
     """
     for delivery in deliveries.find([str(path)]):
         try:
-            yield from _read(delivery, config, schema)
+            for rows in _read(delivery, config, schema):
+                if to_measure:
+                    yield from aggregates.spread(rows, config.clicks.negative_rate)
+                else:
+                    yield rows.drop(aggregates.SHOWN, LABEL) if aggregates.SHOWN in rows else rows
         except InputError as error:
             raise InputError(f"Cannot read {delivery.address}: {error}.") from None
 
@@ -31,7 +39,8 @@ def read_for_scoring(path: str | Path, config: Config, schema: Schema) -> Iterat
 def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
     roles = replace(Roles.of_log(schema), id=None)
     names = [*roles.names, *(name for name, _ in schema.store_fields)]
-    request = Request(config.source, names, roles.label, schema.columns.sparse)
+    warn = cache(lambda doubt: say(f"Warning: {delivery.address}: {doubt}."))
+    request = Request(config.source, names, roles.label, schema.columns.sparse, warn)
     typer, warned = None, False
     for chunk in formats.read(delivery, request):
         if problem := _first_problem(chunk.broken):
@@ -42,15 +51,16 @@ def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iter
         if typer is None:
             _check_columns(rows, schema, delivery)
             supplied = tuple(field for field in schema.store_fields if field.name in rows.columns)
-            roles = replace(roles, fields=roles.fields + supplied, label=_if_filled(roles.label, rows))
-            typer = RowTyper(roles, config, schema)
+            label = roles.label if "" in config.source.labels else _if_filled(roles.label, rows)
+            roles = replace(roles, fields=roles.fields + supplied, label=label)
+            typer = RowTyper(roles, config, schema, warn)
         typed = typer(rows)
         if not warned and (problem := _first_problem(typed)):
             warned = True
             say(f"Warning: {delivery.address}, {problem}. Such cells are read as missing.")
         if WEIGHT not in typed.columns:
             typed = typed.with_columns(pl.lit(1, pl.Float32).alias(WEIGHT))
-        reserved = [name for name in (TIME, LABEL, WEIGHT) if name in typed.columns]
+        reserved = [name for name in (TIME, LABEL, WEIGHT, aggregates.SHOWN) if name in typed.columns]
         yield typed[[*reserved, *(field.name for field in roles.fields)]]
 
 

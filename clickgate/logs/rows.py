@@ -1,20 +1,24 @@
 """Gives a chunk's cells their types. A row with a cell that cannot have its type gets a reason instead."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import ID, LABEL, RESERVED, TIME, WEIGHT, Field, Kind, Schema
-from clickgate.logs import cells, limits, numbers, times
+from clickgate.logs import aggregates, cells, limits, numbers, times
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, folded, own_columns
+from clickgate.runtime.progress import say
 
 LABELS = {
     **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
     **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
     "-1": -1,
 }
+ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
+"""Many ids become one 1.00497E+19, and their rows would pass for duplicates."""
+EMPTY_LABEL = """to take an empty label as no click, set source.labels to {"": 0}"""
 _SHOWN_CHARACTERS = 40
 
 Problem = tuple[pl.Series, str, str]
@@ -30,13 +34,16 @@ class Roles:
     time: str | None = None
     id: str | None = None
     weight: str | None = None
+    impressions: str | None = None
     key: str | None = None
     """A field that no row may leave empty."""
 
     @classmethod
     def of_log(cls, schema: Schema) -> "Roles":
         columns = schema.columns
-        return cls(schema.log_fields, columns.label, columns.time, columns.id, columns.weight)
+        return cls(
+            schema.log_fields, columns.label, columns.time, columns.id, columns.weight, columns.impressions
+        )
 
     @classmethod
     def of_side_table(cls, schema: Schema, name: str) -> "Roles":
@@ -62,19 +69,20 @@ class Roles:
     @property
     def required(self) -> list[str]:
         """The columns in which every row needs a value."""
-        return [name for name in (self.label, self.time, self.id, self.weight, self.key) if name is not None]
+        return list(filter(None, (self.label, self.time, self.id, self.weight, self.impressions, self.key)))
 
     @property
     def names(self) -> list[str]:
-        named = (self.label, self.time, self.id, self.weight, *(field.name for field in self.fields))
-        return [name for name in dict.fromkeys(named) if name is not None]
+        return list(dict.fromkeys([*self.required, *(field.name for field in self.fields)]))
 
 
 class RowTyper:
     """Types one file's chunks, holding it to the decimal mark, date order and labels that it began with."""
 
-    def __init__(self, roles: Roles, config: Config, schema: Schema) -> None:
-        self._roles, self._config, self._schema = roles, config, schema
+    def __init__(
+        self, roles: Roles, config: Config, schema: Schema, warn: Callable[[str], None] = say
+    ) -> None:
+        self._roles, self._config, self._schema, self._warn = roles, config, schema, warn
         self._source = config.source
         self._decimal: str | None = config.source.decimal
         self._non_click: int | None = None
@@ -86,7 +94,7 @@ class RowTyper:
         if self._decimal is None:
             quantities = [name for name, kind in roles.fields if kind == "numeric"]
             self._decimal = numbers.decimal_mark(
-                chunk, [*quantities, *filter(None, (roles.label, roles.weight))]
+                chunk, [*quantities, *filter(None, (roles.label, roles.weight, roles.impressions))]
             )
         problems: list[Problem] = []
         columns = [*self._reserved(chunk, problems), *self._fields(chunk, problems)]
@@ -109,7 +117,9 @@ class RowTyper:
             expected = source.time_format or "ISO 8601 or epoch; for other forms set source.time_format"
             problems.append((found.is_null(), roles.time, f"is not one definite time ({expected})"))
             yield found.alias(TIME)
-        if roles.label in chunk.columns:
+        if roles.label in chunk.columns and roles.impressions in chunk.columns:
+            yield from self._counts(chunk[roles.label], chunk[roles.impressions], problems)
+        elif roles.label in chunk.columns:
             yield self._labels(chunk[roles.label], problems).alias(LABEL)
         if roles.weight in chunk.columns:
             weights = self._numbers(chunk[roles.weight])[0].cast(pl.Float32)
@@ -117,19 +127,36 @@ class RowTyper:
             problems.append((~usable, roles.weight, "is not a weight of 0 or more"))
             yield weights.set(~usable, None).alias(WEIGHT)
 
+    def _counts(self, clicks: pl.Series, shown: pl.Series, problems: list[Problem]) -> Iterator[pl.Series]:
+        """An aggregated row's clicks and impressions."""
+        (clicked, unread), total = self._numbers(clicks), self._numbers(shown)[0]
+        if self._source.labels.get("") == 0:
+            clicked = clicked.fill_null(0).set(unread, None)
+        is_total = aggregates.is_count(total).fill_null(False)
+        usable = (is_total & aggregates.is_count(clicked) & (clicked <= total)).fill_null(False)
+        problems.append((~is_total, shown.name, "is not a count of impressions"))
+        problems.append((clicked.is_null() & ~unread, clicks.name, f"is not a count; {EMPTY_LABEL}"))
+        problems.append((~usable, clicks.name, "is not a count of clicks, from 0 to the row's impressions"))
+        yield clicked.set(~usable, None).cast(pl.Float32).alias(LABEL)
+        yield total.set(~usable, None).alias(aggregates.SHOWN)
+
     def _labels(self, values: pl.Series, problems: list[Problem]) -> pl.Series:
         if self._schema.task == "regression":
             targets = self._numbers(values)[0].cast(pl.Float32)
             usable = targets.is_finite().fill_null(False)
             problems.append((~usable, values.name, "is not a number"))
             return targets.set(~usable, None)
-        labels = binary_labels(values)
+        labels = binary_labels(values, self._source.labels)
         zeros, minus_ones = int((labels == 0).sum()), int((labels == -1).sum())
         if self._non_click is None and zeros + minus_ones:
             self._non_click = -1 if minus_ones > zeros else 0
         # Beside zeros, -1 more likely means "unknown" than "no click".
         stray = (labels == (0 if self._non_click else -1)).fill_null(False)
-        problems.append((labels.is_null(), values.name, "is not a label (0/1, -1/1, true/false, yes/no)"))
+        if labels.has_nulls():
+            is_empty = _flat(values).to_frame().select(cells.text(pl.first())).to_series().is_null()
+            problems.append((labels.is_null() & is_empty, values.name, f"is not a label; {EMPTY_LABEL}"))
+            usual = "0/1, -1/1, true/false, yes/no, or one of source.labels"
+            problems.append((labels.is_null(), values.name, f"is not a label ({usual})"))
         problems.append((stray, values.name, "is a third label: the file has both 0 and -1"))
         return labels.clip(0, 1).cast(pl.Float32).set(stray, None)
 
@@ -137,7 +164,7 @@ class RowTyper:
         fields, key = self._roles.fields, self._roles.key
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
-        clean = {field for field in present if _is_conformed(ready[field.name], field.kind)}
+        clean = {field for field in present if self._is_conformed(ready[field.name], field.kind)}
         rest = [field for field in fields if field not in clean]
         conformed = ready.with_columns(cells.conform(ready.schema, rest, self._schema))
         typed = pl.DataFrame([conformed[field.name] for field in fields])
@@ -147,6 +174,20 @@ class RowTyper:
                 problems.append((too_many, name, f"is past the limit of {limits.VALUES_PER_CELL:,} values"))
             elif name in self._keys:
                 problems.append(_rounded_ids(typed[name]))
+            elif kind == "categorical" and (name, kind) not in clean and _rounded_ids(typed[name])[0].any():
+                self._warn(
+                    f"{name} holds long ids as floating-point numbers, which lose digits and are other "
+                    "categories than the same ids as integers; export them as integers or text"
+                )
+        if chunk[TEXT].has_nulls():  # Parquet, which has a null of its own.
+            words = self._schema.columns.missing
+            texts = (
+                chunk[f.name]
+                for f in rest
+                if f.kind == "categorical" and chunk.schema.get(f.name) == pl.String
+            )
+            for column in (column for column in texts if column.is_in(words).any()):
+                self._warn(f"{column.name} holds words that were read as missing, by columns.missing")
         if key in chunk.columns:
             problems.append((typed[key].is_null(), key, "is no key"))
         return typed
@@ -163,44 +204,47 @@ class RowTyper:
             wrong = pairs.list.eval(pl.element().struct.field("value").is_null()).list.any()
             problems.append((wrong, name, "has a name:value pair whose value is not a number"))
             return pairs.list.filter(pl.element().struct.field("value").is_not_null()).alias(name)
-        if kind == "multi" and values.dtype == pl.String and not values.is_in(cells.MISSING).any():
-            split = values.str.split(self._schema.columns.multi_separator)
-            return split if _is_conformed(split, kind) else values
+        columns = self._schema.columns
+        if kind == "multi" and values.dtype == pl.String and not values.is_in(columns.missing).any():
+            split = values.str.split(columns.separator_of(name))
+            return split if self._is_conformed(split, kind) else values
         if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
             return values.to_frame().select(numbers.with_point(pl.first())).to_series()
         return values
+
+    def _is_conformed(self, values: pl.Series, kind: Kind) -> bool:
+        """Most columns of most logs need no respelling, and proving that is far cheaper than the rules."""
+        missing = self._schema.columns.missing
+        if kind == "multi" and values.dtype == cells.TYPES[kind]:
+            parts = values.drop_nulls().explode(empty_as_null=True)
+            return not parts.has_nulls() and cells.are_categories(parts, missing)
+        return kind == "categorical" and cells.are_categories(values, missing)
 
     def _numbers(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:
         return numbers.parse(_single(values), self._decimal or ".")
 
     def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
         weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
-        if LABEL in typed.columns and self._schema.task == "binary":
+        if LABEL in typed.columns and self._schema.task == "binary" and aggregates.SHOWN not in typed.columns:
             weight = (
                 pl.when(pl.col(LABEL) == 0).then(weight / self._config.clicks.negative_rate).otherwise(weight)
             )
         return typed.with_columns(weight.cast(pl.Float32).alias(WEIGHT))
 
 
-def binary_labels(values: pl.Series) -> pl.Series:
+def binary_labels(values: pl.Series, further: Mapping[str, int]) -> pl.Series:
     """1, 0 or -1 for each value that spells a label, else null."""
-    if values.dtype == pl.String and values.is_in(["0", "1"]).all():
+    if values.dtype == pl.String and not further and values.is_in(["0", "1"]).all(ignore_nulls=False):
         return (values == "1").cast(pl.Int8)
-    spelled = _flat(values).str.strip_chars().str.to_lowercase().str.replace(r"(\d)[.,]0+$", "${1}")
-    return spelled.replace_strict(LABELS, default=None, return_dtype=pl.Int8)
-
-
-def _is_conformed(values: pl.Series, kind: Kind) -> bool:
-    """Most columns of most logs need no respelling, and proving that is far cheaper than the rules."""
-    if kind == "multi" and values.dtype == cells.TYPES[kind]:
-        parts = values.drop_nulls().explode(empty_as_null=True)
-        return not parts.has_nulls() and cells.are_categories(parts)
-    return kind == "categorical" and cells.are_categories(values)
+    spellings = LABELS | {word.lower(): label for word, label in further.items()}
+    spelled = cells.text(pl.first(), [word for word in cells.MISSING if word.lower() not in spellings])
+    spelled = spelled.fill_null("").str.to_lowercase().str.replace(r"(\d)[.,]0+(e\+0+)?$", "${1}")
+    labels = spelled.replace_strict(spellings, default=None, return_dtype=pl.Int8)
+    return _flat(values).to_frame().select(labels).to_series()
 
 
 def _rounded_ids(ids: pl.Series) -> Problem:
-    """Many ids become one 1.00497E+19, and their rows would pass for duplicates."""
-    return ids.str.contains(r"^\d[.,]\d+[eE]\+\d\d$"), ids.name, "is an id that a spreadsheet has rounded"
+    return ids.str.contains(ROUNDED_ID), ids.name, "is an id that was rounded to a floating-point number"
 
 
 def _single(values: pl.Series) -> pl.Series:

@@ -35,7 +35,10 @@ def today(config: Config, kind: str) -> Settings:
         time, multi = columns.time, columns.multi
         settings = {
             "task": config.task,
-            **{f"columns.{role}": getattr(columns, role) for role in ("label", "time", "id", "weight")},
+            **{
+                f"columns.{role}": getattr(columns, role)
+                for role in ("label", "time", "id", "weight", "impressions")
+            },
             "clicks.negative_rate": config.clicks.negative_rate if config.task == "binary" else None,
         }
     elif kind.startswith(_SIDE_TABLE) and entity is not None:

@@ -7,6 +7,7 @@ import polars as pl
 
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.logs import cells
+from clickgate.logs.aggregates import SHOWN
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON, TEXT, Chunk, own_columns
 from clickgate.logs.quarantine import NO_BAD_ROWS
 from clickgate.logs.rows import Roles
@@ -28,6 +29,8 @@ class Tally:
     last_line: int = 0
     last_broken_line: int | None = None
     bad_rows: pl.DataFrame = field(default_factory=NO_BAD_ROWS.clone)
+    doubts: set[str] = field(default_factory=set)
+    """Whatever may have been read otherwise than it was meant."""
     _outcomes: list[pl.DataFrame] = field(default_factory=list)
     _sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
@@ -53,7 +56,7 @@ class Tally:
     def _draw_from(self, rows: pl.DataFrame) -> None:
         """Keeping the rows with the smallest random draws gives a uniform sample of a stream."""
         drawn = rows.select(
-            *(name for name in (LABEL, WEIGHT) if name in rows.columns),
+            *(name for name in (LABEL, WEIGHT, SHOWN) if name in rows.columns),
             *(_measured(name, kind) for name, kind in self.roles.fields),
             pl.Series(_DRAW, self._random.random(rows.height)),
         )

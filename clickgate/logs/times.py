@@ -2,6 +2,8 @@
 
 import re
 from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import available_timezones
 
 import polars as pl
 
@@ -13,14 +15,16 @@ EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo
 
 _ISO = (
     r"(?i)^(?<year>\d{4})[-/.](?<month>\d\d?)[-/.](?<day>\d\d?)"
-    r"(?:[T ]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[AP]M)?"
-    r" ?(?<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)?)?$"
+    r"(?:[T ]+(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>[AP]M\b)?"
+    r" ?(?:(?<zone>Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d(?::?\d\d)?)(?:\[.+\])?|(?<place>[a-z]+/[\w/+-]+))?)?$"
 )
 _YEAR_LAST = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
 _COMPACT_HOUR = r"^20\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d$"
 _TRIED_ROWS = 1_000
 # Digits before the point of seconds, milli-, micro- and nanoseconds since 1970, from 2001 to 2096.
+# From 1982 to 2001 there is one fewer, and the first is 4 or more.
 _EPOCH_DIGITS = [10, 13, 16, 19]
+_zones = cache(available_timezones)
 
 
 def parse(values: pl.Series, settings: Source) -> pl.Series:
@@ -111,8 +115,8 @@ def _unpatterned(texts: pl.Series, settings: Source) -> pl.Series:
 
 
 def _epoch(texts: pl.Series) -> pl.Series:
-    parts = texts.str.extract_groups(r"^(?<whole>[1-3]\d*)(?:[.,](?<fraction>\d+))?$").struct.unnest()
-    whole = pl.col("whole")
+    parts = texts.str.extract_groups(r"^(?<whole>[1-9]\d*)(?:[.,](?<fraction>\d+))?$").struct.unnest()
+    whole = pl.when(pl.col("whole") >= "4").then("0" + pl.col("whole")).otherwise("whole")
     # Moving the point as text is exact, where a float would round nanoseconds.
     digits = pl.concat_str(whole, pl.col("fraction").fill_null("")).str.pad_end(16, "0").str.head(16)
     micros = pl.when(whole.str.len_bytes().is_in(_EPOCH_DIGITS)).then(digits)
@@ -139,4 +143,9 @@ def _iso(texts: pl.Series, settings: Source) -> pl.Series:
         local=clock.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
         zoned=(clock + offset).str.to_datetime("%Y-%m-%d %H:%M:%S%.f%#z", time_unit="us", strict=False),
     )
-    return _in_utc(local, settings).zip_with(parts["zone"].is_null(), zoned.cast(cells.TIME_TYPE))
+    times = _in_utc(local, settings).zip_with(parts["zone"].is_null(), zoned.cast(cells.TIME_TYPE))
+    times = times.set(parts["place"].is_not_null(), None)
+    for place in _zones().intersection(parts["place"].unique()) if parts["place"].count() else ():
+        there = _in_utc(local, settings.model_copy(update={"time_zone": place}))
+        times = there.zip_with(parts["place"].eq_missing(place), times)
+    return times

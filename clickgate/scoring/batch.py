@@ -19,7 +19,7 @@ def score_file(
     """Joined rows with their `_score`. `as_served` holds the position fixed, as the service does."""
     schema = model.schema
     held = [field for field in schema.columns.fields if as_served and field.name == schema.columns.position]
-    for rows in read_for_scoring(file, config, schema):
+    for rows in read_for_scoring(file, config, schema, to_measure=not as_served):
         rows = rows.with_columns(pl.lit(str(config.serving.position)).alias(f.name) for f in held)
         joined = features.join(rows.with_columns(conform(rows.schema, held, schema)), schema)
         yield joined.with_columns(pl.Series(SCORE, model.score(joined)))

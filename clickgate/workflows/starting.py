@@ -1,11 +1,12 @@
 """Getting started: make a workspace, and simulated logs to try it on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
-from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text
+from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text, validate_config
 from clickgate.config.schema import TaskName
 from clickgate.errors import InputError
 from clickgate.logs.inference import Hints, infer
@@ -40,13 +41,22 @@ def init(
     time: str | None = None,
     exclude: Sequence[str] = (),
     task: TaskName | None = None,
+    impressions: str | None = None,
+    source_settings: Mapping[str, Any] | None = None,
 ) -> Created:
-    """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`."""
+    """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`.
+
+    `source_settings` are any of the `source` section's, such as `{"encoding": "cp1251"}`.
+    """
     if (preset is None) == (source is None):
         raise InputError(f"Give either --from FILE or --preset NAME ({', '.join(PRESETS)}).")
-    if source is None and (label or time or exclude or task):
-        raise InputError("--label, --time, --exclude and --task go with --from; a preset sets them itself.")
-    proposal = None if source is None else infer(str(source), Hints(label, time, exclude, task))
+    if source is None and (label or time or exclude or task or impressions or source_settings):
+        raise InputError(
+            "--label, --time and the other such options go with --from; a preset sets them itself."
+        )
+    given = {"source": source_settings or {}, "columns": {"label": "y", "numeric": ["x"]}}
+    hints = Hints(label, time, exclude, task, impressions, validate_config(given, "--set").source)
+    proposal = None if source is None else infer(str(source), hints)
     root = Workspace.create(folder, proposal.as_yaml() if proposal else preset_text(str(preset))).root
     return Created(root, root / CONFIG_FILE, proposal)
 

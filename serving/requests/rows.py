@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import lru_cache
 from operator import itemgetter
 
-from clickgate.config.schema import Field, Schema
+from clickgate.config.schema import MISSING, Field, Schema
 from clickgate.logs.formats.chunks import folded
 from clickgate.logs.json_cells import CellError, Column, read, read_times
 from clickgate.serving.requests.bodies import Predict, Rank, table_of
@@ -55,13 +55,14 @@ class RequestRows:
         others = self._given.difference(columns)
         for field in fields:
             if field.name in self._given or (others and self._spelled(field.name) in others):
-                columns[field.name] = self.column(field, schema.columns.multi_separator)
+                separator = schema.columns.separator_of(field.name)
+                columns[field.name] = self.column(field, separator, schema.columns.missing)
         return columns
 
-    def column(self, field: Field, separator: str = ",") -> Column:
+    def column(self, field: Field, separator: str = ",", missing: tuple[str, ...] = MISSING) -> Column:
         name = self._spelled(field.name)
         try:
-            return read(field.kind, self._cells(name), separator, self._source.decimal)
+            return read(field.kind, self._cells(name), separator, self._source.decimal, missing)
         except CellError as error:
             raise self._blame(name, error) from None
 

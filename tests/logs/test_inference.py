@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.loading import parse_config
+from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.logs.inference import Hints, infer, sample
 from clickgate.logs.ingest import ingest
@@ -111,11 +112,12 @@ def test_a_times_pattern_is_worked_out(tmp_path, log, pattern):
     assert stored(ingested(tmp_path, proposal)[0])["_time"].to_list() == hours.to_list()
 
 
-def test_an_ambiguous_date_is_left_as_a_question_and_never_guessed(tmp_path, log):
+def test_an_ambiguous_date_is_asked_about_and_never_guessed(tmp_path, log):
     rows = log.select("clicked", "cpm", pl.col("seen").dt.strftime("%d/%m/%Y %H:%M"))
-    proposal = proposal_for(tmp_path, rows)
-    assert "source.time_format" in proposal.questions[0]
-    assert ingested(tmp_path, proposal)[1].refused
+    with pytest.raises(InputError, match=r"source\.time_format to '%d/%m/%Y %H:%M' or"):
+        proposal_for(tmp_path, rows)
+    proposal = proposal_for(tmp_path, rows, source=Source(time_format="%d/%m/%Y %H:%M"))
+    assert stored(ingested(tmp_path, proposal)[0])["_time"].to_list() == log["seen"].to_list()
 
 
 def test_an_id_that_different_rows_share_is_not_declared(tmp_path, log):

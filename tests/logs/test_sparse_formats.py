@@ -49,7 +49,7 @@ def test_libffm_can_be_read_as_pairs(tmp_path):
 
 def test_vw_reads_weights_tags_namespaces_and_scales(tmp_path):
     workspace = workspace_with(tmp_path, "regression", sparse=["features"], weight="weight")
-    lines = ["0.5 2 first|a x y:3 |b:2 x:0.25", "-1 'second | z", "3 4|a x", "1 |a x:oops", "2 0.5 |"]
+    lines = ["0.5 2 first|a x y:3 |b:2 x:0.25", "-1 'second | z", "3 4|a x", "1 |a:oops x", "2 0.5 |"]
     result = deliver(workspace, "\n".join(lines) + "\n")
     rows = stored(workspace)
     assert features(rows) == [[("a^x", 1), ("a^y", 3), ("b^x", 0.5)], [("^z", 1)], [("a^x", 1)], []]

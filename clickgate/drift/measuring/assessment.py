@@ -42,7 +42,7 @@ class Assessor:
     def on_file(self, path: Path, version: str) -> Assessment:
         reference, random = self.reference(version), np.random.default_rng(0)
         sample, total = pl.DataFrame(), 0
-        for frame in read_for_scoring(path, self._workspace.config, reference.schema):
+        for frame in read_for_scoring(path, self._workspace.config, reference.schema, to_measure=True):
             total += frame.height
             drawn = frame.with_columns(pl.Series(_DRAW, random.random(frame.height)))
             sample = pl.concat([sample, drawn], how="diagonal").bottom_k(QUALITY_ROWS, by=_DRAW)

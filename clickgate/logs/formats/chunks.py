@@ -1,14 +1,16 @@
 """What every reader is given, and what it yields."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.logs import limits
+from clickgate.runtime.progress import say
 
 # No column of a log can have these names: `column_names` removes control characters.
 LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
@@ -27,9 +29,9 @@ class Chunk:
     """The rows that could not even be split into cells."""
 
     @classmethod
-    def of(cls, lines: pl.DataFrame) -> "Chunk":
-        """Divides lines by whether they have a REASON."""
-        is_sound = pl.col(REASON).is_null()
+    def of(cls, lines: pl.DataFrame, reason: pl.Expr | pl.Series) -> "Chunk":
+        """Divides lines by whether they have a REASON, or get this one."""
+        lines, is_sound = lines.with_columns(pl.coalesce(REASON, reason)), pl.col(REASON).is_null()
         return cls(lines.filter(is_sound).drop(REASON), lines.select(MARKS).filter(~is_sound))
 
 
@@ -44,6 +46,8 @@ class Request:
     """The column that a file to score may lack even though it has no header to say so."""
     sparse: Collection[str] = ()
     """The columns that hold name:value pairs."""
+    warn: Callable[[str], None] = say
+    """Hears of whatever may have been read otherwise than it was meant, perhaps more than once."""
 
 
 def column_names(header: Sequence[str], configured: Collection[str]) -> list[str]:
@@ -65,6 +69,20 @@ def column_names(header: Sequence[str], configured: Collection[str]) -> list[str
 def folded(name: str) -> str:
     """`User ID`, `user-id` and `user_id` name one column."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def spark_pairs(found: dict[str, Any]) -> Any:
+    """A vector of Spark ML, dense or sparse, as index:value pairs. Any other object stays as it is."""
+    if (
+        not {"type", "values"} <= found.keys() <= {"type", "size", "indices", "values"}
+        or str(found["type"]) not in "01"
+    ):
+        return found
+    values = found["values"] or []
+    return [
+        f"{index}:{value}"
+        for index, value in zip(found.get("indices") or range(len(values)), values, strict=False)
+    ]
 
 
 def own_columns(chunk: pl.DataFrame) -> list[str]:

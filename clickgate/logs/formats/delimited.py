@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +15,17 @@ from clickgate.errors import InputError
 from clickgate.logs import limits
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, folded
 
-_SEPARATORS = "\t,;|\x01"
+_SEPARATORS = ("\t", ",", ";", "|", "\x01", "::", " ")
+_STAND_IN = "\x1f"
+"""For a separator of several characters."""
 _HEAD_LINES = 50
 _HEAD_CHARACTERS = 2 << 20
 _QUOTED = r'"(?:[^"]|"")*"'
+_PLAIN_VALUE = re.compile(r"(?i)[\d.:TZ+ -]+|true|false|yes|no")
+_MISQUOTED = (
+    'a quoted cell is not closed where it should be; set source.quotes to backslash if \\" stands for a '
+    "quote, or to none if quotes are plain text"
+)
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
 
@@ -30,79 +38,78 @@ class Layout:
     """0 if the file has no header."""
 
     @property
-    def _escaped(self) -> str:
-        return f"\\x{ord(self.separator):02x}"
+    def mark(self) -> str:
+        return self.separator if len(self.separator) == 1 else _STAND_IN
 
-    def is_blank(self, row: pl.Expr) -> pl.Expr:
-        return row.str.contains(rf'^[\s"{self._escaped}]*$')
+    @property
+    def escaped(self) -> str:
+        return f"\\x{ord(self.mark):02x}"
 
     def is_well_quoted(self, row: pl.Expr) -> pl.Expr:
         """A quote counts only at the start of a cell, so 5" stays as it is."""
-        cell = rf'(?: *{_QUOTED} *| *(?:[^" {self._escaped}][^\n{self._escaped}]*)?)'
-        return row.str.contains(rf"^{cell}(?:{self._escaped}{cell})*$")
+        cell = rf'(?: *{_QUOTED} *| *(?:[^" {self.escaped}][^\n{self.escaped}]*)?)'
+        return row.str.contains(rf"^{cell}(?:{self.escaped}{cell})*$")
 
     def width(self, row: pl.Expr, *, quoted: bool) -> pl.Expr:
-        bare = row.str.replace_all(rf"(^|{self._escaped}) *{_QUOTED}", "${1}") if quoted else row
-        return bare.str.count_matches(self.separator, literal=True) + 1
-
-    def without_padding(self, row: pl.Expr) -> pl.Expr:
-        """Arrow would keep the quotes of `a, "b"`."""
-        return row.str.replace_all(rf"(^|{self._escaped}) *({_QUOTED})", "${1}${2}")
+        bare = row.str.replace_all(rf"(^|{self.escaped}) *{_QUOTED}", "${1}") if quoted else row
+        return bare.str.count_matches(self.mark, literal=True) + 1
 
 
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
     first = next(blocks, None)
     if first is None:
         return
-    layout = find_layout(first, request)
-    held = first.clear()
-    if strays := _rows_above_header(first, layout):
-        yield strays
-    for block in itertools.chain([first.filter(pl.col(LINE) > layout.header_line)], blocks):
-        rows, held = _join_broken_lines(pl.concat([held, block]), layout, last=False)
-        yield _parse(rows, layout)
-    if held.height:
-        yield _parse(_join_broken_lines(held, layout, last=True)[0], layout)
+    layout, held, quotes = find_layout(first, request), first.clear(), request.settings.quotes
+    # A title is passed over, but a line that is as full as a row may be one, and is not dropped unseen.
+    above = first.filter(pl.col(LINE) < layout.header_line)
+    rows, width = (_cells(text, layout.separator) for text in above[TEXT]), len(layout.names)
+    is_row = pl.Series(
+        [len(row) == width and sum(map(bool, row)) > width // 2 for row in rows], dtype=pl.Boolean
+    )
+    strays = above.filter(is_row).with_columns(pl.lit("stands above the header").alias(REASON))
+    first = pl.concat([strays, first.filter(pl.col(LINE) > layout.header_line)])
+    for block in itertools.chain([first], blocks, [first.clear()]):
+        lines = pl.concat([held, block.with_columns(_in_usual_form(layout, quotes))])
+        quoted = quotes != "none" and bool(lines[TEXT].str.contains('"', literal=True).any())
+        lines, held = (
+            _join_broken_lines(lines, layout, last=block.is_empty()) if quoted else (lines, held[:0])
+        )
+        if lines.height or block is first:
+            yield _parse(lines, layout, request, quoted=quoted)
 
 
 def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     head = block.filter(pl.col(TEXT).str.contains(r'[^\s,;|"]')).head(_HEAD_LINES)
     head = head.filter(pl.col(TEXT).str.len_chars().cum_sum() <= _HEAD_CHARACTERS)
     given = request.settings
-    known = {folded(name) for name in (*request.names, *(given.header or ()))}
-    tables = {
-        separator: [_cells(line, separator) for line in head[TEXT]]
-        for separator in given.separator or _SEPARATORS
-    }
     if head.is_empty():
         return Layout(",", list(given.header or ["column_1"]), 0)
-    separator = max(tables, key=lambda option: _plausibility(tables[option], known))
+    known = {folded(name) for name in (*request.names, *(given.header or ()))}
+    options = [given.separator] if given.separator else _SEPARATORS
+    tables = {option: [_cells(line, option) for line in head[TEXT]] for option in options}
+    separator = max(tables, key=lambda option: _plausibility(tables[option], known, option))
     rows = tables[separator]
+    width = _usual_width(rows)[0]
+    # A title is narrower than the table or, from a spreadsheet, padded with empty cells.
+    full = (sum(map(bool, row)) > width // 2 and len(row) >= width - 1 for row in rows)
+    first_full = next((place for place, is_full in enumerate(full) if is_full), 0)
     matches = [_matches(row, known) for row in rows]
-    place = matches.index(max(matches)) if max(matches) else _first_full_row(rows)
-    is_header = matches[place] > len(rows[place]) // 2 and place <= _first_full_row(rows)
-    if given.header and not is_header:
+    place = matches.index(max(matches)) if max(matches) else first_full
+    if given.header and not (matches[place] > len(rows[place]) // 2 and place <= first_full):
         names = list(given.header)
-        if request.optional_label in names and _usual_width(rows)[0] == len(names) - 1:
+        if request.optional_label in names and width == len(names) - 1:
             names.remove(request.optional_label)
         return Layout(separator, names, 0)
+    below = Counter(map(len, rows[place + 1 :]))
+    if below.total() == below[len(rows[place]) + 1] > 2 and below.keys() == {width}:
+        raise InputError(f"it has {width - 1} names but {width} cells a row; name every column in its header")
     return Layout(separator, column_names(rows[place], request.names), head[LINE][place])
 
 
-def _rows_above_header(block: pl.DataFrame, layout: Layout) -> Chunk | None:
-    """A title is passed over, but a line that is as full as a row may be one, and is not dropped unseen."""
-    above = block.filter(pl.col(LINE) < layout.header_line, ~layout.is_blank(pl.col(TEXT)))
-    width = len(layout.names)
-    rows = (_cells(text, layout.separator) for text in above[TEXT])
-    is_row = [len(row) == width and sum(map(bool, row)) > width // 2 for row in rows]
-    if not any(is_row):
-        return None
-    strays = above.filter(is_row).with_columns(pl.lit("stands above the header").alias(REASON))
-    return _parse(strays, layout)
-
-
 def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    line = line.strip() if separator == " " else line
+    line, mark = (line, separator) if len(separator) == 1 else (line.replace(separator, _STAND_IN), _STAND_IN)
+    return next(csv.reader([line], delimiter=mark, skipinitialspace=True))
 
 
 def _matches(row: list[str], known: set[str]) -> int:
@@ -114,104 +121,103 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     return max(Counter(map(len, rows)).items(), key=lambda item: (item[1], item[0]))
 
 
-def _plausibility(rows: list[list[str]], known: set[str]) -> tuple[int, int, int]:
+def _plausibility(rows: list[list[str]], known: set[str], separator: str) -> tuple[int, int, int]:
     width, agreeing = _usual_width(rows)
-    return max(_matches(row, known) for row in rows), agreeing if width > 1 else 0, width
+    matches = max(_matches(row, known) for row in rows)
+    if separator == " ":  # Any text has spaces, so they count only where nothing else parts the cells.
+        return (matches, 1, 0) if width > 2 or matches > 1 else (0, 0, 0)
+    return matches, agreeing if width > 1 else 0, width
 
 
-def _first_full_row(rows: list[list[str]]) -> int:
-    """A title is narrower than the table or, from a spreadsheet, padded with empty cells."""
-    width = _usual_width(rows)[0]
-    full = (sum(map(bool, row)) > width // 2 and len(row) >= width - 1 for row in rows)
-    return next((place for place, is_full in enumerate(full) if is_full), 0)
+def _in_usual_form(layout: Layout, quotes: str) -> pl.Expr:
+    """With one character between cells, and doubled quotes."""
+    text = pl.col(TEXT)
+    if quotes == "backslash":
+        undone = text.str.replace_many({"\\\\": "\\", '\\"': '""'})
+        text = pl.when(text.str.contains('"', literal=True)).then(undone).otherwise(text)
+    if layout.separator == " ":
+        return text.str.strip_chars().str.replace_all(rf"({_QUOTED})|( ) +", "${1}${2}")
+    return text.str.replace_all(layout.separator, _STAND_IN, literal=True) if layout.separator[1:] else text
 
 
 def _join_broken_lines(
     lines: pl.DataFrame, layout: Layout, *, last: bool
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows, those with quoted line breaks joined, and the lines that must wait for the next block."""
-    if not lines[TEXT].str.contains('"', literal=True).any():
-        return lines, lines.clear()
     text = pl.col(TEXT)
     # A row's first and last lines leave a quote open; the lines between them do not.
     odd = lines.with_row_index("start").filter(text.str.count_matches('"', literal=True) % 2 == 1)
-    opens = odd.filter(~layout.is_well_quoted(text))["start"]
-    stop = lines.height
-    spans: list[tuple[int, int]] = []
-    for start, end in _closed_spans(lines, odd["start"].to_list(), set(opens), layout):
-        if not spans or start > spans[-1][1]:
-            spans.append((start, end))
-    if not last:
-        after = max(stop - limits.LINES_PER_ROW, spans[-1][1] + 1 if spans else 0)
-        stop = min(opens.filter(opens >= after), default=stop)
-    if not spans:
-        return lines[:stop], lines[stop:]
-    inner = [place for start, end in spans for place in range(start + 1, end + 1)]
-    row = pl.repeat(1, stop, eager=True).scatter(inner, 0).cum_sum()
-    groups = lines[:stop].group_by(row.alias("row"), maintain_order=True)
-    joined = groups.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max())
-    return joined.drop("row"), lines[stop:]
-
-
-def _closed_spans(
-    lines: pl.DataFrame, odd: list[int], opens: set[int], layout: Layout
-) -> list[tuple[int, int]]:
-    """The first and last place of each run of lines that together make one row of the right width."""
+    opens = set(odd.filter(~layout.is_well_quoted(text))["start"])
     texts = lines[TEXT].to_list() if opens else []
     runs = [
         (start, end, "\n".join(texts[start : end + 1]))
-        for start, end in itertools.pairwise(odd)
-        if start in opens and end - start < limits.LINES_PER_ROW
+        for start, end in itertools.pairwise(odd["start"])
+        if start in opens
+        and end - start < limits.LINES_PER_ROW
+        and not _are_rows(texts[start], texts[end], layout)
     ]
-    frame = pl.DataFrame(runs, {"start": pl.Int64, "end": pl.Int64, TEXT: pl.String}, orient="row")
-    text = pl.col(TEXT)
     whole = layout.is_well_quoted(text) & (layout.width(text, quoted=True) == len(layout.names))
-    return frame.filter(whole).select("start", "end").rows()
+    frame = pl.DataFrame(runs, {"start": pl.Int64, "end": pl.Int64, TEXT: pl.String}, orient="row")
+    inner = [-1]
+    for start, end, _ in frame.filter(whole).iter_rows():
+        inner += range(start + 1, end + 1) if start > inner[-1] else ()
+    after = max(lines.height - limits.LINES_PER_ROW, inner[-1] + 1)
+    stop = min((start for start in opens if start >= after and not last), default=lines.height)
+    if len(inner) == 1:
+        return lines[:stop], lines[stop:]
+    row = pl.repeat(1, stop, eager=True).scatter(inner[1:], 0).cum_sum()
+    groups = lines[:stop].group_by(row.alias("row"), maintain_order=True)
+    return groups.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max()).drop("row"), lines[
+        stop:
+    ]
 
 
-def _parse(rows: pl.DataFrame, layout: Layout) -> Chunk:
-    text = pl.col(TEXT)
-    rows = rows.filter(~layout.is_blank(text))
-    quoted = bool(rows[TEXT].str.contains('"', literal=True).any())
-    width, expected = layout.width(text, quoted=quoted), len(layout.names)
+def _are_rows(first: str, last: str, layout: Layout) -> bool:
+    """Two stray quotes look like one cell of many lines. But those lines are whole rows, and alike."""
+    pairs = list(zip(first.split(layout.mark), last.split(layout.mark), strict=False))
+    return len(pairs) >= len(layout.names) and any(all(map(_PLAIN_VALUE.fullmatch, pair)) for pair in pairs)
+
+
+def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool) -> Chunk:
+    text, expected = pl.col(TEXT), len(layout.names)
+    width = layout.width(text, quoted=quoted)
+    # In a file to score, a row of empty cells is still a row, or later scores would move up a line.
+    is_kept = width == expected if request.optional_label else pl.lit(False)
+    rows = rows.filter(is_kept | ~text.str.contains(rf'^[\s"{layout.escaped}]*$'))
     misquoted = ~layout.is_well_quoted(text) if quoted else pl.lit(False)
-    rows = rows.with_columns(
-        pl.coalesce(
-            REASON,
-            pl.when(misquoted).then(pl.lit("a quoted cell is not closed where it should be")),
-            pl.when(width != expected).then(pl.format(f"has {{}} cells, not {expected}", width)),
-        )
-    )
-    chunk = Chunk.of(rows)
-    padded = quoted and rows[TEXT].str.contains(' "', literal=True).any()
-    content = chunk.rows.select((layout.without_padding(text) if padded else text).str.join("\n")).item()
-    split = _split_quoted if quoted else _split_plain
-    table = split(content, layout) if content else pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
+    miscounted = pl.when(width != expected).then(pl.format(f"has {{}} cells, not {expected}", width))
+    chunk = Chunk.of(rows, pl.when(misquoted).then(pl.lit(_MISQUOTED)).otherwise(miscounted))
+    if (
+        quoted and rows[TEXT].str.contains(' "', literal=True).any()
+    ):  # Arrow would keep the quotes of `a, "b"`.
+        text = text.str.replace_all(rf"(^|{layout.escaped}) *({_QUOTED})", "${1}${2}")
+    content = chunk.rows.select(text.str.join("\n")).item()
+    table = _split(content, layout, quoted=quoted) if chunk.rows.height else None
+    table = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String)) if table is None else table
     if table.height != chunk.rows.height:
         raise InputError("its quotes cannot be read in one way only; export it again")
+    if quoted and layout.separator[1:]:
+        table = table.select(pl.all().str.replace_all(_STAND_IN, layout.separator, literal=True))
     return Chunk(chunk.rows.hstack(table), chunk.broken)
 
 
-def _split_plain(content: str, layout: Layout) -> pl.DataFrame:
-    """Several times as fast as Arrow, but Polars takes any quote for the start of a quoted cell."""
-    # The line to skip keeps Polars from taking the first bytes for an archive's.
-    return pl.read_csv(
-        f"-\n{content}\n".encode(),
-        skip_lines=1,
-        has_header=False,
-        separator=layout.separator,
-        quote_char=None,
-        schema=dict.fromkeys(layout.names, pl.String),
-    )
-
-
-def _split_quoted(content: str, layout: Layout) -> pl.DataFrame:
-    raw = f"{content}\n".encode()
+def _split(content: str, layout: Layout, *, quoted: bool) -> pl.DataFrame:
+    """Polars is several times as fast as Arrow, but takes any quote for the start of a quoted cell."""
+    raw = (
+        f"-\n{content}\n".encode()
+    )  # The line to skip keeps Polars from taking the first bytes for an archive's.
+    if not quoted:
+        schema = dict.fromkeys(layout.names, pl.String)
+        return pl.read_csv(
+            raw, skip_lines=1, has_header=False, separator=layout.mark, quote_char=None, schema=schema
+        )
     types = dict.fromkeys(layout.names, pa.string())
     table = arrow_csv.read_csv(
         pa.BufferReader(raw),
-        arrow_csv.ReadOptions(column_names=layout.names, block_size=len(raw) + 1, use_threads=False),
-        arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
+        arrow_csv.ReadOptions(
+            column_names=layout.names, skip_rows=1, block_size=len(raw) + 1, use_threads=False
+        ),
+        arrow_csv.ParseOptions(delimiter=layout.mark, newlines_in_values=True, ignore_empty_lines=False),
         arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
     )
     return pl.DataFrame(table)

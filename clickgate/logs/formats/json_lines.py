@@ -8,7 +8,7 @@ import polars as pl
 
 from clickgate.errors import InputError
 from clickgate.logs import cells, limits
-from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, spark_pairs
 
 # Every row of a chunk pays for each key that any of them has.
 _CHUNK_ROWS = 5_000
@@ -34,7 +34,7 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
                     raise InputError(
                         f"its objects have more keys than the limit of {limits.COLUMNS:,} columns"
                     )
-            marked = Chunk.of(lines.with_columns(pl.Series(REASON, reasons, pl.String)))
+            marked = Chunk.of(lines, pl.Series(reasons, dtype=pl.String))
             yield Chunk(
                 marked.rows.select(LINE, TEXT).hstack(_columns(rows, list(keys), request)), marked.broken
             )
@@ -61,6 +61,8 @@ def _flatten(found: dict[str, Any], prefix: str, row: Row, request: Request) -> 
             row[name] = [_scalar(item) for item in value]
         elif not isinstance(value, dict):
             row[name] = _scalar(value)
+        elif (pairs := spark_pairs(value)) is not value:
+            row[name] = pairs
         elif name in request.sparse:
             row[name] = [f"{feature}:{amount}" for feature, amount in value.items()]
         elif name in request.names:

@@ -1,20 +1,25 @@
 """Parquet. A row's "line" is its number, counted from 1."""
 
+import json
 import shutil
+import struct
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as arrow_parquet
 
 from clickgate.errors import InputError
 from clickgate.logs import cells, limits
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.formats.chunks import LINE, TEXT, Chunk, Request, column_names
+from clickgate.logs.formats.chunks import LINE, TEXT, Chunk, Request, column_names, spark_pairs
 
 _MAGIC = b"PAR1"
 _CHUNK_CELLS = 2_000_000
+_RARE_TYPES = ("UUID", "JSON", "Interval")
 
 
 def is_parquet(delivery: Delivery) -> bool:
@@ -23,43 +28,72 @@ def is_parquet(delivery: Delivery) -> bool:
 
 
 def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
-    with _seekable(delivery) as path:
-        try:
-            yield from _chunks(path, request)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(
-                f"the Parquet file is truncated, damaged or still being written ({cause})"
-            ) from None
-
-
-@contextmanager
-def _seekable(delivery: Delivery) -> Iterator[Path]:
-    with delivery.open() as stream:
-        if delivery.is_local and stream.seekable():
-            yield Path(delivery.path)
-            return
-        with tempfile.NamedTemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
+    with delivery.open() as stream, ExitStack() as files:
+        path = delivery.path
+        if not (delivery.is_local and stream.seekable()):
+            shutil.copyfileobj(stream, copy := files.enter_context(tempfile.NamedTemporaryFile()))
             copy.flush()
-            yield Path(copy.name)
+            path = copy.name
+        try:
+            yield from _chunks(Path(path), request)
+        except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"the Parquet file is truncated, damaged or unfinished ({cause})") from None
 
 
 def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
-    table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    height, width = table.select(pl.len()).collect().item(), len(table.collect_schema())
+    file, first = arrow_parquet.ParquetFile(path, coerce_int96_timestamp_unit="us"), 1
     # Parquet's own encodings pack repetition far tighter than gzip does.
     room = 10 * max(limits.EXPANSION * path.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
-    step = _CHUNK_CELLS // max(width, 8)
-    for first in range(0, max(height, 1), step):
-        rows = _flattened(table.slice(first, step).collect())
+    in_utc = [
+        leaf.path for leaf in file.schema if leaf.physical_type == "INT96" and not leaf.max_repetition_level
+    ]
+    for frame in _frames(file, path):
+        rows = _flattened(frame).with_columns(cells.column(n).dt.replace_time_zone("UTC") for n in in_utc)
         rows.columns = column_names(rows.columns, request.names)
-        size = _text_bytes(rows) + 8 * rows.height * rows.width
-        if size * height > room * rows.height or size > limits.CHUNK_BYTES:
+        size = sum(map(_text_bytes, rows.iter_columns())) + 8 * rows.height * rows.width
+        if size * file.metadata.num_rows > room * rows.height or size > limits.CHUNK_BYTES:
             raise InputError(f"it expands past the limit of {10 * limits.EXPANSION:,} times its size")
-        lines = pl.int_range(first + 1, first + 1 + rows.height, eager=True).alias(LINE)
+        lines = pl.int_range(first, first + rows.height, eager=True).alias(LINE)
         readable = rows.select(_readable(name, found) for name, found in rows.schema.items())
         yield Chunk(readable.with_columns(lines, pl.lit(None, pl.String).alias(TEXT)))
+        first += rows.height
+
+
+def _frames(file: arrow_parquet.ParquetFile, path: Path) -> Iterator[pl.DataFrame]:
+    """Polars reads long repeated texts without copying them. Arrow reads the types that Polars does not."""
+    paths = [
+        f"{leaf.path}."
+        for leaf in file.schema
+        if str(leaf.logical_type) in _RARE_TYPES or (leaf.precision or 0) > 38 or ".indices." in leaf.path
+    ]
+    if not paths:
+        table, step = (
+            pl.scan_parquet(path, glob=False, hive_partitioning=False),
+            _CHUNK_CELLS // max(len(file.schema), 8),
+        )
+        yield from (
+            table.slice(first, step).collect() for first in range(0, file.metadata.num_rows or 1, step)
+        )
+        return
+    rare = {name for name in file.schema_arrow.names if any(leaf.startswith(f"{name}.") for leaf in paths)}
+    for batch in file.iter_batches(10_000):
+        columns = zip(batch.schema.names, batch.columns, strict=True)
+        yield pl.DataFrame(
+            [pl.Series(name, _plain(values) if name in rare else values) for name, values in columns]
+        )
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    """UUIDs and wide decimals as their usual text, intervals as seconds, and Spark's vectors as pairs."""
+
+    def spelled(value: object) -> str | float:
+        if not (isinstance(value, bytes) and len(value) == 12):
+            return str(value)
+        months, days, milliseconds = struct.unpack("<III", value)
+        return float((30 * months + days) * 86_400 + milliseconds / 1_000)
+
+    return pa.array(json.loads(json.dumps(values.to_pylist(), default=spelled), object_hook=spark_pairs))
 
 
 def _flattened(rows: pl.DataFrame) -> pl.DataFrame:
@@ -68,29 +102,29 @@ def _flattened(rows: pl.DataFrame) -> pl.DataFrame:
     return rows
 
 
-def _text_bytes(rows: pl.DataFrame) -> int:
-    total = 0
-    for column in rows.iter_columns():
-        values = column.explode() if isinstance(column.dtype, pl.List) else column
-        if values.dtype in (pl.String, pl.Binary):
-            sizes = values.cast(pl.Binary).bin.size().cast(pl.Int64)
-            if (sizes > limits.LINE_CHARACTERS).any():
-                raise InputError(
-                    f"a cell of {column.name} is past the limit of {limits.LINE_CHARACTERS:,} bytes"
-                )
-            total += int(sizes.sum())
-    return total
+def _text_bytes(column: pl.Series) -> int:
+    values = column.explode() if isinstance(column.dtype, pl.List) else column
+    if values.dtype not in (pl.String, pl.Binary):
+        return 0
+    sizes = values.cast(pl.Binary).bin.size().cast(pl.Int64)
+    if (sizes > limits.LINE_CHARACTERS).any():
+        raise InputError(f"a cell of {column.name} is past the limit of {limits.LINE_CHARACTERS:,} bytes")
+    return int(sizes.sum())
 
 
 def _readable(name: str, found: pl.DataType) -> pl.Expr:
     """The column as one of the types that `cells` has rules for."""
-    cell = cells.column(name)
+    cell, item = cells.column(name), pl.element()
     if isinstance(found, pl.Array):
         cell, found = cell.arr.to_list(), pl.List(found.inner)
     if isinstance(found, pl.Map):
         cell, found = cell.map.entries(), pl.List(pl.Struct({"key": found.key, "value": found.value}))
     if isinstance(found, pl.List):
-        return _readable_list(cell, found).alias(name)
+        parts = [field.dtype for field in found.inner.fields] if isinstance(found.inner, pl.Struct) else []
+        if len(parts) == 2 and parts[1].is_numeric() and not parts[0].is_nested():
+            return cell.list.eval(pl.format("{}:{}", item.struct[0], item.struct[1]))
+        as_json = pl.struct(item.alias("item")).struct.json_encode()
+        return cell.list.eval(as_json) if found.inner.is_nested() else cell.cast(cells.TYPES["multi"])
     if found == pl.Binary:
         return cell.map_elements(lambda raw: raw.decode(errors="backslashreplace"), pl.String)
     if found == pl.Duration:
@@ -98,14 +132,3 @@ def _readable(name: str, found: pl.DataType) -> pl.Expr:
     # Float32 goes through text, so that 0.1 is the 0.1 of a text file.
     is_kept = found in (pl.Date, pl.Datetime, pl.Float64) or found.is_integer()
     return cell if is_kept else cell.cast(pl.String)
-
-
-def _readable_list(cell: pl.Expr, found: pl.List) -> pl.Expr:
-    item = pl.element()
-    if isinstance(found.inner, pl.Struct) and len(found.inner.fields) == 2:
-        name, value = found.inner.fields
-        if value.dtype.is_numeric() and not name.dtype.is_nested():
-            return cell.list.eval(pl.format("{}:{}", item.struct[0], item.struct[1]))
-    if found.inner.is_nested():
-        return cell.list.eval(pl.struct(item.alias("item")).struct.json_encode())
-    return cell.cast(cells.TYPES["multi"])

@@ -1,61 +1,68 @@
 """How well one column alone predicts the label, measured on rows that it has not seen."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from clickgate.logs.inference import names
+from clickgate.logs.inference.roles import Target
 from clickgate.measures.metrics import auc
 
-_BUCKETS = 32
-_FOLDS = 5
-_MIN_ROWS = 30
-_SUSPICIOUS_AUC = {"binary": 0.9, "regression": 0.98}
+ID_GAIN = 0.01
+"""How much more AUC than their order the values of an id hold."""
+_BUCKETS, _FOLDS, _MIN_ROWS = 32, 5, 30
+_SUSPICIOUS_AUC, _SUSPICIOUS_AUC_OF_AMOUNTS, _PERFECT_AUC = 0.9, 0.98, 0.995
 # An outcome that only a click can lead to need not be common, but where it occurs the click is certain.
-_CERTAIN = 0.98
-_CERTAIN_SHARE = 0.02
-_FEW_GROUPS = 2 * _BUCKETS
+_CERTAIN, _CERTAIN_SHARE = 0.98, 0.02
+_FLAG_VALUES = 4
 
 
-@dataclass(frozen=True)
-class Strength:
+class Strength(NamedTuple):
     auc: float = 0.5
-    certain_share: float = 0
-    """The share of the clicks that fall on values which nearly always mean a click."""
-
-    def suspicion(self, task: str) -> str | None:
-        if self.auc >= _SUSPICIOUS_AUC[task]:
-            return f"it predicts the label suspiciously well (AUC {self.auc:.2f} on its own)"
-        if task == "binary" and self.certain_share >= _CERTAIN_SHARE:
-            return (
-                "it predicts the label suspiciously well (values that nearly always mean a click hold "
-                f"{self.certain_share:.0%} of the clicks)"
-            )
-        return None
+    is_certain: bool = False
+    suspicion: str | None = None
 
 
-def of_categories(values: pl.Series, clicks: pl.Series) -> Strength:
-    """`clicks` is 0 or 1 for each row."""
-    total = int(clicks.sum())
+def of_categories(values: pl.Series, target: Target) -> Strength:
+    clicks, total = target.clicks, int(target.clicks.sum())
     if min(total, len(clicks) - total) < _MIN_ROWS:
         return Strength()
-    base = total / len(clicks)
+    base, is_amount = total / len(clicks), target.task == "regression" or target.impressions
     folds = np.random.default_rng(0).integers(_FOLDS, size=len(clicks))
     rows = pl.DataFrame({"group": values, "click": clicks.cast(pl.Float64), "fold": folds})
     click = pl.col("click")
     other_clicks = click.sum().over("group") - click.sum().over("group", "fold")
     other_rows = pl.len().over("group") - pl.len().over("group", "fold")
     scores = rows.select((other_clicks + base) / (other_rows + 1)).to_series()
+    found = auc(rows["click"].to_numpy(), scores.to_numpy()) or 0.5
     groups = rows.group_by("group").agg(pl.len(), click.sum())
-    certain = groups.filter(pl.col("len") >= _MIN_ROWS, click >= _CERTAIN * pl.col("len"))
-    is_telling = groups.height <= _FEW_GROUPS and base < 0.8
-    return Strength(
-        auc(rows["click"].to_numpy(), scores.to_numpy()) or 0.5,
-        float(certain["click"].sum()) / total if is_telling else 0,
+    share = (
+        float(groups.filter(pl.col("len") >= _MIN_ROWS, click >= _CERTAIN * pl.col("len"))["click"].sum())
+        / total
     )
+    is_certain = share >= _CERTAIN_SHARE and groups.height <= 2 * _BUCKETS and base < 0.8 and not is_amount
+    if found >= (_SUSPICIOUS_AUC_OF_AMOUNTS if is_amount else _SUSPICIOUS_AUC):
+        return Strength(found, is_certain, f"AUC {found:.2f} on its own")
+    certain = f"values that nearly always mean a click hold {share:.0%} of the clicks"
+    return Strength(found, is_certain, certain if is_certain else None)
 
 
-def of_numbers(values: pl.Series, clicks: pl.Series) -> Strength:
+def of_numbers(values: pl.Series, target: Target) -> Strength:
     # Ranking the distinct values as well parts the few rows above zero from the many at zero.
     by_row = (values.rank("min").cast(pl.Int64) - 1) * _BUCKETS // len(values)
-    return of_categories(2 * by_row + (values.rank("dense") > 1).cast(pl.Int64), clicks)
+    return of_categories(2 * by_row + (values.rank("dense") > 1).cast(pl.Int64), target)
+
+
+def is_outcome(values: pl.Series, target: Target, strength: Strength, *, is_ordered: bool) -> bool:
+    """Tells a category that the click brought about from a strong id, which was known before it."""
+    if target.impressions:
+        return False  # Rows are aggregated by it, and with many impressions each it may well order them.
+    is_filled = (values.is_not_null(), values.ne_missing(values.mode().sort()[0]))
+    if any(
+        not mask.all() and target.clicks.filter(mask).sum() >= _CERTAIN * int(mask.sum())
+        for mask in is_filled
+    ):
+        return True  # Only a click gives it a value.
+    is_telling = is_ordered or strength.is_certain or strength.auc >= _PERFECT_AUC
+    return not names.has(values.name, names.ID) and (is_telling or values.n_unique() <= _FLAG_VALUES)

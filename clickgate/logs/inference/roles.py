@@ -1,133 +1,141 @@
-"""Finds the label, the time, the id and the weight."""
+"""Finds the label, the id and the weight."""
 
-from dataclasses import dataclass
+import itertools
+from typing import NamedTuple
 
 import polars as pl
 
 from clickgate.config.schema import TaskName
-from clickgate.config.source import Source
 from clickgate.errors import InputError
-from clickgate.logs import numbers, times
+from clickgate.logs import aggregates, cells, numbers
 from clickgate.logs.inference import names
-from clickgate.logs.inference.kinds import as_categories
-from clickgate.logs.rows import binary_labels
+from clickgate.logs.inference.sample import Sample
+from clickgate.logs.rows import EMPTY_LABEL, ROUNDED_ID, binary_labels
 
-_MOST = 0.95
-_TRIED_ROWS = 2_000
+MOST = 0.95
 _MANY_TARGETS = 20
-_MIN_TIMES = 10
-"""Splits never divide a timestamp, so fewer distinct times cannot be split well."""
-_WORD_PATTERNS = ("%d/%b/%Y:%H:%M:%S %z", "%d %b %Y %H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT")
-_DIGIT_PATTERNS = {
-    8: ("%Y%m%d", "%y%m%d%H"),
-    10: ("%Y%m%d%H",),
-    12: ("%Y%m%d%H%M",),
-    14: ("%Y%m%d%H%M%S",),
-}
 
 
-@dataclass(frozen=True)
-class Clock:
-    """A column that holds times."""
+class Target(NamedTuple):
+    """What every column is judged against."""
 
-    column: str
-    pattern: str | None
-    times: pl.Series
-    question: str | None = None
-    """What only the user can settle."""
-
-
-def is_binary(column: pl.Series) -> bool:
-    labels = binary_labels(column)
-    return labels.count() >= _MOST * len(column) and labels.drop_nulls().clip(0, 1).n_unique() == 2
+    task: TaskName
+    label: str
+    impressions: str | None
+    clicks: pl.Series
+    """0 or 1 a row: the click, or whether the target or the click rate is above its median."""
+    rarer_share: float
+    """How many impressions of the rarer class there are to a row."""
 
 
-def label(rows: pl.DataFrame, task: TaskName | None, *, has_header: bool) -> str:
-    named = names.among(rows.columns, names.LABELS)
-    if task == "regression":
-        named = [name for name in named if not is_binary(rows[name])]
-    if named:
-        return named[0]
-    binary = [column.name for column in rows.iter_columns() if task != "regression" and is_binary(column)]
-    if len(binary) == 1 or (binary[:1] == rows.columns[:1] and not has_header):
-        return binary[0]
-    raise InputError(
-        f"its label is not evident. Give --label, one of: {', '.join((binary or rows.columns)[:30])}"
+def as_categories(column: pl.Series) -> pl.Series:
+    cell = cells.column(column.name)
+    flat = cell.list.join(",") if isinstance(column.dtype, pl.List) else cell
+    return column.to_frame().select(cells.category(flat).alias(column.name)).to_series()
+
+
+def _amounts(column: pl.Series, decimal: str) -> pl.Series:
+    return numbers.parse(as_categories(column), decimal)[0].fill_nan(None)
+
+
+def target(
+    rows: pl.DataFrame, found: Sample, task: TaskName | None, decimal: str, named: dict[str, str]
+) -> Target:
+    """`named` has the label and the impressions, where the user has given them."""
+    label, impressions = named.get("label"), named.get("impressions")
+    read = {} if label else {c.name: binary_labels(c, found.source.labels).clip(0, 1) for c in rows}
+    binary = [
+        name for name, c in read.items() if c.count() >= MOST * len(c) and c.drop_nulls().n_unique() == 2
+    ]
+    # Beside a row's own label, counts of clicks and of impressions are history.
+    flags = {name for name in binary if names.suggests_label(name) or names.spelled(name) in names.LABELS}
+    counts = (
+        [label] if label and impressions else names.having([label] if label else rows.columns, names.CLICKS)
     )
+    totals = [impressions] if impressions else names.having(rows.columns, names.IMPRESSIONS)
+    for clicks, shown in itertools.product(counts, totals) if task != "regression" else ():
+        if counted := (impressions or flags <= {clicks}) and _counted(
+            found, clicks, shown, decimal, impressions
+        ):
+            return counted
+    if impressions:
+        raise InputError(f"no count of clicks stays within {impressions!r}. Give the right one as --label")
+    return _single(found, label or _label(rows, binary, found, task), task, decimal)
 
 
-def task_and_clicks(column: pl.Series, task: TaskName | None, decimal: str) -> tuple[TaskName, pl.Series]:
-    """The task, and 0 or 1 for each labelled row: the click, or whether the target is above its median."""
-    labels = binary_labels(column)
-    if task != "regression" and labels.count() >= _MOST * len(column):
-        return "binary", labels.clip(0, 1)
-    targets = numbers.parse(as_categories(column), decimal)[0].fill_nan(None)
-    is_numeric = targets.count() >= _MOST * len(column)
+def _counted(found: Sample, label: str, total: str, decimal: str, given: str | None) -> Target | None:
+    """None unless the rows are aggregated: so many clicks out of so many impressions."""
+    clicks, shown = _amounts(found.rows[label], decimal), _amounts(found.rows[total], decimal)
+    clicks = clicks.fill_null(0) if "" in found.source.labels else clicks
+    if (aggregates.is_count(clicks) & aggregates.is_count(shown) & (clicks <= shown)).sum() < MOST * len(
+        shown
+    ):
+        return None
+    several = (clicks > 1).sum() if names.has(total, "imp") else (clicks > 1).sum() > len(clicks) / 100
+    if not (given or several or (names.spelled(label) not in names.LABELS and (shown > 1).any())):
+        found.warnings.append(f"if {label} counts the clicks out of {total}, give --impressions {total}")
+        return None
+    rates = (clicks / shown).fill_nan(None)
+    rarer = min(clicks.sum(), (shown - clicks).sum()) / len(clicks)
+    return Target("binary", label, total, (rates > rates.median()).cast(pl.Int8), float(rarer))
+
+
+def _label(rows: pl.DataFrame, binary: list[str], found: Sample, task: TaskName | None) -> str:
+    named = [n for n in names.among(rows.columns, names.LABELS) if task != "regression" or n not in binary]
+    binary = [] if task == "regression" else binary
+    if named or (found.source.header and binary[:1] == rows.columns[:1]):
+        return (named or binary)[0]
+    rivals = [name for name in rows.columns if name not in binary and names.may_hold_clicks(name)]
+    if len(binary) == 1 and names.suggests_label(binary[0]):
+        return binary[0]
+    if len(binary) == 1 and not rivals and not names.has(binary[0], names.ATTRIBUTE):
+        found.warnings.append(f"{binary[0]} is the label only because no other column holds just 0 and 1")
+        return binary[0]
+    candidates = [*rivals, *binary] if rivals or binary[1:] else rows.columns
+    raise InputError(f"its label is not evident. Give --label, one of: {', '.join(candidates[:30])}")
+
+
+def _single(found: Sample, label: str, task: TaskName | None, decimal: str) -> Target:
+    column = found.rows[label]
+    labels, targets = binary_labels(column, found.source.labels).clip(0, 1), _amounts(column, decimal)
+    is_numeric = targets.count() >= MOST * len(column)
+    if task != "regression" and labels.count() >= MOST * len(column):
+        if labels.min() == 1 and found.size == len(labels):
+            raise InputError(
+                f"by {label!r} every row is a click; give a log that has the other impressions too"
+            )
+        rate = labels.sum() / labels.count()
+        return Target("binary", label, None, labels, float(min(rate, 1 - rate)))
     if is_numeric and (task == "regression" or (task is None and targets.n_unique() >= _MANY_TARGETS)):
-        return "regression", (targets > targets.median()).cast(pl.Int8)
+        above = (targets > targets.median()).cast(pl.Int8)
+        return Target("regression", label, None, above, float(above.sum() / above.count()))
     usable = targets if task == "regression" else labels
     examples = as_categories(column).filter(usable.is_null()).unique(maintain_order=True).head(5).to_list()
-    fix = "give --task regression if it is a quantity" if is_numeric else "name another with --label"
+    if examples == [None] and task != "regression":
+        raise InputError(f"the label {label!r} is empty in {usable.null_count():,} rows; {EMPTY_LABEL}")
+    fix = "name another with --label, or say what each value means, as in source.labels={click: 1, view: 0}"
+    fix = (
+        "give --task regression if it is a quantity, or --impressions if it counts clicks"
+        if is_numeric
+        else fix
+    )
     expected = "numbers" if task == "regression" else "0/1, -1/1, true/false or yes/no"
-    raise InputError(f"the label {column.name!r} holds {examples}, not {expected}; {fix}")
-
-
-def clock(column: pl.Series, lines: pl.Series, *, is_named: bool = False) -> Clock | None:
-    """None unless most of the column's values are times. `is_named`: the user says that they are."""
-    if column.dtype.is_nested():
-        return None
-    for pattern in _patterns(column, is_named):
-        try:
-            settings = times.settled(column, lines, Source(time_format=pattern))
-        except InputError as ambiguity:
-            return Clock(column.name, None, as_categories(column), question=str(ambiguity))
-        tried = column.drop_nulls().head(_TRIED_ROWS)
-        if len(tried) and times.parse(tried, settings).count() >= _MOST * as_categories(tried).count() > 0:
-            return Clock(column.name, settings.time_format, times.parse(column, settings))
-    return None
-
-
-def _patterns(column: pl.Series, is_named: bool) -> tuple[str | None, ...]:
-    """None stands for ISO 8601 and epoch numbers. For digits it is last: 2024013009 is an epoch time too."""
-    texts = as_categories(column).drop_nulls()
-    if column.dtype.is_temporal() or texts.str.contains(r"^\d+([.,]\d+)?$").sum() <= len(texts) / 2:
-        return (None, *_WORD_PATTERNS)
-    # Digits are a time only if the name says so or they never go back: ten-digit ids are common.
-    if not (
-        is_named
-        or names.suggests_time(column.name)
-        or (texts.is_sorted() and not names.suggests_code(column.name))
-    ):
-        return ()
-    patterns = _DIGIT_PATTERNS.get(texts.str.len_bytes().mode().min(), ())  # type: ignore[arg-type]
-    return (*(reversed(patterns) if "hour" in names.spelled(column.name) else patterns), None)
-
-
-def event_clock(clocks: list[Clock]) -> Clock | None:
-    """The one that says when the impression happened, as opposed to when the user signed up or clicked."""
-
-    def merit(candidate: Clock) -> tuple[bool, bool, int]:
-        is_usual = names.spelled(candidate.column) in names.TIMES[:-1]
-        return is_usual, candidate.times.drop_nulls().is_sorted(), candidate.times.n_unique()
-
-    usable = [
-        c for c in clocks if c.times.count() >= _MOST * len(c.times) and c.times.n_unique() >= _MIN_TIMES
-    ]
-    return max(usable, key=merit, default=None)
+    raise InputError(f"the label {label!r} holds {examples}, not {expected}; {fix}")
 
 
 def row_id(rows: pl.DataFrame) -> str | None:
-    """A column named like an id of rows, whose value only ever repeats in a repeated row."""
+    """A column named like an id of rows, whose value is exact and only ever repeats in a repeated row."""
     for name in names.among(rows.columns, names.ROW_IDS):
         ids = as_categories(rows[name])
         repeated = rows.filter(ids.is_duplicated() & ids.is_not_null())
-        if ids.count() >= _MOST * len(ids) and repeated.n_unique() == repeated[name].n_unique():
+        is_exact = ids.count() >= MOST * len(ids) and not ids.str.contains(ROUNDED_ID).any()
+        if is_exact and repeated.n_unique() == repeated[name].n_unique():
             return name
     return None
 
 
 def weight(rows: pl.DataFrame, decimal: str) -> str | None:
-    for name in names.among(rows.columns, names.WEIGHTS):
-        if (numbers.parse(as_categories(rows[name]), decimal)[0] >= 0).sum() >= _MOST * rows.height:
-            return name
-    return None
+    named = names.among(rows.columns, names.WEIGHTS)
+    return next(
+        (name for name in named if (_amounts(rows[name], decimal) >= 0).sum() >= MOST * rows.height), None
+    )

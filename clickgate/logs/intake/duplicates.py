@@ -1,6 +1,7 @@
 """Tells rows whose id is already stored, or came earlier in the same batch, from new ones."""
 
 import math
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, LABEL, TIME
-from clickgate.logs import batches, partitions
+from clickgate.logs import aggregates, batches, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.partitions import Partition
 from clickgate.storage import tables
@@ -18,6 +19,8 @@ CLICKED = "clicked"
 
 _LONGEST_WINDOW = timedelta(days=100_000)
 """It spans every time that can be stored, and a longer one would leave the calendar."""
+_COMPARED_ROWS = 200
+"""Of each chunk's duplicates, and ten times as many in all."""
 _Hashes = NDArray[np.uint64]
 _Run = tuple[_Hashes, _Hashes, NDArray[np.uint32]]
 """Both halves of each id's hash, sorted by the first, and which batch holds the id."""
@@ -33,6 +36,8 @@ class SeenIds:
         self._holders = {batch.id: 0}
         self._hit: set[int] = set()
         self._runs: list[_Run] = []
+        self._partitions: list[Partition] = []
+        self._dropped: list[pl.DataFrame] = []
         has_ids = batch.kind != partitions.LOG or batch.place is None or workspace.config.columns.id
         self._family = None if has_ids else _family(workspace, batch)
 
@@ -45,7 +50,9 @@ class SeenIds:
         if rows.is_empty() or self._family == []:
             return rows
         self._read_partitions_near(rows)
-        rows = rows.filter(_identity(rows.columns).is_first_distinct())
+        is_first = rows.select(_identity(rows.columns).is_first_distinct()).to_series()
+        self._keep_some(rows.filter(~is_first))
+        rows = rows.filter(is_first)
         order, high, low = _sorted_hashes(rows.select(_identity(rows.columns)).to_series())
         seen = np.zeros(rows.height, dtype=bool)
         for known_high, known_low, holders in self._runs:
@@ -54,7 +61,35 @@ class SeenIds:
             seen[order[found]] = True
             self._hit.update(np.unique(holders[places[found]]).tolist())
         self._remember(high, low, self._batch.id)
+        self._keep_some(rows.filter(seen))
         return rows.filter(~seen)
+
+    def conflicts(self, written: Sequence[Partition]) -> Iterator[str]:
+        """Says so if a sample of the dropped rows differ from the stored ones that have their ids."""
+        if not self._dropped:
+            return
+        workspace, dropped = self._workspace, pl.concat(self._dropped, how="diagonal")
+        hit = {self._batch.id, *self.overlaps, None}
+        holders = [*written, *(partition for partition in self._partitions if partition.batch in hit)]
+        wanted = pl.col(ID).is_in(dropped[ID].implode())
+        found = (partitions.scan(workspace, partition).filter(wanted).collect() for partition in holders)
+        names = {ID, TIME, *(name for name, _ in workspace.config.log_schema.log_fields)}
+        names |= set() if aggregates.SHOWN in dropped.columns else {LABEL}
+        for stored in found:
+            shared = [n for n, kind in stored.schema.items() if n in names and dropped.schema.get(n) == kind]
+            pairs = dropped.filter(pl.col(ID).is_in(stored[ID].implode()))
+            known = stored[shared].hash_rows().implode()
+            for example in pairs.filter(~pairs[shared].hash_rows().is_in(known))[ID].head(1):
+                yield (
+                    f"rows were dropped as duplicates although equal ids, such as {example[:40]!r}, have "
+                    "other contents. If the ids start again in each file, remove columns.id"
+                )
+                return
+
+    def _keep_some(self, dropped: pl.DataFrame) -> None:
+        has_ids = self._batch.kind == partitions.LOG and self._workspace.config.columns.id
+        if has_ids and dropped.height and len(self._dropped) < 10:
+            self._dropped.append(dropped.gather_every(dropped.height // _COMPARED_ROWS + 1))
 
     def _read_partitions_near(self, rows: pl.DataFrame) -> None:
         workspace, kind = self._workspace, self._batch.kind
@@ -71,6 +106,7 @@ class SeenIds:
         for partition in near:
             if partition.number not in self._read and partition.number < (self._before or math.inf):
                 self._read.add(partition.number)
+                self._partitions.append(partition)
                 stored = partitions.scan(workspace, partition)
                 ids = stored.select(_identity(stored.collect_schema().names())).collect().to_series()
                 self._remember(*_sorted_hashes(ids)[1:], partition.batch or self._batch.id)

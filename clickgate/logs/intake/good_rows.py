@@ -1,8 +1,10 @@
 """Reads one delivery into the rows that are fit to be stored, and tallies the others."""
 
+import csv
 from collections.abc import Iterator
 
 import polars as pl
+import pyarrow as pa
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
@@ -17,6 +19,14 @@ from clickgate.logs.rows import Roles, RowTyper
 from clickgate.logs.tally import Tally
 from clickgate.storage.workspace import Workspace
 
+_READER_FAULTS = (
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+    pa.ArrowException,
+    ValueError,
+    csv.Error,
+)
+
 
 class GoodRows:
     """Iterate once. A file that cannot be read to its end raises `InputError`."""
@@ -29,6 +39,13 @@ class GoodRows:
         self.tally = Tally(self._roles([]))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        try:
+            yield from self._good()
+        except _READER_FAULTS as fault:
+            # A file that trips a library must not stop the files after it.
+            raise InputError(f"{type(fault).__name__}: {str(fault).partition(chr(10))[0]}") from fault
+
+    def _good(self) -> Iterator[pl.DataFrame]:
         is_good, conflicting = pl.col(REASON).is_null(), None
         if self.tally.roles.key is not None:
             conflicting = conflicts((typed.filter(is_good) for _, typed in self._typed()), self.tally.roles)
@@ -61,11 +78,11 @@ class GoodRows:
         settings = config.source
         if self._batch.kind != partitions.LOG:
             settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
-        request = Request(settings, tally.roles.names, sparse=config.columns.sparse)
+        request = Request(settings, tally.roles.names, sparse=config.columns.sparse, warn=tally.doubts.add)
         for chunk in formats.read(self._delivery, request):
             if typer is None:
                 tally.roles = self._roles(own_columns(chunk.rows))
-                typer = RowTyper(tally.roles, config, config.log_schema)
+                typer = RowTyper(tally.roles, config, config.log_schema, tally.doubts.add)
             # In JSON Lines a later row may yet bring a column, so the schema is checked only at the end.
             absent = [name for name in tally.roles.required if name not in chunk.rows.columns]
             yield (

@@ -10,7 +10,7 @@ import polars as pl
 
 from clickgate.config.schema import TIME
 from clickgate.errors import ClickgateError
-from clickgate.logs import partitions, stored_settings
+from clickgate.logs import aggregates, partitions, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake.duplicates import SeenIds
@@ -63,7 +63,9 @@ def _rows_of(
     within = pl.col(TIME).is_between(min(p.first_time for p in span), max(p.last_time for p in span))
     kept: list[pl.DataFrame] = []
     # Which times are plausible depends on the day, so the span stands in for that judgement.
-    for good in GoodRows(workspace, delivery, batch, screen_times=False):
+    read = GoodRows(workspace, delivery, batch, screen_times=False)
+    rate = workspace.config.clicks.negative_rate
+    for good in (frame for rows in read for frame in aggregates.spread(rows, rate)):
         rows = good if seen is None else seen.new_rows(good)
         rows = rows.filter(within) if TIME in rows.columns else rows
         kept.append(rows[skipped:])

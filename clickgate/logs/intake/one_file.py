@@ -1,12 +1,13 @@
 """One file's way in: read, type, de-duplicate, check, and then store or quarantine in one transaction."""
 
+from functools import partial
 from typing import Any
 
 from clickgate.errors import InputError
-from clickgate.logs import batches, partitions, quarantine, receipts, report, stored_settings
+from clickgate.logs import aggregates, batches, partitions, quarantine, receipts, report, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.intake import mending, recognition
+from clickgate.logs.intake import mending, parts, recognition
 from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.recognition import Recognised
@@ -28,7 +29,14 @@ class UnfinishedError(Exception):
         )
 
 
-def store_or_quarantine(workspace: Workspace, delivery: Delivery, kind: str, *, asked: bool = True) -> Batch:
+def store_or_quarantine(
+    workspace: Workspace,
+    delivery: Delivery,
+    kind: str,
+    *,
+    asked: bool = True,
+    export: parts.Export | None = None,
+) -> Batch:
     """What became of the file this time. What was removed stays out unless it was `asked` for by name.
 
     The caller holds the `ingest` lock.
@@ -36,6 +44,7 @@ def store_or_quarantine(workspace: Workspace, delivery: Delivery, kind: str, *, 
     if delivery.is_open_for_writing():
         raise UnfinishedError("a process has it open for writing")
     stamp, file = delivery.stamp(), recognition.recognise(delivery, kind)
+    file = recognition.apart_from_its_twin(workspace, delivery, kind, file)
     earlier = batches.get(workspace, file.id)
     if earlier is not None and earlier.status == "stored":
         return _deliver_again(workspace, delivery, earlier, stamp, file)
@@ -60,7 +69,15 @@ def store_or_quarantine(workspace: Workspace, delivery: Delivery, kind: str, *, 
         origin=origin,
         removals=earlier.removals if earlier else (),
     )
-    intake = _Intake(workspace, delivery, draft)
+    intake = _Intake(workspace, delivery, draft, export)
+    if rewritten := parts.rewritten_batches(workspace, delivery):
+        sign = f"Its Delta table has rewritten or deleted the files of the batches {', '.join(rewritten)}"
+        if kind == partitions.LOG and workspace.config.columns.id is None:
+            return intake.refuse(
+                f"{sign}, and without columns.id their rows would count twice. "
+                "Take them out with `clickgate remove`, then replay this batch."
+            )
+        say(f"Warning: {sign}. Rows that it deleted stay stored until you `clickgate remove` those.")
     if forerunner is not None and forerunner.status == "removed" and not asked:
         return intake.refuse(
             f"It begins with the lines of batch {forerunner.id}, which was removed. Take those out of the "
@@ -96,9 +113,11 @@ def _deliver_again(
 
 
 class _Intake:
-    def __init__(self, workspace: Workspace, delivery: Delivery, earlier: Batch) -> None:
+    def __init__(
+        self, workspace: Workspace, delivery: Delivery, earlier: Batch, export: parts.Export | None = None
+    ) -> None:
         self._workspace, self._delivery, self._earlier = workspace, delivery, earlier
-        self._kind = earlier.kind
+        self._kind, self._export, self._new = earlier.kind, export, 0
         self._rows = GoodRows(workspace, delivery, earlier)
         self._tally = self._rows.tally
         has_ids = earlier.kind in (partitions.LOG, partitions.FEEDBACK)
@@ -125,10 +144,15 @@ class _Intake:
     def _write(self) -> InputError | None:
         try:
             for rows in self._rows:
-                self._writer.add(rows if self._seen is None else self._seen.new_rows(rows))
+                new = rows if self._seen is None else self._seen.new_rows(rows)
+                self._new += new.height
+                for frame in aggregates.spread(new, self._workspace.config.clicks.negative_rate):
+                    self._writer.add(frame)
         except InputError as damage:
             return damage
-        self._writer.finish()
+        written = self._writer.finish()
+        if self._seen is not None:
+            self._tally.doubts.update(self._seen.conflicts(written))
         return None
 
     def _judge(self) -> Batch:
@@ -137,10 +161,11 @@ class _Intake:
 
         workspace, tally, key = self._workspace, self._tally, f"profile/{self._kind}"
         before = workspace.ledger.record(key, checks.Profile) or checks.Profile()
-        results = checks.run(tally, workspace.config, before)
+        together = partial(self._export.checks, self._earlier, before) if self._export else None
+        results = checks.run(tally, workspace.config, before, together)
         if failed := next((check for check in results if check.blocks and not check.passed), None):
             return self.refuse(f'The check "{failed.name}" failed: {failed.found}.', checks=results)
-        good, new = tally.rows - tally.bad, sum(partition.rows for partition in self._writer.written)
+        good, new = tally.rows - tally.bad, self._new
         earlier = self._earlier
         unstored = earlier.quarantined + (earlier.duplicates if earlier.incomplete else 0)
         if earlier.status == "stored" and new > unstored:

@@ -2,13 +2,15 @@
 
 import hashlib
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickgate.errors import InputError
 from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch
-from clickgate.logs.deliveries import Content, Delivery
+from clickgate.logs.deliveries import Content, Delivery, folder_values
+from clickgate.logs.formats.chunks import folded
+from clickgate.logs.rows import Roles
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
@@ -33,6 +35,22 @@ def recognise(delivery: Delivery, kind: str) -> Recognised:
     with delivery.open() as stream:
         head = b"".join(stream.readline(_HEAD_LINE_BYTES) for _ in range(_HEAD_LINES))
     return Recognised(_batch_id(kind, content.digest), content, head=hashlib.sha256(head).hexdigest()[:16])
+
+
+def apart_from_its_twin(workspace: Workspace, delivery: Delivery, kind: str, file: Recognised) -> Recognised:
+    """Equal bytes under device=phone/ and under device=desk/ are different rows."""
+    twin = batches.get(workspace, file.id) if delivery.folder_values else None
+    if twin is None or not _has_other_values(workspace, twin, delivery):
+        return file
+    return replace(file, id=_batch_id(kind, f"{file.content.digest} {delivery.folder_values}"))
+
+
+def _has_other_values(workspace: Workspace, batch: Batch, delivery: Delivery) -> bool:
+    used = set(map(folded, Roles.of_log(workspace.config.log_schema).names))
+    theirs = folder_values(batch.source)
+    return any(
+        theirs.get(n, value) != value for n, value in delivery.folder_values.items() if folded(n) in used
+    )
 
 
 def place(workspace: Workspace, address: str) -> str:
@@ -65,7 +83,7 @@ def forerunner(workspace: Workspace, delivery: Delivery, kind: str, file: Recogn
     counted = (table.kind == kind) & (table.status != "quarantined")
     candidates = {b.id: b for sign in signs for b in batches.newest(workspace, sign & counted, _CANDIDATES)}
     for batch in sorted(candidates.values(), key=lambda batch: -batch.size):
-        is_shorter = 0 < batch.size < file.content.size
+        is_shorter = 0 < batch.size < file.content.size and not _has_other_values(workspace, batch, delivery)
         if is_shorter and _batch_id(kind, str(delivery.content(batch.size).prefix_digest)) == batch.id:
             return batch
     return None

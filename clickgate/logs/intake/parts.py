@@ -1,0 +1,65 @@
+"""The part files of one export. Each is a batch of its own, but where it was cut says nothing about it."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from clickgate.errors import InputError
+from clickgate.logs import batches
+from clickgate.logs.batches import Batch, Check
+from clickgate.logs.deliveries import Delivery
+from clickgate.logs.intake.good_rows import GoodRows
+from clickgate.logs.intake.recognition import place
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from clickgate.logs.checks import Profile
+
+
+class Export:
+    def __init__(self, workspace: Workspace, parts: Sequence[Delivery]) -> None:
+        self._workspace, self._parts = workspace, parts
+        self._checks: list[Check] = []
+
+    def checks(self, batch: Batch, before: "Profile") -> list[Check]:
+        """The checks that block, on all the parts as one file. They are read once, when first asked for."""
+        from clickgate.logs import checks
+
+        if not self._checks:
+            tally = GoodRows(self._workspace, self._parts[0], batch).tally
+            for part in self._parts:
+                rows = GoodRows(self._workspace, part, batch)
+                rows.tally = tally
+                with suppress(InputError, OSError):  # Such a part is refused in its own turn.
+                    for _ in rows:
+                        pass
+            self._checks = [
+                check.model_copy(update={"found": f"of {len(self._parts)} parts together, {check.found}"})
+                for check in checks.structure(tally, self._workspace.config, before)
+            ]
+        return self._checks
+
+
+def exports(
+    workspace: Workspace, files: Sequence[tuple[Delivery, str]]
+) -> dict[tuple[str | None, str], Export]:
+    """Those of which several parts are among `files`, by their folder and the kind of their rows."""
+    found: dict[tuple[str | None, str], list[Delivery]] = defaultdict(list)
+    for delivery, kind in files:
+        found[delivery.export, kind].append(delivery)
+    return {key: Export(workspace, parts) for key, parts in found.items() if key[0] and len(parts) > 1}
+
+
+def rewritten_batches(workspace: Workspace, delivery: Delivery) -> list[str]:
+    """The stored batches whose files lay beside this one, in a Delta table that no longer has them."""
+    if not delivery.live:
+        return []
+    folder = posixpath.dirname(place(workspace, delivery.address)) + "/"
+    table, live = tables.batches.c, {place(workspace, address) for address in delivery.live}
+    beside = batches.newest(
+        workspace, table.place.startswith(folder, autoescape=True) & (table.status == "stored")
+    )
+    return [batch.id for batch in beside if batch.place not in live and batch.rows]
