@@ -27,7 +27,7 @@ from clickgate.feature_repo.definitions import objects_of
 
 globals().update({f"feast_{item.name}": item for item in objects_of(Path(__file__).parents[2])})
 '''
-_duckdb_turn = threading.Lock()
+_duckdb_lock = threading.Lock()
 
 
 def online_store(workspace: Workspace) -> RedisStore | SqliteStore:
@@ -74,9 +74,9 @@ def lay_out_repository(workspace: Workspace) -> None:
 
 @contextmanager
 def own_duckdb() -> Iterator[None]:
-    """Lend Feast a new DuckDB: its global one is not thread-safe and never forgets a table."""
+    """Have Feast use a new DuckDB inside the block: its global one is not thread-safe, and leaks tables."""
     import_feast()
-    with _duckdb_turn, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with _duckdb_lock, warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         with large_imports():
             import ibis.backends.duckdb
 

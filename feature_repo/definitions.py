@@ -11,8 +11,9 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Array, FeastType, Float64, String
 
+from clickgate.features.published import Published, published
 from clickgate.features.tables import contents
-from clickgate.features.views import STAMP, Published, View, published
+from clickgate.features.views import STAMP, View
 from clickgate.registry.versions import views_in_use
 from clickgate.storage.workspace import Workspace
 

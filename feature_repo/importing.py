@@ -7,12 +7,12 @@ from importlib.abc import MetaPathFinder
 
 from clickgate.runtime.importing import is_own_process, large_imports
 
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 def import_feast() -> None:
     """Call it before any `from feast import`."""
-    with _turn:
+    with _lock:
         if "feast" in sys.modules:
             return
         with warnings.catch_warnings():  # Feast changes the warning filters as it loads

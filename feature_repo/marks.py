@@ -5,7 +5,7 @@ mark: the digest of what it holds and, while a change is being written, the dige
 """
 
 from clickgate.feature_repo.access import online_store
-from clickgate.features.views import Published, published
+from clickgate.features.published import Published, published
 from clickgate.storage.workspace import Workspace
 
 

@@ -10,16 +10,17 @@ from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.features.counts import latest_stamp
+from clickgate.features.published import Published
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import TICK, Span
-from clickgate.features.views import STAMP, Published, View, views
+from clickgate.features.views import STAMP, View, views
 from clickgate.logs.cells import TIME_TYPE, TYPES, column
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from feast import FeatureStore
 
-_QUESTION = "question_number"
+_NUMBER = "lookup_number"
 
 
 def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
@@ -28,8 +29,8 @@ def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Sc
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
-            asked = {view: _questions(workspace, frame, view, state) for view in filled}
-            store = _store_for(workspace, asked, state, Path(folder))
+            asked = {view: _keys_and_times(workspace, frame, view, state) for view in filled}
+            store = _temporary_store(workspace, asked, state, Path(folder))
             for view in filled:
                 found |= _look_up(store, view, asked[view]).to_dict()
 
@@ -40,10 +41,10 @@ def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Sc
     return frame.with_columns(filled_in(name, TYPES[kind]) for name, kind in schema.store_fields)
 
 
-def _store_for(
+def _temporary_store(
     workspace: Workspace, asked: dict[View, pl.DataFrame], state: Published, folder: Path
 ) -> "FeatureStore":
-    """A registry of this join's own, over excerpts of the tables that the ledger names.
+    """A Feast store for this join alone, over copies of the feature rows that it can reach.
 
     Publishing meanwhile cannot change what the join reads, and no other machine's paths get in.
     """
@@ -53,7 +54,7 @@ def _store_for(
 
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():
-        _excerpt(workspace, state, view, asked[view]).write_parquet(path, compression="uncompressed")
+        _reachable_rows(workspace, state, view, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
         project=workspace.config.name,
         provider="local",
@@ -68,10 +69,10 @@ def _store_for(
     return store
 
 
-def _excerpt(workspace: Workspace, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
-    """The view's rows that can answer a question: those in force between each key's first and last.
+def _reachable_rows(workspace: Workspace, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
+    """The view's rows that are in force between the first and the last time asked for their key.
 
-    Feast pairs each question with the whole of its key's history, which grows with the log.
+    Feast pairs each row asked with the whole of its key's history, which grows with the log.
     """
     key, stamp = view.join_key, pl.col(STAMP)
     spans = asked.drop_nulls().group_by(key).agg(_FIRST=stamp.min(), _LAST=stamp.max())
@@ -90,11 +91,10 @@ def _rows(workspace: Workspace, state: Published, view: View, span: Span) -> pl.
     return pieces.scan(workspace.files, pieces.overlapping(every, span) or every[:1]).filter(span.holds_row)
 
 
-def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
-    """Each row's key and time. Times go back to the last moment at which the view could have changed.
+def _keys_and_times(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
+    """Each row's key, and its time rounded down to the last moment at which the view could have changed.
 
-    The answer is the same, and many rows now ask one question: Feast's cost grows with the questions
-    times each key's history.
+    The features are the same, and many rows then share one look-up, which is what Feast's cost follows.
     """
     present = pl.lit(state.present(view, workspace.now()), TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
@@ -110,17 +110,17 @@ def _questions(workspace: Workspace, frame: pl.DataFrame, view: View, state: Pub
 
 def _look_up(store: "FeatureStore", view: View, asked: pl.DataFrame) -> pl.DataFrame:
     """The view's fields for each row of `asked`."""
-    distinct = asked.drop_nulls().unique().with_row_index(_QUESTION)
+    distinct = asked.drop_nulls().unique().with_row_index(_NUMBER)
     if distinct.is_empty():
         return pl.DataFrame()
     job = store.get_historical_features(
         distinct.to_pandas(), features=[f"{view.name}:{name}" for name in view.stored_names]
     )
-    # Feast reorders rows, so each question carries its number.
-    answers = pl.DataFrame(job.to_arrow()).sort(_QUESTION)
-    if not answers[_QUESTION].equals(distinct[_QUESTION]):
+    # Feast reorders rows, so each look-up carries its number.
+    answers = pl.DataFrame(job.to_arrow()).sort(_NUMBER)
+    if not answers[_NUMBER].equals(distinct[_NUMBER]):
         raise ClickgateError(f"Feast answered {answers.height} of {distinct.height} rows for {view.name}.")
-    numbers = asked.join(distinct, on=asked.columns, how="left", maintain_order="left")[_QUESTION]
+    numbers = asked.join(distinct, on=asked.columns, how="left", maintain_order="left")[_NUMBER]
     return answers.select(
         pl.col(stored).cast(TYPES[field.kind]).gather(numbers).alias(field.name)
         for field, stored in zip(view.fields, view.stored_names, strict=True)

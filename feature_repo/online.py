@@ -47,7 +47,7 @@ class OnlineReader:
             return self._store, self._tables[view.name]
 
     def read(self, view: View, keys: Sequence[str]) -> list[Entry]:
-        """Through Feast's provider: `get_online_features` plans each call anew, which costs more than it."""
+        """Through Feast's provider: `get_online_features` takes longer to plan a read than to do it."""
         store, table = self._open(view)
         from clickgate.feature_repo.definitions import entity_keys
 

@@ -11,8 +11,9 @@ from feast.protos.feast.types.Value_pb2 import StringList, Value
 from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import online_store, open_store
 from clickgate.feature_repo.definitions import entity_keys, feast_objects, feature_view, serialized
+from clickgate.features.published import Published, Table
 from clickgate.features.tables import online_rows
-from clickgate.features.views import STAMP, Published, Table, View
+from clickgate.features.views import STAMP, View
 from clickgate.storage.workspace import Workspace
 
 _ROWS_AT_ONCE = 20_000

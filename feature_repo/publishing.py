@@ -8,8 +8,9 @@ from clickgate.errors import ClickgateError
 from clickgate.feature_repo import marks
 from clickgate.feature_repo.access import is_laid_out, lay_out_repository
 from clickgate.feature_repo.importing import import_feast
+from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
 from clickgate.features.tables import contents, online_rows, updating
-from clickgate.features.views import PUBLISHED_RECORD, Published, Table, View, published
+from clickgate.features.views import View
 from clickgate.registry.versions import views_in_use
 from clickgate.runtime.progress import say
 from clickgate.storage.ledger import put_record
@@ -27,7 +28,7 @@ def publish(workspace: Workspace, *also: Schema) -> Published:
 
 
 @contextmanager
-def held(workspace: Workspace, *also: Schema) -> Iterator[Published]:
+def publish_and_hold(workspace: Workspace, *also: Schema) -> Iterator[Published]:
     """Publish, checking every file of every table, and let nobody replace one until the block ends."""
     with workspace.ledger.lock("features"):
         yield _publish(workspace, views_in_use(workspace, *also), verify=True)

@@ -8,9 +8,10 @@ from clickgate.config.schema import TIME, Schema
 from clickgate.feature_repo import marks, offline, publishing
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.features import stored_times
+from clickgate.features.published import Published, published
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
-from clickgate.features.views import Published, View, published, views
+from clickgate.features.views import View, views
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
@@ -36,12 +37,7 @@ class FeastStore(FeatureStore):
             state = publishing.publish(workspace, schema)
         asked = self._with_stored_times(frame, schema)
         self._warn_of_trimmed_counts(asked, schema, state)
-        try:
-            joined = offline.join(workspace, state, asked, schema)
-        except contents.UNREADABLE:
-            # Another process has replaced a file meanwhile, or it is lost or damaged.
-            with publishing.held(workspace, schema) as state:
-                joined = offline.join(workspace, state, asked, schema)
+        joined = self._join(asked, schema, state)
         return frame.with_columns(joined[name] for name, _ in schema.store_fields)
 
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
@@ -59,6 +55,17 @@ class FeastStore(FeatureStore):
             # The reader first: once the mark is found, what is read must come from the same store.
             self._online = OnlineReader(workspace)
             self._workspace = workspace
+
+    def _join(self, frame: pl.DataFrame, schema: Schema, state: Published) -> pl.DataFrame:
+        workspace = self._workspace
+        try:
+            return offline.join(workspace, state, frame, schema)
+        except contents.UNREADABLE:
+            newer = published(workspace)
+        if newer != state and all(view.name in newer.tables for view in views(schema)):
+            return self._join(frame, schema, newer)  # Another process has replaced a file meanwhile.
+        with publishing.publish_and_hold(workspace, schema) as mended:
+            return offline.join(workspace, mended, frame, schema)
 
     def _must_publish(self, view: View, state: Published) -> bool:
         table = state.tables.get(view.name)

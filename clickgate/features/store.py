@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import polars as pl
 
 from clickgate.config.schema import Schema
-from clickgate.features.views import Published, View
+from clickgate.features.published import Published
+from clickgate.features.views import View
 
 Entry = tuple[Any, ...]
 """An entity's stamp in seconds since 1970, then its values in the order of the view's fields."""

@@ -7,7 +7,8 @@ import polars as pl
 
 from clickgate.config.schema import LABEL, TIME, Schema
 from clickgate.features import counts
-from clickgate.features.views import published, views
+from clickgate.features.published import published
+from clickgate.features.views import views
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE, column
 from clickgate.storage.workspace import Workspace

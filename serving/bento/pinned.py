@@ -13,8 +13,9 @@ from filelock import FileLock
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.feature_repo import publishing
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
 from clickgate.features.tables.contents import copy_table
-from clickgate.features.views import PUBLISHED_RECORD, Published, Table, published, views
+from clickgate.features.views import views
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.registry.versions import Version
@@ -56,7 +57,7 @@ def write(workspace: Workspace, version: Version, tag: str, target: Path) -> Non
     (target / _TAG_FILE).write_text(tag.replace(":", "-"))
     if own.config.clock == "simulated":
         own.set_clock(workspace.now())
-    with publishing.held(workspace, version.manifest.log_schema):
+    with publishing.publish_and_hold(workspace, version.manifest.log_schema):
         features = _feature_tables(workspace, version)
         for table in features.values():
             copy_table(workspace.files, own.files, table)

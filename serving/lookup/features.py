@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
+from clickgate.features.published import AFTER_PAUSE, Published, Table, published
 from clickgate.features.store import Entry, FeatureStore, blank
-from clickgate.features.views import AFTER_PAUSE, Published, Table, View, published, views
+from clickgate.features.views import View, views
 from clickgate.logs.json_cells import Column
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served

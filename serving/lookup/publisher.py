@@ -14,9 +14,10 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import Published, published
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables import updating
-from clickgate.features.views import Published, View, published
+from clickgate.features.views import View
 from clickgate.runtime.importing import claim_process
 from clickgate.storage.workspace import Workspace
 
@@ -35,7 +36,7 @@ class Publisher:
 
     def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
         self.is_behind = False
-        """The served features hold removed rows, or have lacked stored ones for too long."""
+        """The served features hold removed rows, or have lacked stored or due ones for too long."""
         self._workspace, self._store = workspace, store
         self._views: frozenset[View] = frozenset()
         self._child: BaseProcess | None = None
@@ -70,7 +71,7 @@ class Publisher:
         try:
             state = published(self._workspace)
             self.is_behind = self._is_behind(state)
-            needed = self._is_stale(state) or self.is_behind or self._is_due(state)
+            needed = self._is_stale(state) or self.is_behind or self._seconds_due(state) >= 0
             if needed:
                 self._publish()
             else:
@@ -91,14 +92,14 @@ class Publisher:
         if not any(updating.has_new_partitions(self._workspace, *table) for table in tables):
             self._complete_at = time.monotonic()
         removed = any(updating.holds_removed_rows(self._workspace, *table) for table in tables)
-        return removed or time.monotonic() - self._complete_at > LAG_SECONDS
+        return removed or max(time.monotonic() - self._complete_at, self._seconds_due(state)) > LAG_SECONDS
 
-    def _is_due(self, state: Published) -> bool:
-        """A simulated clock outruns this, so there the rows go to the offline join instead."""
+    def _seconds_due(self, state: Published) -> float:
+        """For how long the next counts have been due. A simulated clock's go through the offline join."""
         stamps = [table.next_stamp for table in state.tables.values() if table.next_stamp]
-        return (
-            self._workspace.config.clock == "wall" and bool(stamps) and min(stamps) <= self._workspace.now()
-        )
+        if not stamps or self._workspace.config.clock == "simulated":
+            return -math.inf
+        return (self._workspace.now() - min(stamps)).total_seconds()
 
     def _publish(self) -> None:
         if (self._child and self._child.is_alive()) or time.monotonic() < self._not_before:

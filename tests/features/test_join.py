@@ -8,7 +8,8 @@ import pytest
 from clickgate.config.loading import override
 from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import published, views
+from clickgate.features.published import published
+from clickgate.features.views import views
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START

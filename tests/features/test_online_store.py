@@ -8,7 +8,7 @@ import pytest
 
 from clickgate.feature_repo import online_writer, publishing
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import published
+from clickgate.features.published import published
 from clickgate.logs.simulator import START
 from clickgate.storage.workspace import Workspace
 from tests.features.world import DAY, HOUR, World

@@ -11,8 +11,9 @@ from polars.testing import assert_frame_equal
 
 from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces
-from clickgate.features.views import published, views
+from clickgate.features.views import views
 from clickgate.logs import partitions
 from clickgate.storage.workspace import Workspace
 

@@ -12,8 +12,8 @@ import pytest
 from clickgate.feature_repo import online_writer
 from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import published
 from clickgate.features.tables import contents, count_table, pieces
-from clickgate.features.views import published
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
 from clickgate.storage.workspace import Workspace
@@ -176,7 +176,8 @@ def test_a_join_whose_files_are_replaced_meanwhile_reads_the_new_ones(world, mon
     outdated = world.publish(START + 2 * HOUR)
     world.log(("a", START, 1))
     world.publish()
-    monkeypatch.setattr("clickgate.feature_repo.store.published", lambda _: outdated)
+    states = iter([outdated, published(world.workspace)])
+    monkeypatch.setattr("clickgate.feature_repo.store.published", lambda _: next(states))
     store, schema = FeastStore(world.workspace, catch_up=False), world.workspace.config.log_schema
     assert store.join(pl.DataFrame({"ad_id": ["a"]}), schema)["ad_clicks"].item() == 2
 

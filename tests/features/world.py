@@ -8,8 +8,9 @@ import polars as pl
 from clickgate.config.loading import override
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces
-from clickgate.features.views import published, views
+from clickgate.features.views import views
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START

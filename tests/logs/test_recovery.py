@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from clickgate.feature_repo.access import open_store
+from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces
-from clickgate.features.views import published, views
+from clickgate.features.views import views
 from clickgate.logs import batches, partitions
 from clickgate.storage.workspace import Workspace
 from tests.logs import disturbed

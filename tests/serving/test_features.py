@@ -13,7 +13,7 @@ from prometheus_client import REGISTRY
 from clickgate.feature_repo import offline
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import published
+from clickgate.features.published import published
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START

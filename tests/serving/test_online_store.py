@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import published
+from clickgate.features.published import published
 from clickgate.logs import partitions
 from clickgate.logs.ingest import store_rows
 from clickgate.logs.simulator import START, TRUE_PROBABILITY

@@ -9,7 +9,8 @@ from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.views import published, views
+from clickgate.features.published import published
+from clickgate.features.views import views
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
 from tests.stores import servers

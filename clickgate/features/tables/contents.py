@@ -8,8 +8,9 @@ from typing import Literal
 import polars as pl
 
 from clickgate.config.values import Frozen
+from clickgate.features.published import Table
 from clickgate.features.tables.pieces import BEGINNING, END, Piece, Pieces, checksum
-from clickgate.features.views import Table, View
+from clickgate.features.views import View
 from clickgate.storage.files import Files
 
 FOLDER = "features"

@@ -10,9 +10,10 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from clickgate.features.published import AFTER_PAUSE, Table
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import BEGINNING, TICK, Pieces, Span
-from clickgate.features.views import AFTER_PAUSE, STAMP, Table, View
+from clickgate.features.views import STAMP, View
 from clickgate.storage.files import Files
 
 _GRACE = timedelta(hours=1)

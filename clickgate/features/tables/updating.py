@@ -5,12 +5,13 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from clickgate.config.schema import Schema
+from clickgate.features.published import Table
 from clickgate.features.tables import contents, pausing, pieces
 from clickgate.features.tables.contents import Contents
 from clickgate.features.tables.count_table import CountTable
 from clickgate.features.tables.pieces import Span
 from clickgate.features.tables.side_table import SideTable
-from clickgate.features.views import Table, View
+from clickgate.features.views import View
 from clickgate.logs import partitions
 from clickgate.runtime.progress import say
 from clickgate.storage import tables
