@@ -26,7 +26,7 @@ from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
-_CURSOR_RECORD = "feedback-cursor"
+CURSOR_RECORD = "feedback-cursor"
 _WAITING_FOLDER = "feedback/waiting"
 _EVENT_TYPES = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, CLICKED: pl.Boolean()})
 _COMMIT_GRACE = timedelta(seconds=2)
@@ -67,7 +67,7 @@ class DueWindow:
 
 
 def cursor(workspace: Workspace) -> Cursor:
-    return workspace.ledger.record(_CURSOR_RECORD, Cursor) or Cursor()
+    return workspace.ledger.record(CURSOR_RECORD, Cursor) or Cursor()
 
 
 def next_due(workspace: Workspace, now: datetime) -> DueWindow | None:
@@ -106,7 +106,7 @@ def close(workspace: Workspace, closing: DueWindow, also: Callable[[sa.Connectio
 
     def advance(connection: sa.Connection) -> None:
         moved = Cursor(closed_through=closing.end, last_feedback=closing.last_feedback, waiting=waiting)
-        put_record(connection, _CURSOR_RECORD, moved)
+        put_record(connection, CURSOR_RECORD, moved)
         also(connection)
 
     stored = 0

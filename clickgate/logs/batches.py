@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
-from clickgate.storage import tables
+from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.workspace import Workspace
 
 FORMAT = 1
@@ -101,6 +101,8 @@ def record(connection: sa.Connection, batch: Batch) -> None:
     row = batch.model_dump(include=_COLUMNS) | {"details": batch.model_dump(mode="json", exclude=_COLUMNS)}
     connection.execute(tables.batches.delete().where(tables.batches.c.id == batch.id))
     connection.execute(tables.batches.insert().values(**row, held=bool(batch.reason or batch.quarantined)))
+    disposal.cancel(connection, [batch.folder])
+    receipts.owe(connection, tables.batches, batch.id)
 
 
 def _select(workspace: Workspace, query: sa.Select) -> list[Batch]:

@@ -13,7 +13,7 @@ from clickgate.storage.workspace import Workspace
 Settings = dict[str, Any]
 """By their keys in clickgate.yaml, such as `columns.label`."""
 ANOTHER_COLUMN = "another column"
-_LINE_ID = r"^[0-9a-f]{16}-\d+$"
+LINE_ID = r"^[0-9a-f]{16}-\d+$"
 _SYNTHETIC_YEARS = range(2000, 2010)
 """The clock of a log without times leaves these only after 300 million rows."""
 
@@ -51,7 +51,7 @@ def _from_columns(rows: pl.DataFrame, config: Config, now: Settings) -> Settings
 
 def _from_values(rows: pl.DataFrame, config: Config) -> Settings:
     columns, found = config.columns, dict[str, Any]()
-    if rows[ID].str.contains(_LINE_ID).all() != (columns.id is None):
+    if rows[ID].str.contains(LINE_ID).all() != (columns.id is None):
         found["columns.id"] = None if columns.id else ANOTHER_COLUMN
     if columns.time is None and not rows[TIME].dt.year().is_in(_SYNTHETIC_YEARS).all():
         found["columns.time"] = ANOTHER_COLUMN

@@ -3,6 +3,7 @@
 import hashlib
 import uuid
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +15,7 @@ from clickgate.config.schema import RESERVED, TIME, Field, Schema
 from clickgate.errors import ClickgateError
 from clickgate.logs import stored_settings
 from clickgate.logs.cells import conform
-from clickgate.storage import disposal, tables
+from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.files import as_parquet
 from clickgate.storage.workspace import Workspace
 
@@ -31,6 +32,10 @@ def side_table(entity: str) -> str:
     return f"entity-{entity}"
 
 
+class LostFileError(ClickgateError):
+    """A file that the ledger names is missing or damaged."""
+
+
 @dataclass(frozen=True)
 class Partition:
     kind: str
@@ -45,7 +50,15 @@ class Partition:
     """Its place in the order of commits; 0 until it is committed."""
     size: int | None = None
     checksum: str | None = None
-    """SHA-256. Partitions from before it was recorded have neither it nor a size."""
+    """SHA-256 of its `file`. Partitions from before it was recorded have neither it nor a size."""
+    merged_into: str | None = None
+    """The file that it shares with others. Then `path` is only its name, which never changes."""
+    first_row: int | None = None
+    """Where in that file it starts."""
+
+    @property
+    def file(self) -> str:
+        return self.merged_into or self.path
 
 
 def write(
@@ -71,7 +84,8 @@ def write_file(workspace: Workspace, partition: Partition, frame: pl.DataFrame) 
     # With these notes a ledger that has lost the partition's row can make it again.
     content = as_parquet(frame, {"created": partition.created.isoformat(), "batch": partition.batch or ""})
     workspace.files.write(partition.path, content)
-    return replace(partition, size=len(content), checksum=hashlib.sha256(content).hexdigest())
+    checksum = hashlib.sha256(content).hexdigest()
+    return replace(partition, size=len(content), checksum=checksum, merged_into=None, first_row=None)
 
 
 def commit(connection: sa.Connection, written: Iterable[Partition]) -> None:
@@ -79,7 +93,22 @@ def commit(connection: sa.Connection, written: Iterable[Partition]) -> None:
         row = asdict(partition)
         del row["number"]
         connection.execute(tables.partitions.insert().values(row))
-        disposal.cancel(connection, [partition.path])
+        disposal.cancel(connection, [partition.file])
+        _owe_receipts(connection, [partition])
+
+
+def relocate(connection: sa.Connection, moved: Sequence[Partition]) -> None:
+    """Record that the same rows now lie in another file. Each partition keeps its path and number."""
+    table = tables.partitions
+    for partition in moved:
+        place = {name: getattr(partition, name) for name in ("size", "checksum", "merged_into", "first_row")}
+        connection.execute(table.update().where(table.c.path == partition.path).values(place))
+    disposal.cancel(connection, {partition.file for partition in moved})
+    _owe_receipts(connection, moved)
+
+
+def _owe_receipts(connection: sa.Connection, changed: Iterable[Partition]) -> None:
+    receipts.owe(connection, tables.batches, *{partition.batch for partition in changed if partition.batch})
 
 
 def forget(
@@ -90,7 +119,8 @@ def forget(
     if old:
         rows = [{"old": partition.path} for partition in old]
         connection.execute(table.delete().where(table.c.path == sa.bindparam("old")), rows)
-    disposal.schedule(connection, (partition.path for partition in old), why, not_before=not_before)
+    disposal.schedule(connection, (partition.file for partition in old), why, not_before=not_before)
+    _owe_receipts(connection, old)
 
 
 def remove(connection: sa.Connection, wrong: Sequence[Partition]) -> None:
@@ -116,7 +146,7 @@ def append(workspace: Workspace, kind: str, frame: pl.DataFrame) -> None:
     """Write and commit one partition. It needs no lock, so `clean` must not take it for litter meanwhile."""
     ledger = workspace.ledger
     partition = write(workspace, kind, frame, expected=False)
-    with ledger.transaction() as connection:
+    with ledger.transaction(routine=True) as connection:
         commit(connection, [partition])
 
 
@@ -135,8 +165,18 @@ def after(workspace: Workspace, kind: str, number: int) -> list[Partition]:
     return where(workspace, kind, tables.partitions.c.number > number)
 
 
+def every(workspace: Workspace) -> list[Partition]:
+    """Of all kinds."""
+    return _select(workspace, tables.partitions.select())
+
+
 def of_batch(workspace: Workspace, batch: str) -> list[Partition]:
     return _select(workspace, tables.partitions.select().where(tables.partitions.c.batch == batch))
+
+
+def sharing(workspace: Workspace, file: str) -> list[Partition]:
+    """Those that were merged into `file`."""
+    return _select(workspace, tables.partitions.select().where(tables.partitions.c.merged_into == file))
 
 
 def last(workspace: Workspace, kind: str) -> Partition | None:
@@ -166,24 +206,51 @@ def _select(workspace: Workspace, query: sa.Select) -> list[Partition]:
     return sorted(found, key=lambda partition: partition.number)
 
 
+def is_whole(workspace: Workspace, partition: Partition) -> bool:
+    """Reads its whole file."""
+    try:
+        content = workspace.files.read(partition.file)
+        if partition.checksum is not None:
+            return hashlib.sha256(content).hexdigest() == partition.checksum
+        return pl.read_parquet(content).height == partition.rows
+    except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return False
+
+
 def scan(workspace: Workspace, partition: Partition) -> pl.LazyFrame:
     """A partition's rows as they were stored."""
-    return pl.scan_parquet(_local(workspace, partition), glob=False, hive_partitioning=False)
-
-
-def _local(workspace: Workspace, partition: Partition) -> Path:
-    try:
-        path = workspace.files.local(partition.path)
-        if path.stat().st_size == partition.size or partition.size is None:
-            return path
-    except FileNotFoundError:
-        pass
-    workspace.files.forget_copy(partition.path)
+    if path := _local(workspace, partition):
+        rows = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        return rows if partition.first_row is None else rows.slice(partition.first_row, partition.rows)
+    for today in where(workspace, partition.kind, tables.partitions.c.path == partition.path):
+        if today.file != partition.file and today.rows == partition.rows:  # Merged since it was listed.
+            return scan(workspace, today)
     ways = f", deliver batch {partition.batch} again, or `clickgate remove` it" if partition.batch else ""
-    raise ClickgateError(
-        f"The stored file {partition.path} is missing or damaged. Restore it{ways}. "
+    raise LostFileError(
+        f"The stored file {partition.file} is missing or damaged. Restore it{ways}. "
         "`clickgate doctor` checks the others."
     )
+
+
+def _local(workspace: Workspace, partition: Partition) -> Path | None:
+    with suppress(FileNotFoundError):
+        path = workspace.files.local(partition.file)
+        if partition.size in (None, path.stat().st_size):
+            return path
+    workspace.files.forget_copy(partition.file)
+    return None
+
+
+def _joined(partitions: Sequence[Partition]) -> list[Partition]:
+    """Neighbours in one merged file, as one partition that is read in one go."""
+    runs: list[Partition] = []
+    for partition in partitions:
+        run = runs[-1] if runs else None
+        if run and run.file == partition.file and partition.first_row == (run.first_row or 0) + run.rows:
+            runs[-1] = replace(run, rows=run.rows + partition.rows)
+        else:
+            runs.append(partition)
+    return runs
 
 
 def scan_as(
@@ -192,7 +259,7 @@ def scan_as(
     """The reserved columns and `fields` of one or more partitions, whatever they were stored as."""
     stored_settings.require(workspace, partitions[0].kind)
     frames = []
-    for partition in partitions:
+    for partition in _joined(partitions):
         rows = scan(workspace, partition)
         reserved = [pl.col(name) for name in RESERVED if name in rows.collect_schema()]
         frames.append(rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True)))

@@ -1,7 +1,6 @@
 """The settings under which stored rows were read. Rows are never used under others without a word."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,7 +11,7 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.logs import earlier_settings
 from clickgate.logs.earlier_settings import ANOTHER_COLUMN, Settings
-from clickgate.storage import tables
+from clickgate.storage import receipts, tables
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
@@ -109,6 +108,7 @@ def keep(connection: sa.Connection, kind: str, settings: Settings) -> None:
     kept = {key: spelled.get(key) if value is None else value for key, value in settings.items()}
     if kept and kept != before["settings"]:
         put_record(connection, _key(kind), _Record(settings=kept))
+        receipts.owe(connection, table, _key(kind))
 
 
 def under(workspace: Workspace, settings: Settings, *, but: Collection[str] = ()) -> Workspace:
@@ -122,11 +122,7 @@ def under(workspace: Workspace, settings: Settings, *, but: Collection[str] = ()
                 section = section.setdefault(part, {})
             section[name] = value
     config = override(workspace.config, nested, "The settings of the stored batch")
-    return (
-        workspace
-        if config.model_dump() == workspace.config.model_dump()
-        else replace(workspace, config=config)
-    )
+    return workspace.with_config(config)
 
 
 def _key(kind: str) -> str:

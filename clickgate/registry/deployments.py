@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
 from clickgate.registry import versions
-from clickgate.storage import tables
+from clickgate.storage import receipts, tables
 from clickgate.storage.workspace import Workspace
 
 
@@ -64,6 +64,7 @@ def change(
                 if versions.is_cleared(connection, name):
                     raise RefusedError(f"Retention has cleared the files of {name}.")
             connection.execute(tables.deployments.insert().values(row))
+            receipts.owe(connection, tables.deployments, deployment.number)
     except sa.exc.IntegrityError:
         winner = current(workspace)
         raise RefusedError(

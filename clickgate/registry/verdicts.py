@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from clickgate.storage import tables
+from clickgate.storage import receipts, tables
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def record(
     workspace.files.write_frame(judged.probe, probe)
     with workspace.ledger.transaction() as connection:
         connection.execute(tables.verdicts.insert().values(vars(judged)))
+        receipts.owe(connection, tables.verdicts, judged.report)
     return judged
 
 

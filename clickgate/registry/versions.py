@@ -14,7 +14,7 @@ from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.views import View, views
 from clickgate.registry.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
-from clickgate.storage import tables
+from clickgate.storage import receipts, tables
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -49,11 +49,12 @@ def register(
         table = tables.versions
         with workspace.ledger.transaction() as connection:
             # A cleared version that is trained again gives up its fingerprint, and keeps its history.
-            connection.execute(
+            renamed = connection.scalars(
                 table.update()
+                .returning(table.c.number)
                 .where(table.c.fingerprint == fingerprint)
                 .values(fingerprint=f"{fingerprint}-" + sa.cast(table.c.number, sa.String), folder="cleared")
-            )
+            ).all()
             number = (connection.scalar(sa.select(sa.func.max(table.c.number))) or 0) + 1
             connection.execute(
                 table.insert().values(
@@ -64,6 +65,7 @@ def register(
                     created=workspace.now(),
                 )
             )
+            receipts.owe(connection, table, *renamed, number)
     return get(workspace, f"v{number}")
 
 
@@ -81,10 +83,18 @@ def every(workspace: Workspace) -> list[Version]:
     return _where(workspace, sa.true())
 
 
+def kept(workspace: Workspace) -> list[Version]:
+    """Those that retention has not cleared, oldest first."""
+    return _where(workspace, tables.versions.c.cleared.is_(None))
+
+
 def views_in_use(workspace: Workspace, *also: Schema) -> dict[View, Schema]:
     """The feature views of today's configuration, of every version that is still kept, and of `also`."""
-    kept = (version.manifest.log_schema for version in every(workspace) if not version.cleared)
-    schemas = [*kept, *also, workspace.config.log_schema]
+    schemas = [
+        *(version.manifest.log_schema for version in kept(workspace)),
+        *also,
+        workspace.config.log_schema,
+    ]
     return {view: schema for schema in schemas for view in views(schema)}
 
 
@@ -96,6 +106,7 @@ def with_fingerprint(workspace: Workspace, fingerprint: str) -> Version | None:
 def mark_cleared(connection: sa.Connection, version: Version, now: datetime) -> None:
     table = tables.versions
     connection.execute(table.update().where(table.c.number == int(version.name[1:])).values(cleared=now))
+    receipts.owe(connection, table, version.name[1:])
 
 
 def is_cleared(connection: sa.Connection, name: str) -> bool:

@@ -4,18 +4,18 @@ A file is listed in the transaction that stops naming it, or before it is writte
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from clickgate.storage import tables
+from clickgate.storage import locks, tables
 from clickgate.storage.workspace import Workspace
 
 UNFINISHED = "unfinished"
 """Why a partition is listed from before it is written until it is committed."""
-_AT_ONCE = 200
+_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,37 @@ def cancel(connection: sa.Connection, paths: Iterable[str]) -> None:
 
 def expect(workspace: Workspace, paths: Iterable[str], why: str) -> None:
     """List files that are about to be written. The transaction that names them calls `cancel`."""
-    with workspace.ledger.transaction() as connection:
+    with workspace.ledger.transaction(routine=True) as connection:
         schedule(connection, paths, why)
 
 
 def due(workspace: Workspace, why: str | None = None) -> list[Disposable]:
-    table = tables.disposable.c
+    table, partition, version = tables.disposable.c, tables.partitions.c, tables.versions.c
     query = sa.select(table.path, table.why).where(
         table.not_before.is_(None) | (table.not_before <= workspace.now()),
         sa.true() if why is None else table.why == why,
-        ~sa.exists().where(tables.partitions.c.path == table.path),
+        # A path that was listed may have come into use again since.
+        ~sa.exists().where(partition.path == table.path, partition.merged_into.is_(None)),
+        ~sa.exists().where(partition.merged_into == table.path),
+        table.path.not_in(sa.select(version.folder).where(version.cleared.is_(None))),
     )
     with workspace.ledger.read() as connection:
         return [Disposable(*row) for row in connection.execute(query.order_by(table.path))]
 
 
-def delete_due(workspace: Workspace, why: str | None = None) -> int:
+def delete_due(
+    workspace: Workspace, why: str | None = None, *, only: Sequence[Disposable] | None = None
+) -> int:
     """Say how many were listed. The caller holds the lock of whoever writes such files."""
-    listed = due(workspace, why)
+    chosen = None if only is None else set(only)
+    listed = [file for file in due(workspace, why) if chosen is None or file in chosen]
     remaining = iter(listed)
     while some := list(itertools.islice(remaining, _AT_ONCE)):
+        locks.require_held()
         for file in some:
             workspace.files.remove(file.path)
-            if file.why == UNFINISHED:
-                workspace.files.remove_scratch(file.path)
-        with workspace.ledger.transaction() as connection:
+            for scratch in workspace.files.scratch_of(file.path) if file.why == UNFINISHED else ():
+                workspace.files.remove(scratch)
+        with workspace.ledger.transaction(routine=True) as connection:
             cancel(connection, (file.path for file in some))
     return len(listed)

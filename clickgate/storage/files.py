@@ -92,18 +92,26 @@ class Files:
         self._system.invalidate_cache()
         return sorted(posixpath.relpath(full, self._root) for full in self._system.find(self._full(folder)))
 
+    def sizes(self, path: str) -> dict[str, int]:
+        """The bytes of the file at `path`, or of each file under it."""
+        if not self.exists(path):
+            return {}
+        if self._system.isfile(self._full(path)):
+            return {path: self._system.size(self._full(path))}
+        found = self._system.find(self._full(path), detail=True)
+        return {posixpath.relpath(full, self._root): info["size"] for full, info in sorted(found.items())}
+
     def remove(self, path: str) -> None:
         """Remove a file or a whole folder, if it is there."""
         if self.exists(path):
             self._system.rm(self._full(path), recursive=True)
         self.forget_copy(path)
 
-    def remove_scratch(self, path: str) -> None:
-        """Remove what a process that was killed while it wrote `path` left beside it."""
+    def scratch_of(self, path: str) -> dict[str, int]:
+        """What a process that was killed while it wrote `path` left beside it, with the bytes of each."""
         target = Path(self._full(path))
-        if self._is_local:
-            for scratch in target.parent.glob(f".{glob.escape(target.name[:64])}.*.part"):
-                scratch.unlink()
+        found = target.parent.glob(f".{glob.escape(target.name[:64])}.*.part") if self._is_local else ()
+        return {posixpath.join(posixpath.dirname(path), file.name): file.stat().st_size for file in found}
 
     def copies(self, folder: str) -> list[str]:
         """The files under `folder` that `local` has fetched."""

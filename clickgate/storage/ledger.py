@@ -1,17 +1,16 @@
 """The database whose transactions decide what is stored, registered and served."""
 
-import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from filelock import FileLock
 from pydantic import BaseModel
 
 from clickgate.errors import ClickgateError
-from clickgate.storage import tables
+from clickgate.storage import locks, pairing, receipts, tables
+from clickgate.storage.files import Files
 
 _VERSION_TABLE = "clickgate_revision"
 _BUSY_SECONDS = 60
@@ -20,43 +19,58 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Ledger:
-    def __init__(self, address: str | sa.URL, locks: Path) -> None:
-        self._locks = locks
-        url = sa.make_url(address)
-        self._embedded = url.get_backend_name() == "sqlite"
-        self.file = Path(url.database).resolve() if self._embedded and url.database else None
-        if self._embedded:
-            self._engine = sa.create_engine(address, connect_args={"timeout": _BUSY_SECONDS})
-            sa.event.listen(self._engine, "connect", _leave_transactions_to_us)
-        else:
-            self._engine = sa.create_engine(address, pool_pre_ping=True)
-        if self._revision() != tables.REVISION:
-            self._migrate()
+    """It refuses to be read or written while it does not match its store, unless it is `reconciling`."""
 
-    def read(self) -> AbstractContextManager[sa.Connection]:
-        return self._engine.connect()
+    def __init__(self, address: sa.URL, locks: Path, files: Files, *, reconciling: bool = False) -> None:
+        self._locks, self._files, self._reconciling = locks, files, reconciling
+        self._matched_token: str | None = None
+        self.file = file_of(address)
+        if self.file is None:
+            self._engine = sa.create_engine(address, pool_pre_ping=True)
+        else:
+            # A kept connection would go on writing to a file that has been moved or replaced.
+            waiting = {"timeout": _BUSY_SECONDS}
+            self._engine = sa.create_engine(address, connect_args=waiting, poolclass=sa.NullPool)
+            sa.event.listen(self._engine, "connect", _leave_transactions_to_us)
+        self._open()
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        """Everything written inside counts together or not at all. Transactions take turns."""
-        with self._engine.begin() as connection:
-            if self._embedded:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key("transaction"))))
+    def read(self) -> Iterator[sa.Connection]:
+        self._require_file()
+        with self._engine.connect() as connection:
+            self._require_match(connection)
             yield connection
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
+    def transaction(self, *, routine: bool = False) -> Iterator[sa.Connection]:
+        """Everything written inside counts together or not at all. Transactions take turns.
+
+        A `routine` one is not marked in the store, so a ledger that lacks only such ones still matches it.
+        """
+        with self._turn() as connection:
+            if routine or self._reconciling:
+                self._require_match(connection)
+                yield connection
+                return
+            paired, mark = pairing.of_ledger(connection), pairing.of_store(self._files)
+            pairing.require_match(paired, mark)
+            self._matched_token = paired.mark.token if paired else None
+            yield connection
+            pairing.advance(connection, paired, mark)
+        self._confirm()
+
+    @contextmanager
+    def pairing_anew(self) -> Iterator[sa.Connection]:
+        """A transaction after which the ledger and the store match, whatever they were before."""
+        with self._turn() as connection:
+            yield connection
+            receipts.owe_all(connection)
+            pairing.advance(connection, pairing.of_ledger(connection), pairing.of_store(self._files))
+        self._confirm()
+
+    def lock(self, name: str) -> AbstractContextManager[None]:
         """Hold `name` against every other process on this ledger. Not re-entrant; death releases it."""
-        if self._embedded:
-            self._locks.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._locks / f"{name}.lock"):
-                yield
-            return
-        with self._engine.begin() as connection:
-            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(name))))
-            yield
+        return locks.in_folder(self._locks, name) if self.file else locks.in_postgresql(self._engine, name)
 
     def record(self, key: str, kind: type[Record]) -> Record | None:
         """The small typed value kept under `key`."""
@@ -64,8 +78,69 @@ class Ledger:
             value = connection.scalar(sa.select(tables.records.c.value).where(tables.records.c.key == key))
         return None if value is None else kind.model_validate(value)
 
+    def _open(self) -> None:
+        if self.file is not None:
+            # An empty ledger must not take the place of one that may yet be put back.
+            if not self._reconciling and pairing.of_store(self._files) and not self.file.exists():
+                raise pairing.ledger_is_new()
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+        if self._revision() != tables.REVISION:
+            self._migrate()
+        with self._engine.connect() as connection:
+            if self._reconciling or pairing.of_ledger(connection):
+                self._require_match(connection)
+                return
+        with self._turn() as connection:
+            if pairing.of_ledger(connection) is None:
+                pairing.require_match(None, pairing.of_store(self._files))
+                pairing.require_likely_match(connection, self._files)
+                receipts.owe_all(connection)
+                pairing.advance(connection, None, None)
+        self._confirm()
+
+    @contextmanager
+    def _turn(self) -> Iterator[sa.Connection]:
+        inode = self._require_file()
+        with self._engine.begin() as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of("transaction"))))
+            yield connection
+            locks.require_held()
+        if self._require_file() != inode:
+            raise ClickgateError(f"{self.file} was replaced while it was written to. Try again.")
+
+    def _require_file(self) -> int | None:
+        """The inode of an embedded ledger."""
+        try:
+            return self.file.stat().st_ino if self.file else None
+        except FileNotFoundError:
+            raise pairing.ledger_is_new() from None
+
+    def _require_match(self, connection: sa.Connection) -> None:
+        """The store is asked only when the ledger has changed since it last was."""
+        paired = None if self._reconciling else pairing.of_ledger(connection)
+        while not self._reconciling and (paired is None or paired.mark.token != self._matched_token):
+            mark = pairing.of_store(self._files)
+            before, paired = paired, pairing.of_ledger(connection)
+            if paired == before:  # Otherwise another process has just committed.
+                if paired is None:
+                    raise pairing.ledger_is_new()
+                pairing.require_match(paired, mark)
+                self._matched_token = paired.mark.token
+
+    def _confirm(self) -> None:
+        # The commit stands either way. On a full disk, say, the next transaction catches up.
+        with suppress(OSError, sa.exc.OperationalError), self._turn() as connection:
+            paired = pairing.of_ledger(connection)
+            if paired is not None and paired.unconfirmed_after is not None:
+                receipts.write_owed(connection, self._files, paired.mark.step)
+                pairing.confirm(connection, self._files, paired)
+
     def _revision(self) -> str | None:
-        with self.read() as connection:
+        with self._engine.connect() as connection:
             if not sa.inspect(connection).has_table(_VERSION_TABLE):
                 return None
             return connection.scalar(sa.text(f"SELECT version_num FROM {_VERSION_TABLE}"))
@@ -76,15 +151,19 @@ class Ledger:
         settings = config.Config(attributes={"version_table": _VERSION_TABLE})
         settings.set_main_option("script_location", "clickgate.storage:migrations")
         with self.lock("migration"):
-            if self._embedded:
-                with self.read() as connection:
+            if self.file:
+                with self._engine.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            with self.transaction() as connection:
+            with self._turn() as connection:
                 settings.attributes["connection"] = connection
                 try:
                     command.upgrade(settings, "head")
                 except util.CommandError as error:
                     raise ClickgateError(f"A newer clickgate wrote this ledger; upgrade. ({error})") from None
+
+
+def file_of(address: sa.URL) -> Path | None:
+    return Path(str(address.database)).resolve() if address.get_backend_name() == "sqlite" else None
 
 
 def put_record(connection: sa.Connection, key: str, value: BaseModel) -> None:
@@ -96,7 +175,3 @@ def put_record(connection: sa.Connection, key: str, value: BaseModel) -> None:
 def _leave_transactions_to_us(connection: Any, _: object) -> None:
     # sqlite3 would otherwise begin late, at the first write, and never before DDL.
     connection.isolation_level = None
-
-
-def _lock_key(name: str) -> int:
-    return zlib.crc32(f"clickgate:{name}".encode())

@@ -54,6 +54,8 @@ partitions = sa.Table(
     sa.Column("created", Instant, nullable=False),
     sa.Column("size", sa.BigInteger),
     sa.Column("checksum", sa.String),
+    sa.Column("merged_into", sa.String, index=True),
+    sa.Column("first_row", sa.BigInteger),
     *(sa.Index(f"ix_partitions_by_{name}", "kind", name) for name in ("number", "last_time", "created")),
     sqlite_autoincrement=True,
 )
@@ -79,6 +81,13 @@ disposable = sa.Table(
     sa.Column("path", sa.String, primary_key=True),
     sa.Column("why", sa.String, nullable=False),
     sa.Column("not_before", Instant),
+)
+
+receipts_owed = sa.Table(
+    "receipts_owed",
+    metadata,
+    sa.Column("of", sa.String, nullable=False),
+    sa.Column("key", sa.String, nullable=False),
 )
 
 versions = sa.Table(

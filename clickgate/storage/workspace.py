@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -13,17 +13,19 @@ from clickgate.config import Config
 from clickgate.config.loading import CONFIG_FILE, parse_config
 from clickgate.errors import InputError
 from clickgate.storage.files import Files, whole_file
-from clickgate.storage.ledger import Ledger
+from clickgate.storage.ledger import Ledger, file_of
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
     config: Config
+    reconciling: bool = False
+    """Its ledger may be used although it does not match the store."""
 
     @classmethod
     def open(cls, root: Path | str) -> "Workspace":
-        root = Path(root).resolve()
+        root = _folder(root)
         path = root / CONFIG_FILE
         if not path.is_file():
             raise InputError(
@@ -34,7 +36,7 @@ class Workspace:
 
     @classmethod
     def create(cls, root: Path | str, config_text: str) -> "Workspace":
-        root = Path(root).resolve()
+        root = _folder(root)
         config = parse_config(config_text)
         if (root / CONFIG_FILE).exists():
             raise InputError(f"{root} is already a workspace. Edit its {CONFIG_FILE} or choose a new folder.")
@@ -54,18 +56,30 @@ class Workspace:
 
     @cached_property
     def files(self) -> Files:
-        address = with_environment(self.config.stores.files or "store", "stores.files")
+        address = address_in(self.config.stores.files or "store", "stores.files")
         return Files(address if "://" in address else str(self.root / address), self.root / "state" / "cache")
 
     @cached_property
     def ledger(self) -> Ledger:
-        address = self.config.stores.ledger
-        return Ledger(
-            with_environment(address, "stores.ledger")
-            if address
-            else sa.URL.create("sqlite", database=str(self.state("ledger") / "ledger.db")),
-            self.root / "state" / "locks",
-        )
+        locks = self.root / "state" / "locks"
+        return Ledger(self._ledger_address, locks, self.files, reconciling=self.reconciling)
+
+    @property
+    def ledger_file(self) -> Path | None:
+        """Where an embedded ledger lies. Asking does not open it."""
+        return file_of(self._ledger_address)
+
+    @property
+    def _ledger_address(self) -> sa.URL:
+        if address := self.config.stores.ledger:
+            return sa.make_url(address_in(address, "stores.ledger"))
+        return sa.URL.create("sqlite", database=str(self.root / "state" / "ledger" / "ledger.db"))
+
+    def with_config(self, config: Config) -> "Workspace":
+        """The same open stores under other settings."""
+        other = replace(self, config=config)
+        vars(other).update(files=self.files, ledger=self.ledger)
+        return other
 
     def now(self) -> datetime:
         """The wall clock or, with `clock: simulated`, the time last given to `set_clock`."""
@@ -84,6 +98,12 @@ class Workspace:
         return self.root / "state" / "clock"
 
 
+def _folder(root: Path | str) -> Path:
+    if not str(root).strip():
+        raise InputError("The workspace's folder is blank. Name it, or write . for this one.")
+    return Path(root).resolve()
+
+
 def with_environment(setting: str, key: str) -> str:
     """Fill in each `${NAME}`. It is done at the point of use, so no secret reaches stored lineage."""
 
@@ -93,3 +113,11 @@ def with_environment(setting: str, key: str) -> str:
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", look_up, setting)
+
+
+def address_in(setting: str, key: str) -> str:
+    """A setting that names a place. A blank one must not come to mean the folder that it is relative to."""
+    address = with_environment(setting, key)
+    if not address.strip():
+        raise InputError(f"{key} is blank ({setting!r}). Give it a value, or leave it out.")
+    return address

@@ -22,6 +22,7 @@ from clickgate.storage.workspace import Workspace, with_environment
 
 PATIENCE_SECONDS = 15
 _LOW_DISK_BYTES = 1 << 30
+_CHECKSUM_BYTES = 1 << 30
 # A distribution, the extra that brings it, and what needs it.
 _PACKAGES = (
     ("bentoml", "serve", "serve and promote"),
@@ -75,10 +76,17 @@ def workspace_at(root: Path) -> Iterator[Finding]:
     findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
     yield from findings.values()
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
+        yield _examine("stored settings", _stored_settings, workspace, patience=None)
+        yield _examine("stored files", _stored_files, workspace, patience=None)
         yield _examine("served versions", _served_versions, workspace)
 
 
-def _examine(subject: str, probe: Callable[[Workspace], str], workspace: Workspace) -> Finding:
+def _examine(
+    subject: str,
+    probe: Callable[[Workspace], str],
+    workspace: Workspace,
+    patience: float | None = PATIENCE_SECONDS,
+) -> Finding:
     """In a thread of its own, because each client has its own idea of how long to keep trying."""
     findings = [Finding(subject, "failed", f"no answer in {PATIENCE_SECONDS} s")]
 
@@ -91,7 +99,7 @@ def _examine(subject: str, probe: Callable[[Workspace], str], workspace: Workspa
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
-    thread.join(PATIENCE_SECONDS)
+    thread.join(patience)
     return findings[-1]
 
 
@@ -126,7 +134,27 @@ def _files(workspace: Workspace) -> str:
 
 
 def _ledger(workspace: Workspace) -> str:
-    return f"{len(versions.every(workspace)):,} versions"
+    return f"matches the store; {len(versions.kept(workspace)):,} versions"
+
+
+def _stored_settings(workspace: Workspace) -> str:
+    from clickgate.logs import partitions, stored_settings
+
+    for kind in (partitions.LOG, *map(partitions.side_table, workspace.config.entities)):
+        stored_settings.require(workspace, kind)
+    return "the stored rows were read under today's"
+
+
+def _stored_files(workspace: Workspace) -> str:
+    from clickgate.upkeep import inventory
+
+    found = inventory.take(workspace, checksum_bytes=_CHECKSUM_BYTES)
+    if found.problems:
+        raise ClickgateError(" ".join(found.problems))
+    unknown = (
+        f"; {len(found.unknown):,} that the ledger does not name are left alone" if found.unknown else ""
+    )
+    return f"all {found.files:,} are there, and the newest {found.read:,} read back whole{unknown}"
 
 
 def _database(address: str, key: str, _: Workspace) -> str:

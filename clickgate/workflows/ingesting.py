@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from clickgate.config.values import Frozen
-from clickgate.feature_repo.store import FeastStore
-from clickgate.logs import batches, partitions, quarantine
+from clickgate.logs import batches, quarantine
 from clickgate.logs import ingest as logs
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.catching_up import catch_up
 
 
 class BatchSummary(Frozen):
@@ -90,10 +90,7 @@ def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
 
 
 def _publish(workspace: Workspace, outcome: logs.IngestResult, *, named: bool) -> Ingested:
-    kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
-    # Even with nothing new: a run that was killed after its commit left the store behind.
-    if any(partitions.last(workspace, kind) or partitions.removed(workspace, kind) for kind in kinds):
-        FeastStore(workspace).publish()
+    catch_up(workspace)
     return Ingested(
         rows=outcome.rows,
         duplicates=outcome.duplicates,

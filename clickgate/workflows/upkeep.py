@@ -1,12 +1,14 @@
 """Looking after a workspace: clear what is old, and find what is wrong."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import diagnosis, retention
+from clickgate.upkeep import cleaning, diagnosis, inventory, reconciling
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.catching_up import catch_up
 
 
 class Diagnosed(Frozen):
@@ -14,10 +16,29 @@ class Diagnosed(Frozen):
     findings: tuple[diagnosis.Finding, ...]
 
 
+class Reconciled(Frozen):
+    changes: reconciling.Changes
+    problems: tuple[str, ...] = ()
+    """What is still lost, with the way out."""
+
+
 @workflow
-def clean(workspace: Workspace, *, dry_run: bool = False) -> retention.Cleared:
-    """Clear what the `retention` settings no longer keep. `dry_run` only counts it."""
-    return retention.clean(workspace, dry_run=dry_run)
+def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.Cleared:
+    """Clear what the `retention` settings no longer keep. `dry_run` only lists it."""
+    return cleaning.clean(workspace, dry_run=dry_run)
+
+
+@workflow
+def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciled:
+    """Make the ledger and the store agree again, after one was lost or restored from an older backup."""
+    changes = reconciling.reconcile(workspace, dry_run=dry_run)
+    if dry_run:
+        return Reconciled(changes=changes)
+    workspace = replace(workspace)  # opened anew, now that they match
+    found = inventory.take(workspace)
+    if not found.lost:
+        catch_up(workspace)
+    return Reconciled(changes=changes, problems=tuple(found.problems))
 
 
 def doctor(folder: Path | None) -> Diagnosed:

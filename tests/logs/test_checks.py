@@ -10,6 +10,7 @@ import pytest
 from clickgate.config.loading import override
 from clickgate.logs import batches, formats
 from clickgate.logs.ingest import ingest, replay
+from clickgate.storage.pairing import MARK_FILE
 from clickgate.storage.workspace import Workspace
 from tests.logs.files import as_csv, bad_rows, counts, deliver, impressions, new_workspace, respelled, stored
 
@@ -197,7 +198,7 @@ def test_a_file_cut_in_the_middle_of_a_row_waits_until_it_is_whole(tmp_path):
     workspace = new_workspace(tmp_path)
     (sentence,) = deliver(workspace, CLEAN[: CLEAN.index(ROWS[150]["impression_id"]) + 25]).unfinished
     assert "middle of line 152" in sentence
-    assert (batches.recent(workspace), workspace.files.find("")) == ([], [])
+    assert (batches.recent(workspace), workspace.files.find("")) == ([], [MARK_FILE])
     assert counts(deliver(workspace, CLEAN)) == (200, 0, 0)
 
 
@@ -220,7 +221,7 @@ def test_a_file_that_changes_while_it_is_read_is_not_stored(tmp_path, monkeypatc
 
     monkeypatch.setattr(formats, "read", read_while_it_grows)
     assert "changed while it was read" in deliver(workspace, CLEAN).unfinished[0]
-    assert workspace.files.find("") == []
+    assert workspace.files.find("") == [MARK_FILE]
 
 
 def test_the_command_line_refuses_lists_shows_and_replays(tmp_path, cli):

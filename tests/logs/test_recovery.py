@@ -45,7 +45,7 @@ def state(root):
     return {
         "partitions": [(p, partitions.scan(workspace, p).collect().rows()) for p in stored],
         "batches": batches.recent(workspace),
-        "files": [path for path in workspace.files.find("") if not path.endswith(".part")],
+        "files": [path for path in workspace.files.find("") if not path.endswith((".part", ".jsonl.gz"))],
         "counts": sorted(counts.rows()),
         "online": online,
     }

@@ -13,7 +13,7 @@ from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake.recognition import place
 from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.storage.workspace import Workspace, address_in
 
 _PULLED = "pulled/"
 
@@ -23,9 +23,7 @@ class _Pulled(Frozen):
 
 
 def source_folder(workspace: Workspace) -> str:
-    folder = with_environment(workspace.config.source.folder, "source.folder")
-    if not folder.strip():
-        raise InputError("source.folder is blank. Name the folder in which logs arrive.")
+    folder = address_in(workspace.config.source.folder, "source.folder")
     return folder if "://" in folder else str(workspace.root / folder)
 
 
@@ -62,7 +60,7 @@ def new_files(workspace: Workspace) -> Iterator[tuple[str, Delivery]]:
 
 
 def mark_pulled(workspace: Workspace, delivery: Delivery, stamp: str) -> None:
-    with workspace.ledger.transaction() as connection:
+    with workspace.ledger.transaction(routine=True) as connection:
         put_record(connection, _PULLED + place(workspace, delivery.address), _Pulled(stamp=stamp))
 
 

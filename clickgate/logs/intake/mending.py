@@ -3,9 +3,6 @@
 Each gets the rows, name and number that it had, so nothing that was made from it has to change.
 """
 
-import hashlib
-import io
-
 import polars as pl
 
 from clickgate.config.schema import TIME
@@ -17,24 +14,13 @@ from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.writer import arranged, stamped
 from clickgate.logs.partitions import Partition
-from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-
-
-def is_whole(workspace: Workspace, partition: Partition) -> bool:
-    try:
-        content = workspace.files.read(partition.path)
-        if partition.checksum is not None:
-            return hashlib.sha256(content).hexdigest() == partition.checksum
-        return pl.read_parquet(io.BytesIO(content)).height == partition.rows
-    except (FileNotFoundError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-        return False
 
 
 def mend(workspace: Workspace, delivery: Delivery, batch: Batch) -> int:
     """Say how many partitions were written again. The caller holds the `ingest` lock."""
     own = partitions.of_batch(workspace, batch.id)
-    damaged = [partition for partition in own if not is_whole(workspace, partition)]
+    damaged = [partition for partition in own if not partitions.is_whole(workspace, partition)]
     for partition in damaged:
         rows = _rows_of(stored_settings.under(workspace, batch.settings), delivery, batch, own, partition)
         found = (rows.height, rows[TIME].min(), rows[TIME].max()) if rows.height else None
@@ -43,11 +29,10 @@ def mend(workspace: Workspace, delivery: Delivery, batch: Batch) -> int:
                 f"{partition.path} is missing or damaged, and {delivery.address} no longer gives the rows "
                 f"it held. Run `clickgate remove {batch.id} --reason damaged`, then deliver the file again."
             )
-        written, table = partitions.write_file(workspace, partition, arranged(rows)), tables.partitions
+        written = partitions.write_file(workspace, partition, arranged(rows))
         workspace.files.forget_copy(partition.path)
         with workspace.ledger.transaction() as connection:
-            update = table.update().where(table.c.number == partition.number)
-            connection.execute(update.values(size=written.size, checksum=written.checksum))
+            partitions.relocate(connection, [written])
     return len(damaged)
 
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from clickgate.errors import InputError
-from clickgate.logs import aggregates, batches, partitions, quarantine, receipts, report, stored_settings
+from clickgate.logs import aggregates, batches, partitions, quarantine, report, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake import mending, parts, recognition
@@ -103,11 +103,9 @@ def _deliver_again(
     workspace: Workspace, delivery: Delivery, batch: Batch, stamp: str, file: Recognised
 ) -> Batch:
     if mended := mending.mend(workspace, delivery, batch):
-        receipts.write(workspace, batch)
         say(f"Wrote {mended:,} missing or damaged files of batch {batch.id} again.")
     if batch.incomplete:
         return _Intake(stored_settings.under(workspace, batch.settings), delivery, batch).run(stamp, file)
-    receipts.ensure(workspace, batch)
     again = {"source": delivery.address, "rows": 0, "duplicates": batch.rows + batch.duplicates, "checks": ()}
     return batch.model_copy(update=again)
 
@@ -193,7 +191,6 @@ class _Intake:
             if earlier.status == "quarantined":
                 stored_settings.keep(connection, self._kind, settings)
             put_record(connection, key, profile)
-        receipts.write(workspace, batch)
         return batch.model_copy(update={"rows": new, "duplicates": good - new})
 
     def refuse(self, reason: str, **facts: Any) -> Batch:
@@ -205,7 +202,6 @@ class _Intake:
         self._keep_evidence(batch)
         with self._workspace.ledger.transaction() as connection:
             batches.record(connection, batch)
-        receipts.write(self._workspace, batch)
         return batch
 
     def _outcome(self, **facts: Any) -> Batch:

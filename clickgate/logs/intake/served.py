@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from clickgate.config.schema import ID, TIME
 from clickgate.errors import InputError
-from clickgate.logs import batches, partitions, quarantine, receipts, stored_settings
+from clickgate.logs import batches, partitions, quarantine, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.plausible_times import TimeScreen
@@ -51,7 +51,6 @@ def store(
         stored_settings.keep(connection, partitions.LOG, settings)
         if also is not None:
             also(connection)
-    receipts.write(workspace, batch)
     return batch.model_copy(update={"rows": new})
 
 

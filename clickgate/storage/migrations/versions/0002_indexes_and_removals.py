@@ -1,4 +1,4 @@
-"""Index what an old workspace looks up, and record checksums, removals and disposable files."""
+"""Index what an old workspace looks up, and record checksums, merges, removals and disposable files."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,9 @@ down_revision = "0001"
 def upgrade() -> None:
     op.add_column("partitions", sa.Column("size", sa.BigInteger))
     op.add_column("partitions", sa.Column("checksum", sa.String))
+    op.add_column("partitions", sa.Column("merged_into", sa.String))
+    op.add_column("partitions", sa.Column("first_row", sa.BigInteger))
+    op.create_index("ix_partitions_merged_into", "partitions", ["merged_into"])
     op.drop_index("ix_partitions_kind", "partitions")
     for column in ("number", "last_time", "created"):
         op.create_index(f"ix_partitions_by_{column}", "partitions", ["kind", column])
@@ -40,6 +43,11 @@ def upgrade() -> None:
         sa.Column("path", sa.String, primary_key=True),
         sa.Column("why", sa.String, nullable=False),
         sa.Column("not_before", sa.BigInteger),
+    )
+    op.create_table(
+        "receipts_owed",
+        sa.Column("of", sa.String, nullable=False),
+        sa.Column("key", sa.String, nullable=False),
     )
 
 

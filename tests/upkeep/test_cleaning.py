@@ -11,7 +11,7 @@ from clickgate.logs import partitions
 from clickgate.logs.ingest import replay
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
-from clickgate.upkeep.retention import clean
+from clickgate.upkeep.cleaning import clean
 from tests.logs.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 

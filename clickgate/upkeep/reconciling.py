@@ -1,0 +1,151 @@
+"""Makes a ledger and a store agree again, after one of them was lost or restored from an older backup.
+
+The ledger takes over whatever the store knows beyond it. No file is deleted.
+"""
+
+import io
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import polars as pl
+import sqlalchemy as sa
+
+from clickgate.config.loading import override
+from clickgate.config.schema import ID, TIME
+from clickgate.features.published import PUBLISHED_RECORD
+from clickgate.feedback import closing
+from clickgate.logs import batches, partitions
+from clickgate.logs.batches import Batch
+from clickgate.logs.earlier_settings import LINE_ID
+from clickgate.logs.partitions import Partition
+from clickgate.storage import disposal, pairing, receipts, tables
+from clickgate.storage.ledger import put_record
+from clickgate.storage.receipts import Receipt
+from clickgate.storage.workspace import Workspace
+from clickgate.upkeep import inventory
+
+_TRAFFIC = (partitions.PREDICTIONS, partitions.FEEDBACK)
+
+
+@dataclass(frozen=True)
+class Changes:
+    batches: int
+    """Those whose record was taken from the store. So it is with `versions` and `deployments`."""
+    versions: int
+    deployments: int
+    adopted_files: int
+    """Partitions that belong to no recorded batch, such as the prediction log's."""
+    forgotten_files: int
+    """Of predictions and feedback, which the store no longer has."""
+
+
+def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Changes:
+    workspace = replace(workspace, reconciling=True)
+    file = workspace.ledger_file
+    if not dry_run or file is None or file.exists():
+        return _reconcile(workspace, dry_run)
+    # A dry run must not leave an empty ledger in the place of one that may yet be put back.
+    with tempfile.TemporaryDirectory(prefix="clickgate-ledger-") as folder:
+        config = override(workspace.config, {"stores": {"ledger": f"sqlite:///{folder}/ledger.db"}})
+        return _reconcile(replace(workspace, config=config), dry_run)
+
+
+def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
+    ledger, files = workspace.ledger, workspace.files
+    with ledger.lock("monitor"), ledger.lock("train"), ledger.lock("ingest"), ledger.lock("versions"):
+        with ledger.read() as connection:
+            paired, mark = pairing.of_ledger(connection), pairing.of_store(files)
+            if pairing.are_strangers(paired, mark):
+                pairing.require_match(paired, mark)
+            every = receipts.newest(files)
+            news = [r for r in every if _is_news(connection, r, paired.mark.step if paired else 0)]
+        # A ledger that is ahead of its store has dealt with every file of it.
+        is_ahead = paired is not None and mark is not None and paired.mark.step > mark.step
+        adopted = [] if is_ahead else _without_receipt(workspace, has_receipts=bool(every))
+        present = set(files.find("partitions"))
+        gone = [p for p in partitions.every(workspace) if p.batch is None and p.file not in present]
+        if not dry_run:
+            with ledger.pairing_anew() as connection:
+                _take_over(workspace, connection, news)
+                _adopt(connection, adopted)
+                partitions.forget(connection, gone, "lost")
+                _rewind_feedback(workspace, connection)
+                # The features may have been computed from other partitions of the same numbers.
+                connection.execute(tables.records.delete().where(tables.records.c.key == PUBLISHED_RECORD))
+    taken = Counter(receipt.table for receipt in news)
+    return Changes(taken["batches"], taken["versions"], taken["deployments"], len(adopted), len(gone))
+
+
+def _is_news(connection: sa.Connection, receipt: Receipt, step: int) -> bool:
+    key = receipts.KEYS[receipt.table]
+    return receipt.step > step or connection.scalar(sa.select(key).where(key == receipt.key)) is None
+
+
+def _take_over(workspace: Workspace, connection: sa.Connection, news: list[Receipt]) -> None:
+    new: list[Partition] = []
+    # Every old row goes first, since a version may have passed its fingerprint on to a later one.
+    for receipt in news:
+        key = receipts.KEYS[receipt.table]
+        connection.execute(key.table.delete().where(key == receipt.key))
+    for receipt in sorted(news, key=lambda receipt: receipt.row.get("number", 0)):
+        table = receipts.KEYS[receipt.table].table
+        row = receipts.typed(table, receipt.row)
+        if table is tables.verdicts:
+            del row["number"]
+        connection.execute(table.insert().values(row))
+        if table is tables.batches:
+            told = [Partition(**receipts.typed(tables.partitions, row)) for row in receipt.partitions]
+            known = {p.path: p for p in partitions.of_batch(workspace, receipt.key)}
+            partitions.remove(connection, [known[path] for path in known.keys() - {p.path for p in told}])
+            moved = [p for p in told if p.path in known]
+            disposal.schedule(connection, (known[p.path].file for p in moved), "replaced")
+            partitions.relocate(connection, moved)
+            new += [partition for partition in told if partition.path not in known]
+    partitions.commit(connection, sorted(new, key=lambda partition: partition.number))
+
+
+def _without_receipt(workspace: Workspace, *, has_receipts: bool) -> list[Partition]:
+    """The unknown files of served traffic and, in a store that is older than receipts, of every kind."""
+    found = []
+    for path in inventory.take(workspace, checksum_bytes=0).unknown:
+        if path.split("/")[1] in _TRAFFIC or not has_receipts:
+            with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # It stays unknown.
+                found += _described(workspace, path, has_receipts)
+    return sorted(found, key=lambda partition: (partition.created, partition.first_time))
+
+
+def _described(workspace: Workspace, path: str, has_receipts: bool) -> list[Partition]:
+    kind, content = path.split("/")[1], workspace.files.read(path)
+    notes, rows = pl.read_parquet_metadata(io.BytesIO(content)), pl.read_parquet(content)
+    if has_receipts and notes.get("batch"):
+        return []  # Its receipt says whether it counts.
+    first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
+    created = datetime.fromisoformat(notes["created"]) if "created" in notes else min(last, workspace.now())
+    batch = None
+    if kind not in _TRAFFIC:
+        # The ids of a log without ids start with its batch, by which its file is known if it comes again.
+        is_by_line = ID in rows.columns and rows[ID].str.contains(LINE_ID).all()
+        batch = rows[ID][0].split("-")[0] if is_by_line else f"found-{path.rpartition('/')[2][:10]}"
+    return [Partition(kind, path, rows.height, first, last, created, batch)]
+
+
+def _adopt(connection: sa.Connection, found: list[Partition]) -> None:
+    rows = Counter[str | None]()
+    for partition in found:
+        rows[partition.batch] += partition.rows
+    table = tables.batches.c
+    for name, last in {partition.batch: partition for partition in found}.items():
+        if name and connection.scalar(sa.select(table.id).where(table.id == name)) is None:
+            facts = {"kind": last.kind, "source": last.path, "created": last.created, "rows": rows[name]}
+            batches.record(connection, Batch(id=name, status="stored", **facts))
+    partitions.commit(connection, found)
+
+
+def _rewind_feedback(workspace: Workspace, connection: sa.Connection) -> None:
+    """If the file of the clicks that were waiting for their window is gone, the clicks are read again."""
+    cursor = closing.cursor(workspace)
+    if cursor.waiting and not workspace.files.exists(cursor.waiting):
+        put_record(connection, closing.CURSOR_RECORD, closing.Cursor(closed_through=cursor.closed_through))
