@@ -30,7 +30,7 @@ class FactorizationMachine:
     def __init__(self, schema: Schema, settings: Ftrl, seed: int = 0) -> None:
         self._schema, self._task, self._settings = schema, task_of(schema), settings
         self._hasher = Hasher(schema.fields, settings.hashing)
-        self._machine = _empty_machine(settings, seed, regression=not self._task.predicts_clicks)
+        self._machine = _empty_machine(schema, settings, seed)
         self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
         self._numbering = threading.Lock()
         self._age = 0.0
@@ -42,6 +42,7 @@ class FactorizationMachine:
         """Learn from the rows in order. Returns each row's score from just before it was first learned."""
         settings, targets = self._settings, self._targets(frame[LABEL].to_numpy())
         weights = frame[WEIGHT].to_numpy().astype(np.float32)
+        self._start_at_base_rate(targets, weights)
         pace = native.EPOCHS_A_HALF_LIFE / settings.half_life if settings.half_life else 0.0
         epochs = (self._age + pace * np.arange(frame.height)).astype(np.int32)
         self._age += pace * frame.height
@@ -49,9 +50,10 @@ class FactorizationMachine:
 
         def learn_chunk(first: int, is_first_pass: bool) -> NDArray[np.float32]:
             part, hashed = slice(first, first + chunk), self._hasher.hash(frame.slice(first, chunk))
-            starts, keys, values, _ = hashed
-            rows = native.Rows(
+            starts, keys, values, field_starts = hashed
+            rows = native.Examples(
                 starts,
+                field_starts,
                 self._features(keys),
                 values,
                 targets[part],
@@ -78,7 +80,7 @@ class FactorizationMachine:
         if not (np.isfinite(rows).all() and np.isfinite(bias)):
             raise ClickgateError("FTRL's weights overflowed. Scale sparse values down, or lower its alphas.")
         centre, spread = self._target
-        return HashedWeights(centre + spread * bias, spread, slots, rows)
+        return HashedWeights(centre + spread * bias, spread, slots, rows, self._machine.unknown[:, 0].copy())
 
     def export(self, path: Path, newest: pl.DataFrame | None = None) -> float:
         """Write the compiled model: the weights that are not zero, and nothing that learning needs.
@@ -104,6 +106,7 @@ class FactorizationMachine:
             "slots": self._machine.slots[: self._count].copy(),
             "cells": self._machine.cells[: self._count].copy(),
             "bias": self._machine.bias.copy(),
+            "unknown": self._machine.unknown.copy(),
             "target": self._target.copy(),
             "age": np.array([self._age]),
         }
@@ -114,7 +117,17 @@ class FactorizationMachine:
         self._machine.slots[:count], self._machine.cells[:count] = state["slots"], state["cells"]
         self._numbers[state["slots"]] = np.arange(1, count + 1)
         self._machine.bias[:], self._target[:] = state["bias"], state["target"]
+        self._machine.unknown[:] = state.get("unknown", 0)  # older states have none
         self._age = float(state["age"][0])
+
+    def _start_at_base_rate(self, targets: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
+        """Otherwise every known value takes a share of the base rate, and an unseen one, at 0, stands out."""
+        machine = self._machine
+        if not machine.regression and not machine.bias[1] and weights.any():
+            rate = np.average(targets, weights=weights.astype(np.float64))
+            machine.bias[0] = (
+                -logit((rate * len(targets) + 0.5) / (len(targets) + 1)) * machine.beta / machine.alpha
+            )
 
     def _features(self, keys: NDArray[np.uint64]) -> NDArray[np.uint32]:
         features, shift = np.empty(len(keys), np.uint32), np.uint64(64 - self._settings.hashing.bits)
@@ -140,12 +153,13 @@ class FactorizationMachine:
         return native.Scratch(
             sums=aligned_zeros(lanes),
             weights=aligned_zeros(int(np.diff(starts).max()) * lanes),
+            unknowns=np.zeros(len(self._machine.unknown)),
             pending_cells=np.full(entries, -1),
             pending=aligned_zeros(entries * lanes),
         )
 
 
-def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machine:
+def _empty_machine(schema: Schema, settings: Ftrl, seed: int) -> native.Machine:
     width, masks = settings.embedding_size + 1, lane_masks(settings.embedding_size)
     embedding, linear = (
         np.array([[1 / rates.alpha], [rates.l2 + rates.beta / rates.alpha], [rates.l1]])
@@ -157,6 +171,8 @@ def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machin
     return native.Machine(
         cells=aligned_zeros(2**settings.hashing.bits * (2 * width + 2)).reshape(-1, 2 * width + 2),
         bias=np.zeros(3),
+        unknown=np.zeros((len(schema.fields), 2)),
+        category_fields=np.flatnonzero([field.kind in ("categorical", "multi") for field in schema.fields]),
         width=width,
         slots=np.zeros(2**settings.hashing.bits, np.uint32),
         rates=rates,
@@ -165,5 +181,5 @@ def _empty_machine(settings: Ftrl, seed: int, regression: bool) -> native.Machin
         min_count=settings.embeddings.count_to_start,
         start=settings.embeddings.start,
         seed=np.uint64(seed % 2**64),
-        regression=regression,
+        regression=not task_of(schema).predicts_clicks,
     )

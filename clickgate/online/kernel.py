@@ -4,6 +4,9 @@
     w = 0 if |z| <= l1, else -(z - sign(z) l1) / (l2 + (beta + r) / alpha)
 
 A feature's embedding and linear weight are the lanes of one vector, and each lane has its own rates.
+
+A category that has no weight, because it is new or L1 removed it, takes its field's "unknown" weight. That
+one learns by Adagrad, row by row.
 """
 
 import math
@@ -34,6 +37,8 @@ from clickgate.native.vectors import (
 INVERSE_ALPHA, FLOOR, L1, IS_EMBEDDING, IS_LINEAR = range(5)
 EPOCHS_A_HALF_LIFE = 16
 """Forgetting goes in steps this fine, and reaches a feature when it is next read."""
+_UNKNOWN_ALPHA, _UNKNOWN_BETA = 0.3, 20.0
+"""Where values are seldom new, the large beta keeps a few early rows from setting the "unknown" weight."""
 _LARGEST_FACTOR = 1e4
 _KEYS_AHEAD = 64
 _STARTED = -1
@@ -45,6 +50,9 @@ class Machine(NamedTuple):
     """[features, 2 width + 2]: z, r, the times seen and, as an int32, the last epoch."""
     bias: NDArray[np.float64]
     """z, r and the last epoch of w0, which has the linear rates but no penalty."""
+    unknown: NDArray[np.float64]
+    """[fields, 2]: each field's "unknown" weight, and its r."""
+    category_fields: NDArray[np.int64]
     width: int
     slots: NDArray[np.uint32]
     """Each feature's slot. Features are numbered as they are met, which keeps frequent ones together."""
@@ -58,8 +66,9 @@ class Machine(NamedTuple):
     regression: bool
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     starts: NDArray[np.int64]
+    field_starts: NDArray[np.int32]
     features: NDArray[np.uint32]
     values: NDArray[np.float32]
     targets: NDArray[np.float32]
@@ -76,6 +85,8 @@ class Scratch(NamedTuple):
     """[lanes]: over a row, of w x."""
     weights: NDArray[np.float32]
     """[a row's features, lanes]"""
+    unknowns: NDArray[np.float64]
+    """[fields]: how many of a row's categories have no weight."""
     pending_cells: NDArray[np.int64]
     """A hash table of the cells that a batch has met; -1 where empty. Its size is a power of two."""
     pending: NDArray[np.float32]
@@ -88,7 +99,7 @@ def _rate(machine: Machine, which: int, column: int) -> Any:
 
 
 @inline
-def _cell(machine: Machine, rows: Rows, place: int) -> int:
+def _cell(machine: Machine, rows: Examples, place: int) -> int:
     return np.int64(at(rows.features, place)) * machine.cells.shape[1]
 
 
@@ -140,7 +151,7 @@ def _start_embedding(machine: Machine, cell: int) -> None:
 
 
 @inline
-def _meet(machine: Machine, rows: Rows, row: int) -> None:
+def _meet(machine: Machine, rows: Examples, row: int) -> None:
     """Bring a row's features up to date, and start fetching the next row's."""
     stamps, epoch = reinterpret(machine.cells, np.int32), at(rows.epochs, row)
     start, stop = at(rows.starts, row), at(rows.starts, row + 1)
@@ -165,6 +176,8 @@ def _meet(machine: Machine, rows: Rows, row: int) -> None:
             machine.bias[1] * kept,
             epoch,
         )
+        for field in range(len(machine.unknown)):
+            machine.unknown[field, 1] *= kept
 
 
 @inline
@@ -181,7 +194,35 @@ def _step_bias(machine: Machine, gradient: float) -> None:
 
 
 @inline
-def _forward(machine: Machine, rows: Rows, row: int, scratch: Scratch) -> float:
+def _unknown_terms(machine: Machine, rows: Examples, row: int, scratch: Scratch) -> float:
+    """Call it once the row's weights are in `scratch`."""
+    lanes, terms = len(scratch.sums), 0.0
+    for index in range(len(machine.category_fields)):
+        field, count = at(machine.category_fields, index), 0
+        for step in range(rows.field_starts[row, field], rows.field_starts[row, field + 1]):
+            lane = machine.width - 1  # the linear weight, which is the likeliest to be set
+            while lane >= 0 and at(scratch.weights, step * lanes + lane) == 0:
+                lane -= 1
+            count += lane < 0
+        put(scratch.unknowns, field, count)
+        terms += count * machine.unknown[field, 0]
+    return terms
+
+
+@inline
+def _step_unknown(machine: Machine, scratch: Scratch, factor: float) -> None:
+    for index in range(len(machine.category_fields)):
+        field = at(machine.category_fields, index)
+        gradient = factor * at(scratch.unknowns, field)
+        if gradient != 0:
+            weight, r = machine.unknown[field, 0], machine.unknown[field, 1]
+            grown = math.sqrt(r * r + gradient * gradient)
+            step = _UNKNOWN_ALPHA * gradient / (_UNKNOWN_BETA + grown)
+            machine.unknown[field, 0], machine.unknown[field, 1] = weight - step, grown
+
+
+@inline
+def _forward(machine: Machine, rows: Examples, row: int, scratch: Scratch) -> float:
     like, lanes = zeros(WIDTH), len(scratch.sums)
     start, stop, logit = at(rows.starts, row), at(rows.starts, row + 1), like
     for column in range(0, lanes, WIDTH):
@@ -195,11 +236,11 @@ def _forward(machine: Machine, rows: Rows, row: int, scratch: Scratch) -> float:
         store(scratch.sums, column, sums)
         logit = fma(_rate(machine, IS_EMBEDDING, column), products, logit)
         logit = fma(_rate(machine, IS_LINEAR, column), sums, logit)
-    return _bias(machine) + total(logit)
+    return _bias(machine) + total(logit) + _unknown_terms(machine, rows, row, scratch)
 
 
 @inline
-def _factor(machine: Machine, rows: Rows, row: int, logit: float) -> float:
+def _factor(machine: Machine, rows: Examples, row: int, logit: float) -> float:
     """The loss's derivative by the logit."""
     target = at(rows.targets, row)
     slope = 2 * (logit - target) if machine.regression else 1 / (1 + math.exp(-logit)) - target
@@ -225,7 +266,9 @@ def _pending_entry(scratch: Scratch, cell: int) -> int:
 
 
 @inline
-def _backward(machine: Machine, rows: Rows, row: int, scratch: Scratch, factor: Any, batched: bool) -> None:
+def _backward(
+    machine: Machine, rows: Examples, row: int, scratch: Scratch, factor: Any, batched: bool
+) -> None:
     like, lanes, start = zeros(WIDTH), len(scratch.sums), at(rows.starts, row)
     for column in range(0, lanes, WIDTH):
         sums = load(scratch.sums, column, like)
@@ -271,7 +314,7 @@ def number_features(keys: Any, shift: np.uint64, numbers: Any, slots: Any, count
 
 
 @kernel
-def learn(machine: Machine, rows: Rows, batch_rows: int, scratch: Scratch, logits: Any) -> None:
+def learn(machine: Machine, rows: Examples, batch_rows: int, scratch: Scratch, logits: Any) -> None:
     """Score each row into `logits`, then learn from it.
 
     A batch's gradients are summed. That is the same as averaging them with beta, l1 and l2 divided by
@@ -285,6 +328,7 @@ def learn(machine: Machine, rows: Rows, batch_rows: int, scratch: Scratch, logit
             put(logits, row, logit)
             factor = _factor(machine, rows, row, logit)
             bias_gradient += factor
+            _step_unknown(machine, scratch, factor)
             _backward(machine, rows, row, scratch, np.float32(factor), batch_rows > 1)
         _step_bias(machine, bias_gradient)
         if batch_rows > 1:

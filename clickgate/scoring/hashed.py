@@ -27,6 +27,8 @@ class HashedWeights:
     """Rising."""
     rows: NDArray[np.float32]
     """[slots, k + 1]: the embedding, then the linear weight."""
+    unknown: NDArray[np.float64]
+    """[fields]: the linear weight of a category that has no row."""
 
 
 def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWeights) -> None:
@@ -37,6 +39,7 @@ def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWe
         "hashing": np.frombuffer(hashing.model_dump_json().encode(), np.uint8),
         "output": np.array([weights.offset, weights.scale]),
         "slots": weights.slots[kept].astype(np.uint32),
+        "unknown": weights.unknown.astype(np.float32),
         **file.within("table", packed),
     }
     file.write(path, file.Header(family=ONLINE_FAMILY, engine="hashed", log_schema=schema), tensors)
@@ -61,6 +64,8 @@ class HashedEngine:
         )
         file.require(self._table.width and tensors["table.cells"].dtype == np.float32, "the table")
         self._fields = schema.fields
+        self._unknown = tensors.get("unknown", np.zeros(len(schema.fields))).astype(np.float32)
+        file.require(self._unknown.shape == (len(schema.fields),), "the unknown weights")
         self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
         self._masks = lane_masks(self._table.width - 1)
         self._offset, self._scale = tensors["output"]
@@ -68,7 +73,7 @@ class HashedEngine:
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         logits = np.empty(frame.height, np.float32)
-        native.score(self._table, self._shift, self._masks, self._hasher.hash(frame), logits)
+        native.score(self._table, self._shift, self._masks, self._unknown, self._hasher.hash(frame), logits)
         return self._offset + self._scale * logits.astype(np.float64)
 
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:

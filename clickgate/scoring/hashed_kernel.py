@@ -4,14 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from clickgate.native.jit import kernel
+from clickgate.native.jit import inline, kernel
 from clickgate.native.memory import at, put, reinterpret
 from clickgate.native.vectors import WIDTH, fma, load, splat, total, zeros
 from clickgate.scoring.table_kernel import Table, packed_row, rank
 
 
+@inline
+def _unknowns(table: Table, shift: np.uint64, hashed: Any, row: int, field: int) -> int:
+    """How many of a cell's features have no weight."""
+    count = 0
+    for step in range(hashed.field_starts[row, field], hashed.field_starts[row, field + 1]):
+        _, filled = rank(table.filled_rows, np.int64(at(hashed.keys, at(hashed.starts, row) + step) >> shift))
+        count += not filled & np.uint64(1)
+    return count
+
+
 @kernel
-def score(table: Table, shift: np.uint64, masks: Any, hashed: Any, logits: Any) -> None:
+def score(table: Table, shift: np.uint64, masks: Any, unknown: Any, hashed: Any, logits: Any) -> None:
     """`masks[0]` is 1 in the lanes of the embedding, and `masks[1]` in that of the linear weight."""
     like, cells = zeros(WIDTH), reinterpret(table.cells, np.float32)
     for row in range(len(logits)):
@@ -24,7 +34,12 @@ def score(table: Table, shift: np.uint64, masks: Any, hashed: Any, logits: Any) 
                 products, sums = fma(term, sums, products), sums + term
             logit = fma(load(masks, column, like), products, logit)
             logit = fma(load(masks, masks.shape[1] + column, like), sums, logit)
-        put(logits, row, total(logit))
+        output = total(logit)
+        for field in range(len(unknown)):
+            weight = at(unknown, field)
+            if weight != 0:
+                output += weight * np.float32(_unknowns(table, shift, hashed, row, field))
+        put(logits, row, output)
 
 
 @kernel
@@ -32,10 +47,4 @@ def count_unknown(table: Table, shift: np.uint64, hashed: Any, counts: Any) -> N
     """For each field, the rows in which one of its features has no weight."""
     for row in range(len(hashed.field_starts)):
         for field in range(len(counts)):
-            for step in range(hashed.field_starts[row, field], hashed.field_starts[row, field + 1]):
-                _, filled = rank(
-                    table.filled_rows, np.int64(at(hashed.keys, hashed.starts[row] + step) >> shift)
-                )
-                if not filled & np.uint64(1):
-                    counts[field] += 1
-                    break
+            counts[field] += _unknowns(table, shift, hashed, row, field) > 0

@@ -58,9 +58,14 @@ def random_start(slot, d, settings):
 class Reference:
     """Coordinates are "bias", (slot, "linear") and (slot, d). Gradients are averaged over a batch."""
 
-    def __init__(self, settings, task):
+    def __init__(self, settings, task, labels, weights):
         self.settings, self.task = settings, task
         self.z, self.n, self.seen = defaultdict(float), defaultdict(float), Counter()
+        self.unknown, self.unknown_n = defaultdict(float), defaultdict(float)
+        if task == "binary":
+            clicks = np.average(labels > 0, weights=weights) * len(labels)
+            alpha, beta, _, _ = self.rates("bias")
+            self.z["bias"] = -math.log((clicks + 0.5) / (len(labels) - clicks + 0.5)) * beta / alpha
 
     def rates(self, key):
         rates = self.settings.linear if key == "bias" or key[1] == "linear" else self.settings.embeddings
@@ -79,8 +84,18 @@ class Reference:
                     (alpha, beta, l1, l2), w = self.rates((slot, d)), random_start(slot, d, self.settings)
                     self.z[slot, d] = -w * (l2 + beta / alpha) - math.copysign(l1, w)
 
-    def logit(self, features):
+    def unknowns(self, categories):
+        lanes = ["linear", *range(self.settings.embedding_size)]
+        return Counter(field for field, i in categories if not any(self.w((i, lane)) for lane in lanes))
+
+    def step_unknown(self, categories, factor):
+        for field, count in self.unknowns(categories).items():
+            self.unknown_n[field] += (factor * count) ** 2
+            self.unknown[field] -= 0.3 * factor * count / (20 + self.unknown_n[field] ** 0.5)
+
+    def logit(self, features, categories):
         logit = self.w("bias") + sum(self.w((i, "linear")) * x for i, x in features)
+        logit += sum(self.unknown[field] * count for field, count in self.unknowns(categories).items())
         for (i, x), (j, y) in itertools.combinations(features, 2):
             logit += x * y * sum(self.w((i, d)) * self.w((j, d)) for d in range(self.settings.embedding_size))
         return logit
@@ -100,10 +115,11 @@ class Reference:
 
     def learn(self, batch, is_first_pass):
         averaged, logits = defaultdict(float), []
-        for features, y, weight in batch:
+        for features, categories, y, weight in batch:
             if is_first_pass:
                 self.meet(features)
-            logits.append(self.logit(features))
+            logits.append(self.logit(features, categories))
+            self.step_unknown(categories, weight * self.factor(logits[-1], y))
             for key, gradient in self.gradients(features):
                 averaged[key] += weight * self.factor(logits[-1], y) * gradient / self.settings.batch_rows
         for key, g in averaged.items():
@@ -117,6 +133,8 @@ class Reference:
         for key in self.z:
             self.z[key] *= 2 ** (-1 / 32)
             self.n[key] *= 2 ** (-1 / 16)
+        for field in self.unknown_n:
+            self.unknown_n[field] *= 2 ** (-1 / 16)
 
 
 def sigmoid(f):
@@ -124,10 +142,15 @@ def sigmoid(f):
 
 
 def examples(frame, schema, settings, labels):
-    starts, keys, values, _ = Hasher(schema.fields, settings.hashing).hash(frame)
+    starts, keys, values, field_starts = Hasher(schema.fields, settings.hashing).hash(frame)
     pairs = list(zip((keys >> np.uint64(64 - settings.hashing.bits)).tolist(), values.tolist(), strict=True))
     features = [pairs[start:stop] for start, stop in itertools.pairwise(starts)]
-    return list(zip(features, labels.tolist(), frame[WEIGHT], strict=True))
+    fields = [i for i, field in enumerate(schema.fields) if field.kind in ("categorical", "multi")]
+    categories = [
+        [(field, slot) for field in fields for slot, _ in row[edges[field] : edges[field + 1]]]
+        for row, edges in zip(features, field_starts, strict=True)
+    ]
+    return list(zip(features, categories, labels.tolist(), frame[WEIGHT], strict=True))
 
 
 CASES = {
@@ -153,7 +176,7 @@ def test_kernel_agrees_with_the_equations(tmp_path, case):
     centre, spread = (labels.mean(), labels.std()) if task == "regression" else (0, 1)
     link = sigmoid if task == "binary" else lambda f: centre + spread * f
 
-    reference, progressive = Reference(settings, task), []
+    reference, progressive = Reference(settings, task, labels, frame[WEIGHT]), []
     data = examples(frame, schema, settings, (labels - centre) / spread)
     for turn, first in itertools.product(range(settings.passes), range(0, len(data), settings.batch_rows)):
         if settings.half_life and first and first % (settings.half_life // 16) == 0:
@@ -163,7 +186,7 @@ def test_kernel_agrees_with_the_equations(tmp_path, case):
     machine = FactorizationMachine(schema, settings)
     np.testing.assert_allclose(machine.learn(frame), link(np.array(progressive[: len(data)])), rtol=2e-5)
     machine.export(tmp_path / "model")
-    final = link(np.array([reference.logit(features) for features, _, _ in data]))
+    final = link(np.array([reference.logit(*row[:2]) for row in data]))
     np.testing.assert_allclose(load(tmp_path / "model").score(frame), final, rtol=2e-5)
     non_zero = sum(reference.w(key) != 0 for key in list(reference.z) if key != "bias")
     assert np.count_nonzero(machine.weights().rows) == non_zero < len(reference.z) - 1
