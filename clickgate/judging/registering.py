@@ -53,7 +53,7 @@ def _record(workspace: Workspace, version: versions.Version, verdict: Verdict, p
         pairs = versions.load_model(workspace, version).pair_strengths()
     except ClickgateError:
         pairs = None  # the verdict says that the model is unreadable
-    report = render(version.name, version.manifest, verdict, pairs)
+    report = render(version.name, versions.whole_manifest(workspace, version), verdict, pairs)
     return verdicts.record(workspace, version.name, verdict, report, probe)
 
 

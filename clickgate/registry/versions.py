@@ -26,6 +26,7 @@ class Version:
     name: str
     folder: str
     manifest: Manifest
+    """Without the lineage's list of partitions, which grows with the log. `whole_manifest` has it."""
     created: datetime
     cleared: bool = False
     """Retention has removed its files; its history stays."""
@@ -61,7 +62,7 @@ def register(
                     number=number,
                     fingerprint=fingerprint,
                     folder=folder,
-                    manifest=manifest.model_dump(mode="json"),
+                    manifest=_without_partitions(manifest).model_dump(mode="json"),
                     created=workspace.now(),
                 )
             )
@@ -128,10 +129,22 @@ def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
     return content
 
 
+def whole_manifest(workspace: Workspace, version: Version) -> Manifest:
+    """With the lineage's partitions, unless the version's files are gone."""
+    try:
+        return Manifest.model_validate_json(workspace.files.read(f"{version.folder}/{MANIFEST_FILE}"))
+    except FileNotFoundError:
+        return version.manifest
+
+
 def load_model(workspace: Workspace, version: Version) -> "CompiledModel":
     from clickgate.scoring.model import load
 
     return load(read_file(workspace, version, MODEL_FILE))
+
+
+def _without_partitions(manifest: Manifest) -> Manifest:
+    return manifest.model_copy(update={"lineage": manifest.lineage.model_copy(update={"partitions": ()})})
 
 
 def _where(workspace: Workspace, condition: sa.ColumnElement[bool]) -> list[Version]:
