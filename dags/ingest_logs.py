@@ -2,19 +2,25 @@
 
 Pulls the files that have not been seen from `source.folder`, or those named in the form. Each batch
 passes a Great Expectations suite or is quarantined, which fails the run: see **Data checks** in the
-navigation. New partitions start `train_model`, at most once every `schedules.train`.
+navigation. The good files of that run are stored and announced all the same. New partitions start
+`train_model`, at most once every `schedules.train`.
 """
 
 from typing import Any
 
 from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException
 
-from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.dags.reporting import ChecksOperator
+from clickgate.dags.workspace import AirflowWorkspace, fail
+from clickgate.tasks import task_of
 from clickgate.workflows import ingesting, training
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
+    config = workspace.config
+    clicks = ["clicks"] if task_of(config.log_schema).predicts_clicks else []
+    side_tables = [f"side table: {name}" for name, entity in config.entities.items() if entity.fields]
     form = {
         "files": Param(
             None,
@@ -24,43 +30,49 @@ def build(workspace: AirflowWorkspace) -> DAG:
             description="Files, folders or globs, one a line. Empty: pull from the configured folder.",
         ),
         "holds": Param(
-            "impressions",
-            type="string",
-            enum=["impressions", "clicks", *(f"side table: {name}" for name in workspace.config.entities)],
-            title="The files hold",
+            "impressions", type="string", enum=["impressions", *clicks, *side_tables], title="The files hold"
         ),
     }
-    with workspace.dag(
-        "ingest_logs", __doc__, schedule=workspace.config.schedules.ingest, params=form
-    ) as dag:
+    with workspace.dag("ingest_logs", __doc__, schedule=config.schedules.ingest, params=form) as dag:
 
-        @task
         def ingest() -> Any:
             params = get_current_context()["params"]
+            files = filter(None, map(str.strip, params["files"] or ()))
             entity, clicks = params["holds"].partition(": ")[2] or None, params["holds"] == "clicks"
-            ingested = workspace.run(ingesting.ingest, *params["files"] or (), entity=entity, clicks=clicks)
-            return ingested.model_dump(mode="json")
+            return linked(workspace, workspace.run(ingesting.ingest, *files, entity=entity, clicks=clicks))
 
-        @task(outlets=[workspace.asset("partitions")])
-        def announce_partitions(ingested: Any) -> None:
-            if not ingesting.Ingested.model_validate(ingested).rows:
-                raise AirflowSkipException("There are no new rows.")
-
-        @task(outlets=[workspace.asset("training_due")])
-        def request_training() -> None:
-            if not workspace.run(training.claim_training):
-                raise AirflowSkipException("Training is not due.")
-
-        @task
-        def fail_on_quarantine(ingested: Any) -> None:
-            outcome = ingesting.Ingested.model_validate(ingested)
-            if outcome.refused:
-                raise AirflowFailException(f"A batch was quarantined: {workspace.page('checks')}")
-            if outcome.unreadable:
-                raise AirflowFailException(" ".join(outcome.unfinished))
-
-        ingested = ingest()
-        ingested >> request_training()
-        announce_partitions(ingested)
-        fail_on_quarantine(ingested)
+        follow_up(workspace, ChecksOperator(task_id="ingest", python_callable=ingest).output)
     return dag
+
+
+def linked(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[str, Any]:
+    return ingested.model_dump(mode="json") | {"report": workspace.page("checks")}
+
+
+def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
+    """Add the tasks that come after one which stored logs and returned `linked`. None waits for another."""
+
+    @task(outlets=[workspace.asset("partitions")])
+    def announce_partitions(ingested: Any) -> None:
+        if not _outcome(ingested).rows:
+            raise AirflowSkipException("There are no new rows.")
+
+    @task(outlets=[workspace.asset("training_due")])
+    def request_training() -> None:
+        if not workspace.run(training.claim_training):
+            raise AirflowSkipException("Training is not due.")
+
+    @task
+    def fail_on_quarantine(ingested: Any) -> None:
+        outcome = _outcome(ingested)
+        if outcome.refused or outcome.unreadable:
+            refused = (f"{b.source} was quarantined. {b.reason}" for b in outcome.batches if b.reason)
+            fail(" ".join([*refused, *outcome.unfinished, outcome.summary, f"See {ingested['report']}"]))
+
+    ingested >> request_training()
+    announce_partitions(ingested)
+    fail_on_quarantine(ingested)
+
+
+def _outcome(linked: dict[str, Any]) -> ingesting.Ingested:
+    return ingesting.Ingested.model_validate(linked, extra="ignore")

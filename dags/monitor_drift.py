@@ -2,15 +2,16 @@
 
 Joins clicks to served impressions, then writes an Evidently report for each window that has closed: see
 **Monitoring** in the navigation. Sustained drift or decay starts `train_model`, once enough rows from
-after its onset are stored.
+after its onset are stored. The `monitor` task's **Drift report** button opens what it found.
 """
 
 from typing import Any
 
-from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, get_current_context, task
+from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.dags.reporting import DriftOperator
+from clickgate.dags.workspace import AirflowWorkspace, filled
 from clickgate.workflows import monitoring, status
 
 
@@ -29,19 +30,21 @@ def build(workspace: AirflowWorkspace) -> DAG:
     )
     with workspace.dag("monitor_drift", __doc__, schedule=schedule, params=form) as dag:
 
-        @task
         def monitor() -> Any:
             if workspace.run(status.status).champion is None:
                 raise AirflowSkipException("There is no champion to watch yet.")
-            if file := get_current_context()["params"]["file"]:
-                return workspace.run(monitoring.monitor_file, file).model_dump(mode="json")
-            return workspace.run(monitoring.monitor).model_dump(mode="json")
+            if file := filled("file"):
+                found = workspace.run(monitoring.monitor_file, file)
+                return found.model_dump(mode="json") | {
+                    "report": workspace.page(f"files/{found.report.stem}")
+                }
+            monitored = workspace.run(monitoring.monitor)
+            return monitored.model_dump(mode="json") | {"report": workspace.page("monitoring")}
 
         @task(outlets=[workspace.asset("drift")])
         def request_retraining(monitored: Any) -> None:
-            on_a_file = get_current_context()["params"]["file"]
-            if on_a_file or not monitoring.Monitored.model_validate(monitored).retrain:
+            if filled("file") or not monitored["retrain"]:
                 raise AirflowSkipException("Nothing calls for retraining.")
 
-        request_retraining(monitor())
+        request_retraining(DriftOperator(task_id="monitor", python_callable=monitor).output)
     return dag

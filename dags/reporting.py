@@ -1,4 +1,4 @@
-"""Tasks that end in a verdict carry a button to its report."""
+"""Tasks that end in a report carry a button to it."""
 
 import logging
 from typing import Any
@@ -21,13 +21,33 @@ class ReportLink(BaseOperatorLink):
         return str(result["report"]) if result else ""
 
 
+class DriftLink(ReportLink):
+    name = "Drift report"
+
+
+class ChecksLink(ReportLink):
+    name = "Data checks"
+
+
 class VerdictOperator(PythonOperator):
     """Its callable returns what `linked` does."""
 
     operator_extra_links = (ReportLink(),)
 
 
+class DriftOperator(PythonOperator):
+    """Its callable returns a `report`'s address."""
+
+    operator_extra_links = (DriftLink(),)
+
+
+class ChecksOperator(PythonOperator):
+    """Its callable returns a `report`'s address."""
+
+    operator_extra_links = (ChecksLink(),)
+
+
 def linked(workspace: AirflowWorkspace, gated: Gated) -> dict[str, Any]:
-    """A verdict as a task returns it: with the report's address in Airflow in place of its path."""
+    """A verdict as a task returns it: with the address of this very report, not of a later one."""
     _log.info("%s", gated.summary)
-    return gated.model_dump(mode="json") | {"report": workspace.page(f"versions/{gated.version}")}
+    return gated.model_dump(mode="json") | {"report": workspace.page(f"reports/versions/{gated.report.name}")}

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Concatenate
+from typing import Any, Concatenate, NoReturn
 
-from airflow.sdk import DAG, Asset, conf
+from airflow.sdk import DAG, Asset, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
 from clickgate.config import Config
+from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import Arguments, Returned
@@ -55,8 +56,7 @@ class AirflowWorkspace:
         )
 
     def page(self, path: str) -> str:
-        base = (conf.get("api", "base_url", fallback="") or "").rstrip("/")
-        return f"{base}{PAGES_PREFIX}/{self.config.name}/{path}"
+        return f"{base_url()}{PAGES_PREFIX}/{self.config.name}/{path}"
 
     def run(
         self,
@@ -66,10 +66,32 @@ class AirflowWorkspace:
     ) -> Returned:
         """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
         try:
-            return in_child(lambda line: _log.info("%s", line), workflow, self.root, *args, **kwargs)
+            return in_child(
+                lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
+            )
         except NothingToDoError as reason:
-            raise AirflowSkipException(str(reason)) from None
+            raise AirflowSkipException(for_airflow(str(reason))) from None
         except (InputError, RefusedError) as error:  # they would only come back on a retry
-            raise AirflowFailException(str(error)) from None
+            fail(str(error))
         except ClickgateError as error:
-            raise AirflowException(str(error)) from None
+            fail(str(error), AirflowException)
+
+
+def base_url() -> str:
+    """Airflow's own address with any path prefix, and no closing slash. It is empty where none is set."""
+    return (conf.get("api", "base_url", fallback="") or "").rstrip("/")
+
+
+def fail(message: str, kind: type[Exception] = AirflowFailException) -> NoReturn:
+    """Fail the task. The pages show its `error`, so that nobody has to search the log."""
+    get_current_context()["ti"].xcom_push("error", for_airflow(message))
+    raise kind(for_airflow(message)) from None
+
+
+def filled(field: str) -> str | None:
+    """A text field of the run's form, without the spaces that pasting adds."""
+    return (get_current_context()["params"][field] or "").strip() or None
+
+
+def reason_field() -> Param:
+    return Param(None, type=["null", "string"], title="Reason", description="For the ledger.")

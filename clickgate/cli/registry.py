@@ -1,4 +1,4 @@
-"""`status`, `history`, `promote`, `withdraw`, `rollback`, `freeze` and `unfreeze`."""
+"""`status`, `history`, `promote`, `reject`, `withdraw`, `rollback`, `freeze` and `unfreeze`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +7,7 @@ import typer
 
 from clickgate.cli.command import Result, command, table
 from clickgate.cli.train import show_verdict
+from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
     from clickgate.workflows.status import Serving
@@ -21,16 +22,24 @@ Actor = Annotated[str, typer.Option(help="Who, for the ledger (default: your log
 @app.command()
 @command
 def status(workspace: Path) -> Result:
-    """Show what is served, and every version with its verdict."""
+    """Show what is served, its health, and every version with its verdict."""
     from clickgate.workflows.status import status
 
     found = status(workspace)
     rows = [
-        (v.version, v.model, f"{v.created:%Y-%m-%d %H:%M}", v.verdict or "-", v.reason or "")
+        (
+            v.version,
+            v.model,
+            f"{v.created:%Y-%m-%d %H:%M}",
+            *(("rejected", v.rejected) if v.rejected else (v.verdict or "-", v.reason or "")),
+        )
         for v in found.versions
     ]
     text = table(("Version", "Model", "Created", "Verdict", "Reason"), rows) if rows else "No versions yet."
-    return Result(found.model_dump(mode="json"), f"{found.summary}\n\n{text}")
+    health = found.health
+    alerts = (f"- {printable(episode.alert.text)}" for episode in health.alerts)
+    lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, "", text]
+    return Result(found.model_dump(mode="json"), "\n".join(lines))
 
 
 @app.command()
@@ -40,8 +49,8 @@ def history(workspace: Path) -> Result:
     from clickgate.workflows.status import history
 
     changes = history(workspace)
-    rows = [(f"{c.time:%Y-%m-%d %H:%M:%S}", c.action, c.summary, c.actor, c.reason) for c in changes]
-    text = table(("When (UTC)", "Action", "Result", "Who", "Why"), rows)
+    rows = [(f"{c.time:%Y-%m-%d %H:%M:%S}", c.action, c.text, c.summary, c.actor, c.reason) for c in changes]
+    text = table(("When (UTC)", "Action", "What", "Result", "Who", "Why"), rows)
     data = {"history": [change.model_dump(mode="json") for change in changes]}
     return Result(data, text if rows else "Nothing has been promoted.")
 
@@ -83,6 +92,15 @@ def promote(
 
 @app.command()
 @command
+def reject(workspace: Path, version: VersionArgument, reason: Reason = "", actor: Actor = "") -> Result:
+    """Turn a version down, so that it is not offered for promotion again."""
+    from clickgate.workflows import promoting
+
+    return _show(promoting.reject(workspace, version, reason=reason, actor=actor))
+
+
+@app.command()
+@command
 def withdraw(workspace: Path, version: VersionArgument, reason: Reason = "", actor: Actor = "") -> Result:
     """End a version's run as shadow or canary."""
     from clickgate.workflows import promoting
@@ -92,11 +110,16 @@ def withdraw(workspace: Path, version: VersionArgument, reason: Reason = "", act
 
 @app.command()
 @command
-def rollback(workspace: Path, reason: Reason = "", actor: Actor = "") -> Result:
+def rollback(
+    workspace: Path,
+    to: Annotated[str | None, typer.Option(metavar="V", help="Restore this earlier champion.")] = None,
+    reason: Reason = "",
+    actor: Actor = "",
+) -> Result:
     """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion."""
     from clickgate.workflows import promoting
 
-    return _show(promoting.rollback(workspace, reason=reason, actor=actor))
+    return _show(promoting.rollback(workspace, to=to, reason=reason, actor=actor))
 
 
 @app.command()

@@ -22,9 +22,16 @@ class State(Frozen):
     """Automatic promotion is paused."""
     previous: tuple[str, ...] = ()
     """Earlier champions, oldest first. A rollback returns to the last."""
+    rejected: tuple[str, ...] = ()
+    """Versions that a person turned down, the latest last. They are not offered again."""
 
     def but(self, **changes: Any) -> "State":
         return self.model_copy(update=changes)
+
+    def role_of(self, version: str) -> str | None:
+        return next(
+            (role for role in ("champion", "canary", "shadow") if getattr(self, role) == version), None
+        )
 
     def without(self, version: str) -> "State":
         """This state with `version` neither shadow nor canary."""
@@ -40,6 +47,10 @@ class Deployment:
     actor: str = ""
     reason: str = ""
     created: datetime | None = None
+
+    @property
+    def signature(self) -> str:
+        return f"by {self.actor}: {self.reason}" if self.reason else f"by {self.actor}"
 
 
 def current(workspace: Workspace) -> Deployment:

@@ -22,10 +22,24 @@ MANIFEST_FILE = "manifest.json"
 IN_VALIDATION = "_validation"
 """In the reference sample: the model was not fitted to this row."""
 
+_PARTS = {
+    "D": "the deep network (D)",
+    "R": "field pairs (R)",
+    "F": "embeddings (F)",
+    "C": "cross layers (C)",
+    "L": "linear weights (L)",
+}
+
 
 def sparsity_label(sparsity: Mapping[str, float]) -> str:
     """Such as `D-99 R-95 F-40`. Whole weights overshoot a target a little, so shares are rounded down."""
     return " ".join(f"{part}-{int(100 * share + 0.05)}" for part, share in sparsity.items())
+
+
+def sparsity_in_words(sparsity: Mapping[str, float]) -> str:
+    """What `sparsity_label` stands for."""
+    shares = [f"{int(100 * share + 0.05)}% of {_PARTS.get(part, part)}" for part, share in sparsity.items()]
+    return f"Pruned away: {', '.join(shares)}." if shares else "Nothing is pruned."
 
 
 class Stage(Frozen):

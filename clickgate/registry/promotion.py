@@ -29,7 +29,10 @@ class Request:
         if self.override and not self.reason.strip():
             raise InputError("An override needs a reason: add --reason.")
         if self.role == "canary" and not 0 < self.canary_share < 1:
-            raise InputError("A canary's share of traffic lies between 0 and 1, such as 0.05.")
+            raise InputError(
+                f"A canary's share of traffic lies between 0 and 1, such as 0.05 for 5%, "
+                f"not {self.canary_share:g}."
+            )
 
 
 def promote(workspace: Workspace, request: Request, prove: Callable[[str], None]) -> Deployment:
@@ -51,19 +54,37 @@ def promote(workspace: Workspace, request: Request, prove: Callable[[str], None]
     )
 
 
-def rollback(workspace: Workspace, *, actor: str, reason: str) -> Deployment:
-    """Undo the last change to live traffic: withdraw the canary, or else restore the previous champion."""
+def rollback(workspace: Workspace, *, actor: str, reason: str, to: str | None = None) -> Deployment:
+    """Restore the earlier champion `to`. Without one, withdraw the canary or else restore the previous."""
     seen = deployments.current(workspace)
     state = seen.state
-    if state.canary:
+    if to is not None:
+        state = _restored(workspace, state, _earlier_champion(workspace, state, to))
+    elif state.canary:
         state = state.without(state.canary)
     elif state.previous:
-        target = state.previous[-1]
-        versions.read_file(workspace, versions.get(workspace, target), MODEL_FILE)
-        state = state.without(target).but(champion=target, previous=state.previous[:-1])
+        state = _restored(workspace, state, state.previous[-1])
     else:
         raise RefusedError("There is no earlier champion to return to.")
     return deployments.change(workspace, seen, "rollback", state.but(frozen=True), actor=actor, reason=reason)
+
+
+def earlier_champions(workspace: Workspace) -> list[str]:
+    """Those that a rollback can restore: the one that a plain rollback would first, then the latest first."""
+    history = deployments.history(workspace)
+    state = history[-1].state if history else State()
+    names = dict.fromkeys([*state.previous[-1:], *(made.state.champion for made in reversed(history))])
+    kept = {version.name for version in versions.every(workspace) if not version.cleared}
+    return [name for name in names if name and name in kept and name != state.champion]
+
+
+def reject(workspace: Workspace, version: str, *, actor: str, reason: str) -> Deployment:
+    """Turn a version down. What is served stays as it is."""
+    seen = deployments.current(workspace)
+    if seen.state.champion == version:
+        raise RefusedError(f"{version} is the champion. To stop serving it, roll back.")
+    state = seen.state.but(rejected=(*_but_for(version, seen.state.rejected), version))
+    return deployments.change(workspace, seen, "reject", state, actor=actor, reason=reason)
 
 
 def set_frozen(workspace: Workspace, frozen: bool, *, actor: str, reason: str) -> Deployment:
@@ -81,6 +102,8 @@ def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judg
     name = request.version
     if request.automatic and state.frozen:
         raise NothingToDoError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
+    if request.automatic and name in state.rejected:
+        raise NothingToDoError(f"{name} was rejected, so only a person can promote it.")
     if state.champion == name:
         raise RefusedError(f"{name} is already the champion.")
     if request.role != "champion" and state.champion is None:
@@ -101,8 +124,32 @@ def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judg
     return judged
 
 
+def _earlier_champion(workspace: Workspace, state: State, name: str) -> str:
+    if name == state.champion:
+        raise RefusedError(f"{name} is already the champion.")
+    if not any(made.state.champion == name for made in deployments.history(workspace)):
+        known = ", ".join(earlier_champions(workspace)) or "none"
+        raise RefusedError(f"{name} has never been the champion. Earlier champions: {known}.")
+    return name
+
+
+def _restored(workspace: Workspace, state: State, target: str) -> State:
+    """A further rollback goes on from the target's own forerunner, or undoes a step forward."""
+    versions.read_file(workspace, versions.get(workspace, target), MODEL_FILE)
+    places = [place for place, name in enumerate(state.previous) if name == target]
+    previous = state.previous[: places[-1]] if places else (*state.previous, state.champion)
+    # As with a promotion, the canary was judged against the champion that is leaving.
+    state = state.without(state.canary) if state.canary else state
+    rejected = _but_for(target, state.rejected)
+    return state.without(target).but(champion=target, previous=previous, rejected=rejected)
+
+
+def _but_for(version: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in names if name != version)
+
+
 def _after(request: Request, state: State) -> State:
-    state = state.without(request.version)
+    state = state.without(request.version).but(rejected=_but_for(request.version, state.rejected))
     if request.role == "shadow":
         return state.but(shadow=request.version)
     if request.role == "canary":

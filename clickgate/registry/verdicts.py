@@ -68,9 +68,19 @@ def latest(workspace: Workspace, version: str) -> Judged | None:
         return latest_in(connection, version)
 
 
+def recent(workspace: Workspace, limit: int | None = None, version: str | None = None) -> list[Judged]:
+    """Newest first: of every version, or of the one named."""
+    with workspace.ledger.read() as connection:
+        return _newest(connection, limit, version)
+
+
 def latest_in(connection: sa.Connection, version: str) -> Judged | None:
+    return next(iter(_newest(connection, 1, version)), None)
+
+
+def _newest(connection: sa.Connection, limit: int | None, version: str | None) -> list[Judged]:
     table = tables.verdicts
     columns = [column for column in table.c if column.name != "number"]
-    query = sa.select(*columns).where(table.c.version == version).order_by(table.c.number.desc()).limit(1)
-    row = connection.execute(query).mappings().first()
-    return None if row is None else Judged(**row)
+    query = sa.select(*columns).where(table.c.version == version if version else sa.true())
+    rows = connection.execute(query.order_by(table.c.number.desc()).limit(limit)).mappings()
+    return [Judged(**row) for row in rows]

@@ -1,13 +1,23 @@
 """Changing what is served. `actor` and `reason` go into the ledger; the actor is your login by default."""
 
-import getpass
-
+from clickgate.config.values import Frozen
 from clickgate.errors import InputError, NothingToDoError
-from clickgate.registry import deployments, promotion, verdicts, versions
+from clickgate.registry import changes, deployments, promotion, verdicts, versions
+from clickgate.registry.manifest import sparsity_in_words
+from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import login, workflow
 from clickgate.workflows.status import Serving
+
+
+class Proposal(Frozen):
+    """A promotion that has been rehearsed, as it is put to the person who approves it."""
+
+    question: str
+    notes: tuple[str, ...]
+    """Plain sentences on what approving would change."""
+    gated: judging.Gated
 
 
 @workflow
@@ -50,45 +60,96 @@ def rehearse(
 
 
 @workflow
-def choose_challenger(workspace: Workspace, version: str | None) -> str:
-    """The version named, or else the newest. It is judged again if its verdict is on another champion."""
-    known = versions.every(workspace)
-    if not known:
-        raise InputError("There is no version yet. Train one first.")
-    name = versions.get(workspace, version).name if version else known[-1].name
+def propose(
+    workspace: Workspace,
+    version: str | None,
+    *,
+    shadow: bool = False,
+    canary: float | None = None,
+    override: bool = False,
+    reason: str = "",
+) -> Proposal:
+    """Rehearse the promotion of the version named, or else of the newest, and put it as a question."""
+    name = _challenger(workspace, version)
+    _request(workspace, name, shadow, canary, override, False, reason, "")  # refuse a wrong form at once
     judged = verdicts.latest(workspace, name)
     if judged is None or judged.champion != deployments.current(workspace).state.champion:
         judging.judge(workspace, name)
-    return name
+    gated = rehearse(workspace, name, shadow=shadow, canary=canary, override=override, reason=reason)
+    role = "shadow" if shadow else f"canary on {changes.percent(canary)} of traffic" if canary else "champion"
+    overriding = "" if gated.verdict == "pass" else f", overriding its verdict of {gated.verdict}"
+    rejection = changes.rejections(workspace).get(name)
+    notes = (
+        f"Served when this was asked. {Serving.of(deployments.current(workspace).state).summary}.",
+        reason and f"The reason given: {reason}",
+        rejection and f"{name} was rejected before, {rejection.signature}",
+        gated.sparsity and sparsity_in_words(gated.sparsity),
+    )
+    question = f"Serve {name} as {role}{overriding}?"
+    return Proposal(question=question, notes=tuple(str(note) for note in notes if note), gated=gated)
+
+
+@workflow
+def approve(workspace: Workspace, version: str, question: str, *, reason: str = "", actor: str = "") -> None:
+    """Record that a person said yes to a proposal. `promote` carries it out."""
+    said = {"subject": version, "text": f"Approved: {question}", "actor": actor or login(), "reason": reason}
+    journal.add(workspace, journal.Entry(time=workspace.now(), kind="approval", **said))
+
+
+@workflow
+def reject(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
+    """Turn a version down, so that it is not offered again. A person can still promote it by name."""
+    name = versions.get(workspace, version).name
+    return Serving.of(promotion.reject(workspace, name, actor=actor or login(), reason=reason).state)
 
 
 @workflow
 def offer(workspace: Workspace, version: str) -> None:
-    """Raise `NothingToDoError` unless the version is worth promoting: it passed, and is not the champion."""
+    """Raise `NothingToDoError` unless the version is worth promoting: it passed, and nobody has decided."""
     gated = judging.verdict(workspace, version)
     if gated.verdict != "pass":
         raise NothingToDoError(f"{gated.version}: {gated.verdict}. {gated.reason}")
     if gated.version == deployments.current(workspace).state.champion:
         raise NothingToDoError(f"{gated.version} is already the champion.")
+    if rejection := changes.rejections(workspace).get(gated.version):
+        raise NothingToDoError(f"{gated.version} was rejected {rejection.signature}")
 
 
 @workflow
 def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
     """End a version's run as shadow or canary."""
     name = versions.get(workspace, version).name
-    return Serving.of(deployments.withdraw(workspace, name, actor=actor or _login(), reason=reason).state)
+    return Serving.of(deployments.withdraw(workspace, name, actor=actor or login(), reason=reason).state)
 
 
 @workflow
-def rollback(workspace: Workspace, *, reason: str = "", actor: str = "") -> Serving:
-    """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion."""
-    return Serving.of(promotion.rollback(workspace, actor=actor or _login(), reason=reason).state)
+def rollback(workspace: Workspace, *, to: str | None = None, reason: str = "", actor: str = "") -> Serving:
+    """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion.
+
+    `to` restores that earlier champion instead, and ends any canary.
+    """
+    name = None if to is None else versions.get(workspace, to).name
+    return Serving.of(promotion.rollback(workspace, to=name, actor=actor or login(), reason=reason).state)
 
 
 @workflow
 def set_frozen(workspace: Workspace, frozen: bool, *, reason: str = "", actor: str = "") -> Serving:
     """Pause automatic promotion, or resume it."""
-    return Serving.of(promotion.set_frozen(workspace, frozen, actor=actor or _login(), reason=reason).state)
+    return Serving.of(promotion.set_frozen(workspace, frozen, actor=actor or login(), reason=reason).state)
+
+
+def _challenger(workspace: Workspace, version: str | None) -> str:
+    if version:
+        return versions.get(workspace, version).name
+    known = versions.every(workspace)
+    if not known:
+        raise InputError("There is no version yet. Train one first.")
+    if rejection := changes.rejections(workspace).get(known[-1].name):
+        raise NothingToDoError(
+            f"The newest version is offered again only by name: "
+            f"{known[-1].name} was rejected {rejection.signature}"
+        )
+    return known[-1].name
 
 
 def _request(
@@ -105,7 +166,7 @@ def _request(
         raise InputError("Choose --shadow or --canary, not both.")
     return promotion.Request(
         version=versions.get(workspace, version).name,
-        actor=actor or _login(),
+        actor=actor or login(),
         reason=reason,
         role="shadow" if shadow else "champion" if canary is None else "canary",
         canary_share=canary or 0,
@@ -118,10 +179,3 @@ def _prove(workspace: Workspace, version: str) -> None:
     from clickgate.serving.bento import smoke
 
     smoke.build_and_try(workspace, version)
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a user id that has no name
-        return "unknown"

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 from pydantic import PlainSerializer
 
 from clickgate.config.values import Frozen
-from clickgate.registry import deployments, verdicts, versions
+from clickgate.drift.health import Health, health
+from clickgate.registry import changes, deployments, verdicts, versions
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
 
@@ -24,13 +25,13 @@ class Serving(Frozen):
 
     @classmethod
     def of(cls, state: deployments.State, **more: Any) -> Self:
-        return cls(**state.model_dump(exclude={"previous"}), **more)
+        return cls(**state.model_dump(exclude={"previous", "rejected"}), **more)
 
     @property
     def summary(self) -> str:
         parts = [
             f"Champion: {self.champion or 'none'}",
-            self.canary and f"canary: {self.canary} on {self.canary_share:.0%}",
+            self.canary and f"canary: {self.canary} on {changes.percent(self.canary_share)}",
             self.shadow and f"shadow: {self.shadow}",
             "automatic promotion is paused" if self.frozen else None,
         ]
@@ -47,11 +48,14 @@ class VersionSummary(Frozen):
     compared_with: str | None
     cleared: bool
     """Retention has removed its files."""
+    rejected: str | None
+    """Who turned it down, and why."""
 
 
 class Status(Serving):
     versions: tuple[VersionSummary, ...]
     """Oldest first."""
+    health: Health
 
 
 class Change(Serving):
@@ -61,25 +65,39 @@ class Change(Serving):
     action: str
     actor: str
     reason: str
+    version: str | None
+    """The one that it concerned."""
+    text: str
 
 
 @workflow
 def status(workspace: Workspace) -> Status:
-    """What is served, and every version with its verdict."""
-    listed = [_summary(workspace, version) for version in versions.every(workspace)]
-    return Status.of(deployments.current(workspace).state, versions=listed)
+    """What is served, how it is doing, and every version with its verdict."""
+    rejections = changes.rejections(workspace)
+    listed = [_summary(workspace, found, rejections.get(found.name)) for found in versions.every(workspace)]
+    return Status.of(deployments.current(workspace).state, versions=listed, health=health(workspace))
 
 
 @workflow
 def history(workspace: Workspace) -> list[Change]:
-    """Every change to what is served, oldest first."""
+    """Every change to what is served, and every rejection, oldest first."""
     return [
-        Change.of(made.state, time=made.created, action=made.action, actor=made.actor, reason=made.reason)
-        for made in deployments.history(workspace)
+        Change.of(
+            change.deployment.state,
+            time=change.deployment.created,
+            action=change.deployment.action,
+            actor=change.deployment.actor,
+            reason=change.deployment.reason,
+            version=change.version,
+            text=change.text,
+        )
+        for change in changes.every(workspace)
     ]
 
 
-def _summary(workspace: Workspace, version: versions.Version) -> VersionSummary:
+def _summary(
+    workspace: Workspace, version: versions.Version, rejection: deployments.Deployment | None
+) -> VersionSummary:
     judged = verdicts.latest(workspace, version.name)
     return VersionSummary(
         version=version.name,
@@ -90,4 +108,5 @@ def _summary(workspace: Workspace, version: versions.Version) -> VersionSummary:
         reason=judged.reason if judged else None,
         compared_with=judged.champion if judged else None,
         cleared=version.cleared,
+        rejected=rejection.signature if rejection else None,
     )

@@ -10,6 +10,7 @@ import pytest
 import clickgate
 from clickgate.logs import partitions
 from clickgate.online import learner
+from clickgate.registry import verdicts
 from tests.simulated import stored_rows
 
 pytestmark = pytest.mark.integration
@@ -95,7 +96,7 @@ def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, ru
     assert "alive_neurons" in results["prune"]
     assert results["compile_model"]["weight_bytes"] > 0
     assert results["gate"]["verdict"] == clickgate.verdict(workspace.root, "v1").verdict
-    assert results["gate"]["report"].endswith("/clickgate/demo/versions/v1")
+    assert results["gate"]["report"].endswith(f"/clickgate/demo/{verdicts.latest(workspace, 'v1').report}")
     for line in ("Building the data set", "Training deepfwfm", "Compiling", "Judging on the holdout"):
         assert log.count(line) == 1, line
     assert workspace.files.find("runs") == []

@@ -163,3 +163,25 @@ def test_a_wrong_command_names_its_cause(workspace, version, cli, arguments, sta
     result = cli("-C", workspace.root, *arguments)
     assert (result.exit_code, result.stdout) == (status, "")
     assert cause in result.stderr
+
+
+def test_a_rollback_to_a_chosen_champion_ends_the_canary_and_keeps_the_way_back(workspace, version):
+    for _ in range(3):
+        promote(workspace, version())
+    promote(workspace, version(), role="canary", canary_share=0.1)
+    promote(workspace, version(), role="shadow")
+
+    state = promotion.rollback(workspace, to="v2", actor="tester", reason="").state
+
+    assert (state.champion, state.canary, state.shadow, state.frozen) == ("v2", None, "v5", True)
+    assert promotion.earlier_champions(workspace) == ["v1", "v3"]
+    assert promotion.rollback(workspace, to="v3", actor="tester", reason="").state.champion == "v3"
+    assert [roll_back(workspace).champion for _ in range(2)] == ["v2", "v1"]
+
+
+@pytest.mark.parametrize(("target", "why"), [("v2", "already the champion"), ("v3", "never been.*: v1")])
+def test_a_rollback_is_no_way_around_the_gate(workspace, version, target, why):
+    promote(workspace, version()), promote(workspace, version()), version("fail")
+    with pytest.raises(RefusedError, match=why):
+        promotion.rollback(workspace, to=target, actor="tester", reason="")
+    assert champion(workspace) == "v2"

@@ -1,0 +1,120 @@
+"""Whether today's champion is healthy, and as of when. Every page and command shows this one answer."""
+
+from datetime import datetime
+from typing import Literal
+
+from clickgate.config.values import Frozen
+from clickgate.drift import history
+from clickgate.drift.readings import Window
+from clickgate.drift.state import Episode, load_state
+from clickgate.registry import deployments
+from clickgate.storage.workspace import Workspace
+
+Level = Literal["healthy", "alerting", "unknown"]
+
+
+class LastMeasured(Frozen):
+    """How a version did in the last window that it served as champion."""
+
+    version: str
+    end: datetime
+    auc: float | None
+    calibration: float | None
+    findings: int
+
+    @property
+    def text(self) -> str:
+        auc = "" if self.auc is None else f"AUC {self.auc:.2f} and "
+        findings = f"{self.findings or 'no'} finding{'s' * (self.findings != 1)}"
+        return f"{self.version} was last measured at {self.end:%F %R} UTC, with {auc}{findings}."
+
+
+class Health(Frozen):
+    level: Level
+    headline: str
+    explanation: str
+    as_of: datetime | None = None
+    """The end of the last window that closed."""
+    alerts: tuple[Episode, ...] = ()
+    champion: LastMeasured | None = None
+    waiting: str | None = None
+    """Why lasting drift has not yet led to retraining."""
+
+
+def health(workspace: Workspace) -> Health:
+    changes, state = deployments.history(workspace), load_state(workspace)
+    champion, window = changes[-1].state.champion if changes else None, state.last_window
+    if champion is None:
+        return Health(level="unknown", headline="No champion yet", explanation="Nothing is served.")
+    if window is None:
+        return Health(level="unknown", headline="No window has closed yet", explanation=_windows(workspace))
+    since = _champion_since(changes)
+    measured = last_measured(workspace, champion)
+    is_measured = measured is not None and measured.end > since
+    # Until the new champion is measured, what was found of another says nothing about it.
+    alerts = tuple(
+        episode
+        for episode in state.episodes.values()
+        if is_measured or episode.alert.version in (None, champion) or episode.alert.kind == "version"
+    )
+    doubts = []
+    if _is_overdue(workspace, window):
+        doubts.append(("Out of date", f"Monitoring has closed no window since {window.end:%F %R} UTC."))
+    if not is_measured:
+        unmeasured = (
+            f"{champion} has been the champion since {since:%F %R} UTC, and no window has judged it since."
+        )
+        doubts.append(("Not measured yet", f"{unmeasured} {measured.text}" if measured else unmeasured))
+    elif measured and measured.end < window.end:
+        too_few = f"The last window had fewer than {workspace.config.monitoring.min_rows:,} rows to judge."
+        doubts.append(("Too little traffic", f"{too_few} {measured.text}"))
+    level: Level = "alerting" if alerts else "unknown" if doubts else "healthy"
+    counted = f"{len(alerts)} open alert{'s' * (len(alerts) > 1)}"
+    return Health(
+        level=level,
+        headline=counted if alerts else doubts[0][0] if doubts else "Healthy",
+        explanation=" ".join(text for _, text in doubts) or f"{champion} as of {window.end:%F %R} UTC.",
+        as_of=window.end,
+        alerts=alerts,
+        champion=measured,
+        waiting=state.waiting if state.streak and state.streak.version == champion else None,
+    )
+
+
+def last_measured(workspace: Workspace, version: str) -> LastMeasured | None:
+    window = history.last_as_champion(workspace, version)
+    if window is None:
+        return None
+    reading = next(r for r in window.readings if (r.version, r.role) == (version, "champion"))
+    return LastMeasured(
+        version=version,
+        end=window.end,
+        auc=reading.quality.auc if reading.quality else None,
+        calibration=reading.quality.calibration if reading.quality else None,
+        findings=len(reading.findings),
+    )
+
+
+def _champion_since(changes: list[deployments.Deployment]) -> datetime:
+    first = changes[-1]
+    for change in reversed(changes):
+        if change.state.champion != first.state.champion:
+            break
+        first = change
+    assert first.created  # only the state before the first row has none
+    return first.created
+
+
+def _is_overdue(workspace: Workspace, last: Window) -> bool:
+    """The next window has been ready to close for two of monitoring's periods."""
+    config = workspace.config
+    ready = last.end + config.monitoring.window + config.clicks.wait
+    return workspace.now() > ready + 2 * (config.schedules.monitor or config.monitoring.window)
+
+
+def _windows(workspace: Workspace) -> str:
+    shown = workspace.config.model_dump(mode="json", include={"monitoring": {"window"}, "clicks": {"wait"}})
+    return (
+        f"Monitoring judges served traffic in windows of {shown['monitoring']['window']}. The first closes "
+        f"when monitoring runs {shown['clicks']['wait']} or more after its end, so that its clicks are in."
+    )

@@ -1,0 +1,69 @@
+"""Says in words what each row of the ledger changed. A row itself holds only the state after it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from clickgate.registry import deployments
+from clickgate.registry.deployments import Deployment, State
+from clickgate.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Described:
+    deployment: Deployment
+    version: str | None
+    """The version that was promoted, withdrawn, restored or rejected."""
+    text: str
+
+
+def every(workspace: Workspace) -> list[Described]:
+    """Oldest first."""
+    return [
+        Described(made, *_describe(made.action, before.state, made.state))
+        for before, made in pairwise([Deployment(), *deployments.history(workspace)])
+    ]
+
+
+def rejections(workspace: Workspace) -> dict[str, Deployment]:
+    """Each version that stands rejected, with who rejected it and why."""
+    standing = deployments.current(workspace).state.rejected
+    history = deployments.history(workspace) if standing else ()
+    rejects = {made.state.rejected[-1]: made for made in history if made.action == "reject"}
+    return {version: rejects[version] for version in standing}
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _describe(action: str, before: State, after: State) -> tuple[str | None, str]:
+    if action == "reject":
+        return after.rejected[-1], f"{after.rejected[-1]} was rejected"
+    changes = _role_changes(before, after)
+    if action.startswith("shadow") and not changes:
+        changes = [(after.shadow, f"{after.shadow} stays the shadow")]
+    if action.startswith("canary") and not changes:
+        changes = [(after.canary, f"{after.canary} stays the canary")]
+    if before.frozen != after.frozen:
+        changes.append((None, f"automatic promotion was {'paused' if after.frozen else 'resumed'}"))
+    text = "; ".join(text for _, text in changes) + (", by an override" if "override" in action else "")
+    return (changes[0][0] if changes else None), text.replace("automatic", "Automatic", text.startswith("a"))
+
+
+def _role_changes(before: State, after: State) -> list[tuple[str | None, str]]:
+    """The new roles first, then those that ended."""
+    changes: list[tuple[str | None, str]] = []
+    if after.champion != before.champion:
+        in_place = f" in place of {before.champion}" if before.champion else ""
+        changes.append((after.champion, f"{after.champion} became the champion{in_place}"))
+    if after.canary and (after.canary, after.canary_share) != (before.canary, before.canary_share):
+        share = percent(after.canary_share)
+        changes.append((after.canary, f"{after.canary} became the canary, on {share} of traffic"))
+    if after.shadow and after.shadow != before.shadow:
+        changes.append((after.shadow, f"{after.shadow} became the shadow"))
+    for role, version in (("canary", before.canary), ("shadow", before.shadow)):
+        if version and after.role_of(version) is None:
+            changes.append(
+                (version, f"the {role} {version} ended" if changes else f"The {role} {version} ended")
+            )
+    return changes

@@ -1,0 +1,58 @@
+"""What became of the files that were delivered, and which of them wait for a person."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from clickgate.errors import InputError
+from clickgate.logs import attention, batches, quarantine
+from clickgate.logs.batches import Batch
+from clickgate.storage import journal
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.calling import login, workflow
+
+_SHOWN_ROWS = 100
+
+
+@dataclass(frozen=True)
+class DataChecks:
+    waiting: list[Batch]
+    """Quarantined, and neither mended nor dismissed."""
+    recent: list[Batch]
+    settled: dict[str, str]
+    """Why a quarantined batch needs nothing more, by its id."""
+    redeliveries: list[journal.Entry]
+
+
+@dataclass(frozen=True)
+class CheckedBatch:
+    batch: Batch
+    settled: str | None
+    bad_rows: list[dict[str, Any]]
+    """The first few. Each has `line`, `reason` and `text`."""
+
+
+@workflow
+def data_checks(workspace: Workspace, limit: int) -> DataChecks:
+    return DataChecks(
+        waiting=attention.waiting(workspace),
+        recent=batches.recent(workspace, limit),
+        settled=attention.settled(workspace),
+        redeliveries=journal.recent(workspace, "redelivery", limit),
+    )
+
+
+@workflow
+def checked_batch(workspace: Workspace, batch: str) -> CheckedBatch:
+    found = quarantine.find(workspace, batch)
+    bad_rows = quarantine.bad_rows(workspace, found).head(_SHOWN_ROWS).to_dicts()
+    return CheckedBatch(found, attention.settled(workspace).get(found.id), bad_rows)
+
+
+@workflow
+def dismiss(workspace: Workspace, batch: str, *, reason: str = "", actor: str = "") -> None:
+    """Say that a quarantined batch needs nothing more. It stays in quarantine, and can still be replayed."""
+    found = quarantine.find(workspace, batch)
+    if found.status != "quarantined":
+        raise InputError(f"Batch {found.id} is {found.status}; only a quarantined one can be dismissed.")
+    said = {"subject": found.id, "text": found.source, "actor": actor or login(), "reason": reason}
+    journal.add(workspace, journal.Entry(time=workspace.now(), kind="dismissal", **said))
