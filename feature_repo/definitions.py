@@ -9,7 +9,7 @@ from feast.data_format import ParquetFormat
 from feast.infra.key_encoding_utils import serialize_entity_key
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
-from feast.types import Array, FeastType, Float64, String
+from feast.types import Array, FeastType, Float32, Float64, String
 
 from clickgate.features.published import Published, published
 from clickgate.features.tables import contents
@@ -17,7 +17,12 @@ from clickgate.features.views import STAMP, View
 from clickgate.registry.versions import views_in_use
 from clickgate.storage.workspace import Workspace
 
-_TYPES: dict[str, FeastType] = {"numeric": Float64, "categorical": String, "multi": Array(String)}
+_TYPES: dict[str, FeastType] = {
+    "numeric": Float64,
+    "categorical": String,
+    "multi": Array(String),
+    "vector": Array(Float32),
+}
 
 
 def objects_of(root: Path) -> list[Entity | FeatureView]:

@@ -23,6 +23,7 @@ _READERS: dict[Kind, Callable[[Any], Any]] = {
     "numeric": lambda v: v.double_val if v.HasField("double_val") and math.isfinite(v.double_val) else None,
     "categorical": lambda v: sys.intern(v.string_val) or None,
     "multi": lambda v: list(v.string_list_val.val) or None,
+    "vector": lambda v: list(v.float_list_val.val) or None,
 }
 
 

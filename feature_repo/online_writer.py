@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 from feast import FeatureStore, FeatureView
-from feast.protos.feast.types.Value_pb2 import StringList, Value
+from feast.protos.feast.types.Value_pb2 import FloatList, StringList, Value
 
 from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import online_store, open_store
@@ -22,6 +22,7 @@ _WRITERS: dict[Kind, Callable[[Any], Value]] = {
     "numeric": lambda number: Value(double_val=number),
     "categorical": lambda text: Value(string_val=text),
     "multi": lambda texts: Value(string_list_val=StringList(val=texts)),
+    "vector": lambda numbers: Value(float_list_val=FloatList(val=numbers)),
 }
 
 

@@ -80,7 +80,7 @@ class Config(Frozen):
         sliceable = [
             name
             for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)
-            if kind != "sparse"
+            if kind not in ("vector", "sparse")
         ]
         if unknown := [name for name in self.gate.slices if name not in sliceable]:
             raise ValueError(

@@ -11,7 +11,7 @@ from pydantic import StringConstraints, model_validator
 from clickgate.config.values import Duration, Frozen
 
 TaskName = Literal["binary", "regression"]
-Kind = Literal["numeric", "categorical", "multi", "sparse"]
+Kind = Literal["numeric", "categorical", "multi", "vector", "sparse"]
 EntityName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,31}$")]
 Separator = Annotated[str, StringConstraints(min_length=1)]
 
@@ -34,6 +34,8 @@ class _Typed(Frozen):
     categorical: tuple[str, ...] = ()
     multi: tuple[str, ...] = ()
     """Columns that hold several categories in one cell."""
+    vectors: tuple[str, ...] = pydantic.Field((), exclude_if=lambda names: not names)
+    """Columns that hold a fixed number of numbers in one cell, such as a pretrained embedding."""
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -41,6 +43,7 @@ class _Typed(Frozen):
             *(Field(name, "numeric") for name in self.numeric),
             *(Field(name, "categorical") for name in self.categorical),
             *(Field(name, "multi") for name in self.multi),
+            *(Field(name, "vector") for name in self.vectors),
         )
 
 

@@ -20,7 +20,9 @@ _KINDS = {
     "numeric": (native.BUCKETED, native.LOG_SQUARED),
     "categorical": (native.CATEGORY,),
     "multi": (native.CATEGORIES,),
+    "vector": (native.VECTOR,),
 }
+_HASHED = (native.CATEGORY, native.CATEGORIES)
 
 
 class Encoded(NamedTuple):
@@ -29,7 +31,7 @@ class Encoded(NamedTuple):
     ids: NDArray[np.int32]
     """[rows, slots]"""
     values: NDArray[np.float32]
-    """[rows, slots]: 1/n for each of a cell's n categories, and 0 for padding."""
+    """[rows, slots]: 1/n for each of a cell's n categories, a vector's scaled numbers, and 0 for padding."""
 
 
 class Encoder:
@@ -100,6 +102,8 @@ class Encoder:
             ours, theirs = self._table(index), other._table(there)
             places = np.searchsorted(theirs, ours)
             found = np.isin(ours, theirs, assume_unique=True) | (field.kind == "numeric")
+            if field.kind == "vector":
+                places, found = np.arange(len(ours)), np.full(len(ours), len(ours) == len(theirs))
             first, own = other.offsets[there], mapped[self.offsets[index] : self.offsets[index + 1]]
             own[: native.RESERVED_IDS] = first + np.arange(native.RESERVED_IDS)
             own[native.RESERVED_IDS :] = np.where(found, first + native.RESERVED_IDS + places, -1)
@@ -129,17 +133,18 @@ class Encoder:
         tables = {False: tensors["keys"].view(np.uint64), True: tensors["edges"].astype(np.float64)}
         features = []
         for field, (kind, slots, size) in zip(fields, tensors["fields"].tolist(), strict=True):
-            numeric = field.kind == "numeric"
+            numeric = kind not in _HASHED
             table, tables[numeric] = np.split(tables[numeric], [size])
             fits = kind in _KINDS[field.kind] and len(table) == size >= numeric and slots >= 1
-            if not fits or (slots > 1 and field.kind != "multi") or not (table[1:] > table[:-1]).all():
+            rising = (slots == 1 or field.kind == "multi") and (table[1:] > table[:-1]).all()
+            if not (fits and (slots == size if field.kind == "vector" else rising)):
                 raise ValueError(f"the encoder's table for {field.name!r} is inconsistent")
             features.append(Features(kind, slots, table))
         return cls(fields, features)
 
     def _table(self, index: int) -> NDArray[Any]:
         field = self._tables.fields[index]
-        table = self._tables.edges if self.fields[index].kind == "numeric" else self._tables.keys
+        table = self._tables.keys if field["kind"] in _HASHED else self._tables.edges
         return table[field["start"] : field["start"] + field["size"]]
 
 
@@ -149,7 +154,7 @@ def _lay_out(features: Sequence[Features], offsets: NDArray[np.int64]) -> native
     edges: list[NDArray[Any]] = []
     directories: list[NDArray[np.uint32]] = []
     for index, own in enumerate(features):
-        tables = edges if own.kind in _KINDS["numeric"] else keys
+        tables = keys if own.kind in _HASHED else edges
         start, first_slot = sum(map(len, tables)), records["slots"].sum()
         entry = sum(map(len, directories))
         records[index] = own.kind, offsets[index], first_slot, own.slots, start, len(own.table), entry

@@ -11,7 +11,7 @@ from clickgate.native.hashing import hash_text, scale_to
 from clickgate.native.jit import inline, kernel
 from clickgate.native.memory import at, on_stack, prefetch, put
 
-BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES = range(4)
+BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES, VECTOR = range(5)
 # A field's ids begin with these two; its own values follow.
 UNKNOWN, MISSING, RESERVED_IDS = 0, 1, 2
 
@@ -24,6 +24,8 @@ SCAN = 4
 """Keys compared without a branch. `keys` ends with this many spare entries."""
 _TILE_ROWS = 128
 _CACHED_KEYS = 512
+_LARGEST_VALUE = 10.0
+"""Of a vector's number, once scaled: ten times the length of a typical vector."""
 
 
 class Tables(NamedTuple):
@@ -33,7 +35,7 @@ class Tables(NamedTuple):
     directory: NDArray[np.uint32]
     """For each of a field's equal ranges of hashes, and one more, where its keys begin."""
     edges: NDArray[np.float64]
-    """Each field's upper bucket edges, rising; the last is infinite."""
+    """Each field's upper bucket edges, rising, the last infinite; or the scale of each number of a vector."""
 
 
 @inline
@@ -125,6 +127,23 @@ def _encode_list(tables: Any, field: Any, column: arrow.Column, row: int, ids: A
 
 
 @inline
+def _encode_vector(scales: Any, field: Any, column: arrow.Column, row: int, ids: Any, values: Any) -> None:
+    """Each number has an id of its own. A vector of another length than in training is unknown."""
+    numbers, slot = arrow.child(column.array, 0), row * ids.shape[1] + field.first_slot
+    first, last = arrow.items(column, row)
+    if last - first == field.slots:
+        for place in range(field.slots):
+            value = arrow.number(numbers, first + place, np.float32) * at(scales, field.start + place)
+            known = arrow.present(numbers, first + place) and math.isfinite(value)
+            put(ids, slot + place, field.first_id + RESERVED_IDS + place)
+            put(values, slot + place, min(max(value, -_LARGEST_VALUE), _LARGEST_VALUE) if known else 0.0)
+    else:
+        for place in range(field.slots):
+            put(ids, slot + place, field.first_id + (UNKNOWN if last > first else MISSING))
+            put(values, slot + place, 0.0 if place else 1.0)
+
+
+@inline
 def _repeat_first_row(field: Any, start: int, stop: int, ids: Any, values: Any) -> None:
     for slot in range(field.first_slot, field.first_slot + field.slots):
         for row in range(start, stop):
@@ -148,6 +167,9 @@ def encode(tables: Tables, batch: int, sources: Any, ids: Any, values: Any) -> N
             elif field.kind == CATEGORIES:
                 for row in range(first, stop):
                     _encode_list(tables, field, column, row, ids, values)
+            elif field.kind == VECTOR:
+                for row in range(first, stop):
+                    _encode_vector(tables.edges, field, column, row, ids, values)
             else:
                 _encode_numbers(tables.edges, field, column, first, stop, ids, values)
             _repeat_first_row(field, max(first, stop), last, ids, values)

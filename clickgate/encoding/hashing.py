@@ -18,6 +18,7 @@ _KINDS = {
     "numeric": native.NUMBER,
     "categorical": native.CATEGORY,
     "multi": native.CATEGORIES,
+    "vector": native.PAIRS,
     "sparse": native.PAIRS,
 }
 
@@ -25,11 +26,14 @@ _KINDS = {
 class Hasher:
     """A category, each of a cell's several, a missing cell and a cross are features of value 1.
 
-    A number is shared between two knots. A sparse column's pairs are taken as they are.
+    A number is shared between two knots. A sparse column's pairs are taken as they are. A vector is scaled
+    to length 1, and each of its numbers is a pair named by its place and the vector's length.
     """
 
     def __init__(self, fields: Sequence[Field], settings: Hashing) -> None:
-        crossable = {field.name: index for index, field in enumerate(fields) if field.kind != "sparse"}
+        crossable = {
+            field.name: index for index, field in enumerate(fields) if _KINDS[field.kind] != native.PAIRS
+        }
         crossed = [name for cross in settings.crosses for name in cross]
         for name in crossed:
             if name not in crossable:
@@ -44,11 +48,19 @@ class Hasher:
             cross_starts=np.cumsum([0, *map(len, settings.crosses)]),
             cross_fields=np.array([crossable[name] for name in crossed], np.int64),
         )
-        self._find_columns = ColumnFinder(fields)
+        self._vectors = [field for field in fields if field.kind == "vector"]
+        self._find_vectors = ColumnFinder(self._vectors)
+        self._find_columns = ColumnFinder(
+            [Field(f.name, "sparse") if f in self._vectors else f for f in fields]
+        )
         self._room_a_row = 2 * len(fields) + len(settings.crosses)
 
     def hash(self, frame: pl.DataFrame) -> Hashed:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
+        if self._vectors:
+            frame = frame.with_columns(
+                _as_pairs(frame.to_series(int(at))) for at in self._find_vectors(frame)
+            )
         hashed = self._hash(frame, frame.height * self._room_a_row)
         size = int(hashed.starts[-1])
         if size > len(hashed.keys):
@@ -68,3 +80,10 @@ class Hasher:
         for batch, first, rows in arrow.batches(frame):
             native.hash_rows(self._recipe, batch, columns, first, rows, out)
         return out
+
+
+def _as_pairs(vectors: pl.Series) -> pl.Series:
+    number = pl.element().cast(pl.Float64)
+    name = pl.format("{}/{}", pl.int_range(pl.len()), pl.len())
+    value = (number / number.pow(2).sum().sqrt()).fill_nan(0).cast(pl.Float32)
+    return vectors.list.eval(pl.struct(name.alias("name"), value.alias("value")))

@@ -1,5 +1,6 @@
 """One pass over training rows, in bounded memory, that decides each field's features."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from clickgate.runtime.threads import in_parallel
 
 _BATCH_ROWS = 250_000
 _SAMPLED_NUMBERS = 200_000
+_STRAY_VECTORS = 0.01
+"""The share that may have another length than the rest. They count as unknown."""
 
 
 class Features(NamedTuple):
@@ -25,7 +28,7 @@ class Features(NamedTuple):
     kind: int
     slots: int
     table: NDArray[np.uint64] | NDArray[np.float64]
-    """One sorted hash, or one upper edge, for each of the field's own ids."""
+    """One sorted hash, upper edge or scale for each of the field's own ids."""
 
 
 class _Categories:
@@ -85,6 +88,36 @@ class _Numbers:
         return Features(native.BUCKETED if bucketed else native.LOG_SQUARED, 1, edges)
 
 
+class _Vectors:
+    """Each number is scaled by its own size in training, so that a typical vector has length 1."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._rows: Counter[int] = Counter()
+        self._squares: dict[int, NDArray[np.float64]] = {}
+
+    def add(self, cells: pl.Series) -> None:
+        lengths = cells.list.len()
+        for length in filter(None, lengths.unique().sort()):
+            numbers = cells.filter(lengths == length).list.to_array(length).to_numpy()
+            self._rows[length] += len(numbers)
+            squares = np.einsum("ij,ij->j", numbers, numbers, dtype=np.float64)
+            self._squares[length] = self._squares.get(length, 0) + squares
+
+    def features(self, rows: int) -> Features:
+        if not self._rows:
+            return Features(native.VECTOR, 1, np.zeros(1))
+        length, count = self._rows.most_common(1)[0]
+        if count < (1 - _STRAY_VECTORS) * self._rows.total():
+            found = " and ".join(f"{n:,} of length {size}" for size, n in self._rows.most_common(2))
+            raise InputError(
+                f"The vectors in {self._name!r} must have one length, but there are {found}. "
+                "Train --since the change, or give the new embedding a column of its own."
+            )
+        sizes = np.sqrt(self._squares[length] / count * length)
+        return Features(native.VECTOR, length, np.divide(1, sizes, out=np.zeros(length), where=sizes > 0))
+
+
 def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.float64]:
     """Upper edges, the last infinite. A value that fills several quantiles takes only one bucket."""
     edges, start = [], 0
@@ -107,9 +140,11 @@ def choose_features(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encod
     return [counter.features(total) for counter in counters]
 
 
-def _counter_for(field: Field, settings: Encoding) -> _Categories | _Numbers:
+def _counter_for(field: Field, settings: Encoding) -> _Categories | _Numbers | _Vectors:
     if field.kind == "sparse":
         raise InputError(f"The sparse column {field.name!r} can only be read by `model: fm-ftrl`.")
     if field.kind == "numeric":
         return _Numbers(settings)
+    if field.kind == "vector":
+        return _Vectors(field.name)
     return _Categories(settings, native.CATEGORIES if field.kind == "multi" else native.CATEGORY)

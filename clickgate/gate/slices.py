@@ -45,7 +45,7 @@ def judge_slices(
     usable = {
         field.name
         for field in holdout.schema.log_fields + holdout.schema.store_fields
-        if field.kind != "sparse"
+        if field.kind not in ("vector", "sparse")
     }
     if absent := [name for name in settings.slices if name not in usable or name not in holdout.rows.columns]:
         detail = f"gate.slices names {', '.join(absent)}, which the holdout cannot be divided by."

@@ -3,6 +3,7 @@
 numeric       Float64; anything not finite is missing
 categorical   String; 7, "7" and 7.0 are one category, as are true and "True", while "007" stays as it is
 multi         List(String) of such categories, between separators or in brackets; none at all is missing
+vector        List(Float32); as text, numbers between commas, or else between spaces, bars or semicolons
 sparse        List(Struct(name, value)); as text, `name:value` pairs between spaces, and a bare name is 1
 """
 
@@ -24,6 +25,7 @@ TYPES: dict[Kind, pl.DataType] = {
     "numeric": pl.Float64(),
     "categorical": pl.String(),
     "multi": pl.List(pl.String),
+    "vector": pl.List(pl.Float32),
     "sparse": pl.List(pl.Struct({"name": pl.String, "value": pl.Float32})),
 }
 
@@ -78,6 +80,25 @@ def categories(
     return pl.when(kept.list.len() > 0).then(kept)
 
 
+def components(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
+    """A vector's numbers. One that is no finite number is null here, and `conform` makes the cell missing."""
+    if isinstance(found, pl.Array):
+        cell = cell.arr.to_list()
+    elif not isinstance(found, pl.List):
+        bare = text(text(cell).str.strip_chars("[]{}()"))
+        spaced = pl.when(bare.str.contains(",", literal=True)).then(bare)
+        cell = spaced.otherwise(bare.str.replace_all(r"[\s|;]+", ",")).str.split(",")
+        cell = cell.list.eval(pl.element().str.strip_chars())
+    values = cell.cast(TYPES["vector"], strict=False)
+    return pl.when(values.list.len() > 0).then(
+        values.list.eval(pl.when(pl.element().is_finite()).then(pl.element()))
+    )
+
+
+def has_gap(values: pl.Expr) -> pl.Expr:
+    return values.list.drop_nulls().list.len() < values.list.len()
+
+
 def pairs(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     """A value that is no finite number is null here, and its pair is left out by `conform`."""
     if isinstance(found, pl.List) and isinstance(found.inner, pl.Struct):
@@ -115,6 +136,8 @@ def _read(field: Field, found: pl.DataType | None, columns: Columns, stored: boo
         return cell
     if field.kind == "sparse":
         return pairs(cell, found).list.filter(pl.element().struct.field("value").is_not_null())
+    if field.kind == "vector":
+        return pl.when(~has_gap(values := components(cell, found))).then(values)
     if field.kind == "multi":
         return categories(cell, found, separator, columns.missing)
     if isinstance(found, pl.List):

@@ -47,10 +47,12 @@ def read(
     decimal: str | None = None,
     missing: Sequence[str] = cells.MISSING,
 ) -> Column:
-    """The cells' meanings: floats, strings, lists of strings or lists of pairs, and None for missing."""
+    """The cells' meanings: floats, strings, lists of either or of pairs, and None for missing."""
     types = set(map(type, given))
     if kind == "numeric":
         return given if types == {float} and math.isfinite(sum(given)) else _numbers(given, decimal)
+    if kind == "vector":
+        return _each(_vector, given)
     if kind != "categorical":
         return _lists(given, separator, missing) if kind == "multi" else _each(_pairs, given)
     if types == {int}:
@@ -153,6 +155,21 @@ def _lists(given: Column, separator: str, missing: Sequence[str]) -> Column:
     lists = _each(lambda values: list(map(_spelled, _bounded(values))), lists)
     values = iter(_categories(list(chain.from_iterable(lists)), missing))
     return [list(filter(None, islice(values, len(cell)))) or None for cell in lists]
+
+
+def _vector(cell: Any) -> Column | None:
+    if isinstance(cell, list) and set(map(type, cell)) <= {float, int}:
+        if all(abs(value) < _FLOAT32_END for value in _bounded(cell)):
+            return list(map(float, cell)) or None
+    elif cell is None:
+        return None
+    text = (
+        ",".join(_spelled(one) or "?" for one in _bounded(cell)) if isinstance(cell, list) else _spelled(cell)
+    )
+    values = _by_rule(lambda cell: cells.components(cell, pl.String()), [text])[0]
+    if values and None in _bounded(values):
+        raise CellError("expected a list of finite numbers")
+    return values or None
 
 
 def _pairs(cell: Any) -> Column | None:

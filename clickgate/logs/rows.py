@@ -169,7 +169,7 @@ class RowTyper:
         conformed = ready.with_columns(cells.conform(ready.schema, rest, self._schema))
         typed = pl.DataFrame([conformed[field.name] for field in fields])
         for name, kind in present:
-            if kind in ("multi", "sparse"):
+            if kind in ("multi", "vector", "sparse"):
                 too_many = typed[name].list.len() > limits.VALUES_PER_CELL
                 problems.append((too_many, name, f"is past the limit of {limits.VALUES_PER_CELL:,} values"))
             elif name in self._keys:
@@ -204,6 +204,11 @@ class RowTyper:
             wrong = pairs.list.eval(pl.element().struct.field("value").is_null()).list.any()
             problems.append((wrong, name, "has a name:value pair whose value is not a number"))
             return pairs.list.filter(pl.element().struct.field("value").is_not_null()).alias(name)
+        if kind == "vector":
+            vectors = values.to_frame().select(cells.components(cells.column(name), values.dtype).alias(name))
+            wrong = vectors.select(cells.has_gap(pl.first())).to_series()
+            problems.append((wrong, name, "is not a vector of finite numbers"))
+            return vectors.to_series()
         columns = self._schema.columns
         if kind == "multi" and values.dtype == pl.String and not values.is_in(columns.missing).any():
             split = values.str.split(columns.separator_of(name))

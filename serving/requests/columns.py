@@ -14,6 +14,7 @@ Columns = dict[str, Column]
 
 _NESTED = {
     "multi": pa.large_list(pa.large_string()),
+    "vector": pa.large_list(pa.float32()),
     "sparse": pa.large_list(pa.struct({"name": pa.large_string(), "value": pa.float32()})),
 }
 

@@ -9,7 +9,13 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-_EXAMPLE_CELLS = {"numeric": 1.5, "categorical": "a", "multi": ["a", "b"], "sparse": {"7": 0.5}}
+_EXAMPLE_CELLS = {
+    "numeric": 1.5,
+    "categorical": "a",
+    "multi": ["a", "b"],
+    "vector": None,
+    "sparse": {"7": 0.5},
+}
 _PAGE = jinja2.Template(
     """<!doctype html>
 <html lang="en">

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import jensenshannon
 from scipy.special import chdtri
 
+from clickgate.logs.cells import TYPES
+
 Codes = NDArray[np.int64]
 Grouping = NDArray[np.int64]
 """The group of each reference row."""
@@ -57,6 +59,8 @@ class Bucketed:
 
 
 def bucketed(reference: pl.Series, current: pl.Series, stretches: Grouping) -> Bucketed:
+    if reference.dtype == TYPES["vector"]:
+        reference, current = (column.list.first().cast(pl.Float64) for column in (reference, current))
     if reference.dtype.is_float():
         return _numbers(reference.to_numpy(), current.to_numpy())
     return _categories(_one_value_a_row(reference), _one_value_a_row(current), stretches)

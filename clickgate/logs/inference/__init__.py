@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 import polars as pl
 
 from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY
-from clickgate.config.schema import COUNT_MEASURES, MISSING, TaskName
+from clickgate.config.schema import COUNT_MEASURES, MISSING, Kind, TaskName
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.logs import deliveries
@@ -135,9 +135,9 @@ class _Inference:
             raise InputError(f"no column is left to learn from ({reasons or 'it has no other'})")
         for role, usual in (("user", names.USERS), ("item", names.ITEMS), ("position", names.POSITIONS)):
             self._assign(**{role: next(iter(names.among(self._keys(fields), usual)), None)})
-        for kind in ("numeric", "categorical", "multi", "sparse"):
+        for kind in get_args(Kind):
             if listed := [name for name in fields if fields[name].kind == kind]:
-                self.columns[kind] = listed
+                self.columns["vectors" if kind == "vector" else kind] = listed
         separators = {name: judged.separator for name, judged in fields.items() if judged.separator}
         if (used := set(separators.values())) - {","}:
             self.columns["multi_separator"] = separators if len(used) > 1 else used.pop()

@@ -80,7 +80,10 @@ def _list_kind(column: pl.Series, decimal: str) -> Judgement | None:
     if separator in (None, " ") and values.str.contains(r".:[+-]?[\d.]+([eE][+-]?\d+)?$").all():
         return Judgement("sparse")
     if _are_measures(values):
-        return Judgement(None, "it holds vectors of numbers, which no model reads; export each as a column")
+        lengths = column.list.len()
+        if values.str.contains(":").any() or lengths.filter(lengths > 0).n_unique() > 1:
+            return Judgement(None, "it holds lists of numbers that are not vectors of one length")
+        return Judgement("vector")
     return Judgement("multi", separator=separator)
 
 

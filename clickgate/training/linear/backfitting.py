@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from clickgate.config.schema import Kind
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.row_kernels import Floats, Ids, kernel
-from clickgate.training.linear.priors import Curve, Doubles, Independent, Quadratic
+from clickgate.training.linear.priors import Curve, Doubles, Independent, Quadratic, Ridge
 from clickgate.training.rows import EncodedRows
 from clickgate.training.trainer import Trainer
 
@@ -33,7 +34,7 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
     """
     sizes = np.diff(encoder.offsets)
     priors = [
-        Curve(size) if field.kind == "numeric" and bucketed else Independent()
+        _prior(field.kind, size, bucketed)
         for field, size, bucketed in zip(encoder.fields, sizes, encoder.unit_valued, strict=True)
     ]
     weights, bias = np.zeros(encoder.feature_count), 0.0
@@ -55,6 +56,12 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
     table.data[: len(weights), 0] += torch.from_numpy(weights).to(table)
     trainer.network.bias.data += bias
     return {i: prior.penalty for i, prior in enumerate(priors) if isinstance(prior, Independent)}
+
+
+def _prior(kind: Kind, size: int, bucketed: bool) -> Curve | Independent:
+    if kind == "vector":
+        return Ridge(size)
+    return Curve(size) if kind == "numeric" and bucketed else Independent()
 
 
 class _Slots:
@@ -97,7 +104,8 @@ class _Outputs:
     def quadratic(self, field: int) -> Quadratic:
         """The loss as a quadratic in this field's weights, summed over the rows of all ranks."""
         trainer, slots = self._trainer, self._slots_of(field)
-        sums, totals = np.zeros((np.diff(self._encoder.offsets)[field], 3)), np.zeros(3)
+        size, is_vector = np.diff(self._encoder.offsets)[field], self._encoder.fields[field].kind == "vector"
+        sums, totals = np.zeros((size, 3 + size * is_vector)), np.zeros(3)
         for part in self._parts():
             outputs, targets, weights = (
                 torch.from_numpy(array[part])
@@ -108,11 +116,15 @@ class _Outputs:
             totals += slopes.sum(), curvatures.sum(), slopes @ slopes
             for slot in slots:
                 _sum_by_feature(*self._slots.read(slot, part), slopes, curvatures, len(slots) > 1, sums)
+            if is_vector:
+                numbers = self._numbers(slots, part, size)
+                sums[:, 3:] += (numbers * curvatures) @ numbers.T
         both = [torch.from_numpy(array).to(trainer.network.bias.device) for array in (sums, totals)]
         trainer.ranks.sum_in_place(both)
         sums, (slope, curvature, squares) = both[0].cpu().numpy(), both[1].tolist()
         curvature += 1  # keeps the bias finite for rows without a click
-        return Quadratic(sums[:, 0], sums[:, 1], sums[:, 2], slope, curvature, (squares + 1) / curvature)
+        own = sums[:, 3:] if is_vector else sums[:, 1]
+        return Quadratic(sums[:, 0], own, sums[:, 2], slope, curvature, (squares + 1) / curvature)
 
     def move(self, field: int, change: Doubles, shift: float) -> None:
         self._outputs += shift
@@ -120,6 +132,14 @@ class _Outputs:
         for slot in self._slots_of(field):
             for part in self._parts():
                 _add(*self._slots.read(slot, part), single, self._outputs[part])
+
+    def _numbers(self, slots: list[int], part: slice, size: int) -> Floats:
+        """The value of each of a field's features in each row: [features, rows]."""
+        numbers = np.zeros((size, part.stop - part.start), np.float32)
+        for slot in slots:
+            ids, values = self._slots.read(slot, part)
+            numbers[ids, np.arange(len(ids))] += values
+        return numbers
 
     def _slots_of(self, field: int) -> list[int]:
         return [slot for slot, owner in enumerate(self._encoder.slot_fields) if owner == field]

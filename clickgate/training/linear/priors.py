@@ -29,6 +29,7 @@ class Quadratic:
 
     slopes: Doubles
     curvatures: Doubles
+    """One for each weight or, for a vector, whose weights act together, the whole matrix."""
     couplings: Doubles
     """The second derivative by a weight and the bias."""
     bias_slope: float
@@ -69,13 +70,21 @@ class Curve:
     def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
         """As `Independent.step`."""
         prior, follows = np.tensordot(self._penalties, self._shapes, 1), loss.couplings / loss.bias_curvature
-        covariance = np.linalg.inv(np.diag(loss.curvatures) - np.outer(loss.couplings, follows) + prior)
+        curvatures = np.diag(loss.curvatures) if loss.curvatures.ndim == 1 else loss.curvatures
+        covariance = np.linalg.inv(curvatures - np.outer(loss.couplings, follows) + prior)
         change: Doubles = covariance @ (follows * loss.bias_slope - loss.slopes - prior @ weights)
         determined = self._penalties * np.tensordot(self._shapes, np.linalg.inv(prior) - covariance)
         paid = self._penalties * (self._shapes @ (weights + change) @ (weights + change))
         ratios = _penalty_factor(loss.dispersion * determined, paid)
         self._penalties = np.clip(self._penalties * ratios, _CURVE_WEAKEST, _CURVE_STRONGEST)
         return change
+
+
+class Ridge(Curve):
+    """For a vector: one penalty on the size of all its weights."""
+
+    def __init__(self, size: int) -> None:
+        self._shapes, self._penalties = np.eye(size)[np.newaxis], np.array([_CURVE_START[0]])
 
 
 def _penalty_factor(determined: Doubles, paid: Doubles) -> Doubles:
