@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-import polars as pl
-
 from clickgate.drift.acting import canary, retraining, webhook
 from clickgate.drift.acting.alerts import update_episodes, window_alerts
 from clickgate.drift.measuring.assessment import Assessment, Assessor
@@ -13,9 +11,10 @@ from clickgate.drift.measuring.columns import Distance
 from clickgate.drift.readings import Alert, Monitored, Window
 from clickgate.drift.state import MonitorState, load_state
 from clickgate.features.store import FeatureStore
-from clickgate.feedback import closing, traffic
-from clickgate.feedback.closing import DueWindow, WindowCounts
-from clickgate.feedback.traffic import ROLE, SERVED
+from clickgate.feedback import closing, compaction, traffic
+from clickgate.feedback.closing import DueWindow
+from clickgate.feedback.database import traffic_lock
+from clickgate.feedback.labels import WindowCounts
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
@@ -38,7 +37,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
     assessor, settings = Assessor(workspace, features, reporter.distance), workspace.config.monitoring
     closed: list[Window] = []
     alerts: list[Alert] = []
-    with workspace.ledger.lock("monitor"):
+    with traffic_lock(workspace):
         now, state, stored = workspace.now(), load_state(workspace), 0
         while due := closing.next_due(workspace, now):
             window, assessments = report_on(due, assessor, reporter)
@@ -58,6 +57,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
         state = webhook.deliver(workspace, state.save(workspace))
         if state.last_window:
             features.publish()
+        compaction.compact(workspace)
         fewest_rows = settings.min_rows if any(window.readings for window in closed) else 1
         still_open = _report_open_window(workspace, assessor, reporter, fewest_rows)
         # Last, so that no later failure can use up the cool-down without anyone hearing of it.
@@ -79,7 +79,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
 
 
 def report_on(due: DueWindow, assessor: Assessor, reporter: Reporter) -> tuple[Window, list[Assessment]]:
-    assessments = assessor.on_traffic(due.traffic, due.shown)
+    assessments = assessor.on_traffic(due.traffic, due.tally)
     readings = tuple(assessment.reading for assessment in assessments)
     window = Window(start=due.start, end=due.end, tally=due.tally, readings=readings)
     reporter.show_window(window, assessments, closed=True)
@@ -91,12 +91,12 @@ def _report_open_window(
 ) -> Window | None:
     """The traffic since the last closed window is shown, but raises no alert until it closes."""
     served = traffic.read(workspace, closing.cursor(workspace).closed_through)
-    tally = WindowCounts(served=served.keys.filter(pl.col(ROLE) != "shadow").height)
+    tally = WindowCounts(served=served.impressions)
     if tally.served < fewest_rows:
         reporter.hide_open_window()
         return None
     assessments = assessor.on_traffic(served, None)
-    start, end = served.keys.select(start=pl.min(SERVED), end=pl.max(SERVED)).row(0)
+    start, end = min(s.first for s in served.streams), max(s.last for s in served.streams)
     window = Window(start=start, end=end, tally=tally, readings=tuple(a.reading for a in assessments))
     reporter.show_window(window, assessments, closed=False)
     return window

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from clickgate.config.values import Frozen
-from clickgate.feedback.closing import WindowCounts
+from clickgate.feedback.labels import WindowCounts
 from clickgate.measures.metrics import Measures
 
 AlertKind = Literal[

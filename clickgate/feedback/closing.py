@@ -4,7 +4,7 @@ A window closes when the click wait after its end has passed. Its shown impressi
 rows in the same transaction that moves the cursor past it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
@@ -14,24 +14,20 @@ import sqlalchemy as sa
 
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.config.values import Frozen
-from clickgate.feedback import traffic
-from clickgate.feedback.labels import CLICKED, Fault, Labels, label
-from clickgate.feedback.traffic import EPOCH, ROLE, SERVED, Traffic, window_start
+from clickgate.feedback import events, traffic
+from clickgate.feedback.labels import ClickScale, WindowCounts, label
+from clickgate.feedback.traffic import EPOCH, SERVED, Traffic, window_start
 from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE, column
+from clickgate.logs.cells import column
 from clickgate.logs.ingest import store_rows
-from clickgate.logs.partitions import Partition
-from clickgate.storage import tables
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
 CURSOR_RECORD = "feedback-cursor"
 _WAITING_FOLDER = "feedback/waiting"
-_EVENT_TYPES = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, CLICKED: pl.Boolean()})
 _COMMIT_GRACE = timedelta(seconds=2)
 """A partition is stamped a moment before it is committed."""
-_LATE_HORIZON = timedelta(days=1)
 
 
 class Cursor(Frozen):
@@ -43,16 +39,6 @@ class Cursor(Frozen):
     """A file of the events among them whose window is still open."""
 
 
-class WindowCounts(Frozen):
-    served: int = 0
-    shown: int = 0
-    clicks: int = 0
-    late_clicks: int = 0
-    orphaned_clicks: int = 0
-    withheld: int = 0
-    fault: Fault | None = None
-
-
 @dataclass(frozen=True)
 class DueWindow:
     """A window that is due to close. Consecutive windows without traffic count as one."""
@@ -60,9 +46,8 @@ class DueWindow:
     start: datetime
     end: datetime
     traffic: Traffic
-    shown: pl.DataFrame
+    """Its database also has the tables `shown` and `waiting`."""
     tally: WindowCounts
-    waiting: pl.DataFrame
     last_feedback: int
 
 
@@ -70,51 +55,47 @@ def cursor(workspace: Workspace) -> Cursor:
     return workspace.ledger.record(CURSOR_RECORD, Cursor) or Cursor()
 
 
-def next_due(workspace: Workspace, now: datetime) -> DueWindow | None:
-    """Changes nothing. The caller holds a lock from here to `close`."""
+def next_due(workspace: Workspace, now: datetime, scale: ClickScale = lambda _: 1) -> DueWindow | None:
+    """Changes nothing. The caller holds `traffic_lock` from here to `close`."""
     position = cursor(workspace)
     span = _next_span(workspace, position.closed_through, now)
     if span is None:
         return None
     start, end = span
     served = traffic.read(workspace, start, end)
-    impressions = served.keys.filter(pl.col(ROLE) != "shadow")
-    events, last_feedback = _events(workspace, position, end + workspace.config.clicks.wait)
-    if not task_of(workspace.config.log_schema).predicts_clicks:
-        labels = Labels(impressions.clear().with_columns(pl.lit(None, pl.Float32).alias(LABEL)))
+    # Feedback is read as far as the last partition that could hold an event for this window.
+    unread = partitions.after(workspace, partitions.FEEDBACK, position.last_feedback)
+    deadline = end + workspace.config.clicks.wait
+    last = max((p.number for p in unread if p.first_time <= deadline), default=position.last_feedback)
+    events.load(served, (p for p in unread if p.number <= last), position.waiting)
+    if task_of(workspace.config.log_schema).predicts_clicks:
+        tally = label(served, scale, heard_before=last > 0)
     else:
-        labels = label(impressions, events, workspace.config, heard_before=last_feedback > 0)
-    waiting, late, orphaned = _settle(workspace, events.join(impressions, on=ID, how="anti"), start, end)
-    tally = WindowCounts(
-        served=impressions.height,
-        shown=labels.shown.height,
-        clicks=int(labels.shown[LABEL].sum()),
-        late_clicks=labels.late_clicks + late,
-        orphaned_clicks=orphaned,
-        withheld=labels.withheld,
-        fault=labels.fault,
-    )
-    return DueWindow(start, end, served, labels.shown, tally, waiting, last_feedback)
+        tally = WindowCounts(served=served.impressions)
+    late, orphaned = events.settle(served, start, end)
+    tally = tally.model_copy(update={"late_clicks": tally.late_clicks + late, "orphaned_clicks": orphaned})
+    return DueWindow(start, end, served, tally, last)
 
 
-def close(workspace: Workspace, closing: DueWindow, also: Callable[[sa.Connection], None]) -> int:
+def close(workspace: Workspace, due: DueWindow, also: Callable[[sa.Connection], None]) -> int:
     """Store the window's training rows and say how many were new. `also` joins the transaction."""
-    name = f"served-{closing.end:%Y%m%dT%H%M%S}"
-    waiting = f"{_WAITING_FOLDER}/{name}.parquet" if closing.waiting.height else None
+    name, database = f"served-{due.end:%Y%m%dT%H%M%S}", due.traffic.database
+    waiting = f"{_WAITING_FOLDER}/{name}.parquet" if database.count("waiting") else None
     if waiting:
-        workspace.files.write_frame(waiting, closing.waiting)
+        database.upload("waiting", workspace, waiting)
 
     def advance(connection: sa.Connection) -> None:
-        moved = Cursor(closed_through=closing.end, last_feedback=closing.last_feedback, waiting=waiting)
+        moved = Cursor(closed_through=due.end, last_feedback=due.last_feedback, waiting=waiting)
         put_record(connection, CURSOR_RECORD, moved)
         also(connection)
 
     stored = 0
-    if closing.shown.is_empty():
+    if due.tally.shown:
+        stored = store_rows(workspace, _training_rows(due.traffic), name, advance)
+    else:
         with workspace.ledger.transaction() as connection:
             advance(connection)
-    else:
-        stored = store_rows(workspace, _training_rows(workspace, closing), name, advance)
+    database.close()
     for path in workspace.files.find(_WAITING_FOLDER):
         if path != waiting:
             workspace.files.remove(path)
@@ -135,49 +116,16 @@ def _next_span(workspace: Workspace, start: datetime, now: datetime) -> tuple[da
     return (max(busy_from, start), busy_from + window) if busy_from < latest_end else None
 
 
-def _events(workspace: Workspace, position: Cursor, deadline: datetime) -> tuple[pl.DataFrame, int]:
-    """The events not yet settled, as far as the last partition that could hold one for this window."""
-    unread = partitions.after(workspace, partitions.FEEDBACK, position.last_feedback)
-    last = max((p.number for p in unread if p.first_time <= deadline), default=position.last_feedback)
-    paths = [*filter(None, [position.waiting]), *(p.path for p in unread if p.number <= last)]
-    frames = [
-        pl.read_parquet(workspace.files.local(path), columns=list(_EVENT_TYPES), glob=False) for path in paths
-    ]
-    return pl.concat([pl.DataFrame(schema=_EVENT_TYPES), *frames]), last
-
-
-def _settle(
-    workspace: Workspace, events: pl.DataFrame, start: datetime, end: datetime
-) -> tuple[pl.DataFrame, int, int]:
-    """Of the events that name no impression of this window: those still waiting, late clicks and orphans."""
-    window = workspace.config.monitoring.window
-    overdue = events.filter(pl.col(TIME) < end).select(ID).unique()
-    # A caller's clock may run ahead of ours, so that an event seems older than its impression.
-    ahead = [p for p in traffic.logged(workspace, end) if p.created < end + window]
-    settled = overdue.join(_among(workspace, overdue, ahead), on=ID, how="anti")
-    clicks = settled.join(events.filter(CLICKED), on=ID, how="semi")
-    earlier = traffic.logged(workspace, start - window, start)
-    recent = tables.partitions.c.created >= start - _LATE_HORIZON
-    late = _among(workspace, clicks, [*earlier, *partitions.where(workspace, partitions.LOG, recent)]).height
-    return events.join(settled, on=ID, how="anti"), late, clicks.height - late
-
-
-def _among(workspace: Workspace, ids: pl.DataFrame, stored: list[Partition]) -> pl.DataFrame:
-    if ids.is_empty() or not stored:
-        return ids.clear()
-    wanted = pl.col(ID).is_in(ids[ID].implode())
-    return pl.concat(
-        partitions.scan(workspace, p).select(ID).filter(wanted).collect() for p in stored
-    ).unique()
-
-
-def _training_rows(workspace: Workspace, closing: DueWindow) -> pl.DataFrame:
+def _training_rows(served: Traffic) -> Iterator[pl.DataFrame]:
     """Served traffic is not down-sampled, so every row weighs 1."""
-    schema = workspace.config.log_schema
-    return closing.traffic.with_features(closing.shown, schema, schema.log_fields).select(
-        ID,
-        pl.when(pl.col(TIME) > pl.col(SERVED)).then(SERVED).otherwise(TIME).alias(TIME),
-        LABEL,
-        pl.lit(1, pl.Float32).alias(WEIGHT),
-        *(column(field.name) for field in schema.log_fields),
-    )
+    schema = served.workspace.config.log_schema
+    for keys in served.database.frames(
+        "SELECT _id, _time, _served, _label, _place FROM shown ORDER BY _place"
+    ):
+        yield served.with_features(keys, schema, schema.log_fields).select(
+            ID,
+            pl.min_horizontal(TIME, SERVED),
+            LABEL,
+            pl.lit(1, pl.Float32).alias(WEIGHT),
+            *(column(field.name) for field in schema.log_fields),
+        )

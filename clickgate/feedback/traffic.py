@@ -1,28 +1,39 @@
-"""The prediction log, one window of time at a time.
+"""Reads the prediction log, one span of time at a time.
 
 A row belongs to the window of its own time. A replayed row, logged after that window had closed or
 more than a day ahead of it, belongs to the window in which it was logged: so none is ever passed over.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from clickgate.config.schema import ID, SCORE, TIME, Field, Schema
+from clickgate.feedback.database import FRAME_ROWS, Database, combined
 from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE, conform
+from clickgate.logs.cells import TIME_TYPE, column, conform
 from clickgate.logs.partitions import Partition
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 VERSION, ROLE, ROUTE, DEGRADED, FEATURE_AGE = "_version", "_role", "_route", "_degraded", "_feature_age"
+UNIT = "_unit"
+LOGGED = "_logged"
+"""When a row was written. Only merged partitions store it: in any other it is the partition's own time."""
 SERVED = "_served"
 """The time that decides a row's window."""
-_PARTITION, _ROW = "_partition", "_row"
-_KEY_TYPES = {
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+BLOCK_ROWS = 10_000
+"""Samples are made of whole blocks of a partition's rows, so that the others need not be read."""
+
+_PLACE = "_place"
+"""Where a row is stored: its partition's index times `_PLACES`, plus its own index there."""
+_PLACES = 10**9
+_STORED_KEYS = {
     ID: pl.String(),
     TIME: TIME_TYPE,
     VERSION: pl.String(),
@@ -32,32 +43,84 @@ _KEY_TYPES = {
     DEGRADED: pl.Boolean(),
     FEATURE_AGE: pl.Float64(),
 }
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_KEYS = pl.Schema({**_STORED_KEYS, SERVED: TIME_TYPE, _PLACE: pl.Int64()})
 _FURTHEST_AHEAD = timedelta(days=1)
+
+
+class Stream(NamedTuple):
+    """The rows that one version scored in one role."""
+
+    version: str
+    role: str
+    rows: int
+    first: datetime
+    last: datetime
+    degraded: float
+    """The share that was scored without the feature store."""
+    feature_age: float | None
+    """The 10th percentile, in seconds: a rare entity's counts are old even when all is well."""
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """Every row's keys are in memory; its features are read only when asked for."""
+    """The rows served in a span. The table `served` has their keys; features are read when asked for."""
 
     workspace: Workspace
     stored: Sequence[Partition]
-    keys: pl.DataFrame
+    database: Database
+
+    @cached_property
+    def streams(self) -> list[Stream]:
+        """Champions, then canaries, then shadows; of each, the one that served last comes first."""
+        found = self.database.frame("""
+            SELECT _version, _role, count(*), min(_served), max(_served), avg(_degraded::INT),
+                approx_quantile(_feature_age, 0.1)
+            FROM served GROUP BY _version, _role
+            ORDER BY list_position(['champion', 'canary', 'shadow'], _role), max(_served) DESC, _version
+        """)
+        return [Stream(*row) for row in found.rows()]
+
+    @property
+    def impressions(self) -> int:
+        return sum(stream.rows for stream in self.streams if stream.role != "shadow")
+
+    def sample(self, streams: Sequence[Stream], rows: int, *, labelled: bool = False) -> pl.DataFrame:
+        """Keys of `streams`, spread evenly over the log: all of them, or between `rows` and twice as many.
+
+        Rows scored without the feature store are left out, or its outage would pass for drift.
+        `labelled` takes only those in the table `shown`, and adds their `_label`.
+        """
+        wanted = f"""
+            SELECT *, _place // {BLOCK_ROWS} AS block
+            FROM served {"JOIN (SELECT _id, _label FROM shown) USING (_id)" if labelled else ""}
+            WHERE NOT _degraded AND list_contains($streams, _role || ' ' || _version)
+        """
+        names = [f"{stream.role} {stream.version}" for stream in streams]
+        blocks = self.database.frame(
+            f"SELECT block, count(*) AS n FROM ({wanted}) GROUP BY block ORDER BY block", streams=names
+        )
+        kept = blocks["block"].gather_every(max(int(blocks["n"].sum()) // rows, 1)).to_list()
+        return self.database.frame(
+            f"SELECT * EXCLUDE (block) FROM ({wanted}) WHERE block IN (SELECT unnest($kept::BIGINT[]))"
+            " ORDER BY _place",
+            streams=names,
+            kept=kept,
+        )
 
     def with_features(self, keys: pl.DataFrame, schema: Schema, fields: Sequence[Field]) -> pl.DataFrame:
-        """One or more rows of `keys`, in the log's order, with `fields` as they were served."""
-        keys = keys.sort(_PARTITION, _ROW)
+        """One or more rows of keys, in the log's order, with `fields` as they were served."""
+        keys, place = keys.sort(_PLACE), pl.col(_PLACE)
+        runs = keys.select(place, run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
         features = []
-        for (index,), wanted in keys.select(_PARTITION, _ROW).group_by(_PARTITION, maintain_order=True):
-            rows = partitions.scan(self.workspace, self.stored[index]).collect()[wanted[_ROW]]
-            features.append(rows.select(conform(rows.schema, fields, schema, stored=True)))
-        return keys.hstack(pl.concat(features))
-
-
-def thinned(keys: pl.DataFrame, stride: int) -> pl.DataFrame:
-    """The rows of every `stride`th partition: an even sample over time that spares reading the others."""
-    kept = keys[_PARTITION].unique().sort().gather_every(stride)
-    return keys.filter(pl.col(_PARTITION).is_in(kept.implode()))
+        for _, run in runs.group_by("run", maintain_order=True):
+            index, first = divmod(run.item(0, _PLACE), _PLACES)
+            wanted = run[_PLACE] - run.item(0, _PLACE)
+            scan = partitions.scan(self.workspace, self.stored[index])
+            found = scan.collect_schema()
+            scan = scan.select(ID, *(column(field.name) for field in fields if field.name in found))
+            rows = scan.slice(first, wanted[-1] + 1).collect()[wanted]
+            features.append(rows.select(ID, *conform(found, fields, schema, stored=True)))
+        return keys.hstack(pl.concat(features).drop(ID))
 
 
 def window_start(time: datetime, window: timedelta) -> datetime:
@@ -66,11 +129,19 @@ def window_start(time: datetime, window: timedelta) -> datetime:
 
 def read(workspace: Workspace, start: datetime, end: datetime | None = None) -> Traffic:
     """The rows served in [start, end). A request that was repeated counts once."""
-    stored = logged(workspace, start, end)
+    stored, database = logged(workspace, start, end), Database(workspace)
     within = (pl.col(SERVED) >= start) & (pl.col(SERVED) < end if end else True)
-    keys = _keys(workspace, stored).filter(within)
-    shadow = (pl.col(ROLE) == "shadow").cast(pl.UInt64)
-    return Traffic(workspace, stored, keys.filter((pl.col(ID).hash() ^ shadow).is_first_distinct()))
+    database.create(
+        "served", _KEYS, (frame.filter(within)[_KEYS.names()] for frame in keys(workspace, stored))
+    )
+    database.run("""
+        DELETE FROM served USING (
+            SELECT _id, _role = 'shadow' AS shadow, min(_place) AS earliest
+            FROM served GROUP BY ALL HAVING count(*) > 1
+        ) repeated
+        WHERE served._id = repeated._id AND (_role = 'shadow') = shadow AND _place > earliest
+    """)
+    return Traffic(workspace, stored, database)
 
 
 def first_served(workspace: Workspace, since: datetime) -> datetime | None:
@@ -81,7 +152,8 @@ def first_served(workspace: Workspace, since: datetime) -> datetime | None:
     for soonest, partition in candidates:
         if earliest is not None and soonest >= earliest:
             break
-        found = _keys(workspace, [partition]).filter(pl.col(SERVED) >= since).select(pl.min(SERVED)).item()
+        [rows] = keys(workspace, [partition])
+        found = rows.filter(pl.col(SERVED) >= since).select(pl.min(SERVED)).item()
         earliest = min(filter(None, (earliest, found)), default=None)
     return earliest
 
@@ -89,32 +161,29 @@ def first_served(workspace: Workspace, since: datetime) -> datetime | None:
 def logged(workspace: Workspace, start: datetime, end: datetime | None = None) -> list[Partition]:
     """The partitions that may hold rows served in [start, end)."""
     table = tables.partitions.c
-    by_own_time, by_logging = table.last_time >= start, table.created >= start
+    overlaps = (table.last_time >= start) | (table.created >= start)
     if end is not None:
-        by_own_time &= table.first_time < end
-        by_logging &= table.created < end
-    return partitions.where(workspace, partitions.PREDICTIONS, by_own_time | by_logging)
+        overlaps &= (table.first_time < end) | (table.created < end)
+    return partitions.where(workspace, partitions.PREDICTIONS, overlaps)
 
 
-def _keys(workspace: Workspace, stored: Sequence[Partition]) -> pl.DataFrame:
-    frames = [
-        pl.read_parquet(workspace.files.local(p.path), columns=list(_KEY_TYPES), glob=False).cast(
-            pl.Schema(_KEY_TYPES)
-        )
-        for p in stored
-    ]
-    sizes = np.array([frame.height for frame in frames], dtype=np.int64)
-    owner = np.repeat(np.arange(len(frames)), sizes)
-    logged_at = pl.lit(pl.Series([p.created for p in stored], dtype=TIME_TYPE).gather(owner))
+def logged_at(partition: Partition, found: pl.Schema) -> pl.Expr:
+    """`_logged`, for a partition whose columns are `found`."""
+    return pl.col(LOGGED) if LOGGED in found else pl.lit(partition.created, TIME_TYPE).alias(LOGGED)
+
+
+def keys(workspace: Workspace, stored: Sequence[Partition]) -> Iterator[pl.DataFrame]:
+    """What the service notes about each row, without its features; and `_logged` and `_served`."""
+
+    def of_partition(index: int, partition: Partition) -> pl.DataFrame:
+        scan = partitions.scan(workspace, partition)
+        noted = (pl.col(name).cast(kind) for name, kind in _STORED_KEYS.items())
+        rows = scan.select(*noted, logged_at(partition, scan.collect_schema()))
+        return rows.with_columns((pl.int_range(pl.len()) + index * _PLACES).alias(_PLACE)).collect()
+
     window, wait = workspace.config.monitoring.window, workspace.config.clicks.wait
-    into_window = pl.duration(
-        microseconds=pl.col(TIME).dt.epoch("us") % (window // timedelta(microseconds=1))
-    )
-    replayed = (logged_at >= pl.col(TIME) - into_window + window + wait) | (
-        pl.col(TIME) > logged_at + _FURTHEST_AHEAD
-    )
-    return pl.concat(frames or [pl.DataFrame(schema=_KEY_TYPES)]).with_columns(
-        pl.when(replayed).then(logged_at).otherwise(TIME).alias(SERVED),
-        pl.Series(_PARTITION, owner),
-        pl.Series(_ROW, np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]),
-    )
+    time, written = pl.col(TIME), pl.col(LOGGED)
+    into_window = pl.duration(microseconds=time.dt.epoch("us") % (window // timedelta(microseconds=1)))
+    replayed = (written >= time - into_window + window + wait) | (time > written + _FURTHEST_AHEAD)
+    for frame in combined((of_partition(*numbered) for numbered in enumerate(stored)), FRAME_ROWS):
+        yield frame.with_columns(pl.when(replayed).then(written).otherwise(time).alias(SERVED))

@@ -7,7 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from clickgate.config.schema import ID, LABEL, TIME
-from clickgate.feedback import closing
+from clickgate.drift.outcomes import shown_since
+from clickgate.feedback import closing, compaction, database, traffic
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
 from tests.monitoring.world import HOUR, LAUNCH, WAIT
@@ -15,9 +16,18 @@ from tests.monitoring.world import HOUR, LAUNCH, WAIT
 SECOND = timedelta(seconds=1)
 
 
+@pytest.fixture(params=["as logged", "merged"])
+def world(request, world):
+    """Every rule here must hold whether or not the logs have been merged."""
+    world.merges = request.param == "merged"
+    return world
+
+
 def close(world, at=None):
     """The tallies of the windows that were due."""
     world.workspace.set_clock(at or world.time + WAIT)
+    if getattr(world, "merges", False):
+        compaction.compact(world.workspace)
     tallies = []
     while due := closing.next_due(world.workspace, world.workspace.now()):
         closing.close(world.workspace, due, also=lambda _: None)
@@ -91,6 +101,7 @@ def test_replayed_rows_belong_to_the_window_in_which_they_were_logged(world):
     served = world.impressions()
     replayed = served.with_columns(pl.col(TIME) - timedelta(days=900))
     world.serve(replayed)
+    world.serve(replayed.head(1))
     world.report(served.with_columns(pl.lit(LAUNCH).alias(TIME)))
     assert [tally.served for tally in close(world)] == [served.height]
     assert_stored(world, replayed)
@@ -122,6 +133,38 @@ def test_hours_without_traffic_close_as_one_window(world):
     world.time += 50 * HOUR
     world.hour()
     assert [tally.served for tally in close(world)] == [3_000, 0, 3_000]
+
+
+def test_rows_replayed_into_different_windows_keep_their_windows(world):
+    for days in (-900, 900, -900):
+        world.serve(world.impressions(300).with_columns(pl.col(TIME) + timedelta(days=days)))
+    world.serve(world.impressions(100))
+    assert [tally.served for tally in close(world)] == [300, 300, 300, 100]
+
+
+def test_a_window_of_many_frames_is_stored_whole(world, monkeypatch):
+    monkeypatch.setattr(database, "FRAME_ROWS", 700)
+    monkeypatch.setattr(traffic, "BLOCK_ROWS", 200)
+    served = world.impressions()
+    for flush in served.iter_slices(1_000):
+        world.serve(flush)
+    shown = pl.concat([served[:400], served[900:]])
+    world.report(shown)
+    close(world)
+    assert_stored(world, shown)
+
+
+def test_outcomes_are_the_training_labels_whether_or_not_their_windows_have_closed(world):
+    world.hour()
+    first = world.hour()
+    world.serve(first, role="shadow")
+    close(world)
+    world.time += 30 * HOUR
+    second, still_waiting = world.hour(), world.hour()
+    world.workspace.set_clock(still_waiting[TIME].min() + WAIT)
+    found = pl.concat(shown_since(world.workspace, LAUNCH + HOUR))
+    assert_frame_equal(found[ID, LABEL, "user_id"], pl.concat([first, second])[ID, LABEL, "user_id"])
+    assert found["_version", "_role"].unique().rows() == [("v1", "champion")]
 
 
 def test_a_run_that_dies_in_its_transaction_leaves_nothing_and_can_be_repeated(world):

@@ -1,5 +1,7 @@
 """A workspace with a quickly fitted champion, and a stand-in that logs as the service does."""
 
+import copy
+import shutil
 import tempfile
 import uuid
 from datetime import timedelta
@@ -21,6 +23,7 @@ from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
+from clickgate.storage.workspace import Workspace
 from tests.gate.trials import manifest
 from tests.simulated import as_stored
 
@@ -86,6 +89,12 @@ class World:
         self.workspace.set_clock(LAUNCH)
         self.history = self._stored(self.simulator.impressions(START, LAUNCH - START, 45_000))
         deploy(self.workspace, champion=add_version(self.workspace, self.history))
+
+    def copy(self, folder):
+        """Cheaper than fitting another champion."""
+        other = copy.copy(self)
+        other.workspace = Workspace.open(shutil.copytree(self.workspace.root, folder))
+        return other
 
     def impressions(self, rows=3_000, *, drift=False):
         """Those of the next hour."""

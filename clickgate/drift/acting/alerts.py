@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from clickgate.config.monitoring import Monitoring
 from clickgate.drift.readings import Alert, Finding, Window
 from clickgate.drift.state import Episode, Event, MonitorState
-from clickgate.feedback.closing import WindowCounts
+from clickgate.feedback.labels import WindowCounts
 
 _QUIET_WINDOWS = 2
 """An episode ends after this many, so that a value near its threshold does not flap."""

@@ -76,4 +76,4 @@ def _as_log_time(workspace: Workspace, time: datetime) -> datetime:
     """A log without timestamps has a synthetic clock, on which new rows follow the newest stored one."""
     if workspace.config.columns.time:
         return time
-    return max((p.last_time for p in partitions.stored(workspace, partitions.LOG)), default=EPOCH) + TICK
+    return (partitions.newest_time(workspace, partitions.LOG) or EPOCH) + TICK

@@ -11,17 +11,10 @@ from clickgate.config.values import format_duration
 from clickgate.drift.readings import Finding, Reading
 from clickgate.features.store import FeatureStore
 from clickgate.features.views import views
-from clickgate.feedback.traffic import FEATURE_AGE
 
 _SKEW_ROWS = 1_000
 _COUNT_TOLERANCE = 0.25
 """Counts are published a little after they fall due, so a served one may be a step behind."""
-
-
-def feature_age(keys: pl.DataFrame) -> float | None:
-    """The 10th percentile, in seconds: a rare entity's counts are old even when all is well."""
-    age: float | None = keys.select(pl.col(FEATURE_AGE).quantile(0.1)).item()
-    return age
 
 
 def skew(rows: pl.DataFrame, schema: Schema, features: FeatureStore) -> dict[str, float]:

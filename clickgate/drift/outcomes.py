@@ -1,0 +1,40 @@
+"""What was shown and clicked since some time, for comparing versions on live traffic."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from clickgate.config.schema import Field
+from clickgate.feedback import events, traffic
+from clickgate.feedback.database import traffic_lock
+from clickgate.feedback.labels import label
+from clickgate.feedback.traffic import UNIT
+from clickgate.logs import partitions
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+
+_AT_ONCE = timedelta(days=1)
+_SHOWN = "SELECT _id, _served, _version, _role, _route, _score, _label, _place FROM shown ORDER BY _place"
+
+
+def shown_since(workspace: Workspace, since: datetime) -> Iterator[pl.DataFrame]:
+    """The shown impressions whose click wait has passed, labelled as training rows are, a frame at a time.
+
+    Each has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
+    Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
+    """
+    config, table = workspace.config, tables.partitions.c
+    fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]
+    until = workspace.now() - config.clicks.wait
+    with traffic_lock(workspace):
+        while (start := traffic.first_served(workspace, since)) and start < until:
+            since = min(start + _AT_ONCE, until)
+            served, earliest = traffic.read(workspace, start, since), start - config.monitoring.window
+            recent = (table.last_time >= earliest) | (table.created >= earliest)
+            in_time = table.first_time <= since + config.monitoring.window + config.clicks.wait
+            events.load(served, partitions.where(workspace, partitions.FEEDBACK, recent & in_time))
+            label(served, lambda _: 1, heard_before=False)
+            for keys in served.database.frames(_SHOWN):
+                yield served.with_features(keys, config.log_schema, fields).drop("_place")
+            served.database.close()

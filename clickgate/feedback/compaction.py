@@ -1,0 +1,130 @@
+"""Merges the many small partitions that the service writes into a few for each day.
+
+A merged file is written first. One transaction then puts it in the place of its sources and lists them as
+disposable, so a kill at any moment leaves every row counted once. It takes the number of its last source,
+which keeps it on the same side of the feedback cursor.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Literal
+
+import polars as pl
+import sqlalchemy as sa
+
+from clickgate.config.schema import TIME
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError
+from clickgate.feedback import closing
+from clickgate.feedback.traffic import EPOCH, LOGGED, logged_at
+from clickgate.logs import partitions
+from clickgate.logs.partitions import FEEDBACK, PREDICTIONS, Partition
+from clickgate.runtime.progress import say
+from clickgate.storage import disposal, tables
+from clickgate.storage.ledger import put_record
+from clickgate.storage.workspace import Workspace
+
+FULL_ROWS = 250_000
+FULL_BYTES = 128 << 20
+"""A merged partition grows until it has this many rows, or takes this much memory."""
+_COMPRESSION = 8
+"""A file is taken to be full if it would be at this many times its size."""
+_MERGING, _MERGED = "an unfinished merge of traffic", "traffic merged into a larger file"
+"""Why a file is disposable."""
+_DAY = timedelta(days=1)
+
+_Source = tuple[Partition, pl.DataFrame]
+
+
+class _Progress(Frozen):
+    format: Literal[1] = 1
+    through: int = 0
+    """The days of the partitions up to this number have been merged."""
+
+
+def compact(workspace: Workspace) -> None:
+    """The caller holds `traffic_lock`. Only the days that have gained a partition are looked at."""
+    table = tables.partitions.c
+    for kind in (PREDICTIONS, FEEDBACK):
+        record = f"compaction/{kind}"
+        through = (workspace.ledger.record(record, _Progress) or _Progress()).through
+        day = sa.type_coerce(table.created, sa.BigInteger) // (_DAY // timedelta(microseconds=1))
+        new = sa.select(day.label("day"), sa.func.max(table.number)).where(
+            table.kind == kind, table.number > through
+        )
+        with workspace.ledger.read() as connection:
+            days = dict(connection.execute(new.group_by("day")).tuples().all())
+        for number in sorted(days):
+            _merge_day(workspace, kind, number)
+        if days:
+            with workspace.ledger.transaction() as connection:
+                put_record(connection, record, _Progress(through=max(days.values())))
+    # What a killed run left.
+    for unfinished in disposal.due(workspace, _MERGING):
+        for scratch in workspace.files.scratch_of(unfinished.path):
+            workspace.files.remove(scratch)
+    for why in (_MERGING, _MERGED):
+        disposal.delete_due(workspace, why)
+
+
+def _merge_day(workspace: Workspace, kind: str, day: int) -> None:
+    table, start = tables.partitions.c, EPOCH + day * _DAY
+    # A delivered file of clicks stays a batch of its own, so that it can be removed.
+    small = table.batch.is_(None) & (table.rows < FULL_ROWS)
+    small &= sa.func.coalesce(table.size, 0) < FULL_BYTES // _COMPRESSION
+    # `clean` and the ingest of clicks use these partitions under this lock.
+    with workspace.ledger.lock("ingest"):
+        found = partitions.where(
+            workspace, kind, small & (table.created >= start) & (table.created < start + _DAY)
+        )
+        read = closing.cursor(workspace).last_feedback if kind == FEEDBACK else 0
+        for side in ([p for p in found if p.number <= read], [p for p in found if p.number > read]):
+            for sources in _mergeable(workspace, side):
+                if len(sources) > 1:
+                    _merge(workspace, sources)
+
+
+def _mergeable(workspace: Workspace, small: Sequence[Partition]) -> Iterator[list[_Source]]:
+    """Partitions with their rows, in groups that each fill one file. Versions may log different columns."""
+    groups: dict[str, list[_Source]] = defaultdict(list)
+    fullness: dict[str, float] = defaultdict(float)
+    for partition in small if len(small) > 1 else ():
+        try:
+            rows = partitions.scan(workspace, partition).collect()
+        except (ClickgateError, OSError, pl.exceptions.PolarsError) as error:
+            say(f"Warning: {partition.path} cannot be read, and was not merged. {error}")
+            continue
+        if partition.kind == PREDICTIONS:
+            rows = rows.with_columns(logged_at(partition, rows.schema))
+        columns = repr(rows.schema)
+        groups[columns].append((partition, rows))
+        fullness[columns] += max(rows.height / FULL_ROWS, rows.estimated_size() / FULL_BYTES)
+        if fullness[columns] >= 1:
+            del fullness[columns]
+            yield groups.pop(columns)
+    yield from groups.values()
+
+
+def _merge(workspace: Workspace, sources: Sequence[_Source]) -> None:
+    old, rows = (
+        [partition for partition, _ in sources],
+        pl.concat([rows for _, rows in sources], rechunk=True),
+    )
+    kind, created = old[0].kind, max(partition.created for partition in old)
+    # `traffic.logged` finds a replayed row by when it was logged, so the first time covers that too.
+    first = rows.select(
+        pl.min_horizontal(name for name in (TIME, LOGGED) if name in rows.columns).min()
+    ).item()
+    last = max(partition.last_time for partition in old)
+    path = f"partitions/{kind}/{created:%Y-%m-%d}/merged-{uuid.uuid4().hex}.parquet"
+    disposal.expect(workspace, [path], _MERGING)
+    merged = Partition(kind, path, rows.height, first, last, created, number=old[-1].number)
+    merged = partitions.write_file(workspace, merged, rows)
+    with workspace.ledger.transaction() as connection:
+        partitions.forget(connection, old, _MERGED)
+        connection.execute(tables.partitions.insert().values(asdict(merged)))
+        disposal.cancel(connection, [path])
+    disposal.delete_due(workspace, _MERGED)

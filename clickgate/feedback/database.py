@@ -1,0 +1,81 @@
+"""A throwaway DuckDB database for joining one window. What does not fit in `MEMORY` goes to disk."""
+
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from clickgate.storage.workspace import Workspace
+
+MEMORY = "256MB"
+FRAME_ROWS = 100_000
+"""About as many rows pass to or from the database at a time."""
+_THREADS = 2
+"""Each needs a share of `MEMORY` that cannot go to disk."""
+_FOLDER = "joining"
+
+
+@contextmanager
+def traffic_lock(workspace: Workspace) -> Iterator[None]:
+    """Whoever reads or merges the prediction log holds it. It clears what a killed holder left on disk."""
+    with workspace.ledger.lock("monitor"):
+        shutil.rmtree(workspace.state(_FOLDER))
+        yield
+
+
+class Database:
+    def __init__(self, workspace: Workspace) -> None:
+        self._spill = workspace.state(_FOLDER) / uuid.uuid4().hex
+        self._connection = duckdb.connect(
+            config={"memory_limit": MEMORY, "threads": _THREADS, "temp_directory": str(self._spill)}
+        )
+        self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def run(self, sql: str, **values: Any) -> None:
+        self._connection.execute(sql, values)
+
+    def run_on(self, frames: Iterable[pl.DataFrame], sql: str) -> None:
+        """Run `sql` for each of `frames`, which it knows as the table `frame`. Small ones are combined."""
+        for frame in combined(frames, FRAME_ROWS):
+            self._connection.register("frame", frame.to_arrow()).execute(sql).unregister("frame")
+
+    def create(self, table: str, types: pl.Schema, frames: Iterable[pl.DataFrame]) -> None:
+        self.run_on([pl.DataFrame(schema=types)], f"CREATE TABLE {table} AS FROM frame")
+        self.run_on(frames, f"INSERT INTO {table} BY NAME FROM frame")
+
+    def count(self, table: str, condition: str = "true") -> int:
+        return int(self.frame(f"SELECT count(*) FROM {table} WHERE {condition}").item())
+
+    def frame(self, sql: str, **values: Any) -> pl.DataFrame:
+        return pl.DataFrame(self._connection.execute(sql, values).to_arrow_table())
+
+    def frames(self, sql: str) -> Iterator[pl.DataFrame]:
+        """Run nothing else until the last has been taken."""
+        return map(pl.DataFrame, self._connection.sql(sql).to_arrow_reader(FRAME_ROWS))
+
+    def upload(self, table: str, workspace: Workspace, path: str) -> None:
+        """Store a table among the workspace's files, as Parquet."""
+        scratch = self._spill.with_suffix(".parquet")
+        self._connection.table(table).write_parquet(str(scratch))
+        workspace.files.upload(scratch, path)
+        scratch.unlink()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def combined(frames: Iterable[pl.DataFrame], rows: int) -> Iterator[pl.DataFrame]:
+    """The same rows in the same order, in frames of at least `rows` but for the last."""
+    pending, count = [], 0
+    for frame in frames:
+        pending.append(frame)
+        count += frame.height
+        if count >= rows:
+            yield pl.concat(pending, rechunk=True)
+            pending, count = [], 0
+    if pending:
+        yield pl.concat(pending, rechunk=True)
