@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli import (
+    batches,
     compare,
     ingest,
     init,
@@ -27,7 +28,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _module in (init, ingest, train, online, compare, predict, registry, serve, monitor, stack, upkeep):
+for _module in (
+    init,
+    ingest,
+    batches,
+    train,
+    online,
+    compare,
+    predict,
+    registry,
+    serve,
+    monitor,
+    stack,
+    upkeep,
+):
     app.add_typer(_module.app)
 
 

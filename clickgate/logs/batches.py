@@ -46,6 +46,9 @@ class Batch(Frozen):
     """Decompressed bytes."""
     origin: str | None = None
     """The batch that this file was before lines were appended to it."""
+    last_line: int | None = None
+    after_line: int = 0
+    """The lines up to this one belong to the batches that the file was before it grew."""
     rows: int = 0
     duplicates: int = 0
     quarantined: int = 0
@@ -63,6 +66,8 @@ class Batch(Frozen):
     incomplete: bool = False
     """One of those was removed, and this one has not been read again since."""
     removals: tuple[Removal, ...] = ()
+    readings: int = 0
+    """How often its partitions were replaced by reading its file again."""
 
     @property
     def warnings(self) -> list[Check]:
@@ -94,6 +99,13 @@ def newest(workspace: Workspace, condition: sa.ColumnElement[bool], limit: int |
     """Those whose row in the ledger meets `condition`, newest first."""
     table = tables.batches
     return _select(workspace, table.select().where(condition).order_by(table.c.created.desc()).limit(limit))
+
+
+def family(workspace: Workspace, batch: Batch) -> list[Batch]:
+    """The other recorded batches that its file was, before or after it grew. The shortest first."""
+    table, origin = tables.batches.c, batch.origin or batch.id
+    found = _select(workspace, tables.batches.select().where((table.id == origin) | (table.origin == origin)))
+    return sorted((other for other in found if other.id != batch.id), key=lambda other: other.size)
 
 
 def record(connection: sa.Connection, batch: Batch) -> None:

@@ -197,6 +197,8 @@ def _stamp(info: Mapping[str, object]) -> str:
 
 
 def locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    if not address.strip():
+        raise InputError("A file's name is blank.")
     if "://" not in address:
         # Not url_to_fs, which would read `::` in a file's name as a chain of file systems.
         return LocalFileSystem(), LocalFileSystem._strip_protocol(address)

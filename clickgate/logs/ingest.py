@@ -52,7 +52,7 @@ def ingest(
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
     kind = _kind(workspace.config, entity, clicks)
     named = [(delivery, kind) for delivery in incoming.named(workspace, sources)]
-    taken, unfinished = [], []
+    asked, taken, unfinished = incoming.addresses(sources), [], []
     with workspace.ledger.lock("ingest"):
         files = named or list(_new_files(workspace))
         exports = parts.exports(workspace, files)
@@ -62,7 +62,7 @@ def ingest(
             try:
                 stamp, export = delivery.stamp(), exports.get((delivery.export, kind))
                 batch = one_file.store_or_quarantine(
-                    workspace, delivery, kind, asked=bool(named), export=export
+                    workspace, delivery, kind, asked=delivery.address in asked, export=export
                 )
             except one_file.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")

@@ -25,6 +25,7 @@ FORMAT = 1
 LOG = "log"
 PREDICTIONS = "predictions"
 FEEDBACK = "feedback"
+WITH_IDS = (LOG, FEEDBACK)
 
 
 def side_table(entity: str) -> str:

@@ -18,8 +18,14 @@ from clickgate.storage.workspace import Workspace
 SPELLINGS = ("source.time_format", "source.decimal", "columns.multi_separator")
 """Where one of these is null, rows were stored only if they could be read in one way alone."""
 _UNUSED_WHEN_NULL = (*SPELLINGS, "source.time_zone", "clicks.negative_rate")
+HALF_DONE = "partly redefined"
+"""Stands for a setting's value while the stored rows are being read again."""
 _LOG = "log"
 _SIDE_TABLE = "entity-"
+
+
+class OtherSettingsError(InputError):
+    """clickgate.yaml no longer says what the stored rows were read under."""
 
 
 class _Record(Frozen):
@@ -43,6 +49,8 @@ def today(config: Config, kind: str) -> Settings:
     elif kind.startswith(_SIDE_TABLE) and entity is not None:
         time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
         settings = {f"entities.{name}.key": entity.key, f"entities.{name}.time": time}
+    elif kind == "feedback":
+        return {"source.time_zone": config.source.time_zone}
     else:
         return {}
     return settings | {
@@ -60,33 +68,42 @@ def changes(workspace: Workspace, kind: str) -> dict[str, tuple[Any, Any]]:
         return {}
     record = workspace.ledger.record(_key(kind), _Record)
     then = record.settings if record else now | earlier_settings.shown_by_files(workspace, kind, now)
-    changed = {
-        key: (then[key], value)
-        for key, value in now.items()
-        if then.get(key, value) != value and not (key in _UNUSED_WHEN_NULL and None in (then[key], value))
-    }
+    changed = differences(then, now)
     if record is None and not changed:
         with workspace.ledger.transaction() as connection:
             keep(connection, kind, now)
     return changed
 
 
+def differences(then: Settings, now: Settings) -> dict[str, tuple[Any, Any]]:
+    return {
+        key: (then[key], value)
+        for key, value in now.items()
+        if then.get(key, value) != value and not (key in _UNUSED_WHEN_NULL and None in (then[key], value))
+    }
+
+
 def require(workspace: Workspace, kind: str) -> None:
     if changed := changes(workspace, kind):
+        back = (
+            ""
+            if any(HALF_DONE in values for values in changed.values())
+            else " Or change clickgate.yaml back."
+        )
         later = (
             "If only the files from now on differ, run `clickgate redefine --new-deliveries`. "
             if not cannot_be_mixed(changed)
             else ""
         )
-        raise InputError(
+        raise OtherSettingsError(
             f"The stored rows were read under other settings: {described(changed)}. {later}To read them "
-            "again under today's, run `clickgate redefine --stored`. Or change clickgate.yaml back."
+            f"again under today's, run `clickgate redefine --stored`.{back}"
         )
 
 
 def described(changed: Mapping[str, tuple[Any, Any]]) -> str:
     def shown(value: Any) -> str:
-        return "null" if value is None else value if value == ANOTHER_COLUMN else repr(value)
+        return "null" if value is None else value if value in (ANOTHER_COLUMN, HALF_DONE) else repr(value)
 
     return "; ".join(f"{key} was {shown(then)} and is {shown(now)}" for key, (then, now) in changed.items())
 
@@ -96,7 +113,10 @@ def cannot_be_mixed(changed: Mapping[str, tuple[Any, Any]]) -> list[str]:
     return [
         key
         for key, values in changed.items()
-        if key == "task" or key.endswith(".key") or (key == "columns.time" and None in values)
+        if key == "task"
+        or key.endswith(".key")
+        or (key == "columns.time" and None in values)
+        or HALF_DONE in values
     ]
 
 

@@ -6,6 +6,7 @@ The ledger takes over whatever the store knows beyond it. No file is deleted.
 import io
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -20,7 +21,9 @@ from clickgate.feedback import closing
 from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.earlier_settings import LINE_ID
-from clickgate.logs.partitions import Partition
+from clickgate.logs.intake import one_file
+from clickgate.logs.intake.sources import Sources
+from clickgate.logs.partitions import LostFileError, Partition
 from clickgate.storage import disposal, pairing, receipts, tables
 from clickgate.storage.ledger import put_record
 from clickgate.storage.receipts import Receipt
@@ -77,6 +80,16 @@ def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
                 connection.execute(tables.records.delete().where(tables.records.c.key == PUBLISHED_RECORD))
     taken = Counter(receipt.table for receipt in news)
     return Changes(taken["batches"], taken["versions"], taken["deployments"], len(adopted), len(gone))
+
+
+def mend_from_sources(workspace: Workspace, names: Sequence[str]) -> None:
+    """Write the lost files of these batches again, where their sources still lie."""
+    with workspace.ledger.lock("ingest"):
+        sources = Sources(workspace)
+        for batch in filter(None, (batches.get(workspace, name) for name in names)):
+            with suppress(LostFileError):  # It repeats rows of a batch that is still lost.
+                if found := sources.find(batch):
+                    one_file.complete(workspace, found, batch)
 
 
 def _is_news(connection: sa.Connection, receipt: Receipt, step: int) -> bool:

@@ -36,6 +36,9 @@ def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciled:
         return Reconciled(changes=changes)
     workspace = replace(workspace)  # opened anew, now that they match
     found = inventory.take(workspace)
+    if found.lost_batches:
+        reconciling.mend_from_sources(workspace, found.lost_batches)
+        found = inventory.take(workspace)
     if not found.lost:
         catch_up(workspace)
     return Reconciled(changes=changes, problems=tuple(found.problems))

@@ -13,8 +13,10 @@ from clickgate.registry import deployments, promotion, verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
 
 
-def add_version(workspace, outcome="pass"):
+def add_version(workspace, outcome="pass", partitions=()):
     manifest = untrained("lr", workspace.config.log_schema, START, rows=(1, 1))
+    lineage = manifest.lineage.model_copy(update={"partitions": tuple(p.path for p in partitions)})
+    manifest = manifest.model_copy(update={"lineage": lineage})
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / MODEL_FILE
         model.write_bytes(b"weights")

@@ -1,7 +1,6 @@
 """Tells rows whose id is already stored, or came earlier in the same batch, from new ones."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -29,9 +28,10 @@ _Run = tuple[_Hashes, _Hashes, NDArray[np.uint32]]
 class SeenIds:
     """Holds 20 bytes an id, in memory only. A partition is read once a row comes near it in time."""
 
-    def __init__(self, workspace: Workspace, batch: Batch, *, before: int | None = None) -> None:
-        """With `before`, only partitions that were committed before the one of that number count."""
-        self._workspace, self._batch, self._before = workspace, batch, before
+    def __init__(
+        self, workspace: Workspace, batch: Batch, *, ignored: Callable[[Partition], bool] = lambda _: False
+    ) -> None:
+        self._workspace, self._batch, self._ignored = workspace, batch, ignored
         self._read: set[int] | None = None
         self._holders = {batch.id: 0}
         self._hit: set[int] = set()
@@ -104,7 +104,7 @@ class SeenIds:
             window = min(window, _LONGEST_WINDOW)
             near = [*near, *partitions.stored(workspace, kind, since=first - window, until=last + window)]
         for partition in near:
-            if partition.number not in self._read and partition.number < (self._before or math.inf):
+            if partition.number not in self._read and not self._ignored(partition):
                 self._read.add(partition.number)
                 self._partitions.append(partition)
                 stored = partitions.scan(workspace, partition)
@@ -135,9 +135,8 @@ class SeenIds:
 
 def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
     """Without ids, a row can repeat only a line of the same file, as it was before or after it grew."""
-    origin = batch.origin or batch.id
-    names = {origin, *(other.id for other in batches.newest(workspace, tables.batches.c.origin == origin))}
-    return [partition for name in sorted(names) for partition in partitions.of_batch(workspace, name)]
+    members = (batch, *batches.family(workspace, batch))
+    return [partition for member in members for partition in partitions.of_batch(workspace, member.id)]
 
 
 def _identity(columns: list[str]) -> pl.Expr:

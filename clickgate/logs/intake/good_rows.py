@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 import pyarrow as pa
@@ -59,8 +60,15 @@ class GoodRows:
                     pl.col(LINE).replace_strict(conflicting[LINE], conflicting["why"], default=None)
                 )
             typed = rows.with_columns(pl.coalesce(reasons))
+            # The lines that a grown file had before are in earlier batches: stored, bad or removed.
+            is_new = pl.col(LINE) > self._batch.after_line
+            if self._batch.after_line:
+                chunk, typed = (
+                    replace(chunk, broken=chunk.broken.filter(is_new)),
+                    typed.filter(is_good | is_new),
+                )
             self.tally.add(chunk, typed)
-            yield self._as_stored(typed.filter(is_good))
+            yield self._as_stored(typed.filter(is_good & is_new))
 
     def _roles(self, columns: list[str]) -> Roles:
         schema, kind = self._config.log_schema, self._batch.kind

@@ -30,8 +30,6 @@ def source_folder(workspace: Workspace) -> str:
 def named(workspace: Workspace, sources: Sequence[str]) -> list[Delivery]:
     own, found = _own_places(workspace), []
     for source in sources:
-        if not source.strip():
-            raise InputError("A file's name is blank. Name a file, or none to pull from source.folder.")
         for delivery in deliveries.find([source]):
             if _is_within(delivery, own):
                 raise InputError(
@@ -40,6 +38,11 @@ def named(workspace: Workspace, sources: Sequence[str]) -> list[Delivery]:
                 )
             found.append(delivery)
     return found
+
+
+def addresses(sources: Sequence[str]) -> set[str]:
+    """What the sources name themselves, rather than through a folder or a glob."""
+    return {Delivery(*deliveries.locate(source)).address for source in sources}
 
 
 def new_files(workspace: Workspace) -> Iterator[tuple[str, Delivery]]:
@@ -64,14 +67,9 @@ def mark_pulled(workspace: Workspace, delivery: Delivery, stamp: str) -> None:
         put_record(connection, _PULLED + place(workspace, delivery.address), _Pulled(stamp=stamp))
 
 
-def pull_again(connection: sa.Connection, workspace: Workspace, addresses: Sequence[str]) -> None:
-    keys = {_PULLED + name for address in addresses for name in (address, place(workspace, address))}
-    connection.execute(tables.records.delete().where(tables.records.c.key.in_(keys)))
-
-
 def _own_places(workspace: Workspace) -> tuple[str, ...]:
     own = [workspace.files.address, str(workspace.root / "state"), str(workspace.root / CONFIG_FILE)]
-    if ledger := workspace.ledger.file:
+    if ledger := workspace.ledger_file:
         own += [f"{ledger}{suffix}" for suffix in ("", "-wal", "-shm")]
     return tuple(f"{(place if '://' in place else os.path.realpath(place)).rstrip('/')}/" for place in own)
 

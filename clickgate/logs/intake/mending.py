@@ -1,61 +1,104 @@
-"""Finds a batch's lost or damaged partitions, and writes them again from its file.
+"""Writes a batch's lost or damaged partitions again from its file.
 
 Each gets the rows, name and number that it had, so nothing that was made from it has to change.
 """
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from clickgate.config.schema import TIME
-from clickgate.errors import ClickgateError
-from clickgate.logs import aggregates, partitions, stored_settings
+from clickgate.logs import aggregates, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.writer import arranged, stamped
 from clickgate.logs.partitions import Partition
+from clickgate.storage import disposal
 from clickgate.storage.workspace import Workspace
 
 
-def mend(workspace: Workspace, delivery: Delivery, batch: Batch) -> int:
-    """Say how many partitions were written again. The caller holds the `ingest` lock."""
-    own = partitions.of_batch(workspace, batch.id)
-    damaged = [partition for partition in own if not partitions.is_whole(workspace, partition)]
-    for partition in damaged:
-        rows = _rows_of(stored_settings.under(workspace, batch.settings), delivery, batch, own, partition)
-        found = (rows.height, rows[TIME].min(), rows[TIME].max()) if rows.height else None
-        if found != (partition.rows, partition.first_time, partition.last_time):
-            raise ClickgateError(
-                f"{partition.path} is missing or damaged, and {delivery.address} no longer gives the rows "
-                f"it held. Run `clickgate remove {batch.id} --reason damaged`, then deliver the file again."
-            )
-        written = partitions.write_file(workspace, partition, arranged(rows))
+class _OtherRowsError(Exception):
+    """The file no longer gives exactly the rows that the partitions held."""
+
+
+class Damage:
+    """Tells damaged partitions from whole ones, reading each file once."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._whole: dict[tuple[str, str | None], bool] = {}
+
+    def has_hit(self, partition: Partition) -> bool:
+        key = partition.file, partition.checksum
+        if key not in self._whole:
+            self._whole[key] = partitions.is_whole(self._workspace, partition)
+        return not self._whole[key]
+
+    def of(self, batch: Batch) -> list[Partition]:
+        return list(filter(self.has_hit, partitions.of_batch(self._workspace, batch.id)))
+
+    def can_ignore(self, batch: Batch, other: Partition) -> bool:
+        """A damaged partition need not be read, unless it holds rows that `batch` repeats."""
+        return other.batch not in (batch.overlaps or ()) and self.has_hit(other)
+
+
+def write_again(workspace: Workspace, delivery: Delivery, batch: Batch, damage: Damage) -> bool:
+    """False, with nothing written, if the file no longer gives the same rows."""
+    damaged = damage.of(batch)
+    try:
+        for _ in _cut(workspace, delivery, batch, damage):
+            pass
+    except _OtherRowsError:
+        return False
+    cut = _cut(workspace, delivery, batch, damage)
+    written = [partitions.write_file(workspace, p, arranged(rows)) for p, rows in cut if p in damaged]
+    for partition in written:
         workspace.files.forget_copy(partition.path)
-        with workspace.ledger.transaction() as connection:
-            partitions.relocate(connection, [written])
-    return len(damaged)
+    with workspace.ledger.transaction() as connection:
+        # A merged file goes once none of its partitions needs it.
+        disposal.schedule(connection, (p.merged_into for p in damaged if p.merged_into), "damaged")
+        partitions.relocate(connection, written)
+        # The others were derived from these rows, and are made again.
+        partitions.remove(connection, [partition for partition in damaged if partition.kind != batch.kind])
+    return True
 
 
-def _rows_of(
-    workspace: Workspace, delivery: Delivery, batch: Batch, own: list[Partition], partition: Partition
-) -> pl.DataFrame:
-    """The first rows of its time span that no earlier partition holds."""
-    seen, span, skipped = None, [partition], 0
-    if batch.kind in (partitions.LOG, partitions.FEEDBACK):
-        seen = SeenIds(workspace, batch, before=partition.number)
-    else:
-        span, skipped = own, sum(other.rows for other in own if other.number < partition.number)
-    within = pl.col(TIME).is_between(min(p.first_time for p in span), max(p.last_time for p in span))
-    kept: list[pl.DataFrame] = []
-    # Which times are plausible depends on the day, so the span stands in for that judgement.
-    read = GoodRows(workspace, delivery, batch, screen_times=False)
-    rate = workspace.config.clicks.negative_rate
-    for good in (frame for rows in read for frame in aggregates.spread(rows, rate)):
-        rows = good if seen is None else seen.new_rows(good)
-        rows = rows.filter(within) if TIME in rows.columns else rows
-        kept.append(rows[skipped:])
-        skipped = max(skipped - rows.height, 0)
-        if sum(map(len, kept)) >= partition.rows:
-            break
-    rows = pl.concat(kept or [pl.DataFrame()], how="diagonal").head(partition.rows)
-    return rows if TIME in rows.columns else stamped(rows, batch.kind, partition.first_time)
+def _cut(
+    workspace: Workspace, delivery: Delivery, batch: Batch, damage: Damage
+) -> Iterator[tuple[Partition, pl.DataFrame]]:
+    """The rows that no whole partition holds, dealt out in the order in which they were first written."""
+    own = [
+        partition for partition in partitions.of_batch(workspace, batch.id) if partition.kind == batch.kind
+    ]
+    seen, wanted = None, own
+    if batch.kind in partitions.WITH_IDS:
+        seen = SeenIds(workspace, batch, ignored=lambda other: damage.can_ignore(batch, other))
+        wanted = list(filter(damage.has_hit, own))
+    if not wanted:
+        return
+    frames, pending = _unheld(workspace, delivery, batch, own, seen), pl.DataFrame()
+    for partition in wanted:
+        while pending.height < partition.rows:
+            if (frame := next(frames, None)) is None:
+                raise _OtherRowsError
+            pending = pl.concat([pending, frame], how="diagonal")
+        rows, pending = pending[: partition.rows], pending[partition.rows :]
+        rows = rows if TIME in rows.columns else stamped(rows, batch.kind, partition.first_time)
+        if (rows[TIME].min(), rows[TIME].max()) != (partition.first_time, partition.last_time):
+            raise _OtherRowsError
+        yield partition, rows
+    if pending.height or any(frame.height for frame in frames):
+        raise _OtherRowsError
+
+
+def _unheld(
+    workspace: Workspace, delivery: Delivery, batch: Batch, own: list[Partition], seen: SeenIds | None
+) -> Iterator[pl.DataFrame]:
+    # Which times are plausible depends on the day, so the batch's span stands in for that judgement.
+    within = pl.col(TIME).is_between(min(p.first_time for p in own), max(p.last_time for p in own))
+    for good in GoodRows(workspace, delivery, batch, screen_times=False):
+        rows = good.filter(within) if TIME in good.columns else good
+        new = rows if seen is None else seen.new_rows(rows)
+        yield from aggregates.spread(new, workspace.config.clicks.negative_rate)

@@ -1,7 +1,12 @@
 """One file's way in: read, type, de-duplicate, check, and then store or quarantine in one transaction."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
+
+import sqlalchemy as sa
 
 from clickgate.errors import InputError
 from clickgate.logs import aggregates, batches, partitions, quarantine, report, stored_settings
@@ -11,13 +16,17 @@ from clickgate.logs.intake import mending, parts, recognition
 from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.recognition import Recognised
+from clickgate.logs.intake.sources import as_delivered
 from clickgate.logs.intake.writer import PartitionWriter
+from clickgate.logs.partitions import Partition
 from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
+from clickgate.runtime.terminal import printable
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
-_IDENTITY = {"id", "kind", "source", "place", "head", "size", "origin", "created", "removals"}
+_IDENTITY = {"id", "kind", "source", "place", "head", "size", "created"}
+_HISTORY = {"origin", "after_line", "removals", "readings"}
 
 
 class UnfinishedError(Exception):
@@ -47,16 +56,19 @@ def store_or_quarantine(
     file = recognition.apart_from_its_twin(workspace, delivery, kind, file)
     earlier = batches.get(workspace, file.id)
     if earlier is not None and earlier.status == "stored":
-        return _deliver_again(workspace, delivery, earlier, stamp, file)
+        return _deliver_again(workspace, delivery, earlier)
     if earlier is not None and earlier.status == "removed" and not asked:
         return earlier.model_copy(update={"rows": 0, "duplicates": 0, "quarantined": 0, "checks": ()})
     forerunner = recognition.forerunner(workspace, delivery, kind, file)
-    # A batch that comes back keeps the ids that its lines had, which later forms of its file share.
-    origin = (
-        earlier.origin
-        if earlier and earlier.removals
-        else forerunner and (forerunner.origin or forerunner.id)
-    )
+    origin, after_line = None, 0
+    if earlier is not None and earlier.removals:
+        # It keeps the ids that its lines had, which later forms of its file share.
+        origin, after_line, last = earlier.origin, earlier.after_line, earlier.removals[-1]
+        say(printable(f"Batch {earlier.id} comes back. {last.actor} had removed it: {last.reason}"))
+    elif forerunner is not None:
+        _mend_with_earlier_forms(workspace, delivery, forerunner)
+        origin = forerunner.origin or forerunner.id
+        after_line = (forerunner.last_line or 0) if kind in partitions.WITH_IDS else 0
     draft = Batch(
         id=file.id,
         kind=kind,
@@ -67,7 +79,9 @@ def store_or_quarantine(
         created=workspace.now(),
         size=file.content.size,
         origin=origin,
+        after_line=after_line,
         removals=earlier.removals if earlier else (),
+        readings=earlier.readings if earlier else 0,
     )
     intake = _Intake(workspace, delivery, draft, export)
     if rewritten := parts.rewritten_batches(workspace, delivery):
@@ -78,7 +92,7 @@ def store_or_quarantine(
                 "Take them out with `clickgate remove`, then replay this batch."
             )
         say(f"Warning: {sign}. Rows that it deleted stay stored until you `clickgate remove` those.")
-    if forerunner is not None and forerunner.status == "removed" and not asked:
+    if forerunner is not None and forerunner.status == "removed" and forerunner.last_line is None:
         return intake.refuse(
             f"It begins with the lines of batch {forerunner.id}, which was removed. Take those out of the "
             "file, or replay this batch to store them after all."
@@ -94,33 +108,97 @@ def replay(workspace: Workspace, original: Delivery, batch: Batch) -> Batch:
                 "The rest of this side table is stored already; deliver its mended rows as a new file."
             )
         workspace = stored_settings.under(workspace, batch.settings, but=stored_settings.SPELLINGS)
-    return _Intake(workspace, original, batch).run(
-        original.stamp(), recognition.recognise(original, batch.kind)
-    )
+    return _Intake(workspace, original, batch).run_again()
 
 
-def _deliver_again(
-    workspace: Workspace, delivery: Delivery, batch: Batch, stamp: str, file: Recognised
+def complete(workspace: Workspace, found: Delivery, batch: Batch) -> Batch | None:
+    """Store what a stored batch lacks: rows whose files are lost, or that a removed batch held for it.
+
+    None if no row had to be stored anew.
+    """
+    damage = mending.Damage(workspace)
+    if not batch.incomplete and not damage.of(batch):
+        return None
+    workspace = stored_settings.under(workspace, batch.settings)
+    with as_delivered(found, batch) as delivery:
+        if damaged := damage.of(batch):
+            say(f"Mending {len(damaged):,} missing or damaged files of batch {batch.id}")
+            if not mending.write_again(workspace, delivery, batch, damage):
+                start = min(partition.first_time for partition in partitions.of_batch(workspace, batch.id))
+                ignored = partial(damage.can_ignore, batch)
+                return read_afresh(workspace, delivery, batch, start=start, ignored=ignored)
+        return _Intake(workspace, delivery, batch).run_again() if batch.incomplete else None
+
+
+def read_afresh(
+    workspace: Workspace,
+    delivery: Delivery,
+    batch: Batch,
+    *,
+    start: datetime | None,
+    ignored: Callable[[Partition], bool],
+    also: Callable[[sa.Connection], None] = lambda _: None,
 ) -> Batch:
-    if mended := mending.mend(workspace, delivery, batch):
-        say(f"Wrote {mended:,} missing or damaged files of batch {batch.id} again.")
-    if batch.incomplete:
-        return _Intake(stored_settings.under(workspace, batch.settings), delivery, batch).run(stamp, file)
+    """Replace a stored batch's partitions, in one transaction that `also` joins. If it is refused, they stay.
+
+    `start` is the time of rows that have none, and `ignored` partitions are not searched for duplicates.
+    """
+    own = partitions.of_batch(workspace, batch.id)
+
+    def retire(connection: sa.Connection) -> None:
+        partitions.remove(connection, own)
+        also(connection)
+
+    emptied = batch.model_copy(update={"rows": 0, "readings": batch.readings + 1})
+    replacing = _Replacing(start, lambda other: other.batch == batch.id or ignored(other), retire)
+    return _Intake(workspace, delivery, emptied, replacing=replacing).run_again()
+
+
+def _mend_with_earlier_forms(workspace: Workspace, delivery: Delivery, batch: Batch) -> None:
+    """The forms that a file had before it grew are gone, so their lost rows can come only from this one."""
+    damage = mending.Damage(workspace)
+    for member in sorted([batch, *batches.family(workspace, batch)], key=lambda member: member.size):
+        if member.status == "stored" and damage.of(member) and recognition.begins_with(delivery, member):
+            complete(workspace, delivery, member)
+
+
+def _deliver_again(workspace: Workspace, delivery: Delivery, batch: Batch) -> Batch:
+    if batch.origin is not None:
+        _mend_with_earlier_forms(workspace, delivery, batch)
+    if completed := complete(workspace, delivery, batches.get(workspace, batch.id) or batch):
+        return completed
     again = {"source": delivery.address, "rows": 0, "duplicates": batch.rows + batch.duplicates, "checks": ()}
     return batch.model_copy(update=again)
 
 
+@dataclass(frozen=True)
+class _Replacing:
+    start: datetime | None
+    ignored: Callable[[Partition], bool]
+    retire: Callable[[sa.Connection], None]
+
+
 class _Intake:
     def __init__(
-        self, workspace: Workspace, delivery: Delivery, earlier: Batch, export: parts.Export | None = None
+        self,
+        workspace: Workspace,
+        delivery: Delivery,
+        earlier: Batch,
+        export: parts.Export | None = None,
+        replacing: _Replacing | None = None,
     ) -> None:
         self._workspace, self._delivery, self._earlier = workspace, delivery, earlier
-        self._kind, self._export, self._new = earlier.kind, export, 0
+        self._kind, self._export, self._new, self._replacing = earlier.kind, export, 0, replacing
         self._rows = GoodRows(workspace, delivery, earlier)
         self._tally = self._rows.tally
-        has_ids = earlier.kind in (partitions.LOG, partitions.FEEDBACK)
-        self._seen = SeenIds(workspace, earlier) if has_ids else None
-        self._writer = PartitionWriter(workspace, earlier)
+        ignored = replacing.ignored if replacing else lambda _: False
+        has_ids = earlier.kind in partitions.WITH_IDS
+        self._seen = SeenIds(workspace, earlier, ignored=ignored) if has_ids else None
+        self._writer = PartitionWriter(workspace, earlier, replacing.start if replacing else None)
+
+    def run_again(self) -> Batch:
+        """For the file of a batch that is recorded already."""
+        return self.run(self._delivery.stamp(), recognition.recognise(self._delivery, self._kind))
 
     def run(self, stamp: str, file: Recognised) -> Batch:
         try:
@@ -166,7 +244,7 @@ class _Intake:
         good, new = tally.rows - tally.bad, self._new
         earlier = self._earlier
         unstored = earlier.quarantined + (earlier.duplicates if earlier.incomplete else 0)
-        if earlier.status == "stored" and new > unstored:
+        if earlier.status == "stored" and new > unstored and not self._replacing:
             return self.refuse(
                 "Its stored rows would count twice: they are cleared, or columns.id has changed."
             )
@@ -174,6 +252,7 @@ class _Intake:
         settings = stored_settings.today(workspace.config, self._kind)
         batch = self._outcome(
             status="stored",
+            last_line=tally.last_line,
             rows=rows,
             duplicates=good - rows,
             quarantined=tally.bad,
@@ -186,6 +265,8 @@ class _Intake:
         # From here on the files must stay: a commit that fails may have gone through all the same.
         written, self._writer.written = self._writer.written, []
         with workspace.ledger.transaction() as connection:
+            if self._replacing:
+                self._replacing.retire(connection)
             partitions.commit(connection, written)
             batches.record(connection, batch)
             if earlier.status == "quarantined":
@@ -205,7 +286,7 @@ class _Intake:
         return batch
 
     def _outcome(self, **facts: Any) -> Batch:
-        identity = self._earlier.model_dump(include=_IDENTITY)
+        identity = self._earlier.model_dump(include=_IDENTITY | _HISTORY)
         report_path = f"reports/batches/{self._earlier.id}.html"
         return Batch(**identity, report=report_path, **facts)
 

@@ -32,9 +32,20 @@ def recognise(delivery: Delivery, kind: str) -> Recognised:
     except InputError as damage:
         content = delivery.packed_content()
         return Recognised(_batch_id(kind, content.digest), content, damage)
+    return Recognised(_batch_id(kind, content.digest), content, head=head_of(delivery))
+
+
+def head_of(delivery: Delivery) -> str:
     with delivery.open() as stream:
         head = b"".join(stream.readline(_HEAD_LINE_BYTES) for _ in range(_HEAD_LINES))
-    return Recognised(_batch_id(kind, content.digest), content, head=hashlib.sha256(head).hexdigest()[:16])
+    return hashlib.sha256(head).hexdigest()[:16]
+
+
+def begins_with(delivery: Delivery, batch: Batch) -> bool:
+    """Whether this is the batch's file, as it was or with lines appended."""
+    digest = delivery.content(batch.size).prefix_digest
+    forms = (str(digest), f"{digest} {folder_values(batch.source)}")
+    return batch.id in (_batch_id(batch.kind, form) for form in forms)
 
 
 def apart_from_its_twin(workspace: Workspace, delivery: Delivery, kind: str, file: Recognised) -> Recognised:
@@ -84,7 +95,7 @@ def forerunner(workspace: Workspace, delivery: Delivery, kind: str, file: Recogn
     candidates = {b.id: b for sign in signs for b in batches.newest(workspace, sign & counted, _CANDIDATES)}
     for batch in sorted(candidates.values(), key=lambda batch: -batch.size):
         is_shorter = 0 < batch.size < file.content.size and not _has_other_values(workspace, batch, delivery)
-        if is_shorter and _batch_id(kind, str(delivery.content(batch.size).prefix_digest)) == batch.id:
+        if is_shorter and begins_with(delivery, batch):
             return batch
     return None
 

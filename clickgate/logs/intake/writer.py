@@ -21,10 +21,11 @@ TICK = timedelta(seconds=1)
 class PartitionWriter:
     """Its caller holds the `ingest` lock, and commits `written` or calls `discard`."""
 
-    def __init__(self, workspace: Workspace, batch: Batch) -> None:
+    def __init__(self, workspace: Workspace, batch: Batch, start: datetime | None = None) -> None:
+        """`start` is the time of rows that have none, if it is known already."""
         self._workspace, self._kind, self._batch = workspace, batch.kind, batch
         self._pending: list[pl.DataFrame] = []
-        self._next_time = self._first_time()
+        self._next_time = start or self._first_time()
         self.written: list[partitions.Partition] = []
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -52,7 +53,7 @@ class PartitionWriter:
         rows = arranged(pending[:PARTITION_ROWS])
         # A rerun repeats the name and so overwrites what a killed run left. A replay stores other rows.
         batch = self._batch
-        identity = (batch.id, len(batch.removals), len(self.written), rows.item(0, 0))
+        identity = (batch.id, len(batch.removals), batch.readings, len(self.written), rows.item(0, 0))
         mark = hashlib.sha256(repr(identity).encode()).hexdigest()
         self.written.append(
             partitions.write(self._workspace, self._kind, rows, name=mark[:32], batch=batch.id)

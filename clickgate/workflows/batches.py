@@ -1,0 +1,126 @@
+"""Looking at stored batches, taking one out, and reading them again under other settings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+from clickgate.logs import batches
+from clickgate.logs.batches import Removal
+from clickgate.logs.intake import incoming
+from clickgate.logs.partitions import LostFileError
+from clickgate.logs.stored_settings import OtherSettingsError
+from clickgate.registry import deployments
+from clickgate.runtime.login import login
+from clickgate.storage import tables
+from clickgate.storage.workspace import Workspace
+from clickgate.upkeep import redefining, removal
+from clickgate.workflows.calling import workflow
+from clickgate.workflows.catching_up import catch_up
+from clickgate.workflows.ingesting import BatchSummary
+
+
+class ListedBatch(BatchSummary):
+    removals: tuple[Removal, ...]
+    """Each time that it was removed: who, why and when."""
+    incomplete: bool
+    """It repeats rows of a removed batch, and must be delivered again for those to be stored."""
+
+
+class Removed(Frozen):
+    batch: str
+    source: str
+    rows: int
+    actor: str
+    reason: str
+    versions: tuple[str, ...]
+    """Those that were trained on it."""
+    champion: str | None
+    """If it is one of them."""
+    learner: bool
+    """The FTRL learner has learned it."""
+    incomplete: tuple[str, ...]
+    """The batches that repeat removed rows, and whose files cannot be found."""
+    features_wait: str | None
+    """Why the features could not be recomputed yet."""
+
+    @property
+    def summary(self) -> str:
+        lines = [f"Removed batch {self.batch}: {self.rows:,} rows of {self.source}."]
+        if self.versions:
+            lines.append(
+                f"Trained on it: {', '.join(self.versions)}. Run `clickgate train` for one that is not."
+            )
+        else:
+            lines.append("No version was trained on it.")
+        if self.champion:
+            lines.append(f"{self.champion} is the champion, and is still served.")
+        if self.learner:
+            lines.append("The FTRL learner has learned it: run `clickgate update --restart`.")
+        if self.incomplete:
+            names = ", ".join(self.incomplete)
+            lines.append(
+                f"These batches repeat some of its rows; deliver them again to store those: {names}."
+            )
+        if self.features_wait:
+            lines.append(f"The features still count it, until this is mended: {self.features_wait}")
+        return "\n".join(lines)
+
+
+@workflow
+def stored(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
+    """Newest first. With `every`, also those that were removed or quarantined whole."""
+    statuses = ("stored", "removed", "quarantined") if every else ("stored",)
+    return [
+        ListedBatch(
+            **BatchSummary.of(batch).model_dump(), removals=batch.removals, incomplete=batch.incomplete
+        )
+        for batch in batches.newest(workspace, tables.batches.c.status.in_(statuses), limit)
+    ]
+
+
+@workflow
+def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") -> Removed:
+    """Take a stored batch out of everything that is made from now on."""
+    if not reason.strip():
+        raise InputError("Say why, with --reason: it is kept in the ledger.")
+    gone, incomplete = removal.remove(workspace, batch, _removal(workspace, reason, actor))
+    features_wait = None
+    try:
+        catch_up(workspace)
+    except (LostFileError, OtherSettingsError) as fault:  # Removing batches is one way out of both.
+        features_wait = str(fault)
+    saw, champion = removal.versions_that_saw(workspace, gone), deployments.current(workspace).state.champion
+    return Removed(
+        batch=gone.id,
+        source=gone.source,
+        rows=gone.rows,
+        actor=gone.removals[-1].actor,
+        reason=gone.removals[-1].reason,
+        versions=tuple(saw),
+        champion=champion if champion in saw else None,
+        learner=removal.learner_saw(workspace, gone),
+        incomplete=tuple(other.id for other in incomplete),
+        features_wait=features_wait,
+    )
+
+
+@workflow
+def redefine_new_deliveries(workspace: Workspace) -> redefining.Redefined:
+    """Keep the stored rows as they are, and read files under today's settings from now on."""
+    return redefining.for_new_deliveries(workspace)
+
+
+@workflow
+def redefine_stored(
+    workspace: Workspace, files: Sequence[str | Path] = (), *, drop_missing: bool = False
+) -> redefining.Redefined:
+    """Read every stored batch again under today's settings. `files` are where else to look for them."""
+    drop = _removal(workspace, "it could not be read again under new settings", "") if drop_missing else None
+    redefined = redefining.for_stored_rows(workspace, incoming.named(workspace, [*map(str, files)]), drop)
+    catch_up(workspace)
+    return redefined
+
+
+def _removal(workspace: Workspace, reason: str, actor: str) -> Removal:
+    return Removal(actor=actor or login(), reason=reason, time=workspace.now())
