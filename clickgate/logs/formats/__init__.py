@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
@@ -26,7 +25,7 @@ def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
     text_reader = _TEXT_READERS.get(found)
     for chunk in one_ahead(text_reader(blocks, request)) if text_reader else parquet.read(delivery, request):
         added = {name: pl.lit(value, pl.String) for name, value in values.items() if name not in chunk.rows}
-        yield replace(chunk, rows=chunk.rows.with_columns(**added))
+        yield Chunk(chunk.rows.with_columns(**added), chunk.broken)
 
 
 def open_blocks(delivery: Delivery, request: Request) -> tuple[Format, Iterator[pl.DataFrame]]:

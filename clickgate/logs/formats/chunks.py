@@ -1,9 +1,9 @@
 """What every reader is given, and what it yields."""
 
+import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,15 +17,12 @@ LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
 MARKS = (LINE, TEXT, REASON)
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     """A bounded run of a file's rows."""
 
     rows: pl.DataFrame
     """LINE, TEXT and the file's columns."""
-    broken: pl.DataFrame = field(
-        default_factory=lambda: pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String, REASON: pl.String})
-    )
+    broken: pl.DataFrame = pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String, REASON: pl.String})
     """The rows that could not even be split into cells."""
 
     @classmethod
@@ -35,8 +32,7 @@ class Chunk:
         return cls(lines.filter(is_sound).drop(REASON), lines.select(MARKS).filter(~is_sound))
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What a reader needs to know."""
 
     settings: Source
@@ -73,16 +69,10 @@ def folded(name: str) -> str:
 
 def spark_pairs(found: dict[str, Any]) -> Any:
     """A vector of Spark ML, dense or sparse, as index:value pairs. Any other object stays as it is."""
-    if (
-        not {"type", "values"} <= found.keys() <= {"type", "size", "indices", "values"}
-        or str(found["type"]) not in "01"
-    ):
+    if not {"type", "values"} <= found.keys() <= {"type", "size", "indices", "values"}:
         return found
-    values = found["values"] or []
-    return [
-        f"{index}:{value}"
-        for index, value in zip(found.get("indices") or range(len(values)), values, strict=False)
-    ]
+    pairs = zip(found.get("indices") or itertools.count(), found["values"] or (), strict=False)
+    return [f"{index}:{value}" for index, value in pairs] if str(found["type"]) in ("0", "1") else found
 
 
 def own_columns(chunk: pl.DataFrame) -> list[str]:

@@ -5,21 +5,20 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from clickgate.errors import InputError
-from clickgate.logs import limits
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, folded
+from clickgate.logs.limits import COLUMNS, LINE_CHARACTERS, LINES_PER_ROW
 
 _SEPARATORS = ("\t", ",", ";", "|", "\x01", "::", " ")
 _STAND_IN = "\x1f"
 """For a separator of several characters."""
-_HEAD_LINES = 50
-_HEAD_CHARACTERS = 2 << 20
+_HEAD_LINES, _HEAD_CHARACTERS = 50, 2 << 20
 _QUOTED = r'"(?:[^"]|"")*"'
 _PLAIN_VALUE = re.compile(r"(?i)[\d.:TZ+ -]+|true|false|yes|no")
 _MISQUOTED = (
@@ -27,11 +26,10 @@ _MISQUOTED = (
     "quote, or to none if quotes are plain text"
 )
 
-csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     separator: str
     names: list[str]
     header_line: int
@@ -39,7 +37,7 @@ class Layout:
 
     @property
     def mark(self) -> str:
-        return self.separator if len(self.separator) == 1 else _STAND_IN
+        return _STAND_IN if self.separator[1:] else self.separator
 
     @property
     def escaped(self) -> str:
@@ -56,24 +54,19 @@ class Layout:
 
 
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
-    first = next(blocks, None)
-    if first is None:
+    if (first := next(blocks, None)) is None:
         return
     layout, held, quotes = find_layout(first, request), first.clear(), request.settings.quotes
     # A title is passed over, but a line that is as full as a row may be one, and is not dropped unseen.
-    above = first.filter(pl.col(LINE) < layout.header_line)
-    rows, width = (_cells(text, layout.separator) for text in above[TEXT]), len(layout.names)
-    is_row = pl.Series(
-        [len(row) == width and sum(map(bool, row)) > width // 2 for row in rows], dtype=pl.Boolean
-    )
-    strays = above.filter(is_row).with_columns(pl.lit("stands above the header").alias(REASON))
+    above, width = first.filter(pl.col(LINE) < layout.header_line), len(layout.names)
+    rows = enumerate(_cells(text, layout.separator) for text in above[TEXT])
+    strays = above[[place for place, row in rows if len(row) == width and _is_full(row, width)], :]
+    strays = strays.with_columns(pl.lit("stands above the header").alias(REASON))
     first = pl.concat([strays, first.filter(pl.col(LINE) > layout.header_line)])
     for block in itertools.chain([first], blocks, [first.clear()]):
-        lines = pl.concat([held, block.with_columns(_in_usual_form(layout, quotes))])
-        quoted = quotes != "none" and bool(lines[TEXT].str.contains('"', literal=True).any())
-        lines, held = (
-            _join_broken_lines(lines, layout, last=block.is_empty()) if quoted else (lines, held[:0])
-        )
+        lines, held = pl.concat([held, block.with_columns(_in_usual_form(layout, quotes))]), held.clear()
+        if quoted := quotes != "none" and bool(lines[TEXT].str.contains('"', literal=True).any()):
+            lines, held = _joined(lines, layout, last=block.is_empty())
         if lines.height or block is first:
             yield _parse(lines, layout, request, quoted=quoted)
 
@@ -90,30 +83,29 @@ def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     separator = max(tables, key=lambda option: _plausibility(tables[option], known, option))
     rows = tables[separator]
     width = _usual_width(rows)[0]
-    # A title is narrower than the table or, from a spreadsheet, padded with empty cells.
-    full = (sum(map(bool, row)) > width // 2 and len(row) >= width - 1 for row in rows)
-    first_full = next((place for place, is_full in enumerate(full) if is_full), 0)
+    first_full = next((place for place, row in enumerate(rows) if _is_full(row, width)), 0)
     matches = [_matches(row, known) for row in rows]
     place = matches.index(max(matches)) if max(matches) else first_full
     if given.header and not (matches[place] > len(rows[place]) // 2 and place <= first_full):
-        names = list(given.header)
-        if request.optional_label in names and width == len(names) - 1:
-            names.remove(request.optional_label)
-        return Layout(separator, names, 0)
-    below = Counter(map(len, rows[place + 1 :]))
-    if below.total() == below[len(rows[place]) + 1] > 2 and below.keys() == {width}:
+        absent = request.optional_label if width == len(given.header) - 1 else None
+        return Layout(separator, [name for name in given.header if name != absent], 0)
+    if len(rows[place]) == width - 1 and _usual_width(rows[place:])[1] == len(rows) - place - 1 > 2:
         raise InputError(f"it has {width - 1} names but {width} cells a row; name every column in its header")
     return Layout(separator, column_names(rows[place], request.names), head[LINE][place])
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    line = line.strip() if separator == " " else line
-    line, mark = (line, separator) if len(separator) == 1 else (line.replace(separator, _STAND_IN), _STAND_IN)
-    return next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+    mark, line = _STAND_IN if separator[1:] else separator, line.strip() if separator == " " else line
+    return next(csv.reader([line.replace(separator, mark)], delimiter=mark, skipinitialspace=True))
+
+
+def _is_full(row: list[str], width: int) -> bool:
+    """A title is narrower than the table or, from a spreadsheet, padded with empty cells."""
+    return sum(map(bool, row)) > width // 2 and len(row) >= width - 1
 
 
 def _matches(row: list[str], known: set[str]) -> int:
-    return len(known.intersection(map(folded, row[: limits.COLUMNS]))) if known else 0
+    return len(known.intersection(map(folded, row[:COLUMNS]))) if known else 0
 
 
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
@@ -140,36 +132,28 @@ def _in_usual_form(layout: Layout, quotes: str) -> pl.Expr:
     return text.str.replace_all(layout.separator, _STAND_IN, literal=True) if layout.separator[1:] else text
 
 
-def _join_broken_lines(
-    lines: pl.DataFrame, layout: Layout, *, last: bool
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _joined(lines: pl.DataFrame, layout: Layout, *, last: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows, those with quoted line breaks joined, and the lines that must wait for the next block."""
     text = pl.col(TEXT)
     # A row's first and last lines leave a quote open; the lines between them do not.
     odd = lines.with_row_index("start").filter(text.str.count_matches('"', literal=True) % 2 == 1)
     opens = set(odd.filter(~layout.is_well_quoted(text))["start"])
     texts = lines[TEXT].to_list() if opens else []
-    runs = [
-        (start, end, "\n".join(texts[start : end + 1]))
-        for start, end in itertools.pairwise(odd["start"])
-        if start in opens
-        and end - start < limits.LINES_PER_ROW
-        and not _are_rows(texts[start], texts[end], layout)
-    ]
+    near = ((a, b) for a, b in itertools.pairwise(odd["start"]) if a in opens and b - a < LINES_PER_ROW)
+    runs = [(a, b, "\n".join(texts[a : b + 1])) for a, b in near if not _are_rows(texts[a], texts[b], layout)]
     whole = layout.is_well_quoted(text) & (layout.width(text, quoted=True) == len(layout.names))
     frame = pl.DataFrame(runs, {"start": pl.Int64, "end": pl.Int64, TEXT: pl.String}, orient="row")
     inner = [-1]
     for start, end, _ in frame.filter(whole).iter_rows():
         inner += range(start + 1, end + 1) if start > inner[-1] else ()
-    after = max(lines.height - limits.LINES_PER_ROW, inner[-1] + 1)
+    after = max(lines.height - LINES_PER_ROW, inner[-1] + 1)
     stop = min((start for start in opens if start >= after and not last), default=lines.height)
     if len(inner) == 1:
         return lines[:stop], lines[stop:]
     row = pl.repeat(1, stop, eager=True).scatter(inner[1:], 0).cum_sum()
     groups = lines[:stop].group_by(row.alias("row"), maintain_order=True)
-    return groups.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max()).drop("row"), lines[
-        stop:
-    ]
+    joined = groups.agg(pl.col(LINE).first(), text.str.join("\n"), pl.col(REASON).max())
+    return joined.drop("row"), lines[stop:]
 
 
 def _are_rows(first: str, last: str, layout: Layout) -> bool:
@@ -187,13 +171,11 @@ def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool
     misquoted = ~layout.is_well_quoted(text) if quoted else pl.lit(False)
     miscounted = pl.when(width != expected).then(pl.format(f"has {{}} cells, not {expected}", width))
     chunk = Chunk.of(rows, pl.when(misquoted).then(pl.lit(_MISQUOTED)).otherwise(miscounted))
-    if (
-        quoted and rows[TEXT].str.contains(' "', literal=True).any()
-    ):  # Arrow would keep the quotes of `a, "b"`.
+    if quoted and rows[TEXT].str.contains(' "', literal=True).any():  # Arrow keeps the quotes of `a, "b"`.
         text = text.str.replace_all(rf"(^|{layout.escaped}) *({_QUOTED})", "${1}${2}")
-    content = chunk.rows.select(text.str.join("\n")).item()
-    table = _split(content, layout, quoted=quoted) if chunk.rows.height else None
-    table = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String)) if table is None else table
+    table = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
+    if chunk.rows.height:
+        table = _split(chunk.rows.select(text.str.join("\n")).item(), layout, quoted=quoted)
     if table.height != chunk.rows.height:
         raise InputError("its quotes cannot be read in one way only; export it again")
     if quoted and layout.separator[1:]:
@@ -203,20 +185,14 @@ def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool
 
 def _split(content: str, layout: Layout, *, quoted: bool) -> pl.DataFrame:
     """Polars is several times as fast as Arrow, but takes any quote for the start of a quoted cell."""
-    raw = (
-        f"-\n{content}\n".encode()
-    )  # The line to skip keeps Polars from taking the first bytes for an archive's.
+    raw = f"-\n{content}\n".encode()  # The line to skip keeps Polars from taking the text for an archive.
     if not quoted:
-        schema = dict.fromkeys(layout.names, pl.String)
-        return pl.read_csv(
-            raw, skip_lines=1, has_header=False, separator=layout.mark, quote_char=None, schema=schema
-        )
+        options: dict[str, Any] = {"has_header": False, "separator": layout.mark, "quote_char": None}
+        return pl.read_csv(raw, skip_lines=1, schema=dict.fromkeys(layout.names, pl.String), **options)
     types = dict.fromkeys(layout.names, pa.string())
     table = arrow_csv.read_csv(
         pa.BufferReader(raw),
-        arrow_csv.ReadOptions(
-            column_names=layout.names, skip_rows=1, block_size=len(raw) + 1, use_threads=False
-        ),
+        arrow_csv.ReadOptions(column_names=layout.names, skip_rows=1, block_size=len(raw) + 1),
         arrow_csv.ParseOptions(delimiter=layout.mark, newlines_in_values=True, ignore_empty_lines=False),
         arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
     )

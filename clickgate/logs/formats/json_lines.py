@@ -31,13 +31,11 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
                     reason = f"is not one JSON object of cells ({error})"
                 reasons.append(reason)
                 if len(keys) > limits.COLUMNS:
-                    raise InputError(
-                        f"its objects have more keys than the limit of {limits.COLUMNS:,} columns"
-                    )
-            marked = Chunk.of(lines, pl.Series(reasons, dtype=pl.String))
-            yield Chunk(
-                marked.rows.select(LINE, TEXT).hstack(_columns(rows, list(keys), request)), marked.broken
-            )
+                    raise InputError(f"its objects have more keys than the limit of {limits.COLUMNS:,}")
+            good, broken = Chunk.of(lines, pl.Series(reasons, dtype=pl.String))
+            names = zip(keys, column_names(list(keys), request.names), strict=True)
+            columns = [_column(name, [row.get(key) for row in rows]) for key, name in names]
+            yield Chunk(good.select(LINE, TEXT).hstack(columns), broken)
 
 
 def _row(text: str, request: Request) -> Row:
@@ -75,13 +73,7 @@ def _scalar(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
-def _columns(rows: list[Row], keys: list[str], request: Request) -> list[pl.Series]:
-    columns = []
-    for key, name in zip(keys, column_names(keys, request.names), strict=True):
-        values = [row.get(key) for row in rows]
-        if list in set(map(type, values)):
-            lists = [[value] if isinstance(value, str) else value for value in values]
-            columns.append(pl.Series(name, lists, cells.TYPES["multi"]))
-        else:
-            columns.append(pl.Series(name, values, pl.String))
-    return columns
+def _column(name: str, values: list[Any]) -> pl.Series:
+    if list not in set(map(type, values)):
+        return pl.Series(name, values, pl.String)
+    return pl.Series(name, [[one] if isinstance(one, str) else one for one in values], cells.TYPES["multi"])

@@ -17,14 +17,12 @@ from clickgate.logs import cells, limits
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats.chunks import LINE, TEXT, Chunk, Request, column_names, spark_pairs
 
-_MAGIC = b"PAR1"
 _CHUNK_CELLS = 2_000_000
-_RARE_TYPES = ("UUID", "JSON", "Interval")
 
 
 def is_parquet(delivery: Delivery) -> bool:
     with delivery.open() as stream:
-        return stream.read(len(_MAGIC)) == _MAGIC
+        return stream.read(4) == b"PAR1"
 
 
 def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
@@ -45,11 +43,11 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
     file, first = arrow_parquet.ParquetFile(path, coerce_int96_timestamp_unit="us"), 1
     # Parquet's own encodings pack repetition far tighter than gzip does.
     room = 10 * max(limits.EXPANSION * path.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
-    in_utc = [
-        leaf.path for leaf in file.schema if leaf.physical_type == "INT96" and not leaf.max_repetition_level
-    ]
-    for frame in _frames(file, path):
-        rows = _flattened(frame).with_columns(cells.column(n).dt.replace_time_zone("UTC") for n in in_utc)
+    in_utc = [c.path for c in file.schema if c.physical_type == "INT96" and not c.max_repetition_level]
+    for rows in _frames(file, path):
+        while nested := [name for name, found in rows.schema.items() if isinstance(found, pl.Struct)]:
+            rows = rows.unnest(nested, separator=".")
+        rows = rows.with_columns(cells.column(n).dt.replace_time_zone("UTC") for n in in_utc)
         rows.columns = column_names(rows.columns, request.names)
         size = sum(map(_text_bytes, rows.iter_columns())) + 8 * rows.height * rows.width
         if size * file.metadata.num_rows > room * rows.height or size > limits.CHUNK_BYTES:
@@ -62,44 +60,31 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
 
 def _frames(file: arrow_parquet.ParquetFile, path: Path) -> Iterator[pl.DataFrame]:
     """Polars reads long repeated texts without copying them. Arrow reads the types that Polars does not."""
-    paths = [
-        f"{leaf.path}."
-        for leaf in file.schema
-        if str(leaf.logical_type) in _RARE_TYPES or (leaf.precision or 0) > 38 or ".indices." in leaf.path
-    ]
-    if not paths:
-        table, step = (
-            pl.scan_parquet(path, glob=False, hive_partitioning=False),
-            _CHUNK_CELLS // max(len(file.schema), 8),
-        )
-        yield from (
-            table.slice(first, step).collect() for first in range(0, file.metadata.num_rows or 1, step)
-        )
-        return
-    rare = {name for name in file.schema_arrow.names if any(leaf.startswith(f"{name}.") for leaf in paths)}
-    for batch in file.iter_batches(10_000):
+    leaves = [f"{leaf.path}." for leaf in file.schema if _is_rare(leaf)]
+    rare = {name for name in file.schema_arrow.names if any(leaf.startswith(f"{name}.") for leaf in leaves)}
+    for batch in file.iter_batches(10_000) if rare else ():
         columns = zip(batch.schema.names, batch.columns, strict=True)
-        yield pl.DataFrame(
-            [pl.Series(name, _plain(values) if name in rare else values) for name, values in columns]
-        )
+        yield pl.DataFrame([pl.Series(name, _plain(one) if name in rare else one) for name, one in columns])
+    step = _CHUNK_CELLS // max(len(file.schema), 8)
+    for first in () if rare else range(0, file.metadata.num_rows or 1, step):
+        yield pl.scan_parquet(path, glob=False, hive_partitioning=False).slice(first, step).collect()
+
+
+def _is_rare(leaf: arrow_parquet.ColumnSchema) -> bool:
+    is_vector = ".indices." in leaf.path
+    return str(leaf.logical_type) in ("UUID", "JSON", "Interval") or (leaf.precision or 0) > 38 or is_vector
 
 
 def _plain(values: pa.Array) -> pa.Array:
     """UUIDs and wide decimals as their usual text, intervals as seconds, and Spark's vectors as pairs."""
 
-    def spelled(value: object) -> str | float:
-        if not (isinstance(value, bytes) and len(value) == 12):
-            return str(value)
-        months, days, milliseconds = struct.unpack("<III", value)
-        return float((30 * months + days) * 86_400 + milliseconds / 1_000)
+    def spelled(value: object) -> str:
+        if isinstance(value, bytes) and len(value) == 12:
+            months, days, milliseconds = struct.unpack("<III", value)
+            return str((30 * months + days) * 86_400 + milliseconds / 1_000)
+        return str(value)
 
     return pa.array(json.loads(json.dumps(values.to_pylist(), default=spelled), object_hook=spark_pairs))
-
-
-def _flattened(rows: pl.DataFrame) -> pl.DataFrame:
-    while nested := [name for name, found in rows.schema.items() if isinstance(found, pl.Struct)]:
-        rows = rows.unnest(nested, separator=".")
-    return rows
 
 
 def _text_bytes(column: pl.Series) -> int:

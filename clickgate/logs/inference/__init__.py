@@ -1,10 +1,9 @@
 """`init --from`: a configuration for a file that we have never seen. Where the evidence is weak, it asks."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import polars as pl
 
@@ -13,12 +12,13 @@ from clickgate.config.schema import COUNT_MEASURES, MISSING, Kind, TaskName
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.logs import deliveries
-from clickgate.logs.formats import sparse
-from clickgate.logs.formats.chunks import folded
-from clickgate.logs.inference import clocks, kinds, names, roles, sample
+from clickgate.logs.formats.chunks import LINE, TEXT, folded
+from clickgate.logs.formats.sparse import FEATURES
+from clickgate.logs.inference import clocks, kinds, labels, lists, names, sample
 from clickgate.logs.inference.kinds import Judgement
+from clickgate.logs.inference.names import among
 from clickgate.logs.inference.proposal import Proposal
-from clickgate.logs.inference.sample import Sample
+from clickgate.logs.inference.sample import MOST, Sample, as_categories
 from clickgate.logs.rows import ROUNDED_ID
 
 _SMALL_ROWS = 50_000
@@ -29,8 +29,7 @@ _NOISE = 0.25
 _COUNTED_MIN_ROWS, _COUNTED_MIN_KEYS = 20_000, 50
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(NamedTuple):
     """What the user has said."""
 
     label: str | None = None
@@ -38,7 +37,7 @@ class Hints:
     exclude: Sequence[str] = ()
     task: TaskName | None = None
     impressions: str | None = None
-    source: Source = field(default_factory=Source)
+    source: Source = Source()
 
 
 def infer(source: str, hints: Hints) -> Proposal:
@@ -52,130 +51,134 @@ def infer(source: str, hints: Hints) -> Proposal:
 
 class _Inference:
     def __init__(self, found: Sample, hints: Hints) -> None:
-        self.found, self.hints = found, hints
-        self.source = found.source.model_dump(mode="json", exclude_unset=True)
+        self.found, self.hints, self.rows = found, hints, found.rows.drop(LINE, TEXT)
         self.columns: dict[str, Any] = {}
-        self.left_out = {self._named(name, "--exclude"): "--exclude" for name in hints.exclude}
+        self.left_out = {self._named(name, "exclude"): "--exclude" for name in hints.exclude}
 
     def propose(self) -> Proposal:
         found, hints = self.found, self.hints
-        decimal = found.source.decimal or kinds.decimal_mark(self._open_columns(), found.marks)
-        given = {"label": hints.label, "impressions": hints.impressions}
-        named = {role: self._named(name, f"--{role}") for role, name in given.items() if name}
-        target = roles.target(self._open_columns(), found, hints.task, decimal, named)
-        self._assign(label=target.label, impressions=target.impressions)
-        clock = self._choose_time()
-        self._assign(id=roles.row_id(found.rows), weight=roles.weight(self._open_columns(), decimal))
-        fields = self._choose_fields(target, decimal)
-        is_sparse = "sparse" in self.columns
+        found.decimal = found.source.decimal or lists.decimal_mark(self._open(), found.rows[[LINE, TEXT]])
+        given = {"label": hints.label, "impressions": hints.impressions, "time": hints.time}
+        given_names = {role: self._named(name, role) for role, name in given.items() if name}
+        target = labels.choose(self._open(), found, hints.task, given_names)
+        self.columns["label"] = target.label
+        self._assign("impressions", filter(None, [target.impressions]))
+        is_long = self._choose_time(given_names.get("time")) > timedelta(days=7)
+        self._assign("id", filter(self._is_row_id, among(self._open().columns, names.ROW_IDS)))
+        self._assign("weight", filter(self._is_weight, among(self._open().columns, names.WEIGHTS)))
+        fields = self._choose_fields(target)
+        keys = {} if "sparse" in self.columns else self._counted_keys(fields)
+        counts = {"window": "30d" if is_long else "7d", "step": "1h"}
         settings = {
             "format": 1,
             "task": target.task,
-            "model": ONLINE_FAMILY if is_sparse else DEFAULT_FAMILY,
-            "source": self.source,
+            "model": ONLINE_FAMILY if "sparse" in self.columns else DEFAULT_FAMILY,
+            "source": found.source.model_dump(mode="json", exclude_unset=True),
             "columns": self.columns,
-            "entities": {} if is_sparse else self._entities(fields, clock),
+            "entities": {entity: {"key": key, "counts": counts} for entity, key in keys.items()},
             "split": _SMALL_SPLIT if found.size < _SMALL_ROWS else {},
-            "gate": {"margin": _margin(found.size, target.rarer_share)},
+            "gate": {"margin": _margin(found.size, target.clicks)},
         }
         size = f"{found.size:,} rows" + " or more" * (found.size >= sample.COUNTED_ROWS)
         about = f"{size} of {'delimited text' if found.format == 'csv' else found.format}"
-        warnings = [*found.warnings, *(judged.reason for judged in fields.values() if judged.reason)]
-        return Proposal(
-            about, {key: value for key, value in settings.items() if value}, self.left_out, warnings
-        )
+        settings = {key: value for key, value in settings.items() if value}
+        return Proposal(about, settings, self.left_out, list(dict.fromkeys(found.warnings)))
 
     def _named(self, name: str, option: str) -> str:
-        columns = self.found.rows.columns
+        columns = self.rows.columns
         matches = [name] if name in columns else [found for found in columns if folded(found) == folded(name)]
         if not matches:
-            raise InputError(f"{option} names {name!r}, but its columns are {', '.join(columns[:50])}")
+            raise InputError(f"--{option} names {name!r}, but its columns are {', '.join(columns[:50])}")
         return matches[0]
 
-    def _open_columns(self) -> pl.DataFrame:
-        """Those that have no role yet."""
+    def _open(self) -> pl.DataFrame:
+        """The columns that have no role yet."""
         taken = {*self.left_out, *(name for name in self.columns.values() if isinstance(name, str))}
-        return pl.DataFrame([column for column in self.found.rows.iter_columns() if column.name not in taken])
+        return pl.DataFrame([column for column in self.rows if column.name not in taken])
 
-    def _assign(self, **named: str | None) -> None:
-        self.columns |= {role: name for role, name in named.items() if name and name not in self.left_out}
+    def _assign(self, role: str, candidates: Iterable[str]) -> None:
+        if name := next(iter(candidates), None):
+            self.columns[role] = name
 
-    def _choose_time(self) -> clocks.Clock | None:
-        named = self.hints.time and self._named(self.hints.time, "--time")
-        is_aggregated = "impressions" in self.columns
-        chosen, others = clocks.choose(self._open_columns(), self.found, named, is_aggregated=is_aggregated)
-        self.left_out |= others
-        if chosen:
-            self.columns["time"] = chosen.column
-            self.source |= {"time_format": chosen.pattern} if chosen.pattern else {}
-        return chosen
+    def _choose_time(self, given: str | None) -> timedelta:
+        """Gives the time that the sample spans."""
+        found, rows = self.found, self._open()
+        timed = [clock for c in rows if (clock := clocks.of_column(c, found, is_given=c.name == given))]
+        # Splits never divide a timestamp, so a few times will do only if more may follow or a row is many.
+        fewest = 3 if "impressions" in self.columns or found.size >= sample.COUNTED_ROWS else 10
+        chosen = next((c for c in timed if c.column == given), None) or clocks.choose(timed, found, fewest)
+        for name in among(rows.columns, names.TIMES) if chosen is None else ():
+            self.left_out[name] = "it is named like a time, but is none that is known; see --time"
+        for name in (clock.column for clock in timed if clock is not chosen):
+            self.left_out[name] = "it holds times, and a later row's time is never one seen before"
+        if chosen is None:
+            return timedelta(0)
+        if chosen.question:
+            raise InputError(chosen.question)
+        self.columns["time"] = chosen.column
+        if chosen.pattern:
+            found.source = found.source.model_copy(update={"time_format": chosen.pattern})
+        return chosen.times.max() - chosen.times.min()  # type: ignore[operator, return-value]
 
-    def _choose_fields(self, target: roles.Target, decimal: str) -> dict[str, Judgement]:
-        found, rows = self.found, self._open_columns()
-        if found.format == "libffm":
-            rows = rows.drop(
-                n for n in rows.columns if "_value" in n and rows[n].drop_nulls().n_unique() <= 1
-            )
-        if found.format in ("libsvm", "vw"):
-            judged = {
-                name: Judgement(None, "it is not a feature") for name in rows.columns if rows[name].count()
-            }
-            judged[sparse.FEATURES] = Judgement("sparse")
-        else:
-            usable = target.clicks.is_not_null()
-            if "id" in self.columns or "time" in self.columns:
-                # A repeated row would vouch for its twin, and would make a unique column look less so.
-                usable &= found.rows.hash_rows().is_first_distinct()
-            target = target._replace(clicks=target.clicks.filter(usable))
-            judged = {column.name: kinds.judge(column.filter(usable), target, decimal) for column in rows}
+    def _is_exact(self, name: str) -> bool:
+        """Ingest refuses an id or a key that was rounded."""
+        return not as_categories(self.rows[name]).str.contains(ROUNDED_ID).any()
+
+    def _is_row_id(self, name: str) -> bool:
+        """Its value only ever repeats in a repeated row."""
+        ids = as_categories(self.rows[name])
+        repeated = self.rows.filter(ids.is_duplicated() & ids.is_not_null())
+        is_filled = ids.count() >= MOST * len(ids)
+        return is_filled and self._is_exact(name) and repeated.n_unique() == repeated[name].n_unique()
+
+    def _is_weight(self, name: str) -> bool:
+        return bool((labels.amounts(self.rows[name], self.found) >= 0).sum() >= MOST * self.rows.height)
+
+    def _judge(self, target: labels.Target) -> dict[str, Judgement]:
+        rows, usable = list(self._open()), target.clicks.is_not_null()
+        if self.found.format in ("libsvm", "vw"):
+            unused = {c.name: Judgement(None, "it is not a feature") for c in rows if c.count()}
+            return unused | {FEATURES: Judgement("sparse")}
+        if self.found.format == "libffm":
+            rows = [c for c in rows if not c.name.endswith("_value") or c.drop_nulls().n_unique() > 1]
+        if "id" in self.columns or "time" in self.columns:
+            # A repeated row would vouch for its twin, and would make a unique column look less so.
+            usable &= self.rows.hash_rows().is_first_distinct()
+        target = target._replace(clicks=target.clicks.filter(usable))
+        return {c.name: kinds.judge(c.filter(usable), target, self.found.decimal) for c in rows}
+
+    def _choose_fields(self, target: labels.Target) -> dict[str, Judgement]:
+        judged = self._judge(target)
         fields = {name: judgement for name, judgement in judged.items() if judgement.kind}
-        self.left_out |= {name: judged[name].reason for name in judged if name not in fields}
+        self.left_out |= {name: str(judged[name].reason) for name in judged if name not in fields}
         if not fields:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in list(self.left_out.items())[:20])
             raise InputError(f"no column is left to learn from ({reasons or 'it has no other'})")
+        doubt = "{} is very strong ({}); --exclude it unless it is known before the impression"
+        self.found.warnings += [doubt.format(name, one.reason) for name, one in fields.items() if one.reason]
+        by_kind = {kind: [name for name in fields if fields[name].kind == kind] for kind in get_args(Kind)}
         for role, usual in (("user", names.USERS), ("item", names.ITEMS), ("position", names.POSITIONS)):
-            self._assign(**{role: next(iter(names.among(self._keys(fields), usual)), None)})
-        for kind in get_args(Kind):
-            if listed := [name for name in fields if fields[name].kind == kind]:
-                self.columns["vectors" if kind == "vector" else kind] = listed
-        separators = {name: judged.separator for name, judged in fields.items() if judged.separator}
+            self._assign(role, filter(self._is_exact, among(by_kind["categorical"], usual)))
+        self.columns |= {kind + "s" * (kind == "vector"): found for kind, found in by_kind.items() if found}
+        separators = {name: one.separator for name, one in fields.items() if one.separator}
         if (used := set(separators.values())) - {","}:
             self.columns["multi_separator"] = separators if len(used) > 1 else used.pop()
         # These formats have a null of their own, so the text NA is North America or Namibia.
-        texts = (
-            rows[name].explode() if rows[name].dtype.is_nested() else rows[name]
-            for name in fields
-            if fields[name].kind in ("categorical", "multi")
-        )
-        if found.format in ("parquet", "jsonl") and any(
-            text.cast(str).is_in(MISSING).any() for text in texts if not text.dtype.is_float()
-        ):
+        texts = (self.rows[name] for name in by_kind["categorical"] if self.rows[name].dtype == pl.String)
+        if self.found.format in ("parquet", "jsonl") and any(text.is_in(MISSING).any() for text in texts):
             self.columns["missing"] = []
         return fields
 
-    def _keys(self, fields: dict[str, Judgement]) -> list[str]:
-        """The fields that rows can be grouped by. Ingest would refuse a key that was rounded."""
-        columns = (self.found.rows[name] for name in fields if fields[name].kind == "categorical")
-        return [
-            column.name
-            for column in columns
-            if not roles.as_categories(column).str.contains(ROUNDED_ID).any()
-        ]
-
-    def _entities(self, fields: dict[str, Judgement], clock: clocks.Clock | None) -> dict[str, Any]:
+    def _counted_keys(self, fields: dict[str, Judgement]) -> dict[str, str]:
         keys: dict[str, str] = {role: self.columns[role] for role in ("user", "item") if role in self.columns}
-        if not keys and self.found.size >= _COUNTED_MIN_ROWS:
-            many_valued = [name for name in self._keys(fields) if fields[name].distinct >= _COUNTED_MIN_KEYS]
-            keys = {"context": max(many_valued, key=lambda name: fields[name].auc)} if many_valued else {}
-        is_long = clock and clock.times.max() - clock.times.min() > timedelta(days=7)  # type: ignore[operator]
-        return {
-            entity: {"key": key, "counts": {"window": "30d" if is_long else "7d", "step": "1h"}}
-            for entity, key in keys.items()
-            if not any(f"{entity}_{measure}" in self.found.rows.columns for measure in COUNT_MEASURES)
-        }
+        many = [n for n in self.columns.get("categorical", ()) if fields[n].distinct >= _COUNTED_MIN_KEYS]
+        if not keys and self.found.size >= _COUNTED_MIN_ROWS and (many := list(filter(self._is_exact, many))):
+            keys = {"context": max(many, key=lambda name: fields[name].auc)}
+        return {e: key for e, key in keys.items() if not any(f"{e}_{m}" in self.rows for m in COUNT_MEASURES)}
 
 
-def _margin(size: int, rarer_share: float) -> float:
-    (least, most), holdout = _MARGINS, size * (0.2 if size < _SMALL_ROWS else 0.1)
-    noise = _NOISE / math.sqrt(max(holdout * rarer_share, 1))
+def _margin(size: int, clicks: pl.Series) -> float:
+    (least, most), rate = _MARGINS, float(clicks.sum() / max(clicks.count(), 1))
+    holdout = size * (0.2 if size < _SMALL_ROWS else 0.1)
+    noise = _NOISE / math.sqrt(max(holdout * min(rate, 1 - rate), 1))
     return least if size >= sample.COUNTED_ROWS else round(min(math.ceil(noise / least) * least, most), 3)

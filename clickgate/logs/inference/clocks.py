@@ -9,15 +9,14 @@ from clickgate.errors import InputError
 from clickgate.logs import times
 from clickgate.logs.formats.chunks import LINE
 from clickgate.logs.inference import names
-from clickgate.logs.inference.roles import MOST, as_categories
-from clickgate.logs.inference.sample import COUNTED_ROWS, Sample
+from clickgate.logs.inference.names import among, has
+from clickgate.logs.inference.sample import MOST, Sample, as_categories
 
 _TRIED_ROWS = 2_000
-_MIN_TIMES = 10
-"""Splits never divide a timestamp, so fewer distinct times cannot be split well."""
 _WORD_PATTERNS = ("%d/%b/%Y:%H:%M:%S %z", "%d %b %Y %H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT")
 _DIGIT_PATTERNS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",)}
 _DIGIT_PATTERNS |= {14: ("%Y%m%d%H%M%S",), 17: ("%Y%m%d%H%M%S%3f",), 20: ("%Y%m%d%H%M%S%6f",)}
+_HAS_A_YEAR = r"(19|20)\d\d\D|\D(19|20)\d\d|\d{12}"
 
 
 class Clock(NamedTuple):
@@ -30,93 +29,63 @@ class Clock(NamedTuple):
     """What the user must settle before they can be read."""
 
 
-def choose(
-    rows: pl.DataFrame, found: Sample, named: str | None, *, is_aggregated: bool
-) -> tuple[Clock | None, dict[str, str]]:
-    """The impression's time, and why each other column that is like a time is left out."""
-    clocks = [clock for column in rows if (clock := _clock(column, found, is_named=column.name == named))]
-    fewest = 3 if is_aggregated or found.size >= COUNTED_ROWS else _MIN_TIMES
-    chosen = _clock(found.rows[named], found, is_named=True) if named else _event_clock(clocks, found, fewest)
-    if chosen and chosen.question:
-        raise InputError(chosen.question)
-    unread = [] if chosen else names.among(rows.columns, names.TIMES[:-1])
-    others = dict.fromkeys(unread, "it is named like a time, but is none that is known; see --time")
-    for clock in clocks:
-        others[clock.column] = "it holds times, and a later row's time is never one seen before"
-    return chosen, {name: reason for name, reason in others.items() if not chosen or name != chosen.column}
-
-
-def _clock(column: pl.Series, found: Sample, *, is_named: bool) -> Clock | None:
-    """None unless most of the column's values are times. `is_named`: the user says that they are."""
+def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | None:
+    """None unless most of the column's values are times. `is_given`: the user says that they are."""
     texts, tried = as_categories(column), column.drop_nulls().head(_TRIED_ROWS)
-    given = (found.source.time_format,) if found.source.time_format else ()
-    for pattern in (
-        () if column.dtype.is_nested() else (*given, *_patterns(column, texts.drop_nulls(), is_named))
-    ):
+    patterns = [*filter(None, [found.source.time_format]), *_patterns(column, texts.drop_nulls(), is_given)]
+    for pattern in () if column.dtype.is_nested() else patterns:
+        source = found.source.model_copy(update={"time_format": pattern})
         try:
-            settings = times.settled(
-                column, found.marks[LINE], found.source.model_copy(update={"time_format": pattern})
-            )
+            source = times.settled(column, found.rows[LINE], source)
         except InputError as ambiguity:
             return Clock(column.name, None, texts, str(ambiguity))
-        if len(tried) and times.parse(tried, settings).count() >= MOST * as_categories(tried).count() > 0:
-            return Clock(column.name, settings.time_format, times.parse(column, settings))
-    is_like_one = (
-        names.spelled(column.name) in names.TIMES
-        and texts.str.contains(r"(19|20)\d\d\D|\D(19|20)\d\d|\d{12}").all()
-    )
-    example = texts.drop_nulls().head(1).to_list()
-    question = (
-        f"{column.name} holds {example}, no known form of time. Set source.time_format, or --exclude it"
-    )
-    return Clock(column.name, None, texts, question) if is_named or (example and is_like_one) else None
+        if times.parse(tried, source).count() >= MOST * as_categories(tried).count() > 0:
+            return Clock(column.name, source.time_format, times.parse(column, source))
+    is_dated = among([column.name], names.TIMES) and texts.count() and texts.str.contains(_HAS_A_YEAR).all()
+    question = f"{column.name} holds {texts.drop_nulls().first()!r}. Set source.time_format, or --exclude it"
+    return Clock(column.name, None, texts, question) if is_given or is_dated else None
 
 
-def _patterns(column: pl.Series, texts: pl.Series, is_named: bool) -> tuple[str | None, ...]:
+def _patterns(column: pl.Series, texts: pl.Series, is_given: bool) -> tuple[str | None, ...]:
     """None stands for ISO 8601 and epoch numbers. For digits it is last: 2024013009 is an epoch time too."""
     if column.dtype.is_temporal() or texts.str.contains(r"^\d+([.,]\d+)?$").sum() <= len(texts) / 2:
         return (None, *_WORD_PATTERNS)
     # Digits are a time only if the name says so or they never go back: ten-digit ids are common.
-    is_rising = texts.is_sorted() and texts[-1] < "4" and not names.suggests_code(column.name)
-    if not (is_named or is_rising or names.has(column.name, names.TIME)):
+    is_rising = texts.is_sorted() and texts[-1] < "4" and not has(column.name, names.CODE)
+    if not (is_given or is_rising or has(column.name, names.TIME)):
         return ()
     patterns = _DIGIT_PATTERNS.get(texts.str.len_bytes().mode().min(), ())  # type: ignore[arg-type]
-    return (*(reversed(patterns) if "hour" in names.spelled(column.name) else patterns), None)
+    return (*(reversed(patterns) if has(column.name, "hour") else patterns), None)
 
 
-def _event_clock(clocks: list[Clock], found: Sample, fewest: int) -> Clock | None:
-    def distinct(clock: Clock) -> int:
-        """A busy log's first rows may span only a few hours."""
-        later = {
-            value for rows in found.later if clock.column in rows for value in rows[clock.column].cast(str)
-        }
-        return max(clock.times.n_unique(), len(later))
+class _Rank(NamedTuple):
+    has_usual_name: bool
+    is_of_the_row: bool
+    """Not a fact about a user or an item."""
+    is_sorted: bool
+    distinct: int
 
-    def rank(clock: Clock) -> tuple[bool, bool, bool, int]:
-        is_usual, is_sorted = (
-            names.spelled(clock.column) in names.TIMES[:-1],
-            clock.times.drop_nulls().is_sorted(),
-        )
-        keys = [] if is_sorted else names.among(found.rows.columns, names.USERS + names.ITEMS)
-        is_fixed = any(
-            found.rows[[key, clock.column]].n_unique() == found.rows[key].n_unique() < len(clock.times) / 2
-            for key in keys
-        )
-        return (
-            is_usual,
-            not (is_fixed or names.has(clock.column, names.OTHER_EVENT)),
-            is_sorted,
-            distinct(clock),
-        )
 
+def choose(clocks: list[Clock], found: Sample, fewest_times: int) -> Clock | None:
     filled = [clock for clock in clocks if clock.times.count() >= MOST * len(clock.times)]
-    best = max((clock for clock in filled if distinct(clock) >= fewest), key=rank, default=None)
-    if best is None or best.question:
+    ranks = {clock.column: _rank(clock, found) for clock in filled}
+    usable = [clock for clock in filled if ranks[clock.column].distinct >= fewest_times]
+    best = max(usable, key=lambda clock: ranks[clock.column], default=None)
+    if best is None or best.question or (rank := ranks[best.column]).has_usual_name:
         return best
     alike = [c for c in filled if not c.question and ((c.times - best.times).abs() < timedelta(days=2)).all()]
-    is_usual, is_of_row, is_sorted, _ = rank(best)
-    if not (is_usual or (is_of_row and (is_sorted or sum(rank(clock)[1] for clock in filled) <= len(alike)))):
-        candidates = ", ".join(clock.column for clock in filled)
-        raise InputError(f"its time is not evident. Give --time, one of: {candidates}; or --exclude them")
-    finest = max(alike, key=distinct)
-    return finest if not is_usual and distinct(finest) > 10 * distinct(best) else best
+    has_rival = sum(other.is_of_the_row for other in ranks.values()) > len(alike)
+    if not rank.is_of_the_row or (has_rival and not rank.is_sorted):
+        raise InputError(f"its time is not evident. Give --time, or --exclude, for: {', '.join(ranks)}")
+    # A day's folder gives way to the row's own time.
+    return next((clock for clock in alike if ranks[clock.column].distinct > 10 * rank.distinct), best)
+
+
+def _rank(clock: Clock, found: Sample) -> _Rank:
+    name, rows, is_sorted = clock.column, found.rows, clock.times.drop_nulls().is_sorted()
+    keys = [] if is_sorted else among(rows.columns, f"{names.USERS} {names.ITEMS}")
+    is_fixed = any(rows[[key, name]].n_unique() == rows[key].n_unique() < rows.height / 2 for key in keys)
+    # The first rows of a busy log span only a few hours.
+    distinct = max(clock.times.n_unique(), found.thinned[name].n_unique())
+    is_of_the_row = not (is_fixed or has(name, names.OTHER_TIME))
+    return _Rank(bool(among([name], names.TIMES)), is_of_the_row, is_sorted, distinct)

@@ -6,11 +6,9 @@ import numpy as np
 import polars as pl
 
 from clickgate.logs.inference import names
-from clickgate.logs.inference.roles import Target
+from clickgate.logs.inference.labels import Target
 from clickgate.measures.metrics import auc
 
-ID_GAIN = 0.01
-"""How much more AUC than their order the values of an id hold."""
 _BUCKETS, _FOLDS, _MIN_ROWS = 32, 5, 30
 _SUSPICIOUS_AUC, _SUSPICIOUS_AUC_OF_AMOUNTS, _PERFECT_AUC = 0.9, 0.98, 0.995
 # An outcome that only a click can lead to need not be common, but where it occurs the click is certain.
@@ -37,10 +35,8 @@ def of_categories(values: pl.Series, target: Target) -> Strength:
     scores = rows.select((other_clicks + base) / (other_rows + 1)).to_series()
     found = auc(rows["click"].to_numpy(), scores.to_numpy()) or 0.5
     groups = rows.group_by("group").agg(pl.len(), click.sum())
-    share = (
-        float(groups.filter(pl.col("len") >= _MIN_ROWS, click >= _CERTAIN * pl.col("len"))["click"].sum())
-        / total
-    )
+    sure = groups.filter(pl.col("len") >= _MIN_ROWS, click >= _CERTAIN * pl.col("len"))
+    share = float(sure["click"].sum()) / total
     is_certain = share >= _CERTAIN_SHARE and groups.height <= 2 * _BUCKETS and base < 0.8 and not is_amount
     if found >= (_SUSPICIOUS_AUC_OF_AMOUNTS if is_amount else _SUSPICIOUS_AUC):
         return Strength(found, is_certain, f"AUC {found:.2f} on its own")
@@ -65,4 +61,4 @@ def is_outcome(values: pl.Series, target: Target, strength: Strength, *, is_orde
     ):
         return True  # Only a click gives it a value.
     is_telling = is_ordered or strength.is_certain or strength.auc >= _PERFECT_AUC
-    return not names.has(values.name, names.ID) and (is_telling or values.n_unique() <= _FLAG_VALUES)
+    return not names.suggests_id(values.name) and (is_telling or values.n_unique() <= _FLAG_VALUES)

@@ -1,7 +1,7 @@
 """The first rows of files that no configuration describes yet."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -11,100 +11,91 @@ from clickgate.logs import cells, formats
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats import delimited, sparse
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Request
-from clickgate.logs.inference.names import TIMES, USERS, spelled
+from clickgate.logs.inference import names
 
 COUNTED_ROWS = 2_000_000
 """No decision changes beyond this size, so reading stops there."""
-_SAMPLE_ROWS, _SAMPLE_CELLS = 200_000, 8_000_000
-_SAMPLED_PARTITIONS = 20
-_HEADER_EVIDENCE_ROWS = 1_000
+MOST = 0.95
+_SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLED_PARTITIONS, _HEADER_EVIDENCE_ROWS = 200_000, 8_000_000, 20, 1_000
 _CELL_SHAPES = (r"^[+-]?[\d.,]+([eE][+-]?\d+)?$", r"(?i)^(true|false|yes|no)$", r"(?i)^[tfyn]$")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sample:
-    format: Format
     source: Source
     """The user's settings, and those that the file has shown."""
-    rows: pl.DataFrame
-    marks: pl.DataFrame
-    """The LINE and TEXT of each row."""
-    later: list[pl.DataFrame]
+    format: Format = "csv"
+    rows: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """With the LINE and TEXT of each."""
+    thinned: pl.DataFrame = field(default_factory=pl.DataFrame)
     """One row in a thousand of all that were counted."""
-    size: int
+    decimal: str = "."
+    size: int = 0
     """The rows of all the files, up to COUNTED_ROWS."""
-    warnings: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 def take(files: list[Delivery], source: Source) -> Sample:
-    warnings: list[str] = []
-    found, blocks = formats.open_blocks(files[0], Request(source, warn=warnings.append))
-    header = found == "csv" and not source.header and _made_up_header(next(blocks, None), source)
-    shown = {"format": found} if found in sparse.READERS else {"header": header} if header else {}
-    request = Request(source := source.model_copy(update=shown), warn=warnings.append)
-    # The first of a table's partitions may all have one device, or one label.
+    found = Sample(source)
+    found.format, blocks = formats.open_blocks(files[0], Request(source, warn=found.warnings.append))
+    if found.format in sparse.READERS:
+        found.source = source.model_copy(update={"format": found.format})
+    elif header := found.format == "csv" and (source.header or _made_up_header(next(blocks, None), source)):
+        found.source = source.model_copy(update={"header": header})
+    bad, first = _read(files, found)
+    found.warnings += [f"{bad:,} of {found.size + bad:,} rows cannot be read, first {first}"] * bool(bad)
+    if bad > source.max_bad_share * (found.size + bad) or not found.size:
+        raise InputError(found.warnings[-1] if bad else "it has no rows")
+    if found.format == "csv" and found.rows.drop(LINE, TEXT).width == 1:
+        raise InputError("each of its lines is one cell; say what parts the columns with source.separator")
+    return found
+
+
+def _read(files: list[Delivery], found: Sample) -> tuple[int, str]:
+    """Fills `found`, and gives the number of rows that could not be read and the first of them."""
+    # The first of a table's partitions may all have one device, or one label, so several get a share.
     shares = min(len(files), _SAMPLED_PARTITIONS) if files[0].folder_values else 1
     files = random.Random(0).sample(files, len(files)) if shares == _SAMPLED_PARTITIONS else files
-    kept: list[pl.DataFrame] = []
-    later, problems, size, bad, width = [], [], 0, 0, 1
+    request, bad, first = Request(found.source, warn=found.warnings.append), 0, ""
     for number, file in enumerate(files, 1):
-        for chunk in formats.read(file, request) if size < COUNTED_ROWS or number <= shares else ():
-            width = max(width, chunk.rows.width)
-            room = min(_SAMPLE_ROWS, _SAMPLE_CELLS // width) * min(number, shares) // shares - sum(
-                map(len, kept)
-            )
-            kept += [chunk.rows.head(room)] if room > 0 and chunk.rows.height else []
-            later.append(chunk.rows.gather_every(1_000).drop(TEXT))
-            problems += [(file.address, *row) for row in chunk.broken.select(LINE, REASON).head(1).rows()]
-            size, bad = size + chunk.rows.height, bad + chunk.broken.height
-            if size >= COUNTED_ROWS:
+        for chunk in formats.read(file, request) if found.size < COUNTED_ROWS or number <= shares else ():
+            rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(found.rows.width, chunk.rows.width))
+            room = max(rows * min(number, shares) // shares - found.rows.height, 0)
+            found.rows = _stacked(found.rows, chunk.rows.head(room))
+            found.thinned = _stacked(found.thinned, chunk.rows.gather_every(1_000))
+            for line, reason in chunk.broken.select(LINE, REASON).head(1).rows():
+                first = first or f"line {line:,} of {file.address}: {reason}"
+            found.size, bad = found.size + chunk.rows.height, bad + chunk.broken.height
+            if found.size >= COUNTED_ROWS:
                 break
-    for address, line, reason in problems[:1]:
-        where = f"line {line:,}" + f" of {address}" * (len(files) > 1)
-        warnings.append(f"{bad:,} of {size + bad:,} rows cannot be read, first {where}: {reason}")
-        if bad > source.max_bad_share * (size + bad) or not kept:
-            raise InputError(f"{warnings[-1]}. That is more than source.max_bad_share allows")
-    if not kept:
-        raise InputError("it has no rows")
-    rows = pl.concat(_with_lists_alike(kept), how="diagonal_relaxed")
-    if found == "csv" and rows.width == 3:
-        raise InputError("each of its lines is one cell; say what parts the columns with source.separator")
-    return Sample(
-        found, source, rows.drop(LINE, TEXT), rows[[LINE, TEXT]], later, size, [*dict.fromkeys(warnings)]
-    )
+    return bad, first
 
 
-def _with_lists_alike(frames: list[pl.DataFrame]) -> list[pl.DataFrame]:
+def _stacked(*frames: pl.DataFrame) -> pl.DataFrame:
     """A JSON key may be a list in one chunk and null or a lone value in the next."""
     lists = {name for frame in frames for name, found in frame.schema.items() if isinstance(found, pl.List)}
-    return [
-        frame.with_columns(
-            pl.when(cells.column(name).is_not_null()).then(pl.concat_list(cells.column(name)))
-            for name in lists.intersection(frame.columns)
-            if not isinstance(frame.schema[name], pl.List)
-        )
-        for frame in frames
-    ]
+    lone = [[cells.column(c.name) for c in f if c.name in lists and not c.dtype.is_nested()] for f in frames]
+    listed = [[pl.when(cell.is_not_null()).then(pl.concat_list(cell)) for cell in some] for some in lone]
+    alike = [frame.with_columns(changes) for frame, changes in zip(frames, listed, strict=True)]
+    return pl.concat([frame for frame in alike if frame.height] or alike[:1], how="diagonal_relaxed")
 
 
 def _made_up_header(block: pl.DataFrame | None, source: Source) -> tuple[str, ...] | None:
-    """None if the first row is a header: somewhere it has a word above numbers, or above yes and no."""
+    """None if the first row is a header: it has a well-known name, or a word above numbers or yes and no."""
     if block is None:
         return None
     layout = delimited.find_layout(head := block.head(_HEADER_EVIDENCE_ROWS), Request(source))
-    names = tuple(f"column_{place}" for place in range(1, len(layout.names) + 1))
-    request = Request(source.model_copy(update={"header": names, "separator": layout.separator}))
+    header = tuple(f"column_{place}" for place in range(1, len(layout.names) + 1))
+    request = Request(source.model_copy(update={"header": header, "separator": layout.separator}))
     table = iter([head.filter(pl.col(LINE) >= layout.header_line)])
-    rows = next(delimited.read(table, request)).rows.select(cells.text(pl.col(names)))
+    rows = next(delimited.read(table, request)).rows.select(cells.text(pl.col(header)))
+    if rows.height < 2 or names.among(layout.names, "timestamp user_id event_(name|type|time)"):
+        return None
     fits = (column.str.contains(shape) for column in rows for shape in _CELL_SHAPES)
-    is_header = rows.height < 2 or any(
-        fit[0] is False and fit[1:].sum() > 0.9 * fit[1:].count() for fit in fits
-    )
-    # Where every column holds words, a name that we know and that does not come again is the sign.
-    known = ("click", "label", "event", "event_name", "event_type", "action", *TIMES, *USERS)
-    is_named = any(
-        rows[1:, place].ne_missing(name).all()
-        for place, name in enumerate(layout.names)
-        if spelled(name) in known
-    )
-    return None if is_header or is_named else names
+    return None if any(fit[0] is False and fit[1:].sum() > 0.9 * fit[1:].count() for fit in fits) else header
+
+
+def as_categories(column: pl.Series) -> pl.Series:
+    cell = cells.column(column.name)
+    flat = cell.list.join(",") if isinstance(column.dtype, pl.List) else cell
+    return column.to_frame().select(cells.category(flat).alias(column.name)).to_series()

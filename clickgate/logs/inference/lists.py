@@ -1,0 +1,53 @@
+"""Which columns hold several values a cell, and what parts them."""
+
+import polars as pl
+
+from clickgate.errors import InputError
+from clickgate.logs import cells, numbers
+from clickgate.logs.inference import names
+from clickgate.logs.inference.names import has
+
+MEASURE = r"^\s*(\S+:)?[+-]?\d*\.\d*[1-9]\d*([eE][+-]?\d+)?$"
+"""A number with a fraction, perhaps under a name."""
+
+
+def mostly(texts: pl.Series, pattern: str, share: float = 0.5) -> bool:
+    return bool(texts.str.contains(pattern).sum() > share * texts.count())
+
+
+def split(texts: pl.Series, separator: str) -> pl.Series:
+    return texts.to_frame().select(cells.split(pl.first(), separator)).to_series()
+
+
+def separator_of(column: pl.Series, decimal: str) -> str | None:
+    if column.dtype != pl.String:
+        return None
+    marks = sorted(",|;\x02^", key=lambda mark: -column.str.contains(mark, literal=True).sum())
+    return next((mark for mark in (*marks, " ") if _is_list(column, mark, decimal)), None)
+
+
+def _is_list(column: pl.Series, separator: str, decimal: str) -> bool:
+    """A list's values recur in other combinations. The halves of `[100,1k)` or `Paris, France` do not."""
+    if column.str.contains(f"\\x{ord(separator):02x}|{cells.BRACKETED}").sum() < 0.02 * len(column):
+        return False
+    distinct = column.drop_nulls().unique()
+    parts = split(distinct, separator)
+    values, is_long = parts.explode().str.strip_chars(), (parts.list.len() > 2).any()
+    if mostly(distinct, r"""^\[(['"].*)?\]$""") or (is_long and mostly(values, MEASURE)):
+        return True
+    is_range = mostly(distinct, r"^[\[(].*\d.*[\])]$") and not is_long
+    is_number = not numbers.parse(distinct, decimal)[1].any() and not has(column.name, names.LIST)
+    # Names and titles have spaces too. They stay whole categories for as long as they repeat.
+    is_prose = separator == " " and not mostly(values, r"\d", 0.9) and len(distinct) < 0.98 * column.count()
+    is_prose = is_prose and not (column.name.endswith("_seq") or has(column.name, names.LIST))
+    return len(values) >= 3 * values.n_unique() and not (is_range or is_number or is_prose)
+
+
+def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame) -> str:
+    """By the columns of numbers. 1,12 may be one of those, or a list."""
+    texts = (column for column in rows if column.dtype == pl.String)
+    amounts = [c for c in texts if mostly(c.head(1_000), r"^[+-]?[\d.,]+$") and not separator_of(c, ",")]
+    if any(mostly(column, r"^\d+\.\d\d?$") and not has(column.name, "version") for column in amounts):
+        for name in (c.name for c in amounts if not has(c.name, names.QUANTITY) and separator_of(c, ".")):
+            raise InputError(f'{name} may hold lists or decimal commas. Set source.decimal to "." or ","')
+    return numbers.decimal_mark(rows.hstack(marks), [column.name for column in amounts]) or "."
