@@ -80,7 +80,7 @@ def _is_quantity(texts: pl.Series, values: pl.Series, *, is_ordered: bool) -> bo
         return True
     least, low, middle, high, most = np.quantile(values.to_numpy(), [0, 0.01, 0.5, 0.99, 1])
     counts = values.alias("value").value_counts().sort("value")["count"].log().to_numpy()
-    is_gapless = len(counts) >= 0.97 * (most - least + 1)
+    is_gapless = len(counts) >= 0.9 * (most - least + 1)
     counts_rows = len(values) >= _MIN_ROWS and values.is_sorted() and values.is_unique().all()
     # Benchmarks number the values of all fields in one series, so that a flag may be 5058 or 5059.
     if counts_rows or names.suggests_id(texts.name) or (is_gapless and least > 1_000 * len(counts)):
@@ -91,6 +91,7 @@ def _is_quantity(texts: pl.Series, values: pl.Series, *, is_ordered: bool) -> bo
         # Too few repeats to compare frequencies. Amounts crowd at one end of their range; ids spread over it.
         return bool(middle - low < 0.3 * (high - low))
     # Neighbouring amounts are about equally common. Codes are given without gaps, to common and rare alike.
-    is_jagged = is_gapless and np.median(np.abs(np.diff(counts))) > _SMOOTH
+    chance = np.exp(-counts[1:] / 2)  # The standard error of a count's logarithm.
+    is_jagged = is_gapless and np.median(np.abs(np.diff(counts)) - chance) > _SMOOTH
     varies = counts[1:].std() and counts[:-1].std()
     return bool(not is_jagged and varies and np.corrcoef(counts[1:], counts[:-1])[0, 1] > _SMOOTH)

@@ -139,7 +139,7 @@ def test_integer_codes_are_categories_and_counts_are_not(tmp_path):
 
 @pytest.mark.parametrize("renamed", [False, True])
 def test_frappes_ten_fields_are_categories(shared_data, tmp_path, renamed):
-    log = pl.read_csv(shared_data / "frappe/valid.csv.gz")
+    log = pl.read_csv(shared_data / "frappe/train.csv.gz")
     log.columns = ["label", *(f"c{n}" for n in range(10))] if renamed else log.columns
     assert columns_of(saved(tmp_path, log, "log.parquet"))["categorical"] == log.columns[1:]
 
