@@ -2,7 +2,6 @@
 
 import csv
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 import pyarrow as pa
@@ -64,7 +63,7 @@ class GoodRows:
             is_new = pl.col(LINE) > self._batch.after_line
             if self._batch.after_line:
                 chunk, typed = (
-                    replace(chunk, broken=chunk.broken.filter(is_new)),
+                    chunk._replace(broken=chunk.broken.filter(is_new)),
                     typed.filter(is_good | is_new),
                 )
             self.tally.add(chunk, typed)
