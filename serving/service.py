@@ -11,7 +11,7 @@ from starlette.background import BackgroundTasks
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
 from clickgate.serving.requests.bodies import Feedback, Predict, Predictions, Rank, Ranking, Stored
-from clickgate.serving.web.api import json_api
+from clickgate.serving.web.api import RawRoute, json_api
 from clickgate.serving.web.page import pages
 
 
@@ -65,4 +65,6 @@ class Clickgate:
         self.server.close()
 
 
+# The first is the outer one, so the token is checked for the raw route too.
 Clickgate.add_asgi_middleware(RequireToken, token=os.environ.get(TOKEN_VARIABLE))  # type: ignore[attr-defined]
+Clickgate.add_asgi_middleware(RawRoute, api=Clickgate.apis["rank"])  # type: ignore[attr-defined]

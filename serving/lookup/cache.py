@@ -16,17 +16,22 @@ _LARGEST_ENTRY_BYTES = 256 << 10
 _BOOKKEEPING_BYTES = 250
 
 
+class _Lru(LRUCache):
+    def __missing__(self, key: Hashable) -> None:
+        """So that a look-up is one call: `get` makes three, for each of a request's hundreds of keys."""
+
+
 class Cache:
     """Limited in entries and in bytes, the keys' included."""
 
     def __init__(self, settings: Serving) -> None:
         self._most = settings.cache_entries
-        self._sized: LRUCache[Hashable, tuple[Entry, int]] = LRUCache(settings.cache_bytes, itemgetter(1))
+        self._sized = _Lru(settings.cache_bytes, itemgetter(1))
         self._lock = threading.Lock()
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
         with self._lock:
-            return [found and found[0] for found in map(self._sized.get, keys)]
+            return [found and found[0] for found in map(self._sized.__getitem__, keys)]
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
         for key, entry in entries.items():

@@ -14,6 +14,7 @@ import msgspec
 from starlette.background import BackgroundTasks
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from clickgate.serving import metrics
 from clickgate.serving.requests import bodies
@@ -43,6 +44,22 @@ def json_api(method: Callable[[Any, Any, BackgroundTasks], Awaitable[msgspec.Str
         return reply
 
     return bentoml.api(input_spec=_descriptor(body_type), output_spec=_descriptor(reply_type))(answer)
+
+
+class RawRoute:
+    """Answers one declared API ahead of BentoML's routing, with the same function.
+
+    It is for `/rank` alone: BentoML's API layer took over a quarter of its speed (docs/serving.md).
+    """
+
+    def __init__(self, app: ASGIApp, api: Any) -> None:
+        self._app, self._api = app, api
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope.get("method") == "POST" and scope["path"] == self._api.route:
+            app = await self._api.func(bentoml.get_current_service(), Request(scope, receive))
+        await app(scope, receive, send)
 
 
 def _descriptor(struct: type[msgspec.Struct]) -> type[bentoml.IODescriptor]:

@@ -1,5 +1,6 @@
 """Versions with random weights, and a server in this process: serving's tests need no training."""
 
+import functools
 import os
 import tempfile
 import time
@@ -93,7 +94,17 @@ def serving(workspace):
         client = TestClient(Clickgate.to_asgi(), base_url="http://127.0.0.1")
     client.server = Server(workspace)
     with mock.patch("clickgate.serving.worker.server.start", lambda: client.server), client:
-        yield client
+        # BentoML knows one service in a process, and would forget this one when a later one has closed.
+        service = _unpatched_getter()()
+        with mock.patch("bentoml.get_current_service", lambda: service):
+            yield client
+
+
+@functools.cache
+def _unpatched_getter():
+    from bentoml import get_current_service
+
+    return get_current_service
 
 
 def raw_rows(rows, *, day=0, days=2):

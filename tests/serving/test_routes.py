@@ -104,6 +104,14 @@ def test_multiply_by_orders_by_bid_times_score_and_the_score_stays_the_probabili
     np.testing.assert_allclose(rig.stored(plain.workspace)["_score"], probabilities[expected], atol=1e-6)
 
 
+def test_rank_skips_bentomls_api_layer_and_still_takes_only_posts(plain):
+    body = {"candidates": [{"price": 1}]}
+    through_the_layer = plain.client.post("/predict", json={"rows": body["candidates"]})
+    assert "server" in through_the_layer.headers
+    assert "server" not in plain.client.post("/rank", json=body).raise_for_status().headers
+    assert plain.client.get("/rank").status_code in (404, 405)
+
+
 def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
     plain = make_plain(columns={"position": "placement"}, serving={"position": "placement-2"})
     with rig.serving(plain.workspace) as client:
