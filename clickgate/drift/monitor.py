@@ -1,10 +1,15 @@
 """One monitoring run: close every window that is due, report on it, and act."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
+import sqlalchemy as sa
+
+from clickgate.drift import history
 from clickgate.drift.acting import canary, retraining, webhook
 from clickgate.drift.acting.alerts import update_episodes, window_alerts
+from clickgate.drift.health import health
 from clickgate.drift.measuring.assessment import Assessment, Assessor
 from clickgate.drift.measuring.buckets import Bucketed
 from clickgate.drift.measuring.columns import Distance
@@ -39,7 +44,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
     alerts: list[Alert] = []
     with traffic_lock(workspace):
         now, state, stored = workspace.now(), load_state(workspace), 0
-        while due := closing.next_due(workspace, now):
+        while due := closing.next_due(workspace, now, assessor.references.click_scale):
             window, assessments = report_on(due, assessor, reporter)
             raised = window_alerts(window)
             counts = f"{due.tally.served:,} served, {due.tally.clicks:,} clicks"
@@ -49,7 +54,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
             state = update_episodes(state.but(last_window=window), window, raised, settings)
             state = retraining.update_streak(workspace, state, window, raised)
             state = canary.update_evidence(workspace, state, assessments, assessor)
-            stored += closing.close(workspace, due, also=state.put)
+            stored += closing.close(workspace, due, also=partial(_remember, workspace, state, window))
             closed.append(window)
             alerts += raised
 
@@ -67,7 +72,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
     recent = (still_open, *reversed(closed), state.last_window)
     reading = next((window.readings[0] for window in recent if window and window.readings), None)
     return Monitored(
-        health=state.health,
+        health=health(workspace).headline,
         drifted=reading.drifted if reading else [],
         reading=reading,
         windows=tuple(closed),
@@ -84,6 +89,11 @@ def report_on(due: DueWindow, assessor: Assessor, reporter: Reporter) -> tuple[W
     window = Window(start=due.start, end=due.end, tally=due.tally, readings=readings)
     reporter.show_window(window, assessments, closed=True)
     return window, assessments
+
+
+def _remember(workspace: Workspace, state: MonitorState, window: Window, connection: sa.Connection) -> None:
+    state.put(connection)
+    history.keep(connection, workspace, window)
 
 
 def _report_open_window(

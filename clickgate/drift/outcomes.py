@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from clickgate.config.schema import Field
+from clickgate.drift.measuring.reference import References
 from clickgate.feedback import events, traffic
 from clickgate.feedback.database import traffic_lock
 from clickgate.feedback.labels import label
@@ -24,7 +25,7 @@ def shown_since(workspace: Workspace, since: datetime) -> Iterator[pl.DataFrame]
     Each has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
     Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
     """
-    config, table = workspace.config, tables.partitions.c
+    config, table, references = workspace.config, tables.partitions.c, References(workspace)
     fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]
     until = workspace.now() - config.clicks.wait
     with traffic_lock(workspace):
@@ -34,7 +35,7 @@ def shown_since(workspace: Workspace, since: datetime) -> Iterator[pl.DataFrame]
             recent = (table.last_time >= earliest) | (table.created >= earliest)
             in_time = table.first_time <= since + config.monitoring.window + config.clicks.wait
             events.load(served, partitions.where(workspace, partitions.FEEDBACK, recent & in_time))
-            label(served, lambda _: 1, heard_before=False)
+            label(served, references.click_scale, heard_before=False)
             for keys in served.database.frames(_SHOWN):
                 yield served.with_features(keys, config.log_schema, fields).drop("_place")
             served.database.close()

@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import SCORE
+from clickgate.config.schema import SCORE, Schema
 from clickgate.features.store import FeatureStore
 from clickgate.logs.cells import conform
 from clickgate.logs.reading import read_for_scoring
@@ -18,8 +18,15 @@ def score_file(
 ) -> Iterator[pl.DataFrame]:
     """Joined rows with their `_score`. `as_served` holds the position fixed, as the service does."""
     schema = model.schema
-    held = [field for field in schema.columns.fields if as_served and field.name == schema.columns.position]
     for rows in read_for_scoring(file, config, schema, to_measure=not as_served):
-        rows = rows.with_columns(pl.lit(str(config.serving.position)).alias(f.name) for f in held)
-        joined = features.join(rows.with_columns(conform(rows.schema, held, schema)), schema)
+        joined = features.join(
+            at_position(rows, schema, config.serving.position) if as_served else rows, schema
+        )
         yield joined.with_columns(pl.Series(SCORE, model.score(joined)))
+
+
+def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.DataFrame:
+    """`rows` with `columns.position`, if there is one, set to `position`."""
+    held = [field for field in schema.columns.fields if field.name == schema.columns.position]
+    rows = rows.with_columns(pl.lit(str(position)).alias(field.name) for field in held)
+    return rows.with_columns(conform(rows.schema, held, schema))

@@ -188,13 +188,10 @@ def test_before_any_traffic_there_is_nothing_to_say(world):
 @pytest.mark.parametrize(("noise", "stays"), [(0.01, True), (0.15, False)])
 def test_only_a_measurably_worse_canary_is_withdrawn(world, noise, stays):
     canary = add_version(world.workspace, world.history, noise=noise)
-    deploy(world.workspace, canary=canary, canary_share=0.25)
-    for _ in range(3):
-        served = world.impressions(8_000)
-        in_canary = pl.col("user_id").hash() % 4 == 0
-        world.serve(served.filter(~in_canary))
-        world.serve(served.filter(in_canary), canary, "canary")
-        world.report(served)
+    deploy(world.workspace, canary=canary, canary_share=0.5)
+    with world.service() as send:
+        for _ in range(2):
+            send(world.impressions(8_000), requests=40)
     run = world.monitor()
 
     readings = run.windows[0].readings
@@ -208,7 +205,9 @@ def test_only_a_measurably_worse_canary_is_withdrawn(world, noise, stays):
 def test_a_shadow_is_measured_beside_the_champion_on_the_same_rows_and_slices(make_world):
     world = make_world(gate={"slices": ["device"]})
     shadow = add_version(world.workspace, world.history, noise=0.5)
-    world.serve(world.hour(), shadow, "shadow")
+    deploy(world.workspace, shadow=shadow)
+    with world.service() as send:
+        send(world.impressions())
     run = world.monitor()
     ours, theirs = run.windows[0].readings
     assert ours.quality.clicks == theirs.quality.clicks

@@ -81,7 +81,7 @@ def assert_recovers(workspace, before, merged):
     assert len(named(workspace)) == merged
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_a_day_of_steady_traffic_leaves_few_files_and_every_training_row(world):
     def count():
         return sum(len(names) for _, _, names in os.walk(world.workspace.root))
@@ -98,6 +98,7 @@ def test_a_day_of_steady_traffic_leaves_few_files_and_every_training_row(world):
     assert world.log()[ID].sort().to_list() == pl.concat(served)[ID].sort().to_list()
 
 
+@pytest.mark.integration
 def test_a_failure_at_any_step_loses_and_doubles_nothing(world, tmp_path, monkeypatch):
     flushes(world, 2)
     world.workspace.set_clock(LAUNCH + 2 * HOUR)

@@ -112,9 +112,10 @@ def test_drifted_columns_are_ranked_by_how_much_the_model_leans_on_them(world):
     assert site.reliance > market.reliance == 0
 
 
-def test_an_ignored_column_and_a_held_position_raise_nothing(make_world):
+def test_an_ignored_column_and_a_changed_mix_of_positions_raise_no_drift(make_world):
     world = make_world(monitoring={"ignore": ["market"]}, columns={"position": "placement"})
-    world.hour(lambda rows: rekeyed("market")(rows).with_columns(placement=pl.lit("placement-1")))
+    with world.service() as send:
+        send(rekeyed("market")(world.impressions()).with_columns(placement=pl.lit("placement-1")))
     assert world.monitor().reading.drifted == []
 
 

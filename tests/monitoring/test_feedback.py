@@ -12,6 +12,7 @@ from clickgate.feedback import closing, compaction, database, traffic
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
 from tests.monitoring.world import HOUR, LAUNCH, WAIT
+from tests.serving import rig
 
 SECOND = timedelta(seconds=1)
 
@@ -53,6 +54,15 @@ def test_shown_rows_are_stored_once_and_only_after_their_wait(world):
     assert close(world) == []
     assert_stored(world, pl.concat([first, second]))
     assert world.workspace.files.find("feedback") == []
+
+
+def test_the_tests_own_prediction_log_is_what_the_real_service_writes(launched, tmp_path):
+    real, direct = launched.copy(tmp_path / "real"), launched.copy(tmp_path / "direct")
+    with real.service() as send:
+        send(rows := real.impressions(200))
+    direct.serve(rows)
+    written = rig.stored(direct.workspace)
+    assert_frame_equal(rig.stored(real.workspace).drop("_unit"), written, check_column_order=False)
 
 
 def test_unshown_candidates_repeats_and_shadow_rows_never_become_rows(world):

@@ -1,9 +1,14 @@
-"""A workspace with a quickly fitted champion, and a stand-in that logs as the service does."""
+"""A workspace with a quickly fitted champion, and traffic for it.
+
+`World.service` sends traffic through the real service. `World.serve` writes the prediction log directly: it
+is for faults that no healthy service logs, and for many windows. A test holds it to the service's own log.
+"""
 
 import copy
 import shutil
 import tempfile
 import uuid
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +30,7 @@ from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
 from clickgate.storage.workspace import Workspace
 from tests.gate.trials import manifest
+from tests.serving import rig
 from tests.simulated import as_stored
 
 HOUR = timedelta(hours=1)
@@ -75,7 +81,9 @@ def with_hour_and_constant(raw):
 
 
 class World:
-    def __init__(self, make_workspace, *, seed=0, join=lambda rows, schema: rows, **settings):
+    def __init__(
+        self, make_workspace, *, seed=0, join=lambda rows, schema: rows, shape=lambda raw: raw, **settings
+    ):
         columns = {
             "numeric": ["price", "scroll_depth", "hour"],
             "categorical": ["user_id", "ad_id", "site", "device", "country", "placement", "market"],
@@ -86,6 +94,7 @@ class World:
         )
         self.schema, self.simulator, self.time = self.workspace.config.log_schema, Simulator(seed), LAUNCH
         self.features = SimpleNamespace(join=join, publish=lambda: None)
+        self.shape = shape
         self.workspace.set_clock(LAUNCH)
         self.history = self._stored(self.simulator.impressions(START, LAUNCH - START, 45_000))
         deploy(self.workspace, champion=add_version(self.workspace, self.history))
@@ -102,7 +111,33 @@ class World:
         self.time += HOUR
         return self._stored(self.simulator.impressions(self.time - HOUR, HOUR, rows, drift=drift))
 
+    @contextmanager
+    def service(self):
+        """Gives `send(rows)`, which has the real service score rows and hear of their clicks."""
+
+        def send(rows, *, requests=1, without=()):
+            columns = self.schema.columns
+            asked = rows.rename({ID: columns.id, TIME: columns.time}).drop(
+                LABEL, "_weight", TRUE_PROBABILITY, *without
+            )
+            # A request's first user decides who scores it, so no user is split between requests.
+            for part in asked.with_columns(part=pl.col("user_id").hash() % requests).partition_by(
+                "part", include_key=False
+            ):
+                client.post("/predict", json={"rows": rig.as_json(part)}).raise_for_status()
+            for part in rows.iter_slices(5_000):
+                events = {
+                    "shown": part[ID].to_list(),
+                    "clicked": part.filter(pl.col(LABEL) == 1)[ID].to_list(),
+                }
+                client.post("/feedback", json=events).raise_for_status()
+            client.server.log.flush()
+
+        with rig.serving(self.workspace) as client:
+            yield send
+
     def serve(self, rows, version="v1", role="champion", **logged):
+        assert self.schema.columns.position is None, "only the real service holds the position"
         model = versions.load_model(self.workspace, versions.get(self.workspace, version))
         frame = rows.drop(LABEL, "_weight", TRUE_PROBABILITY).with_columns(
             pl.Series(SCORE, model.score(rows)),
@@ -136,4 +171,6 @@ class World:
         )
 
     def _stored(self, raw):
-        return self.features.join(as_stored(with_hour_and_constant(raw), self.schema), self.schema)
+        return self.features.join(
+            as_stored(self.shape(with_hour_and_constant(raw)), self.schema), self.schema
+        )

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from clickgate.config.gate import Gate
 from clickgate.drift.acting.alerts import queue_for_webhook
 from clickgate.drift.measuring.assessment import Assessment, Assessor
-from clickgate.drift.measuring.quality import MIN_CLICKS, Z, served_scores
+from clickgate.drift.measuring.quality import MIN_CLICKS, Z, shown_scores
+from clickgate.drift.measuring.reference import Reference
 from clickgate.drift.readings import Alert
 from clickgate.drift.state import CanaryEvidence, Event, MonitorState
 from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, Influence, auc_influence, entropy_influence
 from clickgate.registry import deployments
-from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 
 
@@ -28,7 +28,7 @@ def update_evidence(
     labelled = {(reading.role, reading.version): rows for reading, _, rows in assessments}
     ours, theirs = labelled.get(("canary", record.canary)), labelled.get(("champion", record.champion))
     if ours and theirs and min(ours.scarcest, theirs.scarcest) >= MIN_CLICKS:
-        champion, rows = assessor.reference(record.champion).model, ours.rows.height
+        champion, rows = assessor.references.of(record.champion), ours.rows.height
         gain = _canary_minus_champion(auc_influence, ours, theirs, champion)
         rise = _canary_minus_champion(entropy_influence, ours, theirs, champion)
         auc_loss = record.auc_loss.plus(-gain.value, gain.error, rows)
@@ -59,13 +59,14 @@ def withdraw_if_worse(workspace: Workspace, state: MonitorState) -> tuple[Monito
 
 
 def _canary_minus_champion(
-    influence: Callable[..., Influence], ours: Holdout, theirs: Holdout, champion: CompiledModel
+    influence: Callable[..., Influence], ours: Holdout, theirs: Holdout, champion: Reference
 ) -> Estimate:
     """The champion scores the canary's rows, `ours`, for a paired comparison, if they have all its fields."""
-    canary = influence(ours.labels, served_scores(ours), ours.weights)
+    canary = influence(ours.labels, shown_scores(ours), ours.weights)
     if set(champion.schema.fields) <= {*ours.schema.log_fields, *ours.schema.store_fields}:
-        return (canary - influence(ours.labels, champion.score(ours.rows), ours.weights)).estimate(ours.users)
-    other = influence(theirs.labels, served_scores(theirs), theirs.weights).estimate(theirs.users)
+        paired = influence(ours.labels, champion.scores_as_shown(ours.rows), ours.weights)
+        return (canary - paired).estimate(ours.users)
+    other = influence(theirs.labels, shown_scores(theirs), theirs.weights).estimate(theirs.users)
     return Estimate(canary.value - other.value, math.hypot(canary.estimate(ours.users).error, other.error))
 
 

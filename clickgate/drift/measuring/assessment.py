@@ -1,6 +1,5 @@
 """Measures each version on a window of traffic, or one version on a file. Samples bound the cost."""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from clickgate.config.schema import LABEL, SCORE
 from clickgate.drift.measuring import feature_health
 from clickgate.drift.measuring.columns import MeasureDistance, measure_drift
 from clickgate.drift.measuring.quality import measure_quality, quality_findings
-from clickgate.drift.measuring.reference import Reference, undo_down_sampling
+from clickgate.drift.measuring.reference import References, undo_down_sampling
 from clickgate.drift.readings import Finding, Reading
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
@@ -38,10 +37,10 @@ class Assessment(NamedTuple):
 class Assessor:
     def __init__(self, workspace: Workspace, features: FeatureStore, distance: MeasureDistance) -> None:
         self._workspace, self._features, self._distance = workspace, features, distance
-        self.reference = functools.lru_cache(maxsize=4)(functools.partial(Reference.load, workspace))
+        self.references = References(workspace)
 
     def on_file(self, path: Path, version: str) -> Assessment:
-        reference, random = self.reference(version), np.random.default_rng(0)
+        reference, random = self.references.of(version), np.random.default_rng(0)
         sample, total = pl.DataFrame(), 0
         for frame in read_for_scoring(path, self._workspace.config, reference.schema, to_measure=True):
             total += frame.height
@@ -70,7 +69,7 @@ class Assessor:
             feature_age=stream.feature_age,
         )
         try:
-            reference = self.reference(reading.version)
+            reference = self.references.of(reading.version)
         except ClickgateError as error:
             # An alert and not a failure, so that its traffic still becomes training data.
             detail = f"{reading.version} cannot be monitored: {str(error).rstrip('.')}"
@@ -98,16 +97,20 @@ class Assessor:
         if {reading.role, other.role} != {"champion", "canary"}:
             return False
         logged = versions.get(self._workspace, other.version).manifest.log_schema
-        return set(self.reference(reading.version).schema.fields) <= {
+        return set(self.references.of(reading.version).schema.fields) <= {
             *logged.log_fields,
             *logged.store_fields,
         }
 
     def _measure(self, reading: Reading, sample: pl.DataFrame, labelled: pl.DataFrame) -> Assessment:
-        reference, config = self.reference(reading.version), self._workspace.config
+        reference, config = self.references.of(reading.version), self._workspace.config
+        if position := reference.position:
+            sample = sample.with_columns(pl.Series(SCORE, position.as_served(sample)))
         reading, charts = measure_drift(reading, reference, sample, config.monitoring, self._distance)
         if labelled.is_empty():
             return Assessment(reading, charts)
+        if position:
+            labelled = labelled.with_columns(pl.Series(SCORE, position.as_shown(labelled)))
         rows = Holdout(labelled, reference.schema)
         quality, slices = measure_quality(reference, rows, config.gate.slices)
         findings = quality_findings(reference, rows, config)

@@ -19,7 +19,8 @@ Z = 3.0
 MIN_CLICKS = 10
 
 
-def served_scores(labelled: Holdout) -> Floats:
+def shown_scores(labelled: Holdout) -> Floats:
+    """At the positions where the rows were shown."""
     return labelled.rows[SCORE].cast(pl.Float64).to_numpy()
 
 
@@ -27,7 +28,7 @@ def measure_quality(
     reference: Reference, labelled: Holdout, columns: Sequence[str]
 ) -> tuple[Measures, dict[str, Measures]]:
     """Overall, and for the slices of `columns`."""
-    labels, scores, weights = labelled.labels, served_scores(labelled), labelled.weights
+    labels, scores, weights = labelled.labels, shown_scores(labelled), labelled.weights
     slices = {
         title: labelled.task.measure(labels[mask], scores[mask], weights[mask])
         for name in columns
@@ -43,18 +44,18 @@ def quality_findings(reference: Reference, labelled: Holdout, config: Config) ->
     if too_few or not labelled.task.predicts_clicks or labelled.scarcest < MIN_CLICKS:
         return
     thresholds = config.monitoring.thresholds
-    rows = labelled.labels, served_scores(labelled), labelled.weights
+    rows = labelled.labels, shown_scores(labelled), labelled.weights
 
     bias = calibration_influence(*rows).estimate(labelled.users)
     if abs(bias.value) - Z * bias.error > math.log1p(thresholds.calibration):
         detail = f"the model predicts {math.exp(bias.value):.2f} times the observed clicks"
         yield Finding(kind="calibration", detail=f"Calibration is off: {detail}")
-    if not reference.quality:
+    if not (expected := reference.quality_to_expect(labelled.rows)):
         return
-    was, now = reference.quality["auc"], auc_influence(*rows).estimate(labelled.users)
+    was, now = expected["auc"], auc_influence(*rows).estimate(labelled.users)
     if was.value - now.value - Z * math.hypot(was.error, now.error) > thresholds.auc_drop:
         yield Finding(kind="auc", detail=f"AUC fell from {was.value:.3f} to {now.value:.3f}")
-    was, now = reference.quality["normalised_entropy"], entropy_influence(*rows).estimate(labelled.users)
+    was, now = expected["normalised_entropy"], entropy_influence(*rows).estimate(labelled.users)
     if now.value - was.value - Z * math.hypot(was.error, now.error) > thresholds.entropy_rise:
         detail = f"Normalised entropy rose from {was.value:.3f} to {now.value:.3f}"
         yield Finding(kind="entropy", detail=detail)

@@ -1,5 +1,6 @@
 """The sample of training data stored with a version, which its traffic is compared with."""
 
+import functools
 import io
 import math
 from dataclasses import dataclass
@@ -11,9 +12,11 @@ import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
 from clickgate.drift.measuring.buckets import Grouping
+from clickgate.drift.measuring.position import PositionScorer
+from clickgate.errors import ClickgateError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
-from clickgate.measures.metrics import Measures
+from clickgate.measures.metrics import Floats, Measures
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import IN_VALIDATION, REFERENCE_FILE
 from clickgate.scoring.model import CompiledModel
@@ -31,6 +34,8 @@ class Reference:
     window: timedelta
     gated: Measures | None
     """What the gate measured on its holdout."""
+    position: PositionScorer | None
+    """None for a version without `columns.position`."""
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> "Reference":
@@ -39,7 +44,12 @@ class Reference:
         judged = verdicts.latest(workspace, version.name)
         gated = judged.verdict.measures.get("challenger") if judged else None
         model, window = versions.load_model(workspace, version), workspace.config.monitoring.window
-        return cls(version.name, model, sample.sort(TIME, maintain_order=True), window, gated)
+        position = None
+        if column := model.schema.columns.position:
+            position = PositionScorer(
+                model, workspace.config.serving.position, undo_down_sampling(sample)[column]
+            )
+        return cls(version.name, model, sample.sort(TIME, maintain_order=True), window, gated, position)
 
     @property
     def schema(self) -> Schema:
@@ -47,8 +57,9 @@ class Reference:
 
     @cached_property
     def rows(self) -> pl.DataFrame:
-        """Training and validation rows, with down-sampling undone."""
-        return undo_down_sampling(self.sample)
+        """Training and validation rows, with down-sampling undone, scored as the service would."""
+        rows = undo_down_sampling(self.sample)
+        return rows.with_columns(pl.Series(SCORE, self.position.as_served(rows))) if self.position else rows
 
     @cached_property
     def unseen(self) -> pl.DataFrame:
@@ -79,18 +90,58 @@ class Reference:
         return {name: move / total for name, move in moves.items()}
 
     @cached_property
-    def quality(self) -> dict[str, Estimate]:
-        """AUC and normalised entropy to hold traffic against: the gate's figures, else validation's."""
+    def click_scale(self) -> float:
+        """The clicks to expect for each unit of served score."""
+        return float(undo_down_sampling(self.sample)[SCORE].sum()) / float(self.rows[SCORE].sum())
+
+    def scores_as_shown(self, rows: pl.DataFrame) -> Floats:
+        return self.position.as_shown(rows) if self.position else self.model.score(rows)
+
+    def quality_to_expect(self, rows: pl.DataFrame) -> dict[str, Estimate]:
+        """AUC and normalised entropy to hold `rows` against. Without their positions they must do worse."""
+        if not (self.position and (share := self.position.share_unknown(rows))):
+            return self._quality
+        validation = _validation(self.sample)
+        scores = self.position.as_shown(self.position.forgotten(validation, share))
+        known, unknown = self._measure(validation[SCORE].to_numpy()), self._measure(scores)
+        return {
+            name: Estimate(was.value + unknown[name].value - known[name].value, was.error)
+            for name, was in self._quality.items()
+        }
+
+    @cached_property
+    def _quality(self) -> dict[str, Estimate]:
+        """The gate's figures, else validation's."""
+        scores = _validation(self.sample)[SCORE].to_numpy()
+        found = self._measure(scores)
+        for name, estimate in found.items():
+            if self.gated and (value := getattr(self.gated, name)) is not None:
+                found[name] = Estimate(value, estimate.error * math.sqrt(len(scores) / self.gated.rows))
+        return found
+
+    def _measure(self, scores: Floats) -> dict[str, Estimate]:
+        """On the validation rows."""
         rows = Holdout(_validation(self.sample), self.schema)
         if not rows.task.predicts_clicks or not rows.scarcest:
             return {}
-        scores = rows.rows[SCORE].cast(pl.Float64).to_numpy()
-        found = {}
-        for name, influence in (("auc", auc_influence), ("normalised_entropy", entropy_influence)):
-            found[name] = influence(rows.labels, scores, rows.weights).estimate(rows.users)
-            if self.gated and (value := getattr(self.gated, name)) is not None:
-                found[name] = Estimate(value, found[name].error * math.sqrt(len(scores) / self.gated.rows))
-        return found
+        return {
+            name: influence(rows.labels, scores.astype(np.float64), rows.weights).estimate(rows.users)
+            for name, influence in (("auc", auc_influence), ("normalised_entropy", entropy_influence))
+        }
+
+
+class References:
+    """Loads each version's reference when it is first needed."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._has_position = workspace.config.columns.position is not None
+        self.of = functools.lru_cache(maxsize=4)(functools.partial(Reference.load, workspace))
+
+    def click_scale(self, version: str) -> float:
+        try:
+            return self.of(version).click_scale if self._has_position else 1
+        except ClickgateError:  # A version that cannot be read has an alert of its own.
+            return 1
 
 
 def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
