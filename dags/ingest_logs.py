@@ -54,7 +54,7 @@ def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
 
     @task(outlets=[workspace.asset("partitions")])
     def announce_partitions(ingested: Any) -> None:
-        if not _outcome(ingested).rows:
+        if not _outcome(ingested).has_news:
             raise AirflowSkipException("There are no new rows.")
 
     @task(outlets=[workspace.asset("training_due")])

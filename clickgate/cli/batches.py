@@ -84,4 +84,6 @@ def redefine(
 def _note(batch: "ListedBatch") -> str:
     if batch.status == "removed":
         return f"removed by {batch.removals[-1].actor}: {batch.removals[-1].reason}"
+    if batch.waiting and not batch.incomplete:
+        return f"{batch.waiting:,} wait for clicks"
     return "deliver it again" if batch.incomplete else "" if batch.status == "stored" else batch.status

@@ -27,11 +27,21 @@ def ingest(
     clicks: Annotated[
         bool, typer.Option("--clicks", help="Store clicks that arrive apart from their impressions.")
     ] = False,
+    clicks_complete: Annotated[
+        bool,
+        typer.Option(
+            "--clicks-complete", help="No more clicks will come for the impressions that wait: label them."
+        ),
+    ] = False,
 ) -> Result:
     """Check and store logs, and bring the feature store up to date."""
     from clickgate.workflows import ingesting
 
-    return show_ingested(ingesting.ingest(workspace, *files or (), entity=entity, clicks=clicks))
+    return show_ingested(
+        ingesting.ingest(
+            workspace, *files or (), entity=entity, clicks=clicks, clicks_complete=clicks_complete
+        )
+    )
 
 
 @app.command()

@@ -22,6 +22,9 @@ def init(
     source: Annotated[
         str | None, typer.Option("--from", metavar="FILE", help="A log to infer the columns from.")
     ] = None,
+    clicks: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --from: its clicks, if the log has no label.")
+    ] = None,
     label: Annotated[str | None, typer.Option(metavar="COL", help="With --from: the label.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COL", help="With --from: the time.")] = None,
     exclude: Annotated[
@@ -53,6 +56,7 @@ def init(
         folder,
         preset=preset,
         source=source,
+        clicks=clicks,
         label=label,
         time=time,
         exclude=exclude or (),

@@ -38,7 +38,8 @@ def status(workspace: Path) -> Result:
     text = table(("Version", "Model", "Created", "Verdict", "Reason"), rows) if rows else "No versions yet."
     health = found.health
     alerts = (f"- {printable(episode.alert.text)}" for episode in health.alerts)
-    lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, "", text]
+    streams = [found.streams.summary, *found.streams.problems] if found.streams else []
+    lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, *streams, "", text]
     return Result(found.model_dump(mode="json"), "\n".join(lines))
 
 

@@ -42,12 +42,16 @@ def train(
 def run(
     workspace: Path,
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Logs: files, folders or globs.")],
+    clicks: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="The clicks, if the logs have no label. Repeatable."),
+    ] = None,
     model: ModelOption = None,
 ) -> Result:
     """The main job: ingest, train, prune, gate, package and promote."""
     from clickgate.workflows import main_job
 
-    ran = main_job.run(workspace, *files, model=model)
+    ran = main_job.run(workspace, *files, clicks=clicks or (), model=model)
     ingested = show_ingested(ran.ingested)
     if ran.trained is None:
         return ingested

@@ -77,6 +77,12 @@ class Config(Frozen):
             raise ValueError(f"model: {self.model} cannot read columns.sparse; set `model: {ONLINE_FAMILY}`")
         if self.gate.measure == "grouped_auc" and (self.task != "binary" or self.columns.user is None):
             raise ValueError("gate.measure: grouped_auc is AUC by user; it needs clicks and columns.user")
+        if self.clicks.separate and not (self.task == "binary" and self.columns.id and self.columns.time):
+            raise ValueError(
+                "clicks.separate: joining clicks needs columns.id, columns.time and task: binary"
+            )
+        if self.clicks.separate and self.columns.impressions:
+            raise ValueError("clicks.separate: aggregated rows (columns.impressions) hold their own clicks")
         sliceable = [
             name
             for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)

@@ -11,6 +11,12 @@ from clickgate.config.values import Duration, Frozen
 class Clicks(Frozen):
     wait: Duration = timedelta(minutes=30)
     """How long after its impression a click may arrive."""
+    separate: bool = False
+    """The log's files have no label. Their clicks come in files of their own, and are joined by id."""
+    id: str | None = None
+    """The column of a file of clicks that names the impression, if it has none of the usual names."""
+    time: str | None = None
+    """Likewise, the column that says when the click happened."""
     negative_rate: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of non-clicks that the ingested logs kept. Ingest weights them by its inverse, once."""
     shown: Literal["reported", "predicted"] = "reported"

@@ -53,8 +53,12 @@ def settle(served: Traffic, start: datetime, end: datetime) -> tuple[int, int]:
     soon = [p for p in traffic.logged(workspace, end) if min(p.first_time, p.created) < end + window]
     ahead = (pl.col(SERVED) >= end) & (pl.col(LOGGED) < end + window)
     strike_from("overdue", (keys.filter(ahead).select(ID) for keys in traffic.keys(workspace, soon)))
+    oldest = database.frame("SELECT min(_time) FROM waiting").item() or start
     database.run("DELETE FROM waiting WHERE _id IN (SELECT _id FROM overdue)")
     database.run("DELETE FROM overdue WHERE NOT clicked")
+    # The clicks of impressions that came in files are counted by their own join.
+    in_files = partitions.stored(workspace, partitions.IMPRESSIONS, since=oldest - _LATE_HORIZON, until=end)
+    strike_from("overdue", _columns(workspace, in_files, [ID]))
 
     recent = partitions.where(workspace, partitions.LOG, tables.partitions.c.created >= start - _LATE_HORIZON)
     known = [*traffic.logged(workspace, start - window, start), *recent]

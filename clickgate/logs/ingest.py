@@ -1,12 +1,13 @@
 """Stores logs, side tables and clicks: from named files, from the source folder, or from memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 import sqlalchemy as sa
 
 from clickgate.config import Config
+from clickgate.config.loading import override
 from clickgate.errors import InputError
 from clickgate.logs import batches, partitions, quarantine, stored_settings
 from clickgate.logs.batches import Batch
@@ -18,6 +19,7 @@ from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
 CLICKS_FOLDER = "clicks"
+_TWO_STREAMS = {"clicks": {"separate": True}}
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,25 @@ class IngestResult:
 
 
 def ingest(
-    workspace: Workspace, sources: Sequence[str], *, entity: str | None = None, clicks: bool = False
+    workspace: Workspace,
+    sources: Sequence[str],
+    *,
+    entity: str | None = None,
+    clicks: bool = False,
+    their_clicks: Sequence[str] = (),
 ) -> IngestResult:
-    """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new."""
+    """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new.
+
+    With `their_clicks`, the `sources` are impressions without a label, whatever `clicks.separate` says.
+    """
+    if their_clicks:
+        workspace = replace(workspace, config=override(workspace.config, _TWO_STREAMS, "--clicks"))
     if not sources and (entity or clicks):
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
     kind = _kind(workspace.config, entity, clicks)
     named = [(delivery, kind) for delivery in incoming.named(workspace, sources)]
-    asked, taken, unfinished = incoming.addresses(sources), [], []
+    named += [(delivery, partitions.FEEDBACK) for delivery in incoming.named(workspace, their_clicks)]
+    asked, taken, unfinished = incoming.addresses([*sources, *their_clicks]), [], []
     with workspace.ledger.lock("ingest"):
         files = named or list(_new_files(workspace))
         exports = parts.exports(workspace, files)
@@ -92,6 +105,8 @@ def replay(workspace: Workspace, batch_id: str) -> IngestResult:
         else:
             if batch.status == "quarantined":
                 batch = batch.model_copy(update={"created": workspace.now()})
+                if batch.kind == partitions.LOG:  # clicks.separate may be what has been set since
+                    batch = batch.model_copy(update={"kind": _kind(workspace.config, None, clicks=False)})
             replayed = one_file.replay(workspace, quarantine.original(workspace, batch), batch)
     return IngestResult((_told(workspace, replayed),))
 
@@ -132,7 +147,8 @@ def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     if clicks and not task_of(config.log_schema).predicts_clicks:
         raise InputError("Clicks are labels of 0 and 1, and this workspace has `task: regression`.")
     if entity is None:
-        return partitions.FEEDBACK if clicks else partitions.LOG
+        log = partitions.IMPRESSIONS if config.clicks.separate else partitions.LOG
+        return partitions.FEEDBACK if clicks else log
     if entity not in config.entities:
         known = ", ".join(config.entities) or "none"
         raise InputError(f"There is no entity {entity!r}; clickgate.yaml declares {known} under `entities`.")

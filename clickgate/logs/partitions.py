@@ -25,7 +25,11 @@ FORMAT = 1
 LOG = "log"
 PREDICTIONS = "predictions"
 FEEDBACK = "feedback"
-WITH_IDS = (LOG, FEEDBACK)
+IMPRESSIONS = "impressions"
+"""Rows without a label, which reach the log once `streams` has joined their clicks."""
+WITH_IDS = (LOG, IMPRESSIONS, FEEDBACK)
+CLICKED = "clicked"
+"""The column of feedback that tells a click from an impression that was only shown."""
 
 
 def side_table(entity: str) -> str:

@@ -51,18 +51,20 @@ class Roles:
         return cls((Field(entity.key, "categorical"), *entity.fields), time=entity.time, key=entity.key)
 
     @classmethod
-    def of_clicks(cls, schema: Schema, found: Collection[str]) -> "Roles":
+    def of_clicks(cls, config: Config, found: Collection[str]) -> "Roles":
         """A file of clicks may use the log's names for its columns, or the usual ones."""
         spellings = {folded(name): name for name in found}
 
         def first(*names: str | None) -> str | None:
             return next((spellings[folded(n)] for n in names if n and folded(n) in spellings), None)
 
-        columns = schema.columns
+        columns, clicks = config.columns, config.clicks
+        usual_id = first(columns.id, "impression_id", "id", ID) or columns.id or "impression_id"
+        usual_time = first("click_time", columns.time, "time", "timestamp")
         return cls(
             fields=(),
-            id=first(columns.id, "impression_id", "id", ID) or columns.id or "impression_id",
-            time=first("click_time", columns.time, "time", "timestamp"),
+            id=first(clicks.id) or clicks.id or usual_id,
+            time=first(clicks.time) or clicks.time or usual_time,
             label=first("clicked", columns.label, "click"),
         )
 

@@ -21,6 +21,8 @@ _UNUSED_WHEN_NULL = (*SPELLINGS, "source.time_zone", "clicks.negative_rate")
 HALF_DONE = "partly redefined"
 """Stands for a setting's value while the stored rows are being read again."""
 _LOG = "log"
+_LOGS = (_LOG, "impressions")
+"""Impressions become rows of the log, so the two kinds share one record."""
 _SIDE_TABLE = "entity-"
 
 
@@ -36,7 +38,7 @@ def today(config: Config, kind: str) -> Settings:
     """Those that decide what is stored of a file of this kind. One that has no effect on it is null."""
     columns, entity = config.columns, config.entities.get(kind.removeprefix(_SIDE_TABLE))
     settings: Settings
-    if kind == _LOG:
+    if kind in _LOGS:
         time, multi = columns.time, columns.multi
         settings = {
             "task": config.task,
@@ -50,7 +52,8 @@ def today(config: Config, kind: str) -> Settings:
         time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
         settings = {f"entities.{name}.key": entity.key, f"entities.{name}.time": time}
     elif kind == "feedback":
-        return {"source.time_zone": config.source.time_zone}
+        named = {"clicks.id": config.clicks.id, "clicks.time": config.clicks.time}
+        return {"source.time_zone": config.source.time_zone, **named}
     else:
         return {}
     return settings | {
@@ -146,9 +149,10 @@ def under(workspace: Workspace, settings: Settings, *, but: Collection[str] = ()
 
 
 def _key(kind: str) -> str:
-    return f"settings/{kind}"
+    return f"settings/{_LOG if kind in _LOGS else kind}"
 
 
 def _has_rows(workspace: Workspace, kind: str) -> bool:
+    is_of_kind = tables.partitions.c.kind.in_(_LOGS if kind in _LOGS else [kind])
     with workspace.ledger.read() as connection:
-        return bool(connection.scalar(sa.select(sa.exists().where(tables.partitions.c.kind == kind))))
+        return bool(connection.scalar(sa.select(sa.exists().where(is_of_kind))))

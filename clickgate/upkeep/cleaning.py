@@ -9,6 +9,7 @@ from pathlib import Path
 from clickgate.logs import partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.partitions import Partition
+from clickgate.logs.streams import retention as streams
 from clickgate.registry import versions
 from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.disposal import Disposable
@@ -52,7 +53,10 @@ def clean(workspace: Workspace, *, dry_run: bool = False) -> Cleared:
 
 
 def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
-    logs, traffic = retention.old_logs(workspace), retention.old_traffic(workspace)
+    logs, traffic = (
+        streams.with_their_sources(workspace, retention.old_logs(workspace)),
+        retention.old_traffic(workspace),
+    )
     held, going = retention.old_quarantine(workspace), {partition.path for partition in logs}
     small = [partition for partition in compaction.due(workspace) if partition.path not in going]
     recent = [path for path in workspace.files.find(receipts.RECENT) if path.endswith(".gz")]
@@ -78,7 +82,7 @@ def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
         compaction.compact(workspace, small)
     return Cleared(
         log_partitions=len(logs),
-        log_rows=sum(partition.rows for partition in logs),
+        log_rows=sum(partition.rows for partition in logs if partition.kind == partitions.LOG),
         prediction_partitions=len(traffic),
         versions=old_versions,
         quarantined_batches=len({file.path.split("/")[1] for file in deleted if file.why == _QUARANTINE}),
@@ -109,6 +113,7 @@ def _clear_partitions(workspace: Workspace, old: Sequence[Partition], why: str) 
     for start in range(0, len(old), _AT_ONCE):
         with workspace.ledger.transaction() as connection:
             partitions.forget(connection, old[start : start + _AT_ONCE], why)
+            streams.forget(connection, old[start : start + _AT_ONCE])
         disposal.delete_due(workspace, why)
 
 

@@ -79,6 +79,7 @@ def workspace_at(root: Path) -> Iterator[Finding]:
         yield _examine("stored settings", _stored_settings, workspace, patience=None)
         yield _examine("stored files", _stored_files, workspace, patience=None)
         yield _examine("served versions", _served_versions, workspace)
+        yield from _clicks(workspace)
 
 
 def _examine(
@@ -181,6 +182,14 @@ def _kubeflow(workspace: Workspace) -> str:
     port = address.port or (443 if address.scheme == "https" else 80)
     socket.create_connection((address.hostname, port), PATIENCE_SECONDS).close()
     return "accepts connections"
+
+
+def _clicks(workspace: Workspace) -> Iterator[Finding]:
+    from clickgate.logs.streams import summary
+
+    if streams := summary.current(workspace):
+        detail = " ".join([*streams.problems, *streams.summary.splitlines()])
+        yield Finding("clicks", "failed" if streams.problems else "ok", detail)
 
 
 def _served_versions(workspace: Workspace) -> str:

@@ -70,10 +70,17 @@ def learner_saw(workspace: Workspace, batch: Batch) -> bool:
 
 
 def _taken_out(workspace: Workspace, batch: Batch) -> list[Partition]:
+    gone = partitions.removed(workspace, partitions.LOG)
+    if batch.kind != partitions.FEEDBACK:
+        return [partition for partition in gone if partition.batch == batch.id]
+    # Clicks reach a model only through the rows that they labelled, which the join has now replaced.
+    clicks = [p for p in partitions.removed(workspace, batch.kind) if p.batch == batch.id]
+    wait = workspace.config.clicks.wait
     return [
-        partition
-        for partition in partitions.removed(workspace, partitions.LOG)
-        if partition.batch == batch.id
+        rows
+        for rows in gone
+        if rows.created >= batch.created
+        and any(rows.first_time <= p.last_time and p.first_time <= rows.last_time + wait for p in clicks)
     ]
 
 

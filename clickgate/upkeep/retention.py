@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from clickgate.feedback import closing
 from clickgate.logs import batches, partitions
 from clickgate.logs.partitions import Partition
+from clickgate.logs.streams.retention import keeps
 from clickgate.registry import deployments, versions
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
@@ -44,7 +45,11 @@ def old_traffic(workspace: Workspace) -> list[Partition]:
     if cursor.waiting or (last and last.number > cursor.last_feedback):
         is_spent &= (table.last_time < cursor.closed_through) & (table.created < cursor.closed_through)
     feedback = partitions.where(workspace, partitions.FEEDBACK, is_old)
-    joined = [partition for partition in feedback if partition.number <= cursor.last_feedback]
+    joined = [
+        partition
+        for partition in feedback
+        if partition.number <= cursor.last_feedback and not keeps(workspace, partition)
+    ]
     return [*partitions.where(workspace, partitions.PREDICTIONS, is_spent), *joined]
 
 

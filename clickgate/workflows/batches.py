@@ -10,6 +10,7 @@ from clickgate.logs.batches import Removal
 from clickgate.logs.intake import incoming
 from clickgate.logs.partitions import LostFileError
 from clickgate.logs.stored_settings import OtherSettingsError
+from clickgate.logs.streams.summary import waiting_by_batch
 from clickgate.registry import deployments
 from clickgate.runtime.login import login
 from clickgate.storage import tables
@@ -25,6 +26,8 @@ class ListedBatch(BatchSummary):
     """Each time that it was removed: who, why and when."""
     incomplete: bool
     """It repeats rows of a removed batch, and must be delivered again for those to be stored."""
+    waiting: int
+    """Of its rows, the impressions that wait for their clicks."""
 
 
 class Removed(Frozen):
@@ -71,9 +74,13 @@ class Removed(Frozen):
 def stored(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
     """Newest first. With `every`, also those that were removed or quarantined whole."""
     statuses = ("stored", "removed", "quarantined") if every else ("stored",)
+    waiting = waiting_by_batch(workspace)
     return [
         ListedBatch(
-            **BatchSummary.of(batch).model_dump(), removals=batch.removals, incomplete=batch.incomplete
+            **BatchSummary.of(batch).model_dump(),
+            removals=batch.removals,
+            incomplete=batch.incomplete,
+            waiting=waiting[batch.id],
         )
         for batch in batches.newest(workspace, tables.batches.c.status.in_(statuses), limit)
     ]

@@ -1,13 +1,17 @@
 """Storing logs, and dealing with those that were quarantined."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from clickgate.config.values import Frozen
+from clickgate.errors import InputError
 from clickgate.logs import batches, quarantine
 from clickgate.logs import ingest as logs
+from clickgate.logs.streams.state import has_two_streams
+from clickgate.logs.streams.summary import Joined
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.catching_up import catch_up
@@ -45,10 +49,22 @@ class Ingested(Frozen):
     unfinished: tuple[str, ...]
     """A sentence for each file that is still being written."""
     batches: tuple[BatchSummary, ...]
+    streams: Joined | None = None
+    """Where impressions and clicks come in separate files: how their join stands."""
+
+    @property
+    def has_news(self) -> bool:
+        """Whether anything was stored or labelled."""
+        return bool(
+            self.rows or (self.streams and self.streams.newly_labelled + self.streams.newly_corrected)
+        )
 
     @property
     def summary(self) -> str:
-        return f"Stored {self.rows:,} rows; {self.duplicates:,} duplicates; {self.quarantined:,} quarantined."
+        files = (
+            f"Stored {self.rows:,} rows; {self.duplicates:,} duplicates; {self.quarantined:,} quarantined."
+        )
+        return f"{files}\n{self.streams.summary}" if self.streams else files
 
 
 @dataclass(frozen=True)
@@ -61,11 +77,31 @@ class BadRows:
 
 @workflow
 def ingest(
-    workspace: Workspace, *files: str | Path, entity: str | None = None, clicks: bool = False
+    workspace: Workspace,
+    *files: str | Path,
+    entity: str | None = None,
+    clicks: bool = False,
+    clicks_complete: bool = False,
 ) -> Ingested:
-    """Check and store logs, an `entity`'s side table or `clicks`. By default, from `source.folder`."""
+    """Check and store logs, an `entity`'s side table or `clicks`. By default, from `source.folder`.
+
+    `clicks_complete` says that the impressions which then still wait have had all their clicks.
+    """
+    if clicks_complete and not has_two_streams(workspace):
+        raise InputError("--clicks-complete is for impressions whose clicks come in files of their own.")
     outcome = logs.ingest(workspace, [*map(str, files)], entity=entity, clicks=clicks)
-    return _publish(workspace, outcome, named=bool(files))
+    # A file that was not stored may hold the very clicks that are said to be complete.
+    is_whole = not (outcome.refused or outcome.unfinished)
+    return _publish(workspace, outcome, named=bool(files), clicks_complete=clicks_complete and is_whole)
+
+
+@workflow
+def ingest_streams(
+    workspace: Workspace, impressions: Sequence[str | Path], clicks: Sequence[str | Path]
+) -> Ingested:
+    """Check and store impressions without a label and their clicks, and join the two."""
+    outcome = logs.ingest(workspace, [*map(str, impressions)], their_clicks=[*map(str, clicks)])
+    return _publish(workspace, outcome, named=True)
 
 
 @workflow
@@ -89,8 +125,10 @@ def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
     )
 
 
-def _publish(workspace: Workspace, outcome: logs.IngestResult, *, named: bool) -> Ingested:
-    catch_up(workspace)
+def _publish(
+    workspace: Workspace, outcome: logs.IngestResult, *, named: bool, clicks_complete: bool = False
+) -> Ingested:
+    streams = catch_up(workspace, clicks_complete=clicks_complete)
     return Ingested(
         rows=outcome.rows,
         duplicates=outcome.duplicates,
@@ -99,4 +137,5 @@ def _publish(workspace: Workspace, outcome: logs.IngestResult, *, named: bool) -
         unreadable=named and any([*outcome.unfinished, *(batch.unreadable for batch in outcome.batches)]),
         unfinished=outcome.unfinished,
         batches=tuple(map(BatchSummary.of, outcome.batches)),
+        streams=streams,
     )

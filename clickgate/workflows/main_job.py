@@ -1,8 +1,11 @@
 """The main job: from raw logs to a champion."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from clickgate.config.values import Frozen
+from clickgate.errors import InputError
+from clickgate.logs import partitions
 from clickgate.registry import deployments
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
@@ -18,12 +21,29 @@ class Ran(Frozen):
 
 
 @workflow
-def run(workspace: Workspace, *files: str | Path, model: str | None = None) -> Ran:
-    """Ingest, train, prune and gate; then package and promote a version that passes."""
+def run(
+    workspace: Workspace,
+    *files: str | Path,
+    clicks: str | Path | Sequence[str | Path] = (),
+    model: str | None = None,
+) -> Ran:
+    """Ingest, train, prune and gate; then package and promote a version that passes.
+
+    With `clicks`, the `files` are impressions without a label.
+    """
     training.with_choices(workspace, model)  # refuse a wrong name before storing anything
-    ingested, trained = ingesting.ingest(workspace, *files), None
+    if click_files := [clicks] if isinstance(clicks, str | Path) else clicks:
+        ingested = ingesting.ingest_streams(workspace, files, click_files)
+    else:
+        ingested = ingesting.ingest(workspace, *files)
+    trained = None
     if not (ingested.refused or ingested.unreadable):
         say(ingested.summary)
+        if ingested.streams and partitions.last(workspace, partitions.LOG) is None:
+            raise InputError(
+                "No impression has its label yet: each waits until the clicks have passed its clicks.wait. "
+                "Deliver later clicks or, if there are no more, run `clickgate ingest --clicks-complete`."
+            )
         trained = training.train(workspace, model=model)
         if trained.verdict == "pass":
             promoting.promote(workspace, trained.version, reason="passed the gate in `clickgate run`")

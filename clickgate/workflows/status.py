@@ -7,6 +7,7 @@ from pydantic import PlainSerializer
 
 from clickgate.config.values import Frozen
 from clickgate.drift.health import Health, health
+from clickgate.logs.streams import summary as joining
 from clickgate.registry import changes, deployments, verdicts, versions
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
@@ -56,6 +57,8 @@ class Status(Serving):
     versions: tuple[VersionSummary, ...]
     """Oldest first."""
     health: Health
+    streams: joining.Streams | None = None
+    """Where impressions and clicks come in separate files: how their join stands."""
 
 
 class Change(Serving):
@@ -75,7 +78,12 @@ def status(workspace: Workspace) -> Status:
     """What is served, how it is doing, and every version with its verdict."""
     rejections = changes.rejections(workspace)
     listed = [_summary(workspace, found, rejections.get(found.name)) for found in versions.every(workspace)]
-    return Status.of(deployments.current(workspace).state, versions=listed, health=health(workspace))
+    return Status.of(
+        deployments.current(workspace).state,
+        versions=listed,
+        health=health(workspace),
+        streams=joining.current(workspace),
+    )
 
 
 @workflow

@@ -188,3 +188,12 @@ def test_a_run_that_dies_in_its_transaction_leaves_nothing_and_can_be_repeated(w
     assert partitions.stored(world.workspace, partitions.LOG) == []
     assert len(close(world)) == 2
     assert_stored(world, served)
+
+
+def test_clicks_of_impressions_that_came_in_files_are_neither_late_nor_orphaned(world):
+    served = world.hour()
+    elsewhere = served.head(20).select(pl.col(ID) + "-in-a-file", TIME)
+    partitions.append(world.workspace, partitions.IMPRESSIONS, elsewhere.head(15))
+    partitions.append(world.workspace, partitions.FEEDBACK, elsewhere.with_columns(clicked=True))
+    [tally] = close(world)
+    assert (tally.clicks, tally.late_clicks, tally.orphaned_clicks) == (clicks(served).height, 0, 5)

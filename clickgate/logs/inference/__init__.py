@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple, get_args
 
@@ -14,7 +15,7 @@ from clickgate.errors import InputError
 from clickgate.logs import deliveries
 from clickgate.logs.formats.chunks import LINE, TEXT, folded
 from clickgate.logs.formats.sparse import FEATURES
-from clickgate.logs.inference import clocks, kinds, labels, lists, names, sample
+from clickgate.logs.inference import click_files, clocks, kinds, labels, lists, names, sample
 from clickgate.logs.inference.kinds import Judgement
 from clickgate.logs.inference.names import among
 from clickgate.logs.inference.proposal import Proposal
@@ -38,15 +39,33 @@ class Hints(NamedTuple):
     task: TaskName | None = None
     impressions: str | None = None
     source: Source = Source()
+    id: str | None = None
 
 
-def infer(source: str, hints: Hints) -> Proposal:
+def infer(source: str, hints: Hints, clicks: str | None = None) -> Proposal:
+    """With `clicks`, the log at `source` has no label."""
     files = deliveries.find([source])
     try:
-        return _Inference(sample.take(files, hints.source), hints).propose()
+        found = sample.take(files, hints.source)
+        return _Inference(found, hints).propose() if clicks is None else _with_clicks(found, hints, clicks)
     except InputError as error:
         way = " (give init a setting as --set source.NAME=VALUE)" * ("source." in str(error))
         raise InputError(f"Cannot make a workspace from {source}: {error}{way}.") from None
+
+
+def _with_clicks(found: Sample, hints: Hints, address: str) -> Proposal:
+    if hints.task == "regression" or hints.impressions:
+        raise InputError("--clicks gives each row a label of 0 or 1; leave out --task and --impressions")
+    clicks, label = click_files.take(address, hints.source), hints.label or "click"
+    link = click_files.find_link(found.rows.drop(LINE, TEXT), clicks.rows.drop(LINE, TEXT))
+    if link.impressions in hints.exclude:
+        raise InputError(f"{link.impressions} joins the clicks to it, so it cannot be excluded")
+    hints = hints._replace(label=label, task="binary", id=link.impressions)
+    proposal = _Inference(click_files.labelled(found, clicks.rows, link, label), hints).propose()
+    section, warnings = click_files.settings(found, clicks, link, proposal.settings)
+    return replace(
+        proposal, settings=proposal.settings | {"clicks": section}, warnings=proposal.warnings + warnings
+    )
 
 
 class _Inference:
@@ -64,7 +83,8 @@ class _Inference:
         self.columns["label"] = target.label
         self._assign("impressions", filter(None, [target.impressions]))
         is_long = self._choose_time(given_names.get("time")) > timedelta(days=7)
-        self._assign("id", filter(self._is_row_id, among(self._open().columns, names.ROW_IDS)))
+        ids = filter(self._is_row_id, among(self._open().columns, names.ROW_IDS))
+        self._assign("id", [hints.id] if hints.id else ids)
         self._assign("weight", filter(self._is_weight, among(self._open().columns, names.WEIGHTS)))
         fields = self._choose_fields(target)
         keys = {} if "sparse" in self.columns else self._counted_keys(fields)

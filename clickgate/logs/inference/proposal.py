@@ -18,6 +18,8 @@ _COMMENTS = {
     "columns.sparse": "name:value pairs without fields, which only fm-ftrl reads.",
     "columns.missing": "The file has nulls of its own, so words such as NA are categories like any other.",
     "entities": "Feast keeps rolling impression and click counts for each of these. Add side tables here.",
+    "clicks.separate": "The impressions have no label. Deliver clicks with --clicks, or to incoming/clicks/.",
+    "clicks.wait": "How long after its impression a click counts. Impressions wait so long for their label.",
     "split": "A small log needs larger shares to judge a model on.",
     "gate.margin": "Suits a log of this size. With millions of rows, use 0.001.",
 }

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.logs import aggregates, batches, partitions
 from clickgate.logs.batches import Batch
-from clickgate.logs.partitions import Partition
+from clickgate.logs.partitions import CLICKED, Partition
+from clickgate.logs.streams.state import has_two_streams
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-
-CLICKED = "clicked"
 
 _LONGEST_WINDOW = timedelta(days=100_000)
 """It spans every time that can be stored, and a longer one would leave the calendar."""
@@ -39,6 +38,7 @@ class SeenIds:
         self._partitions: list[Partition] = []
         self._dropped: list[pl.DataFrame] = []
         has_ids = batch.kind != partitions.LOG or batch.place is None or workspace.config.columns.id
+        self._by_time = batch.kind == partitions.FEEDBACK and has_two_streams(workspace)
         self._family = None if has_ids else _family(workspace, batch)
 
     @property
@@ -50,10 +50,10 @@ class SeenIds:
         if rows.is_empty() or self._family == []:
             return rows
         self._read_partitions_near(rows)
-        is_first = rows.select(_identity(rows.columns).is_first_distinct()).to_series()
+        is_first = rows.select(self._identity(rows.columns).is_first_distinct()).to_series()
         self._keep_some(rows.filter(~is_first))
         rows = rows.filter(is_first)
-        order, high, low = _sorted_hashes(rows.select(_identity(rows.columns)).to_series())
+        order, high, low = _sorted_hashes(rows.select(self._identity(rows.columns)).to_series())
         seen = np.zeros(rows.height, dtype=bool)
         for known_high, known_low, holders in self._runs:
             places = np.searchsorted(known_high, high).clip(max=len(known_high) - 1)
@@ -87,16 +87,26 @@ class SeenIds:
                 return
 
     def _keep_some(self, dropped: pl.DataFrame) -> None:
-        has_ids = self._batch.kind == partitions.LOG and self._workspace.config.columns.id
+        has_ids = self._batch.kind != partitions.FEEDBACK and self._workspace.config.columns.id
         if has_ids and dropped.height and len(self._dropped) < 10:
             self._dropped.append(dropped.gather_every(dropped.height // _COMPARED_ROWS + 1))
+
+    def _identity(self, columns: list[str]) -> pl.Expr:
+        """Feedback may say of one impression that it was shown, and then that it was clicked."""
+        if self._batch.kind != partitions.FEEDBACK:
+            return pl.col(ID)
+        # The join needs every click: the one that is delivered first may be a late repeat.
+        time = [pl.col(TIME).dt.epoch()] if self._by_time and TIME in columns else []
+        return pl.concat_str(ID, CLICKED, *time, separator=" ")
 
     def _read_partitions_near(self, rows: pl.DataFrame) -> None:
         workspace, kind = self._workspace, self._batch.kind
         window, near = workspace.config.source.duplicate_window, []
         if self._read is None:
             self._read = set()
-            near = self._family or partitions.of_batch(workspace, self._batch.id)
+            near = self._family or [
+                p for p in partitions.of_batch(workspace, self._batch.id) if p.kind == kind
+            ]
             if self._family is None and TIME not in rows.columns:
                 near = [*near, *self._latest(window)]
         if self._family is None and TIME in rows.columns:
@@ -108,7 +118,7 @@ class SeenIds:
                 self._read.add(partition.number)
                 self._partitions.append(partition)
                 stored = partitions.scan(workspace, partition)
-                ids = stored.select(_identity(stored.collect_schema().names())).collect().to_series()
+                ids = stored.select(self._identity(stored.collect_schema().names())).collect().to_series()
                 self._remember(*_sorted_hashes(ids)[1:], partition.batch or self._batch.id)
 
     def _latest(self, window: timedelta) -> list[Partition]:
@@ -137,12 +147,6 @@ def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
     """Without ids, a row can repeat only a line of the same file, as it was before or after it grew."""
     members = (batch, *batches.family(workspace, batch))
     return [partition for member in members for partition in partitions.of_batch(workspace, member.id)]
-
-
-def _identity(columns: list[str]) -> pl.Expr:
-    """Feedback may say of one impression that it was shown, and then that it was clicked."""
-    is_feedback = CLICKED in columns and LABEL not in columns
-    return pl.concat_str(ID, CLICKED, separator=" ") if is_feedback else pl.col(ID)
 
 
 def _sorted_hashes(ids: pl.Series) -> tuple[NDArray[np.intp], _Hashes, _Hashes]:

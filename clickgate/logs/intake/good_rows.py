@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 import pyarrow as pa
@@ -13,9 +14,11 @@ from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
 from clickgate.logs.intake.conflicts import conflicts
-from clickgate.logs.intake.duplicates import CLICKED
 from clickgate.logs.intake.plausible_times import TimeScreen
+from clickgate.logs.partitions import CLICKED
 from clickgate.logs.rows import Roles, RowTyper
+from clickgate.logs.streams import fitness
+from clickgate.logs.streams.state import has_two_streams
 from clickgate.logs.tally import Tally
 from clickgate.storage.workspace import Workspace
 
@@ -35,6 +38,7 @@ class GoodRows:
         self, workspace: Workspace, delivery: Delivery, batch: Batch, *, screen_times: bool = True
     ) -> None:
         self._config, self._delivery, self._batch = workspace.config, delivery, batch
+        self._is_joined = has_two_streams(workspace)
         self._times = TimeScreen(workspace, batch.kind) if screen_times else None
         self.tally = Tally(self._roles([]))
 
@@ -73,8 +77,10 @@ class GoodRows:
         schema, kind = self._config.log_schema, self._batch.kind
         if kind == partitions.LOG:
             return Roles.of_log(schema)
+        if kind == partitions.IMPRESSIONS:
+            return replace(Roles.of_log(schema), label=None)
         if kind == partitions.FEEDBACK:
-            return Roles.of_clicks(schema, columns)
+            return Roles.of_clicks(self._config, columns)
         for name in schema.entities:
             if partitions.side_table(name) == kind:
                 return Roles.of_side_table(schema, name)
@@ -83,13 +89,17 @@ class GoodRows:
     def _typed(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
         config, tally, typer = self._config, self.tally, None
         settings = config.source
-        if self._batch.kind != partitions.LOG:
+        if self._batch.kind not in (partitions.LOG, partitions.IMPRESSIONS):
             settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
         request = Request(settings, tally.roles.names, sparse=config.columns.sparse, warn=tally.doubts.add)
         for chunk in formats.read(self._delivery, request):
             if typer is None:
                 tally.roles = self._roles(own_columns(chunk.rows))
                 typer = RowTyper(tally.roles, config, config.log_schema, tally.doubts.add)
+            if self._batch.kind == partitions.IMPRESSIONS:
+                fitness.require_no_labels(chunk.rows, config)
+            elif self._batch.kind == partitions.FEEDBACK and self._is_joined:
+                fitness.require_click_times(chunk.rows, tally.roles)
             # In JSON Lines a later row may yet bring a column, so the schema is checked only at the end.
             absent = [name for name in tally.roles.required if name not in chunk.rows.columns]
             yield (

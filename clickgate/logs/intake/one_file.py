@@ -103,7 +103,7 @@ def store_or_quarantine(
 def replay(workspace: Workspace, original: Delivery, batch: Batch) -> Batch:
     """Read the file of a known batch again, and store what now passes and is not stored yet."""
     if batch.status == "stored":
-        if batch.kind not in (partitions.LOG, partitions.FEEDBACK):
+        if batch.kind not in partitions.WITH_IDS:
             raise InputError(
                 "The rest of this side table is stored already; deliver its mended rows as a new file."
             )

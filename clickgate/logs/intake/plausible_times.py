@@ -28,7 +28,8 @@ class TimeScreen:
 
     def __init__(self, workspace: Workspace, kind: str) -> None:
         self._workspace, self._kind = workspace, kind
-        self._is_side_table = kind not in (partitions.LOG, partitions.FEEDBACK)
+        self._is_side_table = kind not in partitions.WITH_IDS
+        self._is_log = kind in (partitions.LOG, partitions.IMPRESSIONS)
         self._believed: list[_Span] = []
         self._rows = 0
 
@@ -47,7 +48,7 @@ class TimeScreen:
         for span, _ in doubted:
             known = known.filter(~known.is_between(*span))
         for span, rows in _stretches(known, gap):
-            if self._kind != partitions.LOG or self._is_history(span, rows, gap):
+            if not self._is_log or self._is_history(span, rows, gap):
                 self._believed.append(span)
             else:
                 doubted.append((span, f"lies more than {format_duration(gap)} from all other rows"))

@@ -1,0 +1,88 @@
+"""Two streams in a workspace that is cleaned, restored, and has batches taken out."""
+
+import shutil
+from dataclasses import replace
+from datetime import timedelta
+
+import polars as pl
+
+from clickgate.config.loading import override
+from clickgate.feedback import closing
+from clickgate.logs import partitions
+from clickgate.logs.streams import summary
+from clickgate.storage.ledger import put_record
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import batches, upkeep
+from clickgate.workflows.ingesting import ingest
+from tests.logs.files import START, stored
+from tests.logs.streams.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
+
+IMPRESSIONS, CLICKS = simulate()
+
+
+def test_clean_clears_both_streams_with_their_rows_but_nothing_that_waiting_rows_need(tmp_path, unchecked):
+    retention = {"logs": "5d", "predictions": "1d"}
+    workspace = workspace_at(
+        tmp_path, retention=retention, source={"duplicate_window": "1d"}, clock="simulated"
+    )
+    workspace.set_clock(START + timedelta(days=30))
+    done, unfinished, new = (simulate(first_hour=24 * day) for day in (0, 5, 20))
+    for rows in (*done, unfinished[0], hours(unfinished[1], 120, 122), *new):
+        send(workspace, rows)
+    with workspace.ledger.transaction() as connection:
+        put_record(connection, closing.CURSOR_RECORD, closing.Cursor(last_feedback=1_000))
+    workspace.set_clock(START + timedelta(days=60))
+    waiting = summary.current(workspace).waiting
+
+    assert upkeep.clean(workspace).log_rows == done[0].height
+    for kind in (partitions.LOG, partitions.IMPRESSIONS, partitions.FEEDBACK):
+        assert min(p.first_time for p in partitions.stored(workspace, kind)).day == START.day + 5
+    assert summary.current(workspace).waiting == waiting > 1_000
+    send(workspace, unfinished[1])
+    expected = reference(*(pl.concat(pair) for pair in zip(unfinished, new, strict=True)))[0]
+    assert labels(workspace) == expected
+
+
+def test_a_lost_ledger_is_made_again_with_the_same_labels_and_counts(workspace):
+    for rows in (IMPRESSIONS, CLICKS[5:], CLICKS[:5]):
+        send(workspace, rows)
+    paths = [partition.path for partition in partitions.stored(workspace, partitions.LOG)]
+    shutil.rmtree(workspace.root / "state" / "ledger")
+    upkeep.reconcile(workspace.root)
+    restored = Workspace.open(workspace.root)
+    assert_joined(restored, IMPRESSIONS, CLICKS)
+    assert [partition.path for partition in partitions.stored(restored, partitions.LOG)] == paths
+
+
+def test_removing_clicks_makes_their_rows_wait_again_until_they_come_back(workspace):
+    send(workspace, IMPRESSIONS)
+    early, _ = (send(workspace, hours(CLICKS, *span)).batches[0] for span in ((0, 3), (3, 9)))
+    ingest(workspace, clicks_complete=True)
+    batches.remove(workspace, early.id, reason="a test")
+    assert labels(workspace).items() < reference(IMPRESSIONS, CLICKS)[0].items()
+    listed = {batch.kind: batch for batch in batches.stored(workspace)}
+    assert listed["impressions"].waiting == IMPRESSIONS.height - len(labels(workspace)) > 900
+    ingest(workspace, early.source, clicks=True)
+    assert_joined(workspace, IMPRESSIONS, CLICKS)
+
+
+def test_removing_impressions_takes_their_rows_out_but_not_those_that_another_file_repeats(workspace):
+    first, second = (send(workspace, hours(IMPRESSIONS, *span)).batches[0] for span in ((0, 4), (3, 6)))
+    send(workspace, CLICKS)
+    batches.remove(workspace, first.id, reason="a test")
+    assert_joined(workspace, hours(IMPRESSIONS, 3, 6), CLICKS)
+    batches.remove(workspace, second.id, reason="a test")
+    assert (labels(workspace), summary.current(workspace).orphaned_clicks) == ({}, CLICKS.height)
+
+
+def test_redefining_the_zone_and_the_negative_rate_reads_both_streams_again(workspace):
+    for rows in (IMPRESSIONS, CLICKS):
+        send(workspace, rows.with_columns(pl.col(pl.Datetime(time_zone="*")).dt.replace_time_zone(None)))
+    changes = {"source": {"time_zone": "Asia/Tokyo"}, "clicks": {"negative_rate": 0.5}}
+    changed = replace(workspace, config=override(workspace.config, changes))
+    assert batches.redefine_stored(changed).read_again == 2
+    assert_joined(changed, IMPRESSIONS, CLICKS)
+    assert (stored(changed)["_time"].min(), stored(changed)["_weight"].max()) == (
+        START - timedelta(hours=9),
+        2,
+    )
