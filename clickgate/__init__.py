@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from clickgate.workflows.ingesting import ingest as ingest
     from clickgate.workflows.judging import judge as judge
     from clickgate.workflows.judging import verdict as verdict
+    from clickgate.workflows.live_experiment import experiment as experiment
     from clickgate.workflows.main_job import run as run
     from clickgate.workflows.monitoring import monitor as monitor
     from clickgate.workflows.promoting import promote as promote
@@ -49,6 +50,7 @@ _HOMES = {
     "api.model": ("Model", "load"),
     "workflows.ingesting": ("ingest",),
     "workflows.judging": ("judge", "verdict"),
+    "workflows.live_experiment": ("experiment",),
     "workflows.main_job": ("run",),
     "workflows.monitoring": ("monitor",),
     "workflows.promoting": ("promote", "rollback", "withdraw"),

@@ -7,6 +7,7 @@ import typer
 from clickgate.cli import (
     batches,
     compare,
+    experiment,
     ingest,
     init,
     monitor,
@@ -39,6 +40,7 @@ for _module in (
     registry,
     serve,
     monitor,
+    experiment,
     stack,
     upkeep,
 ):

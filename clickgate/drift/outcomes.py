@@ -1,6 +1,6 @@
 """What was shown and clicked since some time, for comparing versions on live traffic."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -19,7 +19,7 @@ _AT_ONCE = timedelta(days=1)
 _SHOWN = "SELECT _id, _served, _version, _role, _route, _score, _label, _place FROM shown ORDER BY _place"
 
 
-def shown_since(workspace: Workspace, since: datetime) -> Iterator[pl.DataFrame]:
+def shown_since(workspace: Workspace, since: datetime) -> Generator[pl.DataFrame, None, None]:
     """The shown impressions whose click wait has passed, labelled as training rows are, a frame at a time.
 
     Each has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
