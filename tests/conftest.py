@@ -1,6 +1,7 @@
 """Fixtures that every area shares."""
 
 import itertools
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,19 @@ def cli():
     from clickgate.cli.app import app
 
     return lambda *arguments: CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+
+
+@pytest.fixture
+def without_checks(monkeypatch):
+    """Every delivery passes Great Expectations, which is most of a small one's cost. For tests of storage."""
+    monkeypatch.setattr("clickgate.logs.checks.run", lambda *_: ())
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=False).returncode:
+        pytest.skip("this user may not mount a small disk")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)

@@ -8,14 +8,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from clickgate.errors import ClickgateError
 from clickgate.runtime.failures import explained
 
-Folder = Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The workspace (default: here).")]
+
+def path(text: str) -> Path:
+    """Python reads a blank path, such as an unset shell variable leaves, as the current folder."""
+    if not str(text).strip():
+        raise typer.BadParameter("it is blank")
+    return Path(text)
+
+
+Folder = Annotated[
+    Path | None, typer.Option("-C", parser=path, metavar="DIR", help="The workspace (default: here).")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -41,6 +51,10 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
     """
     parameters = inspect.signature(function).parameters
     own = [parameter for name, parameter in parameters.items() if name not in ("workspace", "named_folder")]
+    for parameter in own:
+        kind, *options = get_args(parameter.annotation) or [parameter.annotation]
+        if options and Path in (kind, *get_args(kind)):
+            options[0].parser = path
 
     @functools.wraps(function)
     def run(*, context_: typer.Context, folder_: Path | None, json_: bool, **arguments: Any) -> None:

@@ -58,7 +58,7 @@ def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
         retention.old_traffic(workspace),
     )
     held, going = retention.old_quarantine(workspace), {partition.path for partition in logs}
-    small = [partition for partition in compaction.due(workspace) if partition.path not in going]
+    small = compaction.due(workspace, going)
     recent = [path for path in workspace.files.find(receipts.RECENT) if path.endswith(".gz")]
     due, quarantined = disposal.due(workspace), [Disposable(batch.folder, _QUARANTINE) for batch in held]
     recent = sorted(set(recent) - {file.path for file in due}) if len(recent) >= _RECEIPTS_A_MERGE else []

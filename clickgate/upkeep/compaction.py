@@ -6,7 +6,7 @@ merged file is written first, one transaction points the partitions at it, and t
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -33,10 +33,11 @@ class _Position(Frozen):
     last_partition: int = 0
 
 
-def due(workspace: Workspace) -> list[Partition]:
+def due(workspace: Workspace, going: Collection[str] = ()) -> list[Partition]:
+    """`going` are the paths that are about to be cleared."""
     position = workspace.ledger.record(_RECORD, _Position) or _Position()
     new = partitions.after(workspace, partitions.LOG, position.last_partition)
-    small = [partition for partition in new if partition.rows < _SMALL_ROWS and not partition.merged_into]
+    small = [p for p in new if p.rows < _SMALL_ROWS and not p.merged_into and p.path not in going]
     return small if len(small) >= FILES_A_MERGE else []
 
 

@@ -18,6 +18,7 @@ from clickgate.config.loading import override
 from clickgate.config.schema import ID, TIME
 from clickgate.features.published import PUBLISHED_RECORD
 from clickgate.feedback import closing
+from clickgate.feedback.traffic import LOGGED
 from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.earlier_settings import LINE_ID
@@ -135,7 +136,8 @@ def _described(workspace: Workspace, path: str, has_receipts: bool) -> list[Part
     notes, rows = pl.read_parquet_metadata(io.BytesIO(content)), pl.read_parquet(content)
     if has_receipts and notes.get("batch"):
         return []  # Its receipt says whether it counts.
-    first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
+    earliest = pl.min_horizontal(name for name in (TIME, LOGGED) if name in rows.columns)
+    first, last = rows.select(first=earliest.min(), last=pl.col(TIME).max()).row(0)
     created = datetime.fromisoformat(notes["created"]) if "created" in notes else min(last, workspace.now())
     batch = None
     if kind not in _TRAFFIC:

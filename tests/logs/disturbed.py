@@ -1,4 +1,4 @@
-"""The `ingest` command in a process of its own, to which something happens at a chosen moment."""
+"""A command in a process of its own, to which something happens at a chosen moment."""
 
 import errno
 import itertools
@@ -16,17 +16,17 @@ from clickgate.logs.intake import writer
 PARTITION_ROWS = 400
 
 
-def start(root, files, fault=None, moment=0):
+def start(root, files, fault=None, moment=0, command="ingest"):
     # Forked from a server that has the slow imports behind it, and no threads.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["great_expectations", "feast", "ibis"])
-    process = context.Process(target=_ingest, args=(str(root), [str(file) for file in files], fault, moment))
+    process = context.Process(target=_run, args=(str(root), [command, *map(str, files)], fault, moment))
     process.start()
     return process
 
 
-def run(root, files, fault=None, moment=0):
-    process = start(root, files, fault, moment)
+def run(root, files, fault=None, moment=0, command="ingest"):
+    process = start(root, files, fault, moment, command)
     process.join()
     return process.exitcode
 
@@ -36,7 +36,7 @@ def moments(root):
     return (Path(root).parent / f"{Path(root).name}.moments").read_text().splitlines()
 
 
-def _ingest(root, files, fault, chosen):
+def _run(root, arguments, fault, chosen):
     """A moment is the start or the end of writing a stored file, or a write to any database."""
     writer.PARTITION_ROWS = PARTITION_ROWS
     passed, numbers = [], itertools.count(1)
@@ -49,9 +49,9 @@ def _ingest(root, files, fault, chosen):
         if fault == "full" and number >= chosen:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    def on_file(event, arguments):
-        is_write = event == "os.rename" or (event == "open" and "w" in str(arguments[1]))
-        if is_write and str(arguments[0]).startswith(f"{root}/store"):
+    def on_file(event, details):
+        is_write = event == "os.rename" or (event == "open" and "w" in str(details[1]))
+        if is_write and str(details[0]).startswith(f"{root}/store"):
             moment(event)
 
     def on_statement(_connection, _cursor, statement, *_):
@@ -61,7 +61,7 @@ def _ingest(root, files, fault, chosen):
     sys.addaudithook(on_file)
     sa.event.listen(sa.Engine, "after_cursor_execute", on_statement)
     try:
-        app(["-C", root, "ingest", *files])
+        app(["-C", root, *arguments])
     finally:
         if fault == "count":
             Path(f"{root}.moments").write_text("\n".join(passed))

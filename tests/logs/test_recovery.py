@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import subprocess
 
 import pytest
 
@@ -88,16 +87,6 @@ def test_two_ingests_at_once_end_as_one_does(world, tmp_path):
         process.join()
     assert [process.exitcode for process in both] == [0, 0]
     assert state(root) == expected
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=False).returncode:
-        pytest.skip("this user may not mount a small disk")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 @pytest.mark.slow

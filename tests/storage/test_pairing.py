@@ -22,7 +22,7 @@ EVENT = pl.DataFrame({"_id": ["a"], "_time": [START], "clicked": [True]})
 
 
 @pytest.fixture
-def root(tmp_path):
+def root(tmp_path, without_checks):
     """Two days of work, with a backup from between them in ../backup."""
     workspace = new_workspace(tmp_path / "workspace", {"id": None})
     for day in range(2):

@@ -1,6 +1,7 @@
 """`clean` clears what is old, and nothing that is served, needed for a rollback or not yet learned from."""
 
 import json
+import shutil
 from datetime import timedelta
 
 import polars as pl
@@ -11,6 +12,7 @@ from clickgate.logs import partitions
 from clickgate.logs.ingest import replay
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
+from clickgate.upkeep import inventory, reserve
 from clickgate.upkeep.cleaning import clean
 from tests.logs.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
@@ -105,3 +107,49 @@ def test_old_quarantine_and_the_litter_of_killed_runs_go(tmp_path):
     with pytest.raises(InputError, match="retention has cleared it"):
         replay(workspace, batch.id)
     assert stored(workspace).height == 5
+
+
+def test_a_file_that_the_ledger_does_not_know_is_never_deleted(tmp_path, without_checks):
+    workspace = workspace_at(tmp_path, 0)
+    deliver(workspace, as_csv(impressions(5)))
+    workspace.files.write_frame("partitions/log/2026-03-01/stranger.parquet", stored(workspace))
+    assert clean(workspace).deleted == ()
+    assert inventory.take(workspace).unknown == ("partitions/log/2026-03-01/stranger.parquet",)
+
+
+def with_something_of_each_kind_to_clear(root):
+    workspace = workspace_at(root, 0, retention={"logs": "5d", "versions": 1})
+    deliver(workspace, as_csv(impressions(5)) + "short\n")
+    add_days(workspace, partitions.LOG, [*range(10, 70), 199])
+    add_days(workspace, partitions.PREDICTIONS, [0])
+    partitions.write(workspace, partitions.LOG, stored(workspace))
+    for _ in range(2):
+        add_version(workspace)
+    workspace.set_clock(START + 200 * DAY)
+    return workspace
+
+
+def test_the_dry_run_lists_exactly_the_files_that_go(tmp_path, cli, without_checks):
+    workspace = with_something_of_each_kind_to_clear(tmp_path)
+    before = set(workspace.files.find(""))
+    planned = json.loads(cli("-C", tmp_path, "clean", "--dry-run", "--json").stdout)
+    assert all(
+        file["path"] in cli("-C", tmp_path, "clean", "--dry-run").stdout for file in planned["deleted"][:1]
+    )
+    assert set(workspace.files.find("")) == before
+    assert json.loads(cli("-C", tmp_path, "clean", "--json").stdout) == planned | {"dry_run": False}
+    assert before - set(workspace.files.find("")) == {file["path"] for file in planned["deleted"]}
+    kinds = ("logs", "predictions", "quarantine", "versions")
+    assert {file["why"] for file in planned["deleted"]} == {
+        "unfinished",
+        *(f"retention.{kind}" for kind in kinds),
+    }
+
+
+def test_clean_frees_space_on_a_full_disk(small_disk, cli, without_checks):
+    workspace = with_something_of_each_kind_to_clear(small_disk / "workspace")
+    reserve.keep(workspace)
+    (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    assert cli("-C", workspace.root, "status").exit_code == 1
+    assert cli("-C", workspace.root, "clean").exit_code == 0
+    assert days_left(workspace, partitions.LOG) == [199]

@@ -60,6 +60,7 @@ def rows(workspace):
 
 
 @pytest.mark.parametrize("key", CHANGES)
+@pytest.mark.usefixtures("without_checks")
 def test_a_change_is_refused_until_the_rows_are_as_if_first_read_under_it(tmp_path, cli, key):
     workspace = edited(filled(new_workspace(tmp_path / "old")), CHANGES[key])
     before = rows(workspace)
@@ -72,6 +73,7 @@ def test_a_change_is_refused_until_the_rows_are_as_if_first_read_under_it(tmp_pa
     assert choose_boundaries(workspace)
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_a_renamed_column_needs_no_reading_and_its_old_files_can_still_be_mended(tmp_path):
     workspace = edited(filled(new_workspace(tmp_path)), {"columns": {"label": "clicked"}})
     assert redefine_new_deliveries(workspace).changed == ("columns.label",)
@@ -84,6 +86,7 @@ def test_a_renamed_column_needs_no_reading_and_its_old_files_can_still_be_mended
     assert redefine_stored(workspace).read_again == 4
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_rows_with_and_without_times_cannot_be_mixed(tmp_path):
     with pytest.raises(InputError, match="cannot stand together"):
         redefine_new_deliveries(edited(filled(new_workspace(tmp_path)), {"columns": {"time": None}}))
@@ -98,6 +101,7 @@ def test_a_mistyped_label_changes_nothing(tmp_path):
     assert rows(old) == before
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_stopped_half_way_neither_setting_passes_and_a_rerun_finishes(tmp_path, monkeypatch):
     old = filled(new_workspace(tmp_path))
     before, read = rows(old), one_file.read_afresh
@@ -116,6 +120,7 @@ def test_stopped_half_way_neither_setting_passes_and_a_rerun_finishes(tmp_path, 
     assert rows(old) == before
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_files_that_have_moved_are_named_and_served_rows_of_the_old_label_are_dropped_on_request(tmp_path):
     old = filled(new_workspace(tmp_path / "workspace"))
     store_rows(old, stored(old).head(3).with_columns(pl.col("_id") + "s"), "served-1")
@@ -133,6 +138,7 @@ def test_files_that_have_moved_are_named_and_served_rows_of_the_old_label_are_dr
     )
 
 
+@pytest.mark.usefixtures("without_checks")
 def test_a_side_tables_key_is_held_to_in_the_same_way(tmp_path):
     users = {"user": {"key": "user_id", "categorical": ["plan"]}}
     workspace = new_workspace(tmp_path, entities=users)

@@ -12,6 +12,8 @@ from clickgate.workflows.batches import remove
 from tests.logs.files import as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
+pytestmark = pytest.mark.usefixtures("without_checks")
+
 
 def numbers(workspace):
     ids = stored(workspace)["_id" if workspace.config.columns.id else "impression_id"]
