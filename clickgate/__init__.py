@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from clickgate.api.airflow import airflow_plugin as airflow_plugin
     from clickgate.api.model import Model as Model
     from clickgate.api.model import load as load
+    from clickgate.workflows.exporting import export as export
     from clickgate.workflows.ingesting import ingest as ingest
     from clickgate.workflows.judging import judge as judge
     from clickgate.workflows.judging import verdict as verdict
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.airflow": ("airflow_dags", "airflow_plugin"),
     "api.model": ("Model", "load"),
+    "workflows.exporting": ("export",),
     "workflows.ingesting": ("ingest",),
     "workflows.judging": ("judge", "verdict"),
     "workflows.live_experiment": ("experiment",),

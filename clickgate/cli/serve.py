@@ -1,4 +1,4 @@
-"""`serve` and `package`: the BentoML service."""
+"""`serve`, `package` and `export`: the ways to put a version to work."""
 
 import contextlib
 import signal
@@ -45,6 +45,23 @@ def package(workspace: Path, version: Annotated[str, typer.Argument(metavar="VER
     built = serving.package(workspace, version)
     text = f"Built {built.tag}. Copy {built.folder} anywhere, and start it with `bentoml serve FOLDER`."
     return Result(asdict(built), text)
+
+
+@app.command()
+@command
+def export(
+    workspace: Path,
+    version: Annotated[str, typer.Argument(metavar="VERSION")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
+) -> Result:
+    """Write a version as one standard ONNX file, for servers without Python."""
+    from clickgate.workflows import exporting
+
+    done = exporting.export(workspace, version, file)
+    lines = [f"Wrote {done.version} to {done.file}. Its inputs and test rows are in {done.description}."]
+    if done.verdict != "pass":
+        lines.append(f"Note that the gate's verdict on {done.version} is {done.verdict}.")
+    return Result(done.model_dump(), "\n".join(lines))
 
 
 def _interrupt(*_: object) -> None:

@@ -24,7 +24,7 @@ SCAN = 4
 """Keys compared without a branch. `keys` ends with this many spare entries."""
 _TILE_ROWS = 128
 _CACHED_KEYS = 512
-_LARGEST_VALUE = 10.0
+LARGEST_VALUE = 10.0
 """Of a vector's number, once scaled: ten times the length of a typical vector."""
 
 
@@ -136,7 +136,7 @@ def _encode_vector(scales: Any, field: Any, column: arrow.Column, row: int, ids:
             value = arrow.number(numbers, first + place, np.float32) * at(scales, field.start + place)
             known = arrow.present(numbers, first + place) and math.isfinite(value)
             put(ids, slot + place, field.first_id + RESERVED_IDS + place)
-            put(values, slot + place, min(max(value, -_LARGEST_VALUE), _LARGEST_VALUE) if known else 0.0)
+            put(values, slot + place, min(max(value, -LARGEST_VALUE), LARGEST_VALUE) if known else 0.0)
     else:
         for place in range(field.slots):
             put(ids, slot + place, field.first_id + (UNKNOWN if last > first else MISSING))

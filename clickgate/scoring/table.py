@@ -83,6 +83,19 @@ def from_tensors(tensors: Tensors, features: int) -> Table:
     )
 
 
+def unpacked(tensors: Tensors, features: int) -> NDArray[Any]:
+    """[features, width], in the stored type and not yet scaled."""
+    if "filled_rows" not in tensors:
+        return tensors["cells"]
+    rows = np.unpackbits(tensors["filled_rows"], count=features, bitorder="little").view(bool)
+    filled = np.zeros((features, len(tensors["scales"])), bool)
+    cells = np.unpackbits(tensors["filled_cells"], count=rows.sum() * filled.shape[1], bitorder="little")
+    filled[rows] = cells.reshape(-1, filled.shape[1])
+    whole = np.zeros(filled.shape, tensors["cells"].dtype)
+    whole[filled] = tensors["cells"]
+    return whole
+
+
 def resident_bytes(table: Table) -> int:
     return sum(part.nbytes for part in (table.cells, table.scales, *table.filled_rows, *table.filled_cells))
 

@@ -1,0 +1,1 @@
+"""A version as one standard ONNX file, for servers without Python."""
