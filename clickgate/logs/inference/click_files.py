@@ -31,7 +31,7 @@ def take(address: str, source: Source) -> Sample:
     """Read as ingest will read them: the settings for a log's layout do not apply."""
     layout = {"header": None, "format": None, "separator": None}
     try:
-        return sample.take(deliveries.find([address]), source.model_copy(update=layout))
+        return sample.take(deliveries.find([address]), source.model_copy(update=layout), has_header=True)
     except InputError as error:
         raise InputError(f"of the clicks in {address}: {str(error).rstrip('.')}") from None
 

@@ -17,7 +17,12 @@ COUNTED_ROWS = 2_000_000
 """No decision changes beyond this size, so reading stops there."""
 MOST = 0.95
 _SAMPLE_ROWS, _SAMPLE_CELLS, _SAMPLED_PARTITIONS, _HEADER_EVIDENCE_ROWS = 200_000, 8_000_000, 20, 1_000
-_CELL_SHAPES = (r"^[+-]?[\d.,]+([eE][+-]?\d+)?$", r"(?i)^(true|false|yes|no)$", r"(?i)^[tfyn]$")
+_CELL_SHAPES = (
+    r"^[+-]?[\d.,]+([eE][+-]?\d+)?$",
+    r"(?i)^(true|false|yes|no)$",
+    r"(?i)^[tfyn]$",
+    r"^\d{4}-\d\d-\d\d",
+)
 
 
 @dataclass
@@ -35,12 +40,13 @@ class Sample:
     warnings: list[str] = field(default_factory=list)
 
 
-def take(files: list[Delivery], source: Source) -> Sample:
+def take(files: list[Delivery], source: Source, *, has_header: bool = False) -> Sample:
     found = Sample(source)
     found.format, blocks = formats.open_blocks(files[0], Request(source, warn=found.warnings.append))
+    may_lack_header = found.format == "csv" and not has_header
     if found.format in sparse.READERS:
         found.source = source.model_copy(update={"format": found.format})
-    elif header := found.format == "csv" and (source.header or _made_up_header(next(blocks, None), source)):
+    elif header := may_lack_header and (source.header or _made_up_header(next(blocks, None), source)):
         found.source = source.model_copy(update={"header": header})
     bad, first = _read(files, found)
     found.warnings += [f"{bad:,} of {found.size + bad:,} rows cannot be read, first {first}"] * bool(bad)
@@ -81,7 +87,7 @@ def _stacked(*frames: pl.DataFrame) -> pl.DataFrame:
 
 
 def _made_up_header(block: pl.DataFrame | None, source: Source) -> tuple[str, ...] | None:
-    """None if the first row is a header: it has a well-known name, or a word above numbers or yes and no."""
+    """None if the first row is a header: a well-known name, or a word above numbers, dates or yes and no."""
     if block is None:
         return None
     layout = delimited.find_layout(head := block.head(_HEADER_EVIDENCE_ROWS), Request(source))

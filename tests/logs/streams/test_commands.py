@@ -38,6 +38,16 @@ def test_init_does_not_take_the_clicks_own_numbers_or_the_impressions_time_for_t
     assert (config.columns.id, config.clicks.id, config.clicks.time) == ("id", "imp_id", "click_time")
 
 
+def test_init_sees_the_header_of_files_that_hold_nothing_but_text(tmp_path):
+    impressions = IMPRESSIONS.select("impression_id", "time", site="user_id")
+    config = Workspace.open(init(tmp_path, impressions).workspace).config
+    assert (config.columns.id, config.clicks.id, config.clicks.time) == (
+        "impression_id",
+        "impression_id",
+        "click_time",
+    )
+
+
 def test_init_leaves_out_a_column_that_gives_the_click_away(tmp_path):
     leaking = IMPRESSIONS.with_columns(flag=pl.col("impression_id").is_in(CLICKS["impression_id"].implode()))
     assert "flag" in init(tmp_path, leaking).proposal.left_out
