@@ -23,7 +23,7 @@ def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) 
 
 
 def train(job: str, dataset: Input[Dataset], dense: Output[Model], metrics: Output[Metrics]) -> None:
-    """Train the dense model, stopping early on validation rows."""
+    """Train the dense model, stopping early on validation rows; or continue the champion on the new rows."""
     from clickgate.folders import tool
 
     tool("components.tasks").train(job, dataset, dense, metrics)
@@ -46,7 +46,7 @@ def compile_model(
     candidate: Output[Model],
     metrics: Output[Metrics],
 ) -> None:
-    """Compile the pruned model and its parent for scoring without torch."""
+    """Let the pruned model and its parent learn the validation rows, and compile them."""
     from clickgate.folders import tool
 
     tool("components.tasks").compile_model(job, dataset, dense, pruned, candidate, metrics)

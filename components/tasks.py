@@ -3,13 +3,14 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from kfp.dsl import Artifact, Metrics
 
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.pipeline import data, modelling
+from clickgate.pipeline import modelling
 from clickgate.pipeline.identity import code_version
 from clickgate.pipeline.job import Finished, Job, Step
 from clickgate.runtime.importing import claim_process
@@ -21,16 +22,17 @@ def build_dataset(job_json: str, dataset: Artifact, metrics: Metrics) -> None:
     with _opened(job_json, "data set") as (workspace, job):
         say("Building the data set")
         features = FeastStore(workspace, catch_up=False)
-        summary = data.build_dataset(workspace, features, Path(dataset.path), job.boundaries).summary
-        say(f"{summary.train_rows:,} rows to train on and {summary.validation_rows:,} to validate")
-        rows = {"train_rows": summary.train_rows, "validation_rows": summary.validation_rows}
+        rows = modelling.build_dataset(workspace, features, job, Path(dataset.path))
+        say(f"{rows['train_rows']:,} rows to train on and {rows['validation_rows']:,} to validate")
         _report(workspace, job, "build_dataset", dataset, metrics, rows)
 
 
 def train(job_json: str, dataset: Artifact, dense: Artifact, metrics: Metrics) -> None:
     with _opened(job_json, "train") as (workspace, job):
         say(f"Training {job.config.model}")
-        found = modelling.train(workspace, job, *_paths(dataset, dense))
+        found = modelling.train(
+            workspace, partial(FeastStore, workspace, catch_up=False), job, *_paths(dataset, dense)
+        )
         _report(workspace, job, "train", dense, metrics, found)
 
 
@@ -45,7 +47,11 @@ def compile_model(
     job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, candidate: Artifact, metrics: Metrics
 ) -> None:
     with _opened(job_json, "compile") as (workspace, job):
-        say("Compiling")
+        say(
+            "Catching up on the validation rows, and compiling"
+            if job.config.training.catch_up
+            else "Compiling"
+        )
         found = modelling.compile_candidate(workspace, job, *_paths(dataset, dense, pruned, candidate))
         _report(workspace, job, "compile_model", candidate, metrics, found)
 

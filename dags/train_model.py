@@ -34,6 +34,12 @@ def build(workspace: AirflowWorkspace) -> DAG:
             title="Rows since",
             description="An ISO time in UTC. Leave empty for the configured window.",
         ),
+        "full": Param(
+            False,
+            type="boolean",
+            title="Full retrain",
+            description="Train from nothing, where a routine retrain would continue the champion.",
+        ),
     }
     challenger = workspace.asset("challenger")
     schedule = workspace.asset("training_due") | workspace.asset("drift")

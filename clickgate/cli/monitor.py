@@ -71,7 +71,7 @@ def _traffic(workspace: Path) -> Result:
     lines += _describe(latest) if latest else ["The service has logged no recent traffic."]
     lines += [f"- {alert.text}" for alert in {alert.key: alert for alert in run.alerts}.values()]
     if run.retrain:
-        lines.append("It is time to retrain: `clickgate train` now uses the rows since the change.")
+        lines.append("It is time to retrain: `clickgate train` now chooses how much older rows count.")
     elif run.waiting:
         lines.append(f"Retraining waits: {run.waiting}.")
     return Result(data, "\n".join(lines))

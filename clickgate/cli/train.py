@@ -30,11 +30,14 @@ def train(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help="Use the rows from this ISO time on (UTC by default).")
     ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Retrain from nothing; do not continue the champion.")
+    ] = False,
 ) -> Result:
     """Train, prune, compile and gate a model, and register it as a version."""
     from clickgate.workflows import training
 
-    return show_verdict(training.train(workspace, model=model, profile=profile, since=since))
+    return show_verdict(training.train(workspace, model=model, profile=profile, since=since, full=full))
 
 
 @app.command()

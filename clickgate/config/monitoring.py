@@ -38,7 +38,7 @@ class Retraining(Frozen):
     min_train_rows: PositiveInt = 20_000
     """Rows from after the onset, beyond those that fill validation and the holdout."""
     look_back: Duration = timedelta(0)
-    """How far before the onset the training window starts."""
+    """Rows this long before the onset count as much as those after it."""
 
 
 class Monitoring(Frozen):

@@ -35,6 +35,10 @@ class Training(Frozen):
     """`paper` is DeepLight's own: dense Adam with plain L2, no weight averaging, all parts pruned at once."""
     warm_start: bool = False
     """Start from the champion's dense weights."""
+    catch_up: bool = True
+    """Let the finished model learn the validation rows too."""
+    full_every: Duration = timedelta(days=7)
+    """Retrain from nothing this often, and in between continue the champion. `0d` never continues."""
 
     device: Literal["auto", "cpu"] = "auto"
     """`auto` takes a CUDA GPU when there is one."""

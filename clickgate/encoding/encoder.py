@@ -13,6 +13,7 @@ from clickgate.config.schema import Field, Kind
 from clickgate.encoding import encoder_kernel as native
 from clickgate.encoding.columns import ColumnFinder, Columns, checked_cells
 from clickgate.encoding.vocabulary import Features, choose_features
+from clickgate.errors import InputError
 from clickgate.logs.cells import TYPES
 from clickgate.native import arrow
 
@@ -54,6 +55,27 @@ class Encoder:
     @classmethod
     def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
         return cls(fields, choose_features(rows, fields, settings))
+
+    def grown_by(self, rows: pl.LazyFrame, settings: Encoding) -> "Encoder":
+        """With the categories that `rows` add, as far as there is room. Numbers keep their buckets."""
+        features = [
+            Features(int(field["kind"]), int(field["slots"]), self._table(index))
+            for index, field in enumerate(self._tables.fields)
+        ]
+        growing = [index for index, field in enumerate(self.fields) if field.kind != "numeric"]
+        found = choose_features(rows, [self.fields[index] for index in growing], settings) if growing else []
+        for index, new in zip(growing, found, strict=True):
+            own = features[index]
+            if own.kind == native.VECTOR:
+                if own.slots != new.slots and new.table.any() and own.table.any():
+                    raise InputError(
+                        f"The vectors in {self.fields[index].name!r} had length {own.slots}, and now have "
+                        f"{new.slots}. Train --since the change."
+                    )
+                continue
+            added = np.setdiff1d(new.table, own.table)[: max(settings.max_categories - len(own.table), 0)]
+            features[index] = Features(own.kind, max(own.slots, new.slots), np.union1d(own.table, added))
+        return Encoder(self.fields, features)
 
     def encode(self, frame: pl.DataFrame) -> Encoded:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""

@@ -64,6 +64,9 @@ class Dataset:
     def schema(self) -> Schema:
         return self.summary.log_schema
 
+    def rows(self, part: Part) -> int:
+        return self.summary.train_rows if part == "train" else self.summary.validation_rows
+
     def shards(self, part: Part) -> list[Path]:
         """Files that each fit in memory, in time order."""
         return sorted(self.folder.glob(f"{part}-*.parquet"))

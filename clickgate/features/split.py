@@ -1,22 +1,32 @@
 """Divides the stored log, in time, into training, validation and holdout. A timestamp is never divided."""
 
+import math
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 import polars as pl
 
-from clickgate.config.schema import ID, TIME, Schema
+from clickgate.config.schema import ID, LABEL, TIME, Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.logs import partitions, stored_settings
 from clickgate.logs.partitions import Partition
-from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
 
 SHARD_ROWS = 250_000
 TICK = timedelta(microseconds=1)
 """The smallest step of a stored time."""
-_WINDOW_RECORD = "training-window"
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_DEFAULT_SHARE = 0.1
+_SMALL_HOLDOUT_ROWS = 10_000
+"""To reach this many rows, a default holdout may take a fifth of the log instead of a tenth."""
+_RATE_ROWS = 100_000
+_PAIRED_DEVIATION = 0.05
+"""On n rows at click rate p, two trainings' AUCs differ by a standard error of this / √(n p (1 − p))."""
+_STANDARD_ERRORS = 1.645 + 1.282
+"""That many must fit into the margin: 95% confidence, and 90% power."""
 
 
 class Boundaries(Frozen):
@@ -29,42 +39,79 @@ class Boundaries(Frozen):
     """Partitions committed after this one are left out, however old their rows."""
 
 
-class _Window(Frozen):
-    since: datetime
+def choose_boundaries(
+    workspace: Workspace,
+    since: datetime | None = None,
+    *,
+    onset: datetime | None = None,
+    seen_through: datetime | None = None,
+) -> Boundaries:
+    """The same stored rows, settings and arguments always give the same boundaries.
 
-
-def request_window(workspace: Workspace, *, since: datetime) -> None:
-    """Have training leave out the rows before `since`, because the world changed then."""
-    with workspace.ledger.transaction() as connection:
-        put_record(connection, _WINDOW_RECORD, _Window(since=since))
-
-
-def choose_boundaries(workspace: Workspace, since: datetime | None = None) -> Boundaries:
-    """The same stored rows and settings always give the same boundaries."""
+    Shares are of the rows from `onset` on. The holdout begins after `seen_through`, if any row does: the
+    gate could not use rows that a rival has seen, so the challenger may as well learn them.
+    """
     stored = partitions.stored(workspace, partitions.LOG)
     if not stored:
         raise InputError("No logs are stored yet. Store some with `clickgate ingest FILE`.")
     stored_settings.require(workspace, partitions.LOG)
-    since = since or _window_start(workspace, stored)
-    recent = [partition for partition in stored if since is None or partition.last_time >= since]
-    stamps = rows_by_time(workspace, recent or stored).filter(pl.col(TIME) >= since if since else True)
+    settings, newest = workspace.config.split, max(partition.last_time for partition in stored)
+    since = since or (newest - settings.window if settings.window else min(p.first_time for p in stored))
+    stamps = _newest_stamps(workspace, stored, since)
     if stamps.height < 3:
         raise InputError(
             f"The rows to train on have {stamps.height} distinct times; training, validation and holdout "
             "each need one of their own. Ingest a longer stretch of the log, or widen split.window."
         )
-    settings = workspace.config.split
-    total = int(stamps["rows"].sum())
-    holdout = _cut(stamps["rows"], min(settings.holdout * total, settings.max_rows), earliest=2)
-    validation = _cut(
-        stamps["rows"][:holdout], min(settings.validation * total, settings.max_rows), earliest=1
-    )
+    total = rows_since(workspace, max(since, onset or since))
+    if settings.holdout is None:
+        small = 0 if onset else min(0.2 * total, _SMALL_HOLDOUT_ROWS)  # rows since an onset are too precious
+        most = min(max(_DEFAULT_SHARE * total, small), settings.max_rows)
+        enough = int((stamps["rows"].cum_sum(reverse=True) >= rows_for_margin(workspace)).sum()) - 1
+        holdout = max(_cut(stamps, most, earliest=2), enough)
+    else:
+        holdout = _cut(stamps, _rows_in(workspace, "holdout", newest, total), earliest=2)
+    if seen_through and seen_through < newest:
+        holdout = max(holdout, int((stamps[TIME] <= seen_through).sum()))
+    wanted = _rows_in(workspace, "validation", stamps[TIME][holdout - 1], total)
+    validation = _cut(stamps[:holdout], wanted, earliest=1)
+    _refuse_long_durations(workspace, since, stamps[TIME][validation])
     return Boundaries(
-        train_from=stamps[TIME][0],
+        train_from=_first_time(workspace, stored, since),
         validation_from=stamps[TIME][validation],
         holdout_from=stamps[TIME][holdout],
         last_partition=stored[-1].number,
     )
+
+
+def rows_for_margin(workspace: Workspace) -> int:
+    """The holdout on which a retrained model that is as good as the champion passes nine times in ten."""
+    config = workspace.config
+    if config.gate.measure != "auc":  # its noise depends on how the rows fall to users
+        return config.split.max_rows
+    newest = _newest(partitions.stored(workspace, partitions.LOG), _RATE_ROWS)
+    labels = (
+        pl.concat(partitions.scan(workspace, p).select(LABEL) for p in newest).collect()[LABEL].to_numpy()
+    )
+    rarer = max(task_of(config.log_schema).evidence(labels), 1) / len(labels)
+    for_margin = (_STANDARD_ERRORS * _PAIRED_DEVIATION / config.gate.margin) ** 2 / max(1 - rarer, 0.5)
+    return math.ceil(max(for_margin, 2 * config.gate.min_clicks) / rarer)
+
+
+def rows_set_aside(workspace: Workspace, total: int) -> float:
+    """About how many of the newest `total` rows go to validation and the holdout."""
+    holdout, end = workspace.config.split.holdout, partitions.newest_time(workspace, partitions.LOG)
+    if end is None:
+        return 0
+    before = end - holdout if isinstance(holdout, timedelta) else end
+    return _rows_in(workspace, "holdout", end, total) + _rows_in(workspace, "validation", before, total)
+
+
+def rows_since(workspace: Workspace, since: datetime) -> int:
+    stored = partitions.stored(workspace, partitions.LOG, since=since)
+    straddling = (partitions.scan(workspace, p) for p in stored if p.first_time < since)
+    earlier = sum(rows.select((pl.col(TIME) < since).sum()).collect().item() for rows in straddling)
+    return int(sum(p.rows for p in stored) - earlier)
 
 
 def partitions_within(workspace: Workspace, boundaries: Boundaries) -> list[Partition]:
@@ -102,16 +149,61 @@ def rows_by_time(workspace: Workspace, stored: Sequence[Partition]) -> pl.DataFr
     return runs.select(pl.col("value").alias(TIME), rows=pl.col("len").cast(pl.Int64))
 
 
-def _window_start(workspace: Workspace, stored: Sequence[Partition]) -> datetime | None:
-    starts = []
-    if requested := workspace.ledger.record(_WINDOW_RECORD, _Window):
-        starts.append(requested.since)
-    if window := workspace.config.split.window:
-        starts.append(max(partition.last_time for partition in stored) - window)
-    return max(starts, default=None)
+def _newest(stored: Sequence[Partition], rows: int) -> list[Partition]:
+    """The partitions that hold the newest `rows` or more, and at least three distinct times."""
+    count, starts = 0, set()
+    for partition in sorted(stored, key=lambda partition: partition.first_time, reverse=True):
+        count += partition.rows
+        starts.add(partition.first_time)
+        if count > rows and len(starts) >= 3:
+            break
+    return [partition for partition in stored if partition.last_time >= min(starts)]
 
 
-def _cut(rows: pl.Series, wanted: float, earliest: int) -> int:
+def _newest_stamps(workspace: Workspace, stored: Sequence[Partition], since: datetime) -> pl.DataFrame:
+    """`rows_by_time` as far back as validation can begin, so that the cost does not grow with history."""
+    recent = [partition for partition in stored if partition.last_time >= since] or stored[:1]
+    newest = _newest(recent, 3 * workspace.config.split.max_rows)
+    left_out = [partition.last_time + TICK for partition in set(recent) - set(newest)]
+    return rows_by_time(workspace, newest).filter(pl.col(TIME) >= max([since, *left_out]))
+
+
+def _first_time(workspace: Workspace, stored: Sequence[Partition], since: datetime) -> datetime:
+    times = [partition.first_time for partition in stored if partition.first_time >= since]
+    if straddling := [p for p in stored if p.first_time < since <= p.last_time]:
+        times.append(rows_by_time(workspace, straddling).filter(pl.col(TIME) >= since)[TIME][0])
+    return min(times)
+
+
+def _rows_in(
+    workspace: Workspace, part: Literal["validation", "holdout"], last: datetime, total: int
+) -> float:
+    """The rows that the setting asks for, if the part ends at `last`."""
+    settings = workspace.config.split
+    size = getattr(settings, part) or _DEFAULT_SHARE
+    if isinstance(size, timedelta):
+        start = last - min(size, last - _EARLIEST)
+        return min(
+            rows_since(workspace, start + TICK) - rows_since(workspace, last + TICK), settings.max_rows
+        )
+    return min(size * total, settings.max_rows)
+
+
+def _refuse_long_durations(workspace: Workspace, since: datetime, validation_from: datetime) -> None:
+    settings = workspace.config.split
+    timed = [name for name in ("validation", "holdout") if isinstance(getattr(settings, name), timedelta)]
+    if timed and not workspace.config.columns.time:
+        raise InputError(f"split.{timed[0]} is a duration, but this log has no time column. Give a share.")
+    if timed and (aside := rows_since(workspace, validation_from)) > 0.8 * (
+        total := rows_since(workspace, since)
+    ):
+        raise InputError(
+            f"split.{' and split.'.join(timed)} would leave {total - aside:,} of {total:,} rows to train on. "
+            "Give a shorter duration, or ingest a longer stretch of the log."
+        )
+
+
+def _cut(stamps: pl.DataFrame, wanted: float, earliest: int) -> int:
     """The index of the timestamp from which on the rows come closest to `wanted`."""
-    from_here_on = rows.cum_sum(reverse=True)
+    from_here_on = stamps["rows"].cum_sum(reverse=True)
     return max(int((from_here_on - wanted).abs().arg_min() or 0), earliest)

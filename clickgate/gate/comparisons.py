@@ -78,6 +78,19 @@ class Comparisons:
             rows_needed=self._rows_to_settle(gain) if outcome == "inconclusive" else None,
         )
 
+    def catching_up(self) -> Check:
+        """Wrong labels in the rows that were learned last show here, even where there is no champion."""
+        margin, gain = self._settings.margin, self._gain("earlier", by_user=False)
+        low, high = gain.interval(Z_995)
+        harmed = gain.value < -margin and high < 0
+        finding = "Check the labels of those rows" if harmed else f"A sure loss of more than {margin:g} fails"
+        return Check(
+            name="Catching up",
+            outcome="fail" if harmed else "pass",
+            detail=f"{self._change(gain, Z_995, False)} by learning the validation rows. {finding}.",
+            difference=Difference(value=gain.value, low=low, high=high),
+        )
+
     def entropy(self, role: Role) -> Check:
         rise = (self._entropy("challenger") - self._entropy(role)).estimate(self._holdout.users)
         low, high = rise.interval(Z_999)

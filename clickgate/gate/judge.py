@@ -38,6 +38,7 @@ def judge(
     parent: Contender | None = None,
     champion: Contender | None = None,
     anchor: Contender | None = None,
+    earlier: Contender | None = None,
     seed: int = 0,
 ) -> Verdict:
     if anchor and champion and anchor.name == champion.name:
@@ -47,6 +48,7 @@ def judge(
         "champion": champion,
         "anchor": anchor,
         "parent": parent,
+        "earlier": earlier,
     }
     contenders = {role: contender for role, contender in offered.items() if contender}
     scores = {
@@ -101,8 +103,10 @@ def _quality(
     seed: int,
 ) -> list[Check]:
     compare = Comparisons(holdout, scores, settings, seed)
-    rivals = [role for role in contenders if role != "challenger"]
+    rivals = [role for role in contenders if role not in ("challenger", "earlier")]
     checks = [*(compare.against(role, contenders[role].name) for role in rivals), compare.base_rate()]
+    if "earlier" in contenders:
+        checks.append(compare.catching_up())
     if holdout.task.predicts_clicks:
         checks += [*(compare.entropy(role) for role in rivals), compare.calibration()]
     return checks

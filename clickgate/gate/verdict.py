@@ -10,7 +10,8 @@ from clickgate.measures.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 Standing = Literal["better", "level", "slightly worse", "worse"]
-Role = Literal["challenger", "parent", "champion", "anchor"]
+Role = Literal["challenger", "parent", "champion", "anchor", "earlier"]
+"""`earlier` is the challenger before it caught up on the validation rows."""
 
 MEASURE_TITLES = {
     "auc": "AUC",

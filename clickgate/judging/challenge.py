@@ -15,12 +15,12 @@ from clickgate.gate.judge import Contender, Verdict, judge
 from clickgate.judging.history import holdout_of
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE, PARENT_FILE, Manifest
+from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE, PARENT_FILE, Manifest
 from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
 from clickgate.storage.workspace import Workspace
 
-_PROBE_ROWS = 64
+_SAMPLE_ROWS = 15_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Candidate:
 def judge_candidate(
     workspace: Workspace, features: FeatureStore, challenger: Candidate
 ) -> tuple[Verdict, pl.DataFrame]:
-    """The verdict, and the probe: a few holdout rows with the scores that the Bento must reproduce."""
+    """The verdict, and an even sample of the holdout with the challenger's scores."""
     # Never cached, and never passed in: a verdict names the champion of its own moment.
     names = {
         "champion": deployments.current(workspace).state.champion,
@@ -70,10 +70,13 @@ def judge_candidate(
         parent=contender(challenger, PARENT_FILE) if challenger.manifest.stages else None,
         champion=contender(rivals["champion"]) if "champion" in rivals else None,
         anchor=contender(rivals["anchor"]) if "anchor" in rivals else None,
+        earlier=contender(challenger, EARLIER_FILE) if challenger.manifest.has_earlier else None,
         seed=workspace.config.seed,
     )
-    probe = rows.clear() if scored.scores is None else rows.with_columns(pl.Series(SCORE, scored.scores))
-    return verdict, probe.gather_every(max(probe.height // _PROBE_ROWS, 1)).head(_PROBE_ROWS)
+    if scored.scores is None:
+        return verdict, rows.clear()
+    sample = rows.with_columns(pl.Series(SCORE, scored.scores))
+    return verdict, sample.gather_every(max(-(-sample.height // _SAMPLE_ROWS), 1))
 
 
 def _holdout_span(
@@ -91,7 +94,7 @@ def _holdout_span(
 
 
 def _contender(candidate: Candidate, file: str, rows: pl.DataFrame) -> Contender:
-    name = "parent" if file == PARENT_FILE else candidate.name
+    name = {PARENT_FILE: "parent", EARLIER_FILE: "before catching up"}.get(file, candidate.name)
     seen_through = candidate.manifest.seen_through
     try:
         model = load(candidate.read(file))

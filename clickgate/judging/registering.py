@@ -10,19 +10,24 @@ from clickgate.gate.verdict import Verdict
 from clickgate.judging.challenge import Candidate, judge_candidate
 from clickgate.judging.report import render
 from clickgate.registry import verdicts, versions
-from clickgate.registry.manifest import MANIFEST_FILE, Manifest
+from clickgate.registry.manifest import IN_VALIDATION, MANIFEST_FILE, REFERENCE_FILE, Manifest
 from clickgate.registry.verdicts import Judged
 from clickgate.storage.workspace import Workspace
 
-_VERDICT_FILE, _PROBE_FILE = "verdict.json", "probe.parquet"
+_VERDICT_FILE, _SAMPLE_FILE = "verdict.json", "sample.parquet"
+_PROBE_ROWS = 64
 
 
 def gate(workspace: Workspace, features: FeatureStore, candidate: Path, out: Path) -> dict[str, float]:
     challenger = Candidate("challenger", _manifest(candidate), lambda name: (candidate / name).read_bytes())
-    verdict, probe = judge_candidate(workspace, features, challenger)
+    verdict, sample = judge_candidate(workspace, features, challenger)
     out.mkdir(parents=True, exist_ok=True)
     (out / _VERDICT_FILE).write_text(verdict.model_dump_json(), encoding="utf-8")
-    probe.write_parquet(out / _PROBE_FILE)
+    sample.write_parquet(out / _SAMPLE_FILE)
+    reference = [pl.read_parquet(candidate / REFERENCE_FILE, glob=False)]
+    if sample.height:
+        reference.append(sample.with_columns(pl.lit(True).alias(IN_VALIDATION)).select(reference[0].columns))
+    pl.concat(reference).write_parquet(out / REFERENCE_FILE)
     return {
         f"{role}_{name}": value
         for role, measures in verdict.measures.items()
@@ -32,28 +37,33 @@ def gate(workspace: Workspace, features: FeatureStore, candidate: Path, out: Pat
 
 def register(workspace: Workspace, candidate: Path, judged: Path, fingerprint: str) -> str:
     files = {path.name: path for path in sorted(candidate.iterdir()) if path.name != MANIFEST_FILE}
+    files[REFERENCE_FILE] = judged / REFERENCE_FILE
     version = versions.register(workspace, files, _manifest(candidate), fingerprint)
     verdict = Verdict.model_validate_json((judged / _VERDICT_FILE).read_bytes())
-    _record(workspace, version, verdict, pl.read_parquet(judged / _PROBE_FILE, glob=False))
+    _record(workspace, version, verdict, pl.read_parquet(judged / _SAMPLE_FILE, glob=False))
     return version.name
 
 
 def judge_again(workspace: Workspace, features: FeatureStore, version: versions.Version) -> Judged:
     """Judge a registered version on today's holdout, against today's champion."""
-    verdict, probe = judge_candidate(workspace, features, Candidate.registered(workspace, version.name))
+    verdict, sample = judge_candidate(workspace, features, Candidate.registered(workspace, version.name))
     before = verdicts.latest(workspace, version.name)
     same = ("champion", "outcome", "reason", "last_time")
     if before and all(getattr(before.verdict, name) == getattr(verdict, name) for name in same):
         return before
-    return _record(workspace, version, verdict, probe)
+    return _record(workspace, version, verdict, sample)
 
 
-def _record(workspace: Workspace, version: versions.Version, verdict: Verdict, probe: pl.DataFrame) -> Judged:
+def _record(
+    workspace: Workspace, version: versions.Version, verdict: Verdict, sample: pl.DataFrame
+) -> Judged:
     try:
         pairs = versions.load_model(workspace, version).pair_strengths()
     except ClickgateError:
         pairs = None  # the verdict says that the model is unreadable
     report = render(version.name, versions.whole_manifest(workspace, version), verdict, pairs)
+    # The Bento must reproduce these scores.
+    probe = sample.gather_every(max(sample.height // _PROBE_ROWS, 1)).head(_PROBE_ROWS)
     return verdicts.record(workspace, version.name, verdict, report, probe)
 
 

@@ -73,6 +73,8 @@ class Network(nn.Module):
 
     embedded: ClassVar[bool] = True
     linear_is_optional: ClassVar[bool] = False
+    vocabulary_can_grow: ClassVar[bool] = True
+    """False where a weight's place is computed from feature ids, which shift when a value is added."""
     embedding_penalty: ClassVar[float] = 1.0
     """Multiplies the embeddings' penalty. FM cannot weaken a useless pair of fields, so it needs more."""
     shift: Tensor

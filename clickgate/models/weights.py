@@ -1,6 +1,6 @@
 """A trained torch model and its file, which holds all that is needed to score: shape, schema and encoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -42,6 +42,8 @@ class Trained:
     encoder: Encoder
     precision: Precision = "float32"
     """What the embeddings have been rounded to."""
+    evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    """How firmly the rows so far hold each weight of the tables. See `training/evidence.py`."""
 
     @torch.no_grad()
     def score(self, frame: pl.DataFrame) -> NDArray[np.float64]:
@@ -55,6 +57,7 @@ class Trained:
         header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)
         state = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
         tensors = within("network", state, "/") | within("encoder", self.encoder.to_tensors(), "/")
+        tensors |= within("evidence", self.evidence, "/")
         with whole_file(path) as scratch:
             save_file(tensors, scratch, {_HEADER_KEY: header.model_dump_json()})
 
@@ -73,4 +76,4 @@ def load(weights_file: Path) -> Trained:
         {name: torch.from_numpy(value) for name, value in section("network", tensors, "/").items()}
     )
     encoder = Encoder.from_tensors(header.log_schema.fields, section("encoder", tensors, "/"))
-    return Trained(network, header.log_schema, encoder, header.precision)
+    return Trained(network, header.log_schema, encoder, header.precision, section("evidence", tensors, "/"))

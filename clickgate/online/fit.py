@@ -6,7 +6,7 @@ from clickgate.config import Config
 from clickgate.features.dataset import Dataset
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE
 from clickgate.runtime.progress import progress_bar
 from clickgate.tasks import task_of
 
@@ -22,6 +22,7 @@ def fit(dataset: Dataset, config: Config, out: Path) -> dict[str, float]:
         for frame in dataset.frames("train"):
             machine.learn(frame)
             advance(frame.height)
+        machine.export(out / EARLIER_FILE, newest=frame)
         for frame in dataset.frames("validation"):
             validation.add(frame, machine.learn(frame))
             advance(frame.height)

@@ -9,8 +9,11 @@ from typing import Any, Protocol
 
 from clickgate.config import Config
 from clickgate.features.dataset import Dataset
+from clickgate.measures.metrics import Floats
+from clickgate.pipeline.validation import score_validation
 from clickgate.registry.manifest import (
     DENSE_WEIGHTS_FILE,
+    EARLIER_FILE,
     MODEL_FILE,
     PARENT_FILE,
     PRUNED_WEIGHTS_FILE,
@@ -18,8 +21,13 @@ from clickgate.registry.manifest import (
 )
 from clickgate.runtime.importing import large_imports
 
+Sparsity = dict[str, float]
+
 
 class Builder(Protocol):
+    can_continue: bool
+    """Whether a routine retrain may go on from the champion's weights."""
+
     def settings(self, config: Config) -> dict[str, Any]:
         """The family's own settings that shape its model."""
 
@@ -35,12 +43,22 @@ class Builder(Protocol):
     def compile(self, dense: Path, pruned: Path | None, out: Path) -> None:
         """Write `out/MODEL_FILE` and the rest that a version keeps. Without `pruned` the model is dense."""
 
+    def finish(
+        self, dataset: Dataset, config: Config, dense: Path, pruned: Path, sparsity: Sparsity, out: Path
+    ) -> None:
+        """As `compile`, after learning the validation rows. The model before that is `out/EARLIER_FILE`."""
+
+    def validation_scores(self, dataset: Dataset, dense: Path) -> Floats:
+        """Those of the model that `train` wrote, which has not learned these rows."""
+
 
 class NetworkBuilder:
     """Every torch family."""
 
+    can_continue = True
+
     def settings(self, config: Config) -> dict[str, Any]:
-        how_it_runs = {"training": {"checkpoint_every", "device"}}
+        how_it_runs = {"training": {"checkpoint_every", "device", "full_every"}}
         own = config.model_dump(mode="json", include={"encoding", "training", "pruning"}, exclude=how_it_runs)
         # Pruning's tolerance follows the gate's margin unless it is set.
         return own | ({"gate": {"margin": config.gate.margin}} if config.pruning.tolerance is None else {})
@@ -73,9 +91,40 @@ class NetworkBuilder:
             compile_model(load(weights), out / name)
             shutil.copyfile(weights, out / weights.name)
 
+    def finish(
+        self, dataset: Dataset, config: Config, dense: Path, pruned: Path, sparsity: Sparsity, out: Path
+    ) -> None:
+        if not config.training.catch_up:
+            self.compile(dense, pruned, out)
+            return
+        with large_imports():
+            from clickgate.models.export import compile_model
+            from clickgate.models.weights import load
+            from clickgate.training.catch_up import catch_up
+
+        earlier = load(pruned / PRUNED_WEIGHTS_FILE)
+        compile_model(earlier, out / EARLIER_FILE)
+        model = catch_up(earlier, sparsity, dataset, "validation", config, out)
+        model.save(out / PRUNED_WEIGHTS_FILE)
+        compile_model(model, out / MODEL_FILE)
+        # The parent catches up too, so that the gate sees what pruning cost. A continued model has none.
+        if (dense / DENSE_WEIGHTS_FILE).exists():
+            if sparsity:
+                model = catch_up(load(dense / DENSE_WEIGHTS_FILE), {}, dataset, "validation", config, out)
+            model.save(out / DENSE_WEIGHTS_FILE)
+            compile_model(model, out / PARENT_FILE)
+
+    def validation_scores(self, dataset: Dataset, dense: Path) -> Floats:
+        from clickgate.models.weights import load
+
+        return score_validation(dataset, load(dense / DENSE_WEIGHTS_FILE).score)
+
 
 class FtrlBuilder:
     """The factorization machine. Its L1 penalty prunes it as it learns, and it is written compiled."""
+
+    can_continue = False
+    """Its learner does that: see `update`."""
 
     def settings(self, config: Config) -> dict[str, Any]:
         return config.model_dump(mode="json", include={"ftrl"}, exclude={"ftrl": {"threads"}})
@@ -95,6 +144,18 @@ class FtrlBuilder:
 
     def compile(self, dense: Path, pruned: Path | None, out: Path) -> None:
         shutil.copyfile(dense / MODEL_FILE, out / MODEL_FILE)
+
+    def finish(
+        self, dataset: Dataset, config: Config, dense: Path, pruned: Path, sparsity: Sparsity, out: Path
+    ) -> None:
+        """It has learned the validation rows already: it has nothing to choose by them."""
+        for name in (MODEL_FILE, EARLIER_FILE):
+            shutil.copyfile(dense / name, out / name)
+
+    def validation_scores(self, dataset: Dataset, dense: Path) -> Floats:
+        from clickgate.scoring.model import load
+
+        return score_validation(dataset, load(dense / EARLIER_FILE).score)
 
 
 def builder_for(config: Config) -> Builder:

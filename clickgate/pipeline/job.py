@@ -9,25 +9,12 @@ from typing import Literal, get_args
 from clickgate.config import Config
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, pack_error, unpack_error
-from clickgate.features.split import Boundaries
-from clickgate.logs import partitions
 from clickgate.pipeline.identity import code_version, fingerprint, model_settings
+from clickgate.pipeline.planning import TrainingData
 from clickgate.storage.workspace import Workspace
 
 Step = Literal["build_dataset", "train", "prune", "compile_model", "gate", "register"]
 STEPS: tuple[Step, ...] = get_args(Step)
-
-
-class TrainingData(Frozen):
-    boundaries: Boundaries
-    fingerprint: str
-
-    @classmethod
-    def stored_now(cls, workspace: Workspace, boundaries: Boundaries) -> "TrainingData":
-        kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
-        paths = sorted(partition.path for kind in kinds for partition in partitions.stored(workspace, kind))
-        split = boundaries.model_dump(mode="json", exclude={"last_partition"})
-        return cls(boundaries=boundaries, fingerprint=fingerprint(paths, split))
 
 
 class Finished(Frozen):
@@ -42,7 +29,7 @@ class Job(Frozen):
     root: Path | None
     """The workspace's folder. On a cluster there is none: only the configured stores are shared."""
     config: Config
-    boundaries: Boundaries
+    data: TrainingData
     fingerprint: str
     """The identity of the version that it makes."""
     code_version: str | None = None
@@ -53,7 +40,7 @@ class Job(Frozen):
         return cls(
             root=None if config.kubeflow.host else workspace.root,
             config=config,
-            boundaries=data.boundaries,
+            data=data,
             fingerprint=fingerprint(code_version(), model_settings(config), data.fingerprint),
             code_version=code_version(),
         )
@@ -81,4 +68,5 @@ class Job(Frozen):
         workspace.files.remove(f"runs/{self.fingerprint}")
 
     def _path(self, name: str) -> str:
-        return f"runs/{self.fingerprint}/{name}.json"
+        # A new champion changes the plan but not the identity, and the old plan's artifacts must not be used.
+        return f"runs/{self.fingerprint}/{fingerprint(self.data.model_dump_json())}-{name}.json"

@@ -1,57 +1,85 @@
-"""The train, prune and compile steps of a job: a builder's work, and a version's record of it."""
+"""A job's steps up to the gate: a builder's work, and a version's record of it."""
 
+import io
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
 
-from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.config.schema import TIME
 from clickgate.config.values import Frozen
-from clickgate.features.dataset import Dataset, Part
+from clickgate.features.dataset import Dataset
 from clickgate.features.split import partitions_within
+from clickgate.features.store import FeatureStore
+from clickgate.pipeline import data as datasets
 from clickgate.pipeline.builders import builder_for
+from clickgate.pipeline.continuing import continue_champion
 from clickgate.pipeline.identity import code_version, model_settings
 from clickgate.pipeline.job import Job
+from clickgate.pipeline.older_rows import choose_older_share, thinned
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import (
     DENSE_WEIGHTS_FILE,
-    IN_VALIDATION,
+    EARLIER_FILE,
     MANIFEST_FILE,
     MODEL_FILE,
+    PRUNED_WEIGHTS_FILE,
     REFERENCE_FILE,
     Lineage,
     Manifest,
+    Onset,
     Pruned,
 )
 from clickgate.storage.workspace import Workspace
 
-_REFERENCE_ROWS_A_PART = 15_000
 _OUTCOME_FILE = "outcome.json"
+_OWN_DATA = "data"
+"""Where the train step used other rows than it was given, it leaves them here for the later steps."""
 
 
 class _Trained(Frozen):
     facts: dict[str, float]
+    onsets: tuple[Onset, ...]
     started_from: str | None
+    continued: bool = False
 
 
-def train(workspace: Workspace, job: Job, data: Path, out: Path) -> dict[str, float]:
+def build_dataset(workspace: Workspace, features: FeatureStore, job: Job, out: Path) -> dict[str, float]:
+    if job.data.continues:
+        champion = _whole_manifest(workspace, job.data.continues)
+        summary = datasets.build_new_rows(workspace, features, out, job.data.boundaries, champion).summary
+    else:
+        summary = datasets.build_dataset(workspace, features, out, job.data.boundaries).summary
+    return {"train_rows": summary.train_rows, "validation_rows": summary.validation_rows}
+
+
+def train(
+    workspace: Workspace, features: Callable[[], FeatureStore], job: Job, data: Path, out: Path
+) -> dict[str, float]:
+    """`features` is opened only if continuing the champion fails, and all rows are needed after all."""
     out.mkdir(parents=True, exist_ok=True)
-    donor, start = _warm_start_donor(workspace), out / "warm-start.safetensors"
-    if donor:
-        start.write_bytes(versions.read_file(workspace, donor, DENSE_WEIGHTS_FILE))
-    facts = builder_for(job.config).train(
-        Dataset.open(data), job.config, out, start if donor else None, _checkpoints(workspace, job)
-    )
-    start.unlink(missing_ok=True)
-    trained = _Trained(facts=facts, started_from=donor.name if donor else None)
+    dataset, trained, name = Dataset.open(data), None, job.data.continues
+    if name:
+        if facts := continue_champion(workspace, versions.get(workspace, name), dataset, job.config, out):
+            trained = _Trained(facts=facts, onsets=job.data.onsets, started_from=name, continued=True)
+        else:
+            dataset = datasets.build_dataset(workspace, features(), out / _OWN_DATA, job.data.boundaries)
+    trained = trained or _train_in_full(workspace, job, dataset, out)
     (out / _OUTCOME_FILE).write_text(trained.model_dump_json(), encoding="utf-8")
-    return facts
+    return trained.facts
 
 
 def prune(workspace: Workspace, job: Job, data: Path, dense: Path, out: Path) -> dict[str, float]:
     out.mkdir(parents=True, exist_ok=True)
-    pruned = builder_for(job.config).prune(
-        Dataset.open(data), job.config, dense, out, _checkpoints(workspace, job)
-    )
+    trained = _Trained.model_validate_json((dense / _OUTCOME_FILE).read_bytes())
+    if trained.continued and trained.started_from:
+        shutil.copyfile(dense / PRUNED_WEIGHTS_FILE, out / PRUNED_WEIGHTS_FILE)
+        pruned = Pruned(sparsity=versions.get(workspace, trained.started_from).manifest.sparsity)
+    else:
+        pruned = builder_for(job.config).prune(
+            _dataset(data, dense), job.config, dense, out, _checkpoints(workspace, job)
+        )
     (out / _OUTCOME_FILE).write_text(pruned.model_dump_json(), encoding="utf-8")
     return pruned.facts | {f"sparsity_{part}": share for part, share in pruned.sparsity.items()}
 
@@ -59,23 +87,54 @@ def prune(workspace: Workspace, job: Job, data: Path, dense: Path, out: Path) ->
 def compile_candidate(
     workspace: Workspace, job: Job, data: Path, dense: Path, pruned: Path, out: Path
 ) -> dict[str, float]:
-    """Fill `out` with all the files of a version."""
+    """Catch up on the validation rows, and fill `out` with all the files of a version."""
+    from clickgate.pipeline.reference import reference_sample
     from clickgate.scoring.model import load
 
     out.mkdir(parents=True, exist_ok=True)
-    builder_for(job.config).compile(dense, pruned, out)
-    dataset, model = Dataset.open(data), load(out / MODEL_FILE)
-    reference = _sample(dataset, job.config.seed)
-    reference.with_columns(pl.Series(SCORE, model.score(reference))).write_parquet(out / REFERENCE_FILE)
-    manifest = _manifest(
-        workspace,
-        job,
-        dataset,
-        _Trained.model_validate_json((dense / _OUTCOME_FILE).read_bytes()),
-        Pruned.model_validate_json((pruned / _OUTCOME_FILE).read_bytes()),
-    )
+    trained = _Trained.model_validate_json((dense / _OUTCOME_FILE).read_bytes())
+    outcome = Pruned.model_validate_json((pruned / _OUTCOME_FILE).read_bytes())
+    dataset = _dataset(data, dense)
+    builder_for(job.config).finish(dataset, job.config, dense, pruned, outcome.sparsity, out)
+    manifest = _manifest(workspace, job, dataset, trained, outcome, caught_up=(out / EARLIER_FILE).exists())
     (out / MANIFEST_FILE).write_text(manifest.model_dump_json(), encoding="utf-8")
+    model, inherited = load(out / MODEL_FILE), None
+    if trained.continued and trained.started_from:
+        content = versions.read_file(workspace, versions.get(workspace, trained.started_from), REFERENCE_FILE)
+        inherited = pl.read_parquet(io.BytesIO(content))
+    reference_sample(dataset, manifest.lineage, model, inherited).write_parquet(out / REFERENCE_FILE)
     return {"weight_bytes": model.weight_bytes, "vocabulary_bytes": model.vocabulary_bytes}
+
+
+def _train_in_full(workspace: Workspace, job: Job, dataset: Dataset, out: Path) -> _Trained:
+    config, scratch, onsets = job.config, out / "scratch", job.data.onsets
+    scratch.mkdir(exist_ok=True)
+    donor = _warm_start(workspace, scratch / "warm-start.safetensors")
+
+    def fit(rows: Dataset, folder: Path) -> dict[str, float]:
+        start = scratch / "warm-start.safetensors" if donor else None
+        return builder_for(config).train(
+            rows, config, folder, start, _checkpoints(workspace, job) / folder.name
+        )
+
+    if job.data.open_onset:
+        onsets, made, facts = choose_older_share(dataset, config, onsets, job.data.open_onset, scratch, fit)
+    else:
+        made = scratch / "dense"
+        facts = fit(thinned(dataset, onsets, config.seed, made / _OWN_DATA), made)
+    for path in list(made.iterdir()):
+        shutil.rmtree(out / path.name, ignore_errors=True)
+        path.replace(out / path.name)
+    shutil.rmtree(scratch)
+    return _Trained(facts=facts, onsets=onsets, started_from=donor)
+
+
+def _whole_manifest(workspace: Workspace, name: str) -> Manifest:
+    return versions.whole_manifest(workspace, versions.get(workspace, name))
+
+
+def _dataset(data: Path, dense: Path) -> Dataset:
+    return Dataset.open(dense / _OWN_DATA if (dense / _OWN_DATA).exists() else data)
 
 
 def _checkpoints(workspace: Workspace, job: Job) -> Path:
@@ -83,48 +142,52 @@ def _checkpoints(workspace: Workspace, job: Job) -> Path:
     return workspace.state("checkpoints") / job.fingerprint
 
 
-def _warm_start_donor(workspace: Workspace) -> versions.Version | None:
+def _warm_start(workspace: Workspace, target: Path) -> str | None:
+    """Write the champion's weights to `target` and return its name, if training is to start from them."""
     name = deployments.current(workspace).state.champion
     if name is None or not workspace.config.training.warm_start:
         return None
     champion = versions.get(workspace, name)
-    fits = champion.manifest.family == workspace.config.model
-    return champion if fits and DENSE_WEIGHTS_FILE in champion.manifest.checksums else None
+    kept = [file for file in (DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE) if file in champion.manifest.checksums]
+    if champion.manifest.family != workspace.config.model or not kept:
+        return None
+    target.write_bytes(versions.read_file(workspace, champion, kept[0]))
+    return name
 
 
-def _sample(dataset: Dataset, seed: int) -> pl.DataFrame:
-    sizes: dict[Part, int] = {
-        "train": dataset.summary.train_rows,
-        "validation": dataset.summary.validation_rows,
-    }
-    return pl.concat(
-        frame.sample(fraction=min(_REFERENCE_ROWS_A_PART / rows, 1), seed=seed)
-        .sort(TIME, ID)
-        .with_columns(pl.lit(part == "validation").alias(IN_VALIDATION))
-        for part, rows in sizes.items()
-        for frame in dataset.frames(part)
-    )
-
-
-def _manifest(workspace: Workspace, job: Job, dataset: Dataset, dense: _Trained, pruned: Pruned) -> Manifest:
+def _manifest(
+    workspace: Workspace, job: Job, dataset: Dataset, dense: _Trained, pruned: Pruned, *, caught_up: bool
+) -> Manifest:
     summary = dataset.summary
     # Weights that were inherited bring what they have seen with them.
-    inherited = [versions.get(workspace, dense.started_from).manifest] if dense.started_from else []
+    inherited = [_whole_manifest(workspace, dense.started_from)] if dense.started_from else []
+    earlier = [manifest.lineage for manifest in inherited if dense.continued]
+    seen_through = max([summary.seen_through, *(manifest.seen_through for manifest in inherited)])
+    read = [partition.path for partition in partitions_within(workspace, job.data.boundaries)]
+    fitted_rows = summary.train_rows + caught_up * summary.validation_rows
     return Manifest(
         family=job.config.model,
         log_schema=dataset.schema,
-        seen_through=max([summary.seen_through, *(manifest.seen_through for manifest in inherited)]),
+        seen_through=seen_through,
         lineage=Lineage(
             code_version=code_version(),
             seed=job.config.seed,
             settings=model_settings(job.config),
-            partitions=tuple(partition.path for partition in partitions_within(workspace, job.boundaries)),
+            partitions=tuple(dict.fromkeys([*(path for one in earlier for path in one.partitions), *read])),
             train_rows=summary.train_rows,
             validation_rows=summary.validation_rows,
-            first_time=summary.first_time,
+            first_time=min([summary.first_time, *(one.first_time for one in earlier)]),
             started_from=dense.started_from,
+            continued=dense.continued,
+            fitted_rows=fitted_rows + sum(one.fitted_rows or 0 for one in earlier),
+            fitted_through=seen_through
+            if caught_up
+            else dataset.scan("train").select(TIME).max().collect().item(),
+            onsets=dense.onsets,
+            side_removals=job.data.side_removals,
         ),
         stages=pruned.stages,
         sparsity=pruned.sparsity,
         facts=dense.facts | pruned.facts,
+        has_earlier=caught_up,
     )

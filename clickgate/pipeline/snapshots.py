@@ -42,6 +42,8 @@ def register_snapshot(workspace: Workspace, features: FeatureStore) -> versions.
             train_rows=snapshot.rows,
             validation_rows=0,
             first_time=snapshot.first_time,
+            fitted_rows=snapshot.rows,
+            fitted_through=snapshot.seen_through,
         ),
     )
     version = versions.with_fingerprint(workspace, identity)

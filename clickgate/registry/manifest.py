@@ -11,9 +11,11 @@ from clickgate.config.values import Frozen
 MODEL_FILE = "model.safetensors"
 """The compiled model that is judged and served."""
 REFERENCE_FILE = "reference.parquet"
-"""A sample of the rows before the holdout, with features, labels and `_score`: monitoring's baseline."""
+"""A sample of its rows and of its holdout, with features, labels and `_score`: monitoring's baseline."""
 PARENT_FILE = "parent.safetensors"
 """The dense parent, compiled."""
+EARLIER_FILE = "before-catch-up.safetensors"
+"""The compiled model as it was before it learned the validation rows."""
 DENSE_WEIGHTS_FILE = "dense-weights.safetensors"
 PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
 
@@ -64,6 +66,14 @@ class Pruned(Frozen):
     facts: dict[str, float] = {}
 
 
+class Onset(Frozen):
+    """A time at which the world changed."""
+
+    time: datetime
+    older_share: float
+    """The share of the rows before it that training keeps."""
+
+
 class Lineage(Frozen):
     code_version: str
     seed: int
@@ -72,9 +82,18 @@ class Lineage(Frozen):
     partitions: tuple[str, ...]
     train_rows: int
     validation_rows: int
+    """These two count the rows of this run. A continued version has also learned its predecessor's."""
     first_time: datetime
     started_from: str | None = None
     """The version whose weights it started from."""
+    continued: bool = False
+    """It is `started_from` after learning the newer rows, and not a full retrain."""
+    fitted_rows: int | None = None
+    """All the rows that shaped its weights. Older versions do not record this and the next."""
+    fitted_through: datetime | None = None
+    onsets: tuple[Onset, ...] = ()
+    side_removals: int = 0
+    """How many partitions of side tables had been removed by then."""
 
 
 class Manifest(Frozen):
@@ -88,5 +107,7 @@ class Manifest(Frozen):
     """That of the stage which was kept."""
     facts: dict[str, float] = {}
     """Figures from training and pruning, such as `alive_neurons` and `auc_without_mlp`."""
+    has_earlier: bool = False
+    """Whether it has an `EARLIER_FILE`."""
     checksums: dict[str, str] = {}
     """SHA-256 by file name."""

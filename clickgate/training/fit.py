@@ -14,6 +14,7 @@ from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
 from clickgate.training import torchrun
 from clickgate.training.checkpoint import checkpoint_for
 from clickgate.training.epochs import Epochs
+from clickgate.training.evidence import evidence_of
 from clickgate.training.linear.linear_term import fit_linear_term
 from clickgate.training.objective import objective_for
 from clickgate.training.ranks import Ranks
@@ -49,14 +50,16 @@ def fit(
             ranks.say("Starting from the champion's weights")
         elif start_from:
             ranks.say("The champion has other columns or another shape, so training starts afresh")
-        fit_linear_term(trainer, encoder, out, warm=warm)
+        linear = fit_linear_term(trainer, encoder, out, warm=warm)
         epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
         epochs.run()
         ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
     calibrate(epochs.best, objective, validation, outputs)
     if ranks.is_first:
-        Trained(epochs.best, dataset.schema, encoder).save(out / DENSE_WEIGHTS_FILE)
+        Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(
+            out / DENSE_WEIGHTS_FILE
+        )
     return {
         f"dense_{objective.task.metric.lower()}": objective.metric(validation, outputs),
         "best_epoch": epochs.progress.best_epoch,

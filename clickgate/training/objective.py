@@ -10,6 +10,7 @@ from torch import Tensor
 
 from clickgate.config.schema import Schema
 from clickgate.measures.metrics import AnyFloats, Floats, auc
+from clickgate.models.weights import Trained
 from clickgate.tasks import CLICKS, REGRESSION, Task, task_of
 from clickgate.training.rows import EncodedRows
 
@@ -62,7 +63,7 @@ class LogLoss(Objective):
         return cls(CLICKS, first_bias=float(logit(np.clip(_mean(train.targets, train), 1e-6, 1 - 1e-6))))
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        scores = torch.sigmoid(outputs)
+        scores = torch.sigmoid(outputs + self.shift)
         return scores - targets, scores * (1 - scores)
 
     def metric(self, rows: EncodedRows, outputs: AnyFloats) -> float:
@@ -95,6 +96,12 @@ _OBJECTIVES: dict[Task, type[Objective]] = {CLICKS: LogLoss, REGRESSION: Squared
 
 def objective_for(schema: Schema, train: EncodedRows) -> Objective:
     return _OBJECTIVES[task_of(schema)].suited_to(train)
+
+
+def objective_of(model: Trained) -> Objective:
+    """The one under which a calibrated model goes on learning."""
+    task, network = task_of(model.schema), model.network
+    return _OBJECTIVES[task](task, shift=float(network.shift), scale=float(network.scale))
 
 
 def _mean(values: AnyFloats, rows: EncodedRows) -> float:

@@ -15,6 +15,7 @@ _RATE, _PAPER_RATE = 0.002, 0.001
 _RATE_BATCH = 512
 """A larger batch has a less noisy gradient, and bears a rate that is higher by the root of its size."""
 _PAPER_L2 = 3e-7
+_CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 0.3, 0.7
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,17 @@ class Recipe:
             dropout=self.dropout * share,
             tables=tables,
         )
+
+    def for_catching_up(self, rows: int, total_rows: int) -> "Recipe":
+        """One pass over `rows`, the newest of `total_rows`. It pays that share of the smoothing."""
+        tables = self.tables and {
+            name: replace(
+                table, rate=table.rate * _CATCH_UP_TABLE_SHARE, smoothing=table.smoothing * rows / total_rows
+            )
+            for name, table in self.tables.items()
+        }
+        rate = self.learning_rate * _CATCH_UP_RATE_SHARE
+        return replace(self, seed=self.seed + total_rows, learning_rate=rate, l2=0.0, tables=tables)
 
 
 def recipe_for(config: Config, rows: int) -> Recipe:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.network import Network
@@ -18,12 +19,16 @@ def copy_weights(network: Network, encoder: Encoder, earlier: Trained) -> bool:
     ours, theirs = (shape.model_dump(exclude=_VOCABULARY) for shape in (network.shape, earlier.network.shape))
     if ours != theirs or encoder.fields != earlier.encoder.fields:
         return False
-    known = encoder.ids_in(earlier.encoder)
-    unknown = np.repeat(earlier.encoder.unknown_ids, np.diff(encoder.offsets))
-    rows = torch.from_numpy(np.where(known < 0, unknown, known))
+    rows = torch.from_numpy(former_ids(encoder, earlier.encoder)[0])
     for own, given in zip(network.parameters(), earlier.network.parameters(), strict=True):
         if own.requires_grad:
             own.data.copy_(given)
         else:  # a table; Poly2's hashed pairs lie beyond the features, and hash differently now
             own.data[: len(rows)] = given[rows].to(own.device)
     return True
+
+
+def former_ids(encoder: Encoder, earlier: Encoder) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """The id that `earlier` gave each of `encoder`'s features, and which of them it took for "unknown"."""
+    known = encoder.ids_in(earlier)
+    return np.where(known < 0, np.repeat(earlier.unknown_ids, np.diff(encoder.offsets)), known), known < 0

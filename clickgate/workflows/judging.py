@@ -1,5 +1,6 @@
 """Reading a version's verdict, and having it judged again."""
 
+from datetime import datetime
 from pathlib import Path
 
 from clickgate.config.values import Frozen
@@ -25,6 +26,13 @@ class Gated(Frozen):
     """Against that champion."""
     model: str
     sparsity: dict[str, float]
+    continued_from: str | None = None
+    """The champion that a routine retrain went on from."""
+    fitted_rows: int | None = None
+    fitted_through: datetime | None = None
+    """The newest row that shaped its weights."""
+    seen_through: datetime | None = None
+    """The newest row that it was fitted to or chosen by. Only later rows judge it."""
     facts: dict[str, float]
     """Figures from training and pruning, on validation rows."""
     measures: dict[Role, Measures]
@@ -41,6 +49,12 @@ def verdict(workspace: Workspace, version: str) -> Gated:
     if judged is None:
         raise InputError(f"{found.name} has no verdict. Judge it with `clickgate gate {found.name}`.")
     shape = f"{manifest.family} {sparsity_label(manifest.sparsity)}".strip()
+    lineage = manifest.lineage
+    continued_from = lineage.started_from if lineage.continued else None
+    if continued_from:
+        shape += f", continued from {continued_from}"
+    if lineage.fitted_rows is not None:
+        shape += f", fitted to {lineage.fitted_rows:,} rows"
     return Gated(
         version=found.name,
         verdict=judged.verdict.outcome,
@@ -50,6 +64,10 @@ def verdict(workspace: Workspace, version: str) -> Gated:
         standing=judged.verdict.standing,
         model=manifest.family,
         sparsity=manifest.sparsity,
+        continued_from=continued_from,
+        fitted_rows=lineage.fitted_rows,
+        fitted_through=lineage.fitted_through,
+        seen_through=manifest.seen_through,
         facts=manifest.facts,
         measures=judged.verdict.measures,
         summary=f"{found.name}: {shape}\n\n{judged.verdict.summary()}",

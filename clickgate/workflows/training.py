@@ -8,9 +8,9 @@ from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.split import choose_boundaries
 from clickgate.logs import partitions
-from clickgate.pipeline.job import Job, Step, TrainingData
+from clickgate.pipeline.job import Job, Step
+from clickgate.pipeline.planning import TrainingData, plan_training
 from clickgate.registry import cadence, versions
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
@@ -34,13 +34,15 @@ def train(
     model: str | None = None,
     profile: str | None = None,
     since: datetime | str | None = None,
+    full: bool = False,
 ) -> Gated:
     """Train, prune, compile and gate a model, and register it whatever the verdict.
 
     `model` and `profile` replace the configured family and pruning profile. `since` is the first time to use.
+    `full` retrains from nothing, where a routine retrain would continue the champion.
     """
     with workspace.ledger.lock("train"):
-        return _finish(workspace, plan(workspace, model=model, profile=profile, since=since))
+        return _finish(workspace, plan(workspace, model=model, profile=profile, since=since, full=full))
 
 
 @workflow
@@ -50,13 +52,14 @@ def plan(
     model: str | None = None,
     profile: str | None = None,
     since: datetime | str | None = None,
+    full: bool = False,
 ) -> Plan:
     """Fix the rows to train on, for `advance` and `finish`."""
-    with_choices(workspace, model, profile)
+    chosen = with_choices(workspace, model, profile)
     with workspace.ledger.lock("ingest"):  # so that the features match the partitions that the plan names
-        boundaries = choose_boundaries(workspace, _in_utc(since))
+        data = plan_training(chosen, _in_utc(since), full=full)
         FeastStore(workspace).publish()
-        return Plan(model=model, profile=profile, data=TrainingData.stored_now(workspace, boundaries))
+        return Plan(model=model, profile=profile, data=data)
 
 
 @workflow

@@ -25,7 +25,11 @@ def sizes(rows, boundaries):
 
 
 def test_the_parts_follow_each_other_in_their_shares_up_to_the_cap(make_workspace):
-    for settings, expected in (({}, (4_000, 500, 500)), ({"max_rows": 100}, (4_800, 100, 100))):
+    for settings, expected in (
+        ({"validation": 0.1, "holdout": 0.1}, (4_000, 500, 500)),
+        ({"validation": 0.15, "holdout": 0.3}, (2_750, 750, 1_500)),
+        ({"max_rows": 100}, (4_800, 100, 100)),
+    ):
         workspace = make_workspace(split=settings)
         assert sizes(store(workspace), split.choose_boundaries(workspace)) == expected
 
@@ -45,13 +49,69 @@ def test_shards_hold_each_row_once_in_time_order_and_never_divide_a_timestamp(ma
     assert sum(shard["_time"].n_unique() for shard in shards) == expected["_time"].n_unique()
 
 
-def test_the_latest_of_the_window_and_a_requested_onset_starts_training(make_workspace):
+def test_the_window_starts_training_unless_a_time_is_given(make_workspace):
     workspace = make_workspace(split={"window": "4d"})
     store(workspace, every="1h")
     assert split.choose_boundaries(workspace).train_from == START + timedelta(days=5, hours=23)
-    split.request_window(workspace, since=START + timedelta(days=8))
-    assert split.choose_boundaries(workspace).train_from == START + timedelta(days=8)
     assert split.choose_boundaries(workspace, since=START).train_from == START
+
+
+def test_the_default_holdout_follows_the_margin_and_not_the_history(make_workspace):
+    def holdout(days, margin):
+        workspace = make_workspace(gate={"margin": margin})
+        rows = stored_rows(workspace.config.log_schema, 20_000 * days, days=days)
+        for part in rows.iter_slices(20_000):
+            partitions.append(workspace, partitions.LOG, part)
+        return sizes(rows, split.choose_boundaries(workspace))[2]
+
+    thin = holdout(5, 0.005)
+    assert thin == pytest.approx(0.146**2 / 0.005**2 / (0.138 * 0.862), rel=0.05)
+    assert holdout(15, 0.005) == pytest.approx(thin, rel=0.05)
+    assert holdout(15, 0.0025) == pytest.approx(4 * thin, rel=0.05)
+    assert (holdout(15, 0.001), holdout(1, 0.001)) == (30_000, 4_000)
+
+
+def test_durations_count_back_from_the_newest_row(make_workspace):
+    workspace = make_workspace(split={"validation": "12h", "holdout": "1d"})
+    store(workspace, every="1h")
+    boundaries = split.choose_boundaries(workspace)
+    assert boundaries.holdout_from == START + timedelta(days=9)
+    assert boundaries.validation_from == START + timedelta(days=8, hours=12)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"split": {"holdout": "30d"}}, "split.holdout would leave"),
+        ({"split": {"holdout": "1d"}, "columns": {"time": None}}, "no time column"),
+        *(
+            ({"split": {"holdout": size}}, "split.holdout: .* such as")
+            for size in (0.5, 5_000, "0d", "1 week", True)
+        ),
+    ],
+)
+def test_a_size_that_cannot_be_met_is_refused(make_workspace, settings, message):
+    with pytest.raises(InputError, match=message):
+        workspace = make_workspace(**settings)
+        store(workspace)
+        split.choose_boundaries(workspace)
+
+
+def test_the_challenger_learns_all_that_a_rival_has_seen(make_workspace):
+    workspace = make_workspace(split={"holdout": 0.3})
+    store(workspace, every="1h")
+    seen = START + timedelta(days=9)
+    assert split.choose_boundaries(workspace, seen_through=seen).holdout_from == seen + timedelta(hours=1)
+
+
+def test_only_the_newest_partitions_are_read(make_workspace, monkeypatch):
+    workspace, read, scan = make_workspace(split={"max_rows": 100, "holdout": 0.1}), set(), partitions.scan
+    rows = stored_rows(workspace.config.log_schema, 5_000, days=10)
+    for part in rows.iter_slices(250):
+        partitions.append(workspace, partitions.LOG, part)
+    monkeypatch.setattr(partitions, "scan", lambda *given: read.add(given[1].number) or scan(*given))
+    assert sizes(rows, split.choose_boundaries(workspace)) == (4_800, 100, 100)
+    assert len(read) == 3
 
 
 def test_a_log_with_too_few_distinct_times_cannot_be_split(make_workspace):

@@ -4,14 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from benchmarks.inputs.retraining import train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
 from clickgate.errors import RefusedError
-from clickgate.features.split import choose_boundaries
-from clickgate.judging import registering
 from clickgate.logs import partitions
-from clickgate.pipeline import data, modelling
-from clickgate.pipeline.job import Job, TrainingData
 from clickgate.registry import promotion, verdicts
 from clickgate.storage.workspace import Workspace
 from tests.simulated import NoFeatures, stored_rows
@@ -39,21 +36,10 @@ def workspace(make_workspace):
 
 
 @pytest.fixture
-def train(workspace, tmp_path_factory):
+def train(workspace):
     def run(features=None, **changes):
-        changed, folder = (
-            Workspace(workspace.root, override(workspace.config, changes)),
-            tmp_path_factory.mktemp("job"),
-        )
-        features = features or NoFeatures()
-        job = Job.of(changed, TrainingData.stored_now(changed, choose_boundaries(changed, None)))
-        rows, dense, pruned, candidate, judged = (folder / name for name in "abcde")
-        data.build_dataset(changed, features, rows, job.boundaries)
-        modelling.train(changed, job, rows, dense)
-        modelling.prune(changed, job, rows, dense, pruned)
-        modelling.compile_candidate(changed, job, rows, dense, pruned, candidate)
-        registering.gate(changed, features, candidate, judged)
-        return verdicts.latest(changed, registering.register(changed, candidate, judged, job.fingerprint))
+        changed = Workspace(workspace.root, override(workspace.config, changes))
+        return verdicts.latest(changed, train_in_process(changed, features or NoFeatures()))
 
     return run
 

@@ -14,7 +14,7 @@ from clickgate.config.schema import LABEL, TIME
 from clickgate.drift.acting import webhook
 from clickgate.drift.readings import Alert
 from clickgate.drift.state import MonitorState, load_state
-from clickgate.features.split import choose_boundaries
+from clickgate.features.onset import recorded_onset
 from clickgate.logs import partitions
 from clickgate.registry import deployments
 from tests.monitoring.world import HOUR, LAUNCH, WAIT, add_version, deploy
@@ -131,7 +131,7 @@ def test_retraining_waits_for_windows_then_rows_then_cools_down(make_world):
         runs, ("1 of 2 windows", "1,600 of 4,000 training rows", "", "cooling"), strict=True
     ):
         assert reason in (run.waiting or "")
-    assert onset <= choose_boundaries(world.workspace).train_from < onset + timedelta(minutes=1)
+    assert onset <= recorded_onset(world.workspace) < onset + timedelta(minutes=1)
 
     for _ in range(5):
         world.hour(new_market, rows=300)
@@ -143,7 +143,7 @@ def test_without_timestamps_the_onset_is_found_on_the_synthetic_clock(make_world
     world.hour()
     world.hour(new_market), world.hour(new_market)
     assert world.monitor().retrain
-    since = choose_boundaries(world.workspace).train_from
+    since = recorded_onset(world.workspace)
     assert world.log().filter(pl.col(TIME) >= since)["market"].value_counts(sort=True).rows() == [
         ("eu", 4_800),
         ("us", 1_200),

@@ -24,6 +24,7 @@ from clickgate.models import weights
 from clickgate.registry import verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.serving.bento.process import running
+from clickgate.workflows import training
 from tests.pipeline.small import reconfigured
 from tests.programs import scores_beside_own_packages
 
@@ -53,11 +54,18 @@ def test_run_ends_with_a_pruned_champion_that_has_learned_most_of_what_can_be(fi
 def test_the_holdout_comes_after_everything_that_the_model_has_seen(workspace):
     manifest, verdict = versions.get(workspace, "v1").manifest, verdicts.latest(workspace, "v1").verdict
     assert manifest.seen_through < verdict.first_time
-    assert (manifest.lineage.train_rows, manifest.lineage.validation_rows, verdict.rows) == (
-        24_000,
-        3_000,
-        3_000,
-    )
+    lineage = manifest.lineage
+    assert lineage.fitted_through == manifest.seen_through
+    assert (lineage.validation_rows, lineage.fitted_rows) == (3_000, lineage.train_rows + 3_000)
+    assert lineage.fitted_rows + verdict.rows == 30_000 and 4_000 < verdict.rows <= 6_000
+
+
+def test_the_next_day_s_run_continues_the_champion_and_a_full_retrain_can_be_asked_for(workspace, cli):
+    ran = result_of(cli, workspace, "run", later_log(workspace))
+    assert (ran["version"], ran["continued_from"], ran["champion"]) == ("v2", "v1", "v2")
+    assert ran["fitted_rows"] + ran["measures"]["challenger"]["rows"] == 36_000
+    assert result_of(cli, workspace, "train")["version"] == "v2"
+    assert training.plan(workspace, full=True).data.continues is None
 
 
 def test_running_again_stores_nothing_and_gives_the_same_version(first_run, workspace, cli):

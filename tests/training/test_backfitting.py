@@ -36,9 +36,13 @@ def backfitted(frame, folder, **settings):
     encoder = Encoder.fit(frame.lazy(), config.log_schema.fields, config.encoding)
     with encoding_to_disk(encoder, folder) as encode:
         trainer = new_trainer(config, encoder, encode([frame]), frame.height)
-        penalties = backfitting.backfit(trainer, encoder, trainer.training_outputs(), folder)
+        priors = backfitting.first_priors(encoder)
+        backfitting.backfit(trainer, encoder, priors, trainer.training_outputs(), folder)
         outputs = outputs_of(trainer.network, trainer.rows)
-    return {encoder.fields[field].name: penalty for field, penalty in penalties.items()}, outputs
+    return {
+        field.name: getattr(prior, "penalty", None)
+        for field, prior in zip(encoder.fields, priors, strict=True)
+    }, outputs
 
 
 @pytest.mark.parametrize("prior", [Independent(), Curve(7)])

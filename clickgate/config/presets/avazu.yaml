@@ -21,10 +21,6 @@ entities:
     key: app_id
     counts: {window: 7d, step: 1h}
 
-split:
-  validation: 0.15
-  holdout: 0.2
-
 pruning:
   profile: latency  # accuracy, latency or memory
 

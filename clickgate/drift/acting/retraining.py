@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from datetime import datetime
 
-import polars as pl
-
-from clickgate.config.schema import TIME
 from clickgate.drift.readings import RETRAINABLE, Alert, Window
 from clickgate.drift.state import DriftStreak, Event, MonitorState
-from clickgate.features.split import TICK, request_window
+from clickgate.features.onset import record_onset
+from clickgate.features.split import TICK, rows_set_aside, rows_since
 from clickgate.feedback.traffic import EPOCH
 from clickgate.logs import partitions
 from clickgate.registry import deployments
@@ -31,15 +29,17 @@ def update_streak(
 
 
 def decide(workspace: Workspace, state: MonitorState, now: datetime) -> tuple[MonitorState, bool]:
-    """Whether to retrain now. If so, the next training is limited to the rows since the onset."""
+    """Whether to retrain now. If so, the next training chooses how much the rows before the onset count."""
     settings, streak = workspace.config.monitoring.retraining, state.streak
     if not (settings.enabled and streak and streak.version == deployments.current(workspace).state.champion):
         return state.but(waiting=None), False
     if waiting := _reason_to_wait(workspace, state, streak, now):
         return state.but(waiting=waiting), False
     since = streak.onset - settings.look_back
-    request_window(workspace, since=since)
-    text = f"Asked for retraining on rows from {since:%F %R} UTC, after {streak.windows} windows of change"
+    record_onset(workspace, since)
+    text = (
+        f"Asked for retraining: a change began at {since:%F %R} UTC and has lasted {streak.windows} windows"
+    )
     event = Event(time=now, kind="retraining", text=text)
     return state.but(waiting=None, retrained=now).with_events(event), True
 
@@ -55,21 +55,12 @@ def _reason_to_wait(
         return f"the change has lasted {streak.windows} of {settings.windows} windows"
     if state.retrained and now < state.retrained + settings.cool_down:
         return f"it is cooling down until {state.retrained + settings.cool_down:%F %R} UTC"
-    since_onset = _rows_since(workspace, streak.onset)
-    total = _rows_since(workspace, streak.onset - settings.look_back) if settings.look_back else since_onset
-    set_aside = sum(
-        min(share * total, config.split.max_rows) for share in (config.split.validation, config.split.holdout)
-    )
+    since_onset = rows_since(workspace, streak.onset)
+    total = rows_since(workspace, streak.onset - settings.look_back) if settings.look_back else since_onset
+    set_aside = rows_set_aside(workspace, total)
     if (spare := math.floor(since_onset - set_aside + 1e-6)) < settings.min_train_rows:
         return f"{max(spare, 0):,} of {settings.min_train_rows:,} training rows have arrived since the onset"
     return None
-
-
-def _rows_since(workspace: Workspace, since: datetime) -> int:
-    stored = partitions.stored(workspace, partitions.LOG, since=since)
-    straddling = (partitions.scan(workspace, p) for p in stored if p.first_time < since)
-    earlier = sum(rows.select((pl.col(TIME) < since).sum()).collect().item() for rows in straddling)
-    return int(sum(p.rows for p in stored) - earlier)
 
 
 def _as_log_time(workspace: Workspace, time: datetime) -> datetime:

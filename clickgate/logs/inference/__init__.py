@@ -23,7 +23,6 @@ from clickgate.logs.inference.sample import MOST, Sample, as_categories
 from clickgate.logs.rows import ROUNDED_ID
 
 _SMALL_ROWS = 50_000
-_SMALL_SPLIT = {"validation": 0.15, "holdout": 0.2}
 _MARGINS = (0.001, 0.005)
 _NOISE = 0.25
 """Over sqrt(holdout rows of the rarer class): a rule of thumb for the least AUC gap the gate can see."""
@@ -96,7 +95,6 @@ class _Inference:
             "source": found.source.model_dump(mode="json", exclude_unset=True),
             "columns": self.columns,
             "entities": {entity: {"key": key, "counts": counts} for entity, key in keys.items()},
-            "split": _SMALL_SPLIT if found.size < _SMALL_ROWS else {},
             "gate": {"margin": _margin(found.size, target.clicks)},
         }
         size = f"{found.size:,} rows" + " or more" * (found.size >= sample.COUNTED_ROWS)

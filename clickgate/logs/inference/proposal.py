@@ -20,7 +20,6 @@ _COMMENTS = {
     "entities": "Feast keeps rolling impression and click counts for each of these. Add side tables here.",
     "clicks.separate": "The impressions have no label. Deliver clicks with --clicks, or to incoming/clicks/.",
     "clicks.wait": "How long after its impression a click counts. Impressions wait so long for their label.",
-    "split": "A small log needs larger shares to judge a model on.",
     "gate.margin": "Suits a log of this size. With millions of rows, use 0.001.",
 }
 

@@ -13,7 +13,7 @@ PAIR_SCALE = 0.2
 
 
 class Poly2(Network):
-    embedded = False
+    embedded = vocabulary_can_grow = False
     first: Tensor
     second: Tensor
 

@@ -5,7 +5,7 @@ those that do not. Here the data chooses a penalty for each field.
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from clickgate.config.schema import Kind
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.row_kernels import Floats, Ids, kernel
-from clickgate.training.linear.priors import Curve, Doubles, Independent, Quadratic, Ridge
+from clickgate.training.linear.priors import Curve, Doubles, Independent, Prior, Quadratic, Ridge
 from clickgate.training.rows import EncodedRows
 from clickgate.training.trainer import Trainer
 
@@ -27,16 +27,23 @@ _LARGEST_CHANGE = 1.5
 """Of a weight in one sweep. Where clicks are rare, a whole Newton step overshoots."""
 
 
-def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -> dict[int, float]:
+def first_priors(encoder: Encoder) -> list[Curve | Independent]:
+    return [
+        _prior(field.kind, size, bucketed)
+        for field, size, bucketed in zip(
+            encoder.fields, np.diff(encoder.offsets), encoder.unit_valued, strict=True
+        )
+    ]
+
+
+def backfit(
+    trainer: Trainer, encoder: Encoder, priors: Sequence[Prior], outputs: Floats, folder: Path
+) -> Doubles:
     """Add to the linear term and the bias what the training rows' present `outputs` leave unexplained.
 
-    `outputs` are kept up to date. Returns the penalty that each field without buckets ended with.
+    `outputs` are kept up to date. Returns the loss's second derivative by each weight.
     """
-    sizes = np.diff(encoder.offsets)
-    priors = [
-        _prior(field.kind, size, bucketed)
-        for field, size, bucketed in zip(encoder.fields, sizes, encoder.unit_valued, strict=True)
-    ]
+    curvatures = {}
     weights, bias = np.zeros(encoder.feature_count), 0.0
     # BLAS's idle threads would spin against torch's.
     with tempfile.TemporaryFile(dir=folder) as file, threadpool_limits(1, "blas"):
@@ -45,6 +52,9 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
             for _ in range(SWEEPS):
                 for field, own in enumerate(np.split(weights, encoder.offsets[1:-1])):
                     loss = fit.quadratic(field)
+                    curvatures[field] = (
+                        loss.curvatures if loss.curvatures.ndim == 1 else loss.curvatures.diagonal()
+                    )
                     change = priors[field].step(loss, own).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
                     shift = -(loss.bias_slope + loss.couplings @ change) / loss.bias_curvature
                     shift = float(np.clip(shift, -_LARGEST_CHANGE, _LARGEST_CHANGE))
@@ -55,7 +65,7 @@ def backfit(trainer: Trainer, encoder: Encoder, outputs: Floats, folder: Path) -
     table = trainer.network.named_tables()["linear"].weight
     table.data[: len(weights), 0] += torch.from_numpy(weights).to(table)
     trainer.network.bias.data += bias
-    return {i: prior.penalty for i, prior in enumerate(priors) if isinstance(prior, Independent)}
+    return np.concatenate(list(curvatures.values()))
 
 
 def _prior(kind: Kind, size: int, bucketed: bool) -> Curve | Independent:

@@ -6,26 +6,33 @@ import numpy as np
 
 from clickgate.encoding.encoder import Encoder
 from clickgate.models.parts import FieldPairs
-from clickgate.training.linear.backfitting import backfit
+from clickgate.training.linear.backfitting import backfit, first_priors
+from clickgate.training.linear.priors import Independent, LinearEvidence
 from clickgate.training.optimisers.row_optimiser import RowAdagrad
 from clickgate.training.trainer import Trainer
 
 _USUAL_PENALTY, _PENALTY_SPREAD = 30.0, 30.0
 
 
-def fit_linear_term(trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False) -> None:
+def fit_linear_term(
+    trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False
+) -> LinearEvidence | None:
     """`warm`: the network has an earlier model's weights, to be corrected. `method: paper` skips all this."""
     network = trainer.network
     linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
     if not isinstance(linear, RowAdagrad):
-        return
+        return None
     outputs = (
         trainer.training_outputs() if warm else np.full(len(trainer.rows), network.bias.item(), np.float32)
     )
-    penalties = backfit(trainer, encoder, outputs, folder)
+    priors = first_priors(encoder)
+    curvatures = backfit(trainer, encoder, priors, outputs, folder)
+    by_field = zip(priors, np.split(curvatures, encoder.offsets[1:-1]), strict=True)
+    fitted = LinearEvidence(np.concatenate([prior.precisions(own) for prior, own in by_field]), curvatures)
+    penalties = {field: prior.penalty for field, prior in enumerate(priors) if isinstance(prior, Independent)}
     linear.freeze(encoder.feature_count)
     if warm or not isinstance(embeddings, RowAdagrad):
-        return
+        return fitted
     # A field that predicts little alone seldom predicts much in pairs.
     for field, penalty in penalties.items():
         factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
@@ -35,3 +42,4 @@ def fit_linear_term(trainer: Trainer, encoder: Encoder, folder: Path, *, warm: b
         trainer.ranks.sum_in_place([mean])
         linear.table.weight.data *= share
         network.bias.data.mul_(share).add_((1 - share) * mean / trainer.ranks.size)
+    return fitted

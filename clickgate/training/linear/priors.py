@@ -9,6 +9,7 @@ The right side counts the weights that the data has pinned down. Solving for λ 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,13 @@ _START, _WEAKEST, _STRONGEST = 50.0, 0.3, 3_000.0
 _CURVE_START, _CURVE_WEAKEST, _CURVE_STRONGEST = (10.0, 10.0, 300.0, 1_000.0), 0.1, 1e8
 _TINY = 1e-3
 """On both sides of the equation, it leaves a penalty alone where the data says nothing about it."""
+
+
+class LinearEvidence(NamedTuple):
+    """For each linear weight. Their sum is its precision."""
+
+    prior: Doubles
+    curvature: Doubles
 
 
 @dataclass(frozen=True)
@@ -44,13 +52,14 @@ class Independent:
     def __init__(self) -> None:
         self.penalty = _START
 
+    def precisions(self, curvatures: Doubles) -> Doubles:
+        """What the prior adds to each weight's curvature."""
+        return np.full(len(curvatures), self.penalty)
+
     def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
         """The Newton step of the weights, with the bias free to follow. The penalty then adapts to it."""
-        inverse = 1 / (loss.curvatures + self.penalty)
-        slopes, coupled = loss.slopes + self.penalty * weights, inverse * loss.couplings
-        bias_curvature = loss.bias_curvature - loss.couplings @ coupled
-        change: Doubles = coupled * (loss.bias_slope - slopes @ coupled) / bias_curvature - inverse * slopes
-        determined = (1 - self.penalty * (inverse + coupled**2 / bias_curvature)).sum()
+        change, variances = _newton_step(loss, weights, self.penalty)
+        determined = (1 - self.penalty * variances).sum()
         ratio = _penalty_factor(
             loss.dispersion * determined, self.penalty * np.square(weights + change).sum()
         )
@@ -66,6 +75,11 @@ class Curve:
         differences = reserved, *(np.diff(buckets, order, axis=0) for order in range(3))
         self._shapes = np.stack([rows.T @ rows for rows in differences])
         self._penalties = np.array(_CURVE_START)
+
+    def precisions(self, curvatures: Doubles) -> Doubles:
+        """What the prior adds to each weight's curvature, with its neighbours free to follow."""
+        covariance = np.linalg.inv(np.diag(curvatures) + np.tensordot(self._penalties, self._shapes, 1))
+        return np.maximum(1 / np.diag(covariance) - curvatures, _CURVE_WEAKEST)
 
     def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
         """As `Independent.step`."""
@@ -85,6 +99,35 @@ class Ridge(Curve):
 
     def __init__(self, size: int) -> None:
         self._shapes, self._penalties = np.eye(size)[np.newaxis], np.array([_CURVE_START[0]])
+
+
+class Anchored:
+    """For a change to fitted weights: each is held by its prior and by the curvature of the earlier rows."""
+
+    def __init__(self, precisions: Doubles) -> None:
+        self._precisions = precisions
+
+    def step(self, loss: Quadratic, weights: Doubles) -> Doubles:
+        if loss.curvatures.ndim == 1:
+            return _newton_step(loss, weights, self._precisions)[0]
+        # A vector's numbers are taken to have been about as correlated in the earlier rows as in these.
+        sizes = np.sqrt(self._precisions / np.maximum(loss.curvatures.diagonal(), _TINY))
+        anchor = 0.9 * np.outer(sizes, sizes) * loss.curvatures + 0.1 * np.diag(self._precisions)
+        follows = loss.couplings / loss.bias_curvature
+        curvatures = loss.curvatures - np.outer(loss.couplings, follows) + anchor
+        return np.linalg.solve(curvatures, follows * loss.bias_slope - loss.slopes - anchor @ weights)
+
+
+Prior = Independent | Curve | Anchored
+
+
+def _newton_step(loss: Quadratic, weights: Doubles, penalty: float | Doubles) -> tuple[Doubles, Doubles]:
+    """The step under a penalty on each weight's square, and the weights' variances after it."""
+    inverse = 1 / (loss.curvatures + penalty)
+    slopes, coupled = loss.slopes + penalty * weights, inverse * loss.couplings
+    bias_curvature = loss.bias_curvature - loss.couplings @ coupled
+    change = coupled * (loss.bias_slope - slopes @ coupled) / bias_curvature - inverse * slopes
+    return change, inverse + coupled**2 / bias_curvature
 
 
 def _penalty_factor(determined: Doubles, paid: Doubles) -> Doubles:

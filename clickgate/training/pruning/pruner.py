@@ -55,6 +55,14 @@ class Pruner:
         else:
             self.plans = [StagePlan(targets, 0, max(round(steps), 1), max(round(steps), 1))]
 
+    def hold(self, sparsity: dict[Part, float], steps: int) -> Iterator[None]:
+        """Take `steps` at a falling rate with a pruned network's zeros fixed, yielding after each."""
+        self.plans = [StagePlan(sparsity, 0, 0, steps)]
+        yield from self.take_steps(self.plans[0])
+        for part in sparsity.keys() & _TABLES:  # new features may have diluted the zeros
+            for weight in self._thresholded(part):
+                prune_exactly(weight, sparsity[part])
+
     def take_steps(self, plan: StagePlan) -> Iterator[None]:
         """Take the steps that are left of `plan`, yielding after each."""
         trainer = self._trainer

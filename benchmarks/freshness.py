@@ -1,0 +1,232 @@
+"""Next-day AUC when a log is replayed a day at a time, and what a routine retrain costs.
+
+Each day the defaults train, judge and promote, and the champion scores the next day. So do two others:
+
+    control    a dense model refitted on every row so far, for the epochs that the next one found best
+    8b68a37    that release's split: the dense model of the oldest 80% of the rows, with no catching up
+
+Neither is pruned or gated. The `drift` replay retrains once, after an alarm on the demo's logs.
+All run in this process with a small MLP, so times are CPU seconds without the components' start.
+"""
+
+import statistics
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, cast
+
+import polars as pl
+import yaml
+
+from benchmarks import harness
+from benchmarks.inputs.retraining import promote_if_passed, train_in_process
+from benchmarks.inputs.samples import sample
+from clickgate.config import Config
+from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
+from clickgate.features.dataset import Dataset
+from clickgate.features.onset import record_onset
+from clickgate.features.store import FeatureStore
+from clickgate.logs import partitions
+from clickgate.logs.cells import conform
+from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.measures.metrics import auc
+from clickgate.models import weights
+from clickgate.registry import deployments, versions
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.storage.workspace import Workspace
+from clickgate.training.fit import fit
+
+DAY, HOUR = timedelta(days=1), timedelta(hours=1)
+SMALL = {"training": {"hidden": [32, 32]}}
+SIMULATED_DAYS, SIMULATED_ROWS, JUDGED_ROWS = 30, 10_000, 50_000
+DRIFT_A_DAY = 0.01
+"""Each day this much more of the traffic comes from the simulator's shifted world."""
+
+
+class Joined:
+    """Features are joined as of each row's time, so a row's are the same on every day. They are looked up."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._rows = rows
+
+    def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+        names = [field.name for field in schema.store_fields]
+        return (
+            frame.join(self._rows.select(ID, *names), on=ID, how="left", maintain_order="left")
+            if names
+            else frame
+        )
+
+
+def new_workspace(config: Config, folder: Path) -> Workspace:
+    return Workspace.create(folder, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
+
+
+def store(workspace: Workspace, rows: pl.DataFrame) -> None:
+    names = [field.name for field in workspace.config.log_schema.log_fields]
+    partitions.append(workspace, partitions.LOG, rows.select(ID, TIME, LABEL, WEIGHT, *names))
+
+
+def auc_of(workspace: Workspace, name: str | None, rows: pl.DataFrame) -> float:
+    model = versions.load_model(workspace, deployments.version_or_champion(workspace, name))
+    return auc(rows[LABEL], model.score(rows))
+
+
+def refitted(config: Config, rows: pl.DataFrame, later: pl.DataFrame, folder: Path) -> dict[str, float]:
+    def dense(settings: Config, train: pl.DataFrame, validation: pl.DataFrame) -> tuple[float, int]:
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            out = Path(name)
+            facts = fit(Dataset.write(out, config.log_schema, [train], [validation]), settings, out)
+            return auc(later[LABEL], weights.load(out / DENSE_WEIGHTS_FILE).score(later)), int(
+                facts["best_epoch"]
+            )
+
+    tenth = rows.height // 10
+    released, epochs = dense(config, rows[: -2 * tenth], rows[-2 * tenth : -tenth])
+    control, _ = dense(override(config, {"training": {"epochs": epochs}}), rows, rows[-tenth:])
+    return {"control": control, "8b68a37": released}
+
+
+def replay(
+    config: Config, days: list[pl.DataFrame], judged: dict[int, pl.DataFrame], folder: Path
+) -> dict[str, Any]:
+    """`judged` holds, for some days' indices, the rows of the day after."""
+    workspace, features = (
+        new_workspace(config, folder / "workspace"),
+        cast(FeatureStore, Joined(pl.concat(days))),
+    )
+    aucs: dict[int, dict[str, float]] = {}
+    routine: list[tuple[bool, float]] = []
+    full: list[bool] = []
+    for index, rows in enumerate(days):
+        store(workspace, rows)
+        start = time.process_time()
+        name = train_in_process(workspace, features)
+        seconds, passed = time.process_time() - start, promote_if_passed(workspace, name)
+        if continued := versions.get(workspace, name).manifest.lineage.continued:
+            routine.append((passed, seconds))
+        else:
+            full.append(passed)
+        if index in judged:
+            others = refitted(config, pl.concat(days[: index + 1]), judged[index], folder)
+            aucs[index + 1] = {"clickgate": auc_of(workspace, None, judged[index]), **others}
+        harness.progress(
+            f"Day {index + 1}: {continued=}, {passed=}, {seconds:.1f} s, {aucs.get(index + 1, '')}"
+        )
+    start = time.process_time()
+    train_in_process(workspace, features, full=True)
+    return {
+        "mean next-day AUC": {
+            arm: round(statistics.mean(day[arm] for day in aucs.values()), 5) for arm in aucs[max(aucs)]
+        },
+        "days judged": len(aucs),
+        "routine retrains": {"run": len(routine), "passed": sum(passed for passed, _ in routine)},
+        "full retrains": {"run": len(full), "passed": sum(full)},
+        "seconds on the last day": {"routine": routine[-1][1], "full": time.process_time() - start},
+    }
+
+
+def kuairand(cache: Path, folder: Path) -> dict[str, Any]:
+    data = sample("kuairand", cache)
+    rows = pl.concat([*data.dataset.frames("train"), *data.dataset.frames("validation"), data.test])
+    config = override(parse_config(preset_text("kuairand")), SMALL)
+    local_day = (pl.col(TIME) + 8 * HOUR).dt.date()  # the log is from UTC+8
+    days = [day for _, day in rows.group_by(local_day, maintain_order=True)]
+    if days[0].height < 1_000:  # the minutes before the first midnight
+        days[:2] = [pl.concat(days[:2])]
+    return replay(config, days[:-1], dict(enumerate(days[1:])), folder)
+
+
+def as_stored(raw: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    reserved: dict[str, str | pl.Expr] = {
+        ID: "impression_id",
+        TIME: "time",
+        LABEL: pl.col("click").cast(pl.Float32),
+        WEIGHT: pl.lit(1, pl.Float32),
+    }
+    return raw.select(*conform(raw.schema, schema.log_fields, schema), **reserved)
+
+
+def slowly_drifting(schema: Schema, day: int, rows: int) -> pl.DataFrame:
+    """A growing share of the rows comes from the shifted world."""
+    shifted = round(rows * DRIFT_A_DAY * day)
+    parts = [
+        Simulator()
+        .impressions(START + day * DAY, DAY, count, drift=drift)
+        .with_columns(impression_id=f"{drift}" + pl.col("impression_id"))
+        for count, drift in ((rows - shifted, False), (shifted, True))
+        if count
+    ]
+    return as_stored(pl.concat(parts), schema).sort(TIME)
+
+
+def simulated(folder: Path, every: int) -> dict[str, Any]:
+    config = override(parse_config(preset_text("demo")), {"entities": {}, **SMALL})
+    schema = config.log_schema
+    days = [slowly_drifting(schema, day, SIMULATED_ROWS) for day in range(SIMULATED_DAYS)]
+    chosen = range(SIMULATED_DAYS - 1, -1, -every)
+    return replay(
+        config, days, {day: slowly_drifting(schema, day + 1, JUDGED_ROWS) for day in chosen}, folder
+    )
+
+
+def drift(folder: Path, *, shifts: bool) -> dict[str, float]:
+    """The demo's story, without its servers: two days, two calm hours, an alarm, and three more hours."""
+    from clickgate.feature_repo.store import FeastStore
+    from clickgate.logs.ingest import ingest
+
+    config, world, onset = override(parse_config(preset_text("demo")), SMALL), Simulator(), START + 50 * HOUR
+    workspace, schema = new_workspace(config, folder / "workspace"), config.log_schema
+    world.ads().write_parquet(folder / "ads.parquet")
+    ingest(workspace, [str(folder / "ads.parquet")], entity="ad")
+    spans = ((START, 2 * DAY, 40_000), (onset - 2 * HOUR, 2 * HOUR, 10_000), (onset, 3 * HOUR, 27_000))
+    for since, span, count in spans:
+        store(
+            workspace,
+            as_stored(world.impressions(since, span, count, drift=shifts and since >= onset), schema),
+        )
+    features = FeastStore(workspace)
+    raw = world.impressions(onset + 3 * HOUR, 2 * HOUR, JUDGED_ROWS, drift=shifts)
+    later = features.join(as_stored(raw, schema), schema)
+    released = {"split": {"validation": 0.1, "holdout": 0.1, "window": "3h"}, "training": {"catch_up": False}}
+    names = {
+        "no alarm": train_in_process(workspace, features),
+        "8b68a37": train_in_process(Workspace(workspace.root, override(config, released)), features),
+    }
+    record_onset(workspace, onset)
+    names["clickgate"] = train_in_process(workspace, features)
+    found = {arm: round(auc_of(workspace, name, later), 5) for arm, name in names.items()}
+    share = versions.get(workspace, names["clickgate"]).manifest.lineage.onsets[0].older_share
+    return found | {"best possible": auc(raw["click"], raw[TRUE_PROBABILITY]), "older share": share}
+
+
+def main() -> None:
+    replays = ("kuairand", "simulated", "drift")
+    parser = harness.options(__doc__)
+    parser.add_argument("--only", choices=replays, action="append", help="run this replay alone")
+    parser.add_argument("--every", type=int, default=4, help="judge every n-th simulated day (default: 4)")
+    parser.add_argument("--cache", type=Path, help="keep the joined KuaiRand sample here")
+    options = parser.parse_args()
+    details: dict[str, Any] = {}
+    ratios = {}
+    for name in options.only or replays:
+        with tempfile.TemporaryDirectory() as root:
+            folder = Path(root)
+            if name == "drift":
+                details["AUC after a shift"] = drift(folder / "shift", shifts=True)
+                details["AUC after a false alarm"] = drift(folder / "calm", shifts=False)
+                continue
+            found = (
+                kuairand(options.cache or folder, folder)
+                if name == "kuairand"
+                else simulated(folder, options.every)
+            )
+        details[name], seconds = found, found["seconds on the last day"]
+        ratios[f"{name}: a full retrain's time over a routine one's"] = seconds["full"] / seconds["routine"]
+    harness.report(ratios, details, as_json=options.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""A routine retrain: the champion learns the new rows, and validation says whether that did it good."""
+
+from pathlib import Path
+
+from clickgate.config import Config
+from clickgate.errors import ClickgateError
+from clickgate.features.dataset import Dataset
+from clickgate.pipeline.validation import gain_on_validation, score_validation
+from clickgate.registry import versions
+from clickgate.registry.manifest import PRUNED_WEIGHTS_FILE
+from clickgate.runtime.importing import large_imports
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
+
+_SURELY = 1.645
+"""Standard errors. A loss within them may be chance, and a full retrain is dear."""
+
+
+def continue_champion(
+    workspace: Workspace, champion: versions.Version, dataset: Dataset, config: Config, out: Path
+) -> dict[str, float] | None:
+    """Write `out/PRUNED_WEIGHTS_FILE` and return facts; or None, where a full retrain must take over."""
+    with large_imports():
+        from clickgate.models.weights import load
+        from clickgate.training.catch_up import catch_up
+
+    weights = out / PRUNED_WEIGHTS_FILE
+    try:
+        weights.write_bytes(versions.read_file(workspace, champion, PRUNED_WEIGHTS_FILE))
+        before = load(weights)
+        after = catch_up(before, champion.manifest.sparsity, dataset, "train", config, out)
+    except ClickgateError as error:
+        say(f"Retraining in full: {error}")
+        return None
+    finally:
+        weights.unlink(missing_ok=True)
+    gain = gain_on_validation(dataset, *(score_validation(dataset, model.score) for model in (after, before)))
+    if not gain.value >= -max(_SURELY * gain.error, config.gate.margin / 2):
+        say(f"Retraining in full: continuing loses {-gain.value:.4f} to {champion.name} on validation rows")
+        return None
+    after.save(weights)
+    return {"gain_over_champion": gain.value, "features": after.encoder.feature_count}

@@ -1,0 +1,76 @@
+"""How much the rows before an onset count: a few shares are tried, and validation chooses."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clickgate.config import Config
+from clickgate.config.schema import TIME
+from clickgate.features.dataset import Dataset
+from clickgate.measures.metrics import Floats
+from clickgate.pipeline.builders import builder_for
+from clickgate.pipeline.validation import gain_on_validation
+from clickgate.registry.manifest import Onset
+from clickgate.runtime.progress import say
+
+_SHARES = (1.0, 0.25, 0.0)
+
+
+class _Trial(NamedTuple):
+    share: float
+    onsets: tuple[Onset, ...]
+    folder: Path
+    facts: dict[str, float]
+    scores: Floats
+
+
+def choose_older_share(
+    dataset: Dataset,
+    config: Config,
+    onsets: Sequence[Onset],
+    time: datetime,
+    folder: Path,
+    train: Callable[[Dataset, Path], dict[str, float]],
+) -> tuple[tuple[Onset, ...], Path, dict[str, float]]:
+    """`onsets` with the best share for the one at `time`, and the folder and the facts of its `train`.
+
+    All rows are kept unless a smaller share is clearly better, so a false alarm changes nothing. If one is,
+    the change is real, and older rows are kept only as far as they clearly help.
+    """
+    trials = []
+    for share in _SHARES:
+        say(f"Trying {share:.0%} of the rows before {time:%F %R} UTC")
+        tried = tuple(Onset(time=time, older_share=share) if one.time == time else one for one in onsets)
+        out = folder / f"share-{share}"
+        facts = train(thinned(dataset, tried, config.seed, out / "data"), out)
+        trials.append(_Trial(share, tried, out, facts, builder_for(config).validation_scores(dataset, out)))
+
+    def is_clearly_better(trial: _Trial, rival: _Trial) -> bool:
+        gain = gain_on_validation(dataset, trial.scores, rival.scores)
+        return gain.value > gain.error
+
+    everything, some, none = trials
+    best = everything
+    if is_clearly_better(some, everything) or is_clearly_better(none, everything):
+        best = some if is_clearly_better(some, none) or not is_clearly_better(none, everything) else none
+    say(f"Keeping {best.share:.0%} of them")
+    return best.onsets, best.folder, best.facts
+
+
+def thinned(dataset: Dataset, onsets: Sequence[Onset], seed: int, folder: Path) -> Dataset:
+    """`dataset` with a random share of the training rows before each onset. It may fill `folder`."""
+    cuts = [onset for onset in onsets if onset.older_share < 1 and onset.time > dataset.summary.first_time]
+    if not cuts:
+        return dataset
+
+    def kept() -> Iterator[pl.DataFrame]:
+        random = np.random.default_rng(seed % 2**32)
+        for frame in dataset.frames("train"):
+            shares = [np.where((frame[TIME] < cut.time).to_numpy(), cut.older_share, 1) for cut in cuts]
+            yield frame.filter(random.random(frame.height) < np.prod(shares, axis=0))
+
+    return Dataset.write(folder, dataset.schema, kept(), dataset.frames("validation"))

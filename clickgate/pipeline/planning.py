@@ -1,0 +1,157 @@
+"""Decides what one training reads, and whether it continues the champion or starts from nothing."""
+
+from datetime import datetime
+
+from clickgate.config.values import Frozen, format_duration
+from clickgate.features.onset import recorded_onset
+from clickgate.features.split import Boundaries, choose_boundaries, rows_for_margin, rows_since
+from clickgate.logs import partitions
+from clickgate.pipeline.builders import builder_for
+from clickgate.pipeline.data import count_new_rows
+from clickgate.pipeline.identity import code_version, fingerprint, model_settings
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry.manifest import Onset
+from clickgate.registry.versions import Version
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
+
+_FEWEST_NEW_ROWS = 10
+_MOST_GROWTH = 2
+"""Once the rows have grown by this factor, the last full retrain's vocabulary and penalties are outgrown."""
+_FEW_OLDER_ROWS = 0.1
+"""Once the rows before an onset are less than this share of all, how much they count is not asked again."""
+
+
+class TrainingData(Frozen):
+    boundaries: Boundaries
+    fingerprint: str
+    """It leaves the champion out, so that training again after a promotion gives the same version."""
+    onsets: tuple[Onset, ...] = ()
+    open_onset: datetime | None = None
+    """The one of `onsets` whose `older_share` a full retrain chooses."""
+    continues: str | None = None
+    """The champion, if the training goes on from it."""
+    side_removals: int = 0
+
+
+def plan_training(workspace: Workspace, since: datetime | None = None, *, full: bool = False) -> TrainingData:
+    """`since` replaces the window and every onset."""
+    usual, recorded = choose_boundaries(workspace, since), None if since else recorded_onset(workspace)
+    kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
+    paths = sorted(partition.path for kind in kinds for partition in partitions.stored(workspace, kind))
+    identity = fingerprint(
+        paths, usual.model_dump(mode="json", exclude={"last_partition"}), str(recorded), full
+    )
+
+    names = deployments.current(workspace).state.champion, deployments.anchor(workspace)
+    champion, anchor = (versions.get(workspace, name) if name else None for name in names)
+    seen = max((rival.manifest.seen_through for rival in (champion, anchor) if rival), default=None)
+    known = champion.manifest.lineage.onsets if champion and not since else ()
+    onsets, open_onset, boundaries = _with_onsets(workspace, since, seen, known, recorded)
+    _mention_a_wasteful_holdout(workspace, boundaries)
+
+    continues = None
+    if champion and not (full or since) and _settings_allow_continuing(workspace):
+        is_new = {onset.time for onset in onsets} - {onset.time for onset in known}
+        reason = (
+            "monitoring has reported a change"
+            if is_new
+            else _reason_for_full(workspace, champion, boundaries)
+        )
+        say(f"Retraining in full: {reason}" if reason else f"Continuing from {champion.name}")
+        continues = None if reason else champion.name
+    return TrainingData(
+        boundaries=boundaries,
+        fingerprint=identity,
+        onsets=onsets,
+        open_onset=open_onset,
+        continues=continues,
+        side_removals=_side_removals(workspace),
+    )
+
+
+def _with_onsets(
+    workspace: Workspace,
+    since: datetime | None,
+    seen: datetime | None,
+    known: tuple[Onset, ...],
+    recorded: datetime | None,
+) -> tuple[tuple[Onset, ...], datetime | None, Boundaries]:
+    """A new onset is open. Otherwise the champion's newest is, unless it kept all rows or few are left."""
+    usual = choose_boundaries(workspace, since, seen_through=seen)
+    total = rows_since(workspace, usual.train_from)
+    options = [
+        (known, onset.time)
+        for onset in reversed(known)
+        if onset.older_share < 1 and rows_since(workspace, onset.time) < (1 - _FEW_OLDER_ROWS) * total
+    ]
+    if recorded and all(onset.time != recorded for onset in known):
+        onsets = sorted([*known, Onset(time=recorded, older_share=1)], key=lambda onset: onset.time)
+        options.insert(0, (tuple(onsets), recorded))
+    for with_it, time in options:
+        boundaries = choose_boundaries(workspace, since, onset=time, seen_through=seen)
+        leaves_rows = rows_since(workspace, time) > rows_since(workspace, boundaries.validation_from)
+        if time > boundaries.train_from and leaves_rows:
+            return with_it, time, boundaries
+    return known, None, usual
+
+
+def _settings_allow_continuing(workspace: Workspace) -> bool:
+    settings = workspace.config.training
+    wanted = settings.catch_up and bool(settings.full_every) and not settings.warm_start
+    return wanted and builder_for(workspace.config).can_continue
+
+
+def _reason_for_full(workspace: Workspace, champion: Version, boundaries: Boundaries) -> str | None:
+    manifest = versions.whole_manifest(workspace, champion)
+    config, lineage = workspace.config, manifest.lineage
+    ours = code_version(), model_settings(config)
+    if (lineage.code_version, lineage.settings) != ours or lineage.fitted_rows is None:
+        return f"{champion.name} was made with other settings or other code"
+    removed = {partition.path for partition in partitions.removed(workspace, partitions.LOG)}
+    if removed & set(lineage.partitions) or _side_removals(workspace) > lineage.side_removals:
+        return f"{champion.name} learned from rows that have been removed or corrected"
+    new_rows = count_new_rows(workspace, boundaries, manifest)
+    if new_rows < _FEWEST_NEW_ROWS:
+        return f"there are next to no rows that {champion.name} has not learned"
+    alike = [
+        version
+        for version in versions.every(workspace)
+        if (version.manifest.lineage.code_version, version.manifest.lineage.settings) == ours
+    ]
+    judged = verdicts.latest(workspace, alike[-1].name)
+    if (
+        alike[-1].manifest.lineage.continued
+        and alike[-1] != champion
+        and judged
+        and judged.verdict.outcome == "fail"
+    ):
+        return f"the gate refused {alike[-1].name}, which was continued"
+    # A full retrain that the gate refused counts too. Otherwise one would be tried, and refused, every time.
+    last = [version for version in alike if not version.manifest.lineage.continued][-1]
+    age = (
+        boundaries.holdout_from - last.manifest.seen_through
+        if config.columns.time
+        else workspace.now() - last.created
+    )
+    if age >= config.training.full_every:
+        return f"the last full retrain, {last.name}, is {format_duration(config.training.full_every)} old"
+    if lineage.fitted_rows + new_rows >= _MOST_GROWTH * (last.manifest.lineage.fitted_rows or 0):
+        return f"the rows have doubled since the last full retrain, {last.name}"
+    return None
+
+
+def _side_removals(workspace: Workspace) -> int:
+    return sum(
+        len(partitions.removed(workspace, partitions.side_table(name))) for name in workspace.config.entities
+    )
+
+
+def _mention_a_wasteful_holdout(workspace: Workspace, boundaries: Boundaries) -> None:
+    if isinstance(workspace.config.split.holdout, float):
+        held, needed = rows_since(workspace, boundaries.holdout_from), rows_for_margin(workspace)
+        if held > 2 * needed:
+            say(
+                f"split.holdout keeps {held:,} rows from the model, and the gate needs about {needed:,}. "
+                "Remove the setting for a fresher model."
+            )
