@@ -51,7 +51,7 @@ class Database:
         return int(self.frame(f"SELECT count(*) FROM {table} WHERE {condition}").item())
 
     def frame(self, sql: str, **values: Any) -> pl.DataFrame:
-        return pl.DataFrame(self._connection.execute(sql, values).to_arrow_table())
+        return pl.DataFrame(self._connection.sql(sql, params=values).to_arrow_table())
 
     def frames(self, sql: str) -> Iterator[pl.DataFrame]:
         """Run nothing else until the last has been taken."""
