@@ -7,6 +7,7 @@ from airflow.sdk import DAG
 
 from clickgate.dags import (
     ingest_logs,
+    manage_batch,
     monitor_drift,
     promote_model,
     rollback_model,
@@ -15,7 +16,15 @@ from clickgate.dags import (
 )
 from clickgate.dags.workspace import AirflowWorkspace
 
-_MODULES = (ingest_logs, train_model, promote_model, monitor_drift, update_online, rollback_model)
+_MODULES = (
+    ingest_logs,
+    train_model,
+    promote_model,
+    monitor_drift,
+    update_online,
+    rollback_model,
+    manage_batch,
+)
 
 
 def build(roots: Sequence[Path]) -> dict[str, DAG]:

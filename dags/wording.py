@@ -5,6 +5,7 @@ import re
 _IN_AIRFLOW = {
     r"add --override and --reason": 'switch on "Override the verdict" and fill in "Reason"',
     r"add --reason": 'fill in "Reason"',
+    r"with --reason": 'in "Reason"',
     r"A canary's share of traffic": '"Canary\'s share"',
     r"^--since:": '"Rows since":',
     r", or name one with --version": "",
@@ -18,6 +19,7 @@ _IN_AIRFLOW = {
     r"`clickgate ingest( FILE)?`": "ingest_logs",
     r"`clickgate (replay|remove) (\w+)[^`]*`": r"manage_batch to \1 batch \2",
     r"`clickgate remove` it": "remove it on Data checks",
+    r"`clickgate train`": "train_model",
     r"`clickgate update`": "update_online",
     r"`clickgate train --model ([\w-]+)`": r'train_model with \1 as "Model"',
 }

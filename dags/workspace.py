@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, Concatenate, NoReturn
+from urllib.parse import urlsplit
 
 from airflow.sdk import DAG, Asset, Param, conf, get_current_context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
@@ -80,6 +81,10 @@ class AirflowWorkspace:
 def base_url() -> str:
     """Airflow's own address with any path prefix, and no closing slash. It is empty where none is set."""
     return (conf.get("api", "base_url", fallback="") or "").rstrip("/")
+
+
+def base_path() -> str:
+    return urlsplit(base_url()).path
 
 
 def fail(message: str, kind: type[Exception] = AirflowFailException) -> NoReturn:

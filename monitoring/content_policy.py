@@ -11,7 +11,6 @@ WITHOUT_SCRIPTS = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data: blob:; font-src data:; "
     "base-uri 'none'; form-action 'none'"
 )
-"""For our own pages."""
 
 _REPORT_DATA = re.compile(r"^ *var (?:additional_graphs_)?metric_[0-9a-f]{32} = \{.*\};$", re.MULTILINE)
 _OWN_SCRIPT = re.compile(r"^ *<script>(.*?)</script>$", re.MULTILINE | re.DOTALL)
@@ -30,6 +29,13 @@ def safe_report(page: str) -> tuple[str, str]:
     page = page.replace("<head>", f'<head><meta http-equiv="{HEADER}" content="{policy}">', 1)
     # The sandbox gives it an origin of its own, so not even Evidently's scripts can act as Airflow's user.
     return page, f"{policy}; sandbox allow-scripts allow-downloads"
+
+
+def with_script(script: str, frames: str) -> str:
+    """For our own pages: that one script may run and call Airflow, and frames may come from `frames`."""
+    allowed = _script_hashes(f"<script>{script}</script>")
+    framing = f"frame-src {frames}; frame-ancestors 'self'"
+    return f"{WITHOUT_SCRIPTS}; script-src {allowed}; connect-src 'self'; {framing}"
 
 
 def of_ui(page: str) -> str:

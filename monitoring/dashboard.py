@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+from datetime import datetime
 from pathlib import Path
 
 from clickgate.storage.workspace import Workspace
@@ -21,6 +22,15 @@ def folder(workspace: Workspace) -> Path:
 def address(workspace: Workspace) -> str:
     settings = workspace.config.monitoring
     return (settings.url or f"http://127.0.0.1:{settings.port}").rstrip("/") + PROJECT_PATH
+
+
+def report_id(name: str) -> uuid.UUID:
+    return uuid.uuid5(PROJECT_ID, name)
+
+
+def report_address(workspace: Workspace, start: datetime) -> str:
+    """Of the closed window that began then."""
+    return f"{address(workspace)}/reports/{report_id(start.isoformat())}"
 
 
 def ui_command(workspace: Workspace, port: int) -> list[str]:

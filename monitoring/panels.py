@@ -4,7 +4,7 @@ import functools
 import uuid
 
 from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTabModel, PanelMetric
-from evidently.sdk.panels import bar_plot_panel, counter_panel, line_plot_panel, text_panel
+from evidently.sdk.panels import bar_plot_panel, line_plot_panel, text_panel
 
 from clickgate.config import Config
 from clickgate.drift.state import MonitorState
@@ -13,7 +13,11 @@ from clickgate.monitoring.metrics import Figure
 from clickgate.monitoring.reports import CLOSED, FILE, TRAFFIC
 from clickgate.tasks import task_of
 
-_LISTED_ALERTS = 3
+_OWN_PANELS = 6
+# A dashboard is rewritten only when monitoring runs, so anything it said of the present could be stale.
+_WHERE_HEALTH_IS = (
+    "Health, open alerts and what was done are on Overview in Airflow, and in clickgate status."
+)
 
 
 def dashboard(config: Config, state: MonitorState) -> DashboardModel:
@@ -37,8 +41,9 @@ def _overview(state: MonitorState, has_clicks: bool) -> list[DashboardPanelPlot]
         _trend("Calibration", "calibration", "Predicted over observed clicks; 1 is right"),
     ]
     return [
-        text_panel(state.health, _summary(state)),
+        text_panel("Trends", _WHERE_HEALTH_IS),
         *(quality if has_clicks else []),
+        *_drifted_columns(state),
         _trend("Feature drift", "drift", "Distance from training: drifted columns and the most used ones"),
         _trend("Score drift", "score_drift", "Distance of the scores from those on validation rows"),
         bars("Traffic", [_figure("rows")], "Rows scored, by version"),
@@ -64,32 +69,27 @@ def _clicks(has_slices: bool) -> list[DashboardPanelPlot]:
         _trend("Normalised entropy by slice", "slice_normalised_entropy", "Lower is better", size="full"),
     ]
     return [
-        counter_panel("Feedback", [_figure("feedback", CLOSED)], "Over the period shown", aggregation="sum"),
         _trend("Normalised entropy", "normalised_entropy", "Lower is better; the base rate scores 1"),
         _trend("Feedback by window", "feedback", "Late and orphaned clicks label nothing"),
         *(slices if has_slices else []),
     ]
 
 
-def _summary(state: MonitorState) -> str:
-    """What changed, and what was done about it."""
-    details = [episode.alert.detail for episode in state.episodes.values()]
-    parts = details[:_LISTED_ALERTS]
-    if more := len(details) - len(parts):
-        parts.append(f"And {more} more")
-    if state.waiting:
-        parts.append(f"Retraining waits: {state.waiting}")
-    actions = [event for event in state.events if event.kind in ("retraining", "withdrawal")]
-    if actions:
-        parts.append(f"Last action, {actions[-1].time:%F %R} UTC: {actions[-1].text}")
-    if state.last_window:
-        parts.append(f"Windows are closed through {state.last_window.end:%F %R} UTC")
-    return "".join(f"{part}. " for part in parts) or "Run `clickgate monitor` once the service has traffic."
+def _drifted_columns(state: MonitorState) -> list[DashboardPanelPlot]:
+    """A panel for each: the UI chooses the colours, and may give two lines of one panel nearly the same."""
+    alerts = (episode.alert for episode in state.episodes.values())
+    columns = [alert.column for alert in alerts if alert.kind == "drift" and alert.column]
+    return [
+        line_plot_panel(f"Drift in {name}", [_figure("drift", series=name)], "Distance from training", "half")
+        for name in columns[:_OWN_PANELS]
+    ]
 
 
 def _trend(title: str, name: str, note: str, *, tag: str = TRAFFIC, size: str = "half") -> DashboardPanelPlot:
     return line_plot_panel(title, [_figure(name, tag)], note, size=size)
 
 
-def _figure(name: str, tag: str = TRAFFIC) -> PanelMetric:
-    return PanelMetric(metric=Figure.__name__, metric_labels={"name": name}, tags=[tag], legend="{{series}}")
+def _figure(name: str, tag: str = TRAFFIC, **labels: str) -> PanelMetric:
+    return PanelMetric(
+        metric=Figure.__name__, metric_labels={"name": name, **labels}, tags=[tag], legend="{{series}}"
+    )

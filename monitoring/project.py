@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,7 +64,7 @@ class EvidentlyProject:
         return self._workspace.files.local(page)
 
     def _path(self, name: str) -> Path:
-        return self._reports / f"{uuid.uuid5(PROJECT_ID, name)}.json"
+        return self._reports / f"{dashboard.report_id(name)}.json"
 
     def _add(self, name: str, report: Run) -> None:
         """In place of any report of that name. The file bears the workspace's time, by which it expires."""

@@ -75,13 +75,6 @@ class MonitorState(Frozen):
     def with_events(self, *events: Event) -> "MonitorState":
         return self.but(events=(*self.events, *events)[-_KEPT_EVENTS:])
 
-    @property
-    def health(self) -> str:
-        if self.last_window is None:
-            return "No window has closed yet"
-        count = len(self.episodes)
-        return f"{count} open alert{'s' * (count > 1)}" if count else "Healthy"
-
     def put(self, connection: sa.Connection) -> None:
         put_record(connection, _RECORD, self)
 

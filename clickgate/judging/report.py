@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from clickgate.gate.verdict import Verdict
 from clickgate.judging.charts import Axis, heat_map
-from clickgate.registry.manifest import Manifest, sparsity_label
+from clickgate.registry.manifest import Manifest, sparsity_in_words, sparsity_label
 from clickgate.tasks import task_of
 
 
@@ -46,6 +46,7 @@ def page_templates(*others: BaseLoader) -> Environment:
         time=lambda value: "–" if value is None else f"{value:%Y-%m-%d %H:%M} UTC",
         size=_size,
         sparsity_label=sparsity_label,
+        sparsity_in_words=sparsity_in_words,
     )
     return templates
 

@@ -1,7 +1,6 @@
 """What every workflow shares: it opens its workspace, and its failures name their cause."""
 
 import functools
-import getpass
 from collections.abc import Callable
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -27,11 +26,3 @@ def workflow(
             return function(opened, *args, **kwargs)
 
     return call
-
-
-def login() -> str:
-    """Who acts, where the caller names nobody."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a user id that has no name
-        return "unknown"

@@ -6,9 +6,10 @@ from typing import Any
 from clickgate.errors import InputError
 from clickgate.logs import attention, batches, quarantine
 from clickgate.logs.batches import Batch
+from clickgate.runtime.login import login
 from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
-from clickgate.workflows.calling import login, workflow
+from clickgate.workflows.calling import workflow
 
 _SHOWN_ROWS = 100
 

@@ -4,10 +4,11 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError, NothingToDoError
 from clickgate.registry import changes, deployments, promotion, verdicts, versions
 from clickgate.registry.manifest import sparsity_in_words
+from clickgate.runtime.login import login
 from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
-from clickgate.workflows.calling import login, workflow
+from clickgate.workflows.calling import workflow
 from clickgate.workflows.status import Serving
 
 

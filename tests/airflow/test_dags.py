@@ -27,6 +27,7 @@ print(json.dumps({
         name: {
             "described": bool(dag.description and dag.doc_md),
             "form": list(dag.params),
+            "holds": "holds" in dag.params and dag.params.get_param("holds").schema["enum"],
             "tasks": dag.task_ids,
             "follows": assets(dag),
             "emits": sorted(asset.name for task in dag.tasks for asset in task.outlets),
@@ -35,7 +36,15 @@ print(json.dumps({
     },
 }))
 """
-NAMES = ("ingest_logs", "train_model", "promote_model", "monitor_drift", "update_online", "rollback_model")
+NAMES = (
+    "ingest_logs",
+    "train_model",
+    "promote_model",
+    "monitor_drift",
+    "update_online",
+    "rollback_model",
+    "manage_batch",
+)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +63,7 @@ def loaded(make_workspace, tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_each_workspace_gets_six_described_dags_with_forms_and_no_heavy_import(loaded):
+def test_each_workspace_gets_seven_described_dags_with_forms_and_no_heavy_import(loaded):
     assert (loaded["errors"], loaded["heavy"]) == ({}, [])
     assert set(loaded["dags"]) == {f"{site}_{name}" for site in ("ads", "feed") for name in NAMES}
     assert all(dag["described"] and dag["form"] for dag in loaded["dags"].values())
@@ -72,6 +81,10 @@ def test_each_workspace_gets_six_described_dags_with_forms_and_no_heavy_import(l
 )
 def test_dags_are_chained_by_assets(loaded, earlier, later):
     assert set(loaded["dags"][earlier]["emits"]) & set(loaded["dags"][later]["follows"])
+
+
+def test_the_ingest_form_offers_only_side_tables_that_exist(loaded):
+    assert loaded["dags"]["ads_ingest_logs"]["holds"] == ["impressions", "clicks", "side table: ad"]
 
 
 def test_settings_decide_who_approves_and_whether_snapshots_promote_themselves(loaded):

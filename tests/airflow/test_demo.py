@@ -94,9 +94,13 @@ def test_the_demo_never_clears_a_workspace_that_is_not_its_own(make_workspace, c
 
 
 def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
+    page.get_by_role("link", name="Overview").click()
+    ours = page.frame_locator("iframe")
+    expect(ours.get_by_text("Asked for retraining").first).to_be_visible()
     page.get_by_role("link", name="Monitoring").click()
-    inside = page.frame_locator("iframe")
-    expect(inside.get_by_text("Asked for retraining").first).to_be_visible()
+    expect(ours.get_by_role("group", name="AUC").locator("a")).to_have_count(7)
+    ours.get_by_role("link", name="Evidently's dashboard").click()
+    inside = ours.frame_locator("iframe")
     expect(inside.get_by_role("listitem").filter(has_text="price").first).to_be_visible()
     panel = inside.get_by_role("heading", name="AUC", exact=True).locator(
         "xpath=ancestor::*[.//*[name()='circle']][1]"
@@ -110,11 +114,11 @@ def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
         assert float(shown[0]) == pytest.approx(act["auc"], abs=0.03)
 
     page.get_by_role("link", name="Versions").click()
-    inside.get_by_role("link", name="v2").first.click()
-    expect(inside.get_by_text("AUC against the champion").first).to_be_visible()
+    ours.get_by_role("link", name="v2").first.click()
+    expect(ours.get_by_text("AUC against the champion").first).to_be_visible()
 
     page.get_by_role("link", name="Data checks").click()
-    expect(inside.get_by_text("impressions.parquet").first).to_be_visible()
+    expect(ours.get_by_text("impressions.parquet").first).to_be_visible()
 
 
 def test_a_person_trains_reads_the_report_approves_and_the_served_version_changes(page, demo, cli):
@@ -164,7 +168,9 @@ def test_a_person_trains_reads_the_report_approves_and_the_served_version_change
     page.get_by_role("button", name="Approve").click()
     eventually(lambda: served() == "v3", seconds=600)
 
-    trigger("rollback_model").get_by_role("button", name="Trigger").click()
+    page.goto("/clickgate/demo/overview")
+    page.locator("summary", has_text="Return from v3 to v2").click()
+    page.get_by_role("button", name="Return from v3 to v2").click()
     eventually(lambda: served() == "v2", seconds=600)
     assert [(e.action, e.actor) for e in deployments.history(workspace)[-2:]] == [
         ("promote", "admin"),

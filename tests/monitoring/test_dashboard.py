@@ -9,22 +9,15 @@ from datetime import timedelta
 from pathlib import Path
 
 import httpx
-import polars as pl
 import pytest
 import yaml
 from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 from prometheus_client import REGISTRY
 
 from clickgate import monitoring
-from clickgate.config.gate import Gate
-from clickgate.gate.judge import judge
-from clickgate.logs import batches
-from clickgate.monitoring import dashboard, pages
-from clickgate.registry import verdicts
+from clickgate.monitoring import dashboard
 from clickgate.runtime.children import child, free_port
 from clickgate.serving import metrics
-from tests.gate.trials import Trial
-from tests.monitoring.world import LAUNCH
 from tests.serving.rig import eventually
 
 RULES = Path(monitoring.__file__).with_name("prometheus-rules.yml")
@@ -120,48 +113,6 @@ def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make
     assert reports() == 1
     world.monitor(at=world.time + timedelta(days=2))
     assert reports() == 1, "only that of the days without traffic"
-
-
-def test_the_pages_show_health_verdicts_and_checks_with_log_text_escaped(world):
-    workspace, trial = world.workspace, Trial(2_000)
-    judged = verdicts.record(
-        workspace, "v1", judge(trial.holdout, trial.model("v1"), Gate()), "", pl.DataFrame({"a": [1]})
-    )
-    batch = batches.Batch(
-        id="b",
-        kind="log",
-        source="<img>.csv",
-        status="quarantined",
-        created=LAUNCH,
-        reason="No clicks",
-        report="reports/b.html",
-    )
-    with workspace.ledger.transaction() as connection:
-        batches.record(connection, batch)
-    assert "No window has closed yet" in pages.versions_page(workspace, str)
-    world.hour(
-        lambda rows: rows.with_columns(
-            site=pl.when(pl.int_range(pl.len()) % 5 == 0).then(pl.lit("<img>")).otherwise("site")
-        )
-    )
-    world.monitor()
-
-    versions, checks = (
-        page(workspace, lambda path: f"/at/{path}") for page in (pages.versions_page, pages.checks_page)
-    )
-    for shown in (
-        "open alert",
-        "site has drifted",
-        "Retraining waits",
-        f'href="/at/{judged.report}"',
-        judged.reason,
-    ):
-        assert shown in versions
-    for shown in ("1 of 1 recent batches quarantined", "No clicks", 'href="/at/reports/b.html"'):
-        assert shown in checks
-    for page in (versions, checks):
-        assert "&lt;img&gt;" in page
-        assert not re.search(r"<img|<script|https?:", page)
 
 
 def test_the_rules_use_only_metrics_that_the_service_exports():

@@ -77,11 +77,11 @@ def as_the_release_stored_it(report):
 def plugin(workspace, monkeypatch):
     """The address of the plugin's pages, for a user who has logged in to Airflow."""
     monkeypatch.setenv("AIRFLOW_HOME", str(workspace.state("airflow")))
-    from clickgate.dags import pages
+    from clickgate.dags.pages import routes
     from clickgate.dags.workspace import AirflowWorkspace
 
-    app, port = pages.application(AirflowWorkspace.all([workspace.root])), free_port()
-    app.dependency_overrides[pages.get_user] = lambda: None
+    app, port = routes.application(AirflowWorkspace.all([workspace.root])), free_port()
+    app.dependency_overrides[routes.get_user] = lambda: None
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_config=None))
     thread = threading.Thread(target=server.run)
     thread.start()

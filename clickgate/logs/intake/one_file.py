@@ -22,6 +22,7 @@ from clickgate.logs.partitions import Partition
 from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
+from clickgate.storage import journal
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
@@ -167,6 +168,8 @@ def _deliver_again(workspace: Workspace, delivery: Delivery, batch: Batch) -> Ba
         _mend_with_earlier_forms(workspace, delivery, batch)
     if completed := complete(workspace, delivery, batches.get(workspace, batch.id) or batch):
         return completed
+    entry = journal.Entry(time=workspace.now(), kind="redelivery", subject=batch.id, text=delivery.address)
+    journal.add(workspace, entry)
     again = {"source": delivery.address, "rows": 0, "duplicates": batch.rows + batch.duplicates, "checks": ()}
     return batch.model_copy(update=again)
 

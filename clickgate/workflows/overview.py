@@ -1,0 +1,110 @@
+"""A workspace at a glance: its health, what serves, what waits for a person, and each version's standing."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from clickgate.drift import history
+from clickgate.drift.health import Health, health
+from clickgate.drift.readings import Window
+from clickgate.errors import InputError
+from clickgate.gate.verdict import Difference
+from clickgate.logs import attention
+from clickgate.logs.batches import Batch
+from clickgate.logs.streams import summary
+from clickgate.registry import changes, deployments, promotion, verdicts, versions
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import undoing
+from clickgate.workflows.calling import workflow
+from clickgate.workflows.status import Serving
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A version, and where it stands today."""
+
+    version: versions.Version
+    judged: verdicts.Judged | None
+    role: str | None
+    rejection: deployments.Deployment | None
+    returning: undoing.Choice | None
+    """If it is an earlier champion."""
+
+    @property
+    def gain(self) -> Difference | None:
+        """Over its verdict's champion, on the same rows: measures on different holdouts do not compare."""
+        checks = self.judged.verdict.checks if self.judged else ()
+        return next((c.difference for c in checks if c.name.endswith(" against the champion")), None)
+
+
+@dataclass(frozen=True)
+class Overview:
+    health: Health
+    serving: Serving
+    undoable: tuple[undoing.Choice, ...]
+    candidate: verdicts.Judged | None
+    """The newest version's verdict, if it passed or is held and nobody has decided on it."""
+    quarantined: list[Batch]
+    join_problems: list[str]
+    """Where impressions and clicks come in separate files: what keeps them apart."""
+
+
+@dataclass(frozen=True)
+class Watched:
+    health: Health
+    windows: list[Window]
+    """Oldest first."""
+
+
+@workflow
+def overview(workspace: Workspace) -> Overview:
+    offered, streams = undoing.choices(workspace), summary.current(workspace)
+    return Overview(
+        health=health(workspace),
+        serving=offered.serving,
+        undoable=offered.choices,
+        candidate=_candidate(workspace),
+        quarantined=attention.waiting(workspace),
+        join_problems=streams.problems if streams else [],
+    )
+
+
+@workflow
+def standings(workspace: Workspace, limit: int) -> list[Standing]:
+    """The newest versions and those that are served, newest first."""
+    state, rejections = deployments.current(workspace).state, changes.rejections(workspace)
+    earlier = set(promotion.earlier_champions(workspace))
+    return [
+        Standing(
+            version=version,
+            judged=verdicts.latest(workspace, version.name),
+            role=state.role_of(version.name),
+            rejection=rejections.get(version.name),
+            returning=undoing.returning(workspace, version.name) if version.name in earlier else None,
+        )
+        for place, version in enumerate(reversed(versions.every(workspace)))
+        if place < limit or state.role_of(version.name)
+    ]
+
+
+@workflow
+def watched(workspace: Workspace, limit: int) -> Watched:
+    return Watched(health(workspace), history.recent(workspace, limit))
+
+
+@workflow
+def window(workspace: Workspace, end: datetime) -> Window:
+    found = history.ending_at(workspace, end)
+    if found is None:
+        raise InputError(
+            f"No window that ends at {end:%F %R} UTC is kept. It is older than monitoring.history, or an "
+            "earlier release closed it: then its report is among Evidently's."
+        )
+    return found
+
+
+def _candidate(workspace: Workspace) -> verdicts.Judged | None:
+    known, made = versions.every(workspace), changes.every(workspace)
+    if not known or known[-1].cleared or any(change.version == known[-1].name for change in made):
+        return None
+    judged = verdicts.latest(workspace, known[-1].name)
+    return judged if judged and judged.verdict.word in ("pass", "held") else None

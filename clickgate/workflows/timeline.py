@@ -1,0 +1,134 @@
+"""Everything that happened in a workspace, in one order."""
+
+import posixpath
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby
+from typing import Literal, get_args
+
+from clickgate.config.values import Frozen
+from clickgate.drift.state import load_state
+from clickgate.logs import batches
+from clickgate.logs.batches import Batch
+from clickgate.registry import changes, verdicts
+from clickgate.storage import journal, tables
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows.calling import workflow
+
+Kind = Literal[
+    "ingest", "quarantine", "redelivery", "dismissal", "removal", "recovery", "alert", "retraining",
+    "verdict", "approval", "rejection", "promotion", "withdrawal", "rollback", "pause",
+]  # fmt: skip
+"""In the order in which one leads to the next, which settles a tie in time."""
+
+_KINDS_OF_ACTION: dict[str, Kind] = {
+    "reject": "rejection",
+    "withdraw": "withdrawal",
+    "rollback": "rollback",
+    "freeze": "pause",
+    "unfreeze": "pause",
+}
+_BATCHES_AN_ENTRY = 10
+"""Clean ingests in a row share an entry, so more batches are read than entries are asked for."""
+
+
+class Happening(Frozen):
+    time: datetime
+    kind: Kind
+    text: str
+    actor: str = ""
+    reason: str = ""
+    outcome: str | None = None
+    """Of a verdict."""
+    batch: str | None = None
+    report: str | None = None
+    """A gate report's path in the workspace's files."""
+    window: datetime | None = None
+    """The end of the monitoring window that is its evidence."""
+    rows: int = 0
+    """Those that an ingest stored."""
+
+
+@workflow
+def timeline(workspace: Workspace, limit: int) -> list[Happening]:
+    """Newest first."""
+    found = [
+        *_of_batches(workspace, limit * _BATCHES_AN_ENTRY),
+        *_of_journal(workspace, limit),
+        *_of_monitoring(workspace),
+        *_of_versions(workspace, limit),
+    ]
+    # A stable sort keeps each source's own order. Changes to what is served keep the ledger's among them.
+    order = {kind: min(place, get_args(Kind).index("rejection")) for place, kind in enumerate(get_args(Kind))}
+    found.sort(key=lambda happening: (happening.time, order[happening.kind]))
+    return [*_with_ingests_joined(found)][::-1][:limit]
+
+
+def file_name(source: str) -> str:
+    return posixpath.basename(source) or source
+
+
+def _of_batches(workspace: Workspace, limit: int) -> Iterator[Happening]:
+    table = tables.batches.c
+    files = (table.source != batches.SERVED) | (table.status != "stored")
+    arrived = batches.newest(workspace, files, limit)
+    # A batch may be removed long after it came.
+    removed = batches.newest(workspace, table.status == "removed", limit)
+    yield from map(_arrival, reversed(arrived))
+    for batch in {batch.id: batch for batch in (*arrived, *removed)}.values():
+        for removal in batch.removals:
+            text = f"{file_name(batch.source)} was removed"
+            yield Happening(kind="removal", text=text, batch=batch.id, **removal.model_dump())
+
+
+def _arrival(batch: Batch) -> Happening:
+    name = file_name(batch.source)
+    if batch.status == "quarantined":
+        text = f"{name} was quarantined. {batch.reason}"
+        return Happening(time=batch.created, kind="quarantine", text=text, batch=batch.id)
+    bad = f"; {batch.quarantined:,} bad rows were quarantined" if batch.quarantined else ""
+    text = f"Stored {batch.rows:,} rows of {name}{bad}"
+    kind: Kind = "quarantine" if bad else "ingest"
+    return Happening(time=batch.created, kind=kind, text=text, batch=batch.id, rows=batch.rows)
+
+
+def _of_journal(workspace: Workspace, limit: int) -> Iterator[Happening]:
+    wording = {"dismissal": "{} was dismissed", "redelivery": "{} came again, and was not stored twice"}
+    for kind in get_args(journal.Kind):
+        for entry in reversed(journal.recent(workspace, kind, limit)):
+            said = entry.model_dump(include={"time", "kind", "actor", "reason"})
+            if kind == "approval":
+                yield Happening(text=entry.text, **said)
+            else:
+                yield Happening(text=wording[kind].format(file_name(entry.text)), batch=entry.subject, **said)
+
+
+def _of_monitoring(workspace: Workspace) -> Iterator[Happening]:
+    for event in load_state(workspace).events:
+        if event.kind != "withdrawal":  # the ledger has it too
+            window = None if event.kind == "retraining" else event.time
+            yield Happening(time=event.time, kind=event.kind, text=event.text, window=window)
+
+
+def _of_versions(workspace: Workspace, limit: int) -> Iterator[Happening]:
+    for judged in reversed(verdicts.recent(workspace, limit)):
+        against = f" against {judged.champion}" if judged.champion else ""
+        text = f"{judged.version}{against}: {judged.verdict.word}. {judged.reason}"
+        yield Happening(
+            time=judged.created, kind="verdict", text=text, outcome=judged.outcome, report=judged.report
+        )
+    for change in changes.every(workspace)[-limit:]:
+        made = change.deployment
+        kind = _KINDS_OF_ACTION.get(made.action, "promotion")
+        yield Happening(time=made.created, kind=kind, text=change.text, actor=made.actor, reason=made.reason)
+
+
+def _with_ingests_joined(happenings: list[Happening]) -> Iterator[Happening]:
+    for are_ingests, run in groupby(happenings, lambda happening: happening.kind == "ingest"):
+        together = list(run)
+        if are_ingests and len(together) > 1:
+            rows = sum(happening.rows for happening in together)
+            text = f"Stored {rows:,} rows of {len(together):,} files since {together[0].time:%F %R} UTC"
+            yield Happening(time=together[-1].time, kind="ingest", text=text, rows=rows)
+        else:
+            yield from together

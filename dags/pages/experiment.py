@@ -1,0 +1,36 @@
+"""The canary's experiment as Overview shows it. It reads all the canary's traffic, so it is kept a while."""
+
+import functools
+from datetime import datetime
+from pathlib import Path
+
+from clickgate.errors import NothingToDoError
+from clickgate.registry import deployments
+from clickgate.storage.workspace import Workspace
+
+_KEPT_SECONDS = 300
+
+
+def sentences(workspace: Workspace) -> list[str]:
+    now = workspace.now()
+    period = datetime.fromtimestamp(now.timestamp() // _KEPT_SECONDS * _KEPT_SECONDS, now.tzinfo)
+    return _sentences(workspace.root, deployments.current(workspace).number, period)
+
+
+@functools.lru_cache(maxsize=32)
+def _sentences(root: Path, deployment: int, period: datetime) -> list[str]:
+    from clickgate.workflows.live_experiment import experiment
+
+    try:
+        found = experiment(root)
+    except NothingToDoError as reason:
+        return [str(reason)]
+    lines = [found.summary]
+    lines += [
+        f"{role.capitalize()}: {arm.clicks:,} clicks on {arm.impressions:,} impressions."
+        for role, arm in found.arms.items()
+    ]
+    if found.more_impressions:
+        hours = f", or {found.more_hours:,.0f} hours" if found.more_hours else ""
+        lines.append(f"About {found.more_impressions:,} more impressions{hours} would settle it.")
+    return [*lines, f"Since {found.started:%F %R} UTC, as of {period:%F %R} UTC."]

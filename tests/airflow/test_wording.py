@@ -1,0 +1,31 @@
+import pytest
+
+from clickgate.dags.wording import as_markdown, for_airflow
+from clickgate.errors import ClickgateError
+from clickgate.workflows import batches, ingesting, monitoring, promoting, training
+from tests.registry.ledgers import add_version
+
+MISTAKES = {
+    '"Override the verdict"': lambda w: promoting.propose(w, add_version(w, "fail")),
+    '"Reason"': lambda w: promoting.propose(w, add_version(w, "fail"), override=True),
+    '"Canary\'s share"': lambda w: promoting.propose(w, add_version(w), canary=5),
+    '"Rows since"': lambda w: training.plan(w, since="yesterday"),
+    '"Files"': lambda w: ingesting.ingest(w, clicks=True),
+    'in "Reason"': lambda w: batches.remove(w, "a", reason=""),
+    "Data checks": lambda w: ingesting.replay(w, "a"),
+    "ingest_logs": training.plan,
+    "Promote a version.": lambda w: monitoring.monitor_file(w, "a.csv"),
+}
+
+
+@pytest.mark.parametrize("named", MISTAKES)
+def test_a_mistake_in_a_form_names_a_field_or_page_and_no_flag_or_command(make_workspace, named):
+    with pytest.raises(ClickgateError) as raised:
+        MISTAKES[named](make_workspace(entities={}))
+    message = for_airflow(str(raised.value))
+    assert named in message
+    assert "--" not in message and "`clickgate" not in message
+
+
+def test_a_person_s_reason_makes_no_link_or_heading_in_an_approval():
+    assert as_markdown("see [this](x)\n# now") == r"see \[this\](x) \# now"
