@@ -16,7 +16,7 @@ from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
-from clickgate.logs import partitions
+from clickgate.logs import batches, partitions
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive, Updated
 from clickgate.runtime.progress import progress_bar
@@ -49,6 +49,8 @@ class Learner(Frozen):
     consumed: tuple[str, ...] = ()
     marks: tuple[Mark, ...] = ()
     """Those whose export is kept, oldest first. The last is the state's own."""
+    side_removals: int = 0
+    """How many partitions of side tables had been removed when it started."""
 
     def path(self, kind: str, mark: Mark) -> str:
         return f"{_FOLDER}/{self.generation}/{kind}-{mark.partitions:08}.safetensors"
@@ -105,6 +107,7 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
 def snapshot_before(workspace: Workspace, time: datetime) -> Snapshot | None:
     """The newest kept export whose rows all lie at or before `time`."""
     while learner := current(workspace):
+        _require_no_removed_rows(workspace, learner)
         mark = next((mark for mark in reversed(learner.marks) if mark.seen_through <= time), None)
         if mark is None:
             break
@@ -132,7 +135,8 @@ def _shape(config: Config) -> dict[str, object]:
 def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
     learner, schema, shape = current(workspace), workspace.config.log_schema, _shape(workspace.config)
     if learner is None or restart:
-        return Learner(generation=learner.generation + 1 if learner else 1, log_schema=schema, shape=shape)
+        generation, removals = learner.generation + 1 if learner else 1, _side_removals(workspace, schema)
+        return Learner(generation=generation, log_schema=schema, shape=shape, side_removals=removals)
     changed = [key for key, value in shape.items() if learner.shape[key] != value]
     if learner.log_schema.model_dump() != schema.model_dump():
         changed.append("the task, columns, entities or clicks.wait")
@@ -141,7 +145,29 @@ def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
             f"The FTRL learner was started with another value of {'; '.join(changed)}. Change it back, "
             "or run `clickgate update --restart` to learn the stored partitions afresh."
         )
+    _require_no_removed_rows(workspace, learner)
     return learner
+
+
+def has_learned_removed_rows(workspace: Workspace, learner: Learner) -> bool:
+    """Those of a batch that was removed or read again. Labels that a late click corrected do not count."""
+    consumed = set(learner.consumed)
+    names = {p.batch for p in partitions.removed(workspace, partitions.LOG) if p.path in consumed and p.batch}
+    known = filter(None, (batches.get(workspace, name) for name in names))
+    side_removals = _side_removals(workspace, learner.log_schema)
+    return side_removals > learner.side_removals or any(batch.removals or batch.readings for batch in known)
+
+
+def _require_no_removed_rows(workspace: Workspace, learner: Learner) -> None:
+    if has_learned_removed_rows(workspace, learner):
+        raise InputError(
+            "The FTRL learner has learned rows that were since removed or read again. "
+            "Run `clickgate update --restart` to learn the stored partitions afresh."
+        )
+
+
+def _side_removals(workspace: Workspace, schema: Schema) -> int:
+    return sum(len(partitions.removed(workspace, partitions.side_table(name))) for name in schema.entities)
 
 
 def _restored(workspace: Workspace, learner: Learner) -> FactorizationMachine:

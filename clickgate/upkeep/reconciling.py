@@ -66,9 +66,8 @@ def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
                 pairing.require_match(paired, mark)
             every = receipts.newest(files)
             news = [r for r in every if _is_news(connection, r, paired.mark.step if paired else 0)]
-        # A ledger that is ahead of its store has dealt with every file of it.
-        is_ahead = paired is not None and mark is not None and paired.mark.step > mark.step
-        adopted = [] if is_ahead else _without_receipt(workspace, has_receipts=bool(every))
+        # Otherwise the ledger or the receipts already say which of the log's files count.
+        adopted = _without_receipt(workspace, traffic_only=bool(every) or paired is not None)
         present = set(files.find("partitions"))
         gone = [p for p in partitions.every(workspace) if p.batch is None and p.file not in present]
         if not dry_run:
@@ -121,20 +120,20 @@ def _take_over(workspace: Workspace, connection: sa.Connection, news: list[Recei
     partitions.commit(connection, sorted(new, key=lambda partition: partition.number))
 
 
-def _without_receipt(workspace: Workspace, *, has_receipts: bool) -> list[Partition]:
-    """The unknown files of served traffic and, in a store that is older than receipts, of every kind."""
+def _without_receipt(workspace: Workspace, *, traffic_only: bool) -> list[Partition]:
+    """The files that the ledger does not know."""
     found = []
     for path in inventory.take(workspace, checksum_bytes=0).unknown:
-        if path.split("/")[1] in _TRAFFIC or not has_receipts:
+        if path.split("/")[1] in _TRAFFIC or not traffic_only:
             with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # It stays unknown.
-                found += _described(workspace, path, has_receipts)
+                found += _described(workspace, path, traffic_only)
     return sorted(found, key=lambda partition: (partition.created, partition.first_time))
 
 
-def _described(workspace: Workspace, path: str, has_receipts: bool) -> list[Partition]:
+def _described(workspace: Workspace, path: str, traffic_only: bool) -> list[Partition]:
     kind, content = path.split("/")[1], workspace.files.read(path)
     notes, rows = pl.read_parquet_metadata(io.BytesIO(content)), pl.read_parquet(content)
-    if has_receipts and notes.get("batch"):
+    if traffic_only and notes.get("batch"):
         return []  # Its receipt says whether it counts.
     earliest = pl.min_horizontal(name for name in (TIME, LOGGED) if name in rows.columns)
     first, last = rows.select(first=earliest.min(), last=pl.col(TIME).max()).row(0)

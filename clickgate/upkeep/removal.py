@@ -64,8 +64,7 @@ def learner_saw(workspace: Workspace, batch: Batch) -> bool:
     if online is None:
         return False
     if batch.kind in map(partitions.side_table, online.log_schema.entities):
-        since = partitions.where(workspace, partitions.LOG, tables.partitions.c.created >= batch.created)
-        return not {partition.path for partition in since}.isdisjoint(online.consumed)
+        return learner.has_learned_removed_rows(workspace, online)
     return not {p.path for p in _taken_out(workspace, batch)}.isdisjoint(online.consumed)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -170,3 +171,17 @@ def test_a_ledger_replaced_during_a_transaction_fails_it(root):
         put_record(connection, "key", Split())
         (root / LEDGER).rename(root / "aside")
         shutil.copytree(root.parent / "backup" / LEDGER, root / LEDGER)
+
+
+def test_writers_and_readers_at_once_never_see_a_mismatch(root):
+    def work(name):
+        workspace = Workspace.open(root)
+        for _ in range(10):
+            with workspace.ledger.transaction() as connection:
+                put_record(connection, name, Split())
+            partitions.append(workspace, partitions.FEEDBACK, EVENT)
+            assert Workspace.open(root).ledger.record(name, Split) == Split()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, "abcd"))
+    assert len(everything(root)["events"]) == 42

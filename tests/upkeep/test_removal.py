@@ -1,12 +1,18 @@
 """`remove` leaves the log as if the batch had never been delivered, and says what has learned from it."""
 
 import json
+from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
+from clickgate.errors import InputError
 from clickgate.logs import batches, partitions
+from clickgate.logs.batches import Removal
 from clickgate.logs.ingest import ingest
+from clickgate.online import learner
 from clickgate.registry import versions
+from clickgate.upkeep import removal
 from clickgate.upkeep.cleaning import clean
 from clickgate.workflows.batches import remove
 from tests.logs.files import as_csv, counts, deliver, impressions, new_workspace, stored
@@ -95,3 +101,26 @@ def test_a_file_whose_removed_end_was_corrected_adds_only_the_new_end(tmp_path):
     remove(workspace, batch_of(workspace, 20, 0, "log.csv"), reason="wrong rows")
     assert deliver(workspace, as_csv(impressions(10) + impressions(15, 30))).rows == 15
     assert numbers(workspace) == [*range(10), *range(30, 45)]
+
+
+@pytest.mark.parametrize("entity", [None, "user"])
+def test_a_learner_that_saw_the_batch_is_named_and_stops_until_it_is_restarted(tmp_path, entity):
+    entities = {"user": {"key": "user_id", "categorical": ["plan"]}}
+    workspace = new_workspace(tmp_path, entities=entities, ftrl={"hashing": {"bits": 10}})
+    features = SimpleNamespace(join=lambda rows, _: rows.with_columns(plan=pl.lit("free")))
+    batch_of(workspace, 10, 0, "good.csv")
+    (bad,) = deliver(
+        workspace, "user_id,plan\n1,free\n" if entity else as_csv(impressions(5, 10)), entity=entity
+    ).batches
+    learner.update(workspace, features)
+    gone, _ = removal.remove(workspace, bad.id, Removal(actor="ana", reason="bots", time=workspace.now()))
+    assert removal.learner_saw(workspace, gone)
+    for use in (
+        lambda: learner.update(workspace, features),
+        lambda: learner.snapshot_before(workspace, workspace.now()),
+    ):
+        with pytest.raises(InputError, match="update --restart"):
+            use()
+    learner.update(workspace, features, restart=True)
+    assert learner.snapshot_before(workspace, workspace.now()).rows == 10
+    assert not removal.learner_saw(workspace, gone)

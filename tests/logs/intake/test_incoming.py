@@ -4,6 +4,7 @@ import pytest
 
 import clickgate
 from clickgate.errors import InputError
+from clickgate.logs import batches
 from clickgate.logs.ingest import ingest
 from clickgate.storage.workspace import Workspace
 from tests.logs.files import as_csv, counts, deliver, impressions, new_workspace, stored
@@ -79,3 +80,13 @@ def test_python_refuses_a_blank_workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(new_workspace(tmp_path).root)
     with pytest.raises(InputError, match="blank"):
         clickgate.load("")
+
+
+def test_a_growing_file_that_is_known_only_by_its_old_address_is_known_after_a_move(tmp_path):
+    old = new_workspace(tmp_path / "old", {"id": None})
+    (batch,) = deliver(old, as_csv(impressions(20)), "incoming/log.csv").batches
+    with old.ledger.transaction() as connection:  # As the migration leaves it.
+        released = {"place": batch.source, "head": None, "last_line": None, "overlaps": None, "settings": {}}
+        batches.record(connection, batch.model_copy(update=released))
+    moved = Workspace.open(old.root.rename(tmp_path / "new"))
+    assert counts(deliver(moved, as_csv(impressions(30)), "incoming/log.csv")) == (10, 20, 0)
