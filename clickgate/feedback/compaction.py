@@ -56,7 +56,7 @@ def compact(workspace: Workspace) -> None:
             table.kind == kind, table.number > through
         )
         with workspace.ledger.read() as connection:
-            days = dict(connection.execute(new.group_by("day")).tuples().all())
+            days = dict(connection.execute(new.group_by("day")).all())
         for number in sorted(days):
             _merge_day(workspace, kind, number)
         if days:
