@@ -150,6 +150,8 @@ def removed(workspace: Workspace, kind: str, after: int = 0) -> list[Partition]:
 def append(workspace: Workspace, kind: str, frame: pl.DataFrame) -> None:
     """Write and commit one partition. It needs no lock, so `clean` must not take it for litter meanwhile."""
     ledger = workspace.ledger
+    with ledger.read():  # A caller that retries through an outage must not leave a file each time.
+        pass
     partition = write(workspace, kind, frame, expected=False)
     with ledger.transaction(routine=True) as connection:
         commit(connection, [partition])
