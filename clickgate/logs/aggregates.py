@@ -23,6 +23,12 @@ def is_count(values: pl.Series) -> pl.Series:
     return values.is_between(0, 2**53) & (values == values.floor())
 
 
+def is_sum(lines: pl.Series, impressions: pl.Series) -> pl.Series:
+    """Reports end in a line of totals, which would count every impression twice."""
+    is_named = lines.str.contains(r'(?i)^[\s",;]*(grand )?totals?\b')
+    return is_named & (impressions > (impressions.filter(~is_named).max() or 0))
+
+
 def spread(rows: pl.DataFrame, negative_rate: float) -> Iterator[pl.DataFrame]:
     """In the same order, in frames of bounded size. Rows that are not aggregated pass unchanged."""
     if SHOWN not in rows.columns:

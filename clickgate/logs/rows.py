@@ -121,6 +121,8 @@ class RowTyper:
             yield found.alias(TIME)
         if roles.label in chunk.columns and roles.impressions in chunk.columns:
             yield from self._counts(chunk[roles.label], chunk[roles.impressions], problems)
+            is_sum = aggregates.is_sum(chunk[TEXT], self._numbers(chunk[roles.impressions])[0])
+            problems.append((is_sum, roles.impressions, "is a total of other rows"))
         elif roles.label in chunk.columns:
             yield self._labels(chunk[roles.label], problems).alias(LABEL)
         if roles.weight in chunk.columns:

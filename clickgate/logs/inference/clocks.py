@@ -13,7 +13,13 @@ from clickgate.logs.inference.names import among, has
 from clickgate.logs.inference.sample import MOST, Sample, as_categories
 
 _TRIED_ROWS = 2_000
-_WORD_PATTERNS = ("%d/%b/%Y:%H:%M:%S %z", "%d %b %Y %H:%M:%S", "%a, %d %b %Y %H:%M:%S GMT")
+_WORD_PATTERNS = (
+    "%d/%b/%Y:%H:%M:%S %z",
+    "%d %b %Y %H:%M:%S",
+    "%a, %d %b %Y %H:%M:%S GMT",
+    "%d %b %Y",
+    "%b %d, %Y",
+)
 _DIGIT_PATTERNS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",)}
 _DIGIT_PATTERNS |= {14: ("%Y%m%d%H%M%S",), 17: ("%Y%m%d%H%M%S%3f",), 20: ("%Y%m%d%H%M%S%6f",)}
 _HAS_A_YEAR = r"(19|20)\d\d\D|\D(19|20)\d\d|\d{12}"
@@ -41,7 +47,8 @@ def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | No
             return Clock(column.name, None, texts, str(ambiguity))
         if times.parse(tried, source).count() >= MOST * as_categories(tried).count() > 0:
             return Clock(column.name, source.time_format, times.parse(column, source))
-    is_dated = among([column.name], names.TIMES) and texts.count() and texts.str.contains(_HAS_A_YEAR).all()
+    is_named = among([column.name], f"{names.TIMES} date day")
+    is_dated = is_named and texts.count() and texts.str.contains(_HAS_A_YEAR).all()
     question = f"{column.name} holds {texts.drop_nulls().first()!r}. Set source.time_format, or --exclude it"
     return Clock(column.name, None, texts, question) if is_given or is_dated else None
 

@@ -46,7 +46,7 @@ def _is_list(column: pl.Series, separator: str, decimal: str) -> bool:
 def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame) -> str:
     """By the columns of numbers. 1,12 may be one of those, or a list."""
     texts = (column for column in rows if column.dtype == pl.String)
-    amounts = [c for c in texts if mostly(c.head(1_000), r"^[+-]?[\d.,]+$") and not separator_of(c, ",")]
+    amounts = [c for c in texts if mostly(c.head(1_000), r"^[+-]?[\d.,\s]+$") and not separator_of(c, ",")]
     if any(mostly(column, r"^\d+\.\d\d?$") and not has(column.name, "version") for column in amounts):
         for name in (c.name for c in amounts if not has(c.name, names.QUANTITY) and separator_of(c, ".")):
             raise InputError(f'{name} may hold lists or decimal commas. Set source.decimal to "." or ","')

@@ -71,6 +71,14 @@ def test_a_single_row_with_two_clicks_shows_that_rows_are_aggregated(tmp_path):
     assert totals(stored(ingested(saved(tmp_path, log))[0])) == (sum(CLICKS) + 2, sum(shown))
 
 
+def test_a_reports_line_of_totals_is_not_counted(tmp_path):
+    rows = report(100).drop("date")
+    text = rows.write_csv() + f"Total: account,,,{rows['impressions'].sum()},{rows['clicks'].sum()}\n"
+    workspace, result = ingested(saved(tmp_path, text))
+    assert "total of other rows" in bad_rows(workspace, result)[102]
+    assert totals(stored(workspace)) == (rows["clicks"].sum(), rows["impressions"].sum())
+
+
 def test_counts_beside_a_rows_own_label_are_no_aggregate(tmp_path):
     columns = columns_of(saved(tmp_path, log_with(**report(SIZE)[["clicks", "impressions"]].to_dict())))
     assert (columns["label"], "impressions" in columns) == ("click", False)
@@ -131,7 +139,6 @@ def test_aggregated_rows_train_to_the_auc_and_calibration_of_the_rows_one_by_one
         assert scored.height == 2_500
         each = one_by_one(report(2_500, seed=1).with_columns(scored["_score"]))
         found.append(trained.task.measure(each["clicks"].to_numpy(), each["_score"].to_numpy()))
-    print(found)
     assert found[0].auc == pytest.approx(found[1].auc, abs=0.003)
     assert found[0].auc > 0.68
     assert found[0].calibration == pytest.approx(found[1].calibration, abs=0.04)

@@ -78,6 +78,12 @@ def test_quotes_and_nulls_inside_brackets_are_understood(text, values):
     assert pl.select(cells.categories(pl.lit(text), pl.String(), ",")).to_series().to_list() == [values]
 
 
+def test_numbers_with_spaces_and_decimal_commas_are_no_lists(tmp_path):
+    prices = drawn(lambda chance: round(chance.uniform(900, 5_000), 2))
+    texts = [f"{price:,}".replace(",", " ").replace(".", ",") for price in prices]
+    assert read(saved(tmp_path, log_with(price=texts)))["price"].to_list() == prices
+
+
 def test_titles_and_ranges_stay_whole_categories(tmp_path):
     titles = drawn(lambda chance: " ".join(chance.sample(COLOURS, 2)))
     bands = drawn(lambda chance: chance.choice(["[0,10]", "[10,20]", "[0,20]"]))

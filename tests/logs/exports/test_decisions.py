@@ -95,6 +95,15 @@ def test_more_forms_of_time_are_read(tmp_path, text, first):
     assert rows["_time"].count() == SIZE
 
 
+@pytest.mark.parametrize("pattern", ["%d %b %Y", "%b %d, %Y"])
+def test_a_reports_dates_in_words_are_read(tmp_path, pattern):
+    days = pl.Series([time.replace(tzinfo=UTC) for time in TIMES[:1] * SIZE]) + pl.Series(
+        map(timedelta, USERS)
+    )
+    rows = read(saved(tmp_path, log_with(day=days.dt.strftime(pattern)).drop("time")))
+    assert rows["_time"].to_list() == days.to_list()
+
+
 def test_an_unknown_form_of_time_is_asked_about(tmp_path):
     path = saved(tmp_path, LOG.with_columns(pl.col("time").dt.strftime("%B %d %Y %Hh%M")))
     with pytest.raises(InputError, match=r"time holds 'March 01 2026 00h00'\. Set source\.time_format"):
