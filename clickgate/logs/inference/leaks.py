@@ -27,7 +27,8 @@ def of_categories(values: pl.Series, target: Target) -> Strength:
     if min(total, len(clicks) - total) < _MIN_ROWS:
         return Strength()
     base, is_amount = total / len(clicks), target.task == "regression" or target.impressions
-    folds = np.random.default_rng(0).integers(_FOLDS, size=len(clicks))
+    # Simulated logs often draw a column with the seed 0, and each of its values would then lie in one fold.
+    folds = np.random.default_rng(2**61 - 1).integers(_FOLDS, size=len(clicks))
     rows = pl.DataFrame({"group": values, "click": clicks.cast(pl.Float64), "fold": folds})
     click = pl.col("click")
     other_clicks = click.sum().over("group") - click.sum().over("group", "fold")
