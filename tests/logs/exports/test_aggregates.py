@@ -124,7 +124,7 @@ def test_the_gate_finds_the_clicks_the_auc_and_its_interval_of_the_rows_one_by_o
     assert found[1][1] <= found[0][1] < 1.2 * found[1][1]
 
 
-@pytest.mark.parametrize("model", ["fm-ftrl", pytest.param("deepfwfm", marks=pytest.mark.integration)])
+@pytest.mark.parametrize("model", ["fm-ftrl", pytest.param("deepfwfm", marks=pytest.mark.slow)])
 def test_aggregated_rows_train_to_the_auc_and_calibration_of_the_rows_one_by_one(tmp_path, model):
     rows, later, found = report(2_500), saved(tmp_path, report(2_500, seed=1), "later"), []
     for name, columns, log in (
