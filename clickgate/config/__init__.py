@@ -55,7 +55,11 @@ class Config(Frozen):
     @cached_property
     def log_schema(self) -> Schema:
         return Schema(
-            task=self.task, columns=self.columns, entities=self.entities, click_wait=self.clicks.wait
+            task=self.task,
+            columns=self.columns,
+            entities=self.entities,
+            click_wait=self.clicks.wait,
+            cell_rules=2,
         )
 
     @property

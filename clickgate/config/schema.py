@@ -109,6 +109,11 @@ class Schema(Frozen):
     columns: Columns
     entities: dict[EntityName, Entity] = {}
     click_wait: Duration = timedelta(minutes=30)
+    cell_rules: Literal[1, 2] = 1
+    """A model reads raw cells as its training rows were read, so that its scores never change.
+
+    Rules 1 took a list's brackets and quotes for part of its values, and a Parquet UUID for raw bytes.
+    """
 
     def count_fields(self, entity: str) -> tuple[Field, ...]:
         if self.entities[entity].counts is None:

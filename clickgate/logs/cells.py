@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from clickgate.config.schema import MISSING as MISSING_WORDS
-from clickgate.config.schema import Columns, Field, Kind, Schema
+from clickgate.config.schema import Field, Kind, Schema
 
 MISSING = ("", *MISSING_WORDS)
 BOOLEANS = ("True", "TRUE", "False", "FALSE")
@@ -56,8 +56,10 @@ def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     return pl.when(value.is_finite()).then(value)
 
 
-def split(cell: pl.Expr, separator: str, missing: Sequence[str] = MISSING) -> pl.Expr:
+def split(cell: pl.Expr, separator: str, missing: Sequence[str] = MISSING, brackets: bool = True) -> pl.Expr:
     value, item = text(cell, missing), pl.element()
+    if not brackets:
+        return value.str.split(separator)
     is_bracketed = value.str.contains(BRACKETED) & ~value.str.contains('":', literal=True)
     inside = pl.when(is_bracketed).then(value).str.slice(1).str.head(-1)
     # NumPy parts numbers by spaces alone.
@@ -73,9 +75,9 @@ def tokens(cell: pl.Expr) -> pl.Expr:
 
 
 def categories(
-    cell: pl.Expr, found: pl.DataType, separator: str, missing: Sequence[str] = MISSING
+    cell: pl.Expr, found: pl.DataType, separator: str, missing: Sequence[str], brackets: bool
 ) -> pl.Expr:
-    values = cell if isinstance(found, pl.List) else split(cell, separator, missing)
+    values = cell if isinstance(found, pl.List) else split(cell, separator, missing, brackets)
     kept = values.list.eval(category(pl.element(), missing)).list.drop_nulls()
     return pl.when(kept.list.len() > 0).then(kept)
 
@@ -118,7 +120,7 @@ def conform(
 
     With `stored`, a column that already has its field's type is trusted as it is.
     """
-    return [_read(field, found.get(field.name), schema.columns, stored).alias(field.name) for field in fields]
+    return [_read(field, found.get(field.name), schema, stored).alias(field.name) for field in fields]
 
 
 def column(name: str) -> pl.Expr:
@@ -128,7 +130,8 @@ def column(name: str) -> pl.Expr:
     return pl.col(name)
 
 
-def _read(field: Field, found: pl.DataType | None, columns: Columns, stored: bool) -> pl.Expr:
+def _read(field: Field, found: pl.DataType | None, schema: Schema, stored: bool) -> pl.Expr:
+    columns = schema.columns
     if found is None or found == pl.Null:
         return pl.repeat(None, pl.len(), dtype=TYPES[field.kind])
     cell, separator = column(field.name), columns.separator_of(field.name)
@@ -139,7 +142,7 @@ def _read(field: Field, found: pl.DataType | None, columns: Columns, stored: boo
     if field.kind == "vector":
         return pl.when(~has_gap(values := components(cell, found))).then(values)
     if field.kind == "multi":
-        return categories(cell, found, separator, columns.missing)
+        return categories(cell, found, separator, columns.missing, brackets=schema.cell_rules > 1)
     if isinstance(found, pl.List):
         cell, found = cell.cast(TYPES["multi"]).list.join(separator), pl.String()
     return number(cell, found) if field.kind == "numeric" else category(cell, columns.missing)

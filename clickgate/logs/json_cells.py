@@ -46,6 +46,7 @@ def read(
     separator: str = ",",
     decimal: str | None = None,
     missing: Sequence[str] = cells.MISSING,
+    brackets: bool = True,
 ) -> Column:
     """The cells' meanings: floats, strings, lists of either or of pairs, and None for missing."""
     types = set(map(type, given))
@@ -54,7 +55,7 @@ def read(
     if kind == "vector":
         return _each(_vector, given)
     if kind != "categorical":
-        return _lists(given, separator, missing) if kind == "multi" else _each(_pairs, given)
+        return _lists(given, separator, missing, brackets) if kind == "multi" else _each(_pairs, given)
     if types == {int}:
         return list(map(str, given))
     texts = given if types == {str} else _each(lambda cell: _spelled(cell, separator), given)
@@ -143,12 +144,12 @@ def _parsed(texts: pl.Series, mark: str | None) -> Column:
     return values.to_list()
 
 
-def _lists(given: Column, separator: str, missing: Sequence[str]) -> Column:
+def _lists(given: Column, separator: str, missing: Sequence[str], brackets: bool) -> Column:
     texts = _each(lambda cell: "" if isinstance(cell, list) else _spelled(cell), given)
     if _are_bare(texts) and not any(text.startswith(("[", "{")) for text in texts):
         split: Column = [None if not text or text in missing else text.split(separator) for text in texts]
     else:
-        split = _by_rule(lambda cell: cells.split(cell, separator, missing), texts)
+        split = _by_rule(lambda cell: cells.split(cell, separator, missing, brackets), texts)
     lists = [
         cell if isinstance(cell, list) else parts or [] for cell, parts in zip(given, split, strict=True)
     ]

@@ -40,7 +40,7 @@ def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iter
     roles = replace(Roles.of_log(schema), id=None)
     names = [*roles.names, *(name for name, _ in schema.store_fields)]
     warn = cache(lambda doubt: say(f"Warning: {delivery.address}: {doubt}."))
-    request = Request(config.source, names, roles.label, schema.columns.sparse, warn)
+    request = Request(config.source, names, roles.label, schema.columns.sparse, warn, schema.cell_rules == 1)
     typer, warned = None, False
     for chunk in formats.read(delivery, request):
         if problem := _first_problem(chunk.broken):

@@ -138,7 +138,7 @@ def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
         generation, removals = learner.generation + 1 if learner else 1, _side_removals(workspace, schema)
         return Learner(generation=generation, log_schema=schema, shape=shape, side_removals=removals)
     changed = [key for key, value in shape.items() if learner.shape[key] != value]
-    if learner.log_schema.model_dump() != schema.model_dump():
+    if learner.log_schema.model_dump(exclude={"cell_rules"}) != schema.model_dump(exclude={"cell_rules"}):
         changed.append("the task, columns, entities or clicks.wait")
     if changed:
         raise InputError(
@@ -146,7 +146,7 @@ def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
             "or run `clickgate update --restart` to learn the stored partitions afresh."
         )
     _require_no_removed_rows(workspace, learner)
-    return learner
+    return learner.model_copy(update={"log_schema": schema})
 
 
 def has_learned_removed_rows(workspace: Workspace, learner: Learner) -> bool:

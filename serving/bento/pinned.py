@@ -38,7 +38,7 @@ def contents(workspace: Workspace, version: Version) -> str:
 
 def _settings(workspace: Workspace, version: Version) -> str:
     """Only what serving reads. Stores, webhooks and their secrets stay behind."""
-    schema = version.manifest.log_schema.model_dump(mode="json")
+    schema = version.manifest.log_schema.model_dump(mode="json", exclude={"cell_rules"})
     kept = workspace.config.model_dump(mode="json", include={"name", "clock", "source", "serving"})
     del kept["source"]["folder"]
     clicks = {"wait": schema.pop("click_wait")}

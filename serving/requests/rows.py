@@ -56,13 +56,17 @@ class RequestRows:
         for field in fields:
             if field.name in self._given or (others and self._spelled(field.name) in others):
                 separator = schema.columns.separator_of(field.name)
-                columns[field.name] = self.column(field, separator, schema.columns.missing)
+                columns[field.name] = self.column(
+                    field, separator, schema.columns.missing, schema.cell_rules > 1
+                )
         return columns
 
-    def column(self, field: Field, separator: str = ",", missing: tuple[str, ...] = MISSING) -> Column:
+    def column(
+        self, field: Field, separator: str = ",", missing: tuple[str, ...] = MISSING, brackets: bool = True
+    ) -> Column:
         name = self._spelled(field.name)
         try:
-            return read(field.kind, self._cells(name), separator, self._source.decimal, missing)
+            return read(field.kind, self._cells(name), separator, self._source.decimal, missing, brackets)
         except CellError as error:
             raise self._blame(name, error) from None
 

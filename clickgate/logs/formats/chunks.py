@@ -44,6 +44,8 @@ class Request(NamedTuple):
     """The columns that hold name:value pairs."""
     warn: Callable[[str], None] = say
     """Hears of whatever may have been read otherwise than it was meant, perhaps more than once."""
+    uuids_as_bytes: bool = False
+    """For a model whose schema has `cell_rules` 1."""
 
 
 def column_names(header: Sequence[str], configured: Collection[str]) -> list[str]:

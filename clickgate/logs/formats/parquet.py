@@ -44,7 +44,7 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
     # Parquet's own encodings pack repetition far tighter than gzip does.
     room = 10 * max(limits.EXPANSION * path.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
     in_utc = [c.path for c in file.schema if c.physical_type == "INT96" and not c.max_repetition_level]
-    for rows in _frames(file, path):
+    for rows in _frames(file, path, request):
         while nested := [name for name, found in rows.schema.items() if isinstance(found, pl.Struct)]:
             rows = rows.unnest(nested, separator=".")
         rows = rows.with_columns(cells.column(n).dt.replace_time_zone("UTC") for n in in_utc)
@@ -58,9 +58,9 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
         first += rows.height
 
 
-def _frames(file: arrow_parquet.ParquetFile, path: Path) -> Iterator[pl.DataFrame]:
+def _frames(file: arrow_parquet.ParquetFile, path: Path, request: Request) -> Iterator[pl.DataFrame]:
     """Polars reads long repeated texts without copying them. Arrow reads the types that Polars does not."""
-    leaves = [f"{leaf.path}." for leaf in file.schema if _is_rare(leaf)]
+    leaves = [f"{leaf.path}." for leaf in file.schema if _is_rare(leaf, request)]
     rare = {name for name in file.schema_arrow.names if any(leaf.startswith(f"{name}.") for leaf in leaves)}
     for batch in file.iter_batches(10_000) if rare else ():
         columns = zip(batch.schema.names, batch.columns, strict=True)
@@ -70,9 +70,10 @@ def _frames(file: arrow_parquet.ParquetFile, path: Path) -> Iterator[pl.DataFram
         yield pl.scan_parquet(path, glob=False, hive_partitioning=False).slice(first, step).collect()
 
 
-def _is_rare(leaf: arrow_parquet.ColumnSchema) -> bool:
+def _is_rare(leaf: arrow_parquet.ColumnSchema, request: Request) -> bool:
     is_vector = ".indices." in leaf.path
-    return str(leaf.logical_type) in ("UUID", "JSON", "Interval") or (leaf.precision or 0) > 38 or is_vector
+    rare = ("JSON", "Interval") if request.uuids_as_bytes else ("UUID", "JSON", "Interval")
+    return str(leaf.logical_type) in rare or (leaf.precision or 0) > 38 or is_vector
 
 
 def _plain(values: pa.Array) -> pa.Array:

@@ -12,8 +12,10 @@ import pyarrow.parquet as parquet
 import pytest
 
 from clickgate.config.loading import parse_config
+from clickgate.config.schema import Schema
 from clickgate.errors import InputError
 from clickgate.logs import cells, json_cells
+from clickgate.logs.reading import read_for_scoring
 from tests.logs.exports.samples import (
     CLICKS,
     COLOURS,
@@ -75,7 +77,9 @@ def test_each_list_notation_gives_the_same_values_in_a_file_and_in_a_request(tmp
     ],
 )
 def test_quotes_and_nulls_inside_brackets_are_understood(text, values):
-    assert pl.select(cells.categories(pl.lit(text), pl.String(), ",")).to_series().to_list() == [values]
+    assert pl.select(
+        cells.categories(pl.lit(text), pl.String(), ",", cells.MISSING, True)
+    ).to_series().to_list() == [values]
 
 
 def test_numbers_with_spaces_and_decimal_commas_are_no_lists(tmp_path):
@@ -171,3 +175,20 @@ def test_no_rounded_id_or_key_is_declared(tmp_path):
     workspace, result = ingested(saved(tmp_path, log_with(id=ids, user_id=ids[:8] * 30)))
     assert (workspace.config.columns.id, workspace.config.columns.user) == (None, None)
     assert counts(result) == (SIZE, 0, 0)
+
+
+def test_a_model_from_before_brackets_and_uuids_were_understood_reads_them_as_it_learned_them(tmp_path):
+    path = arrow_file(
+        tmp_path, user_id=pa.array([value.bytes for value in UUIDS], pa.uuid()), tags=["['a', 'b']"] * SIZE
+    )
+    config = parse_config("columns: {label: click, categorical: [user_id], multi: [tags]}")
+    stored_then = Schema.model_validate(config.log_schema.model_dump(exclude={"cell_rules"}))
+
+    then, now = (
+        pl.concat(read_for_scoring(path, config, schema)) for schema in (stored_then, config.log_schema)
+    )
+
+    garbled = UUIDS[0].bytes.decode(errors="backslashreplace").strip()
+    assert then.select("user_id", "tags").row(0) == (garbled, ["['a'", "'b']"])
+    assert now.select("user_id", "tags").row(0) == (str(UUIDS[0]), ["a", "b"])
+    assert json_cells.read("multi", ["['a', 'b']"], brackets=False) == [["['a'", "'b']"]]
