@@ -18,6 +18,8 @@ from clickgate.storage.workspace import Workspace
 _FEWEST_NEW_ROWS = 10
 _MOST_GROWTH = 2
 """Once the rows have grown by this factor, the last full retrain's vocabulary and penalties are outgrown."""
+_GROWTH_TO_RETRY = 1.25
+"""Since a full retrain that did not become the champion."""
 _FEW_OLDER_ROWS = 0.1
 """Once the rows before an onset are less than this share of all, how much they count is not asked again."""
 
@@ -136,8 +138,14 @@ def _reason_for_full(workspace: Workspace, champion: Version, boundaries: Bounda
     )
     if age >= config.training.full_every:
         return f"the last full retrain, {last.name}, is {format_duration(config.training.full_every)} old"
-    if lineage.fitted_rows + new_rows >= _MOST_GROWTH * (last.manifest.lineage.fitted_rows or 0):
-        return f"the rows have doubled since the last full retrain, {last.name}"
+    origin = champion
+    while origin.manifest.lineage.continued and origin.manifest.lineage.started_from:
+        origin = versions.get(workspace, origin.manifest.lineage.started_from)
+    since_origin, since_last = (
+        (lineage.fitted_rows + new_rows) / (full.manifest.lineage.fitted_rows or 1) for full in (origin, last)
+    )
+    if since_origin >= _MOST_GROWTH and since_last >= _GROWTH_TO_RETRY:
+        return f"the rows have doubled since {origin.name}, the champion's last full retrain"
     return None
 
 

@@ -152,12 +152,14 @@ def test_a_full_retrain_is_planned_and_says_why(workspace, capfd, change, reason
     assert reason in capfd.readouterr().err
 
 
-def test_a_refused_full_retrain_is_not_tried_again_every_day(workspace):
+def test_a_refused_full_retrain_is_tried_again_once_the_rows_have_grown_and_not_every_day(workspace):
     workspace = changed(workspace, training={"full_every": "36h"})
     store(workspace, day(5))
     assert not train(changed(workspace, gate={"max_megabytes": 1e-6}))[0].manifest.lineage.continued
     store(workspace, day(6))
     assert plan_training(workspace).continues == "v1"
+    store(workspace, day(6, 20_000))
+    assert plan_training(changed(workspace, training={"full_every": "7d"})).continues is None
 
 
 def test_where_continuing_does_worse_on_validation_the_same_run_retrains_in_full(workspace, capfd):
