@@ -92,11 +92,11 @@ def one_more_hour(workspace: Workspace, hour: int) -> dict[str, dict[str, float]
 
 
 def a_day_of_traffic(workspace: Workspace, since: datetime) -> dict[str, int]:
-    """How many files the service writes, and how many more the store holds after the day's `clean`.
+    """How many files the service writes, and how many new ones the store holds after the day's `clean`.
 
     Each hour does what `monitor` does to the store, without its report, which lies elsewhere.
     """
-    before, served = len(workspace.files.find("")), scored_traffic(workspace, since, 24)
+    before, served = set(workspace.files.find("")), scored_traffic(workspace, since, 24)
     for hour, rows in enumerate(served.iter_slices(SERVED_AN_HOUR), 1):
         log_flushes(workspace, rows)
         workspace.set_clock(since + hour * HOUR + (hour == 24) * workspace.config.clicks.wait)
@@ -109,7 +109,7 @@ def a_day_of_traffic(workspace: Workspace, since: datetime) -> dict[str, int]:
     stored = partitions.stored(workspace, partitions.LOG, since=since)
     harness.check(sum(partition.rows for partition in stored) == served.height, "served rows went missing")
     written = 2 * 24 * FLUSHES_AN_HOUR
-    return {"files_written": written, "files_left": len(workspace.files.find("")) - before}
+    return {"files_written": written, "files_left": len(set(workspace.files.find("")) - before)}
 
 
 def main() -> None:
