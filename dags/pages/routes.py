@@ -18,7 +18,7 @@ from clickgate.dags.workspace import AirflowWorkspace, base_path
 from clickgate.drift.acting.alerts import window_alerts
 from clickgate.errors import ClickgateError, InputError
 from clickgate.monitoring import content_policy, dashboard
-from clickgate.registry import verdicts
+from clickgate.registry import verdicts, versions
 from clickgate.runtime.failures import explained
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import data_checks, overview, timeline
@@ -126,7 +126,10 @@ def _report(pages: Its, workspace: Opened, path: str) -> Response:
         return HTMLResponse(page, headers={content_policy.HEADER: policy})
     version = PurePosixPath(stored).stem.partition("-")[0]
     found = verdicts.recent(workspace, version=version)
-    return pages.show("gate_report", body=main_part(page), path=stored, version=version, verdicts=found)
+    sparsity = versions.get(workspace, version).manifest.sparsity if found else {}
+    return pages.show(
+        "gate_report", body=main_part(page), path=stored, version=version, verdicts=found, sparsity=sparsity
+    )
 
 
 def _stored(workspace: Workspace, path: str) -> str:

@@ -49,7 +49,7 @@ def charts(windows: Sequence[Window]) -> list[Chart]:
         chart("AUC", "On shown impressions, once their clicks are in. 0.5 is chance.", quality("auc")),
         chart("Calibration", "Predicted over observed clicks. 1 is right.", quality("calibration")),
         chart("RMSE", "On labelled rows. Lower is better.", quality("rmse")),
-        chart("Feature drift", "Distance from training, for the columns that drifted or moved most.", drift),
+        chart("Feature drift", "Distance from training, for the columns that drifted or count most.", drift),
         chart("Score drift", "Distance from the scores in training.", by_version(lambda r: r.score_distance)),
         chart("Traffic", "Rows scored in each window.", lambda window: [("rows", window.tally.served)]),
     ]
@@ -60,7 +60,7 @@ def _notable_columns(windows: Sequence[Window]) -> list[str]:
     worst: dict[str, tuple[bool, float]] = {}
     for column in (c for window in windows for reading in window.readings[:1] for c in reading.columns):
         if column.limit is not None:
-            worst[column.name] = max(worst.get(column.name, (False, 0)), (column.drifted, column.distance))
+            worst[column.name] = max(worst.get(column.name, (False, 0)), (column.drifted, column.reliance))
     return sorted(worst, key=worst.__getitem__, reverse=True)[:_COLOURS]
 
 

@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 from starlette.testclient import TestClient
 
 from clickgate.logs import batches
-from clickgate.registry import verdicts
+from clickgate.registry import verdicts, versions
 from clickgate.storage import journal
 from clickgate.workflows import data_checks, promoting, status, timeline
 from clickgate.workflows.live_experiment import experiment
@@ -151,6 +152,14 @@ def test_every_link_opens_and_log_text_stays_text(story):
     opened = [story.client.get(f"http://test{link}").raise_for_status().text for link in links]
     assert all("<nav" in page and MARKUP not in page for page in opened)
     assert all(html.escape(MARKUP) in page for page in pages)
+
+
+def test_a_pruned_version_s_report_says_what_its_sparsity_means(story, monkeypatch):
+    found = versions.get(story.workspace, "v2")
+    pruned = found.manifest.model_copy(update={"sparsity": {"D": 0.99, "R": 0.95}})
+    monkeypatch.setattr(versions, "get", lambda *_: replace(found, manifest=pruned))
+    page = text_of(story.client.get("versions/v2").text)
+    assert "Pruned away: 99% of the deep network (D), 95% of field pairs (R). Checks" in page
 
 
 def test_an_earlier_verdict_s_report_stays_and_points_to_the_later_one(story):
