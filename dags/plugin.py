@@ -50,7 +50,7 @@ def _view(workspace: AirflowWorkspace, page: str) -> dict[str, Any]:
     """Of several workspaces, only the overviews stand in the navigation itself."""
     title, drawing = _PAGES[page]
     return {
-        "name": f"{title} ({workspace.config.name})" if workspace.prefix else title,
+        "name": f"{workspace.config.name}: {title}" if workspace.prefix else title,
         "href": urlsplit(workspace.page(page)).path,
         "url_route": f"{workspace.prefix}{page}",
         "destination": "nav",

@@ -178,8 +178,8 @@ def test_each_workspace_s_overview_leads_the_navigation_and_follows_airflow_s_th
     page = person.page
     page.goto(person.url + "/")
     ours = page.locator("a[href*='/plugin/']")
-    expect(ours.first).to_have_text("Overview (ads)")
-    page.get_by_role("link", name="Overview (feed)").click()
+    expect(ours.first).to_have_text("ads: Overview")
+    page.get_by_role("link", name="feed: Overview").click()
     expect(person.inside.locator("nav b")).to_have_text("feed")
     expect(person.inside.locator("#nothing-waits")).to_have_text("Nothing.")
     expect(person.inside.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
@@ -248,13 +248,17 @@ def test_a_canary_s_approval_names_its_share_and_override_and_a_button_ends_it(s
 
 
 def test_the_rollback_form_shows_what_is_served_and_ends_only_the_shadow(site, person, agree):
+    new_champion(site.ads)
     champion, shadow = new_champion(site.ads), challenger(site.ads)
     promote(site.ads.workspace, shadow, role="shadow")
     person.submit(person.form("ads_rollback_model"), "ads_rollback_model")
     person.question("What is to be undone?")
     expect(person.page.get_by_text(f"Champion: {champion}; shadow: {shadow}")).to_be_visible()
 
-    assert person.answer(f"End the shadow {shadow}", "ads_rollback_model")["state"] == "success"
+    # Airflow shows more than four choices as a list.
+    person.page.get_by_role("combobox", name="Options").fill("End the shadow")
+    person.page.get_by_role("option", name=f"End the shadow {shadow}").click()
+    assert person.answer("Respond", "ads_rollback_model")["state"] == "success"
 
     agree(champion, last=f"The shadow {shadow} ended")
 
