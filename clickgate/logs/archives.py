@@ -26,14 +26,14 @@ _DAMAGE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, 
 
 
 def unpacked(raw: BinaryIO) -> BinaryIO:
-    """`raw` itself, if it is not packed."""
+    """The bytes of `raw`, if it is not packed."""
     head = raw.read(_HEAD_BYTES)
     raw.seek(0)
-    stream: Any = raw
-    if codec := next((name for name, magic in _CODECS.items() if re.match(magic, head)), None):
-        stream = io.BufferedReader(_Unpacked(raw, codec), 1 << 20)
-        head = stream.peek(_HEAD_BYTES)
-    if _TAR.match(head):
+    codec = next((name for name, magic in _CODECS.items() if re.match(magic, head)), None)
+    # A remote file of fsspec's is buffered too, since its own `readline` takes no limit.
+    source: Any = _Unpacked(raw, codec) if codec else raw
+    stream = io.BufferedReader(source, 1 << 20)
+    if _TAR.match(stream.peek(_HEAD_BYTES)):
         raise InputError("it is a tar archive; unpack it, and name the folder")
     return stream
 
