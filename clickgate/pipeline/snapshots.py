@@ -25,7 +25,11 @@ _REFERENCE_ROWS = 30_000
 
 def register_snapshot(workspace: Workspace, features: FeatureStore) -> versions.Version | None:
     """None while every snapshot has already learned from the holdout."""
-    snapshot = snapshot_before(workspace, choose_boundaries(workspace).holdout_from - TICK)
+    # A small log's default holdout is a fifth of it. Where no snapshot is that old, a tenth will do.
+    holdout = workspace.config.split.holdout or 0.1
+    thinner = workspace.with_config(override(workspace.config, {"split": {"holdout": holdout}}))
+    ends = (choose_boundaries(one).holdout_from - TICK for one in (workspace, thinner))
+    snapshot = next(filter(None, (snapshot_before(workspace, end) for end in ends)), None)
     if snapshot is None:
         return None
     config = override(workspace.config, {"model": ONLINE_FAMILY})

@@ -135,7 +135,7 @@ def _stored(workspace: Workspace, kind: str) -> list[Batch]:
     table, own = tables.batches.c, tables.partitions.c
     query = sa.select(own.batch, sa.func.min(own.number)).where(own.kind == kind).group_by(own.batch)
     with workspace.ledger.read() as connection:
-        numbers = dict(connection.execute(query).tuples().all())
+        numbers = dict(connection.execute(query).all())
     found = batches.newest(workspace, (table.kind == kind) & (table.status == "stored"))
     # One that has rows and no partition was cleared by retention.
     kept = (batch for batch in found if batch.id in numbers or not batch.rows)
