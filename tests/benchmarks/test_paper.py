@@ -31,6 +31,7 @@ def test_a_whole_file_is_split_at_random_and_no_row_is_lost(criteo_file, tmp_pat
     assert (data.config.training.method, data.config.encoding.numbers) == ("paper", "log_squared")
 
 
+@pytest.mark.integration
 def test_an_experiment_runs_on_a_whole_file(criteo_file, tmp_path, monkeypatch, capsys):
     arguments = [
         "--file",

@@ -19,8 +19,8 @@ from clickgate.features.dataset import Dataset
 from clickgate.logs import cells, json_cells, partitions
 from clickgate.logs.simulator import START
 from clickgate.measures.metrics import auc
-from clickgate.pipeline.experiments import train_dense, train_pruned
 from clickgate.storage.workspace import Workspace
+from clickgate.workbench.building import train_dense, train_pruned
 from tests.serving import rig
 
 VECTOR = cells.TYPES["vector"]
@@ -123,6 +123,7 @@ def test_another_length_is_unknown_and_a_column_of_two_lengths_is_refused():
 
 
 @pytest.mark.parametrize(("family", "shortfall"), [("deepfwfm", 0.01), ("fm-ftrl", 0.08)])
+@pytest.mark.integration
 def test_a_model_finds_the_signal_in_a_vector(tmp_path, family, shortfall):
     columns = {"label": "click", "categorical": ["site"], "vectors": ["title"]}
     small = {"training": {"hidden": [16], "epochs": 2}, "pruning": {"epochs": 1}}

@@ -65,6 +65,7 @@ def hostile_files():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory from /proc")
+@pytest.mark.integration
 def test_hostile_sizes_are_refused_within_a_cap_on_memory_and_time(tmp_path):
     workspace, files = new_workspace(tmp_path), hostile_files()
     for name, (content, _) in files.items():

@@ -62,6 +62,7 @@ def disturb_and_rerun(world, root, fault, share):
 
 
 @pytest.mark.parametrize(("fault", "share"), [("kill", 0.3), ("full", 0.15)])
+@pytest.mark.integration
 def test_a_disturbed_ingest_is_healed_by_a_rerun(world, tmp_path, fault, share):
     disturb_and_rerun(world, tmp_path / "workspace", fault, share)
 

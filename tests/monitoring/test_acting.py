@@ -19,6 +19,7 @@ from clickgate.logs import partitions
 from clickgate.registry import deployments
 from tests.monitoring.world import HOUR, LAUNCH, WAIT, add_version, deploy
 
+pytestmark = pytest.mark.integration
 QUICK = {"retraining": {"windows": 2, "min_train_rows": 4_000}}
 
 

@@ -42,6 +42,7 @@ def plotted(client, title):
     }
 
 
+@pytest.mark.integration
 def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
     port = free_port()
     with (

@@ -138,7 +138,8 @@ def test_the_ui_and_its_download_run_no_log_text(world, page, tmp_path):
     with child(dashboard.ui_command(world.workspace, port)):
         [report] = [report["id"] for report in eventually(reports, seconds=300) if "closed" in report["tags"]]
         page.goto(address + dashboard.PROJECT_PATH)
-        expect(page.locator("body")).to_contain_text(SCRIPT, timeout=120_000)
+        expect(page.locator("body")).to_contain_text("Drift in site", timeout=120_000)
+        assert page.evaluate("window.ran") is None
         page.goto(f"{address}{dashboard.PROJECT_PATH}/reports/{report}")
         assert_drawn_as_text(page)
         (tmp_path / "saved.html").write_bytes(httpx.get(f"{api}/{report}/download", timeout=60).content)

@@ -9,6 +9,7 @@ from clickgate.registry import deployments
 from tests.monitoring.world import HOUR, LAUNCH, World, add_version, deploy
 from tests.serving import rig
 
+pytestmark = pytest.mark.integration
 KNOWN_OR_NOT = pytest.mark.parametrize("without", [(), ("placement",)], ids=["position given", "not given"])
 
 

@@ -28,6 +28,8 @@ from clickgate.workflows import training
 from tests.pipeline.small import reconfigured
 from tests.programs import scores_beside_own_packages
 
+pytestmark = pytest.mark.integration
+
 
 def later_log(workspace, day=4, rows=6_000):
     path = workspace.root / f"day-{day}.csv"

@@ -21,6 +21,7 @@ from clickgate.registry.manifest import IN_VALIDATION, PRUNED_WEIGHTS_FILE, REFE
 from clickgate.storage.workspace import Workspace
 from tests.simulated import NoFeatures, plain_config, stored_rows
 
+pytestmark = pytest.mark.integration
 SCHEMA = plain_config().log_schema
 QUICK = {
     "entities": {},

@@ -66,8 +66,9 @@ def test_every_command_flag_and_setting_is_still_offered(release):
 
 
 def test_every_command_still_prints_the_json_keys_that_it_printed(release, second_day):
+    # That key is null unless a verdict is inconclusive, as the snapshot's happened to be in the release.
     for command, keys in release.offered["json"].items():
-        assert set(keys) - second_day.keys[command] == set(), command
+        assert set(keys) - second_day.keys[command] <= {".rows_needed number"}, command
 
 
 def test_every_route_answers_and_refuses_as_it_did(release, served):

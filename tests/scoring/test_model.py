@@ -130,6 +130,7 @@ print(bool(score.stats.cache_hits), "torch" in sys.modules)
 
 
 @pytest.mark.parametrize(("cache", "cached"), [("usual", "True"), ("nowhere", "False")])
+@pytest.mark.integration
 def test_a_new_process_scores_without_torch_whether_or_not_it_can_cache(folder, cache, cached):
     expected = load(folder / "fields").score(pl.DataFrame({"site": ["site-1"]}))[0]
     command = [sys.executable, "-c", _FRESH_PROCESS, folder / "fields", cache]

@@ -1,6 +1,7 @@
 """A cell in a request means what it means in a file."""
 
 from datetime import UTC, datetime, timedelta, timezone
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -12,9 +13,10 @@ from clickgate.config.source import Source
 from clickgate.logs import cells, times
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON
 from clickgate.logs.rows import Roles, RowTyper
+from clickgate.serving.requests.bodies import Predict
 from clickgate.serving.requests.columns import to_frame
 from clickgate.serving.requests.errors import RequestError
-from clickgate.serving.requests.rows import Rows
+from clickgate.serving.requests.rows import RequestRows
 from tests.simulated import plain_config
 
 seeded = settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -37,8 +39,13 @@ def columns_of(*kinds):
     return st.one_of(st.lists(kind, min_size=1, max_size=5) for kind in kinds)
 
 
+def request(rows, source):
+    workspace = SimpleNamespace(now=lambda: None, config=SimpleNamespace(source=source))
+    return RequestRows(Predict(rows=rows), workspace)
+
+
 def in_request(kind, column, source):
-    return Rows("rows", [{"cell": cell} for cell in column], {}, source).column(Field("cell", kind))
+    return request([{"cell": cell} for cell in column], source).column(Field("cell", kind))
 
 
 def in_file(kind, column, config):
@@ -137,7 +144,7 @@ spelled_times = st.one_of(
 def test_any_time_is_read_as_a_file_would_be_or_refused_where_that_finds_none(cell):
     source = Source(time_zone="Asia/Tokyo")
     expected = times.parse(pl.Series([str(cell)]), source).to_list()
-    rows = Rows("rows", [{"time": cell}], {}, source)
+    rows = request([{"time": cell}], source)
     if expected == [None]:
         with pytest.raises(RequestError, match=r"rows\[0\].time"):
             rows.times("time")
@@ -146,5 +153,5 @@ def test_any_time_is_read_as_a_file_would_be_or_refused_where_that_finds_none(ce
 
 
 def test_a_configured_time_format_applies_to_numbers_too():
-    rows = Rows("rows", [{"hour": 14102103}, {}], {}, Source(time_format="%y%m%d%H"))
+    rows = request([{"hour": 14102103}, {}], Source(time_format="%y%m%d%H"))
     assert rows.times("hour") == [datetime(2014, 10, 21, 3, tzinfo=UTC), None]

@@ -218,6 +218,7 @@ STEPS = [
 @pytest.mark.parametrize(
     ("seed", "rounds"), [(1, 1), *(pytest.param(seed, 4, marks=pytest.mark.slow) for seed in range(2, 8))]
 )
+@pytest.mark.integration
 def test_stored_rows_and_served_scores_stay_right(tmp_path, monkeypatch, seed, rounds):
     monkeypatch.setattr(compaction, "FILES_A_MERGE", 2)
     # The service is seen as it is before its own child process has mended anything.
