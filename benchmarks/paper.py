@@ -23,10 +23,10 @@ from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.measures.intervals import auc_influence
 from clickgate.measures.metrics import as_floats
 from clickgate.models.families import FAMILIES
-from clickgate.pipeline.comparison import Entry, plot
-from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.scoring.model import CompiledModel
 from clickgate.tasks import CLICKS
+from clickgate.workbench.building import assess, train_dense, train_pruned
+from clickgate.workbench.comparison import Entry, plot
 
 SHAPES: dict[str, dict[str, Any]] = {
     "criteo": {"embedding_size": 10, "hidden": [400] * 3},

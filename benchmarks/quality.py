@@ -16,9 +16,9 @@ from benchmarks.inputs.samples import Sample, sample
 from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.loading import override
 from clickgate.measures.metrics import Measures
-from clickgate.pipeline.experiments import assess, train_dense, train_pruned
 from clickgate.registry.manifest import sparsity_label
 from clickgate.tasks import CLICKS
+from clickgate.workbench.building import assess, train_dense, train_pruned
 
 SAMPLES = ("criteo", "kuairand")
 SEEDS = (0, 1, 2)

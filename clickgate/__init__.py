@@ -21,6 +21,7 @@ for _name, _value in {
     "DO_NOT_TRACK": "1",
     "EVIDENTLY_DISABLE_TELEMETRY": "1",
     "GX_ANALYTICS_ENABLED": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
 }.items():
     os.environ.setdefault(_name, _value)
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
     from clickgate.api.airflow import airflow_plugin as airflow_plugin
     from clickgate.api.model import Model as Model
     from clickgate.api.model import load as load
+    from clickgate.workflows.experiments import try_settings as try_settings
+    from clickgate.workflows.explaining import explain as explain
     from clickgate.workflows.exporting import export as export
     from clickgate.workflows.ingesting import ingest as ingest
     from clickgate.workflows.judging import judge as judge
@@ -44,11 +47,14 @@ if TYPE_CHECKING:
     from clickgate.workflows.starting import init as init
     from clickgate.workflows.status import status as status
     from clickgate.workflows.training import train as train
+    from clickgate.workflows.tuning import tune as tune
 
 # Each is imported on first use, so that the service and the command line do not load what they never call.
 _HOMES = {
     "api.airflow": ("airflow_dags", "airflow_plugin"),
     "api.model": ("Model", "load"),
+    "workflows.experiments": ("try_settings",),
+    "workflows.explaining": ("explain",),
     "workflows.exporting": ("export",),
     "workflows.ingesting": ("ingest",),
     "workflows.judging": ("judge", "verdict"),
@@ -60,6 +66,7 @@ _HOMES = {
     "workflows.starting": ("init",),
     "workflows.status": ("status",),
     "workflows.training": ("train",),
+    "workflows.tuning": ("tune",),
 }
 __all__ = ["ClickgateError", "InputError", "RefusedError", "__version__"]
 __all__ += [name for names in _HOMES.values() for name in names]

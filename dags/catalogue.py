@@ -12,6 +12,7 @@ from clickgate.dags import (
     promote_model,
     rollback_model,
     train_model,
+    tune_model,
     update_online,
 )
 from clickgate.dags.workspace import AirflowWorkspace
@@ -24,6 +25,7 @@ _MODULES = (
     update_online,
     rollback_model,
     manage_batch,
+    tune_model,
 )
 
 

@@ -1,20 +1,22 @@
 """Feast's point-in-time join: each row gets the features that were available before it."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from clickgate.config.schema import TIME, Schema
+from clickgate.config.schema import TIME
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.features.counts import latest_stamp
 from clickgate.features.published import Published
+from clickgate.features.stages import key_of
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import TICK, Span
-from clickgate.features.views import STAMP, View, views
-from clickgate.logs.cells import TIME_TYPE, TYPES, column
+from clickgate.features.views import STAMP, View
+from clickgate.logs.cells import TIME_TYPE, TYPES
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -23,9 +25,9 @@ if TYPE_CHECKING:
 _NUMBER = "lookup_number"
 
 
-def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """`FeatureStore.join`, over the tables that `state` names."""
-    filled = [view for view in views(schema) if state.tables[view.name].has_rows and frame.height]
+def join(workspace: Workspace, state: Published, frame: pl.DataFrame, views: Sequence[View]) -> pl.DataFrame:
+    """`FeatureStore.look_up`, over the tables that `state` names."""
+    filled = [view for view in views if state.tables[view.name].has_rows and frame.height]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
@@ -38,7 +40,7 @@ def join(workspace: Workspace, state: Published, frame: pl.DataFrame, schema: Sc
         stored = found[name] if name in found else pl.Series(name, dtype=dtype).clear(frame.height)
         return frame[name].zip_with(frame[name].is_not_null(), stored) if name in frame.columns else stored
 
-    return frame.with_columns(filled_in(name, TYPES[kind]) for name, kind in schema.store_fields)
+    return frame.with_columns(filled_in(name, TYPES[kind]) for view in views for name, kind in view.fields)
 
 
 def _temporary_store(
@@ -98,8 +100,8 @@ def _keys_and_times(workspace: Workspace, frame: pl.DataFrame, view: View, state
     """
     present = pl.lit(state.present(view, workspace.now()), TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
-    asked = frame.select(column(view.key).alias(view.join_key), time.alias(STAMP))
-    if view.counts:
+    asked = frame.select(key_of(view).alias(view.join_key), time.alias(STAMP))
+    if view.rolling:
         # Feast's TTL includes its last instant and ours does not, hence the tick.
         return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + TICK)
     stamps = _rows(workspace, state, view, Span()).select(STAMP).unique().collect(engine="streaming")

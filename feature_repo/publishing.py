@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+
+import polars as pl
 
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
-from clickgate.feature_repo import marks
+from clickgate.feature_repo import marks, offline
 from clickgate.feature_repo.access import is_laid_out, lay_out_repository
 from clickgate.feature_repo.importing import import_feast
+from clickgate.features import stages
 from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
 from clickgate.features.tables import contents, online_rows, updating
 from clickgate.features.views import View
@@ -43,9 +47,12 @@ def _publish(workspace: Workspace, wanted: Mapping[View, Schema], *, verify: boo
     for name in sorted(lost):
         say(f"A file of the feature table {name} is missing or damaged; computing it again from the logs")
         files.forget_copy(f"{contents.FOLDER}/{name}")
-    tables = {}
-    for view, schema in wanted.items():
-        table = updating.update(workspace, schema, view, whole.get(view.name, Table()))
+    tables: dict[str, Table] = {}
+    through = updating.horizon(workspace)
+    # Side tables come first, since counts may be kept by one of their columns.
+    for view, schema in sorted(wanted.items(), key=lambda pair: pair[0].rolling is not None):
+        add_columns = partial(_with_columns_of, view, workspace, schema, Published(tables=tables))
+        table = updating.update(workspace, schema, view, whole.get(view.name, Table()), through, add_columns)
         tables[view.name] = online_rows.as_of(files, view, table, now)
     after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
 
@@ -60,6 +67,12 @@ def _publish(workspace: Workspace, wanted: Mapping[View, Schema], *, verify: boo
             marks.write(workspace, after)
     contents.remove_unnamed(files, after.tables.values())
     return after
+
+
+def _with_columns_of(
+    view: View, workspace: Workspace, schema: Schema, state: Published, rows: pl.DataFrame
+) -> pl.DataFrame:
+    return stages.complete(rows, schema, workspace.now(), partial(offline.join, workspace, state), view.reads)
 
 
 def _is_online(workspace: Workspace, before: Published, after: Published) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from clickgate.config.schema import TIME, Schema
+from clickgate.config.schema import LABEL, TIME, Schema
 from clickgate.feature_repo import marks, offline, publishing
 from clickgate.feature_repo.online import OnlineReader
-from clickgate.features import stored_times
+from clickgate.features import stages, stored_times
 from clickgate.features.published import Published, published
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
@@ -32,13 +32,15 @@ class FeastStore(FeatureStore):
         return publishing.publish(self._workspace)
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-        workspace, state = self._workspace, published(self._workspace)
-        if any(self._must_publish(view, state) for view in views(schema)):
-            state = publishing.publish(workspace, schema)
-        asked = self._with_stored_times(frame, schema)
+        state, asked = self._published_for(schema), self._with_stored_times(frame, schema)
         self._warn_of_trimmed_counts(asked, schema, state)
-        joined = self._join(asked, schema, state)
-        return frame.with_columns(joined[name] for name, _ in schema.store_fields)
+        joined = stages.complete(
+            asked, schema, self._workspace.now(), lambda rows, some: self._join(rows, schema, some, state)
+        )
+        return frame.with_columns(joined[name] for name, _ in (*schema.derived_fields, *schema.store_fields))
+
+    def look_up(self, frame: pl.DataFrame, schema: Schema, some: Sequence[View]) -> pl.DataFrame:
+        return self._join(frame, schema, some, self._published_for(schema))
 
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
         return self._online.read(view, keys)
@@ -56,16 +58,23 @@ class FeastStore(FeatureStore):
             self._online = OnlineReader(workspace)
             self._workspace = workspace
 
-    def _join(self, frame: pl.DataFrame, schema: Schema, state: Published) -> pl.DataFrame:
+    def _published_for(self, schema: Schema) -> Published:
+        state = published(self._workspace)
+        is_behind = any(self._must_publish(view, state) for view in views(schema))
+        return publishing.publish(self._workspace, schema) if is_behind else state
+
+    def _join(
+        self, frame: pl.DataFrame, schema: Schema, some: Sequence[View], state: Published
+    ) -> pl.DataFrame:
         workspace = self._workspace
         try:
-            return offline.join(workspace, state, frame, schema)
+            return offline.join(workspace, state, frame, some)
         except contents.UNREADABLE:
             newer = published(workspace)
         if newer != state and all(view.name in newer.tables for view in views(schema)):
-            return self._join(frame, schema, newer)  # Another process has replaced a file meanwhile.
+            return self._join(frame, schema, some, newer)  # Another process has replaced a file meanwhile.
         with publishing.publish_and_hold(workspace, schema) as mended:
-            return offline.join(workspace, mended, frame, schema)
+            return offline.join(workspace, mended, frame, some)
 
     def _must_publish(self, view: View, state: Published) -> bool:
         table = state.tables.get(view.name)
@@ -75,6 +84,9 @@ class FeastStore(FeatureStore):
         return any(changed(self._workspace, view, table) for changed in changes)
 
     def _with_stored_times(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+        timed = [name for name, derived in schema.derived.items() if derived.time]
+        if timed and LABEL in frame.columns and (TIME not in frame.columns or frame[TIME].has_nulls()):
+            self._warn(f"Some labelled rows have no time, so derived.{timed[0]} reads the present for them.")
         if not stored_times.are_needed(frame, schema):
             return frame
         if not self._judging:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from clickgate.config.schema import Schema
+from clickgate.config.schema import RESERVED, Schema
+from clickgate.features.stages import Stage, stages
 from clickgate.features.views import View, views
+from clickgate.logs.formats.chunks import folded
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
@@ -38,6 +40,17 @@ class Served:
     @cached_property
     def views(self) -> tuple[View, ...]:
         return views(self.model.schema)
+
+    @cached_property
+    def read_names(self) -> frozenset[str]:
+        """The columns that have a role, spelled as `folded` does."""
+        schema, columns = self.model.schema, self.model.schema.columns
+        roles = filter(None, (columns.label, columns.time, columns.id, columns.weight, columns.impressions))
+        return frozenset(map(folded, (*roles, *RESERVED, *dict(schema.row_fields), *schema.derived)))
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages(self.model.schema)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ DEGRADED = Counter("clickgate_degraded_requests", "Requests scored without the f
 CACHE = Counter("clickgate_cache_lookups", "Entity look-ups", ["result"])
 CACHE_HITS, CACHE_MISSES = CACHE.labels("hit"), CACHE.labels("miss")
 DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that were served but could not be logged")
+UNKEPT = Counter("clickgate_unkept_cells", "Cells of unread columns that were past the limits of the log")
 FEEDBACK = Counter("clickgate_feedback", "Feedback events stored", ["event"])
 # A series exists from its first use. These are made now, so that a rule can see them stay at zero.
 SHOWN, CLICKED = FEEDBACK.labels("shown"), FEEDBACK.labels("clicked")

@@ -102,7 +102,7 @@ def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel,
                 f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60
             )
             signed = {"Authorization": f"Bearer {token.json()['access_token']}"}
-            assert httpx.get(f"{url}/api/v2/dags", headers=signed, timeout=60).json()["total_entries"] == 6
+            assert httpx.get(f"{url}/api/v2/dags", headers=signed, timeout=60).json()["total_entries"] == 8
             assert "v1" in httpx.get(f"{url}/clickgate/demo/versions", headers=signed, timeout=60).text
             eventually(lambda: httpx.post(f"{service}/predict", json={"rows": [{}]}, timeout=60).is_success)
         finally:

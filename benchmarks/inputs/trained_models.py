@@ -14,10 +14,10 @@ from clickgate.config.schema import LABEL
 from clickgate.features.dataset import Dataset
 from clickgate.measures.metrics import auc
 from clickgate.models import export, weights
-from clickgate.pipeline.experiments import train_dense, train_pruned
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE, sparsity_label
 from clickgate.scoring import file
 from clickgate.scoring.model import load
+from clickgate.workbench.building import train_dense, train_pruned
 
 _BATCH, _TIMED_ROWS, _ROWS_WITHOUT_THE_SAMPLE = 512, 16_384, 150_000
 _RUNTIME = "dense, on ONNX Runtime"

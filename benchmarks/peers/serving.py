@@ -45,10 +45,10 @@ class Peer:
 
     @bentoml.api
     def rank(self, context: dict[str, Any], candidates: list[dict[str, Any]], top_k: int) -> dict[str, Any]:
-        user = self._features(self.user_view, [context[self.user_view.key]])
+        user = self._features(self.user_view, [context[self.user_view.keys[0]]])
         shared = context | {name: values[0] for name, values in user.items()}
         rows = pd.DataFrame(candidates)
-        items = self._features(self.item_view, rows[self.item_view.key].tolist())
+        items = self._features(self.item_view, rows[self.item_view.keys[0]].tolist())
         rows = pd.concat([rows, pd.DataFrame(items)], axis=1)
 
         ids = np.empty((len(rows), len(self.places)), np.int32)

@@ -25,11 +25,11 @@ class Model:
 
     @property
     def columns(self) -> list[str]:
-        """The columns of the log that the model reads, with the time if features are joined by it."""
+        """The columns of the log that the model reads, with the time if a field depends on it."""
         schema = self._loaded.model.schema
         names = [field.name for field in schema.log_fields]
         time = schema.columns.time
-        return [*names, time] if time and schema.store_fields and time not in names else names
+        return [*names, time] if time and schema.reads_time and time not in names else names
 
     def predict(self, frame: Any) -> NDArray[np.float64]:
         """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it."""

@@ -18,6 +18,7 @@ from clickgate.cli import (
     stack,
     train,
     upkeep,
+    workbench,
 )
 from clickgate.cli.command import AsJson, Folder, Options
 from clickgate.runtime.importing import claim_process
@@ -36,6 +37,7 @@ for _module in (
     train,
     online,
     compare,
+    workbench,
     predict,
     registry,
     serve,

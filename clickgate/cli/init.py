@@ -1,5 +1,6 @@
 """`init` and `simulate`: make a workspace, and logs to try it on."""
 
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +25,10 @@ def init(
     ] = None,
     clicks: Annotated[
         str | None, typer.Option(metavar="FILE", help="With --from: its clicks, if the log has no label.")
+    ] = None,
+    entities: Annotated[
+        list[str] | None,
+        typer.Option("--entity", metavar="NAME=FILE", help="With --from: a side table. Repeatable."),
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="COL", help="With --from: the label.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COL", help="With --from: the time.")] = None,
@@ -52,11 +57,13 @@ def init(
     """Make a workspace, from a preset or from a log of your own."""
     from clickgate.workflows import starting
 
+    sides = dict(map(_side_table, entities or ()))
     made = starting.init(
         folder,
         preset=preset,
         source=source,
         clicks=clicks,
+        entities=sides,
         label=label,
         time=time,
         exclude=exclude or (),
@@ -69,7 +76,16 @@ def init(
         return Result(data, text)
     decided = {"settings": proposal.settings, "left_out": proposal.left_out, "warnings": proposal.warnings}
     decided["questions"] = []  # Whatever is open ends the command instead.
-    return Result(data | decided, f"{proposal.summary()}\nWrote {made.config}.")
+    stores = (["clickgate", "-C", str(folder), "ingest", "--entity", *side] for side in sides.items())
+    steps = [f"Store its side table with: {shlex.join(words)}" for words in stores]
+    return Result(data | decided, "\n".join([proposal.summary(), text, *steps]))
+
+
+def _side_table(given: str) -> tuple[str, str]:
+    name, _, file = given.partition("=")
+    if not (name and file):
+        raise InputError(f"Write --entity as NAME=FILE, not as {given!r}.")
+    return name, file
 
 
 def _source_setting(given: str) -> tuple[str, Any]:

@@ -31,11 +31,21 @@ def status(workspace: Path) -> Result:
             v.version,
             v.model,
             f"{v.created:%Y-%m-%d %H:%M}",
+            "-" if (measure := v.auc or v.rmse) is None else f"{measure:.4f}",
+            "-" if v.gain is None else f"{v.gain:+.4f} on {v.compared_with}",
             *(("rejected", v.rejected) if v.rejected else (v.verdict or "-", v.reason or "")),
         )
         for v in found.versions
     ]
-    text = table(("Version", "Model", "Created", "Verdict", "Reason"), rows) if rows else "No versions yet."
+    title = "RMSE" if any(v.rmse is not None for v in found.versions) else "AUC"
+    header = ("Version", "Model", "Created", f"Own holdout's {title}", "Gain", "Verdict", "Reason")
+    text = table(header, rows) if rows else "No versions yet."
+    if changed := [
+        (v.version, "; ".join(map(": ".join, v.changed.items()))) for v in found.versions if v.changed
+    ]:
+        text += "\n\n" + table(
+            ("Version", "Changed from the one before"), [(name, printable(words)) for name, words in changed]
+        )
     health = found.health
     alerts = (f"- {printable(episode.alert.text)}" for episode in health.alerts)
     streams = [found.streams.summary, *found.streams.problems] if found.streams else []

@@ -11,10 +11,10 @@ from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY, Family
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.gate import Gate
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.operations import Airflow, Kubeflow, Promotion, Schedules, Stores
+from clickgate.config.operations import Airflow, Kubeflow, Promotion, Schedules, Stores, Tracking
 from clickgate.config.pruning import Pruning
 from clickgate.config.retention import Retention
-from clickgate.config.schema import Columns, Entity, EntityName, Schema, TaskName
+from clickgate.config.schema import Columns, Derived, Entity, EntityName, Kind, Schema, TaskName
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
 from clickgate.config.split import Split
@@ -32,6 +32,8 @@ class Config(Frozen):
     """`simulated` lets a replay or the demo set the workspace's time."""
 
     source: Source = Source()
+    derived: dict[Annotated[str, StringConstraints(min_length=1)], str] = {}
+    """SQL expressions over a row's columns and features. Each is listed in `columns` like any other."""
     columns: Columns
     entities: dict[EntityName, Entity] = {}
     clicks: Clicks = Clicks()
@@ -49,6 +51,7 @@ class Config(Frozen):
     schedules: Schedules = Schedules()
     retention: Retention = Retention()
     stores: Stores = Stores()
+    tracking: Tracking = Tracking()
     airflow: Airflow = Airflow()
     kubeflow: Kubeflow = Kubeflow()
 
@@ -58,9 +61,22 @@ class Config(Frozen):
             task=self.task,
             columns=self.columns,
             entities=self.entities,
+            derived=self._derived_in_use(),
             click_wait=self.clicks.wait,
             cell_rules=2,
         )
+
+    def _derived_in_use(self) -> dict[str, Derived]:
+        if not self.derived:
+            return {}
+        from clickgate.config.derived import resolve  # only then are Polars and sqlglot worth their import
+
+        keys = [self.columns.user, self.columns.item, *(r for e in self.entities.values() for r in e.reads)]
+        kinds: dict[str, Kind] = dict.fromkeys(filter(None, keys), "categorical")
+        for name, entity in self.entities.items():
+            kinds |= dict((*entity.fields, *entity.history_fields(name)))
+        kinds |= dict(self.columns.fields)
+        return Derived.needed(resolve(self.derived, self.columns, kinds), kinds)
 
     @property
     def serves_online_family(self) -> bool:
@@ -87,11 +103,7 @@ class Config(Frozen):
             )
         if self.clicks.separate and self.columns.impressions:
             raise ValueError("clicks.separate: aggregated rows (columns.impressions) hold their own clicks")
-        sliceable = [
-            name
-            for name, kind in (*self.log_schema.log_fields, *self.log_schema.store_fields)
-            if kind not in ("vector", "sparse")
-        ]
+        sliceable = [name for name, kind in self.log_schema.row_fields if kind not in ("vector", "sparse")]
         if unknown := [name for name in self.gate.slices if name not in sliceable]:
             raise ValueError(
                 f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"

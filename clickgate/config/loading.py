@@ -38,13 +38,17 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def parse_config(text: str | bytes, origin: str = CONFIG_FILE) -> Config:
+    return validate_config(parse_settings(text, origin), origin)
+
+
+def parse_settings(text: str | bytes, origin: str) -> dict[str, Any]:
     try:
         settings = yaml.load(text, _UniqueKeyLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):
-        raise InputError(f"{origin} must hold `key: value` settings, `columns` among them.")
-    return validate_config(settings, origin)
+        raise InputError(f"{origin} must hold `key: value` settings, such as `columns`.")
+    return settings
 
 
 def validate_config(settings: Mapping[str, Any], origin: str = CONFIG_FILE) -> Config:
@@ -65,6 +69,8 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and value and isinstance(base.get(key), Mapping)
         merged[key] = _merge(base[key], value) if nested else value
+        if key in ("entities", "derived") and isinstance(merged[key], Mapping):  # Null takes one away.
+            merged[key] = {name: one for name, one in merged[key].items() if one is not None}
     return merged
 
 

@@ -40,6 +40,11 @@ class Schedules(Frozen):
     """Advance the FTRL learner over each new partition even where it is not the production family."""
 
 
+class Tracking(Frozen):
+    mlflow: str | None = None
+    """An MLflow server, which gets a copy of every training and trial. `${NAME}` reads the environment."""
+
+
 class Airflow(Frozen):
     port: Port = 8080
 

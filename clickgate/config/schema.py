@@ -1,14 +1,16 @@
 """What the columns of a log mean. A version carries its own copy, so old models keep their inputs."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import StringConstraints, model_validator
 
-from clickgate.config.values import Duration, Frozen
+from clickgate.config.values import Duration, Frozen, format_duration
 
 TaskName = Literal["binary", "regression"]
 Kind = Literal["numeric", "categorical", "multi", "vector", "sparse"]
@@ -83,42 +85,116 @@ class Columns(_Typed):
 
 
 class Counts(Frozen):
-    """Impressions and clicks over a trailing `window`, brought up to date every `step`."""
+    """Impressions and clicks over a trailing `window`, or over several, brought up to date every `step`."""
 
-    window: Duration = timedelta(days=7)
+    window: Duration | tuple[Duration, ...] = timedelta(days=7)
+    step: Duration = timedelta(hours=1)
+
+    def fields_by_window(self, entity: str) -> dict[timedelta, tuple[Field, ...]]:
+        """In a list, each window's fields end in its length: `user_clicks_7d`."""
+        if isinstance(self.window, timedelta):
+            endings = {self.window: ""}
+        else:
+            endings = {window: f"_{format_duration(window)}" for window in self.window}
+        return {
+            window: tuple(Field(f"{entity}_{measure}{ending}", "numeric") for measure in COUNT_MEASURES)
+            for window, ending in endings.items()
+        }
+
+    @model_validator(mode="after")
+    def _windows_are_whole_steps(self) -> Self:
+        _require_whole_steps(list(self.fields_by_window("")), self.step)
+        return self
+
+
+class Recent(Frozen):
+    """The `last` values of the column `of` that were clicked within a trailing `window`."""
+
+    of: str
+    last: int = pydantic.Field(20, ge=1, le=1_000)
+    window: Duration = timedelta(days=30)
     step: Duration = timedelta(hours=1)
 
     @model_validator(mode="after")
     def _window_is_whole_steps(self) -> Self:
-        if not self.step or not self.window or self.window % self.step:
-            raise ValueError("window must be a whole number of steps, and neither may be zero")
+        _require_whole_steps([self.window], self.step)
         return self
+
+
+def _require_whole_steps(windows: list[timedelta], step: timedelta) -> None:
+    if not (step and windows and all(windows)) or any(window % step for window in windows):
+        raise ValueError("window must be a whole number of steps, and neither may be zero")
 
 
 class Entity(_Typed):
     """Something that rows point at by a key. Its fields come from a side table, its counts from the log."""
 
-    key: str
+    key: str | Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
+    """One column or several. Each is the log's, derived, or a field of another entity's side table."""
     time: str | None = None
     """The side table's column that says from when a row holds."""
     counts: Counts | None = None
+    recent: Recent | None = pydantic.Field(None, exclude_if=lambda recent: recent is None)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.key,) if isinstance(self.key, str) else self.key
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns of a row that its features depend on."""
+        return (*self.keys, self.recent.of) if self.recent else self.keys
+
+    def history_fields(self, name: str) -> tuple[Field, ...]:
+        """Those that are computed from the log: its counts and its recent clicks."""
+        counts = self.counts.fields_by_window(name).values() if self.counts else ()
+        recent = [Field(f"{name}_recent", "multi")] if self.recent else []
+        return (*(field for fields in counts for field in fields), *recent)
+
+
+class Derived(Frozen):
+    """A SQL expression over one row, and what it was found to read."""
+
+    sql: str
+    reads: tuple[str, ...]
+    time: tuple[str, ...] = ()
+    """The names by which it reads the row's time."""
+    unlisted: tuple[Field, ...] = ()
+    """Those of `reads` that come from the log and have no other role."""
+
+    @staticmethod
+    def needed(every: "Mapping[str, Derived]", names: Iterable[str]) -> "dict[str, Derived]":
+        """Those among `names`, after the other expressions that they read."""
+        found: dict[str, Derived] = {}
+        for name in names:
+            if name in every:
+                found |= Derived.needed(every, every[name].reads) | {name: every[name]}
+        return found
+
+    @staticmethod
+    def query(needed: "Mapping[str, Derived]") -> str:
+        """It adds a column for each to the table `self`."""
+        table = "self"
+        for place, (name, derived) in enumerate(needed.items()):
+            quoted = name.replace('"', '""')
+            query = f'select *, (\n{derived.sql}\n) as "{quoted}" from {table}'
+            table = f"({query}) as step{place}"
+        return query
 
 
 class Schema(Frozen):
     task: TaskName = "binary"
     columns: Columns
     entities: dict[EntityName, Entity] = {}
+    derived: dict[str, Derived] = pydantic.Field({}, exclude_if=lambda derived: not derived)
     click_wait: Duration = timedelta(minutes=30)
+    never_negative: bool = pydantic.Field(False, exclude_if=lambda found: not found)
+    """Of a regression model: none of the targets that it learned was below zero, so no score is."""
     cell_rules: Literal[1, 2] = 1
     """A model reads raw cells as its training rows were read, so that its scores never change.
 
     Rules 1 took a list's brackets and quotes for part of its values, and a Parquet UUID for raw bytes.
     """
-
-    def count_fields(self, entity: str) -> tuple[Field, ...]:
-        if self.entities[entity].counts is None:
-            return ()
-        return tuple(Field(f"{entity}_{measure}", "numeric") for measure in COUNT_MEASURES)
 
     @cached_property
     def store_fields(self) -> tuple[Field, ...]:
@@ -126,7 +202,7 @@ class Schema(Frozen):
         return tuple(
             field
             for name, entity in self.entities.items()
-            for field in (*entity.fields, *self.count_fields(name))
+            for field in (*entity.fields, *entity.history_fields(name))
         )
 
     @cached_property
@@ -136,17 +212,71 @@ class Schema(Frozen):
 
     @cached_property
     def log_fields(self) -> tuple[Field, ...]:
-        """What a log or a request provides: the model's own fields, and keys that are not among them."""
-        keys = [self.columns.user, self.columns.item, *(entity.key for entity in self.entities.values())]
-        own = {field.name for field in self.columns.fields}
-        extra = dict.fromkeys(key for key in keys if key is not None and key not in own)
+        """What a log or a request provides: the model's own fields, keys, and what `derived` reads."""
+        unlisted = (field for derived in self.derived.values() for field in derived.unlisted)
+        own = (field for field in self._fields_and_keys if field.name not in self.derived)
+        return (*own, *dict.fromkeys(unlisted))
+
+    @cached_property
+    def derived_fields(self) -> tuple[Field, ...]:
+        """Those that are the model's fields or keys. Other expressions are only parts of these."""
+        return tuple(field for field in self._fields_and_keys if field.name in self.derived)
+
+    @cached_property
+    def row_fields(self) -> tuple[Field, ...]:
+        """All that a row holds once its features are joined, as in a data set or the prediction log."""
+        return (*self.log_fields, *self.derived_fields, *self.store_fields)
+
+    @cached_property
+    def history_names(self) -> frozenset[str]:
+        """Those of the fields that are computed from earlier rows of the log."""
+        return frozenset(f.name for name, one in self.entities.items() for f in one.history_fields(name))
+
+    @property
+    def reads_time(self) -> bool:
+        """Whether a row's fields depend on its time."""
+        return bool(self.store_fields) or any(derived.time for derived in self.derived.values())
+
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """`names`, and every column that their values depend on."""
+        return {found for name in names for found in (name, *self.sources(self._inputs.get(name, ())))}
+
+    def can_score_rows_of(self, other: "Schema") -> bool:
+        """Whether rows that were joined for `other` hold every field as this schema defines it."""
+        names = self.sources(field.name for field in self.fields)
+        defined_alike = all(self._definitions.get(name) == other._definitions.get(name) for name in names)
+        return defined_alike and set(self.fields) <= set(other.row_fields)
+
+    @cached_property
+    def _fields_and_keys(self) -> tuple[Field, ...]:
+        keys = [self.columns.user, self.columns.item, *(r for e in self.entities.values() for r in e.reads)]
+        from_store = {field.name for field in self.store_fields} - {self.columns.user, self.columns.item}
+        known = {field.name for field in self.columns.fields} | from_store
+        extra = dict.fromkeys(key for key in keys if key is not None and key not in known)
         return (*self.columns.fields, *(Field(key, "categorical") for key in extra))
+
+    @cached_property
+    def _inputs(self) -> dict[str, tuple[str, ...]]:
+        """For each computed column, those that it is computed from."""
+        found = {name: derived.reads for name, derived in self.derived.items()}
+        for name, entity in self.entities.items():
+            found |= {field.name: entity.keys for field in entity.fields}
+            found |= {field.name: entity.reads for field in entity.history_fields(name)}
+        return found
+
+    @cached_property
+    def _definitions(self) -> dict[str, object]:
+        found: dict[str, object] = {name: derived.sql for name, derived in self.derived.items()}
+        for name, entity in self.entities.items():
+            for field in entity.history_fields(name):
+                found[field.name] = entity.keys, entity.recent if field.kind == "multi" else entity.counts
+        return found
 
     @model_validator(mode="after")
     def _roles_do_not_collide(self) -> Self:
         if not self.fields:
             raise ValueError("columns: list at least one column under numeric, categorical, multi or sparse")
-        names = [field.name for field in (*self.log_fields, *self.store_fields)]
+        names = [field.name for field in self.row_fields]
         for name, uses in Counter(names).items():
             if uses > 1:
                 raise ValueError(f"columns: {name!r} is listed {uses} times; give each column one role")
@@ -160,8 +290,26 @@ class Schema(Frozen):
             )
         if self.columns.impressions and self.task != "binary":
             raise ValueError("columns.impressions needs a label that counts clicks; set `task: binary`")
-        kinds = dict(self.log_fields)
+        return self
+
+    @model_validator(mode="after")
+    def _everything_can_be_computed(self) -> Self:
+        columns, kinds = self.columns, dict(self.row_fields)
+        roles = {columns.label, columns.time, columns.id, columns.weight, columns.impressions}
+        roles |= {columns.user, columns.item, columns.position, *RESERVED, *dict(self.store_fields)}
+        if taken := [name for name in self.derived if name in roles]:
+            raise ValueError(f"derived.{taken[0]}: that column has a role of its own; choose another name")
+        try:
+            TopologicalSorter(self._inputs).prepare()
+        except CycleError as cycle:
+            raise ValueError(f"entities: a key depends on itself ({' → '.join(cycle.args[1])})") from None
         for name, entity in self.entities.items():
-            if kinds[entity.key] != "categorical":
-                raise ValueError(f"entities.{name}.key: list {entity.key!r} under columns.categorical")
+            for read in entity.reads:
+                setting = f"entities.{name}.{'key' if read in entity.keys else 'recent.of'}"
+                if kinds[read] != "categorical":
+                    raise ValueError(f"{setting}: list {read!r} under columns.categorical")
+                if changing := sorted(self.sources([read]) & self.history_names):
+                    raise ValueError(f"{setting}: {read!r} cannot depend on {changing[0]!r}, a count")
+            if entity.recent and self.task != "binary":
+                raise ValueError(f"entities.{name}.recent lists clicks; it needs `task: binary`")
         return self

@@ -24,6 +24,8 @@ class Serving(Frozen):
     """The memory that they may take, for each feature view."""
     store_timeout_ms: PositiveFloat = 500
     """How long a request waits for the online store before it is scored without it."""
+    unread_columns: Annotated[int, Field(ge=0, le=256)] = 32
+    """How many of a request's columns that the model does not read are kept with its served rows."""
     position: int | str = 1
     """The value at which `columns.position` is held."""
 

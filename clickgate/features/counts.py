@@ -9,9 +9,9 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from clickgate.config.schema import LABEL, TIME, WEIGHT, Counts
-from clickgate.features.views import STAMP, View
-from clickgate.logs.cells import column
+from clickgate.config.schema import LABEL, TIME, WEIGHT
+from clickgate.features.stages import key_of
+from clickgate.features.views import STAMP, Rolling, View
 
 KEY = "key"
 _PRIOR_IMPRESSIONS = 8
@@ -19,10 +19,10 @@ _PRIOR_IMPRESSIONS = 8
 _TOTALS = ("impressions", "clicks")
 
 
-def settings(view: View) -> Counts:
-    if view.counts is None:
-        raise ValueError(f"{view.name} is not a view of counts")
-    return view.counts
+def settings(view: View) -> Rolling:
+    if view.rolling is None:
+        raise ValueError(f"{view.name} is not computed from the log")
+    return view.rolling
 
 
 def delay(view: View) -> timedelta:
@@ -49,7 +49,7 @@ def latest_stamp(view: View, time: pl.Expr) -> pl.Expr:
 def step_totals(view: View, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
     """Each key's impressions and clicks in each single step. Rows without a key count under null."""
     weight = pl.col(WEIGHT).cast(pl.Float64)
-    groups = column(view.key).alias(KEY), first_stamp(view, pl.col(TIME)).alias(STAMP)
+    groups = key_of(view).alias(KEY), first_stamp(view, pl.col(TIME)).alias(STAMP)
     totals = (
         rows.group_by(groups).agg(impressions=weight.sum(), clicks=(weight * pl.col(LABEL)).sum()).collect()
         for rows in logs

@@ -1,5 +1,6 @@
 """A data set on disk: training and validation rows with their features joined, in time order."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,9 +9,10 @@ from typing import Literal
 
 import polars as pl
 
-from clickgate.config.schema import TIME, Schema
+from clickgate.config.schema import LABEL, TIME, Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.tasks import having_learned
 
 Part = Literal["train", "validation"]
 _SUMMARY_FILE = "dataset.json"
@@ -27,7 +29,7 @@ class Summary(Frozen):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each frame holds the reserved columns, the schema's `log_fields` and its `store_fields`."""
+    """Each frame holds the reserved columns and the schema's `row_fields`."""
 
     folder: Path
     summary: Summary
@@ -43,15 +45,17 @@ class Dataset:
         folder.mkdir(parents=True, exist_ok=True)
         rows = {"train": 0, "validation": 0}
         times: list[datetime] = []
+        lowest = math.inf
         for part, frames in (("train", train), ("validation", validation)):
             for index, frame in enumerate(frame for frame in frames if frame.height):
                 frame.write_parquet(folder / f"{part}-{index:06}.parquet", compression="lz4")
                 rows[part] += frame.height
                 times += frame.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
+                lowest = min(lowest, frame.select(pl.col(LABEL).min()).item())
             if not rows[part]:
                 raise InputError(f"There are no {part} rows. Ingest more logs, over more distinct times.")
         summary = Summary(
-            log_schema=schema,
+            log_schema=having_learned(schema, lowest),
             train_rows=rows["train"],
             validation_rows=rows["validation"],
             first_time=min(times),

@@ -24,10 +24,13 @@ class FeatureStore(Protocol):
         """Compute what is new in the stored partitions, and put online what has fallen due."""
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-        """`frame` with `schema.store_fields`: the same rows in the same order.
+        """`frame` with the schema's derived fields and its features: the same rows in the same order.
 
         A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
         """
+
+    def look_up(self, frame: pl.DataFrame, schema: Schema, some: Sequence[View]) -> pl.DataFrame:
+        """As `join`, for only `some` of the schema's views, whose keys `frame` holds."""
 
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
         """Each key's newest values, from the online store. It blocks."""

@@ -17,7 +17,7 @@ _CELLS = "_cells"
 
 
 def are_needed(frame: pl.DataFrame, schema: Schema) -> bool:
-    if LABEL not in frame.columns or not any(view.counts for view in views(schema)):
+    if LABEL not in frame.columns or not any(view.rolling for view in views(schema)):
         return False
     return bool(frame.select(_lacks_time(frame).any()).item())
 

@@ -5,11 +5,14 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from typing import NamedTuple
 
-from clickgate.config.schema import Counts, Field, Schema
+from clickgate.config.schema import Field, Recent, Schema
 
 STAMP = "event_timestamp"
 """The column that says from when a feature row holds."""
+KEY_SEPARATOR = "\x1f"
+"""Between the parts of a key of several columns."""
 
 # Feast's join gives these names, and every name that ends in _y, a meaning of its own.
 _UNSAFE_NAME = re.compile(
@@ -17,23 +20,49 @@ _UNSAFE_NAME = re.compile(
 )
 
 
+class Rolling(NamedTuple):
+    """A trailing window of the log that moves on every step."""
+
+    window: timedelta
+    step: timedelta
+
+
 @dataclass(frozen=True)
 class View:
-    """One table of features about one entity: its side table or, with `counts`, its rolling counts."""
+    """One table of features about one entity: its side table, its counts or its recent clicks."""
 
     entity: str
-    key: str
-    """The log's column that points at the entity."""
+    keys: tuple[str, ...]
+    """The columns of a row that point at the entity."""
     fields: tuple[Field, ...]
-    counts: Counts | None = None
+    rolling: Rolling | None = None
+    """For counts and recent clicks, which are computed from the log."""
     click_wait: timedelta = timedelta(0)
+    recent: Recent | None = None
+    computed_by: tuple[str, ...] = ()
+    """The definitions of those of the columns that it sums up which the log does not hold."""
+    side_tables: tuple[str, ...] = ()
+    """The entities whose side tables those columns come from."""
 
     @cached_property
     def name(self) -> str:
         """Holds a digest of the definition, so versions that define it differently never share values."""
-        span = self.counts and [self.counts.window.total_seconds(), self.counts.step.total_seconds()]
-        definition = [self.key, [list(field) for field in self.fields], span, self.click_wait.total_seconds()]
-        return f"{self.entity.rstrip('_')}_{'counts' if self.counts else 'side'}_{_digest(repr(definition))}"
+        span = self.rolling and [length.total_seconds() for length in self.rolling]
+        key = KEY_SEPARATOR.join(self.keys)
+        definition: list[object] = [
+            key,
+            [list(field) for field in self.fields],
+            span,
+            self.click_wait.total_seconds(),
+        ]
+        definition += [*([self.recent.of, self.recent.last] if self.recent else []), *self.computed_by]
+        kind = "recent" if self.recent else "counts" if self.rolling else "side"
+        return f"{self.entity.rstrip('_')}_{kind}_{_digest(repr(definition))}"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns of the log's rows that a rolling view sums up."""
+        return tuple(dict.fromkeys((*self.keys, self.recent.of))) if self.recent else self.keys
 
     @property
     def join_key(self) -> str:
@@ -50,17 +79,34 @@ class View:
     @property
     def ttl(self) -> timedelta | None:
         """A value holds during [stamp, stamp + ttl). Side tables hold until they are replaced."""
-        return self.counts.window if self.counts else None
+        return self.rolling.window if self.rolling else None
 
 
 def views(schema: Schema) -> tuple[View, ...]:
     found = []
     for name, entity in schema.entities.items():
         if entity.fields:
-            found.append(View(name, entity.key, entity.fields))
-        if entity.counts:
-            found.append(View(name, entity.key, schema.count_fields(name), entity.counts, schema.click_wait))
+            found.append(View(name, entity.keys, entity.fields))
+        if counts := entity.counts:
+            for window, fields in counts.fields_by_window(name).items():
+                found.append(_rolling_view(schema, name, fields, Rolling(window, counts.step)))
+        if recent := entity.recent:
+            rolling = Rolling(recent.window, recent.step)
+            found.append(_rolling_view(schema, name, entity.history_fields(name)[-1:], rolling, recent))
     return tuple(found)
+
+
+def _rolling_view(
+    schema: Schema, name: str, fields: tuple[Field, ...], rolling: Rolling, recent: Recent | None = None
+) -> View:
+    entity = schema.entities[name]
+    sources = schema.sources(entity.reads if recent else entity.keys)
+    sides = {n: e for n, e in sorted(schema.entities.items()) if sources & dict(e.fields).keys()}
+    computed_by = [f"{n}: {d.sql}" for n, d in sorted(schema.derived.items()) if n in sources]
+    computed_by += [f"{n} by {side.keys}" for n, side in sides.items()]
+    # An expression reads a number otherwise than text.
+    computed_by += [repr(sorted(f for f in schema.row_fields if f.name in sources))] if computed_by else []
+    return View(name, entity.keys, fields, rolling, schema.click_wait, recent, (*computed_by,), (*sides,))
 
 
 def _digest(text: str) -> str:

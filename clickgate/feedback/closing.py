@@ -14,11 +14,13 @@ import sqlalchemy as sa
 
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.config.values import Frozen
-from clickgate.feedback import events, traffic
+from clickgate.feedback import events, traffic, unread
 from clickgate.feedback.labels import ClickScale, WindowCounts, label
 from clickgate.feedback.traffic import EPOCH, SERVED, Traffic, window_start
+from clickgate.feedback.unread import UNREAD
 from clickgate.logs import partitions
 from clickgate.logs.cells import column
+from clickgate.logs.formats.chunks import folded
 from clickgate.logs.ingest import store_rows
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
@@ -117,15 +119,19 @@ def _next_span(workspace: Workspace, start: datetime, now: datetime) -> tuple[da
 
 
 def _training_rows(served: Traffic) -> Iterator[pl.DataFrame]:
-    """Served traffic is not down-sampled, so every row weighs 1."""
-    schema = served.workspace.config.log_schema
+    """Served traffic is not down-sampled, so every row weighs 1. Unread columns are stored as text."""
+    config, schema = served.workspace.config, served.workspace.config.log_schema
+    taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
     for keys in served.database.frames(
         "SELECT _id, _time, _served, _label, _place FROM shown ORDER BY _place"
     ):
-        yield served.with_features(keys, schema, schema.log_fields).select(
+        rows = served.with_features(keys, schema, schema.log_fields)
+        sent = unread.commonest(rows[UNREAD], config.serving.unread_columns)
+        yield rows.select(
             ID,
             pl.min_horizontal(TIME, SERVED),
             LABEL,
             pl.lit(1, pl.Float32).alias(WEIGHT),
             *(column(field.name) for field in schema.log_fields),
+            *unread.unpacked(rows[UNREAD], [name for name in sent if folded(name) not in taken]),
         )

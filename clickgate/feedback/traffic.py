@@ -13,7 +13,9 @@ from typing import NamedTuple
 import polars as pl
 
 from clickgate.config.schema import ID, SCORE, TIME, Field, Schema
+from clickgate.feedback import unread
 from clickgate.feedback.database import FRAME_ROWS, Database, combined
+from clickgate.feedback.unread import UNREAD
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE, column, conform
 from clickgate.logs.partitions import Partition
@@ -108,7 +110,10 @@ class Traffic:
         )
 
     def with_features(self, keys: pl.DataFrame, schema: Schema, fields: Sequence[Field]) -> pl.DataFrame:
-        """One or more rows of keys, in the log's order, with `fields` as they were served."""
+        """One or more rows of keys, in the log's order, with `fields` as they were served, and `UNREAD`.
+
+        A field that the serving version did not read is taken from what the request sent.
+        """
         keys, place = keys.sort(_PLACE), pl.col(_PLACE)
         runs = keys.select(place, run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
         features = []
@@ -117,9 +122,13 @@ class Traffic:
             wanted = run[_PLACE] - run.item(0, _PLACE)
             scan = partitions.scan(self.workspace, self.stored[index])
             found = scan.collect_schema()
-            scan = scan.select(ID, *(column(field.name) for field in fields if field.name in found))
+            pairs = pl.col(UNREAD) if UNREAD in found else pl.lit(None, unread.PAIRS).alias(UNREAD)
+            scan = scan.select(ID, pairs, *(column(field.name) for field in fields if field.name in found))
             rows = scan.slice(first, wanted[-1] + 1).collect()[wanted]
-            features.append(rows.select(ID, *conform(found, fields, schema, stored=True)))
+            if new := [field for field in fields if field.name not in found]:
+                rows = rows.with_columns(unread.unpacked(rows[UNREAD], [field.name for field in new]))
+                rows = rows.with_columns(conform(rows.schema, new, schema))
+            features.append(rows.select(ID, UNREAD, *conform(rows.schema, fields, schema, stored=True)))
         return keys.hstack(pl.concat(features).drop(ID))
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from clickgate.config.schema import TaskName
 from clickgate.config.values import Frozen
+from clickgate.measures.intervals import Estimate
 from clickgate.measures.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
@@ -29,6 +30,12 @@ class Difference(Frozen):
     value: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Difference":
+        """With a two-sided 95% interval."""
+        low, high = estimate.interval(1.96)
+        return cls(value=estimate.value, low=low, high=high)
 
 
 class Check(Frozen):
@@ -86,6 +93,8 @@ class Verdict(Frozen):
     entrants: dict[Role, Entrant] = {}
     slices: tuple[SliceResult, ...] = ()
     calibration: dict[Role, tuple[CalibrationBin, ...]] = {}
+    importance: dict[str, Difference] = {}
+    """What the challenger loses when each field is shuffled, the most first."""
 
     @property
     def standing(self) -> Standing | None:

@@ -11,6 +11,7 @@ from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.split import TICK, rows_between, rows_by_time
 from clickgate.features.store import FeatureStore
+from clickgate.gate.importance import Shuffling
 from clickgate.gate.judge import Contender, Verdict, judge
 from clickgate.judging.history import holdout_of
 from clickgate.logs import partitions
@@ -20,7 +21,7 @@ from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
 from clickgate.storage.workspace import Workspace
 
-_SAMPLE_ROWS = 15_000
+_SAMPLE_ROWS, _SHUFFLED_ROWS = 15_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,9 @@ def judge_candidate(
 
     schema = challenger.manifest.log_schema
     rows, scored = rows_for(schema), contender(challenger)
+    holdout = holdout_of(workspace, stored, schema, rows, first)
     verdict = judge(
-        holdout_of(workspace, stored, schema, rows, first),
+        holdout,
         scored,
         workspace.config.gate,
         parent=contender(challenger, PARENT_FILE) if challenger.manifest.stages else None,
@@ -75,6 +77,9 @@ def judge_candidate(
     )
     if scored.scores is None:
         return verdict, rows.clear()
+    if scored.score and "challenger" in verdict.measures and holdout.scarcest:
+        importance = Shuffling(holdout, scored.score, _SHUFFLED_ROWS).importance()
+        verdict = verdict.model_copy(update={"importance": importance})
     sample = rows.with_columns(pl.Series(SCORE, scored.scores))
     return verdict, sample.gather_every(max(-(-sample.height // _SAMPLE_ROWS), 1))
 

@@ -19,33 +19,29 @@ def holdout_of(
     workspace: Workspace, stored: Sequence[Partition], schema: Schema, rows: pl.DataFrame, first: datetime
 ) -> Holdout:
     """`rows` are joined, and begin at `first`. `stored` is the whole log."""
-    keys = {entity.key for entity in schema.entities.values()}
-    own = [field for field in schema.log_fields if field in schema.columns.fields or field.name in keys]
-    never_stored = _never_stored(workspace, stored, schema, rows, own)
+    read = schema.sources(dict(schema.fields))
+    own = [field for field in schema.log_fields if field.name in read]
+    empty = never_stored(workspace, stored, schema, [f for f in own if _is_empty(rows[f.name])])
     undelivered: list[str] = []
     for name, entity in schema.entities.items():
         table = partitions.stored(workspace, partitions.side_table(name))
-        never_stored += _never_stored(workspace, table, schema, rows, entity.fields)
+        empty += never_stored(workspace, table, schema, [f for f in entity.fields if _is_empty(rows[f.name])])
         undelivered += () if table else (field.name for field in entity.fields)
     return Holdout(
         rows=rows,
         schema=schema,
         new_users=_unseen(workspace, stored, schema, rows, schema.columns.user, first),
         new_items=_unseen(workspace, stored, schema, rows, schema.columns.item, first),
-        never_stored=tuple(never_stored),
+        never_stored=tuple(empty),
         undelivered=tuple(undelivered),
     )
 
 
-def _never_stored(
-    workspace: Workspace,
-    stored: Sequence[Partition],
-    schema: Schema,
-    rows: pl.DataFrame,
-    fields: Sequence[Field],
+def never_stored(
+    workspace: Workspace, stored: Sequence[Partition], schema: Schema, fields: Sequence[Field]
 ) -> list[str]:
-    """Partitions are read only for the fields that are empty in all of `rows`."""
-    empty = [field for field in fields if _is_empty(rows.get_column(field.name))]
+    """The fields that have no value in any of these partitions. The newest are read first."""
+    empty = list(fields)
     for partition in reversed(stored):
         if not empty:
             break

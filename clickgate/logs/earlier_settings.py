@@ -42,10 +42,10 @@ def shown_by_files(workspace: Workspace, kind: str, now: Settings) -> Settings:
 
 def _from_columns(rows: pl.DataFrame, config: Config, now: Settings) -> Settings:
     """A column that had a role was not stored under its own name, unless it is a field too. A key was."""
-    fields = {field.name for field in (*config.log_schema.log_fields, *config.log_schema.store_fields)}
+    fields = {field.name for field in config.log_schema.row_fields}
     roles = [key for key in now if key.endswith((".label", ".time", ".id", ".weight", ".impressions"))]
     wrong = [key for key in roles if now[key] in rows.columns and now[key] not in fields]
-    wrong += [key for key in now if key.endswith(".key") and now[key] not in rows.columns]
+    wrong += [key for key in now if key.endswith(".key") and str(now[key]) not in rows.columns]
     return dict.fromkeys(wrong, ANOTHER_COLUMN)
 
 

@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from clickgate.config.schema import RESERVED, TIME, Field, Schema
 from clickgate.errors import ClickgateError
 from clickgate.logs import stored_settings
-from clickgate.logs.cells import conform
+from clickgate.logs.cells import column, conform
+from clickgate.logs.numbers import with_point
 from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.files import as_parquet
 from clickgate.storage.workspace import Workspace
@@ -268,6 +269,11 @@ def scan_as(
     frames = []
     for partition in _joined(partitions):
         rows = scan(workspace, partition)
+        if workspace.config.source.decimal == ",":  # A column without a role was stored as it was written.
+            texts = (
+                n for n, kind in fields if kind == "numeric" and rows.collect_schema().get(n) == pl.String
+            )
+            rows = rows.with_columns(with_point(column(name)).alias(name) for name in texts)
         reserved = [pl.col(name) for name in RESERVED if name in rows.collect_schema()]
         frames.append(rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True)))
     return pl.concat(frames, how="diagonal")

@@ -35,8 +35,8 @@ class Roles:
     id: str | None = None
     weight: str | None = None
     impressions: str | None = None
-    key: str | None = None
-    """A field that no row may leave empty."""
+    keys: tuple[str, ...] = ()
+    """Fields that no row may leave empty."""
 
     @classmethod
     def of_log(cls, schema: Schema) -> "Roles":
@@ -48,7 +48,8 @@ class Roles:
     @classmethod
     def of_side_table(cls, schema: Schema, name: str) -> "Roles":
         entity = schema.entities[name]
-        return cls((Field(entity.key, "categorical"), *entity.fields), time=entity.time, key=entity.key)
+        keys = (Field(key, "categorical") for key in entity.keys)
+        return cls((*keys, *entity.fields), time=entity.time, keys=entity.keys)
 
     @classmethod
     def of_clicks(cls, config: Config, found: Collection[str]) -> "Roles":
@@ -71,7 +72,7 @@ class Roles:
     @property
     def required(self) -> list[str]:
         """The columns in which every row needs a value."""
-        return list(filter(None, (self.label, self.time, self.id, self.weight, self.impressions, self.key)))
+        return list(filter(None, (self.label, self.time, self.id, self.weight, self.impressions, *self.keys)))
 
     @property
     def names(self) -> list[str]:
@@ -88,7 +89,8 @@ class RowTyper:
         self._source = config.source
         self._decimal: str | None = config.source.decimal
         self._non_click: int | None = None
-        self._keys = {schema.columns.user, schema.columns.item, *(e.key for e in schema.entities.values())}
+        self._keys = {schema.columns.user, schema.columns.item}
+        self._keys.update(*(entity.keys for entity in schema.entities.values()))
 
     def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """The marks, the reserved columns that the file has, its fields, and its other columns as text."""
@@ -165,7 +167,7 @@ class RowTyper:
         return labels.clip(0, 1).cast(pl.Float32).set(stray, None)
 
     def _fields(self, chunk: pl.DataFrame, problems: list[Problem]) -> pl.DataFrame:
-        fields, key = self._roles.fields, self._roles.key
+        fields = self._roles.fields
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
         clean = {field for field in present if self._is_conformed(ready[field.name], field.kind)}
@@ -192,8 +194,7 @@ class RowTyper:
             )
             for column in (column for column in texts if column.is_in(words).any()):
                 self._warn(f"{column.name} holds words that were read as missing, by columns.missing")
-        if key in chunk.columns:
-            problems.append((typed[key].is_null(), key, "is no key"))
+        problems += ((typed[key].is_null(), key, "is no key") for key in self._roles.keys if key in chunk)
         return typed
 
     def _prepared(self, values: pl.Series, kind: Kind, problems: list[Problem]) -> pl.Series:

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from clickgate.config import Config
+from clickgate.config.changes import nested
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
@@ -50,7 +51,8 @@ def today(config: Config, kind: str) -> Settings:
         }
     elif kind.startswith(_SIDE_TABLE) and entity is not None:
         time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
-        settings = {f"entities.{name}.key": entity.key, f"entities.{name}.time": time}
+        key = list(entity.keys) if entity.keys[1:] else entity.keys[0]
+        settings = {f"entities.{name}.key": key, f"entities.{name}.time": time}
     elif kind == "feedback":
         named = {"clicks.id": config.clicks.id, "clicks.time": config.clicks.time}
         return {"source.time_zone": config.source.time_zone, **named}
@@ -136,15 +138,9 @@ def keep(connection: sa.Connection, kind: str, settings: Settings) -> None:
 
 def under(workspace: Workspace, settings: Settings, *, but: Collection[str] = ()) -> Workspace:
     """The workspace as it was set when a batch was read, `but` for the settings named."""
-    nested: dict[str, Any] = {}
-    for key, value in settings.items():
-        if key not in but and not (value is None and key in _UNUSED_WHEN_NULL):
-            *sections, name = key.split(".")
-            section = nested
-            for part in sections:
-                section = section.setdefault(part, {})
-            section[name] = value
-    config = override(workspace.config, nested, "The settings of the stored batch")
+    unused = {key for key in _UNUSED_WHEN_NULL if settings.get(key) is None}
+    changes = {key: value for key, value in settings.items() if key not in {*but, *unused}}
+    config = override(workspace.config, nested(changes), "The settings of the stored batch")
     return workspace.with_config(config)
 
 

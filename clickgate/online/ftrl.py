@@ -19,7 +19,7 @@ from clickgate.runtime.threads import in_parallel
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
 from clickgate.scoring.model import load
-from clickgate.tasks import task_of
+from clickgate.tasks import having_learned, task_of
 
 _LEVEL_ROWS = 100_000
 _CHUNK_ROWS = 2_048
@@ -28,7 +28,7 @@ _CHUNK_ROWS = 2_048
 
 class FactorizationMachine:
     def __init__(self, schema: Schema, settings: Ftrl, seed: int = 0) -> None:
-        self._schema, self._task, self._settings = schema, task_of(schema), settings
+        self.schema, self._settings = schema, settings
         self._hasher = Hasher(schema.fields, settings.hashing)
         self._machine = _empty_machine(schema, settings, seed)
         self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
@@ -42,6 +42,8 @@ class FactorizationMachine:
         """Learn from the rows in order. Returns each row's score from just before it was first learned."""
         settings, targets = self._settings, self._targets(frame[LABEL].to_numpy())
         weights = frame[WEIGHT].to_numpy().astype(np.float32)
+        if self.schema.never_negative and (frame[LABEL] < 0).any():
+            self.schema = having_learned(self.schema, lowest_label=-1)
         self._start_at_base_rate(targets, weights)
         pace = native.EPOCHS_A_HALF_LIFE / settings.half_life if settings.half_life else 0.0
         epochs = (self._age + pace * np.arange(frame.height)).astype(np.int32)
@@ -71,7 +73,7 @@ class FactorizationMachine:
         for _ in range(settings.passes - 1):
             list(in_parallel(lambda first: learn_chunk(first, False), firsts, settings.threads))
         centre, spread = self._target
-        return self._task.scores(centre + spread * logits)
+        return task_of(self.schema).scores(centre + spread * logits)
 
     def weights(self) -> HashedWeights:
         slots = np.flatnonzero(self._numbers)
@@ -89,14 +91,14 @@ class FactorizationMachine:
         So the copy's logit is shifted to match the clicks of the `newest` rows learned. Returns the shift.
         """
         weights = self.weights()
-        write_hashed(path, self._schema, self._settings.hashing, weights)
+        write_hashed(path, self.schema, self._settings.hashing, weights)
         if newest is None or self._machine.regression:
             return 0.0
         rows = newest.tail(_LEVEL_ROWS)
         labels, logits = self._targets(rows[LABEL].to_numpy()), logit(load(path).score(rows))
-        shift = self._task.offset(labels, logits, rows[WEIGHT].to_numpy())
+        shift = task_of(self.schema).offset(labels, logits, rows[WEIGHT].to_numpy())
         write_hashed(
-            path, self._schema, self._settings.hashing, replace(weights, offset=weights.offset + shift)
+            path, self.schema, self._settings.hashing, replace(weights, offset=weights.offset + shift)
         )
         return shift
 

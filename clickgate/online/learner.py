@@ -4,6 +4,7 @@ After each partition its state and a frozen export are written as new files, and
 also lists the partitions consumed. So a killed run loses one partition's work at most, and learns none twice.
 """
 
+import math
 import tempfile
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,7 +24,7 @@ from clickgate.runtime.progress import progress_bar
 from clickgate.scoring import file
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
-from clickgate.tasks import task_of
+from clickgate.tasks import having_learned, task_of
 
 FORMAT = 1
 _RECORD = _FOLDER = "online"
@@ -90,7 +91,8 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
                     stored = partitions.scan_as(workspace, [partition], schema, schema.log_fields).collect()
                     joined = features.join(stored, schema)
                     progressive.add(stored, machine.learn(joined))
-                    learner = _commit(workspace, _after(learner, partition), machine, joined)
+                    learner = _after(learner, partition).model_copy(update={"log_schema": machine.schema})
+                    learner = _commit(workspace, learner, machine, joined)
                     _remove_unnamed_files(workspace)
                     advance(partition.rows)
         else:
@@ -136,16 +138,19 @@ def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
     learner, schema, shape = current(workspace), workspace.config.log_schema, _shape(workspace.config)
     if learner is None or restart:
         generation, removals = learner.generation + 1 if learner else 1, _side_removals(workspace, schema)
+        schema = having_learned(schema, lowest_label=math.inf)
         return Learner(generation=generation, log_schema=schema, shape=shape, side_removals=removals)
     changed = [key for key, value in shape.items() if learner.shape[key] != value]
-    if learner.log_schema.model_dump(exclude={"cell_rules"}) != schema.model_dump(exclude={"cell_rules"}):
-        changed.append("the task, columns, entities or clicks.wait")
+    learned = {"cell_rules", "never_negative"}
+    if learner.log_schema.model_dump(exclude=learned) != schema.model_dump(exclude=learned):
+        changed.append("the task, columns, derived, entities or clicks.wait")
     if changed:
         raise InputError(
             f"The FTRL learner was started with another value of {'; '.join(changed)}. Change it back, "
             "or run `clickgate update --restart` to learn the stored partitions afresh."
         )
     _require_no_removed_rows(workspace, learner)
+    schema = schema.model_copy(update={"never_negative": learner.log_schema.never_negative})
     return learner.model_copy(update={"log_schema": schema})
 
 

@@ -30,8 +30,8 @@ class FeastFeature(Frozen):
     feature: str
     """As `get_online_features` takes it: `view:name`."""
     entity_key: str
-    key_column: str
-    """The column of the log whose value is the entity's key."""
+    key_columns: tuple[str, ...]
+    """The columns whose values, with the character U+001F between them, are the entity's key."""
     ttl_seconds: float | None
     """An older value must be sent as missing: Feast's online reads do not drop it."""
 
@@ -43,7 +43,7 @@ class Input(Frozen):
     missing: str
     """What to send for a missing value, and to pad a row's values with."""
     feast: FeastFeature | None
-    """Where Feast supplies it; otherwise it comes from the request."""
+    """Where Feast supplies it; otherwise it comes from the request, or is among `Description.derived`."""
 
 
 class TestRow(Frozen):
@@ -57,6 +57,8 @@ class Description(Frozen):
     family: str
     verdict: str
     inputs: list[Input]
+    derived: dict[str, str]
+    """The inputs and keys that the server must compute, and their parts, each with its SQL."""
     output: str
     held: dict[str, str | float]
     """Fields that are fixed inside the file: the position, as in the service."""
@@ -112,5 +114,5 @@ def feeds(described: Sequence[Input], rows: Sequence[Mapping[str, Any]]) -> dict
 def _feature(view: View, name: str) -> FeastFeature:
     ttl = view.ttl.total_seconds() if view.ttl else None
     return FeastFeature(
-        feature=f"{view.name}:{name}", entity_key=view.join_key, key_column=view.key, ttl_seconds=ttl
+        feature=f"{view.name}:{name}", entity_key=view.join_key, key_columns=view.keys, ttl_seconds=ttl
     )

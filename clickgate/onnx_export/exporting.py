@@ -7,6 +7,7 @@ from onnx import TensorProto
 from clickgate.config.schema import SCORE, Schema
 from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError, RefusedError
+from clickgate.features.store import FeatureStore
 from clickgate.logs.cells import conform
 from clickgate.onnx_export import description, inputs, network, vocabulary
 from clickgate.onnx_export.description import Description, TestRow
@@ -25,7 +26,7 @@ _LARGEST_FILE = 2**31 - 2**24
 """ONNX is a protocol buffer, which holds less than 2 GiB."""
 
 
-def to_onnx(workspace: Workspace, version: Version) -> tuple[bytes, Description]:
+def to_onnx(workspace: Workspace, features: FeatureStore, version: Version) -> tuple[bytes, Description]:
     content, judged = (
         versions.read_file(workspace, version, MODEL_FILE),
         verdicts.latest(workspace, version.name),
@@ -37,7 +38,7 @@ def to_onnx(workspace: Workspace, version: Version) -> tuple[bytes, Description]
                 f"It has no verdict, and so no test rows: run `clickgate gate {version.name}`."
             )
         held = _held_position(model.schema, workspace.config.serving.position)
-        exported, lengths = _build(workspace, model, content, held)
+        exported, lengths = _build(workspace, features, model, content, held)
     except RefusedError as error:
         raise RefusedError(f"{version.name} cannot be exported. {error}") from None
     fields = [field for field in model.schema.fields if field.name not in held]
@@ -49,6 +50,7 @@ def to_onnx(workspace: Workspace, version: Version) -> tuple[bytes, Description]
         family=model.family,
         verdict=judged.outcome,
         inputs=description.inputs(model.schema, fields, lengths),
+        derived={name: derived.sql for name, derived in model.schema.derived.items()},
         output=SCORE,
         held=held,
         test_rows=[
@@ -65,7 +67,11 @@ def to_onnx(workspace: Workspace, version: Version) -> tuple[bytes, Description]
 
 
 def _build(
-    workspace: Workspace, model: CompiledModel, content: bytes, held: dict[str, str | float]
+    workspace: Workspace,
+    features: FeatureStore,
+    model: CompiledModel,
+    content: bytes,
+    held: dict[str, str | float],
 ) -> tuple[bytes, dict[str, int]]:
     """The ONNX model, and the length of each of its vectors."""
     (header, tensors), schema = file.read(content), model.schema
@@ -74,12 +80,14 @@ def _build(
     if len(held) == len(schema.fields):
         raise RefusedError("Its only field is the position, so it has no inputs.")
     graph, encoder = Graph(), Encoder.from_tensors(schema.fields, file.section("encoder", tensors))
-    categories = vocabulary.categories(workspace, schema, encoder)
+    categories = vocabulary.categories(workspace, features, schema, encoder)
     encoded = inputs.encoded(graph, encoder, categories, schema.columns.missing, held)
     result = graph.add("Cast", network.logits(graph, tensors, encoder, *encoded), to=TensorProto.DOUBLE)
     if model.task.predicts_clicks:
         # ONNX Runtime's Sigmoid is an approximation, which is coarse for very small probabilities.
         result = graph.add("Div", 1.0, graph.add("Add", 1.0, graph.add("Exp", graph.add("Neg", result))))
+    elif schema.never_negative:
+        result = graph.add("Max", result, 0.0)
     exported = graph.finish(result, SCORE)
     if exported.ByteSize() > _LARGEST_FILE:
         raise RefusedError(

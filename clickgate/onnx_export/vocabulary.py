@@ -8,6 +8,7 @@ import polars as pl
 from clickgate.config.schema import Field, Schema
 from clickgate.encoding.encoder import Encoder
 from clickgate.errors import RefusedError
+from clickgate.features.store import FeatureStore
 from clickgate.logs import partitions
 from clickgate.logs.cells import column
 from clickgate.native.hashing import hash_strings
@@ -26,24 +27,37 @@ def tables(encoder: Encoder) -> dict[str, np.ndarray]:
     return found
 
 
-def categories(workspace: Workspace, schema: Schema, encoder: Encoder) -> dict[str, list[str]]:
+def categories(
+    workspace: Workspace, features: FeatureStore, schema: Schema, encoder: Encoder
+) -> dict[str, list[str]]:
     """Each field's values in the order of their ids, as found in the stored logs and side tables."""
     sources = {partitions.side_table(name): entity.fields for name, entity in schema.entities.items()}
     found: dict[str, list[str]] = {}
-    for kind, fields in {partitions.LOG: schema.columns.fields, **sources}.items():
-        found |= _search(workspace, kind, schema, encoder, [f for f in fields if f.kind in _TEXT])
+    from_sides = {field for fields in sources.values() for field in fields}
+    sources[partitions.LOG] = tuple(field for field in schema.fields if field not in from_sides)
+    for kind, fields in sources.items():
+        found |= _search(workspace, features, kind, schema, encoder, [f for f in fields if f.kind in _TEXT])
     return found
 
 
 def _search(
-    workspace: Workspace, kind: str, schema: Schema, encoder: Encoder, fields: Sequence[Field]
+    workspace: Workspace,
+    features: FeatureStore,
+    kind: str,
+    schema: Schema,
+    encoder: Encoder,
+    fields: Sequence[Field],
 ) -> dict[str, list[str]]:
     hashes = {field: tables(encoder)[field.name] for field in fields}
     texts = {field: np.full(len(hashes[field]), "", object) for field in fields}
     unread = partitions.stored(workspace, kind)
     while (lacking := [field for field in fields if not all(texts[field])]) and unread:
         unread, newest = unread[:-_PARTITIONS_AT_A_TIME], unread[-_PARTITIONS_AT_A_TIME:]
-        rows = partitions.scan_as(workspace, newest, schema, lacking)
+        if kind == partitions.LOG and not set(lacking) <= set(schema.log_fields):
+            logged = partitions.scan_as(workspace, newest, schema, schema.log_fields).collect()
+            rows = features.join(logged, schema).lazy()
+        else:
+            rows = partitions.scan_as(workspace, newest, schema, lacking)
         for field in lacking:
             values = _distinct(rows, field)
             _, ours, theirs = np.intersect1d(hashes[field], hash_strings(values), return_indices=True)

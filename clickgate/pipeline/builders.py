@@ -3,7 +3,9 @@
 The pipeline and every experiment build their models with these, so neither asks which family it has.
 """
 
+import json
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,6 +14,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.measures.metrics import Floats
 from clickgate.pipeline.validation import score_validation
 from clickgate.registry.manifest import (
+    CURVE_FILE,
     DENSE_WEIGHTS_FILE,
     EARLIER_FILE,
     MODEL_FILE,
@@ -22,6 +25,8 @@ from clickgate.registry.manifest import (
 from clickgate.runtime.importing import large_imports
 
 Sparsity = dict[str, float]
+Watch = Callable[[float], None] | None
+"""It gets each point of a training's curve, and may end the training by raising."""
 
 
 class Builder(Protocol):
@@ -32,7 +37,13 @@ class Builder(Protocol):
         """The family's own settings that shape its model."""
 
     def train(
-        self, dataset: Dataset, config: Config, out: Path, start_from: Path | None, checkpoints: Path | None
+        self,
+        dataset: Dataset,
+        config: Config,
+        out: Path,
+        start_from: Path | None,
+        checkpoints: Path | None,
+        watch: Watch = None,
     ) -> dict[str, float]:
         """Returns figures about the run. `start_from` is an earlier model's dense weights."""
 
@@ -64,12 +75,18 @@ class NetworkBuilder:
         return own | ({"gate": {"margin": config.gate.margin}} if config.pruning.tolerance is None else {})
 
     def train(
-        self, dataset: Dataset, config: Config, out: Path, start_from: Path | None, checkpoints: Path | None
+        self,
+        dataset: Dataset,
+        config: Config,
+        out: Path,
+        start_from: Path | None,
+        checkpoints: Path | None,
+        watch: Watch = None,
     ) -> dict[str, float]:
         with large_imports():
             from clickgate.training.fit import fit
 
-        return fit(dataset, config, out, start_from=start_from, checkpoints=checkpoints)
+        return fit(dataset, config, out, start_from=start_from, checkpoints=checkpoints, watch=watch)
 
     def prune(
         self, dataset: Dataset, config: Config, dense: Path, out: Path, checkpoints: Path | None
@@ -130,12 +147,18 @@ class FtrlBuilder:
         return config.model_dump(mode="json", include={"ftrl"}, exclude={"ftrl": {"threads"}})
 
     def train(
-        self, dataset: Dataset, config: Config, out: Path, start_from: Path | None, checkpoints: Path | None
+        self,
+        dataset: Dataset,
+        config: Config,
+        out: Path,
+        start_from: Path | None,
+        checkpoints: Path | None,
+        watch: Watch = None,
     ) -> dict[str, float]:
         from clickgate.online.fit import fit
 
         out.mkdir(parents=True, exist_ok=True)
-        return fit(dataset, config, out)
+        return fit(dataset, config, out, watch)
 
     def prune(
         self, dataset: Dataset, config: Config, dense: Path, out: Path, checkpoints: Path | None
@@ -160,3 +183,8 @@ class FtrlBuilder:
 
 def builder_for(config: Config) -> Builder:
     return FtrlBuilder() if config.serves_online_family else NetworkBuilder()
+
+
+def curve_in(dense: Path) -> tuple[float, ...]:
+    """That of the training which filled this folder. A continued champion has none."""
+    return tuple(json.loads((dense / CURVE_FILE).read_bytes())) if (dense / CURVE_FILE).exists() else ()

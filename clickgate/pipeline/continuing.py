@@ -28,6 +28,8 @@ def continue_champion(
     try:
         weights.write_bytes(versions.read_file(workspace, champion, PRUNED_WEIGHTS_FILE))
         before = load(weights)
+        if before.schema.never_negative and not dataset.schema.never_negative:
+            raise ClickgateError(f"there are negative targets, which {champion.name} cannot predict")
         after = catch_up(before, champion.manifest.sparsity, dataset, "train", config, out)
     except ClickgateError as error:
         say(f"Retraining in full: {error}")

@@ -13,7 +13,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.features.split import partitions_within
 from clickgate.features.store import FeatureStore
 from clickgate.pipeline import data as datasets
-from clickgate.pipeline.builders import builder_for
+from clickgate.pipeline.builders import builder_for, curve_in
 from clickgate.pipeline.continuing import continue_champion
 from clickgate.pipeline.identity import code_version, model_settings
 from clickgate.pipeline.job import Job
@@ -97,6 +97,7 @@ def compile_candidate(
     dataset = _dataset(data, dense)
     builder_for(job.config).finish(dataset, job.config, dense, pruned, outcome.sparsity, out)
     manifest = _manifest(workspace, job, dataset, trained, outcome, caught_up=(out / EARLIER_FILE).exists())
+    manifest = manifest.model_copy(update={"curve": curve_in(dense)})
     (out / MANIFEST_FILE).write_text(manifest.model_dump_json(), encoding="utf-8")
     model, inherited = load(out / MODEL_FILE), None
     if trained.continued and trained.started_from:
@@ -167,7 +168,7 @@ def _manifest(
     fitted_rows = summary.train_rows + caught_up * summary.validation_rows
     return Manifest(
         family=job.config.model,
-        log_schema=dataset.schema,
+        log_schema=job.config.log_schema,
         seen_through=seen_through,
         lineage=Lineage(
             code_version=code_version(),

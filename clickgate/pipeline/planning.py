@@ -9,6 +9,7 @@ from clickgate.logs import partitions
 from clickgate.pipeline.builders import builder_for
 from clickgate.pipeline.data import count_new_rows
 from clickgate.pipeline.identity import code_version, fingerprint, model_settings
+from clickgate.pipeline.stored_columns import require_usable
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import Onset
 from clickgate.registry.versions import Version
@@ -39,6 +40,7 @@ class TrainingData(Frozen):
 def plan_training(workspace: Workspace, since: datetime | None = None, *, full: bool = False) -> TrainingData:
     """`since` replaces the window and every onset."""
     usual, recorded = choose_boundaries(workspace, since), None if since else recorded_onset(workspace)
+    require_usable(workspace)
     kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
     paths = sorted(partition.path for kind in kinds for partition in partitions.stored(workspace, kind))
     identity = fingerprint(

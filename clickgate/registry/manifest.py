@@ -20,6 +20,8 @@ DENSE_WEIGHTS_FILE = "dense-weights.safetensors"
 PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
 
 MANIFEST_FILE = "manifest.json"
+CURVE_FILE = "curve.json"
+"""Training leaves it for the manifest's `curve`."""
 
 IN_VALIDATION = "_validation"
 """In the reference sample: the model was not fitted to this row."""
@@ -107,6 +109,8 @@ class Manifest(Frozen):
     """That of the stage which was kept."""
     facts: dict[str, float] = {}
     """Figures from training and pruning, such as `alive_neurons` and `auc_without_mlp`."""
+    curve: tuple[float, ...] = ()
+    """The validation measure after each epoch of the dense model."""
     has_earlier: bool = False
     """Whether it has an `EARLIER_FILE`."""
     checksums: dict[str, str] = {}

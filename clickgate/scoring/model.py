@@ -39,6 +39,10 @@ class CompiledModel:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
         return self.task.scores(self._read(frame, lambda rows: self._logits(rows, threads)))
 
+    def outputs(self, frame: pl.DataFrame) -> NDArray[np.float64]:
+        """What `task.scores` turns into scores: for clicks, the logits."""
+        return self._read(frame, lambda rows: self._logits(rows, None)).astype(np.float64)
+
     def score_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
         """As `score`, from lists of conformed cells: the fast way for a request, which has no frame yet."""
         return self.task.scores(self.engine.logits_of_columns(columns, rows) if rows else np.empty(0))

@@ -17,5 +17,14 @@ CLICKS, REGRESSION = Clicks(), Regression()
 TASKS: dict[str, Task] = {task.name: task for task in (CLICKS, REGRESSION)}
 
 
+_NEVER_NEGATIVE = Regression(lowest=0.0)
+
+
 def task_of(schema: Schema) -> Task:
-    return TASKS[schema.task]
+    return _NEVER_NEGATIVE if schema.never_negative else TASKS[schema.task]
+
+
+def having_learned(schema: Schema, lowest_label: float) -> Schema:
+    """The schema of a model that has learned no lower label."""
+    is_bounded = not TASKS[schema.task].predicts_clicks and lowest_label >= 0
+    return schema.model_copy(update={"never_negative": is_bounded})

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
@@ -24,6 +24,7 @@ class Progress(Frozen):
     """Those that have been validated."""
     best_epoch: int = 0
     best_loss: float | None = None
+    curve: tuple[float, ...] = ()
 
 
 class Epochs:
@@ -33,7 +34,8 @@ class Epochs:
         self.best: Network = copy.deepcopy(trainer.network)
         self.progress = Progress()
 
-    def run(self) -> None:
+    def run(self, watch: Callable[[float], None] | None = None) -> None:
+        """`watch` gets each epoch's validation measure, and may end the run by raising."""
         trainer, recipe = self._trainer, self._trainer.recipe
         if saved := self._checkpoint.load(Progress):
             self.progress, trainer.steps = saved[0], saved[0].steps
@@ -47,6 +49,8 @@ class Epochs:
                     self._save()
                     advance(1)
             self._validate()
+            if watch:
+                watch(self.progress.curve[-1])
         self._save(force=True)
 
     def take_steps(self) -> Iterator[None]:
@@ -77,7 +81,7 @@ class Epochs:
             )
         measure = objective.metric(self._validation, outputs)
         trainer.ranks.say(f"Epoch {epoch}: validation {objective.task.metric} {measure:.4f}")
-        changes: dict[str, float] = {"epochs": epoch}
+        changes: dict[str, object] = {"epochs": epoch, "curve": (*self.progress.curve, measure)}
         if self.progress.best_loss is None or loss < self.progress.best_loss:
             restore(self.best.state_dict(), candidate.state_dict())
             changes |= {"best_epoch": epoch, "best_loss": loss}

@@ -1,5 +1,7 @@
 """Trains the dense model."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -10,7 +12,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.models.weights import Trained, load
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.registry.manifest import CURVE_FILE, DENSE_WEIGHTS_FILE
 from clickgate.training import torchrun
 from clickgate.training.checkpoint import checkpoint_for
 from clickgate.training.epochs import Epochs
@@ -31,6 +33,7 @@ def fit(
     *,
     start_from: Path | None = None,
     checkpoints: Path | None = None,
+    watch: Callable[[float], None] | None = None,
 ) -> dict[str, float]:
     """Train `config.model` and write `out/DENSE_WEIGHTS_FILE`. Returns figures about the run.
 
@@ -52,11 +55,12 @@ def fit(
             ranks.say("The champion has other columns or another shape, so training starts afresh")
         linear = fit_linear_term(trainer, encoder, out, warm=warm)
         epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
-        epochs.run()
+        epochs.run(watch)
         ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
     calibrate(epochs.best, objective, validation, outputs)
     if ranks.is_first:
+        (out / CURVE_FILE).write_text(json.dumps(epochs.progress.curve), encoding="utf-8")
         Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(
             out / DENSE_WEIGHTS_FILE
         )

@@ -11,7 +11,7 @@ from torch import Tensor
 from clickgate.config.schema import Schema
 from clickgate.measures.metrics import AnyFloats, Floats, auc
 from clickgate.models.weights import Trained
-from clickgate.tasks import CLICKS, REGRESSION, Task, task_of
+from clickgate.tasks import CLICKS, REGRESSION, TASKS, Task
 from clickgate.training.rows import EncodedRows
 
 _CLICK_DEVIATION = 0.5
@@ -95,12 +95,12 @@ _OBJECTIVES: dict[Task, type[Objective]] = {CLICKS: LogLoss, REGRESSION: Squared
 
 
 def objective_for(schema: Schema, train: EncodedRows) -> Objective:
-    return _OBJECTIVES[task_of(schema)].suited_to(train)
+    return _OBJECTIVES[TASKS[schema.task]].suited_to(train)
 
 
 def objective_of(model: Trained) -> Objective:
     """The one under which a calibrated model goes on learning."""
-    task, network = task_of(model.schema), model.network
+    task, network = TASKS[model.schema.task], model.network
     return _OBJECTIVES[task](task, shift=float(network.shift), scale=float(network.scale))
 
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
+from clickgate.features.views import views
 from clickgate.feedback import closing
 from clickgate.logs import batches, partitions
 from clickgate.logs.partitions import Partition
@@ -78,13 +79,8 @@ def _look_back(workspace: Workspace) -> timedelta:
     """The counts of the oldest kept row look back over their whole window, for every served version."""
     served = deployments.protected(workspace, workspace.config.retention.rollbacks)
     schemas = [v.manifest.log_schema for v in versions.kept(workspace) if v.name in served]
-    windows = (
-        entity.counts.window + schema.click_wait
-        for schema in (workspace.config.log_schema, *schemas)
-        for entity in schema.entities.values()
-        if entity.counts
-    )
-    return max(windows, default=timedelta(0))
+    every = (view for schema in (workspace.config.log_schema, *schemas) for view in views(schema))
+    return max((view.ttl + view.click_wait for view in every if view.ttl), default=timedelta(0))
 
 
 def _before(time: datetime, age: timedelta) -> datetime:

@@ -7,6 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from clickgate.runtime.failures import explained
 from clickgate.storage.workspace import Workspace
+from clickgate.tracking import Tracker
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -24,5 +25,19 @@ def workflow(
         with explained():
             opened = workspace if isinstance(workspace, Workspace) else Workspace.open(workspace)
             return function(opened, *args, **kwargs)
+
+    return call
+
+
+def tracked(
+    function: Callable[Concatenate[Workspace, Arguments], Returned],
+) -> Callable[Concatenate[Workspace, Arguments], Returned]:
+    """For a workflow that may add a version or a verdict, or change what is served: MLflow is told after."""
+
+    @functools.wraps(function)
+    def call(workspace: Workspace, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        result = function(workspace, *args, **kwargs)
+        Tracker(workspace).catch_up()
+        return result
 
     return call

@@ -1,17 +1,27 @@
 """Experiments: they use the pipeline's own steps, register nothing, and never read the gate's holdout."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import polars as pl
 
 from clickgate.config.families import ONLINE_FAMILY, USUALLY_COMPARED
+from clickgate.config.loading import parse_settings
+from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.pipeline import comparison
+from clickgate.features.split import Boundaries, choose_boundaries
 from clickgate.pipeline.data import build_dataset
+from clickgate.pipeline.stored_columns import require_usable
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
+from clickgate.tracking import Tracker
+from clickgate.workbench import comparison
+from clickgate.workbench.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.training import with_choices
 
@@ -24,6 +34,60 @@ class Compared:
     rows: int
     """How many rows each was measured on."""
     plot: Path
+
+
+class Tried(Frozen):
+    today: Trial
+    trials: list[Trial]
+    rows: int
+    """How many rows each was measured on."""
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """One row a trial, after today's."""
+        rows = [
+            trial.model_dump(exclude={"differs", "gain", "sparsity", "curve", "settings"})
+            | dict(zip(("gain", "low", "high"), dict(trial.gain or {}).values(), strict=False))
+            | {"differs": "; ".join(map(": ".join, trial.differs.items()))}
+            for trial in (self.today, *self.trials)
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+
+@workflow
+def try_settings(
+    workspace: Workspace, *changes: str | Path | Mapping[str, Any], dense: bool = False
+) -> Tried:
+    """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows."""
+    boundaries, track = usable_boundaries(workspace), Tracker(workspace)
+    named = [
+        (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
+        for number, one in enumerate(changes, 1)
+    ]
+    changed = [(name, with_changes(workspace, settings, name)) for name, settings in named]
+    with opened_bench(workspace, boundaries, pruned=not dense) as bench:
+        today, *trials = (track.tried(bench.run(*one)) for one in [("today's settings", workspace), *changed])
+        return Tried(today=today, trials=trials, rows=bench.datasets(workspace)[1].rows("validation"))
+
+
+def usable_boundaries(workspace: Workspace) -> Boundaries:
+    boundaries = choose_boundaries(workspace)
+    require_usable(workspace)
+    return boundaries
+
+
+@contextmanager
+def opened_bench(workspace: Workspace, boundaries: Boundaries, *, pruned: bool = True) -> Iterator[Bench]:
+    features = FeastStore(workspace)
+    with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
+        yield Bench(workspace, features, boundaries, Path(folder), pruned)
+    features.publish()  # It drops the feature views that only a trial had.
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    return parse_settings(path.read_bytes(), str(path))
 
 
 @workflow

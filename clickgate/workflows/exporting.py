@@ -4,6 +4,7 @@ from pathlib import Path
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.feature_repo.store import FeastStore
 from clickgate.registry import versions
 from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace
@@ -26,7 +27,7 @@ def export(workspace: Workspace, version: str, file: str | Path) -> Exported:
     target = Path(file).absolute()
     if target.suffix.lower() != ".onnx" or target.is_dir():
         raise InputError(f"{file} must be a file whose name ends in .onnx.")
-    model, described = to_onnx(workspace, versions.get(workspace, version))
+    model, described = to_onnx(workspace, FeastStore(workspace), versions.get(workspace, version))
     beside = target.with_name(f"{target.name}.json")
     with whole_file(beside) as description, whole_file(target) as scratch:
         description.write_text(described.model_dump_json(indent=1), encoding="utf-8")

@@ -11,7 +11,7 @@ from clickgate.measures.metrics import Measures
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import sparsity_label
 from clickgate.storage.workspace import Workspace
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import tracked, workflow
 
 
 class Gated(Frozen):
@@ -76,6 +76,7 @@ def verdict(workspace: Workspace, version: str) -> Gated:
 
 
 @workflow
+@tracked
 def judge(workspace: Workspace, version: str) -> Gated:
     """Judge a version on the newest rows, against today's champion. The champion keeps the verdict it has."""
     found = versions.get(workspace, version)

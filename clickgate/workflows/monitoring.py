@@ -9,7 +9,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.registry import deployments
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.workspace import Workspace
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import tracked, workflow
 
 
 class MonitoredFile(Frozen):
@@ -18,6 +18,7 @@ class MonitoredFile(Frozen):
 
 
 @workflow
+@tracked
 def monitor(workspace: Workspace) -> Monitored:
     """Close the windows of traffic that are due: store their rows, report on them, alert and act."""
     with large_imports():

@@ -8,7 +8,7 @@ from clickgate.runtime.login import login
 from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
 
 
@@ -22,6 +22,7 @@ class Proposal(Frozen):
 
 
 @workflow
+@tracked
 def promote(
     workspace: Workspace,
     version: str,
@@ -98,6 +99,7 @@ def approve(workspace: Workspace, version: str, question: str, *, reason: str = 
 
 
 @workflow
+@tracked
 def reject(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
     """Turn a version down, so that it is not offered again. A person can still promote it by name."""
     name = versions.get(workspace, version).name
@@ -117,6 +119,7 @@ def offer(workspace: Workspace, version: str) -> None:
 
 
 @workflow
+@tracked
 def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
     """End a version's run as shadow or canary."""
     name = versions.get(workspace, version).name
@@ -124,6 +127,7 @@ def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str
 
 
 @workflow
+@tracked
 def rollback(workspace: Workspace, *, to: str | None = None, reason: str = "", actor: str = "") -> Serving:
     """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion.
 

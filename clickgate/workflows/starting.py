@@ -38,6 +38,7 @@ def init(
     preset: str | None = None,
     source: str | Path | None = None,
     clicks: str | Path | None = None,
+    entities: Mapping[str, str | Path] | None = None,
     label: str | None = None,
     time: str | None = None,
     exclude: Sequence[str] = (),
@@ -47,18 +48,21 @@ def init(
 ) -> Created:
     """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`.
 
-    `clicks` are those of a log that has no label.
+    `clicks` are those of a log that has no label. `entities` has a side table for each entity's name.
     `source_settings` are any of the `source` section's, such as `{"encoding": "cp1251"}`.
     """
     if (preset is None) == (source is None):
         raise InputError(f"Give either --from FILE or --preset NAME ({', '.join(PRESETS)}).")
-    if source is None and (clicks or label or time or exclude or task or impressions or source_settings):
+    if source is None and (
+        clicks or entities or label or time or exclude or task or impressions or source_settings
+    ):
         raise InputError(
             "--label, --time and the other such options go with --from; a preset sets them itself."
         )
     given = {"source": source_settings or {}, "columns": {"label": "y", "numeric": ["x"]}}
     hints = Hints(label, time, exclude, task, impressions, validate_config(given, "--set").source)
-    proposal = None if source is None else infer(str(source), hints, None if clicks is None else str(clicks))
+    sides = {name: str(file) for name, file in (entities or {}).items()}
+    proposal = None if source is None else infer(str(source), hints, str(clicks) if clicks else None, sides)
     root = Workspace.create(folder, proposal.as_yaml() if proposal else preset_text(str(preset))).root
     return Created(root, root / CONFIG_FILE, proposal)
 

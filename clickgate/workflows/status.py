@@ -1,16 +1,21 @@
 """What is served, which versions there are, and who changed what."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import PlainSerializer
 
+from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
 from clickgate.drift.health import Health, health
 from clickgate.logs.streams import summary as joining
 from clickgate.registry import changes, deployments, verdicts, versions
+from clickgate.registry.manifest import Lineage
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _SpacedTime = Annotated[datetime, PlainSerializer(str, when_used="json")]
 """In JSON as `2026-03-01 12:00:00+00:00`, which is what scripts have been reading."""
@@ -51,6 +56,13 @@ class VersionSummary(Frozen):
     """Retention has removed its files."""
     rejected: str | None
     """Who turned it down, and why."""
+    auc: float | None = None
+    rmse: float | None = None
+    """These two are from its own holdout, so only `gain` compares it with another version."""
+    gain: float | None = None
+    """Over `compared_with`, on the same rows."""
+    changed: dict[str, str] = {}
+    """From the version before: settings by their dotted names, `rows` and `code`."""
 
 
 class Status(Serving):
@@ -59,6 +71,17 @@ class Status(Serving):
     health: Health
     streams: joining.Streams | None = None
     """Where impressions and clicks come in separate files: how their join stands."""
+
+    @property
+    def table(self) -> "pl.DataFrame":
+        """One row a version."""
+        import polars as pl
+
+        rows = [
+            one.model_dump(exclude={"sparsity"}) | {"changed": "; ".join(map(": ".join, one.changed.items()))}
+            for one in self.versions
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None)
 
 
 class Change(Serving):
@@ -77,7 +100,11 @@ class Change(Serving):
 def status(workspace: Workspace) -> Status:
     """What is served, how it is doing, and every version with its verdict."""
     rejections = changes.rejections(workspace)
-    listed = [_summary(workspace, found, rejections.get(found.name)) for found in versions.every(workspace)]
+    every = versions.every(workspace)
+    listed = [
+        _summary(workspace, found, before, rejections.get(found.name))
+        for before, found in zip([None, *every], every, strict=False)
+    ]
     return Status.of(
         deployments.current(workspace).state,
         versions=listed,
@@ -104,9 +131,16 @@ def history(workspace: Workspace) -> list[Change]:
 
 
 def _summary(
-    workspace: Workspace, version: versions.Version, rejection: deployments.Deployment | None
+    workspace: Workspace,
+    version: versions.Version,
+    before: versions.Version | None,
+    rejection: deployments.Deployment | None,
 ) -> VersionSummary:
     judged = verdicts.latest(workspace, version.name)
+    measures, checks = (
+        (judged.body.get("measures", {}), judged.body.get("checks", ())) if judged else ({}, ())
+    )
+    gains = (c.get("difference") or {} for c in checks if c["name"].endswith(" against the champion"))
     return VersionSummary(
         version=version.name,
         model=version.manifest.family,
@@ -117,4 +151,22 @@ def _summary(
         compared_with=judged.champion if judged else None,
         cleared=version.cleared,
         rejected=rejection.signature if rejection else None,
+        **{name: measures.get("challenger", {}).get(name) for name in ("auc", "rmse")},
+        gain=next(gains, {}).get("value"),
+        changed=_changed(before.manifest.lineage, version.manifest.lineage) if before else {},
     )
+
+
+def _changed(before: Lineage, after: Lineage) -> dict[str, str]:
+    def as_configured(lineage: Lineage) -> dict[str, Any]:
+        schema = lineage.settings.get("log_schema", {})
+        derived = {name: one["sql"] for name, one in schema.get("derived", {}).items()}
+        own = {key: schema.get(key) for key in ("task", "columns", "entities")}
+        return lineage.settings | own | {"derived": derived, "log_schema": None}
+
+    old, new = as_configured(before), as_configured(after)
+    # A section that only one of them has belongs to its family, or to its release.
+    found = differences(*({key: one[key] for key in old if key in new} for one in (old, new)))
+    if None not in (before.fitted_rows, after.fitted_rows) and before.fitted_rows != after.fitted_rows:
+        found["rows"] = f"{before.fitted_rows:,} → {after.fitted_rows:,}"
+    return found | ({"code": "changed"} if before.code_version != after.code_version else {})

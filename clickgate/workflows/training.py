@@ -15,7 +15,7 @@ from clickgate.registry import cadence, versions
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.judging import Gated
 
 
@@ -28,6 +28,7 @@ class Plan(Frozen):
 
 
 @workflow
+@tracked
 def train(
     workspace: Workspace,
     *,
@@ -74,6 +75,7 @@ def advance(workspace: Workspace, planned: Plan, step: Step) -> dict[str, float]
 
 
 @workflow
+@tracked
 def finish(workspace: Workspace, planned: Plan) -> Gated:
     """Run what is left of the pipeline: at the least, the gate."""
     with workspace.ledger.lock("train"):

@@ -8,7 +8,7 @@ from clickgate.errors import InputError, RefusedError
 from clickgate.registry import changes, deployments, promotion, versions
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import promoting
-from clickgate.workflows.calling import workflow
+from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
 
 Undo = Literal["canary", "shadow", "champion", "pause", "resume"]
@@ -65,6 +65,7 @@ def returning(workspace: Workspace, version: str) -> Choice:
 
 
 @workflow
+@tracked
 def undo(
     workspace: Workspace, what: Undo, version: str | None = None, *, reason: str = "", actor: str = ""
 ) -> Serving:

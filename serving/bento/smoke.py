@@ -75,7 +75,7 @@ def _compare(
     """Send the probe's rows without their features, and expect the scores of training's join as of now."""
     schema, store, settings = model.schema, FeastStore(workspace), workspace.config.serving
     joined = rows = pl.DataFrame([probe[field.name] for field in schema.log_fields])
-    if schema.store_fields:
+    if schema.store_fields or schema.derived:
         store.publish()
         # Where the time column is also a field, the rows bring their own times.
         timed = schema.columns.time in rows.columns

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,8 +19,8 @@ from operator import iconcat
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.config.schema import Schema
-from clickgate.errors import ClickgateError
+from clickgate.config.schema import Field, Schema
+from clickgate.errors import ClickgateError, InputError
 from clickgate.features.published import AFTER_PAUSE, Published, Table, published
 from clickgate.features.store import Entry, FeatureStore, blank
 from clickgate.features.views import View, views
@@ -29,7 +30,8 @@ from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.offline_store import OfflineStore
 from clickgate.serving.lookup.publisher import Publisher
-from clickgate.serving.requests.columns import Columns, spread
+from clickgate.serving.requests.columns import Columns, derived_columns, key_column, spread
+from clickgate.serving.requests.errors import RequestError
 from clickgate.storage.workspace import Workspace
 
 KEYS_PER_TIMEOUT = 200
@@ -113,14 +115,27 @@ class FeatureLookup:
     async def join(
         self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
     ) -> Joined:
-        """`columns` with the store's values wherever the request supplied none."""
-        if not served.views:
-            return Joined(columns, [None], False)
-        if self._simulated:
+        """`columns` with the derived ones, and with the store's values wherever the request supplied none."""
+        if self._simulated and served.views:
             self.follow()  # a replay outruns any polling
+        schema, ages, degraded = served.model.schema, np.full(1, np.nan), False
+        for stage in served.stages:
+            if stage.derived:
+                columns = columns | _derived(columns, schema, stage.derived, times, now)
+            if stage.views:
+                columns, age, failed = await self._look_up(schema, stage.views, columns, times, rows, now)
+                ages, degraded = np.fmin(ages, age), degraded or failed
+        return Joined(columns, ages.tolist(), degraded)
+
+    async def _look_up(
+        self, schema: Schema, views: Sequence[View], columns: Columns, times: Column, rows: int, now: datetime
+    ) -> tuple[Columns, NDArray[np.float64], bool]:
+        """`columns` with the fields of `views`, the age of their counts, and whether a store failed."""
         online = self._online
-        wanted = [v for v in served.views if any(None in columns[name] for name, _ in v.fields)]
-        lookups = [_from_cache(online, v, columns[v.key], times, now) for v in wanted if _has_rows(online, v)]
+        wanted = [v for v in views if any(None in columns[name] for name, _ in v.fields)]
+        lookups = [
+            _from_cache(online, v, key_column(columns, v), times, now) for v in wanted if _has_rows(online, v)
+        ]
         degraded = not await self._read_misses(lookups) or (bool(wanted) and self._publisher.is_behind)
 
         found: Columns = {}
@@ -130,13 +145,13 @@ class FeatureLookup:
             values, age = _valid_values(lookup)
             found |= values
             elsewhere |= self._needs_offline_join(lookup, age, now, timed=any(times))
-            if lookup.view.ttl:
+            if lookup.view.ttl and not lookup.view.recent:  # those change only with a click
                 ages = np.fmin(ages, np.where(age < 0, np.nan, age))
         if elsewhere.any():
             places = np.flatnonzero(elsewhere).tolist()
-            degraded |= not await self._join_offline(served, columns, times, found, places, rows)
+            degraded |= not await self._join_offline(schema, views, columns, times, found, places, rows)
         merged = {name: _prefer_supplied(columns[name], values, rows) for name, values in found.items()}
-        return Joined(columns | merged, ages.tolist(), degraded)
+        return columns | merged, ages, degraded
 
     async def _read_misses(self, lookups: list[_ViewLookup]) -> bool:
         """Fill the look-ups from the store, in one batch. False if it failed, which leaves blanks."""
@@ -185,7 +200,7 @@ class FeatureLookup:
     ) -> NDArray[np.bool_]:
         """The rows whose values the online store cannot know: older than its own, gone, or yet to come."""
         # Online stamps are cut to whole seconds. Those of counts were whole; a side table's may not be.
-        beyond = age < (1 if timed and not lookup.view.counts else 0)
+        beyond = age < (1 if timed and not lookup.view.rolling else 0)
         pending, expired, ttl = lookup.table.next_stamp, lookup.table.expired_through, lookup.view.ttl
         if expired and ttl:
             beyond = beyond | (np.isnan(age) & (lookup.seconds < (expired + ttl).timestamp()))
@@ -195,19 +210,35 @@ class FeatureLookup:
         return beyond
 
     async def _join_offline(
-        self, served: Served, columns: Columns, times: Column, found: Columns, places: list[int], rows: int
+        self,
+        schema: Schema,
+        views: Sequence[View],
+        columns: Columns,
+        times: Column,
+        found: Columns,
+        places: list[int],
+        rows: int,
     ) -> bool:
         """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
         try:
-            answers = await self._offline.read(served, columns, times, places)
+            answers = await self._offline.read(schema, views, columns, times, places)
         except Exception as error:
             logger.warning("Scoring %d earlier rows without the offline store: %r", len(places), error)
             answers = []
-        for index, (name, _) in enumerate(served.model.schema.store_fields):
+        for index, (name, _) in enumerate(field for view in views for field in view.fields):
             found[name] = list(spread(found.get(name, [None]), rows))
             for place, answer in zip_longest(places, answers):
                 found[name][place] = answer and answer[index]
         return bool(answers)
+
+
+def _derived(
+    columns: Columns, schema: Schema, fields: Sequence[Field], times: Column, now: datetime
+) -> Columns:
+    try:
+        return derived_columns(columns, schema, fields, times, now)
+    except InputError as error:
+        raise RequestError(None, str(error)) from None
 
 
 def _has_rows(online: _OnlineState, view: View) -> bool:

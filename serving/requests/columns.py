@@ -1,13 +1,16 @@
 """A request's rows by column. A column of one value stands for that value in every row."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import polars as pl
 import pyarrow as pa
 
-from clickgate.config.schema import Field, Schema
+from clickgate.config.schema import TIME, Field, Schema
 from clickgate.errors import InputError
-from clickgate.logs.cells import TYPES
+from clickgate.features.stages import derive, inputs_of
+from clickgate.features.views import KEY_SEPARATOR, View
+from clickgate.logs.cells import TIME_TYPE, TYPES
 from clickgate.logs.json_cells import CellError, Column, read
 
 Columns = dict[str, Column]
@@ -25,6 +28,29 @@ def spread(column: Column, rows: int) -> Column:
 
 def pick(column: Column, rows: Sequence[int]) -> Column:
     return column if len(column) == 1 else [column[row] for row in rows]
+
+
+def key_column(columns: Columns, view: View) -> Column:
+    """`stages.key_of`, for a request."""
+    parts = [columns[name] for name in view.keys]
+    if len(parts) == 1:
+        return parts[0]
+    rows = max(map(len, parts))
+    keys = zip(*(spread(part, rows) for part in parts), strict=True)
+    return [None if None in key else KEY_SEPARATOR.join(key) for key in keys]
+
+
+def derived_columns(
+    columns: Columns, schema: Schema, fields: Sequence[Field], times: list[datetime | None], now: datetime
+) -> Columns:
+    """By the very code that derives them for training. What all rows share is computed once."""
+    inputs = inputs_of(schema, fields)
+    rows = max(map(len, (times, *(columns[name] for name, _ in inputs))))
+    frame = to_frame(columns, inputs, rows) if inputs else pl.DataFrame(height=rows)
+    frame = frame.with_columns(
+        pl.Series(TIME, times, TIME_TYPE) if times[1:] else pl.lit(times[0], TIME_TYPE).alias(TIME)
+    )
+    return derive(frame, schema, fields, now).to_dict(as_series=False)
 
 
 def held_position(schema: Schema, position: int | str) -> Columns:

@@ -7,6 +7,7 @@ from operator import itemgetter
 from clickgate.config.schema import MISSING, Field, Schema
 from clickgate.logs.formats.chunks import folded
 from clickgate.logs.json_cells import CellError, Column, read, read_times
+from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Predict, Rank, table_of
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
@@ -69,6 +70,13 @@ class RequestRows:
             return read(field.kind, self._cells(name), separator, self._source.decimal, missing, brackets)
         except CellError as error:
             raise self._blame(name, error) from None
+
+    def unread(self, read: frozenset[str], most: int) -> Columns:
+        """The cells, as they were sent, of up to `most` columns that are not among those `read`."""
+        names = sorted(self._spellings[name] for name in self._spellings.keys() - read) if most else []
+        if len(names) > most:
+            metrics.UNKEPT.inc((len(names) - most) * len(self))
+        return {name: self._cells(name) for name in names[:most]}
 
     def factors(self, column: str) -> Column:
         """The numbers by which `multiply_by` orders candidates. None may be missing."""

@@ -66,7 +66,7 @@ async def _front_page(_: Request) -> Response:
     config, lineup = service.server.workspace.config, service.server.follower.lineup
     schema = lineup.champion.model.schema if lineup else config.log_schema
     row = {field.name: _EXAMPLE_CELLS[field.kind] for field in schema.log_fields}
-    item = schema.columns.item or schema.log_fields[-1].name
+    item = schema.columns.item or next(reversed(row), "item")
     context = {name: value for name, value in row.items() if name != item}
     examples = {
         "predict": {"rows": [row]},

@@ -6,24 +6,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain
+from itertools import accumulate, chain
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.feedback.unread import packed
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.features import Joined
-from clickgate.serving.requests.columns import pick, spread, to_frame
+from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5
 MAX_WAITING_ROWS, MAX_UNWRITTEN_BYTES = 500_000, 256 << 20
 """While the store is down or slow, rows beyond these are dropped and counted: serving comes first."""
+_LONGEST_UNREAD_CELL = 4_096
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +42,15 @@ class Scored:
     scores: NDArray[np.float64]
     times: list[datetime]
     joined: Joined
+    unread: Columns
+    """The cells that the version does not read, as they were sent."""
 
     def only(self, rows: list[int]) -> "Scored":
         columns = {name: pick(column, rows) for name, column in self.joined.columns.items()}
         joined = Joined(columns, pick(self.joined.ages, rows), self.joined.degraded)
-        return Scored(self.served, self.route, self.unit, self.scores[rows], pick(self.times, rows), joined)
+        unread = {name: pick(column, rows) for name, column in self.unread.items()}
+        times = pick(self.times, rows)
+        return Scored(self.served, self.route, self.unit, self.scores[rows], times, joined, unread)
 
 
 class PredictionLog:
@@ -110,7 +117,7 @@ def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored])
     # A time is slow to convert, and most requests have just one, so each is converted once and then repeated.
     times = pl.Series(TIME, [time for r in requests for time in r.times], TIME_TYPE)
     repeats = [len(r.scores) // len(r.times) for r in requests for _ in r.times]
-    fields = (*served.model.schema.log_fields, *served.model.schema.store_fields)
+    fields = served.model.schema.row_fields
     features = {name: by_row(r.joined.columns[name] for r in requests) for name, _ in fields}
     return pl.DataFrame(
         [
@@ -123,9 +130,31 @@ def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored])
             pl.Series(SCORE, np.concatenate([r.scores for r in requests]), pl.Float64),
             pl.Series("_degraded", by_row([r.joined.degraded] for r in requests)),
             pl.Series("_feature_age", by_row(r.joined.ages for r in requests), pl.Float64).fill_nan(None),
+            _unread(requests, sizes),
             *to_frame(features, fields, sum(sizes)),
         ]
     )
+
+
+def _unread(requests: Sequence[Scored], sizes: list[int]) -> pl.Series:
+    places: list[int] = []
+    names: list[str] = []
+    texts: list[str | None] = []
+    for request, size, end in zip(requests, sizes, accumulate(sizes), strict=True):
+        for name, cells in request.unread.items():
+            places += range(end - size, end)
+            names += [name] * size
+            texts += spread(list(map(_as_text, cells)), size)
+    return packed(places, names, texts, sum(sizes))
+
+
+def _as_text(cell: object) -> str | None:
+    """A list becomes JSON, which is one of the ways in which logs write it."""
+    text = cell if cell is None or isinstance(cell, str) else msgspec.json.encode(cell).decode()
+    if text is not None and len(text) > _LONGEST_UNREAD_CELL:
+        metrics.UNKEPT.inc()
+        return None
+    return text
 
 
 def _measure(served: Served, frame: pl.DataFrame) -> None:

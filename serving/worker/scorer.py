@@ -79,7 +79,9 @@ class Scorer:
         # Rows compete at one position. The log keeps the one that the request gave, for training.
         held = held_position(schema, self._workspace.config.serving.position)
         scores = served.model.score_columns(joined.columns | held, len(rows))
-        return Scored(served, rows.route, unit, scores, [time or rows.received for time in times], joined)
+        most = self._workspace.config.serving.unread_columns if served.role != "shadow" else 0
+        when, unread = [time or rows.received for time in times], rows.unread(served.read_names, most)
+        return Scored(served, rows.route, unit, scores, when, joined, unread)
 
     def _record(self, ids: list[str], scored: Scored) -> None:
         if scored.joined.degraded and scored.served.role != "shadow":

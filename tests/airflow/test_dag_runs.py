@@ -91,7 +91,7 @@ def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, ru
 
     results = run["results"]
     assert run["state"] == "success"
-    assert results["build_dataset"] == {"train_rows": 9_600, "validation_rows": 1_200}
+    assert results["build_dataset"] == {"train_rows": 8_400, "validation_rows": 1_200}
     assert results["train"]["dense_auc"] > 0.6
     assert "alive_neurons" in results["prune"]
     assert results["compile_model"]["weight_bytes"] > 0
@@ -100,3 +100,10 @@ def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, ru
     for line in ("Building the data set", "Training deepfwfm", "Compiling", "Judging on the holdout"):
         assert log.count(line) == 1, line
     assert workspace.files.find("runs") == []
+
+
+def test_tune_model_searches_and_registers_nothing(make_workspace, run_dags):
+    workspace = with_days(make_workspace(model="fm-ftrl", entities={}), 4_000)
+    (run,), _ = run_dags(workspace, "tune_model")
+    assert (run["state"], len(run["results"]["tune"]["trials"])) == ("success", 30)
+    assert not clickgate.status(workspace.root).versions

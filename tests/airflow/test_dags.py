@@ -44,6 +44,7 @@ NAMES = (
     "update_online",
     "rollback_model",
     "manage_batch",
+    "tune_model",
 )
 
 
@@ -63,7 +64,7 @@ def loaded(make_workspace, tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_each_workspace_gets_seven_described_dags_with_forms_and_no_heavy_import(loaded):
+def test_each_workspace_gets_eight_described_dags_with_forms_and_no_heavy_import(loaded):
     assert (loaded["errors"], loaded["heavy"]) == ({}, [])
     assert set(loaded["dags"]) == {f"{site}_{name}" for site in ("ads", "feed") for name in NAMES}
     assert all(dag["described"] and dag["form"] for dag in loaded["dags"].values())

@@ -13,7 +13,7 @@ from clickgate.feature_repo import online_writer
 from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.features.tables import contents, count_table, pieces
+from clickgate.features.tables import contents, pieces, rolling_table
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
 from clickgate.storage.workspace import Workspace
@@ -24,7 +24,7 @@ ADS = [f"ad-{number}" for number in range(12)]
 
 @pytest.fixture(scope="module", autouse=True)
 def small_pieces():
-    with mock.patch.object(pieces, "PIECE_ROWS", 20), mock.patch.object(count_table, "_ROWS_AT_ONCE", 100):
+    with mock.patch.object(pieces, "PIECE_ROWS", 20), mock.patch.object(rolling_table, "_ROWS_AT_ONCE", 100):
         yield
 
 

@@ -17,9 +17,9 @@ from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.measures.metrics import auc, rmse
 from clickgate.models import weights
 from clickgate.online.ftrl import FactorizationMachine
-from clickgate.pipeline.experiments import train_dense, train_pruned
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import CompiledModel, load
+from clickgate.workbench.building import train_dense, train_pruned
 from tests.models.small import small_config
 
 PARTS = {

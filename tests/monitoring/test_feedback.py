@@ -62,7 +62,7 @@ def test_the_tests_own_prediction_log_is_what_the_real_service_writes(launched, 
         send(rows := real.impressions(200))
     direct.serve(rows)
     written = rig.stored(direct.workspace)
-    assert_frame_equal(rig.stored(real.workspace).drop("_unit"), written, check_column_order=False)
+    assert_frame_equal(rig.stored(real.workspace).drop("_unit", "_unread"), written, check_column_order=False)
 
 
 def test_unshown_candidates_repeats_and_shadow_rows_never_become_rows(world):

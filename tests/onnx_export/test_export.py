@@ -16,6 +16,7 @@ import clickgate
 from clickgate.config.families import ONLINE_FAMILY, Family
 from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo import access
+from clickgate.feature_repo.store import FeastStore
 from clickgate.features.dataset import Dataset
 from clickgate.logs import partitions
 from clickgate.logs.cells import conform
@@ -27,6 +28,7 @@ from clickgate.models.weights import Trained
 from clickgate.online.fit import fit
 from clickgate.onnx_export import network
 from clickgate.registry.manifest import MODEL_FILE
+from clickgate.tasks import having_learned
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -211,7 +213,7 @@ def test_a_server_with_only_onnx_runtime_and_feast_gets_the_scores_of_predict(ma
     store = access.open_store(world.workspace)
     for given in (given for given in described["inputs"] if given["feast"]):
         feast = given["feast"]
-        keys = [{feast["entity_key"]: key} for key in frame[feast["key_column"]]]
+        keys = [{feast["entity_key"]: key} for key in frame[feast["key_columns"][0]]]
         found = store.get_online_features([feast["feature"]], keys).to_dict()
         frame = frame.with_columns(pl.Series(given["name"], found[feast["feature"].partition(":")[2]]))
     assert {given["name"] for given in described["inputs"] if given["feast"]} == dict(
@@ -272,3 +274,24 @@ def test_an_export_that_scores_otherwise_is_not_written(logged, tmp_path, monkey
     with pytest.raises(clickgate.InputError, match=r"ends in \.onnx"):
         clickgate.export(workspace, name, tmp_path / "clickgate.yaml")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_derived_fields_and_recent_clicks_are_inputs_and_a_watch_time_stops_at_zero(make_workspace, tmp_path):
+    derived = {"hour": "extract(hour from time)"}
+    entities = {"user": {"recent": {"of": "ad_id"}}, "ad": None}
+    workspace = make_workspace("demo", derived=derived, entities=entities, columns={"categorical": ["hour"]})
+    rows = FeastStore(workspace).join(stored_log(workspace), workspace.config.log_schema)
+    name, _ = add_network(workspace, rows, tmp_path)
+    described = json.loads(
+        clickgate.export(workspace.root, name, tmp_path / "m.onnx").description.read_text()
+    )
+    assert described["derived"] == derived
+    assert {"hour", "user_recent"} <= {given["name"] for given in described["inputs"]}
+
+    workspace = make_workspace("demo", entities={}, task="regression")
+    vars(workspace.config)["log_schema"] = having_learned(workspace.config.log_schema, lowest_label=0)
+    name, _ = add_network(workspace, stored_log(workspace), tmp_path)
+    described = json.loads(
+        clickgate.export(workspace.root, name, tmp_path / "m.onnx").description.read_text()
+    )
+    assert min(row["score"] for row in described["test_rows"]) == 0

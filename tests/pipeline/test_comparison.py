@@ -6,8 +6,8 @@ import pytest
 from clickgate.config.schema import TIME
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.pipeline.comparison import _one_window_earlier
 from clickgate.registry import versions
+from clickgate.workbench.comparison import _one_window_earlier
 from tests import simulated
 from tests.models.small import small_config
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.integration
 
 def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(make_workspace, redis):
     workspace = make_workspace("demo", stores={"online": redis.address})
-    (side,) = (view for view in views(workspace.config.log_schema) if not view.counts)
+    (side,) = (view for view in views(workspace.config.log_schema) if not view.rolling)
 
     def deliver(ad, day):
         row = {"ad_id": ad, "advertiser": f"owner of {ad}", "_time": START + timedelta(days=day)}
@@ -61,7 +61,7 @@ def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, add
 def test_the_options_of_an_address_reach_both_clients(make_workspace, tmp_path):
     server = servers.Redis(tmp_path, tls=True)
     workspace = make_workspace("demo", stores={"online": server.address})
-    (side,) = (view for view in views(workspace.config.log_schema) if not view.counts)
+    (side,) = (view for view in views(workspace.config.log_schema) if not view.rolling)
     row = {"ad_id": "a", "advertiser": "owner", "_time": START}
     partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([row]))
     server.start()

@@ -63,7 +63,7 @@ def _canary_minus_champion(
 ) -> Estimate:
     """The champion scores the canary's rows, `ours`, for a paired comparison, if they have all its fields."""
     canary = influence(ours.labels, shown_scores(ours), ours.weights)
-    if set(champion.schema.fields) <= {*ours.schema.log_fields, *ours.schema.store_fields}:
+    if champion.schema.can_score_rows_of(ours.schema):
         paired = influence(ours.labels, champion.scores_as_shown(ours.rows), ours.weights)
         return (canary - paired).estimate(ours.users)
     other = influence(theirs.labels, shown_scores(theirs), theirs.weights).estimate(theirs.users)

@@ -82,7 +82,7 @@ class Assessor:
             drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
         assessment, skew = Assessment(reading), {}
         if drawn.height:
-            rows = traffic.with_features(drawn, schema, (*schema.log_fields, *schema.store_fields))
+            rows = traffic.with_features(drawn, schema, schema.row_fields)
             sample = rows.filter(pl.col(LABEL).is_null())
             if others:
                 sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
@@ -97,10 +97,7 @@ class Assessor:
         if {reading.role, other.role} != {"champion", "canary"}:
             return False
         logged = versions.get(self._workspace, other.version).manifest.log_schema
-        return set(self.references.of(reading.version).schema.fields) <= {
-            *logged.log_fields,
-            *logged.store_fields,
-        }
+        return self.references.of(reading.version).schema.can_score_rows_of(logged)
 
     def _measure(self, reading: Reading, sample: pl.DataFrame, labelled: pl.DataFrame) -> Assessment:
         reference, config = self.references.of(reading.version), self._workspace.config

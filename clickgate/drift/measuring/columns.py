@@ -8,11 +8,10 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.schema import SCORE, Schema
+from clickgate.config.schema import SCORE
 from clickgate.drift.measuring.buckets import Bucketed, bucketed
 from clickgate.drift.measuring.reference import Reference
 from clickgate.drift.readings import ColumnReading, Finding, Reading
-from clickgate.features.views import views
 
 _HEADROOM = 1.5
 """A limit is at least this many times the largest movement within the reference."""
@@ -42,11 +41,12 @@ def measure_drift(
     names = sorted(reference.reliance, key=lambda name: -reference.reliance[name])
     has_rows = rows.height >= settings.min_rows
     judged = set(names) - {*settings.ignore, schema.columns.position} if has_rows else set()
-    # Rolling counts rise and fall with the volume of traffic. Coverage, skew and freshness watch them.
-    counts = {field.name for view in views(schema) if view.counts for field in view.fields}
+    # These move with the clock or with the volume of traffic. Coverage, skew and freshness watch them.
+    moving = schema.history_names | {name for name, derived in schema.derived.items() if derived.time}
+    steady = {name for name in judged if not schema.sources([name]) & moving}
 
     buckets = {name: bucketed(reference.rows[name], rows[name], reference.groupings[0]) for name in names}
-    limits = _limits({name: buckets[name] for name in judged - counts}, reference, thresholds.drift)
+    limits = _limits({name: buckets[name] for name in steady}, reference, thresholds.drift)
     buckets[SCORE], limits[SCORE] = _score_buckets(reference, rows, thresholds.score_drift)
     measured = {name: measure(name, buckets[name], min(limits.get(name, _NEVER), _NEVER)) for name in buckets}
     distances = {name: distance.value for name, distance in measured.items()}
@@ -59,7 +59,8 @@ def measure_drift(
         if lost or moved:
             size = f"distance {distances[name]:.2f}" + (f", limit {limits[name]:.2f}" if moved else "")
             changes[name] = f"{name} has drifted ({size}): {lost or buckets[name].largest_move()}"
-    drifted = [name for name in names if name in changes and _key_of(schema, name) not in changes]
+    # When a key drifts its features do too, as does what is derived from a column. Only the cause is named.
+    drifted = [name for name in names if schema.sources([name]) & changes.keys() == {name}]
 
     columns = [
         ColumnReading(
@@ -116,8 +117,3 @@ def _coverage_loss(
             was, now = (count / frame.height for count, frame in zip(shown, sides, strict=True))
             return f"{what} values went from {was:.0%} to {now:.0%} of rows"
     return None
-
-
-def _key_of(schema: Schema, name: str) -> str | None:
-    """The key by which a feature is looked up. When a key drifts its features do too, so only it is named."""
-    return next((view.key for view in views(schema) if name in dict(view.fields)), None)

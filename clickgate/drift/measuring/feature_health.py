@@ -31,8 +31,11 @@ def skew(rows: pl.DataFrame, schema: Schema, features: FeatureStore) -> dict[str
             ours, theirs = served[name], trained[name]
             same = ours.eq_missing(theirs)
             if kind == "numeric":
-                tolerance = _COUNT_TOLERANCE if view.counts else 1e-6
+                tolerance = _COUNT_TOLERANCE if view.rolling else 1e-6
                 same |= ((ours - theirs).abs() <= tolerance * theirs.abs()).fill_null(False)
+            elif view.recent:
+                unserved = theirs.list.set_difference(ours.fill_null([])).list.len()
+                same |= (unserved <= (_COUNT_TOLERANCE * theirs.list.len()).ceil()).fill_null(False)
             shares[name] = 1 - int(same.sum()) / served.height
     return shares
 

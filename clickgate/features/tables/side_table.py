@@ -7,6 +7,7 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.schema import TIME, Field, Schema
+from clickgate.features.stages import key_of
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
@@ -45,11 +46,11 @@ class SideTable:
 
     def _read(self, partition: Partition) -> pl.DataFrame:
         view = self._view
-        fields = [Field(view.key, "categorical"), *view.fields]
+        fields = [*(Field(key, "categorical") for key in view.keys), *view.fields]
         values = (column(f.name).alias(name) for f, name in zip(view.fields, view.stored_names, strict=True))
         return (
             partitions.scan_as(self._workspace, [partition], self._schema, fields)
-            .select(column(view.key).alias(view.join_key), pl.col(TIME).alias(STAMP), *values)
+            .select(key_of(view).alias(view.join_key), pl.col(TIME).alias(STAMP), *values)
             .drop_nulls(view.join_key)
             .unique([view.join_key, STAMP], keep="last")
             .collect()

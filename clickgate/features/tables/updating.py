@@ -1,6 +1,7 @@
 """Brings a view's table up to date with the partitions that were stored, removed or cleared since."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -8,34 +9,59 @@ from clickgate.config.schema import Schema
 from clickgate.features.published import Table
 from clickgate.features.tables import contents, pausing, pieces
 from clickgate.features.tables.contents import Contents
-from clickgate.features.tables.count_table import CountTable
 from clickgate.features.tables.pieces import Span
+from clickgate.features.tables.rolling_table import AddColumns, RollingTable
 from clickgate.features.tables.side_table import SideTable
 from clickgate.features.views import View
 from clickgate.logs import partitions
+from clickgate.logs.partitions import Partition
 from clickgate.runtime.progress import say
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 
-def update(workspace: Workspace, schema: Schema, view: View, before: Table) -> Table:
-    """Write the files of the new table. It counts once the ledger names it."""
+class Horizon(NamedTuple):
+    """The last partition and the last removal that one publishing takes in, the same for all its tables."""
+
+    partition: int
+    removal: int
+
+
+def horizon(workspace: Workspace) -> Horizon:
     # Removals first: one that happens in between is then seen again next time.
-    removed = partitions.removed(workspace, _source_kind(view), before.last_removal)
-    new = partitions.after(workspace, _source_kind(view), before.last_partition)
+    last = (
+        sa.select(sa.func.max(table.c.number)) for table in (tables.removed_partitions, tables.partitions)
+    )
+    with workspace.ledger.read() as connection:
+        removal, partition = (connection.scalar(query) or 0 for query in last)
+    return Horizon(partition, removal)
+
+
+def update(
+    workspace: Workspace, schema: Schema, view: View, before: Table, through: Horizon, add_columns: AddColumns
+) -> Table:
+    """Write the files of the new table. It counts once the ledger names it."""
+    kinds = _source_kinds(view)
+    removed = [p for kind in kinds for p in partitions.removed(workspace, kind, before.last_removal)]
+    new = [p for kind in kinds for p in partitions.after(workspace, kind, before.last_partition)]
+    removed = [partition for partition in removed if partition.number <= through.removal]
+    new = [partition for partition in new if partition.number <= through.partition]
     facts: dict[str, object] = {
-        "last_partition": new[-1].number if new else before.last_partition,
-        "last_removal": removed[-1].number if removed else before.last_removal,
+        "last_partition": max((partition.number for partition in new), default=before.last_partition),
+        "last_removal": max((partition.number for partition in removed), default=before.last_removal),
     }
+    if view.side_tables:
+        new, removed = _as_changes_of_the_log(workspace, new, removed)
+    rolling = RollingTable(workspace, schema, view, add_columns) if view.rolling else None
     stored = found = contents.load(workspace.files, before)
     if contents.is_single_file(before):
-        found = _cut_into_pieces(workspace, schema, view, stored)
+        found = _cut_into_pieces(workspace, view, stored, rolling)
     if new or removed:
-        kind = CountTable if view.counts else SideTable
-        found = kind(workspace, schema, view).updated(found, new, removed if before.path else [])
-    if through := _last_unreadable_stamp(workspace, view, found):
-        found, facts["trimmed_through"] = CountTable(workspace, schema, view).trimmed(found, through), through
-    if view.counts and (new or removed):
+        table = rolling or SideTable(workspace, schema, view)
+        found = table.updated(found, new, removed if before.path else [])
+    if rolling and (stamp := _last_unreadable_stamp(workspace, view, found)):
+        found, facts["trimmed_through"] = rolling.trimmed(found, stamp), stamp
+    if view.rolling and (new or removed):
         facts["paused_at"] = pausing.paused_at(workspace, schema, view, found)
     if found != stored:
         facts["path"] = contents.save(workspace.files, view, found)
@@ -46,25 +72,38 @@ def update(workspace: Workspace, schema: Schema, view: View, before: Table) -> T
 
 
 def has_new_partitions(workspace: Workspace, view: View, table: Table) -> bool:
-    last = partitions.last(workspace, _source_kind(view))
-    return last is not None and last.number > table.last_partition
+    newest = (partitions.last(workspace, kind) for kind in _source_kinds(view))
+    return any(last is not None and last.number > table.last_partition for last in newest)
 
 
 def holds_removed_rows(workspace: Workspace, view: View, table: Table) -> bool:
-    return bool(partitions.removed(workspace, _source_kind(view), table.last_removal))
+    return any(partitions.removed(workspace, kind, table.last_removal) for kind in _source_kinds(view))
 
 
-def _source_kind(view: View) -> str:
-    return partitions.LOG if view.counts else partitions.side_table(view.entity)
+def _source_kinds(view: View) -> list[str]:
+    if view.rolling:
+        return [partitions.LOG, *map(partitions.side_table, view.side_tables)]
+    return [partitions.side_table(view.entity)]
 
 
-def _cut_into_pieces(workspace: Workspace, schema: Schema, view: View, single: Contents) -> Contents:
+def _as_changes_of_the_log(
+    workspace: Workspace, new: list[Partition], removed: list[Partition]
+) -> tuple[list[Partition], list[Partition]]:
+    """A change to a side table may give another key to every row of the log from its first time on."""
+    since = min((p.first_time for p in (*new, *removed) if p.kind != partitions.LOG), default=None)
+    reached = partitions.stored(workspace, partitions.LOG, since=since) if since else []
+    logs = {p.number: p for p in (*new, *reached) if p.kind == partitions.LOG}
+    return list(logs.values()), [p for p in removed if p.kind == partitions.LOG]
+
+
+def _cut_into_pieces(
+    workspace: Workspace, view: View, single: Contents, rolling: RollingTable | None
+) -> Contents:
     """The rows are kept as they are, since retention may have cleared the logs that they came from."""
     rows = pieces.scan(workspace.files, single.rows).collect()
-    logs = partitions.stored(workspace, partitions.LOG) if view.counts else []
     return Contents(
         rows=pieces.splice(workspace.files, contents.rows_folder(view), (), Span(), rows),
-        steps=CountTable(workspace, schema, view).steps_of(logs) if logs else (),
+        steps=rolling.steps_of(partitions.stored(workspace, partitions.LOG)) if rolling else (),
     )
 
 
@@ -82,13 +121,14 @@ def _last_unreadable_stamp(workspace: Workspace, view: View, found: Contents) ->
 def _tell_of_clock(schema: Schema, view: View, before: Table, after: Table) -> None:
     if schema.columns.time is None or not after.has_rows or bool(before.paused_at) == bool(after.paused_at):
         return
+    features = f"{view.entity}'s {'recent clicks' if view.recent else 'counts'}"
     if after.paused_at:
         say(
-            f"The log is older than the window of {view.entity}'s counts, so a row without a time gets them "
+            f"The log is older than the window of {features}, so a row without a time gets them "
             f"as of its end, {after.paused_at:%Y-%m-%d %H:%M} UTC."
         )
     else:
         say(
-            f"There are recent rows, so {view.entity}'s counts now follow the clock. Those of the old log, "
+            f"There are recent rows, so {features} now follow the clock. Those of the old log, "
             f"which stood at {before.paused_at:%Y-%m-%d %H:%M} UTC, expire."
         )

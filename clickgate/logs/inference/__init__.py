@@ -1,7 +1,7 @@
 """`init --from`: a configuration for a file that we have never seen. Where the evidence is weak, it asks."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple, get_args
@@ -20,6 +20,7 @@ from clickgate.logs.inference.kinds import Judgement
 from clickgate.logs.inference.names import among
 from clickgate.logs.inference.proposal import Proposal
 from clickgate.logs.inference.sample import MOST, Sample, as_categories
+from clickgate.logs.inference.side_tables import with_side_table
 from clickgate.logs.rows import ROUNDED_ID
 
 _SMALL_ROWS = 50_000
@@ -41,12 +42,15 @@ class Hints(NamedTuple):
     id: str | None = None
 
 
-def infer(source: str, hints: Hints, clicks: str | None = None) -> Proposal:
-    """With `clicks`, the log at `source` has no label."""
+def infer(source: str, hints: Hints, clicks: str | None = None, sides: Mapping[str, str] = {}) -> Proposal:
+    """With `clicks`, the log at `source` has no label. `sides` has each entity's side table."""
     files = deliveries.find([source])
     try:
         found = sample.take(files, hints.source)
-        return _Inference(found, hints).propose() if clicks is None else _with_clicks(found, hints, clicks)
+        made = _Inference(found, hints).propose() if clicks is None else _with_clicks(found, hints, clicks)
+        for name, address in sides.items():
+            made = with_side_table(made, found, name, address)
+        return made
     except InputError as error:
         way = " (give init a setting as --set source.NAME=VALUE)" * ("source." in str(error))
         raise InputError(f"Cannot make a workspace from {source}: {error}{way}.") from None

@@ -12,7 +12,7 @@ from clickgate.logs.rows import Roles
 
 def conflicts(chunks: Iterable[pl.DataFrame], roles: Roles) -> pl.DataFrame:
     """The `LINE` and `why` of each. None of them is believed, since nothing tells which is right."""
-    subject = pl.struct(column(str(roles.key)), *([TIME] if roles.time else []))
+    subject = pl.struct(*map(column, roles.keys), *([TIME] if roles.time else []))
     values = pl.struct(column(field.name) for field in roles.fields)
     hashed = [
         rows.select(LINE, high=subject.hash(1), low=subject.hash(2), said=values.hash()) for rows in chunks
@@ -28,7 +28,7 @@ def conflicts(chunks: Iterable[pl.DataFrame], roles: Roles) -> pl.DataFrame:
     )
     why = pl.format(
         "{}: lines {} and {} give one key different values. {}",
-        pl.lit(roles.key),
+        pl.lit(", ".join(roles.keys)),
         "one",
         "other",
         pl.lit(way_out),

@@ -65,15 +65,22 @@ class SeenIds:
         return rows.filter(~seen)
 
     def conflicts(self, written: Sequence[Partition]) -> Iterator[str]:
-        """Says so if a sample of the dropped rows differ from the stored ones that have their ids."""
+        """Says so if a sample of the dropped rows differ from, or add to, the stored ones with their ids."""
         if not self._dropped:
             return
         workspace, dropped = self._workspace, pl.concat(self._dropped, how="diagonal")
         hit = {self._batch.id, *self.overlaps, None}
         holders = [*written, *(partition for partition in self._partitions if partition.batch in hit)]
         wanted = pl.col(ID).is_in(dropped[ID].implode())
-        found = (partitions.scan(workspace, partition).filter(wanted).collect() for partition in holders)
-        names = {ID, TIME, *(name for name, _ in workspace.config.log_schema.log_fields)}
+        found = [partitions.scan(workspace, partition).filter(wanted).collect() for partition in holders]
+        held = {column.name for stored in found for column in stored if column.count()}
+        if new := [c.name for c in dropped if c.count() and c.name not in {*held, aggregates.SHOWN}]:
+            yield (
+                f"the rows that were dropped as duplicates have new columns ({', '.join(new[:10])}), and "
+                "these were not filled in. To store them, `remove` this batch and those that hold its ids, "
+                "then ingest this file again"
+            )
+        names = {ID, TIME, *(name for name, _ in workspace.config.log_schema.log_fields)} & held
         names |= set() if aggregates.SHOWN in dropped.columns else {LABEL}
         for stored in found:
             shared = [n for n, kind in stored.schema.items() if n in names and dropped.schema.get(n) == kind]

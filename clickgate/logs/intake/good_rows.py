@@ -51,7 +51,7 @@ class GoodRows:
 
     def _good(self) -> Iterator[pl.DataFrame]:
         is_good, conflicting = pl.col(REASON).is_null(), None
-        if self.tally.roles.key is not None:
+        if self.tally.roles.keys:
             conflicting = conflicts((typed.filter(is_good) for _, typed in self._typed()), self.tally.roles)
         for chunk, rows in self._typed():
             reasons = [pl.col(REASON)]

@@ -67,7 +67,7 @@ def _keep(workspace: Workspace, batch: Batch, held: list[tuple[pl.DataFrame, pl.
         if batch.quarantined:
             quarantine.keep_bad_rows(workspace, batch.id, quarantine.NO_BAD_ROWS)
         return 0
-    rows, reasons = pl.concat([rows for rows, _ in held]), pl.concat([reasons for _, reasons in held])
+    rows, reasons = pl.concat([r for r, _ in held], how="diagonal"), pl.concat([why for _, why in held])
     workspace.files.write_frame(f"{batch.folder}/original", rows)
     workspace.files.forget_copy(batch.folder)
     listed = rows.select(line=pl.int_range(1, pl.len() + 1), reason=reasons, text=ID)

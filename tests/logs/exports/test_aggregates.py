@@ -14,9 +14,9 @@ from clickgate.logs.ingest import ingest
 from clickgate.logs.reading import read_for_scoring
 from clickgate.measures.intervals import auc_interval
 from clickgate.pipeline.data import build_dataset
-from clickgate.pipeline.experiments import train_dense
 from clickgate.scoring.batch import score_file
 from clickgate.storage.workspace import Workspace
+from clickgate.workbench.building import train_dense
 from tests.logs.exports.samples import CLICKS, SIZE, TIMES, columns_of, ingested, log_with, proposed, saved
 from tests.logs.files import bad_rows, counts, deliver, stored
 from tests.simulated import NoFeatures

@@ -9,8 +9,9 @@ import polars as pl
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
+import sqlalchemy as sa
 
-from clickgate.logs import checks, deliveries, formats
+from clickgate.logs import batches, checks, deliveries, formats
 from clickgate.logs.ingest import ingest, replay
 from clickgate.storage.workspace import Workspace
 from tests.logs.exports.samples import (
@@ -199,3 +200,14 @@ def test_no_one_file_stops_the_files_after_it(tmp_path, monkeypatch):
     result = ingest(workspace, [])
     assert "an unknown type" in result.batches[0].reason
     assert ("b.parquet cannot be opened" in result.unfinished[0], result.rows) == (True, 50)
+
+
+def test_stored_ids_with_a_new_column_say_that_it_was_not_filled_in_and_the_way_out_works(tmp_path, cli):
+    day = log_with(id=range(SIZE))
+    workspace, _ = ingested(saved(tmp_path, day))
+    wider = str(saved(tmp_path, day.with_columns(weather=pl.lit("rain")), "wider"))
+    again = ingest(workspace, [wider])
+    assert "new columns (weather), and these were not filled in" in warnings_of(again)
+    for batch in batches.newest(workspace, sa.true()):
+        assert cli("-C", workspace.root, "remove", batch.id, "--reason", "a new column").exit_code == 0
+    assert ingest(workspace, [wider]).rows == SIZE

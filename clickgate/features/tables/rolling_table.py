@@ -1,17 +1,17 @@
-"""Brings a table of counts up to date, in two stages.
+"""Brings a table of counts, or of recent clicks, up to date, in two stages.
 
 The steps that new or removed rows fall in are totalled again from the log. The counts whose window holds such
 a step are then summed again from the steps, so the rest of the log is not read.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import polars as pl
 
-from clickgate.config.schema import TIME, Field, Schema
-from clickgate.features import counts
+from clickgate.config.schema import TIME, Schema
+from clickgate.features import counts, recent
 from clickgate.features.counts import KEY
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder, steps_folder
@@ -27,8 +27,13 @@ _SHORTEST_GAP = timedelta(days=1)
 """Changes that lie closer together than this, or than the window, are recomputed as one."""
 
 
-class CountTable:
-    def __init__(self, workspace: Workspace, schema: Schema, view: View) -> None:
+AddColumns = Callable[[pl.DataFrame], pl.DataFrame]
+"""Gives the log's rows the derived and side-table columns that a view sums up."""
+
+
+class RollingTable:
+    def __init__(self, workspace: Workspace, schema: Schema, view: View, add_columns: AddColumns) -> None:
+        self._add_columns = add_columns
         self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
         self._window = counts.settings(view).window
         self._gap = max(self._window, _SHORTEST_GAP)
@@ -66,10 +71,13 @@ class CountTable:
     def _total_again(self, steps: Pieces, changed: list[Span]) -> Pieces:
         for span in changed:
             for part in self._divided(span, sum(partition.rows for partition in self._log_for(span))):
-                logs = list(self._scans(part))
-                totals = counts.step_totals(self._view, logs) if logs else None
+                totals = self._step_totals(part) if self._log_for(part) else None
                 steps = pieces.splice(self._files, steps_folder(self._view), steps, part, totals)
         return steps
+
+    def _step_totals(self, stamps: Span) -> pl.DataFrame:
+        view, logs = self._view, self._scans(stamps)
+        return recent.step_clicks(view, view.recent, logs) if view.recent else counts.step_totals(view, logs)
 
     def _log_for(self, stamps: Span) -> list[Partition]:
         since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.click_wait
@@ -77,11 +85,13 @@ class CountTable:
 
     def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
         """The log's rows whose steps have these stamps."""
-        stored, key = self._log_for(stamps), [Field(self._view.key, "categorical")]
+        stored, sources = self._log_for(stamps), self._schema.sources(self._view.reads)
+        fields = [field for field in self._schema.log_fields if field.name in sources]
         within = counts.first_stamp(self._view, pl.col(TIME)).is_between(*stamps)
         while stored:
             count = max(min(_PARTITIONS_AT_ONCE, _ROWS_AT_ONCE // max(p.rows for p in stored)), 1)
-            yield partitions.scan_as(self._workspace, stored[:count], self._schema, key).filter(within)
+            rows = partitions.scan_as(self._workspace, stored[:count], self._schema, fields).filter(within)
+            yield self._add_columns(rows.collect()).lazy() if self._view.computed_by else rows
             stored = stored[count:]
 
     def _sum(self, steps: Pieces, span: Span) -> pl.DataFrame | None:
@@ -93,8 +103,12 @@ class CountTable:
         reach = Span(span.first - self._window + TICK, span.last)
         earlier = pieces.scan(self._files, pieces.overlapping(steps, reach)).filter(reach.holds_row)
         of_keys = earlier.join(keys, on=KEY, how="semi").collect(engine="streaming")
-        overall = counts.overall_totals(earlier).collect(engine="streaming")
-        return counts.rolling_counts(self._view, of_keys, overall).filter(pl.col(STAMP) >= span.first)
+        if self._view.recent:
+            rows = recent.rolling_clicks(self._view, self._view.recent, of_keys)
+        else:
+            overall = counts.overall_totals(earlier).collect(engine="streaming")
+            rows = counts.rolling_counts(self._view, of_keys, overall)
+        return rows.filter(pl.col(STAMP) >= span.first)
 
     def _divided(self, span: Span, rows: int) -> Iterator[Span]:
         """Parts of `span` that each fit in memory, and are a window long at least."""

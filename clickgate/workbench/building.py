@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import LABEL, TIME, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
 from clickgate.measures.intervals import auc_interval
 from clickgate.measures.metrics import Measures
-from clickgate.pipeline.builders import builder_for
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.pipeline.builders import Watch, builder_for
+from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.scoring.timing import microseconds_per_row
 
@@ -26,11 +26,24 @@ class Assessment(Frozen):
     microseconds_per_row: float
 
 
-def train_dense(dataset: Dataset, config: Config, folder: Path) -> CompiledModel:
-    builder = builder_for(config)
-    builder.train(dataset, config, folder / "dense", None, None)
+def one_window_earlier(dataset: Dataset, folder: Path) -> Dataset:
+    """A data set of the training rows alone, so that the validation rows are left to measure on."""
+    summary, times = dataset.summary, dataset.scan("train").select(TIME).collect()[TIME]
+    cut = times[-max(min(summary.validation_rows, summary.train_rows // 4), 1)]
+    early = pl.col(TIME) < cut if cut > times[0] else pl.col(TIME) <= cut
+    train = (frame.filter(early) for frame in dataset.frames("train"))
+    validation = (frame.filter(~early) for frame in dataset.frames("train"))
+    return Dataset.write(folder, dataset.schema, train, validation)
+
+
+def train_dense(
+    dataset: Dataset, config: Config, folder: Path, watch: Watch = None, *, unseen_validation: bool = False
+) -> CompiledModel:
+    """With `unseen_validation`, a family that learns the validation rows too gives its model before them."""
+    builder, earlier = builder_for(config), folder / "dense" / EARLIER_FILE
+    builder.train(dataset, config, folder / "dense", None, None, watch)
     builder.compile(folder / "dense", None, folder)
-    return load((folder / MODEL_FILE).read_bytes())
+    return load((earlier if unseen_validation and earlier.exists() else folder / MODEL_FILE).read_bytes())
 
 
 def train_pruned(dataset: Dataset, config: Config, folder: Path) -> tuple[CompiledModel, dict[str, float]]:

@@ -4,17 +4,14 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import polars as pl
-
 from clickgate.config import Config
-from clickgate.config.schema import TIME
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
-from clickgate.pipeline.experiments import Assessment, assess, train_dense, train_pruned
 from clickgate.registry.manifest import sparsity_label
 from clickgate.runtime.progress import say
 from clickgate.storage.files import whole_file
 from clickgate.tasks import Task
+from clickgate.workbench.building import Assessment, assess, one_window_earlier, train_dense, train_pruned
 
 
 class Entry(Frozen):
@@ -29,7 +26,7 @@ class Entry(Frozen):
 
 def compare(dataset: Dataset, configs: Sequence[Config], folder: Path, *, pruned: bool) -> Iterator[Entry]:
     """Each model is judged on `dataset`'s validation rows, and stops early on the rows just before them."""
-    earlier = _one_window_earlier(dataset, folder / "data")
+    earlier = one_window_earlier(dataset, folder / "data")
     for config in configs:
         say(f"Training {config.model}")
         model, sparsity = train_dense(earlier, config, folder / "model"), dict[str, float]()
@@ -38,15 +35,6 @@ def compare(dataset: Dataset, configs: Sequence[Config], folder: Path, *, pruned
         yield Entry(
             model=config.model, sparsity=sparsity, assessment=assess(model, dataset.frames("validation"))
         )
-
-
-def _one_window_earlier(dataset: Dataset, folder: Path) -> Dataset:
-    summary, times = dataset.summary, dataset.scan("train").select(TIME).collect()[TIME]
-    cut = times[-max(min(summary.validation_rows, summary.train_rows // 4), 1)]
-    early = pl.col(TIME) < cut if cut > times[0] else pl.col(TIME) <= cut
-    train = (frame.filter(early) for frame in dataset.frames("train"))
-    validation = (frame.filter(~early) for frame in dataset.frames("train"))
-    return Dataset.write(folder, dataset.schema, train, validation)
 
 
 def plot(entries: Sequence[Entry], task: Task, target: Path) -> None:

@@ -1,0 +1,140 @@
+"""`try`, `tune` and `explain`: from an idea to settings that are worth training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from clickgate.cli.command import Result, command, table
+from clickgate.runtime.terminal import printable
+
+if TYPE_CHECKING:
+    from clickgate.workbench.trials import Trial
+
+app = typer.Typer()
+
+_SHOWN_ROWS, _SHOWN_PARTS, _SHOWN_PAIRS = 20, 6, 10
+
+
+@app.command("try")
+@command
+def try_settings(
+    workspace: Path,
+    files: Annotated[list[str], typer.Argument(metavar="FILE.yaml...", help="Changes to clickgate.yaml.")],
+    dense: Annotated[bool, typer.Option("--dense", help="Do not prune, which is quicker.")] = False,
+) -> Result:
+    """Train each set of changes to the settings, and compare it with today's. Nothing is registered."""
+    from clickgate.workflows import experiments
+
+    tried = experiments.try_settings(workspace, *files, dense=dense)
+    note = f"On {tried.rows:,} validation rows. A gain whose interval holds zero may be chance."
+    return Result(tried.model_dump(mode="json"), f"{_compared([tried.today, *tried.trials])}\n\n{note}")
+
+
+@app.command()
+@command
+def tune(
+    workspace: Path,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Trials in all (default: 30, or none with --minutes).")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(metavar="M", help="Start no trial after this long.")
+    ] = None,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Write a confirmed winner to clickgate.yaml.")
+    ] = False,
+) -> Result:
+    """Search the settings of the configured family. A search that was cut off goes on where it stopped."""
+    from clickgate.workflows import tuning
+
+    tuned = tuning.tune(workspace, trials=trials, minutes=minutes, apply=apply)
+    rows = [
+        (
+            t.number,
+            t.outcome,
+            _figure(t.value),
+            " ".join(f"{k.partition('.')[2]}={v}" for k, v in t.changes.items()),
+        )
+        for t in tuned.trials
+    ]
+    parts = [table(("Trial", "Outcome", "Measure", "Changes"), rows)]
+    parts += [_compared([tuned.today, tuned.winner])] if tuned.today and tuned.winner else []
+    hint = " Run it again with --apply to write it." if tuned.confirmed and not tuned.applied else ""
+    return Result(tuned.model_dump(mode="json"), "\n\n".join([*parts, tuned.summary + hint]))
+
+
+@app.command()
+@command
+def explain(
+    workspace: Path,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="Rows whose scores to explain.")
+    ] = None,
+    version: Annotated[
+        str | None, typer.Option(metavar="V", help="A version (default: the champion).")
+    ] = None,
+) -> Result:
+    """Show each field's importance, the strongest pairs, and what makes up each row's score."""
+    from clickgate.workflows import explaining
+
+    found = explaining.explain(workspace, file, version=version)
+    fields, pairs = found.fields.rows(), found.pairs.rows()
+    data: dict[str, Any] = {
+        "version": found.version,
+        "measured_on": found.about,
+        "importance": {name: value for name, value, *_ in fields},
+        "intervals": {name: {"low": low, "high": high} for name, _, low, high, _ in fields},
+        "could_go": [name for name, *_, could_go in fields if could_go],
+        "pairs": [{"fields": names, "strength": strength} for *names, strength in pairs],
+    }
+    cells = [
+        (printable(n), f"{v:+.4f}", f"{low:+.4f} to {high:+.4f}", "could go" * go)
+        for n, v, low, high, go in fields
+    ]
+    parts = [
+        f"What {found.version} loses in {found.measure} when a field is shuffled, on {found.about}:",
+        table(("Field", "Importance", "95% interval", ""), cells),
+    ]
+    if pairs:
+        strongest = [
+            (printable(f"{one} × {other}"), f"{size:.3f}") for one, other, size in pairs[:_SHOWN_PAIRS]
+        ]
+        parts.append(table(("Pair", "Strength"), strongest))
+    if found.rows is not None:
+        data["rows"] = rows = found.rows.to_dicts()
+        shown = [(n, f"{row['score']:.4g}", _sum(row)) for n, row in enumerate(rows[:_SHOWN_ROWS], 1)]
+        parts.append(table(("Row", "Score", "Its logit"), shown))
+        parts += [f"--json has all {len(rows):,} rows."] if len(rows) > _SHOWN_ROWS else []
+    return Result(data, "\n\n".join(parts))
+
+
+def _compared(trials: Sequence["Trial"]) -> str:
+    rows = [
+        (
+            printable(trial.name),
+            _figure(trial.auc if trial.rmse is None else trial.rmse),
+            "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**dict(trial.gain)) if trial.gain else "",
+            f"{trial.weight_bytes / 1e6:.2f}",
+            f"{trial.microseconds_per_row:.2f}" + ("" if trial.within_budget else " (over budget)"),
+        )
+        for trial in trials
+    ]
+    measure = "AUC" if trials[0].rmse is None else "RMSE"
+    lines = [table(("", measure, "Gain (95% interval)", "MB", "µs a row"), rows)]
+    for trial in trials[1:]:
+        changes = [printable(f"  {key}: {change}") for key, change in trial.differs.items()]
+        lines += ["", printable(f"{trial.name}:"), *(changes or ["  nothing differs"])]
+    return "\n".join(lines)
+
+
+def _sum(row: dict[str, Any]) -> str:
+    ranked = sorted(row["contributions"].items(), key=lambda pair: -abs(pair[1]))
+    rest = [("the rest", sum(part for _, part in ranked[_SHOWN_PARTS:]))] if ranked[_SHOWN_PARTS:] else []
+    terms = " ".join(f"{part:+.2f} {printable(name)}" for name, part in (*ranked[:_SHOWN_PARTS], *rest))
+    return f"{row['logit']:.2f} = {row['base']:.2f} {terms}"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"

@@ -1,0 +1,178 @@
+"""Checks the SQL under `derived`, and works out what each expression reads.
+
+sqlglot finds an expression's columns and its parts. Polars, which will evaluate it, is tried on made-up rows.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import polars as pl
+import sqlglot
+from sqlglot import exp
+
+from clickgate.config.schema import RESERVED, Columns, Derived, Field, Kind
+
+_MOST_UNLISTED = 8
+_OTHER_ROWS = "it would read other rows; for sums over an entity's past, use the entity's `counts`"
+_CHANGING = "it would give another value each time; for the time of the row, read the time column"
+_REFUSED_PARTS: dict[tuple[type, ...], str] = {
+    (exp.Query, exp.Table, exp.Values): "it would read a table or a file",
+    (exp.AggFunc, exp.Window, exp.Explode, exp.Unnest): _OTHER_ROWS,
+    (exp.Star, exp.Columns, exp.Alias, exp.Block): "write one value, and name each column that it reads",
+    (exp.Rand, exp.Uuid, exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp): _CHANGING,
+    (exp.Localtime, exp.Localtimestamp): _CHANGING,
+}
+_DIGITS = (9, 10, 200)
+"""As numbers and as text they sort differently."""
+_FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+
+
+class _WrongError(ValueError):
+    """Why an expression cannot be used."""
+
+
+def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Kind]) -> dict[str, Derived]:
+    """Each expression after those that it reads. `kinds` has every column and feature that is listed."""
+    found: dict[str, Derived] = {}
+    kinds, reads, name = dict(kinds), {}, ""
+    clock = {columns.time, *({"time"} - {*kinds, *written})} if columns.time else set()
+    try:
+        for name, sql in written.items():
+            reads[name] = _columns_in(sql)
+            _require_readable(reads[name], columns, kinds)
+        for name in (name for name in TopologicalSorter(reads).static_order() if name in written):
+            draft = Derived(
+                sql=written[name],
+                reads=tuple(read for read in reads[name] if read not in clock),
+                time=tuple(read for read in reads[name] if read in clock),
+            )
+            unlisted = _unlisted(name, found | {name: draft}, kinds)
+            kinds |= dict(unlisted)
+            ever = {*unlisted, *(field for earlier in found.values() for field in earlier.unlisted)}
+            own = sorted(field for field in ever if field.name in draft.reads)
+            found[name] = draft.model_copy(update={"unlisted": tuple(own)})
+    except CycleError as cycle:
+        circle = cycle.args[1]
+        raise ValueError(
+            f"derived.{circle[0]}: it reads itself ({' → '.join(circle)}); give it a name that no column has"
+        ) from None
+    except _WrongError as error:
+        raise ValueError(f"derived.{name}: {error}") from None
+    return found
+
+
+def _columns_in(sql: str) -> list[str]:
+    try:
+        tree = sqlglot.parse_one(sql, read="duckdb")
+    except sqlglot.errors.SqlglotError as error:
+        detail = getattr(error, "errors", None)
+        near = f" near {detail[0]['highlight']!r}" if detail else ""
+        raise _WrongError(f"{sql!r} is not a SQL expression{near}") from None
+    for part in tree.walk():
+        for classes, why in _REFUSED_PARTS.items():
+            if isinstance(part, classes):
+                raise _WrongError(f"{part.sql('duckdb')[:60]} cannot be used: {why}")
+        if isinstance(part, exp.Anonymous):
+            _require_one_row(part)
+        if isinstance(part, exp.Column) and part.table:
+            raise _WrongError(f'put a name with a dot in double quotes: "{part.table}.{part.name}"')
+    return list(dict.fromkeys(column.name for column in tree.find_all(exp.Column)))
+
+
+def _require_one_row(call: exp.Anonymous) -> None:
+    """For a function that only Polars knows."""
+    if call.name.lower() == "now":
+        raise _WrongError(f"now() cannot be used: {_CHANGING}")
+    arguments = (one.sql("duckdb") if isinstance(one, exp.Literal) else "x" for one in call.expressions)
+    with suppress(*_FAULTS):
+        if not pl.sql_expr(f"{call.name}({', '.join(arguments)})").meta.is_row_separable():
+            raise _WrongError(f"{call.name} cannot be used: {_OTHER_ROWS}")
+
+
+def _require_readable(names: list[str], columns: Columns, kinds: Mapping[str, Kind]) -> None:
+    outcomes = {name.casefold() for name in (columns.label, columns.impressions, columns.weight) if name}
+    for name in names:
+        if name in RESERVED or (name.casefold() in outcomes and name not in kinds):
+            raise _WrongError(f"it cannot read {name!r}, which is not known until after the impression")
+        if name == columns.position:
+            raise _WrongError(f"it cannot read {name!r}: the service holds the position at one value")
+        if name == columns.id and name not in kinds:
+            raise _WrongError(f"it cannot read {name!r}, which is the row's id")
+        if kinds.get(name) == "sparse":
+            raise _WrongError(f"it cannot read the sparse column {name!r}")
+
+
+def _unlisted(name: str, derived: Mapping[str, Derived], kinds: Mapping[str, Kind]) -> tuple[Field, ...]:
+    """A column that is listed nowhere is text, unless the expression works only if it is a number."""
+    unknown = [read for read in derived[name].reads if read not in kinds and read not in derived]
+    if len(unknown) > _MOST_UNLISTED:
+        raise _WrongError(f"it reads more than {_MOST_UNLISTED} columns that are not listed; divide it")
+    readings, problems = [], []
+    for reading in _readings(unknown):
+        try:
+            _require_suitable(_tried(name, derived, {**kinds, **dict(reading)}, odd=True), kinds.get(name))
+            readings.append(reading)
+        except (*_FAULTS, _WrongError) as error:
+            problems.append(str(error).partition("\n")[0])
+    if not readings:
+        texts = [read for read in derived[name].reads if kinds.get(read) == "categorical"]
+        hints = [f"Categories are text: to compute with one, write try_cast({t} as double)" for t in texts]
+        raise _WrongError(". ".join([problems[-1], *hints[:1]]))
+    results = [_tried(name, derived, {**kinds, **dict(one)}, odd=False).to_list() for one in readings]
+    for reading, result in zip(readings, results, strict=True):
+        if _as_text(result) != _as_text(results[0]):
+            either = next(field.name for field in reading if field not in readings[0])
+            raise _WrongError(
+                f"{either!r} could be a number or text; write {either}::double or {either}::text"
+            )
+    return readings[0]
+
+
+def _readings(names: list[str]) -> Iterator[tuple[Field, ...]]:
+    """With the fewest numbers first."""
+    for count in range(len(names) + 1):
+        for numbers in itertools.combinations(names, count):
+            yield tuple(Field(name, "numeric" if name in numbers else "categorical") for name in names)
+
+
+def _tried(name: str, derived: Mapping[str, Derived], kinds: Mapping[str, Kind], *, odd: bool) -> pl.Series:
+    """Its values on made-up rows. With `odd`, text is not only digits and numbers are not only whole."""
+    needed = Derived.needed(derived, [name])
+    reads = dict.fromkeys(read for one in needed.values() for read in one.reads if read not in derived)
+    cells: dict[str, list[Any]] = {
+        time: [datetime(2026, 1, day, day, tzinfo=UTC) for day in (1, 2, 3, 4)]
+        for one in needed.values()
+        for time in one.time
+    }
+    for place, read in enumerate(reads):
+        numbers: list[Any] = [*_DIGITS[place % 3 :], *_DIGITS[: place % 3], 0.5 if odd else 1]
+        texts = [*map(str, numbers[:3]), "x" if odd else "1"]
+        cells[read] = {
+            "numeric": list(map(float, numbers)) if odd else numbers,
+            "categorical": texts,
+            "multi": [[text] for text in texts],
+            "vector": [[float(number)] for number in numbers],
+        }[kinds[read]]
+    rows = pl.DataFrame(cells or {RESERVED[0]: [*range(4)]}).lazy()
+    return rows.sql(Derived.query(needed)).collect()[name]
+
+
+def _require_suitable(values: pl.Series, kind: Kind | None) -> None:
+    found = values.dtype
+    suits = {
+        None: True,
+        "numeric": found.is_numeric() or found == pl.Boolean,
+        "categorical": not found.is_nested() and found not in (pl.Duration, pl.Binary),
+        "multi": found in (pl.String, pl.List),
+        "vector": found in (pl.List, pl.Array),
+    }
+    if not suits.get(kind):
+        raise _WrongError(f"it gives {found}, which cannot be a {kind} field")
+
+
+def _as_text(values: list[Any]) -> list[str]:
+    return [str(value).removesuffix(".0") for value in values]

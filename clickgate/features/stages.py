@@ -1,0 +1,85 @@
+"""The order in which a row gets its fields. Training, `predict` and the service all follow it.
+
+A key may be derived or come from a side table, and an expression may read a feature, so there may be several
+rounds of computing expressions and looking features up.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import polars as pl
+
+from clickgate.config.schema import TIME, Derived, Field, Schema
+from clickgate.errors import InputError
+from clickgate.features.views import KEY_SEPARATOR, View, views
+from clickgate.logs.cells import TIME_TYPE, column, conform
+
+LookUp = Callable[[pl.DataFrame, Sequence[View]], pl.DataFrame]
+"""Gives a frame the fields of some views."""
+
+
+class Stage(NamedTuple):
+    derived: tuple[Field, ...]
+    """Computed first."""
+    views: tuple[View, ...]
+
+
+def stages(schema: Schema, wanted: Iterable[str] | None = None) -> list[Stage]:
+    """Those that lead to every field of a row, or to the `wanted` columns."""
+    names = schema.sources(dict(schema.row_fields) if wanted is None else wanted)
+    derived = [field for field in schema.derived_fields if field.name in names]
+    waiting = [view for view in views(schema) if names & dict(view.fields).keys()]
+    found = []
+    while derived or waiting:
+        unknown = {field.name for view in waiting for field in view.fields}
+        stage = Stage(
+            tuple(field for field in derived if not schema.sources([field.name]) & unknown),
+            tuple(view for view in waiting if not schema.sources(view.keys) & unknown),
+        )
+        found.append(stage)
+        derived = [field for field in derived if field not in stage.derived]
+        waiting = [view for view in waiting if view not in stage.views]
+    return found
+
+
+def complete(
+    frame: pl.DataFrame, schema: Schema, now: datetime, look_up: LookUp, wanted: Iterable[str] | None = None
+) -> pl.DataFrame:
+    """`frame`, which holds the log's fields, with all the others, or with the `wanted` ones."""
+    for stage in stages(schema, wanted):
+        frame = frame.with_columns(derive(frame, schema, stage.derived, now)) if stage.derived else frame
+        frame = look_up(frame, stage.views) if stage.views else frame
+    return frame
+
+
+def inputs_of(schema: Schema, fields: Sequence[Field]) -> list[Field]:
+    """The log's and the store's fields that these derived ones read."""
+    needed = Derived.needed(schema.derived, dict(fields))
+    reads = {read for derived in needed.values() for read in derived.reads} - needed.keys()
+    return [field for field in schema.row_fields if field.name in reads]
+
+
+def derive(frame: pl.DataFrame, schema: Schema, fields: Sequence[Field], now: datetime) -> pl.DataFrame:
+    """The values of derived `fields`. For a row without a time, it is `now`."""
+    needed, present = Derived.needed(schema.derived, dict(fields)), pl.lit(now, TIME_TYPE)
+    time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
+    rows = frame.lazy().select(
+        pl.int_range(pl.len()).alias(TIME),  # so that an expression which reads no column has its rows
+        *conform(frame.schema, inputs_of(schema, fields), schema, stored=True),
+        *(time.alias(name) for name in {name for derived in needed.values() for name in derived.time}),
+    )
+    try:
+        computed = rows.sql(Derived.query(needed))
+        return computed.select(conform(computed.collect_schema(), fields, schema)).collect()
+    except pl.exceptions.PolarsError as error:
+        for field in fields if fields[1:] else ():
+            derive(frame, schema, [field], now)
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"derived.{fields[0].name} cannot be computed for some rows: {reason}") from None
+
+
+def key_of(view: View) -> pl.Expr:
+    """A row's key in `view`. It has none if any of its parts is missing."""
+    parts = [column(name) for name in view.keys]
+    return pl.concat_str(parts, separator=KEY_SEPARATOR) if parts[1:] else parts[0]

@@ -1,0 +1,82 @@
+"""The rows on which a version's fields are weighed, and which fields it can do without."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+import polars as pl
+
+from clickgate.config.schema import TIME
+from clickgate.errors import InputError
+from clickgate.features.split import TICK, choose_boundaries, rows_between, rows_by_time
+from clickgate.features.store import FeatureStore
+from clickgate.gate.evidence import Holdout
+from clickgate.gate.importance import Shuffling
+from clickgate.gate.verdict import Difference
+from clickgate.logs import partitions
+from clickgate.registry import versions
+from clickgate.registry.manifest import EARLIER_FILE
+from clickgate.scoring.model import CompiledModel, load
+from clickgate.storage.workspace import Workspace
+
+MOST_ROWS = 100_000
+
+
+class Evidence(NamedTuple):
+    model: CompiledModel
+    rows: Holdout
+    about: str
+
+
+def evidence(workspace: Workspace, features: FeatureStore, version: versions.Version) -> Evidence:
+    """On rows that a model has learned, every id would look important."""
+    manifest, model = version.manifest, versions.load_model(workspace, version)
+    seen, validation_rows = manifest.seen_through, manifest.lineage.validation_rows
+    end = choose_boundaries(workspace).holdout_from - TICK
+    span, about = _newest(workspace, seen + TICK, end, MOST_ROWS), "rows that came after it was trained"
+    if validation_rows and (span is None or span.rows < min(validation_rows, MOST_ROWS / 2)):
+        span = _newest(workspace, manifest.lineage.first_time, seen, min(validation_rows, MOST_ROWS))
+        about = "validation rows"
+        if manifest.has_earlier:
+            model = load(versions.read_file(workspace, version, EARLIER_FILE))
+            about += ", with the model as it was before it learned them"
+    if span is not None:
+        stored = partitions.stored(workspace, partitions.LOG, since=span.first, until=span.last)
+        joined = features.join(rows_between(workspace, stored, model.schema, *span[:2]), model.schema)
+        if (rows := Holdout(joined, model.schema)).scarcest:
+            return Evidence(model, rows, about)
+    raise InputError(
+        f"Apart from the gate's holdout, no stored rows with clicks are left that {version.name} has not "
+        "learned. Ingest later rows."
+    )
+
+
+def dispensable(shuffling: Shuffling, importance: Mapping[str, Difference], margin: float) -> list[str]:
+    """The least important fields, as long as all of them together surely cost less than the margin."""
+    found: list[str] = []
+    for name in list(importance)[:0:-1]:
+        if importance[name].high < margin and shuffling.loss([*found, name]).high < margin:
+            found.append(name)
+    return found
+
+
+class _Span(NamedTuple):
+    first: datetime
+    last: datetime
+    rows: int
+
+
+def _newest(workspace: Workspace, since: datetime, until: datetime, most: int) -> _Span | None:
+    """The span of the newest rows between two times: `most` of them, or those of the last timestamp."""
+    stored = sorted(
+        partitions.stored(workspace, partitions.LOG, since=since, until=until), key=lambda p: p.last_time
+    )
+    while stored[1:] and sum(p.rows for p in stored[1:] if p.last_time <= until) >= most:
+        del stored[0]
+    stamps = rows_by_time(workspace, stored).filter(pl.col(TIME).is_between(since, until)) if stored else None
+    if stamps is None or stamps.is_empty():
+        return None
+    stamps = stamps.filter(
+        (pl.col("rows").cum_sum(reverse=True) <= most) | (pl.col(TIME) == pl.col(TIME).max())
+    )
+    return _Span(stamps[TIME][0], stamps[TIME][-1], int(stamps["rows"].sum()))

@@ -1,0 +1,75 @@
+"""What a version's scores rest on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from clickgate.feature_repo.store import FeastStore
+from clickgate.gate.importance import Shuffling
+from clickgate.logs.reading import read_for_scoring
+from clickgate.registry import deployments, versions
+from clickgate.scoring.batch import at_position
+from clickgate.scoring.model import CompiledModel
+from clickgate.storage.workspace import Workspace
+from clickgate.workbench import contributions, explaining
+from clickgate.workflows.calling import workflow
+
+_PAIRED_FIELDS, _LISTED_PAIRS = 20, 20
+
+
+@dataclass(frozen=True)
+class Explained:
+    version: str
+    measure: str
+    about: str
+    """The rows on which importance was measured."""
+    fields: pl.DataFrame
+    """`field`, `importance` with its `low` and `high`, and `could_go`. The most important is first."""
+    pairs: pl.DataFrame
+    """`field`, `other` and `strength`. The strongest is first."""
+    rows: pl.DataFrame | None
+    """For a file: each row's `score`, `logit`, `base`, and the `contributions` that lead from it."""
+
+
+@workflow
+def explain(workspace: Workspace, file: str | Path | None = None, *, version: str | None = None) -> Explained:
+    """Each field's importance and the strongest pairs; with a `file`, also why each row got its score."""
+    chosen, features = deployments.version_or_champion(workspace, version), FeastStore(workspace)
+    model, rows, about = explaining.evidence(workspace, features, chosen)
+    shuffling = Shuffling(rows, model.score, explaining.MOST_ROWS)
+    importance = shuffling.importance()
+    spare = explaining.dispensable(shuffling, importance, workspace.config.gate.margin)
+    fields = [(name, d.value, d.low, d.high, name in spare) for name, d in importance.items()]
+    pairs = contributions.pair_strengths(model, rows.rows, list(importance)[:_PAIRED_FIELDS])
+    strongest = [(*names, strength) for names, strength in pairs.items() if strength > 1e-5][:_LISTED_PAIRS]
+    served = versions.load_model(workspace, chosen)
+    return Explained(
+        version=chosen.name,
+        measure=model.task.metric,
+        about=f"{shuffling.rows.rows.height:,} {about}",
+        fields=pl.DataFrame(fields, ["field", "importance", "low", "high", "could_go"], orient="row"),
+        pairs=pl.DataFrame(strongest, {"field": str, "other": str, "strength": float}, orient="row"),
+        rows=None if file is None else _by_row(workspace, features, served, file, rows.rows),
+    )
+
+
+def _by_row(
+    workspace: Workspace, features: FeastStore, model: CompiledModel, file: str | Path, typical: pl.DataFrame
+) -> pl.DataFrame:
+    schema, position = model.schema, workspace.config.serving.position
+    read = read_for_scoring(file, workspace.config, schema)
+    names = [field.name for field in schema.fields]
+    joined = (features.join(at_position(frame, schema, position), schema)[names] for frame in read)
+    rows = pl.concat([typical[names].clear(), *joined])
+    base, parts = contributions.contributions(model, rows, at_position(typical, schema, position))
+    logits = model.outputs(rows)
+    return pl.DataFrame(
+        {
+            "score": model.task.scores(logits),
+            "logit": logits,
+            "base": np.full(rows.height, base),
+            "contributions": pl.DataFrame(parts, names, orient="row").to_struct(),
+        }
+    )

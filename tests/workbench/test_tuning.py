@@ -1,0 +1,96 @@
+"""`tune`: it recovers from bad settings, resumes, keeps to the budgets, and keeps the comments."""
+
+import json
+
+import polars as pl
+import pytest
+
+import clickgate
+from clickgate.config.changes import nested, rewritten
+from clickgate.config.families import Family
+from clickgate.config.loading import override, parse_config
+from clickgate.errors import RefusedError
+from clickgate.features.split import choose_boundaries
+from clickgate.storage.workspace import Workspace
+from clickgate.workbench import search, spaces
+from tests.workbench.conftest import SETTINGS, planted_log
+
+BAD_FTRL = "ftrl:\n  linear: {alpha: 0.00001, l1: 500}  # an old guess\n  embedding_size: 0\n"
+
+
+@pytest.fixture
+def badly_set(root):
+    (root / "clickgate.yaml").write_text(SETTINGS.replace("model: fwfm", "model: fm-ftrl") + BAD_FTRL)
+    return root
+
+
+def test_it_recovers_from_bad_settings_and_writes_the_winner_between_the_comments(badly_set, cli):
+    tuned = json.loads(cli("-C", badly_set, "tune", "--trials", 4, "--apply", "--json").stdout)
+    assert (len(tuned["trials"]), tuned["confirmed"], tuned["applied"]) == (4, True, True)
+    assert tuned["winner"]["auc"] > 0.72 > 0.6 > tuned["today"]["auc"]
+    text = (badly_set / "clickgate.yaml").read_text()
+    assert all(comment in text for comment in ("# Our click", "# price is in", "# Short,", "# an old guess"))
+    assert parse_config(text).ftrl.linear.alpha == tuned["best"]["ftrl"]["linear"]["alpha"]
+
+
+def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_those_that_confirm(
+    badly_set, monkeypatch
+):
+    boundaries, learned, train = choose_boundaries(Workspace.open(badly_set)), [], search.train_dense
+
+    def train_twice(dataset, *given, **named):
+        learned.append(dataset.summary.seen_through)
+        if len(learned) == 3:
+            raise KeyboardInterrupt
+        return train(dataset, *given, **named)
+
+    monkeypatch.setattr(search, "train_dense", train_twice)
+    with pytest.raises(KeyboardInterrupt):
+        clickgate.tune(badly_set, trials=4)
+    planted_log(3_000, day=4, days=1).write_csv(badly_set / "later.csv")
+    clickgate.ingest(badly_set, badly_set / "later.csv")
+
+    tuned = clickgate.tune(badly_set, trials=4)
+
+    assert (len(learned), tuned.table["number"].to_list(), tuned.applied) == (5, [0, 1, 2, 3], False)
+    assert len(set(learned)) == 1 and learned[0] < boundaries.validation_from
+    assert "old guess" in (badly_set / "clickgate.yaml").read_text()
+    assert len(clickgate.tune(badly_set, trials=1).trials) == 1 and learned[-1] > learned[0]
+
+
+def test_nothing_wins_beyond_the_gate_s_budget(badly_set):
+    path = badly_set / "clickgate.yaml"
+    path.write_text(path.read_text().replace("margin: 0.005", "max_microseconds_per_row: 0.000001"))
+    with pytest.raises(RefusedError, match="None of 2 trials"):
+        clickgate.tune(badly_set, trials=2, apply=True)
+
+
+@pytest.mark.integration
+def test_a_network_s_bad_trials_are_stopped_early(root):
+    table = clickgate.tune(root, trials=10).table
+    stopped = table.filter(pl.col("outcome") == "stopped early")
+    assert stopped.height and stopped["value"].max() < table["value"].max()
+
+
+@pytest.mark.parametrize("family", Family.__args__)
+def test_both_ends_of_each_family_s_space_are_valid_settings(family):
+    config = override(parse_config(SETTINGS), {"model": family})
+    for end in (0, -1):
+        changes = nested({name: values[end] for name, values in spaces.space_of(config).items()})
+        assert parse_config(rewritten(SETTINGS.replace("fwfm", family).encode(), changes)) == override(
+            config, changes
+        )
+
+
+@pytest.mark.slow
+def test_it_recovers_from_bad_settings_on_frappe(shared_data, tmp_path):
+    log = shared_data / "frappe/train.csv.gz"
+    clickgate.init(tmp_path, source=log)
+    clickgate.ingest(tmp_path, log)
+    with (tmp_path / "clickgate.yaml").open("a") as settings:
+        settings.write(
+            "training: {embedding_size: 1, learning_rate: 0.00001, regularisation: 100, epochs: 1}\n"
+        )
+    tuned = clickgate.tune(tmp_path, trials=6, apply=True)
+    print(tuned.table, tuned.best, tuned.today.auc, tuned.winner.auc)
+    assert tuned.applied and tuned.today.auc < 0.95 and tuned.winner.auc > 0.97
