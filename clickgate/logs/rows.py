@@ -110,7 +110,9 @@ class RowTyper:
     def _reserved(self, chunk: pl.DataFrame, problems: list[Problem]) -> Iterator[pl.Series]:
         roles = self._roles
         if roles.id in chunk.columns:
-            ids = _flat(chunk[roles.id]).to_frame().select(cells.category(pl.first())).to_series()
+            ids = chunk[roles.id]
+            if not cells.are_categories(ids, cells.MISSING):
+                ids = _flat(ids).to_frame().select(cells.category(pl.first())).to_series()
             problems.append((ids.is_null(), roles.id, "is no id"))
             problems.append(_rounded_ids(ids.alias(roles.id)))
             yield ids.alias(ID)

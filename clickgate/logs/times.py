@@ -31,6 +31,8 @@ def parse(values: pl.Series, settings: Source) -> pl.Series:
     """UTC times; null where a value is missing or is no time."""
     if values.dtype in (pl.Date, pl.Datetime):
         times = _in_utc(values, settings)
+    elif not settings.time_format and (usual := _in_usual_form(values)) is not None:
+        times = usual
     else:
         texts = values.to_frame("text").select(cells.category(pl.col("text"))).to_series()
         times = _patterned(texts, settings) if settings.time_format else _unpatterned(texts, settings)
@@ -111,7 +113,8 @@ def _unpatterned(texts: pl.Series, settings: Source) -> pl.Series:
     is_number = texts.str.contains(r"^\d+(?:[.,]\d+)?$")
     if is_number.all():
         return _epoch(texts)
-    return _iso(texts, settings).zip_with(~is_number.fill_null(False), _epoch(texts))
+    iso = _iso(texts, settings)
+    return iso.zip_with(~is_number.fill_null(False), _epoch(texts)) if is_number.any() else iso
 
 
 def _epoch(texts: pl.Series) -> pl.Series:
@@ -123,10 +126,17 @@ def _epoch(texts: pl.Series) -> pl.Series:
     return parts.select(micros.cast(pl.Int64, strict=False).cast(cells.TIME_TYPE)).to_series()
 
 
-def _iso(texts: pl.Series, settings: Source) -> pl.Series:
+def _in_usual_form(texts: pl.Series) -> pl.Series | None:
+    """None unless all are in the commonest form of ISO 8601, which is read at a fraction of the cost."""
+    if texts.dtype != pl.String or not texts.head(1).str.contains("T", literal=True).all():
+        return None
     usual = texts.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)
-    if usual.null_count() == texts.null_count():
-        return usual.cast(cells.TIME_TYPE)
+    return usual.cast(cells.TIME_TYPE) if usual.null_count() == texts.null_count() else None
+
+
+def _iso(texts: pl.Series, settings: Source) -> pl.Series:
+    if (usual := _in_usual_form(texts)) is not None:
+        return usual
     parts = texts.str.extract_groups(_ISO).struct.unnest()
     hour = pl.col("hour").fill_null("0").cast(pl.Int32, strict=False)
     half = pl.col("half").str.to_uppercase()

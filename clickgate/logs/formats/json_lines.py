@@ -10,8 +10,8 @@ from clickgate.errors import InputError
 from clickgate.logs import cells, limits
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, spark_pairs
 
-# Every row of a chunk pays for each key that any of them has.
-_CHUNK_ROWS = 5_000
+_CHUNK_CELLS = 500_000
+"""Every row of a chunk pays for each key that any row has had."""
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 
 Row = dict[str, str | list[str | None] | None]
@@ -20,7 +20,8 @@ Row = dict[str, str | list[str | None] | None]
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
     keys: dict[str, None] = {}
     for block in blocks:
-        for lines in block.filter(pl.col(TEXT).str.contains(r"\S")).iter_slices(_CHUNK_ROWS):
+        lines = block.filter(pl.col(TEXT).str.contains(r"\S"))
+        while lines.height:
             rows, reasons = [], []
             for text, reason in lines.select(TEXT, REASON).iter_rows():
                 try:
@@ -32,10 +33,13 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
                 reasons.append(reason)
                 if len(keys) > limits.COLUMNS:
                     raise InputError(f"its objects have more keys than the limit of {limits.COLUMNS:,}")
-            good, broken = Chunk.of(lines, pl.Series(reasons, dtype=pl.String))
+                if len(rows) * len(keys) > _CHUNK_CELLS:
+                    break
+            good, broken = Chunk.of(lines[: len(reasons)], pl.Series(reasons, dtype=pl.String))
             names = zip(keys, column_names(list(keys), request.names), strict=True)
             columns = [_column(name, [row.get(key) for row in rows]) for key, name in names]
             yield Chunk(good.select(LINE, TEXT).hstack(columns), broken)
+            lines = lines[len(reasons) :]
 
 
 def _row(text: str, request: Request) -> Row:
