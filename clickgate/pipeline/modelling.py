@@ -112,8 +112,8 @@ def _train_in_full(workspace: Workspace, job: Job, dataset: Dataset, out: Path) 
     scratch.mkdir(exist_ok=True)
     donor = _warm_start(workspace, scratch / "warm-start.safetensors")
 
-    def fit(rows: Dataset, folder: Path) -> dict[str, float]:
-        start = scratch / "warm-start.safetensors" if donor else None
+    def fit(rows: Dataset, folder: Path, start: Path | None = None) -> dict[str, float]:
+        start = start or (scratch / "warm-start.safetensors" if donor else None)
         return builder_for(config).train(
             rows, config, folder, start, _checkpoints(workspace, job) / folder.name
         )

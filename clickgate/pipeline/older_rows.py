@@ -14,7 +14,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.measures.metrics import Floats
 from clickgate.pipeline.builders import builder_for
 from clickgate.pipeline.validation import gain_on_validation
-from clickgate.registry.manifest import Onset
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, Onset
 from clickgate.runtime.progress import say
 
 _SHARES = (1.0, 0.25, 0.0)
@@ -34,29 +34,35 @@ def choose_older_share(
     onsets: Sequence[Onset],
     time: datetime,
     folder: Path,
-    train: Callable[[Dataset, Path], dict[str, float]],
+    train: Callable[[Dataset, Path, Path | None], dict[str, float]],
 ) -> tuple[tuple[Onset, ...], Path, dict[str, float]]:
     """`onsets` with the best share for the one at `time`, and the folder and the facts of its `train`.
 
     All rows are kept unless a smaller share is clearly better, so a false alarm changes nothing. If one is,
-    the change is real, and older rows are kept only as far as they clearly help.
+    the change is real, and older rows are kept only as far as they clearly help. What did not change, such as
+    who clicks much, may still be worth starting from, so that is tried last.
     """
-    trials = []
-    for share in _SHARES:
-        say(f"Trying {share:.0%} of the rows before {time:%F %R} UTC")
+
+    def run(share: float, start: Path | None = None) -> _Trial:
+        how = ", starting from the model of all of them" if start else ""
+        say(f"Trying {share:.0%} of the rows before {time:%F %R} UTC{how}")
         tried = tuple(Onset(time=time, older_share=share) if one.time == time else one for one in onsets)
-        out = folder / f"share-{share}"
-        facts = train(thinned(dataset, tried, config.seed, out / "data"), out)
-        trials.append(_Trial(share, tried, out, facts, builder_for(config).validation_scores(dataset, out)))
+        out = folder / f"share-{share}{'-warm' if start else ''}"
+        facts = train(thinned(dataset, tried, config.seed, out / "data"), out, start)
+        return _Trial(share, tried, out, facts, builder_for(config).validation_scores(dataset, out))
 
     def is_clearly_better(trial: _Trial, rival: _Trial) -> bool:
         gain = gain_on_validation(dataset, trial.scores, rival.scores)
         return gain.value > gain.error
 
-    everything, some, none = trials
+    everything, some, none = map(run, _SHARES)
     best = everything
     if is_clearly_better(some, everything) or is_clearly_better(none, everything):
         best = some if is_clearly_better(some, none) or not is_clearly_better(none, everything) else none
+        if (start := everything.folder / DENSE_WEIGHTS_FILE).exists():
+            warm = run(0.0, start)
+            if gain_on_validation(dataset, warm.scores, best.scores).value > 0:
+                best = warm._replace(facts=warm.facts | {"started_from_older_rows": 1})
     say(f"Keeping {best.share:.0%} of them")
     return best.onsets, best.folder, best.facts
 

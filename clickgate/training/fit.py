@@ -50,7 +50,7 @@ def fit(
         network, objective = trainer.network, trainer.objective
         warm = start_from is not None and copy_weights(network, encoder, load(start_from))
         if warm:
-            ranks.say("Starting from the champion's weights")
+            ranks.say("Starting from an earlier model's weights")
         elif start_from:
             ranks.say("The champion has other columns or another shape, so training starts afresh")
         linear = fit_linear_term(trainer, encoder, out, warm=warm)

@@ -15,7 +15,7 @@ _RATE, _PAPER_RATE = 0.002, 0.001
 _RATE_BATCH = 512
 """A larger batch has a less noisy gradient, and bears a rate that is higher by the root of its size."""
 _PAPER_L2 = 3e-7
-_CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 0.3, 0.7
+_CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 1.0, 2.0
 
 
 @dataclass(frozen=True)
