@@ -60,6 +60,8 @@ class Ftrl(Frozen):
     """Rows whose gradients are averaged for one update."""
     passes: Annotated[int, Field(ge=1, le=100)] = 1
     """Over each partition."""
+    choose: bool = True
+    """Let `train` choose the rates and passes on a small log, unless some are set."""
     half_life: Annotated[int, Field(ge=100)] | None = None
     """Rows after which earlier evidence counts half. Without it nothing is forgotten."""
     threads: Annotated[int, Field(ge=1, le=256)] = 1

@@ -1,12 +1,15 @@
 """`train --model fm-ftrl` on a data set, from nothing."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.features.dataset import Dataset
+from clickgate.features.dataset import Dataset, Part
+from clickgate.online.choosing import choose
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
 from clickgate.registry.manifest import CURVE_FILE, EARLIER_FILE, MODEL_FILE
@@ -19,25 +22,43 @@ def fit(
 ) -> dict[str, float]:
     """Learn the training rows and then the validation rows, whose progressive measures are returned.
 
-    There is nothing to stop early or to choose, so the newest rows are worth more learned than left out.
     `watch` gets the progressive measure after each frame of training rows, and may end the run by raising.
     """
-    machine = FactorizationMachine(dataset.schema, config.ftrl, config.seed)
-    task, curve = task_of(dataset.schema), []
+    settings, passes, _ = choose(dataset, config.ftrl, config.seed, out / "trial")
+    machine, task, curve = (
+        FactorizationMachine(dataset.schema, settings, config.seed),
+        task_of(dataset.schema),
+        [],
+    )
+    for frame in _frames(dataset, ["train"]):
+        measures = task.measure(frame[LABEL].to_numpy(), machine.learn(frame), frame[WEIGHT].to_numpy())
+        if (measure := getattr(measures, task.metric.lower())) is not None:
+            curve.append(measure)
+            if watch:
+                watch(measure)
+    (out / CURVE_FILE).write_text(json.dumps(curve), encoding="utf-8")
+    for frame in _frames(dataset, ["train"] * (passes - 1)):
+        machine.learn(frame)
+    machine.export(out / EARLIER_FILE, newest=frame)
     validation = Progressive(task)
-    with progress_bar("FTRL", dataset.summary.train_rows + dataset.summary.validation_rows) as advance:
-        for frame in dataset.frames("train"):
-            measures = task.measure(frame[LABEL].to_numpy(), machine.learn(frame), frame[WEIGHT].to_numpy())
-            advance(frame.height)
-            if (measure := getattr(measures, task.metric.lower())) is not None:
-                curve.append(measure)
-                if watch:
-                    watch(measure)
-        (out / CURVE_FILE).write_text(json.dumps(curve), encoding="utf-8")
-        machine.export(out / EARLIER_FILE, newest=frame)
-        for frame in dataset.frames("validation"):
-            validation.add(frame, machine.learn(frame))
-            advance(frame.height)
-    shift = machine.export(out / MODEL_FILE, newest=frame)
-    facts = {f"progressive_{name}": value for name, value in validation.measures().items()}
-    return facts | {"logit_shift": shift, "non_zero_weights": float((machine.weights().rows != 0).sum())}
+    for frame in _frames(dataset, ["validation"]):
+        validation.add(frame, machine.learn(frame))
+    if passes > 1:  # The newest rows should count as much as the others.
+        machine = FactorizationMachine(dataset.schema, settings, config.seed)
+        for frame in _frames(dataset, ["train", "validation"] * passes):
+            machine.learn(frame)
+    return {f"progressive_{name}": value for name, value in validation.measures().items()} | {
+        "logit_shift": machine.export(out / MODEL_FILE, newest=frame),
+        "non_zero_weights": float((machine.weights().rows != 0).sum()),
+        "passes": passes * settings.passes,
+        "embedding_size": settings.embedding_size,
+        "embedding_rate": settings.embeddings.alpha,
+    }
+
+
+def _frames(dataset: Dataset, parts: list[Part]) -> Iterator[pl.DataFrame]:
+    if parts:
+        with progress_bar("FTRL", sum(map(dataset.rows, parts))) as advance:
+            for frame in (frame for part in parts for frame in dataset.frames(part)):
+                yield frame
+                advance(frame.height)
