@@ -10,10 +10,13 @@ import polars as pl
 from benchmarks.harness import REAL_LOGS, check, progress
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.config.schema import TIME, Columns
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.dataset import Dataset
-from clickgate.features.split import TICK, choose_boundaries, rows_between
+from clickgate.features.split import SHARD_ROWS, TICK, choose_boundaries, rows_between
 from clickgate.logs import partitions
+from clickgate.logs.reading import read_for_scoring
+from clickgate.logs.simulator import START
 from clickgate.storage.workspace import Workspace
 
 _FILES: dict[str, dict[str | None, str]] = {
@@ -21,6 +24,8 @@ _FILES: dict[str, dict[str | None, str]] = {
     "avazu": {None: "train.csv.gz"},
     "kuairand": {None: "log.csv.gz", "user": "users.csv.gz", "video": "videos.csv.gz"},
 }
+_WITHOUT_TIMES = {"frappe": ("train", None, "valid"), "movielens": ("train", "valid", "test")}
+"""The files to train, validate and report on. Frappe validates on the last twentieth of its training file."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,13 @@ class Sample:
     config: Config
     dataset: Dataset
     test: pl.DataFrame
-    """The last 15% of the rows."""
+    """The last 15% of the rows, or the set's own file."""
 
 
 def sample(name: str, cache: Path) -> Sample:
     """Made once under `cache`, and again if the preset's columns change."""
+    if name in _WITHOUT_TIMES:
+        return _already_split(name, cache / name)
     config = override(parse_config(preset_text(name)), {"split": {"validation": 0.1, "holdout": 0.15}})
     folder = cache / f"{name}-{hashlib.sha256(config.log_schema.model_dump_json().encode()).hexdigest()[:12]}"
     if not (folder / "test.parquet").exists():
@@ -42,6 +49,29 @@ def sample(name: str, cache: Path) -> Sample:
             Workspace.create(root, preset_text(name))
             _build(name, Workspace(Path(root).resolve(), config), folder)
     return Sample(config, Dataset.open(folder), pl.read_parquet(folder / "test.parquet"))
+
+
+def _already_split(name: str, folder: Path) -> Sample:
+    """Every column is a category."""
+    check((REAL_LOGS / name).is_dir(), f"{name} is not in {REAL_LOGS}")
+    paths = [part and REAL_LOGS / name / f"{part}.csv.gz" for part in _WITHOUT_TIMES[name]]
+    label, *names = pl.read_csv(str(paths[0]), n_rows=1).columns
+    lists = tuple(column for column in names if column == "genre")
+    categories = tuple(column for column in names if column not in lists)
+    config = Config(
+        name=name, columns=Columns(label=label, categorical=categories, multi=lists, multi_separator="|")
+    )
+    train, validation, test = (
+        pl.concat(read_for_scoring(path, config, config.log_schema)).with_columns(pl.lit(START).alias(TIME))
+        if path
+        else pl.DataFrame()
+        for path in paths
+    )
+    if validation.is_empty():
+        train, validation = train[: -train.height // 20], train[-train.height // 20 :]
+    return Sample(
+        config, Dataset.write(folder, config.log_schema, train.iter_slices(SHARD_ROWS), [validation]), test
+    )
 
 
 def _build(name: str, workspace: Workspace, folder: Path) -> None:

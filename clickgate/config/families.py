@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Family = Literal["deepfwfm", "fm-ftrl", "lr", "poly2", "fm", "fwfm", "deepfm", "nfm", "dcn", "xdeepfm"]
+Family = Literal[
+    "deepfwfm", "fm-ftrl", "lr", "poly2", "fm", "fwfm", "deepfm", "nfm", "dcn", "xdeepfm", "dcnv2", "finalmlp"
+]
 
 ONLINE_FAMILY: Family = "fm-ftrl"
 """The one that learns partition by partition, and the only one that reads sparse columns."""

@@ -19,7 +19,7 @@ class Training(Frozen):
     cross_layers: PositiveInt = 3
     """The depth of Deep & Cross's cross network."""
     linear: bool = True
-    """Give FwFM, DeepFwFM and Deep & Cross a weight for each feature. The other families always have one."""
+    """Give each feature a weight of its own, in the families whose papers do without one."""
 
     epochs: PositiveInt | None = None
     """At most this many passes over the training rows."""

@@ -27,11 +27,19 @@ class Mlp(Prunable):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows]."""
+        return (
+            self.output @ self._with_rows_last(inputs.T)
+            if self.training
+            else self.last_layer(inputs) @ self.output
+        )
+
+    def last_layer(self, inputs: Tensor) -> Tensor:
+        """[rows, inputs] to [rows, the last width]."""
         if self.training:
-            return self._with_rows_last(inputs.T)
+            return self._with_rows_last(inputs.T).T
         for weight, bias in zip(self.weights, self.biases, strict=True):
             inputs = nn.functional.linear(inputs, weight, bias).relu_()
-        return inputs @ self.output
+        return inputs
 
     def _with_rows_last(self, state: Tensor) -> Tensor:
         kind = self.training_type
@@ -42,7 +50,7 @@ class Mlp(Prunable):
                 state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
             if self.dropout:
                 state = state * _dropout_mask(state, self.dropout)
-        return self.output @ state.float()
+        return state.float()
 
     def prunable(self) -> list[Tensor]:
         return list(self.weights)

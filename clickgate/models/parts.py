@@ -67,6 +67,27 @@ class Cross(Prunable):
         return [self.weights]
 
 
+class MatrixCross(Prunable):
+    """DCNv2: s_l = s_0 ⊙ (W_l s_{l-1} + b_l) + s_{l-1}, then a linear output."""
+
+    part = "C"
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(torch.randn(width, width) * width**-0.5 for _ in range(layers))
+        self.biases = nn.Parameter(torch.zeros(layers, width))
+        self.output = nn.Parameter(torch.randn(width) * width**-0.5)
+
+    def forward(self, first: Tensor) -> Tensor:
+        state = first
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            state = first * nn.functional.linear(state, weight, bias) + state
+        return state @ self.output
+
+    def prunable(self) -> list[Tensor]:
+        return list(self.weights)
+
+
 class Cin(Prunable):
     """xDeepFM's compressed interaction network: x^l_h = Σ_ij W^l_hij x^{l-1}_i ⊙ x^0_j."""
 

@@ -28,6 +28,7 @@ _NETWORKS: dict[str, Space] = {
     "fm": _EMBEDDED,
     "fwfm": _EMBEDDED,
     "dcn": _DEEP | {"training.cross_layers": [2, 3, 4]},
+    "dcnv2": _DEEP | {"training.cross_layers": [2, 3, 4]},
     "xdeepfm": _DEEP | {"training.cin": [[32, 32], [100, 100, 50]]},
 }
 _FTRL: Space = {

@@ -16,6 +16,7 @@ from clickgate.features.dataset import Dataset
 from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.measures.metrics import auc, rmse
 from clickgate.models import weights
+from clickgate.online.choosing import choose
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import CompiledModel, load
@@ -28,6 +29,8 @@ PARTS = {
     "deepfm": "DF",
     "nfm": "DF",
     "dcn": "DCF",
+    "dcnv2": "DCF",
+    "finalmlp": "DF",
     "xdeepfm": "DCF",
     "deepfwfm": "DRF",
 }
@@ -106,13 +109,14 @@ def test_unseen_and_missing_values_get_a_probability(run, strange):
 
 def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange, tmp_path):
     if run.config.model == "fm-ftrl":
-        machine = FactorizationMachine(dataset.schema, run.config.ftrl, run.config.seed)
-        for frame in (*dataset.frames("train"), *dataset.frames("validation")):
+        settings, passes, _ = choose(dataset, run.config.ftrl, run.config.seed, tmp_path / "trial")
+        machine = FactorizationMachine(dataset.schema, settings, run.config.seed)
+        for frame in (*dataset.frames("train"), *dataset.frames("validation")) * passes:
             machine.learn(frame)
         shift = machine.export(tmp_path / MODEL_FILE, newest=frame)
         state, trained = {name: value.copy() for name, value in machine.state().items()}, []
         for row in strange.with_columns(pl.col(LABEL, WEIGHT).fill_null(1)).iter_slices(1):
-            machine = FactorizationMachine(dataset.schema, run.config.ftrl, run.config.seed)
+            machine = FactorizationMachine(dataset.schema, settings, run.config.seed)
             machine.restore(state)
             trained.extend(
                 expit(logit(machine.learn(row)) + shift)

@@ -21,7 +21,7 @@ def random_network(family):
         offsets=OFFSETS,
         slot_fields=SLOT_FIELDS,
         embedding_size=SIZE,
-        hidden=(7, 5),
+        hidden=(7, 6),
         cin=(3, 2),
         cross_layers=2,
         linear=True,
@@ -33,10 +33,30 @@ def random_network(family):
     return network
 
 
-def mlp(w, state):
+def last_layer(w, name, state):
     for layer in range(2):
-        state = np.maximum(w[f"mlp.weights.{layer}"] @ state + w[f"mlp.biases.{layer}"], 0)
-    return w["mlp.output"] @ state
+        state = np.maximum(w[f"{name}.weights.{layer}"] @ state + w[f"{name}.biases.{layer}"], 0)
+    return state
+
+
+def mlp(w, state):
+    return w["mlp.output"] @ last_layer(w, "mlp", state)
+
+
+def matrix_cross(w, first):
+    state = first
+    for layer, bias in enumerate(w["cross.biases"]):
+        state = first * (w[f"cross.weights.{layer}"] @ state + bias) + state
+    return w["cross.output"] @ state
+
+
+def finalmlp(w, e):
+    gates = 2 / (1 + np.exp(-w["gates"]))
+    one, other = (
+        last_layer(w, name, e.flatten() * gate) for name, gate in zip(("first", "second"), gates, strict=True)
+    )
+    heads = zip(np.split(one, len(w["fusion"])), w["fusion"], np.split(other, len(w["fusion"])), strict=True)
+    return w["first.output"] @ one + w["second.output"] @ other + sum(a @ form @ b for a, form, b in heads)
 
 
 def fm(w, e):
@@ -73,6 +93,8 @@ BEYOND_LINEAR = {
     "deepfwfm": lambda w, e: fwfm(w, e) + mlp(w, e.flatten()),
     "nfm": lambda w, e: mlp(w, sum(e[i] * e[j] for i, j in PAIRS)),
     "dcn": lambda w, e: cross(w, e.flatten()) + mlp(w, e.flatten()),
+    "dcnv2": lambda w, e: matrix_cross(w, e.flatten()) + mlp(w, e.flatten()),
+    "finalmlp": finalmlp,
     "xdeepfm": lambda w, e: cin(w, e) + mlp(w, e.flatten()),
 }
 

@@ -165,7 +165,8 @@ def assert_same_scores(workspace, name, model, folder, **held):
 def test_every_family_keeps_its_scores_and_loses_its_dead_neurons(logged, tmp_path, family):
     workspace, rows = logged
     exported = assert_same_scores(workspace, *add_network(workspace, rows, tmp_path, family), tmp_path)
-    assert not any(tensor.dims[:2] == [HIDDEN, HIDDEN] for tensor in exported.graph.initializer)
+    is_whole = any(tensor.dims[:2] == [HIDDEN, HIDDEN] for tensor in exported.graph.initializer)
+    assert is_whole == (family == "finalmlp")  # its last layers feed a bilinear form too
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The model families that the torch trainer fits. A new one is a short file here and a line below."""
 
 from clickgate.models.families.dcn import DeepAndCross
+from clickgate.models.families.dcnv2 import DCNv2
 from clickgate.models.families.deepfm import DeepFM
 from clickgate.models.families.deepfwfm import DeepFwFM
+from clickgate.models.families.finalmlp import FinalMLP
 from clickgate.models.families.fm import FM
 from clickgate.models.families.fwfm import FwFM
 from clickgate.models.families.lr import LogisticRegression
@@ -19,6 +21,8 @@ FAMILIES: dict[str, type[Network]] = {
     "deepfm": DeepFM,
     "nfm": NFM,
     "dcn": DeepAndCross,
+    "dcnv2": DCNv2,
+    "finalmlp": FinalMLP,
     "xdeepfm": XDeepFM,
     "deepfwfm": DeepFwFM,
 }

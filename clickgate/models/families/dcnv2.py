@@ -1,0 +1,19 @@
+"""DCNv2 (Wang et al., 2021): cross layers with full matrices, beside an MLP."""
+
+from torch import Tensor
+
+from clickgate.models.mlp import Mlp
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import MatrixCross
+
+
+class DCNv2(Network):
+    linear_is_optional = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.cross = MatrixCross(shape.width, shape.cross_layers)
+        self.mlp = Mlp(shape.width, shape.hidden)
+
+    def interact(self, embeddings: Tensor) -> Tensor:
+        return self.cross(embeddings.flatten(1)) + self.mlp(embeddings.flatten(1))
