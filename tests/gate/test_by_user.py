@@ -16,6 +16,7 @@ from clickgate.measures.metrics import auc
 from tests.gate.trials import AUC, Trial, contender
 from tests.simulated import plain_config
 
+pytestmark = pytest.mark.integration
 BY_USER = Gate(measure="grouped_auc", margin=0.005)
 
 

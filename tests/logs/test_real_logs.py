@@ -10,6 +10,7 @@ import pytest
 
 from clickgate.logs.inference import Hints, infer
 
+pytestmark = pytest.mark.integration
 KUAIRAND_OUTCOMES = {
     *("is_like", "is_follow", "is_comment", "is_forward", "is_hate", "is_profile_enter"),
     *("long_view", "play_time_ms", "profile_stay_time", "comment_stay_time"),

@@ -14,6 +14,7 @@ from clickgate.storage.workspace import Workspace
 from tests.logs import disturbed
 from tests.logs.files import START, as_csv, impressions, new_workspace
 
+pytestmark = pytest.mark.integration
 USERS = {"user": {"key": "user_id", "counts": {"window": "7d", "step": "1h"}}}
 
 
@@ -62,7 +63,6 @@ def disturb_and_rerun(world, root, fault, share):
 
 
 @pytest.mark.parametrize(("fault", "share"), [("kill", 0.3), ("full", 0.15)])
-@pytest.mark.integration
 def test_a_disturbed_ingest_is_healed_by_a_rerun(world, tmp_path, fault, share):
     disturb_and_rerun(world, tmp_path / "workspace", fault, share)
 

@@ -115,6 +115,10 @@ def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange, tmp_path
             machine.learn(frame)
         shift = machine.export(tmp_path / MODEL_FILE, newest=frame)
         state, trained = {name: value.copy() for name, value in machine.state().items()}, []
+        # A new value must not get its embedding in the very step that scores it.
+        settings = settings.model_copy(
+            update={"embeddings": settings.embeddings.model_copy(update={"min_count": 10**6})}
+        )
         for row in strange.with_columns(pl.col(LABEL, WEIGHT).fill_null(1)).iter_slices(1):
             machine = FactorizationMachine(dataset.schema, settings, run.config.seed)
             machine.restore(state)

@@ -11,6 +11,8 @@ from clickgate.drift.measuring import assessment
 from clickgate.drift.state import load_state
 from tests.monitoring.world import World, add_version, deploy
 
+pytestmark = pytest.mark.integration
+
 
 def some(rows, share):
     return pl.Series(np.random.default_rng(1).random(rows.height) < share)
@@ -80,7 +82,6 @@ def test_a_fault_is_caught_in_its_first_window_with_the_right_column(shared_worl
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
-@pytest.mark.integration
 def test_at_most_two_of_a_hundred_windows_without_drift_raise_an_alert(make_world, seed):
     """Four days of the daily rhythm and of new ads, with from 500 to 8,000 rows an hour."""
     world = make_world(seed=seed)

@@ -12,6 +12,7 @@ from clickgate.logs import partitions
 from clickgate.logs.ingest import ingest
 from tests.monitoring.world import add_version, deploy
 
+pytestmark = pytest.mark.integration
 TRAINED_ON = 80_000
 
 

@@ -7,7 +7,7 @@ from clickgate.config.schema import TIME
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.registry import versions
-from clickgate.workbench.comparison import _one_window_earlier
+from clickgate.workbench.building import one_window_earlier
 from tests import simulated
 from tests.models.small import small_config
 
@@ -57,7 +57,7 @@ def test_a_wrong_option_is_bad_input(cli, workspace, arguments):
 
 def test_compared_models_see_none_of_the_rows_that_judge_them(tmp_path):
     dataset = simulated.dataset(tmp_path / "data", small_config().log_schema, 12_000)
-    earlier = _one_window_earlier(dataset, tmp_path / "earlier")
+    earlier = one_window_earlier(dataset, tmp_path / "earlier")
     train, validation = (earlier.scan(part).collect()[TIME] for part in ("train", "validation"))
     judged = dataset.scan("validation").collect()[TIME]
     assert min(validation.min() - train.max(), judged.min() - validation.max()) > timedelta(0)
