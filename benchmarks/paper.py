@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.harness import options, progress, report
+from benchmarks.harness import check, options, progress, report
 from benchmarks.inputs.paper_data import whole_file
 from benchmarks.inputs.samples import Sample, sample
 from clickgate.config import Config
@@ -31,8 +31,10 @@ from clickgate.workbench.comparison import Entry, plot
 SHAPES: dict[str, dict[str, Any]] = {
     "criteo": {"embedding_size": 10, "hidden": [400] * 3},
     "avazu": {"embedding_size": 20, "hidden": [300] * 3},
+    "frappe": {"embedding_size": 32, "hidden": [400] * 3},
 }
 LATENCY = {"criteo": {"D": 0.99, "R": 0.95, "F": 0.4}, "avazu": {"D": 0.98, "R": 0.9}}
+LATENCY["frappe"] = LATENCY["criteo"]
 SAMPLE_CIN = [16, 16]
 WARM_UP_EPOCHS = 2
 
@@ -108,7 +110,9 @@ def small_networks(lab: Laboratory) -> Iterator[Line]:
 
 def small_embeddings(lab: Laboratory) -> Iterator[Line]:
     yield from (lab.pruned({"F": 0.8}), lab.pruned({"F": 0.9}))
-    yield from (lab.dense(embedding_size=lab.base.training.embedding_size // times) for times in (5, 10))
+    yield from (
+        lab.dense(embedding_size=SHAPES[lab.base.name]["embedding_size"] // times) for times in (5, 10)
+    )
 
 
 def thresholds(lab: Laboratory) -> Iterator[Line]:
@@ -155,6 +159,7 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="a picture of every model's AUC against its speed")
     arguments = parser.parse_args()
     name = arguments.logs
+    check(not (arguments.file and name == "frappe"), "--file is for Criteo and Avazu")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         data = (

@@ -1,7 +1,7 @@
-"""The default pruned model against tuned peers, on the last 15% of the Criteo and KuaiRand samples.
+"""The default pruned model against tuned peers, on rows of four real sets that none of them has seen.
 
-All get the same training and validation rows with the same Feast features. It takes over half an hour
-on one core, most of it the peers'; `--cache` keeps their results for the next run.
+All get the same training and validation rows with the same Feast features. The peers take hours on one core;
+`--cache` keeps their results for the next run, and `--no-peers` leaves them out.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ from clickgate.registry.manifest import sparsity_label
 from clickgate.tasks import CLICKS
 from clickgate.workbench.building import assess, train_dense, train_pruned
 
-SAMPLES = ("criteo", "kuairand")
+SAMPLES = ("criteo", "kuairand", "frappe", "movielens")
 SEEDS = (0, 1, 2)
 
 
@@ -60,11 +60,17 @@ def _summary(runs: list[Measures]) -> dict[str, Any]:
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--cache", type=Path, help="a folder for the joined samples and the peers' results")
+    parser.add_argument("--only", choices=SAMPLES, action="append", help="run this set alone")
+    parser.add_argument("--no-peers", action="store_true")
     arguments = parser.parse_args()
-    ratios, details = {}, {}
+    ratios: dict[str, float] = {}
+    details: dict[str, dict[str, Any]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in SAMPLES:
+        for name in arguments.only or SAMPLES:
             data = sample(name, arguments.cache or Path(scratch))
+            if arguments.no_peers:
+                details[name] = ours(data)
+                continue
             theirs, own = {name: peer(name, data) for name in PEERS}, ours(data)
             best, auc = max(result["auc"] for result in theirs.values()), own["clickgate"]["auc"]
             ratios[name], details[name] = auc / best, {"auc_ahead": auc - best, **own, **theirs}

@@ -11,7 +11,7 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class Training(Frozen):
-    embedding_size: PositiveInt = 10
+    embedding_size: PositiveInt | None = None
     hidden: Widths = (400, 400, 400)
     """The widths of the MLP's layers."""
     cin: Widths = (100, 100, 50)

@@ -20,7 +20,7 @@ from clickgate.training.evidence import evidence_of
 from clickgate.training.linear.linear_term import fit_linear_term
 from clickgate.training.objective import objective_for
 from clickgate.training.ranks import Ranks
-from clickgate.training.recipe import recipe_for
+from clickgate.training.recipe import embedding_size, recipe_for
 from clickgate.training.rows import EncodedRows, encoding_to_disk
 from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.training.warm_start import copy_weights
@@ -76,7 +76,8 @@ def new_network(config: Config, encoder: Encoder) -> Network:
         family=config.model,
         offsets=tuple(map(int, encoder.offsets)),
         slot_fields=tuple(map(int, encoder.slot_fields)),
-        **config.training.model_dump(include=set(Shape.model_fields)),
+        embedding_size=embedding_size(config, len(encoder.fields), encoder.feature_count),
+        **config.training.model_dump(include=set(Shape.model_fields) - {"embedding_size"}),
     )
     torch.manual_seed(config.seed % 2**32)
     return FAMILIES[config.model](shape)

@@ -15,6 +15,8 @@ _RATE, _PAPER_RATE = 0.002, 0.001
 _RATE_BATCH = 512
 """A larger batch has a less noisy gradient, and bears a rate that is higher by the root of its size."""
 _PAPER_L2 = 3e-7
+_LONGER_EMBEDDINGS, _SHORTEST_EMBEDDING = (32, 16), 10
+_WIDEST_ROW, _LARGEST_TABLE = 400, 16_000_000
 _CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 1.0, 2.0
 
 
@@ -102,6 +104,14 @@ def recipe_for(config: Config, rows: int) -> Recipe:
         l2=_PAPER_L2 * strength if paper else 0.0,
         tables=None if paper else tables,
     )
+
+
+def embedding_size(config: Config, fields: int, features: int) -> int:
+    """Fewer fields get longer embeddings, so that a row has about as many numbers either way."""
+    if config.training.embedding_size or config.training.method == "paper":
+        return config.training.embedding_size or _SHORTEST_EMBEDDING
+    fitting = (k for k in _LONGER_EMBEDDINGS if k * fields <= _WIDEST_ROW and k * features <= _LARGEST_TABLE)
+    return next(fitting, _SHORTEST_EMBEDDING)
 
 
 def _batch_size(rows: int) -> int:
