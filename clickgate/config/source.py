@@ -9,7 +9,7 @@ from pydantic import StringConstraints, field_validator
 
 from clickgate.config.values import Duration, Frozen, Share
 
-Format = Literal["csv", "jsonl", "parquet", "libsvm", "libffm", "vw"]
+Format = Literal["csv", "jsonl", "parquet", "libsvm", "libsvm-fields", "libffm", "vw"]
 
 
 class Source(Frozen):

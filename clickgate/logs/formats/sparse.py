@@ -4,6 +4,7 @@ label      every format
 features   every format: the row's name:value pairs
 qid        libsvm
 field_N    libffm: the indices of field N;  field_N_value: the sum of their values
+           libsvm-fields: the index and the value of the row's N-th pair
 weight     Vowpal Wabbit's importance, or the weight in XGBoost's label:weight;  tag: Vowpal Wabbit's tag
 """
 
@@ -15,7 +16,7 @@ import polars as pl
 from clickgate.config.source import Format
 from clickgate.errors import InputError
 from clickgate.logs import limits
-from clickgate.logs.formats.chunks import LINE, TEXT, Chunk, Request
+from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request
 
 FEATURES = "features"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
@@ -40,6 +41,25 @@ def _read_libsvm(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[C
             rows = rows.with_columns(parts.struct.unnest(), tokens.list.slice(1))
         qid = tokens.list.first().str.extract(r"^qid:(\S+)")
         yield Chunk(rows.with_columns(tokens.list.slice(qid.is_not_null().cast(int)), qid=qid), chunk.broken)
+
+
+def _read_libsvm_fields(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
+    """Each row has one pair for each field, in their order. A shorter row would shift its fields unseen."""
+    count, pairs = 0, pl.col(FEATURES)
+    for chunk in _read_libsvm(blocks, request):
+        count = count or min(max(chunk.rows[FEATURES].list.len().mode(), default=0), limits.COLUMNS // 2)
+        reason = pl.when(pairs.list.len() != count).then(pl.lit(f"does not have {count} pairs, one a field"))
+        rows, uneven = Chunk.of(chunk.rows.with_columns(pl.lit(None, pl.String).alias(REASON)), reason)
+        parts = (
+            pairs.list.get(n)
+            .str.splitn(":", 2)
+            .struct.rename_fields([f"field_{n + 1}", f"field_{n + 1}_value"])
+            for n in range(count)
+        )
+        yield Chunk(
+            rows.with_columns(part.struct.unnest() for part in parts).drop(FEATURES),
+            pl.concat([chunk.broken, uneven]).sort(LINE),
+        )
 
 
 def _read_libffm(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
@@ -128,4 +148,9 @@ def _vw_features(rows: pl.DataFrame) -> pl.DataFrame:
     return tokens.drop_nulls("token").select(LINE, pair.alias(FEATURES)).group_by(LINE).agg(FEATURES)
 
 
-READERS = {"libsvm": _read_libsvm, "libffm": _read_libffm, "vw": _read_vw}
+READERS = {
+    "libsvm": _read_libsvm,
+    "libsvm-fields": _read_libsvm_fields,
+    "libffm": _read_libffm,
+    "vw": _read_vw,
+}

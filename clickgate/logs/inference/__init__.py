@@ -28,6 +28,7 @@ _MARGINS = (0.001, 0.005)
 _NOISE = 0.25
 """Over sqrt(holdout rows of the rarer class): a rule of thumb for the least AUC gap the gate can see."""
 _COUNTED_MIN_ROWS, _COUNTED_MIN_KEYS = 20_000, 50
+_HAS_FIELDS = "its indices fall into fields; to use any model family, add --set source.format=libsvm-fields"
 
 
 class Hints(NamedTuple):
@@ -159,9 +160,10 @@ class _Inference:
     def _judge(self, target: labels.Target) -> dict[str, Judgement]:
         rows, usable = list(self._open()), target.clicks.is_not_null()
         if self.found.format in ("libsvm", "vw"):
+            self.found.warnings += [_HAS_FIELDS] * lists.are_fields(self.rows[FEATURES])
             unused = {c.name: Judgement(None, "it is not a feature") for c in rows if c.count()}
             return unused | {FEATURES: Judgement("sparse")}
-        if self.found.format == "libffm":
+        if self.found.format in ("libffm", "libsvm-fields"):
             rows = [c for c in rows if not c.name.endswith("_value") or c.drop_nulls().n_unique() > 1]
         if "id" in self.columns or "time" in self.columns:
             # A repeated row would vouch for its twin, and would make a unique column look less so.

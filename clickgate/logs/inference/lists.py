@@ -51,3 +51,12 @@ def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame) -> str:
         for name in (c.name for c in amounts if not has(c.name, names.QUANTITY) and separator_of(c, ".")):
             raise InputError(f'{name} may hold lists or decimal commas. Set source.decimal to "." or ","')
     return numbers.decimal_mark(rows.hstack(marks), [column.name for column in amounts]) or "."
+
+
+def are_fields(pairs: pl.Series) -> bool:
+    """Whether every row has as many index:value pairs, and an index always stands in the same place."""
+    if pairs.list.len().n_unique() != 1 or not pairs[0].str.contains(r"^\d+:").all():
+        return False
+    index = pairs.head(20_000).explode().str.extract(r"^([^:]*)")
+    places = index.to_frame().with_columns(place=pl.int_range(pl.len()) % len(pairs[0]))
+    return places.n_unique() == index.n_unique()
