@@ -15,6 +15,9 @@ from clickgate.errors import InputError
 from clickgate.features.views import KEY_SEPARATOR, View, views
 from clickgate.logs.cells import TIME_TYPE, column, conform
 
+_NO_PLANNING = pl.QueryOptFlags.none()
+"""On a request's few rows, optimising the query would take longer than running it."""
+
 LookUp = Callable[[pl.DataFrame, Sequence[View]], pl.DataFrame]
 """Gives a frame the fields of some views."""
 
@@ -70,8 +73,8 @@ def derive(frame: pl.DataFrame, schema: Schema, fields: Sequence[Field], now: da
         *(time.alias(name) for name in {name for derived in needed.values() for name in derived.time}),
     )
     try:
-        computed = rows.sql(Derived.query(needed))
-        return computed.select(conform(computed.collect_schema(), fields, schema)).collect()
+        computed = rows.sql(Derived.query(needed)).collect(engine="in-memory", optimizations=_NO_PLANNING)
+        return computed.select(conform(computed.schema, fields, schema))
     except pl.exceptions.PolarsError as error:
         for field in fields if fields[1:] else ():
             derive(frame, schema, [field], now)

@@ -24,8 +24,8 @@ def packed(places: Sequence[int], names: Sequence[str], texts: Sequence[str | No
 
 
 def commonest(pairs: pl.Series, most: int) -> list[str]:
-    """The names that are sent most often."""
-    return list(_spellings(pairs).values())[:most]
+    """The names that are sent most often, in an order that does not change from window to window."""
+    return sorted(list(_spellings(pairs).values())[:most])
 
 
 def unpacked(pairs: pl.Series, names: Sequence[str]) -> list[pl.Series]:

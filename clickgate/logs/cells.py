@@ -145,4 +145,7 @@ def _read(field: Field, found: pl.DataType | None, schema: Schema, stored: bool)
         return categories(cell, found, separator, columns.missing, brackets=schema.cell_rules > 1)
     if isinstance(found, pl.List):
         cell, found = cell.cast(TYPES["multi"]).list.join(separator), pl.String()
-    return number(cell, found) if field.kind == "numeric" else category(cell, columns.missing)
+    if field.kind == "numeric":
+        return number(cell, found)
+    is_spelled = found.is_integer() or found == pl.Boolean
+    return text(cell, columns.missing) if is_spelled else category(cell, columns.missing)

@@ -72,7 +72,7 @@ def _if_filled(name: str | None, rows: pl.DataFrame) -> str | None:
 
 def _check_columns(chunk: pl.DataFrame, schema: Schema, delivery: deliveries.Delivery) -> None:
     absent = [field.name for field in schema.log_fields if field.name not in chunk.columns]
-    if len(absent) == len(schema.log_fields):
+    if absent and len(absent) == len(schema.log_fields):
         raise InputError(f"it has none of the model's columns ({', '.join(absent[:10])})")
     if absent:
         say(f"Warning: {delivery.address} lacks {', '.join(absent)}; read as missing.")

@@ -73,7 +73,8 @@ class RequestRows:
 
     def unread(self, read: frozenset[str], most: int) -> Columns:
         """The cells, as they were sent, of up to `most` columns that are not among those `read`."""
-        names = sorted(self._spellings[name] for name in self._spellings.keys() - read) if most else []
+        others = (self._spellings[name] for name in self._spellings.keys() - read)
+        names = sorted(name for name in others if name and name.isprintable()) if most else []
         if len(names) > most:
             metrics.UNKEPT.inc((len(names) - most) * len(self))
         return {name: self._cells(name) for name in names[:most]}

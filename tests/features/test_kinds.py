@@ -17,6 +17,7 @@ from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
 from clickgate.measures.metrics import auc
+from clickgate.serving.bento import smoke
 from clickgate.storage.workspace import Workspace
 from clickgate.workbench.building import train_dense
 from tests.serving import rig
@@ -185,6 +186,13 @@ def test_the_service_predict_and_training_see_the_same_values_and_none_from_the_
     np.testing.assert_allclose(
         [one["score"] for one in ranked["candidates"]], np.sort(scores)[::-1], atol=1e-6
     )
+
+
+@pytest.mark.integration
+def test_a_bento_that_stands_alone_computes_them_too(filled):
+    workspace, raw = filled
+    version, _ = rig.add_version(workspace, joined(workspace, raw))
+    assert smoke.build_and_try(workspace, version, pinned=True)
 
 
 def by_hour(raw, random):

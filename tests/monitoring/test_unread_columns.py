@@ -37,7 +37,7 @@ def test_a_ranking_keeps_the_cells_of_the_candidates_that_it_returns_and_only_so
     world.workspace = reconfigured(world.workspace, serving={"unread_columns": 2})
     candidates = [{"ad_id": f"ad-{number}", "bid": number, "zone": "z"} for number in range(5)]
     with rig.serving(world.workspace) as client:
-        request = {"context": {"app": "news"}, "candidates": candidates, "top_k": 2}
+        request = {"context": {"app": "news", "\0": 1}, "candidates": candidates, "top_k": 2}
         ranking = client.post("/rank", json=request).json()["candidates"]
         client.server.log.flush()
     assert rig.stored(world.workspace)["_unread"].to_list() == [

@@ -74,7 +74,8 @@ class SeenIds:
         wanted = pl.col(ID).is_in(dropped[ID].implode())
         found = [partitions.scan(workspace, partition).filter(wanted).collect() for partition in holders]
         held = {column.name for stored in found for column in stored if column.count()}
-        if new := [c.name for c in dropped if c.count() and c.name not in {*held, aggregates.SHOWN}]:
+        new = [c.name for c in dropped if c.count() and c.name not in {*held, aggregates.SHOWN}]
+        if held and new:
             yield (
                 f"the rows that were dropped as duplicates have new columns ({', '.join(new[:10])}), and "
                 "these were not filled in. To store them, `remove` this batch and those that hold its ids, "
