@@ -55,7 +55,8 @@ def disturb_and_rerun(world, root, fault, share):
     empty, files, expected, moments = world
     shutil.copytree(empty, root)
     status = disturbed.run(root, files, fault, max(round(share * moments), 1))
-    assert status == (-signal.SIGKILL if fault == "kill" else 1)
+    # The last writes only confirm a commit that stands, so a full disk there fails nothing.
+    assert status == (-signal.SIGKILL if fault == "kill" else 0 if share == 1 else 1)
     # A batch is there whole or not at all.
     assert sum(p.rows for p in partitions.stored(Workspace.open(root), partitions.LOG)) in (0, 1_000, 1_500)
     assert disturbed.run(root, files) == 0

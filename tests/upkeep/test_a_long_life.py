@@ -154,7 +154,11 @@ class Life:
             shutil.rmtree(self.root / "state" / "ledger")
         try:
             upkeep.clean(self.root, dry_run=True)
+            # Where only logged traffic differs, the two still match, and it is `doctor` that tells.
+            must_reconcile = "reconcile" in " ".join(inventory.take(Workspace.open(self.root)).problems)
         except MismatchError:
+            must_reconcile = True
+        if must_reconcile:
             assert upkeep.reconcile(self.root).problems == ()
 
     def check(self):
