@@ -62,7 +62,12 @@ def build(folder: Path) -> tuple[Workspace, dict[str, str], pl.DataFrame]:
     vectors = pl.Series("embedding", random.normal(size=(ads.height, 32)), pl.Array(pl.Float32, 32))
     partitions.append(workspace, partitions.side_table("ad"), ads.with_columns(vectors.arr.to_list()))
     schema = workspace.config.log_schema
-    reserved = {ID: "impression_id", TIME: "time", LABEL: pl.col("click").cast(pl.Float32), WEIGHT: 1.0}
+    reserved: dict[str, Any] = {
+        ID: "impression_id",
+        TIME: "time",
+        LABEL: pl.col("click").cast(pl.Float32),
+        WEIGHT: 1.0,
+    }
     rows = log.select(*conform(log.schema, schema.log_fields, schema), **reserved)
     partitions.append(workspace, partitions.LOG, rows)
     names = {}

@@ -52,10 +52,11 @@ def evidence(workspace: Workspace, features: FeatureStore, version: versions.Ver
 
 
 def dispensable(shuffling: Shuffling, importance: Mapping[str, Difference], margin: float) -> list[str]:
-    """The least important fields, as long as all of them together surely cost less than the margin."""
+    """Fields of next to no importance, as long as all of them together surely cost less than the margin."""
     found: list[str] = []
     for name in list(importance)[:0:-1]:
-        if importance[name].high < margin and shuffling.loss([*found, name]).high < margin:
+        is_slight = importance[name].low <= 0 or importance[name].value < margin / 10
+        if is_slight and shuffling.loss([*found, name]).high < margin:
             found.append(name)
     return found
 

@@ -34,7 +34,7 @@ def with_side_table(proposal: Proposal, log: Sample, name: str, address: str) ->
     if entity["key"] in columns.get("numeric", ()):
         columns["numeric"] = [other for other in columns["numeric"] if other != entity["key"]]
         columns["categorical"] = [*columns.get("categorical", ()), entity["key"]]
-    if separators:
+    if set(separators.values()) - {","} or (separators and "multi_separator" in columns):
         own = columns.get("multi_separator", ",")
         known = own if isinstance(own, dict) else dict.fromkeys(_multis(proposal.settings), own)
         columns["multi_separator"] = (
