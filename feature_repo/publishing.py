@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from clickgate.config.schema import Schema
-from clickgate.errors import ClickgateError
+from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo import marks, offline
 from clickgate.feature_repo.access import is_laid_out, lay_out_repository
 from clickgate.feature_repo.importing import import_feast
@@ -77,13 +77,13 @@ def _with_columns_of(
 
 def _is_online(workspace: Workspace, before: Published, after: Published) -> bool:
     """A Redis that is down is not known to lack anything, and must not stop work that needs none."""
-    from redis import RedisError
+    from redis.exceptions import RedisClusterException, RedisError
 
     if before.digest != after.digest or not is_laid_out(workspace):
         return False
     try:
         return marks.read(workspace) == [after.digest]
-    except RedisError:
+    except (RedisError, RedisClusterException):
         return True
 
 
@@ -108,11 +108,13 @@ def _put_online(
 
 @contextmanager
 def _explaining_redis() -> Iterator[None]:
-    from redis import RedisError
+    from redis.exceptions import MovedError, RedisClusterException, RedisError
 
     try:
         yield
-    except RedisError as error:
+    except MovedError:
+        raise InputError("stores.online is a Redis Cluster: add ?cluster=true to its address.") from None
+    except (RedisError, RedisClusterException) as error:
         raise ClickgateError(
             f"stores.online did not take the features ({error}). The logs are stored: run `clickgate ingest` "
             "once Redis answers."

@@ -16,8 +16,8 @@ from clickgate.storage.workspace import Workspace, with_environment
 
 if TYPE_CHECKING:
     from feast import FeatureView
-    from redis import Redis
 
+_CLUSTER = "cluster"
 _SOCKET_SECONDS = 10
 """Without a limit, a server that has stopped answering would hold a reader for ever."""
 _KEYS_AT_ONCE = 10_000
@@ -33,11 +33,22 @@ class RedisStore:
 
     def feast_settings(self) -> dict[str, Any]:
         options = _options(self._address)
-        server = f"{options.pop('host')}:{options.pop('port')}"
+        server, kind = f"{options.pop('host')}:{options.pop('port')}", {"redis_type": "redis_cluster"}
+        settings = {"type": "redis", **(kind if options.pop(_CLUSTER, None) else {})}
         # Feast splits at commas and then reads each value as JSON.
         escaped = (f"{key}={json.dumps(value)}".replace(",", "\\u002c") for key, value in options.items())
         # A late partition corrects counts under the stamp that they already had, which Feast would skip.
-        return {"type": "redis", "connection_string": ",".join([server, *escaped]), "skip_dedup": True}
+        return settings | {"connection_string": ",".join([server, *escaped]), "skip_dedup": True}
+
+    def check(self) -> str:
+        """For `doctor`."""
+        from redis import Redis
+
+        client = _client(self._address)
+        if isinstance(client, Redis) and client.info("cluster").get("cluster_enabled"):
+            raise InputError(f"It is a node of a Redis Cluster: add ?{_CLUSTER}=true to its address.")
+        self.read_mark()
+        return "answers"
 
     def identity(self) -> None:
         """The client reconnects by itself."""
@@ -84,13 +95,14 @@ def _is_whole(value: bytes) -> bool:
 
 
 @cache
-def _client(address: str) -> "Redis":
-    from redis import Redis
+def _client(address: str) -> Any:
+    from redis import Redis, RedisCluster
     from redis.backoff import NoBackoff
     from redis.retry import Retry
 
     # One retry replaces a connection that a restart has closed; more would only delay the news.
-    return Redis(**_options(address), retry=Retry(NoBackoff(), 1))
+    options = _options(address)
+    return (RedisCluster if options.pop(_CLUSTER, None) else Redis)(**options, retry=Retry(NoBackoff(), 1))
 
 
 def _options(address: str) -> dict[str, Any]:
@@ -109,8 +121,13 @@ def _options(address: str) -> dict[str, Any]:
         # redis-py takes a missing host for this machine, and a database that is no number for the first.
         if "host" not in options or ("db" not in options and urlsplit(address).path.strip("/")):
             raise ValueError
+        is_cluster = {"true": True, "false": False}[options.pop(_CLUSTER, "false")]
         inspect.signature(Redis).bind(**options)
-    except (ValueError, TypeError):
+        if is_cluster and options.pop("db", 0):  # A cluster has only the first database.
+            raise ValueError
+    except (ValueError, TypeError, KeyError):
         form = "redis://[user:password@]host[:port][/db][?option=value], or rediss:// for TLS"
-        raise InputError(f"stores.online: write {form}. The options are those of redis-py.") from None
-    return options
+        raise InputError(
+            f"stores.online: write {form}. The options are those of redis-py, and cluster=true."
+        ) from None
+    return options | ({_CLUSTER: True} if is_cluster else {})

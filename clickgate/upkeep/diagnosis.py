@@ -52,7 +52,8 @@ def packages() -> Iterator[Finding]:
             yield Finding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
 
 
-def workspace_at(root: Path) -> Iterator[Finding]:
+def workspace_at(root: Path, online_store: Callable[[Workspace], str]) -> Iterator[Finding]:
+    """`online_store` connects to Redis as the service does."""
     try:
         workspace = Workspace.open(root)
     except ClickgateError as error:
@@ -70,7 +71,7 @@ def workspace_at(root: Path) -> Iterator[Finding]:
         if address := getattr(config.stores, key):
             probes[f"stores.{key}"] = functools.partial(_database, address, f"stores.{key}")
     if config.stores.online:
-        probes["stores.online"] = _redis
+        probes["stores.online"] = online_store
     if config.kubeflow.host:
         probes["kubeflow.host"] = _kubeflow
     findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
@@ -161,16 +162,6 @@ def _stored_files(workspace: Workspace) -> str:
 def _database(address: str, key: str, _: Workspace) -> str:
     with sa.create_engine(with_environment(address, key), poolclass=sa.NullPool).connect() as connection:
         connection.execute(sa.select(1))
-    return "answers"
-
-
-def _redis(workspace: Workspace) -> str:
-    import redis
-
-    with redis.Redis.from_url(
-        with_environment(str(workspace.config.stores.online), "stores.online")
-    ) as client:
-        client.ping()
     return "answers"
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
+from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.storage.workspace import Workspace
 from clickgate.upkeep import cleaning, diagnosis, inventory, reconciling
 from clickgate.workflows.calling import workflow
@@ -48,7 +49,7 @@ def doctor(folder: Path | None) -> Diagnosed:
     """Check the install, and the workspace in `folder` or, if there is one, here."""
     findings = list(diagnosis.packages())
     if folder or Path(CONFIG_FILE).exists():
-        findings += diagnosis.workspace_at(folder or Path())
+        findings += diagnosis.workspace_at(folder or Path(), lambda opened: RedisStore(opened).check())
     else:
         findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
     return Diagnosed(

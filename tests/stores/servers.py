@@ -65,6 +65,31 @@ class Redis:
 
 
 @contextmanager
+def redis_cluster(folder):
+    """The address of one of three nodes."""
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    ports = [free_port() for _ in range(3)]
+    with ExitStack() as running:
+        for port in ports:
+            settings = f"--port {port} --cluster-port {free_port()} --cluster-config-file {port}.conf"
+            command = ["redis-server", "--bind", "127.0.0.1", "--cluster-enabled", "yes", *settings.split()]
+            running.enter_context(child(command, folder=folder, stdout=subprocess.DEVNULL))
+        eventually(lambda: all(map(listening, ports)))
+        create = [
+            "redis-cli",
+            "--cluster",
+            "create",
+            *(f"127.0.0.1:{port}" for port in ports),
+            "--cluster-yes",
+        ]
+        subprocess.run(create, check=True, capture_output=True)
+        states = [["redis-cli", "-p", str(port), "cluster", "info"] for port in ports]
+        eventually(lambda: all(b"cluster_state:ok" in subprocess.check_output(state) for state in states))
+        yield f"redis://127.0.0.1:{ports[0]}"
+
+
+@contextmanager
 def postgres(*databases):
     """The address of each of `databases`."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)

@@ -71,3 +71,26 @@ def test_the_options_of_an_address_reach_both_clients(make_workspace, tmp_path):
         assert store.latest(side, ["a"])[0][1] == "owner"
     finally:
         server.stop()
+
+
+def test_a_cluster_of_three_serves_and_drops_features_and_doctor_tells_how_to_name_it(
+    make_workspace, tmp_path, cli
+):
+    ads = [f"ad {number}" for number in range(50)]
+    with servers.redis_cluster(tmp_path) as address:
+        assert (
+            "add ?cluster=true" in cli("-C", make_workspace(stores={"online": address}).root, "doctor").stdout
+        )
+        workspace = make_workspace(stores={"online": f"{address}?cluster=true"})
+        assert cli("-C", workspace.root, "doctor").exit_code == 0
+        (side,) = (view for view in views(workspace.config.log_schema) if not view.rolling)
+        for day, some in enumerate((ads[:1], ads[1:])):
+            rows = pl.DataFrame({"ad_id": some, "advertiser": some, "_time": START + timedelta(days=day)})
+            partitions.append(workspace, partitions.side_table("ad"), rows)
+        store = FeastStore(workspace)
+        assert not store.is_stale(store.publish())
+        assert [entry[1] for entry in store.latest(side, ads)] == ads
+        with workspace.ledger.transaction() as connection:
+            partitions.remove(connection, [partitions.last(workspace, partitions.side_table("ad"))])
+        store.publish()
+        assert [entry[1] for entry in store.latest(side, ads)] == [ads[0], *[None] * 49]
