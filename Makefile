@@ -57,8 +57,8 @@ bench: install
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; \
 	done; exit $$status
 
-# Names and versions only. Versions that are pinned already stay if they still fit.
+# Names and versions only. Versions that are pinned already stay if they still fit. CUDA's follow torch's build.
 constraints:
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python $(TORCH_SOURCE) pyproject.toml \
 		--all-extras --group dev --no-header --no-annotate --no-emit-package clickgate --output-file constraints.txt
-	sed -i.old 's/+cpu$$//' constraints.txt && rm constraints.txt.old
+	sed -E -i.old 's/\+cpu$$//; /^nvidia-ml-py/!{/^(cuda-|nvidia-|triton==)/d;}' constraints.txt && rm constraints.txt.old
