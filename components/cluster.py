@@ -1,25 +1,35 @@
-"""Submits the compiled pipeline to Kubeflow Pipelines and follows it."""
+"""Submits the compiled pipeline to Kubeflow Pipelines and follows it.
+
+Kubeflow calls a run RUNNING also while a pod cannot start, and never says why a task failed. So how far a run
+has come is read from what its components write to the file store.
+"""
 
 import json
+import signal
 import tempfile
+import threading
 import time
-import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import kfp
-import kfp_server_api
-import urllib3
 
+from clickgate.components.kubeflow_api import KubeflowApi
 from clickgate.components.pipeline import compile_pipeline
-from clickgate.errors import ClickgateError, InputError
+from clickgate.config.values import format_duration
+from clickgate.errors import ClickgateError, InputError, RefusedError
+from clickgate.pipeline.identity import fingerprint
 from clickgate.pipeline.job import Job, Step
 from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.storage.workspace import Workspace
 
 POLL_SECONDS = 5.0
-_OVER = {"SUCCEEDED", "FAILED", "SKIPPED", "CANCELED"}
+SUBMIT_PATIENCE, FOLLOW_PATIENCE = 30.0, 1_800.0
+_OVER = {"SUCCEEDED", "FAILED", "SKIPPED", "CANCELED", "CANCELING"}
+_CLIENT_SIDE = {"token", "token_file", "deadline", "start_timeout"}
 
 
 def run(workspace: Workspace, job: Job, through: Step) -> None:
@@ -29,45 +39,39 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         raise InputError(
             "kubeflow.host: a cluster cannot see this folder; set stores.files and stores.ledger."
         )
+    api = KubeflowApi(config.kubeflow)
+    run_id = api.call(lambda client: _find_or_submit(client, workspace, job), patience=SUBMIT_PATIENCE)
     try:
-        client = _connect(workspace)
-        followed = _follow(
-            client, _find_or_submit(client, workspace, job), lambda: job.finished(workspace, through)
-        )
-    except (kfp_server_api.ApiException, urllib3.exceptions.HTTPError) as error:
-        cause = f"{error.status} {error.reason}" if isinstance(error, kfp_server_api.ApiException) else error
-        raise ClickgateError(
-            f"Kubeflow at {config.kubeflow.host} did not answer as it should: {cause}. "
-            "A rerun picks up a run that is under way."
-        ) from None
-    if followed.state != "SUCCEEDED" and not job.finished(workspace, through):
-        raise job.failure(workspace, f"Kubeflow run {followed.run_id} ended as {_ending(followed)}.")
-
-
-def _connect(workspace: Workspace) -> kfp.Client:
-    settings = workspace.config.kubeflow
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        return kfp.Client(
-            host=settings.host,
-            namespace=settings.namespace or "kubeflow",
-            existing_token=with_environment(settings.token, "kubeflow.token") if settings.token else None,
+        with _interrupted_by_sigterm():
+            ended = _follow(api, run_id, workspace, job, through)
+    except (KeyboardInterrupt, RefusedError):
+        say(f"Ending Kubeflow run {run_id}")
+        with suppress(ClickgateError):
+            api.call(lambda client: client.terminate_run(run_id), patience=0)
+        raise
+    if ended.state != "SUCCEEDED" and not job.finished(workspace, through):
+        raise job.failure(
+            workspace, f"Kubeflow run {run_id} ended as {ended.state}. {_silence(workspace, job)}"
         )
 
 
 def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
-    """A run is named by its fingerprint, so a retry finds the one that is under way."""
+    """A run is named by its version and its settings. One of that version with other settings is ended."""
     settings = job.config.kubeflow
-    name = f"clickgate-{job.config.name}-{job.fingerprint}"
+    version = f"clickgate-{job.config.name}-{job.fingerprint}"
+    how = settings.model_dump(mode="json", exclude=_CLIENT_SIDE), job.config.stores.model_dump()
+    name = f"{version}-{fingerprint(how)[:8]}"
     experiment = client.create_experiment(f"clickgate-{job.config.name}", namespace=settings.namespace)
-    named = {"predicates": [{"operation": "EQUALS", "key": "display_name", "stringValue": name}]}
+    named = {"predicates": [{"operation": "IS_SUBSTRING", "key": "display_name", "stringValue": version}]}
     earlier = client.list_runs(
         experiment_id=experiment.experiment_id, filter=json.dumps(named), sort_by="created_at desc"
     )
-    for found in earlier.runs or ():
-        if found.state not in _OVER:
+    for found in (found for found in earlier.runs or () if found.state not in _OVER):
+        if found.display_name == name:
             say(f"Following Kubeflow run {found.run_id}, which is already under way")
             return str(found.run_id)
+        say(f"Ending Kubeflow run {found.run_id}, which has other settings")
+        client.terminate_run(found.run_id)
     job.forget_progress(workspace)
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "pipeline.yaml"
@@ -78,22 +82,49 @@ def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
             str(compiled),
             params={"job": job.model_dump_json()},
             pipeline_root=settings.pipeline_root,
+            service_account=settings.service_account,
         )
     return str(submitted.run_id)
 
 
-def _follow(client: kfp.Client, run_id: str, is_far_enough: Callable[[], object]) -> Any:
-    shown = None
-    while (found := client.get_run(run_id)).state not in _OVER and not is_far_enough():
-        if found.state != shown:
-            shown = found.state
-            say(f"Kubeflow run {run_id}: {shown}")
+def _follow(api: KubeflowApi, run_id: str, workspace: Workspace, job: Job, through: Step) -> Any:
+    settings, shown, since = workspace.config.kubeflow, None, time.monotonic()
+    while True:
+        found = api.call(lambda client: client.get_run(run_id), patience=FOLLOW_PATIENCE)
+        if found.state in _OVER or job.finished(workspace, through):
+            return found
+        step, has_started = job.current_step(workspace)
+        if (step, has_started) != shown:
+            shown, since = (step, has_started), time.monotonic()
+            say(f"Kubeflow run {run_id}: {'running' if has_started else 'waiting for the pod of'} {step}")
+        if not has_started and time.monotonic() - since > settings.start_timeout.total_seconds():
+            raise RefusedError(
+                f"The pod of {step} did not start within kubeflow.start_timeout "
+                f"({format_duration(settings.start_timeout)}), so run {run_id} was ended. Check that the "
+                f"cluster can pull {settings.image} and has a node with room for it."
+            )
+        if found.created_at and datetime.now(UTC) - found.created_at > settings.deadline:
+            raise RefusedError(
+                f"Run {run_id} was still at {step} after kubeflow.deadline "
+                f"({format_duration(settings.deadline)}), so it was ended. Train again to resume it."
+            )
         time.sleep(POLL_SECONDS)
-    return found
 
 
-def _ending(found: Any) -> str:
-    tasks = (found.run_details and found.run_details.task_details) or ()
-    failed = ", ".join(task.display_name for task in tasks if task.state == "FAILED")
-    parts = [found.state, f"in {failed}" if failed else "", f"({found.error.message})" if found.error else ""]
-    return " ".join(filter(None, parts))
+def _silence(workspace: Workspace, job: Job) -> str:
+    step, has_started = job.current_step(workspace)
+    if has_started:
+        return f"Its {step} step stopped without a word, as when it is killed for passing kubeflow.memory."
+    return f"Its {step} step never started; see that pod's events."
+
+
+@contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    """That is how Airflow cancels a task. Only the main thread may handle signals."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

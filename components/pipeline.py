@@ -13,6 +13,7 @@ from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
 from clickgate.config.operations import Kubeflow
 from clickgate.pipeline.job import STEPS, Step
+from clickgate.runtime.threads import CPUS_VARIABLE
 
 
 def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
@@ -122,10 +123,20 @@ def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.Pipelin
     task.set_caching_options(False)
     if settings.cpu:
         task.set_cpu_request(settings.cpu).set_cpu_limit(settings.cpu)
+        # A pod sees all its node's cores, and more threads than its limit only throttle each other.
+        cores = float(settings.cpu.removesuffix("m")) / (1_000 if settings.cpu.endswith("m") else 1)
+        for variable in (CPUS_VARIABLE, "OMP_NUM_THREADS", "POLARS_MAX_THREADS"):
+            task.set_env_variable(variable, str(max(int(cores), 1)))
     if settings.memory:
         task.set_memory_request(settings.memory).set_memory_limit(settings.memory)
     if gpus:
         task.set_accelerator_type("nvidia.com/gpu").set_accelerator_limit(gpus)
     for secret, keys in settings.secrets.items():
         kubernetes.use_secret_as_env(task, secret, {key: key for key in keys})
+    if settings.pull_secrets:
+        kubernetes.set_image_pull_secrets(task, list(settings.pull_secrets))
+    for label, value in settings.node_selector.items():
+        kubernetes.add_node_selector(task, label, value)
+    for toleration in settings.tolerations:
+        kubernetes.add_toleration(task, **toleration.model_dump())
     return task

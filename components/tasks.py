@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from kfp.dsl import Artifact, Metrics
 
+from clickgate.components import checkpoints
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.pipeline import modelling
@@ -17,9 +18,11 @@ from clickgate.runtime.importing import claim_process
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
+_TITLES = {"build_dataset": "data set", "compile_model": "compile"}
+
 
 def build_dataset(job_json: str, dataset: Artifact, metrics: Metrics) -> None:
-    with _opened(job_json, "data set") as (workspace, job):
+    with _opened(job_json, "build_dataset") as (workspace, job):
         say("Building the data set")
         features = FeastStore(workspace, catch_up=False)
         rows = modelling.build_dataset(workspace, features, job, Path(dataset.path))
@@ -46,7 +49,7 @@ def prune(job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, m
 def compile_model(
     job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, candidate: Artifact, metrics: Metrics
 ) -> None:
-    with _opened(job_json, "compile") as (workspace, job):
+    with _opened(job_json, "compile_model") as (workspace, job):
         say(
             "Catching up on the validation rows, and compiling"
             if job.config.training.catch_up
@@ -74,10 +77,10 @@ def register(job_json: str, candidate: Artifact, verdict: Artifact) -> str:
 
 
 @contextmanager
-def _opened(job_json: str, title: str) -> Iterator[tuple[Workspace, Job]]:
+def _opened(job_json: str, step: Step) -> Iterator[tuple[Workspace, Job]]:
     """Open the job's workspace. Kubeflow only names a failed task, so the cause is carried out in a file."""
     claim_process()
-    job = Job.model_validate_json(job_json)
+    job, title = Job.model_validate_json(job_json), _TITLES.get(step, step)
     with tempfile.TemporaryDirectory(prefix="clickgate-component-") as scratch:
         workspace = Workspace(job.root or Path(scratch), job.config)
         try:
@@ -86,7 +89,10 @@ def _opened(job_json: str, title: str) -> Iterator[tuple[Workspace, Job]]:
                     f"This training was planned by clickgate {job.code_version}, but its {title} step has "
                     f"{code_version()}. Build kubeflow.image from the installed code, and train again."
                 )
-            yield workspace, job
+            job.report_started(workspace, step)
+            is_resumable = job.root is None and step in ("train", "prune")
+            with checkpoints.mirrored(workspace, job.fingerprint) if is_resumable else nullcontext():
+                yield workspace, job
         except ClickgateError as error:
             job.report_failure(workspace, error)
             raise SystemExit(1) from None

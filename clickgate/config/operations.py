@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from clickgate.config.values import Duration, Frozen
 
@@ -49,16 +49,33 @@ class Airflow(Frozen):
     port: Port = 8080
 
 
+class Toleration(Frozen):
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] | None = None
+    value: str | None = None
+    effect: Literal["NoExecute", "NoSchedule", "PreferNoSchedule"] | None = None
+
+
 class Kubeflow(Frozen):
     host: str | None = None
     """A Kubeflow Pipelines API. Without one the pipeline runs on kfp's local runner."""
     namespace: str | None = None
     token: str | None = None
     """A bearer token, best given as `${NAME}`."""
+    token_file: str | None = None
+    """A file with that token. It is read again for each request, so the token may be replaced meanwhile."""
+    start_timeout: Duration = timedelta(minutes=30)
+    """How long a component's pod may take to start."""
+    deadline: Duration = timedelta(days=2)
+    """How long a whole run may take."""
     pipeline_root: str | None = None
     """Where the cluster keeps artifacts, if not in its default place."""
     image: str = "clickgate-pipeline:latest"
-    cpu: str | None = None
+    pull_secrets: tuple[str, ...] = ()
+    service_account: str | None = None
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    cpu: Annotated[str, StringConstraints(pattern=r"^\d*\.?\d+m?$")] | None = None
     memory: str | None = None
     gpus: Annotated[int, Field(ge=0)] = 0
     """For the components that train and prune."""

@@ -54,6 +54,17 @@ class Job(Frozen):
             Finished.model_validate_json(workspace.files.read(path)) if workspace.files.exists(path) else None
         )
 
+    def report_started(self, workspace: Workspace, step: Step) -> None:
+        workspace.files.write(self._path(f"{step}-started"), b"{}")
+
+    def current_step(self, workspace: Workspace) -> tuple[Step, bool]:
+        """The step whose turn it is, and whether it has started."""
+        reports = set(workspace.files.find(f"runs/{self.fingerprint}"))
+        started = [step for step in STEPS if self._path(f"{step}-started") in reports]
+        if started and (self._path(started[-1]) not in reports or started[-1] == STEPS[-1]):
+            return started[-1], True
+        return STEPS[STEPS.index(started[-1]) + 1 if started else 0], False
+
     def report_failure(self, workspace: Workspace, error: ClickgateError) -> None:
         workspace.files.write(self._path("failure"), pack_error(error))
 

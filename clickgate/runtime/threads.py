@@ -9,11 +9,15 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+CPUS_VARIABLE = "CLICKGATE_CPUS"
+"""Set for a Kubeflow component that has a limit."""
 _MOST_UNDER_WAY = 4
 """An item may be a large frame, so their number does not grow with the machine."""
 
 
 def available_cpus() -> int:
+    if limit := os.environ.get(CPUS_VARIABLE):
+        return int(limit)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

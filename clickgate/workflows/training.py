@@ -1,9 +1,9 @@
 """Training a version on the Kubeflow pipeline: in one call, or a step at a time."""
 
-import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from clickgate.components import checkpoints
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
@@ -118,7 +118,7 @@ def _finish(workspace: Workspace, planned: Plan) -> Gated:
         return judging.judge(workspace, existing.name)
     _run(workspace, job, "register")
     job.forget_progress(workspace)
-    shutil.rmtree(workspace.state("checkpoints"))
+    checkpoints.forget(workspace)
     version = versions.with_fingerprint(workspace, job.fingerprint)
     if version is None:
         raise ClickgateError("The pipeline ended, but this ledger has no version from it. Check `stores`.")

@@ -2,22 +2,27 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from clickgate.components import cluster
-from clickgate.errors import ClickgateError, InputError
+from clickgate.components import checkpoints, cluster, kubeflow_api
+from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.logs import partitions
 from clickgate.pipeline.job import Finished, Job
 from clickgate.registry import versions
+from clickgate.storage.workspace import Workspace
 from clickgate.workflows import training
 from tests.pipeline.small import QUICK, reconfigured
+from tests.serving.rig import eventually
 from tests.simulated import stored_rows
 
 pytestmark = pytest.mark.integration
@@ -30,19 +35,25 @@ class StandIn(BaseHTTPRequestHandler):
         address, runs = urlsplit(self.path), self.server.runs
         if address.path.endswith("/runs"):
             (wanted,) = json.loads(parse_qs(address.query)["filter"][0])["predicates"]
-            self.reply({"runs": [run for run in runs if run["display_name"] == wanted["stringValue"]]})
+            self.reply({"runs": [run for run in runs if wanted["stringValue"] in run["display_name"]]})
         elif "/runs/" in address.path:
             run = runs[int(address.path.rpartition("/")[2])]
+            self.server.authorization = self.headers["Authorization"]
             ending = self.server.finish(run)
             run.update(ending or {})
-            self.reply(run, 200 if ending else 503)
+            self.reply(*((run,) if ending else ({"message": "the database is away"}, 503)))
         else:
             self.reply({})
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path.endswith("/runs"):
-            body |= {"run_id": str(len(self.server.runs)), "state": "RUNNING"}
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+        if self.path.endswith(":terminate"):
+            self.server.runs[int(self.path.removesuffix(":terminate").rpartition("/")[2])]["state"] = (
+                "CANCELING"
+            )
+        elif self.path.endswith("/runs"):
+            now = datetime.now(UTC).isoformat()
+            body |= {"run_id": str(len(self.server.runs)), "state": "RUNNING", "created_at": now}
             self.server.runs.append(body)
             self.server.authorization = self.headers["Authorization"]
         self.reply({"experiment_id": "experiment"} | body)
@@ -69,6 +80,7 @@ def api():
 def remote(make_workspace, api, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBEFLOW_TOKEN", "a-secret")
     monkeypatch.setattr(cluster, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(kubeflow_api, "RETRY_SECONDS", 0.01)
     workspace = make_workspace(
         **QUICK,
         entities={},
@@ -120,7 +132,8 @@ def execute(run, folder):
     return {"state": "SUCCEEDED"}
 
 
-def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api, tmp_path):
+def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api, tmp_path, monkeypatch):
+    monkeypatch.setattr(kubeflow_api, "REQUEST_SECONDS", 900)  # the stand-in works while it is asked
     api.finish = lambda run: execute(run, tmp_path)
 
     judged = training.train(remote)
@@ -155,17 +168,19 @@ def test_an_image_with_other_code_than_the_client_refuses_to_train(remote, api, 
         training.train(remote)
 
 
-def test_a_retry_follows_the_run_under_way_and_shows_its_failure(remote, api):
+def test_a_retry_follows_the_run_under_way_and_shows_its_failure(remote, api, monkeypatch):
+    monkeypatch.setattr(cluster, "FOLLOW_PATIENCE", 0.1)
     api.finish = lambda run: None
-    with pytest.raises(ClickgateError, match="503"):
+    with pytest.raises(ClickgateError, match=r"503.*the database is away"):
         training.train(remote)
 
-    api.finish = lambda run: {
-        "state": "FAILED",
-        "error": {"message": "OOMKilled"},
-        "run_details": {"task_details": [{"display_name": "prune", "state": "FAILED"}]},
-    }
-    with pytest.raises(ClickgateError, match=r"run 0 ended as FAILED in prune \(OOMKilled\)"):
+    def killed(run):
+        """The real server gives a failed run's state, and no cause."""
+        Job.model_validate_json(run["runtime_config"]["parameters"]["job"]).report_started(remote, "prune")
+        return {"state": "FAILED"}
+
+    api.finish = killed
+    with pytest.raises(ClickgateError, match=r"run 0 ended as FAILED. Its prune step .*kubeflow\.memory"):
         training.train(remote)
     assert (len(api.runs), versions.every(remote)) == (1, [])
 
@@ -179,3 +194,64 @@ def test_a_cluster_needs_stores_that_it_can_reach(remote, api):
     with pytest.raises(InputError, match=r"set stores\.files and stores\.ledger"):
         training.train(embedded)
     assert api.runs == []
+
+
+def test_following_outlasts_an_outage_and_a_hung_request_and_takes_a_replaced_token(
+    remote, api, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(kubeflow_api, "REQUEST_SECONDS", 3)
+    (token := tmp_path / "token").write_text("first\n")
+    turns = iter([lambda: None, lambda: time.sleep(4), lambda: token.write_text("second") and None])
+    api.finish = lambda run: next(turns, lambda: {"state": "FAILED"})()
+    with pytest.raises(ClickgateError, match="run 0 ended as FAILED"):
+        training.train(reconfigured(remote, kubeflow={"token_file": str(token)}))
+    assert api.authorization == "Bearer second"
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("start_timeout", "pod of build_dataset did not start.*can pull clickgate-pipeline"),
+        ("deadline", "still at"),
+    ],
+)
+def test_a_run_that_gets_nowhere_is_ended_and_says_what_it_waited_for(remote, api, limit, words):
+    api.finish = lambda run: {"state": "RUNNING"}
+    with pytest.raises(RefusedError, match=words):
+        training.train(reconfigured(remote, kubeflow={limit: "1s"}))
+    assert [run["state"] for run in api.runs] == ["CANCELING"]
+
+
+def test_a_corrected_image_starts_a_new_run_and_cancelling_ends_it(remote, api, monkeypatch):
+    monkeypatch.setattr(cluster, "FOLLOW_PATIENCE", 0)
+    api.finish = lambda run: None
+    with pytest.raises(ClickgateError, match="503"):
+        training.train(remote)
+    placed = {"pull_secrets": ["pull"], "node_selector": {"pool": "ml"}, "tolerations": [{"key": "spot"}]}
+    corrected = reconfigured(
+        remote, kubeflow={"image": "ours:2", "cpu": "2500m", "service_account": "ctr", **placed}
+    )
+    signals = iter([signal.SIGTERM])
+    api.finish = lambda run: {"description": str([os.kill(os.getpid(), number) for number in signals])}
+    with pytest.raises(KeyboardInterrupt):
+        training.train(corrected)
+
+    assert [run["state"] for run in api.runs] == ["CANCELING", "CANCELING"]
+    run, spec = api.runs[1], api.runs[1]["pipeline_spec"]
+    pod = spec["platform_spec"]["platforms"]["kubernetes"]["deploymentSpec"]["executors"]["exec-train"]
+    assert (run["service_account"], pod["nodeSelector"]["labels"]) == ("ctr", {"pool": "ml"})
+    assert (pod["imagePullSecret"][0]["secretName"], pod["tolerations"]) == ("pull", [{"key": "spot"}])
+    container = spec["pipeline_spec"]["deploymentSpec"]["executors"]["exec-train"]["container"]
+    assert {"name": "OMP_NUM_THREADS", "value": "2"} in container["env"]
+
+
+def test_a_checkpoint_reaches_the_next_pod_and_goes_with_the_version(remote, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "COPY_SECONDS", 0.01)
+    first, second = (Workspace(tmp_path / name, remote.config) for name in ("first", "second"))
+    with checkpoints.mirrored(first, "abc"):
+        (first.state("checkpoints/abc/dense") / "fit.safetensors").write_bytes(b"step 40")
+        eventually(lambda: remote.files.sizes("checkpoints") == {"checkpoints/abc/dense/fit.safetensors": 7})
+    with checkpoints.mirrored(second, "abc"):
+        assert (second.state("checkpoints/abc/dense") / "fit.safetensors").read_bytes() == b"step 40"
+    checkpoints.forget(remote)
+    assert remote.files.find("checkpoints") == []
