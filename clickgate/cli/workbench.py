@@ -61,7 +61,11 @@ def tune(
     ]
     parts = [table(("Trial", "Outcome", "Measure", "Changes"), rows)]
     parts += [_compared([tuned.today, tuned.winner])] if tuned.today and tuned.winner else []
-    hint = " Run it again with --apply to write it." if tuned.confirmed and not tuned.applied else ""
+    hint = (
+        " With --apply, a winner is written to clickgate.yaml."
+        if tuned.confirmed and not tuned.applied
+        else ""
+    )
     return Result(tuned.model_dump(mode="json"), "\n\n".join([*parts, tuned.summary + hint]))
 
 

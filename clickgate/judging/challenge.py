@@ -21,7 +21,9 @@ from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
 from clickgate.storage.workspace import Workspace
 
-_SAMPLE_ROWS, _SHUFFLED_ROWS = 15_000, 20_000
+_SAMPLE_ROWS = 15_000
+_SHUFFLED_CELLS, _FEWEST_SHUFFLED = 10_000_000, 1_000
+"""Importance scores the rows once for each field, so a model with more fields gets fewer rows."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,14 @@ def judge_candidate(
     )
     if scored.scores is None:
         return verdict, rows.clear()
-    if scored.score and "challenger" in verdict.measures and holdout.scarcest:
-        importance = Shuffling(holdout, scored.score, _SHUFFLED_ROWS).importance()
+    shuffled = min(_SAMPLE_ROWS, _SHUFFLED_CELLS // len(schema.fields) ** 2)
+    if (
+        scored.score
+        and "challenger" in verdict.measures
+        and holdout.scarcest
+        and shuffled >= _FEWEST_SHUFFLED
+    ):
+        importance = Shuffling(holdout, scored.score, shuffled).importance()
         verdict = verdict.model_copy(update={"importance": importance})
     sample = rows.with_columns(pl.Series(SCORE, scored.scores))
     return verdict, sample.gather_every(max(-(-sample.height // _SAMPLE_ROWS), 1))

@@ -61,7 +61,7 @@ class Search:
             is_open = study.user_attrs.get("open") and rows.holdout_from <= today.holdout_from
             if study.study_name.startswith(settings) and (is_open or rows == today):
                 self.boundaries = rows
-            else:
+            elif study.study_name.startswith(settings) or not is_open:
                 optuna.delete_study(study_name=study.study_name, storage=storage)
         self._config, self._task = config, task_of(config.log_schema)
         self._study = optuna.create_study(

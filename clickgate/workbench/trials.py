@@ -58,7 +58,8 @@ def with_changes(workspace: Workspace, changes: Mapping[str, Any], origin: str) 
     today, config = workspace.config, override(workspace.config, changes, origin)
     changed = differences(today.model_dump(mode="json"), config.model_dump(mode="json"))
     fixed = [key for key in changed if key.partition(".")[0] not in _SHAPING]
-    for kind in (partitions.LOG, *map(partitions.side_table, today.entities)):
+    sides = (partitions.side_table(name) for name, entity in today.entities.items() if entity.fields)
+    for kind in (partitions.LOG, *sides):
         fixed += stored_settings.differences(*(stored_settings.today(one, kind) for one in (today, config)))
     if fixed:
         raise InputError(

@@ -97,7 +97,7 @@ def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, ru
     assert results["compile_model"]["weight_bytes"] > 0
     assert results["gate"]["verdict"] == clickgate.verdict(workspace.root, "v1").verdict
     assert results["gate"]["report"].endswith(f"/clickgate/demo/{verdicts.latest(workspace, 'v1').report}")
-    for line in ("Building the data set", "Training deepfwfm", "Compiling", "Judging on the holdout"):
+    for line in ("Building the data set", "Training deepfwfm", "and compiling", "Judging on the holdout"):
         assert log.count(line) == 1, line
     assert workspace.files.find("runs") == []
 

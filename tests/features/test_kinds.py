@@ -140,6 +140,9 @@ def assert_right(workspace, raw, author_at):
 @pytest.mark.integration
 def test_each_kind_equals_a_plain_loop_also_when_a_side_table_changes_and_changes_back(filled):
     workspace, raw = filled
+    quiet = raw_log(20, 1, seed=3).with_columns(pl.col("time") + 20 * HOUR, click=0)
+    store(workspace, quiet)
+    raw = pl.concat([raw, quiet], how="vertical_relaxed")
     assert_right(workspace, raw, lambda ad, _: AUTHORS.get(ad))
     change = START + 9.5 * HOUR
     sold = store_authors(workspace, {"a0": "w9", "a11": "w1"}, change)
