@@ -3,6 +3,7 @@
 import io
 import shutil
 from datetime import timedelta
+from statistics import fmean
 
 import polars as pl
 import pytest
@@ -213,15 +214,17 @@ def test_poison_only_in_the_rows_caught_up_on_is_refused_even_without_a_champion
 
 
 @pytest.mark.parametrize("model", ["fwfm", "fm-ftrl"])
-def test_after_a_false_alarm_the_model_is_the_one_that_all_rows_give(workspace, model):
-    workspace = changed(workspace, model=model)
+def test_after_a_false_alarm_the_model_is_as_good_as_without_one(workspace, model):
+    """A seed alone moves so small a model's AUC by about 0.004, so the mean of several is compared."""
+    seeded = [changed(workspace, model=model, seed=seed) for seed in range(4)]
     store(workspace, day(4, 30_000))
-    calm, _ = train(workspace, full=True)
+    calm = [train(one, full=True)[0] for one in seeded]
     record_onset(workspace, ONSET)
-    alarmed, _ = train(workspace)
-    assert [onset.older_share for onset in alarmed.manifest.lineage.onsets] == [1]
+    alarmed = [train(one)[0] for one in seeded]
+    assert [onset.older_share for version in alarmed for onset in version.manifest.lineage.onsets] == [1] * 4
     later = day(5, 20_000)
-    assert auc_on(workspace, alarmed, later) > auc_on(workspace, calm, later) - 0.001
+    with_alarm, without = (fmean(auc_on(workspace, one, later) for one in arm) for arm in (alarmed, calm))
+    assert with_alarm > without - 0.001
 
 
 def test_after_a_real_change_older_rows_count_less_and_a_later_false_alarm_keeps_it_so(workspace):
