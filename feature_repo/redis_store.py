@@ -45,7 +45,8 @@ class RedisStore:
         from redis import Redis
 
         client = _client(self._address)
-        if isinstance(client, Redis) and client.info("cluster").get("cluster_enabled"):
+        about: Any = client.info("cluster") if isinstance(client, Redis) else {}
+        if about.get("cluster_enabled"):
             raise InputError(f"It is a node of a Redis Cluster: add ?{_CLUSTER}=true to its address.")
         self.read_mark()
         return "answers"
