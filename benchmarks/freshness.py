@@ -35,6 +35,7 @@ from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.workspace import Workspace
 from clickgate.training.fit import fit
 
@@ -50,6 +51,9 @@ class Joined:
 
     def __init__(self, rows: pl.DataFrame) -> None:
         self._rows = rows
+
+    def workers_for(self, schema: Schema) -> Workers:
+        return HERE
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
         names = [field.name for field in schema.store_fields]

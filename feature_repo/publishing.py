@@ -17,28 +17,31 @@ from clickgate.features.tables import contents, online_rows, updating
 from clickgate.features.views import View
 from clickgate.registry.versions import views_in_use
 from clickgate.runtime.progress import say
+from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
 
-def publish(workspace: Workspace, *also: Schema) -> Published:
+def publish(workspace: Workspace, *also: Schema, workers: Workers = HERE) -> Published:
     """Cheap when nothing is new. The ledger's record is written last, so a killed run is simply redone."""
     with workspace.ledger.lock("features"):
         wanted = views_in_use(workspace, *also)
         try:
-            return _publish(workspace, wanted, verify=False)
+            return _publish(workspace, wanted, workers, verify=False)
         except contents.UNREADABLE:
-            return _publish(workspace, wanted, verify=True)
+            return _publish(workspace, wanted, workers, verify=True)
 
 
 @contextmanager
 def publish_and_hold(workspace: Workspace, *also: Schema) -> Iterator[Published]:
     """Publish, checking every file of every table, and let nobody replace one until the block ends."""
     with workspace.ledger.lock("features"):
-        yield _publish(workspace, views_in_use(workspace, *also), verify=True)
+        yield _publish(workspace, views_in_use(workspace, *also), HERE, verify=True)
 
 
-def _publish(workspace: Workspace, wanted: Mapping[View, Schema], *, verify: bool) -> Published:
+def _publish(
+    workspace: Workspace, wanted: Mapping[View, Schema], workers: Workers, *, verify: bool
+) -> Published:
     """A table with a missing file or, with `verify`, a damaged one is computed again from the partitions."""
     files, before, now = workspace.files, published(workspace), workspace.now()
     present = set(files.find(contents.FOLDER))
@@ -52,7 +55,8 @@ def _publish(workspace: Workspace, wanted: Mapping[View, Schema], *, verify: boo
     # Side tables come first, since counts may be kept by one of their columns.
     for view, schema in sorted(wanted.items(), key=lambda pair: pair[0].rolling is not None):
         add_columns = partial(_with_columns_of, view, workspace, schema, Published(tables=tables))
-        table = updating.update(workspace, schema, view, whole.get(view.name, Table()), through, add_columns)
+        table = whole.get(view.name, Table())
+        table = updating.update(workspace, schema, view, table, through, add_columns, workers)
         tables[view.name] = online_rows.as_of(files, view, table, now)
     after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
 

@@ -1,6 +1,7 @@
 """A workspace's feature store, on Feast. Importing this does not import Feast."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -13,11 +14,14 @@ from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
 from clickgate.features.views import View, views
 from clickgate.runtime.progress import say
+from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.workspace import Workspace
 
 
 class FeastStore(FeatureStore):
-    def __init__(self, workspace: Workspace, *, catch_up: bool = True, judging: bool = False) -> None:
+    def __init__(
+        self, workspace: Workspace, *, catch_up: bool = True, judging: bool = False, workers: Workers = HERE
+    ) -> None:
         """A join first publishes any stored partition that it would miss, unless `catch_up` is off.
 
         It is off in the service, which cannot wait, and in a pipeline's components, which may run on a
@@ -25,11 +29,19 @@ class FeastStore(FeatureStore):
         as of the time at which the log holds it, so that its counts do not hold its own click.
         """
         self._workspace, self._catch_up, self._judging = workspace, catch_up, judging
-        self._online = OnlineReader(workspace)
+        self._online, self._workers = OnlineReader(workspace), workers
         self._warnings: set[str] = set()
 
+    def __reduce__(self) -> tuple[Callable[[Workspace], "FeastStore"], tuple[Workspace]]:
+        """A copy on a worker only joins: publishing is left to the process that sent it."""
+        return partial(FeastStore, catch_up=False, judging=self._judging), (self._workspace,)
+
     def publish(self) -> Published:
-        return publishing.publish(self._workspace)
+        return publishing.publish(self._workspace, workers=self._workers)
+
+    def workers_for(self, schema: Schema) -> Workers:
+        self._published_for(schema)
+        return self._workers
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
         state, asked = self._published_for(schema), self._with_stored_times(frame, schema)
@@ -61,7 +73,7 @@ class FeastStore(FeatureStore):
     def _published_for(self, schema: Schema) -> Published:
         state = published(self._workspace)
         is_behind = any(self._must_publish(view, state) for view in views(schema))
-        return publishing.publish(self._workspace, schema) if is_behind else state
+        return publishing.publish(self._workspace, schema, workers=self._workers) if is_behind else state
 
     def _join(
         self, frame: pl.DataFrame, schema: Schema, some: Sequence[View], state: Published

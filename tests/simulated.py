@@ -9,6 +9,7 @@ from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.features.dataset import Dataset
 from clickgate.logs.cells import conform
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.runtime.workers import HERE
 
 
 def plain_config(**changes):
@@ -43,3 +44,6 @@ class NoFeatures:
 
     def join(self, frame, schema):
         return frame
+
+    def workers_for(self, schema):
+        return HERE

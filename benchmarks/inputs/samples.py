@@ -13,7 +13,8 @@ from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import TIME, Columns
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.dataset import Dataset
-from clickgate.features.split import SHARD_ROWS, TICK, choose_boundaries, rows_between
+from clickgate.features.shards import SHARD_ROWS
+from clickgate.features.split import TICK, choose_boundaries, rows_between
 from clickgate.logs import partitions
 from clickgate.logs.reading import read_for_scoring
 from clickgate.logs.simulator import START

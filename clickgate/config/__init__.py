@@ -11,7 +11,7 @@ from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY, Family
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.gate import Gate
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.operations import Airflow, Kubeflow, Promotion, Schedules, Stores, Tracking
+from clickgate.config.operations import Airflow, Compute, Kubeflow, Promotion, Schedules, Stores, Tracking
 from clickgate.config.pruning import Pruning
 from clickgate.config.retention import Retention
 from clickgate.config.schema import Columns, Derived, Entity, EntityName, Kind, Schema, TaskName
@@ -51,6 +51,7 @@ class Config(Frozen):
     schedules: Schedules = Schedules()
     retention: Retention = Retention()
     stores: Stores = Stores()
+    compute: Compute = Compute()
     tracking: Tracking = Tracking()
     airflow: Airflow = Airflow()
     kubeflow: Kubeflow = Kubeflow()

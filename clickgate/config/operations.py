@@ -25,6 +25,11 @@ class Stores(Frozen):
     """A SQLAlchemy address."""
 
 
+class Compute(Frozen):
+    ray: str | None = None
+    """A running Ray cluster: HOST:PORT, ray://HOST:PORT or `auto`. `${NAME}` reads the environment."""
+
+
 class Promotion(Frozen):
     approval: Literal["manual", "automatic"] = "manual"
 

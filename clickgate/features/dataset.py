@@ -1,5 +1,6 @@
 """A data set on disk: training and validation rows with their features joined, in time order."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,22 @@ class Summary(Frozen):
 
 
 @dataclass(frozen=True)
+class Shard:
+    """Some rows of a data set, ready to be written."""
+
+    parquet: bytes
+    rows: int
+    times: tuple[datetime, datetime]
+    lowest_label: float
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> "Shard":
+        frame.write_parquet(content := io.BytesIO(), compression="lz4")
+        first, last, lowest = frame.select(pl.min(TIME), pl.max(TIME).alias("last"), pl.min(LABEL)).row(0)
+        return cls(content.getvalue(), frame.height, (first, last), lowest)
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Each frame holds the reserved columns and the schema's `row_fields`."""
 
@@ -42,16 +59,22 @@ class Dataset:
     def write(
         cls, folder: Path, schema: Schema, train: Iterable[pl.DataFrame], validation: Iterable[pl.DataFrame]
     ) -> "Dataset":
+        return cls.of_shards(folder, schema, map(Shard.of, train), map(Shard.of, validation))
+
+    @classmethod
+    def of_shards(
+        cls, folder: Path, schema: Schema, train: Iterable[Shard], validation: Iterable[Shard]
+    ) -> "Dataset":
         folder.mkdir(parents=True, exist_ok=True)
         rows = {"train": 0, "validation": 0}
         times: list[datetime] = []
         lowest = math.inf
-        for part, frames in (("train", train), ("validation", validation)):
-            for index, frame in enumerate(frame for frame in frames if frame.height):
-                frame.write_parquet(folder / f"{part}-{index:06}.parquet", compression="lz4")
-                rows[part] += frame.height
-                times += frame.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
-                lowest = min(lowest, frame.select(pl.col(LABEL).min()).item())
+        for part, shards in (("train", train), ("validation", validation)):
+            for index, shard in enumerate(shard for shard in shards if shard.rows):
+                (folder / f"{part}-{index:06}.parquet").write_bytes(shard.parquet)
+                rows[part] += shard.rows
+                times += shard.times
+                lowest = min(lowest, shard.lowest_label)
             if not rows[part]:
                 raise InputError(f"There are no {part} rows. Ingest more logs, over more distinct times.")
         summary = Summary(

@@ -1,7 +1,7 @@
 """Divides the stored log, in time, into training, validation and holdout. A timestamp is never divided."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -15,7 +15,6 @@ from clickgate.logs.partitions import Partition
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
-SHARD_ROWS = 250_000
 TICK = timedelta(microseconds=1)
 """The smallest step of a stored time."""
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
@@ -120,17 +119,6 @@ def partitions_within(workspace: Workspace, boundaries: Boundaries) -> list[Part
         workspace, partitions.LOG, since=boundaries.train_from, until=boundaries.holdout_from - TICK
     )
     return [partition for partition in stored if partition.number <= boundaries.last_partition]
-
-
-def shards(
-    workspace: Workspace, stored: Sequence[Partition], schema: Schema, since: datetime, before: datetime
-) -> Iterator[pl.DataFrame]:
-    """The rows in [since, before), in time order, in frames of about `SHARD_ROWS`."""
-    stamps = rows_by_time(workspace, stored).filter(pl.col(TIME).is_between(since, before, closed="left"))
-    shard = (pl.col("rows").cum_sum() - pl.col("rows")) // SHARD_ROWS
-    starts = stamps.filter(shard.is_first_distinct())[TIME].to_list()
-    for start, end in zip(starts, [*starts[1:], before], strict=False):
-        yield rows_between(workspace, stored, schema, start, end - TICK)
 
 
 def rows_between(

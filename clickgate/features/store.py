@@ -9,6 +9,7 @@ import polars as pl
 from clickgate.config.schema import Schema
 from clickgate.features.published import Published
 from clickgate.features.views import View
+from clickgate.runtime.workers import HERE, Workers
 
 Entry = tuple[Any, ...]
 """An entity's stamp in seconds since 1970, then its values in the order of the view's fields."""
@@ -28,6 +29,10 @@ class FeatureStore(Protocol):
 
         A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
         """
+
+    def workers_for(self, schema: Schema) -> Workers:
+        """Those who may join rows of `schema` side by side. What they need is published first."""
+        return HERE
 
     def look_up(self, frame: pl.DataFrame, schema: Schema, some: Sequence[View]) -> pl.DataFrame:
         """As `join`, for only `some` of the schema's views, whose keys `frame` holds."""

@@ -5,18 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError
+from clickgate.features.shards import SHARD_ROWS, joined_shards
 from clickgate.features.split import TICK, rows_between, rows_by_time
 from clickgate.features.store import FeatureStore
+from clickgate.features.tables.pieces import Span
 from clickgate.gate.importance import Shuffling
 from clickgate.gate.judge import Contender, Verdict, judge
 from clickgate.judging.history import holdout_of
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE, PARENT_FILE, Manifest
+from clickgate.runtime.workers import Workers
 from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
 from clickgate.storage.workspace import Workspace
@@ -58,11 +62,16 @@ def judge_candidate(
 
     def rows_for(schema: Schema) -> pl.DataFrame:
         if (key := schema.model_dump_json()) not in joined:
-            joined[key] = features.join(rows_between(workspace, stored, schema, first, last), schema)
+            shards = list(joined_shards(workspace, features, stored, schema, Span(first, last), lambda r: r))
+            joined[key] = pl.concat(
+                shards or [features.join(rows_between(workspace, stored, schema, first, last), schema)],
+                how="diagonal",
+            )
         return joined[key]
 
     def contender(candidate: Candidate, file: str = MODEL_FILE) -> Contender:
-        return _contender(candidate, file, rows_for(candidate.manifest.log_schema))
+        schema = candidate.manifest.log_schema
+        return _contender(candidate, file, rows_for(schema), features.workers_for(schema))
 
     schema = challenger.manifest.log_schema
     rows, scored = rows_for(schema), contender(challenger)
@@ -106,15 +115,14 @@ def _holdout_span(
     return stamps[TIME][0], stamps[TIME][-1]
 
 
-def _contender(candidate: Candidate, file: str, rows: pl.DataFrame) -> Contender:
+def _contender(candidate: Candidate, file: str, rows: pl.DataFrame, workers: Workers) -> Contender:
     name = {PARENT_FILE: "parent", EARLIER_FILE: "before catching up"}.get(file, candidate.name)
     seen_through = candidate.manifest.seen_through
     try:
-        model = load(candidate.read(file))
+        model = load(candidate.read(file), sendable=workers.are_remote)
     except ClickgateError as error:
         return Contender(name, None, seen_through, 0, float("nan"), problem=str(error))
     speed = microseconds_per_row(model, rows) if rows.height else 0.0
     fields = tuple(field.name for field in model.schema.fields)
-    return Contender(
-        name, model.score(rows), seen_through, model.weight_bytes, speed, fields=fields, score=model.score
-    )
+    scores = np.concatenate([np.empty(0), *workers.map(model.score, rows.iter_slices(SHARD_ROWS))])
+    return Contender(name, scores, seen_through, model.weight_bytes, speed, fields=fields, score=model.score)

@@ -8,16 +8,11 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.config.schema import TIME
-from clickgate.features.dataset import Dataset
-from clickgate.features.split import (
-    TICK,
-    Boundaries,
-    choose_boundaries,
-    partitions_within,
-    rows_by_time,
-    shards,
-)
+from clickgate.features.dataset import Dataset, Shard
+from clickgate.features.shards import joined_shards
+from clickgate.features.split import TICK, Boundaries, choose_boundaries, partitions_within, rows_by_time
 from clickgate.features.store import FeatureStore
+from clickgate.features.tables.pieces import Span
 from clickgate.logs.partitions import Partition
 from clickgate.registry.manifest import Manifest
 from clickgate.storage.workspace import Workspace
@@ -32,10 +27,10 @@ def build_dataset(
     schema = workspace.config.log_schema
     stored = partitions_within(workspace, boundaries)
 
-    def joined(since: datetime, before: datetime) -> Iterator[pl.DataFrame]:
-        return (features.join(rows, schema) for rows in shards(workspace, stored, schema, since, before))
+    def joined(since: datetime, before: datetime) -> Iterator[Shard]:
+        return joined_shards(workspace, features, stored, schema, Span(since, before - TICK), Shard.of)
 
-    return Dataset.write(
+    return Dataset.of_shards(
         folder,
         schema,
         joined(boundaries.train_from, boundaries.validation_from),
@@ -52,9 +47,11 @@ def build_new_rows(
     """
     schema, count = workspace.config.log_schema, count_new_rows(workspace, boundaries, champion)
     train_rows = count - max(min(round(_NEW_VALIDATION_SHARE * count), workspace.config.split.max_rows), 1)
-    spans = _new_spans(workspace, boundaries, champion)
-    frames = chain.from_iterable(shards(workspace, stored, schema, *span) for stored, span in spans)
-    joined, rest = (features.join(rows, schema) for rows in frames), []
+    joined = chain.from_iterable(
+        joined_shards(workspace, features, stored, schema, Span(since, before - TICK), lambda rows: rows)
+        for stored, (since, before) in _new_spans(workspace, boundaries, champion)
+    )
+    rest = []
 
     def train() -> Iterator[pl.DataFrame]:
         wanted = train_rows

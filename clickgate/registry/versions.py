@@ -137,10 +137,10 @@ def whole_manifest(workspace: Workspace, version: Version) -> Manifest:
         return version.manifest
 
 
-def load_model(workspace: Workspace, version: Version) -> "CompiledModel":
+def load_model(workspace: Workspace, version: Version, *, sendable: bool = False) -> "CompiledModel":
     from clickgate.scoring.model import load
 
-    return load(read_file(workspace, version, MODEL_FILE))
+    return load(read_file(workspace, version, MODEL_FILE), sendable=sendable)
 
 
 def _without_partitions(manifest: Manifest) -> Manifest:

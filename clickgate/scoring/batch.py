@@ -17,12 +17,14 @@ def score_file(
     config: Config, features: FeatureStore, model: CompiledModel, file: str | Path, *, as_served: bool
 ) -> Iterator[pl.DataFrame]:
     """Joined rows with their `_score`. `as_served` holds the position fixed, as the service does."""
-    schema = model.schema
-    for rows in read_for_scoring(file, config, schema, to_measure=not as_served):
-        joined = features.join(
-            at_position(rows, schema, config.serving.position) if as_served else rows, schema
-        )
-        yield joined.with_columns(pl.Series(SCORE, model.score(joined)))
+    schema, position = model.schema, config.serving.position
+
+    def scored(rows: pl.DataFrame) -> pl.DataFrame:
+        joined = features.join(at_position(rows, schema, position) if as_served else rows, schema)
+        return joined.with_columns(pl.Series(SCORE, model.score(joined)))
+
+    chunks = read_for_scoring(file, config, schema, to_measure=not as_served)
+    return features.workers_for(schema).map(scored, chunks)
 
 
 def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.DataFrame:

@@ -29,11 +29,17 @@ class CompiledModel:
     same rules first, and an absent column is missing in every row.
     """
 
-    def __init__(self, header: file.Header, engine: Engine) -> None:
+    def __init__(self, header: file.Header, engine: Engine, content: bytes | None = None) -> None:
+        self._content = content
         self.schema, self.family, self.engine = header.log_schema, header.family, engine
         self.task = task_of(self.schema)
         self.weight_bytes = engine.weight_bytes
         self.vocabulary_bytes = engine.vocabulary_bytes
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "CompiledModel"], tuple[bytes]]:
+        if self._content is None:
+            raise TypeError("Only a model that was loaded as `sendable` can be sent to another process.")
+        return load, (self._content,)
 
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
@@ -68,11 +74,13 @@ class CompiledModel:
             return reader(frame.select(conform(frame.schema, self.schema.fields, self.schema, stored=True)))
 
 
-def load(source: Path | bytes) -> CompiledModel:
+def load(source: Path | bytes, *, sendable: bool = False) -> CompiledModel:
+    """A `sendable` model keeps its file's bytes, for workers on other machines."""
     try:
-        header, tensors = file.read(source if isinstance(source, bytes) else source.read_bytes())
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        header, tensors = file.read(content)
         engine = HashedEngine if header.engine == "hashed" else FieldEngine
-        return CompiledModel(header, engine(header.log_schema, tensors))
+        return CompiledModel(header, engine(header.log_schema, tensors), content if sendable else None)
     except (ValueError, LookupError, TypeError) as error:
         name = "The model" if isinstance(source, bytes) else str(source)
         raise ClickgateError(

@@ -32,7 +32,8 @@ class Evaluated(Measures):
 def load(workspace: Workspace, version: str | None = None) -> Loaded:
     """The champion, or the version named."""
     chosen = deployments.version_or_champion(workspace, version)
-    return Loaded(chosen.name, versions.load_model(workspace, chosen))
+    sendable = bool(workspace.config.compute.ray)
+    return Loaded(chosen.name, versions.load_model(workspace, chosen, sendable=sendable))
 
 
 @workflow

@@ -5,9 +5,11 @@ import pytest
 
 from clickgate.errors import InputError
 from clickgate.features import split
+from clickgate.features.shards import joined_shards
+from clickgate.features.tables.pieces import Span
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START
-from tests.simulated import stored_rows
+from tests.simulated import NoFeatures, stored_rows
 
 
 def store(workspace, every=None):
@@ -35,13 +37,14 @@ def test_the_parts_follow_each_other_in_their_shares_up_to_the_cap(make_workspac
 
 
 def test_shards_hold_each_row_once_in_time_order_and_never_divide_a_timestamp(make_workspace, monkeypatch):
-    monkeypatch.setattr(split, "SHARD_ROWS", 700)
+    monkeypatch.setattr("clickgate.features.shards.SHARD_ROWS", 700)
     workspace = make_workspace()
     rows = store(workspace, every="12h")
     boundaries = split.choose_boundaries(workspace)
     stored, schema = split.partitions_within(workspace, boundaries), workspace.config.log_schema
 
-    shards = list(split.shards(workspace, stored, schema, boundaries.train_from, boundaries.validation_from))
+    span = Span(boundaries.train_from, boundaries.validation_from - split.TICK)
+    shards = list(joined_shards(workspace, NoFeatures(), stored, schema, span, lambda shard: shard))
 
     expected = rows.filter(pl.col("_time") < boundaries.validation_from).sort("_time", "_id")
     assert pl.concat(shards)["_id"].equals(expected["_id"])

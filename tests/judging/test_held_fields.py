@@ -17,7 +17,7 @@ ROWS = 30_000
 NUMBERS = ["price", "scroll_depth"]
 
 
-class NothingKnown:
+class NothingKnown(NoFeatures):
     """A feature store to which no side table has been delivered."""
 
     def join(self, frame, schema):

@@ -7,6 +7,8 @@ a step are then summed again from the steps, so the rest of the log is not read.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -15,10 +17,11 @@ from clickgate.features import counts, recent
 from clickgate.features.counts import KEY
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder, steps_folder
-from clickgate.features.tables.pieces import TICK, Pieces, Span
+from clickgate.features.tables.pieces import BEGINNING, END, TICK, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.logs import partitions
 from clickgate.logs.partitions import LOG, Partition
+from clickgate.runtime.workers import Workers
 from clickgate.storage.workspace import Workspace
 
 _ROWS_AT_ONCE = 2_000_000
@@ -32,8 +35,10 @@ AddColumns = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 class RollingTable:
-    def __init__(self, workspace: Workspace, schema: Schema, view: View, add_columns: AddColumns) -> None:
-        self._add_columns = add_columns
+    def __init__(
+        self, workspace: Workspace, schema: Schema, view: View, add_columns: AddColumns, workers: Workers
+    ) -> None:
+        self._add_columns, self._workers = add_columns, workers
         self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
         self._window = counts.settings(view).window
         self._gap = max(self._window, _SHORTEST_GAP)
@@ -43,8 +48,8 @@ class RollingTable:
         steps, rows = self._total_again(before.steps, changed), before.rows
         for span in changed:
             reached = Span(span.first, span.last + self._window - TICK)
-            for part in self._divided(reached, sum(p.rows for p in pieces.overlapping(steps, reached))):
-                rows = pieces.splice(self._files, rows_folder(self._view), rows, part, self._sum(steps, part))
+            work = sum(piece.rows for piece in pieces.overlapping(steps, reached))
+            rows = self._replaced(rows_folder(self._view), rows, reached, work, partial(self._sum, steps))
         return Contents(rows=rows, steps=steps)
 
     def steps_of(self, stored: Sequence[Partition]) -> Pieces:
@@ -70,12 +75,31 @@ class RollingTable:
 
     def _total_again(self, steps: Pieces, changed: list[Span]) -> Pieces:
         for span in changed:
-            for part in self._divided(span, sum(partition.rows for partition in self._log_for(span))):
-                totals = self._step_totals(part) if self._log_for(part) else None
-                steps = pieces.splice(self._files, steps_folder(self._view), steps, part, totals)
+            work = sum(partition.rows for partition in self._log_for(span))
+            steps = self._replaced(steps_folder(self._view), steps, span, work, self._step_totals)
         return steps
 
-    def _step_totals(self, stamps: Span) -> pl.DataFrame:
+    def _replaced(
+        self,
+        folder: str,
+        before: Pieces,
+        span: Span,
+        rows: int,
+        compute: Callable[[Span], pl.DataFrame | None],
+    ) -> Pieces:
+        """`before`, with what `compute` makes of about so many `rows` in place of all within `span`."""
+
+        def written(part: Span) -> Pieces:
+            # Only the first part keeps what lies before the span, and only the last what lies after it.
+            first = part.first if part.first == span.first else BEGINNING
+            last = part.last if part.last == span.last else END
+            return pieces.splice(self._files, folder, before, Span(first, last), compute(part))
+
+        return tuple(chain.from_iterable(self._workers.map(written, self._divided(span, rows))))
+
+    def _step_totals(self, stamps: Span) -> pl.DataFrame | None:
+        if not self._log_for(stamps):
+            return None
         view, logs = self._view, self._scans(stamps)
         return recent.step_clicks(view, view.recent, logs) if view.recent else counts.step_totals(view, logs)
 
@@ -111,9 +135,11 @@ class RollingTable:
         return rows.filter(pl.col(STAMP) >= span.first)
 
     def _divided(self, span: Span, rows: int) -> Iterator[Span]:
-        """Parts of `span` that each fit in memory, and are a window long at least."""
-        share = (span.last - span.first + TICK) / max(math.ceil(rows / _ROWS_AT_ONCE), 1)
-        first, length = span.first, max(share, self._window)
+        """Parts of `span` that each fit in memory, and are a window long unless workers share them."""
+        whole = span.last - span.first + TICK
+        length = min(max(whole / max(math.ceil(rows / _ROWS_AT_ONCE), 1), self._window), whole)
+        sharing = min(self._workers.count, math.ceil(rows / pieces.PIECE_ROWS)) or 1
+        first, length = span.first, max(length / sharing + TICK, counts.settings(self._view).step)
         while first <= span.last:
             yield Span(first, min(first + length - TICK, span.last))
             first += length

@@ -16,6 +16,7 @@ from clickgate.features.views import View
 from clickgate.logs import partitions
 from clickgate.logs.partitions import Partition
 from clickgate.runtime.progress import say
+from clickgate.runtime.workers import Workers
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
@@ -38,7 +39,13 @@ def horizon(workspace: Workspace) -> Horizon:
 
 
 def update(
-    workspace: Workspace, schema: Schema, view: View, before: Table, through: Horizon, add_columns: AddColumns
+    workspace: Workspace,
+    schema: Schema,
+    view: View,
+    before: Table,
+    through: Horizon,
+    add_columns: AddColumns,
+    workers: Workers,
 ) -> Table:
     """Write the files of the new table. It counts once the ledger names it."""
     kinds = _source_kinds(view)
@@ -52,7 +59,7 @@ def update(
     }
     if view.side_tables:
         new, removed = _as_changes_of_the_log(workspace, new, removed)
-    rolling = RollingTable(workspace, schema, view, add_columns) if view.rolling else None
+    rolling = RollingTable(workspace, schema, view, add_columns, workers) if view.rolling else None
     stored = found = contents.load(workspace.files, before)
     if contents.is_single_file(before):
         found = _cut_into_pieces(workspace, view, stored, rolling)

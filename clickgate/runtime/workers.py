@@ -1,0 +1,25 @@
+"""Where a step's independent pieces of work run. `clickgate.compute` provides a Ray cluster for them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+class Workers:
+    """This process, which takes one piece after another."""
+
+    are_remote = False
+
+    @property
+    def count(self) -> int:
+        """How many pieces can run at once."""
+        return 1
+
+    def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+        """The answers in order. On a cluster `work` sees only the stores, and may be run more than once."""
+        return map(work, items)
+
+
+HERE = Workers()
