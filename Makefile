@@ -52,7 +52,6 @@ BENCHMARKS ?= scoring serving features training ftrl ingest monitoring age scale
 
 bench: install
 	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers/requirements.txt
-	$(PIP) ray
 	status=0; for name in $(BENCHMARKS); do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name $(ARGS) || status=1; \
 	done; exit $$status

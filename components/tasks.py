@@ -8,10 +8,10 @@ from pathlib import Path
 
 from kfp.dsl import Artifact, Metrics
 
-from clickgate.components import checkpoints
+from clickgate.compute import builder_for, workers_for
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.pipeline import modelling
+from clickgate.pipeline import checkpoints, modelling
 from clickgate.pipeline.identity import code_version
 from clickgate.pipeline.job import Finished, Job, Step
 from clickgate.runtime.importing import claim_process
@@ -24,8 +24,7 @@ _TITLES = {"build_dataset": "data set", "compile_model": "compile"}
 def build_dataset(job_json: str, dataset: Artifact, metrics: Metrics) -> None:
     with _opened(job_json, "build_dataset") as (workspace, job):
         say("Building the data set")
-        features = FeastStore(workspace, catch_up=False)
-        rows = modelling.build_dataset(workspace, features, job, Path(dataset.path))
+        rows = modelling.build_dataset(workspace, _features(workspace), job, Path(dataset.path))
         say(f"{rows['train_rows']:,} rows to train on and {rows['validation_rows']:,} to validate")
         _report(workspace, job, "build_dataset", dataset, metrics, rows)
 
@@ -34,7 +33,12 @@ def train(job_json: str, dataset: Artifact, dense: Artifact, metrics: Metrics) -
     with _opened(job_json, "train") as (workspace, job):
         say(f"Training {job.config.model}")
         found = modelling.train(
-            workspace, partial(FeastStore, workspace, catch_up=False), job, *_paths(dataset, dense)
+            workspace,
+            partial(_features, workspace),
+            job,
+            Path(dataset.path),
+            Path(dense.path),
+            builder_for(workspace),
         )
         _report(workspace, job, "train", dense, metrics, found)
 
@@ -42,7 +46,9 @@ def train(job_json: str, dataset: Artifact, dense: Artifact, metrics: Metrics) -
 def prune(job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, metrics: Metrics) -> None:
     with _opened(job_json, "prune") as (workspace, job):
         say("Pruning")
-        found = modelling.prune(workspace, job, *_paths(dataset, dense, pruned))
+        found = modelling.prune(
+            workspace, job, Path(dataset.path), Path(dense.path), Path(pruned.path), builder_for(workspace)
+        )
         _report(workspace, job, "prune", pruned, metrics, found)
 
 
@@ -64,7 +70,7 @@ def gate(job_json: str, candidate: Artifact, verdict: Artifact, metrics: Metrics
         from clickgate.judging import registering
 
         say("Judging on the holdout")
-        features = FeastStore(workspace, catch_up=False)
+        features = _features(workspace)
         # It is not reported as finished: a rerun must judge against the champion of its own moment.
         _log(metrics, registering.gate(workspace, features, *_paths(candidate, verdict)))
 
@@ -100,6 +106,10 @@ def _opened(job_json: str, step: Step) -> Iterator[tuple[Workspace, Job]]:
             cause = ClickgateError(f"The {title} step failed: {type(error).__name__}: {error}")
             job.report_failure(workspace, cause)
             raise
+
+
+def _features(workspace: Workspace) -> FeastStore:
+    return FeastStore(workspace, catch_up=False, workers=workers_for(workspace))
 
 
 def _paths(*artifacts: Artifact) -> list[Path]:

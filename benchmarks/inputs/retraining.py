@@ -7,6 +7,7 @@ from pathlib import Path
 from clickgate.features.store import FeatureStore
 from clickgate.judging import registering
 from clickgate.pipeline import modelling
+from clickgate.pipeline.builders import builder_for
 from clickgate.pipeline.job import Job
 from clickgate.pipeline.planning import plan_training
 from clickgate.registry import promotion, verdicts
@@ -19,8 +20,8 @@ def train_in_process(workspace: Workspace, features: FeatureStore, *, full: bool
     with tempfile.TemporaryDirectory() as folder:
         data, dense, pruned, candidate, judged = (Path(folder, name) for name in "abcde")
         modelling.build_dataset(workspace, features, job, data)
-        modelling.train(workspace, lambda: features, job, data, dense)
-        modelling.prune(workspace, job, data, dense, pruned)
+        modelling.train(workspace, lambda: features, job, data, dense, builder_for(job.config))
+        modelling.prune(workspace, job, data, dense, pruned, builder_for(job.config))
         modelling.compile_candidate(workspace, job, data, dense, pruned, candidate)
         registering.gate(workspace, features, candidate, judged)
         shutil.rmtree(workspace.state("checkpoints"))

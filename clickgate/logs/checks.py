@@ -1,58 +1,34 @@
 """The Great Expectations suite of a batch. Checks on structure block; checks on distribution warn."""
 
-import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import great_expectations as gx
 import great_expectations.expectations as expect
 import pandas as pd
-import polars as pl
 from great_expectations.data_context.types import base
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.config.values import Frozen
-from clickgate.logs.aggregates import SHOWN
 from clickgate.logs.batches import Check
+from clickgate.logs.profiles import (
+    CLICK_RATE_FACTOR,
+    CLICKS,
+    MIN_PROFILE_ROWS,
+    Profile,
+    has_clicks,
+    with_clicks,
+)
 from clickgate.logs.tally import Tally
-from clickgate.tasks import task_of
 
-MIN_PROFILE_ROWS = 1_000
-"""Fewer rows say too little about a distribution to be compared, or compared with."""
 _NULL_RISE = 0.2
 _IN_RANGE = 0.95
-_CLICK_RATE_FACTOR = 2.0
 _PLAUSIBLE_CLICK_RATE = (0.0001, 0.9)
-_ASSUMED_CLICK_RATE = 0.001
-"""Until a click has been stored."""
-_RECENT_CLICKS = 200
 _IMPROBABLE, _UNUSUAL = 1e-6, 0.01
 _CERTAIN = "The file has one plain meaning"
 _WARNS = FailureSeverity.WARNING
-_CLICKS = "\x1fclicks"
-
-
-class Profile(Frozen):
-    """The batch that the next one of its kind is compared with."""
-
-    format: int = 1
-    present: dict[str, float] = {}
-    ranges: dict[str, tuple[float, float]] = {}
-    click_rate: float | None = None
-    recent_rows: float = 0
-    recent_clicks: float = 0
-    """Of the latest batches, however small."""
-
-    def chance_of_no_click(self, rows: int) -> float:
-        """Allows for a rate that has halved, and for how few clicks it was measured on (gamma-Poisson)."""
-        rows_at_full_rate = rows / _CLICK_RATE_FACTOR
-        if not self.recent_clicks:
-            return math.exp(-rows_at_full_rate * (self.click_rate or _ASSUMED_CLICK_RATE))
-        return float((1 + rows_at_full_rate / self.recent_rows) ** -self.recent_clicks)
 
 
 @dataclass(frozen=True)
@@ -73,54 +49,20 @@ def run(
     checks = _validate(pd.DataFrame(columns=list(tally.columns)), [*_schema(tally)]) if tally.columns else []
     if all(check.passed for check in checks):
         own = structure(tally, config, before)
-        is_doubtful = not all(check.passed for check in own) or (
-            _has_clicks(tally, config) and not tally.clicks
-        )
-        checks += together() if together and is_doubtful else own
+        checks += together() if together and is_doubtful(tally, config, own) else own
     if all(check.passed for check in checks) and tally.sample.height:
-        checks += _validate(_with_clicks(tally.sample).to_pandas(), [*_distribution(tally, config, before)])
+        checks += _validate(with_clicks(tally.sample).to_pandas(), [*_distribution(tally, config, before)])
     doubts = (Check(name=_CERTAIN, blocks=False, passed=False, found=doubt) for doubt in sorted(tally.doubts))
     return (*checks, *doubts)
 
 
+def is_doubtful(tally: Tally, config: Config, checks: Iterable[Check]) -> bool:
+    is_blocked = any(check.blocks and not check.passed for check in checks)
+    return is_blocked or (has_clicks(tally, config) and not tally.clicks)
+
+
 def structure(tally: Tally, config: Config, before: Profile) -> list[Check]:
     return _validate(tally.outcomes.to_pandas(), [*_structure(tally, config, before)])
-
-
-def profile(tally: Tally, config: Config, before: Profile) -> Profile:
-    sample, recent = _with_clicks(tally.sample), {}
-    if _has_clicks(tally, config):
-        kept = _RECENT_CLICKS / max(before.recent_clicks, _RECENT_CLICKS)
-        recent = {
-            "recent_rows": kept * before.recent_rows + tally.rows,
-            "recent_clicks": kept * before.recent_clicks + tally.clicks,
-        }
-    if sample.height < MIN_PROFILE_ROWS:
-        return before.model_copy(update=recent)
-    fields = tally.roles.fields
-    bounds = {name: (sample[name].min(), sample[name].max()) for name, kind in fields if kind == "numeric"}
-    return Profile.model_validate(
-        {
-            "present": {name: sample[name].count() / sample.height for name, _ in fields},
-            "ranges": {name: pair for name, pair in bounds.items() if pair[0] is not None},
-            "click_rate": sample[_CLICKS].mean() if _has_clicks(tally, config) else None,
-            **recent,
-        }
-    )
-
-
-def _has_clicks(tally: Tally, config: Config) -> bool:
-    """Whether it is a log of impressions with binary labels."""
-    return bool(tally.roles.label and tally.roles.fields) and task_of(config.log_schema).predicts_clicks
-
-
-def _with_clicks(sample: pl.DataFrame) -> pl.DataFrame:
-    """Adds a column whose mean is the weighted click rate."""
-    if LABEL not in sample.columns or sample.is_empty():
-        return sample
-    weight = pl.col(WEIGHT).cast(pl.Float64)
-    impressions = weight * pl.col(SHOWN) if SHOWN in sample.columns else weight
-    return sample.with_columns((pl.col(LABEL) * weight / impressions.mean()).fill_nan(0).alias(_CLICKS))
 
 
 def _schema(tally: Tally) -> Iterator[_Rule]:
@@ -156,7 +98,7 @@ def _structure(tally: Tally, config: Config, before: Profile) -> Iterator[_Rule]
             expect.ExpectColumnValuesToNotBeNull(column="label", mostly=round(1 - share, 12)),
             lambda result: f"{result['unexpected_count']:,} of {tally.rows:,} have none",
         )
-    if _has_clicks(tally, config) and before.chance_of_no_click(tally.rows) < _IMPROBABLE:
+    if has_clicks(tally, config) and before.chance_of_no_click(tally.rows) < _IMPROBABLE:
         yield _Rule(
             "The file has clicks",
             expect.ExpectColumnSumToBeBetween(column="label", min_value=1),
@@ -168,15 +110,13 @@ def _distribution(tally: Tally, config: Config, before: Profile) -> Iterator[_Ru
     needs_no_click = before.recent_clicks and before.chance_of_no_click(tally.rows) > _UNUSUAL
     if tally.sample.height < MIN_PROFILE_ROWS:
         before = Profile()
-    if _has_clicks(tally, config) and (tally.clicks or not needs_no_click):
+    if has_clicks(tally, config) and (tally.clicks or not needs_no_click):
         low, high = _PLAUSIBLE_CLICK_RATE
         if before.click_rate:
-            low, high = before.click_rate / _CLICK_RATE_FACTOR, min(before.click_rate * _CLICK_RATE_FACTOR, 1)
+            low, high = before.click_rate / CLICK_RATE_FACTOR, min(before.click_rate * CLICK_RATE_FACTOR, 1)
         yield _Rule(
             f"The click rate is between {low:.2%} and {high:.2%}",
-            expect.ExpectColumnMeanToBeBetween(
-                column=_CLICKS, min_value=low, max_value=high, severity=_WARNS
-            ),
+            expect.ExpectColumnMeanToBeBetween(column=CLICKS, min_value=low, max_value=high, severity=_WARNS),
             lambda result: f"it is {result['observed_value']:.2%}",
         )
     for name, _ in tally.roles.fields:

@@ -13,8 +13,10 @@ from clickgate.logs import batches, partitions, quarantine, stored_settings
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake import incoming, one_file, parts, served
+from clickgate.logs.intake.ahead import read_ahead
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
+from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 
@@ -53,6 +55,7 @@ def ingest(
     entity: str | None = None,
     clicks: bool = False,
     their_clicks: Sequence[str] = (),
+    workers: Workers = HERE,
 ) -> IngestResult:
     """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new.
 
@@ -69,13 +72,13 @@ def ingest(
     with workspace.ledger.lock("ingest"):
         files = named or list(_new_files(workspace))
         exports = parts.exports(workspace, files)
-        for delivery, kind in files:
+        for (delivery, kind), ahead in zip(files, read_ahead(workspace, workers, files), strict=True):
             stored_settings.require(workspace, kind)
             say(f"Ingesting {printable(delivery.address)}")
             try:
                 stamp, export = delivery.stamp(), exports.get((delivery.export, kind))
                 batch = one_file.store_or_quarantine(
-                    workspace, delivery, kind, asked=delivery.address in asked, export=export
+                    workspace, delivery, kind, asked=delivery.address in asked, export=export, ahead=ahead
                 )
             except one_file.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")

@@ -12,8 +12,9 @@ from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
 from clickgate.features.split import partitions_within
 from clickgate.features.store import FeatureStore
+from clickgate.pipeline import checkpoints
 from clickgate.pipeline import data as datasets
-from clickgate.pipeline.builders import builder_for, curve_in
+from clickgate.pipeline.builders import Builder, builder_for, curve_in
 from clickgate.pipeline.continuing import continue_champion
 from clickgate.pipeline.identity import code_version, model_settings
 from clickgate.pipeline.job import Job
@@ -55,7 +56,12 @@ def build_dataset(workspace: Workspace, features: FeatureStore, job: Job, out: P
 
 
 def train(
-    workspace: Workspace, features: Callable[[], FeatureStore], job: Job, data: Path, out: Path
+    workspace: Workspace,
+    features: Callable[[], FeatureStore],
+    job: Job,
+    data: Path,
+    out: Path,
+    builder: Builder,
 ) -> dict[str, float]:
     """`features` is opened only if continuing the champion fails, and all rows are needed after all."""
     out.mkdir(parents=True, exist_ok=True)
@@ -65,20 +71,22 @@ def train(
             trained = _Trained(facts=facts, onsets=job.data.onsets, started_from=name, continued=True)
         else:
             dataset = datasets.build_dataset(workspace, features(), out / _OWN_DATA, job.data.boundaries)
-    trained = trained or _train_in_full(workspace, job, dataset, out)
+    trained = trained or _train_in_full(workspace, job, dataset, out, builder)
     (out / _OUTCOME_FILE).write_text(trained.model_dump_json(), encoding="utf-8")
     return trained.facts
 
 
-def prune(workspace: Workspace, job: Job, data: Path, dense: Path, out: Path) -> dict[str, float]:
+def prune(
+    workspace: Workspace, job: Job, data: Path, dense: Path, out: Path, builder: Builder
+) -> dict[str, float]:
     out.mkdir(parents=True, exist_ok=True)
     trained = _Trained.model_validate_json((dense / _OUTCOME_FILE).read_bytes())
     if trained.continued and trained.started_from:
         shutil.copyfile(dense / PRUNED_WEIGHTS_FILE, out / PRUNED_WEIGHTS_FILE)
         pruned = Pruned(sparsity=versions.get(workspace, trained.started_from).manifest.sparsity)
     else:
-        pruned = builder_for(job.config).prune(
-            _dataset(data, dense), job.config, dense, out, _checkpoints(workspace, job)
+        pruned = builder.prune(
+            _dataset(data, dense), job.config, dense, out, checkpoints.folder_of(workspace, job.fingerprint)
         )
     (out / _OUTCOME_FILE).write_text(pruned.model_dump_json(), encoding="utf-8")
     return pruned.facts | {f"sparsity_{part}": share for part, share in pruned.sparsity.items()}
@@ -107,15 +115,15 @@ def compile_candidate(
     return {"weight_bytes": model.weight_bytes, "vocabulary_bytes": model.vocabulary_bytes}
 
 
-def _train_in_full(workspace: Workspace, job: Job, dataset: Dataset, out: Path) -> _Trained:
+def _train_in_full(workspace: Workspace, job: Job, dataset: Dataset, out: Path, builder: Builder) -> _Trained:
     config, scratch, onsets = job.config, out / "scratch", job.data.onsets
     scratch.mkdir(exist_ok=True)
     donor = _warm_start(workspace, scratch / "warm-start.safetensors")
 
     def fit(rows: Dataset, folder: Path, start: Path | None = None) -> dict[str, float]:
         start = start or (scratch / "warm-start.safetensors" if donor else None)
-        return builder_for(config).train(
-            rows, config, folder, start, _checkpoints(workspace, job) / folder.name
+        return builder.train(
+            rows, config, folder, start, checkpoints.folder_of(workspace, job.fingerprint) / folder.name
         )
 
     if job.data.open_onset:
@@ -136,11 +144,6 @@ def _whole_manifest(workspace: Workspace, name: str) -> Manifest:
 
 def _dataset(data: Path, dense: Path) -> Dataset:
     return Dataset.open(dense / _OWN_DATA if (dense / _OWN_DATA).exists() else data)
-
-
-def _checkpoints(workspace: Workspace, job: Job) -> Path:
-    """It outlives a killed run, so the rerun resumes."""
-    return workspace.state("checkpoints") / job.fingerprint
 
 
 def _warm_start(workspace: Workspace, target: Path) -> str | None:

@@ -1,6 +1,8 @@
 """Where a step's independent pieces of work run. `clickgate.compute` provides a Ray cluster for them."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -20,6 +22,11 @@ class Workers:
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
         """The answers in order. On a cluster `work` sees only the stores, and may be run more than once."""
         return map(work, items)
+
+    @contextmanager
+    def lend(self, folder: Path) -> Iterator[Callable[[], Path]]:
+        """Yield a function by which `work` finds the files of `folder`, wherever it runs."""
+        yield lambda: folder
 
 
 HERE = Workers()

@@ -50,6 +50,10 @@ class Files:
     def address(self) -> str:
         return str(self._root if self._is_local else self._system.unstrip_protocol(self._root))
 
+    def location(self, path: str) -> tuple[fsspec.AbstractFileSystem, str]:
+        """For a tool that does its own reading and writing."""
+        return self._system, self._full(path)
+
     def _full(self, path: str) -> str:
         return posixpath.join(self._root, path)
 

@@ -78,6 +78,10 @@ class Ledger:
             value = connection.scalar(sa.select(tables.records.c.value).where(tables.records.c.key == key))
         return None if value is None else kind.model_validate(value)
 
+    def close(self) -> None:
+        """Give up the connections that are kept for reuse."""
+        self._engine.dispose()
+
     def _open(self) -> None:
         if self.file is not None:
             # An empty ledger must not take the place of one that may yet be put back.

@@ -75,6 +75,15 @@ class Workspace:
             return sa.make_url(address_in(address, "stores.ledger"))
         return sa.URL.create("sqlite", database=str(self.root / "state" / "ledger" / "ledger.db"))
 
+    def require_shared_stores(self, who: str) -> None:
+        """Refuse stores that lie in this folder, since `who` run on other machines."""
+        files = address_in(self.config.stores.files or "store", "stores.files")
+        if self.ledger_file or not ("://" in files or Path(files).is_absolute()):
+            raise InputError(
+                f"{who} cannot see this folder. Set stores.ledger to a PostgreSQL database, and stores.files "
+                "to a bucket or to the absolute path of a shared disk."
+            )
+
     def with_config(self, config: Config) -> "Workspace":
         """The same open stores under other settings."""
         other = replace(self, config=config)

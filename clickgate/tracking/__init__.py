@@ -8,7 +8,7 @@ from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from clickgate.tracking.mlflow_server import MlflowServer
-    from clickgate.workbench.search import Searched
+    from clickgate.workbench.search_trial import Searched
     from clickgate.workbench.trials import Trial
 
 

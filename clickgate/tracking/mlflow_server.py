@@ -20,7 +20,7 @@ from clickgate.storage.workspace import Workspace, address_in
 from clickgate.tasks import task_of
 
 if TYPE_CHECKING:
-    from clickgate.workbench.search import Searched
+    from clickgate.workbench.search_trial import Searched
     from clickgate.workbench.trials import Trial
 
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}

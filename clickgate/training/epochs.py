@@ -43,7 +43,7 @@ class Epochs:
             trainer.ranks.say(f"Resuming training after step {trainer.steps:,}")
         while self.progress.epochs < min(recipe.epochs, self.progress.best_epoch + recipe.patience):
             epoch = self.progress.epochs + 1
-            left = epoch * trainer.steps_per_epoch - trainer.steps
+            left = max(epoch * trainer.steps_per_epoch - trainer.steps, 0)  # it may resume on other ranks
             with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
                 for _ in itertools.islice(self.take_steps(), left):
                     self._save()

@@ -68,7 +68,7 @@ def fit(
         f"dense_{objective.task.metric.lower()}": objective.metric(validation, outputs),
         "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
-    }
+    } | ({"ranks": ranks.size, "bytes_a_step": trainer.sent_bytes} if ranks.size > 1 else {})
 
 
 def new_network(config: Config, encoder: Encoder) -> Network:

@@ -33,6 +33,8 @@ class Trainer:
         self.network, self.rows, self.objective, self.recipe = network, rows, objective, recipe
         self.ranks = Ranks.current()
         self.steps = 0
+        self.sent_bytes = 0
+        """The most that this rank has given the others in one step."""
         self.batch_size = max(recipe.batch_size // self.ranks.size, 1)
         self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
         self.feature_counts = FeatureCounts.of(network, encoder, rows, self.ranks)
@@ -63,6 +65,9 @@ class Trainer:
             )
         slopes = self.objective.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
         gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
+        if ranks.size > 1:
+            sent = sum(tensor.nbytes for tensor in (lookup.ids, lookup.values, *gradients))
+            self.sent_bytes = max(self.sent_bytes, sent)
         lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
         for table, gradient in zip(self.tables.values(), gradients, strict=False):
             table.step(lookup, ranks.concatenate(gradient), rate_factor)

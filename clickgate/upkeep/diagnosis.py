@@ -21,6 +21,8 @@ from clickgate.registry.manifest import MODEL_FILE
 from clickgate.storage.workspace import Workspace, with_environment
 
 PATIENCE_SECONDS = 15
+_CLUSTER_PATIENCE_SECONDS = 120
+"""A worker has to start, and perhaps to wait for a free CPU."""
 _LOW_DISK_BYTES = 1 << 30
 _CHECKSUM_BYTES = 1 << 30
 # A distribution, the extra that brings it, and what needs it.
@@ -52,8 +54,10 @@ def packages() -> Iterator[Finding]:
             yield Finding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
 
 
-def workspace_at(root: Path, online_store: Callable[[Workspace], str]) -> Iterator[Finding]:
-    """`online_store` connects to Redis as the service does."""
+def workspace_at(
+    root: Path, online_store: Callable[[Workspace], str], cluster: Callable[[Workspace], str]
+) -> Iterator[Finding]:
+    """`online_store` connects to Redis as the service does, and `cluster` to Ray as a step does."""
     try:
         workspace = Workspace.open(root)
     except ClickgateError as error:
@@ -76,6 +80,8 @@ def workspace_at(root: Path, online_store: Callable[[Workspace], str]) -> Iterat
         probes["kubeflow.host"] = _kubeflow
     findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
     yield from findings.values()
+    if config.compute.ray:
+        yield _examine("compute.ray", cluster, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
         yield _examine("stored settings", _stored_settings, workspace, patience=None)
         yield _examine("stored files", _stored_files, workspace, patience=None)
@@ -90,7 +96,7 @@ def _examine(
     patience: float | None = PATIENCE_SECONDS,
 ) -> Finding:
     """In a thread of its own, because each client has its own idea of how long to keep trying."""
-    findings = [Finding(subject, "failed", f"no answer in {PATIENCE_SECONDS} s")]
+    findings = [Finding(subject, "failed", f"no answer in {patience} s")]
 
     def attempt() -> None:
         try:

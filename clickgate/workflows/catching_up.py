@@ -1,5 +1,6 @@
 """The last step of every workflow that changes the stored rows."""
 
+from clickgate.compute import workers_for
 from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
 from clickgate.logs.streams.join import join
@@ -22,5 +23,5 @@ def catch_up(workspace: Workspace, *, clicks_complete: bool = False) -> Joined |
     kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
     # Even with nothing new: a run that was killed after its commit left the feature store behind.
     if any(partitions.last(workspace, kind) or partitions.removed(workspace, kind) for kind in kinds):
-        FeastStore(workspace).publish()
+        FeastStore(workspace, workers=workers_for(workspace)).publish()
     return joined

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from clickgate.compute import workers_for
 from clickgate.config.families import ONLINE_FAMILY, USUALLY_COMPARED
 from clickgate.config.loading import parse_settings
 from clickgate.config.values import Frozen
@@ -78,7 +79,7 @@ def usable_boundaries(workspace: Workspace) -> Boundaries:
 
 @contextmanager
 def opened_bench(workspace: Workspace, boundaries: Boundaries, *, pruned: bool = True) -> Iterator[Bench]:
-    features = FeastStore(workspace)
+    features = FeastStore(workspace, workers=workers_for(workspace))
     with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
         yield Bench(workspace, features, boundaries, Path(folder), pruned)
     features.publish()  # It drops the feature views that only a trial had.
@@ -103,7 +104,9 @@ def compare(
     )
     configs = [with_choices(workspace, name).config for name in names]
     with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
-        dataset = build_dataset(workspace, FeastStore(workspace), Path(folder) / "logs")
+        dataset = build_dataset(
+            workspace, FeastStore(workspace, workers=workers_for(workspace)), Path(folder) / "logs"
+        )
         entries = list(comparison.compare(dataset, configs, Path(folder), pruned=not dense))
     comparison.plot(entries, task_of(dataset.schema), target)
     return Compared(entries, dataset.summary.validation_rows, target)

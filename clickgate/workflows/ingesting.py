@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from clickgate.compute import workers_for
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.logs import batches, quarantine
@@ -89,7 +90,9 @@ def ingest(
     """
     if clicks_complete and not has_two_streams(workspace):
         raise InputError("--clicks-complete is for impressions whose clicks come in files of their own.")
-    outcome = logs.ingest(workspace, [*map(str, files)], entity=entity, clicks=clicks)
+    outcome = logs.ingest(
+        workspace, [*map(str, files)], entity=entity, clicks=clicks, workers=workers_for(workspace)
+    )
     # A file that was not stored may hold the very clicks that are said to be complete.
     is_whole = not (outcome.refused or outcome.unfinished)
     return _publish(workspace, outcome, named=bool(files), clicks_complete=clicks_complete and is_whole)
@@ -100,7 +103,9 @@ def ingest_streams(
     workspace: Workspace, impressions: Sequence[str | Path], clicks: Sequence[str | Path]
 ) -> Ingested:
     """Check and store impressions without a label and their clicks, and join the two."""
-    outcome = logs.ingest(workspace, [*map(str, impressions)], their_clicks=[*map(str, clicks)])
+    outcome = logs.ingest(
+        workspace, [*map(str, impressions)], their_clicks=[*map(str, clicks)], workers=workers_for(workspace)
+    )
     return _publish(workspace, outcome, named=True)
 
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
+from clickgate.compute import workers_for
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
@@ -84,5 +85,5 @@ def judge(workspace: Workspace, version: str) -> Gated:
     if not (is_champion and verdicts.latest(workspace, found.name)):
         from clickgate.judging.registering import judge_again
 
-        judge_again(workspace, FeastStore(workspace), found)
+        judge_again(workspace, FeastStore(workspace, workers=workers_for(workspace)), found)
     return verdict(workspace, found.name)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from clickgate.compute import workers_for
 from clickgate.config.schema import LABEL, SCORE, WEIGHT
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
@@ -39,7 +40,13 @@ def load(workspace: Workspace, version: str | None = None) -> Loaded:
 @workflow
 def predict(workspace: Workspace, loaded: Loaded, file: str | Path) -> NDArray[np.float64]:
     """One score a row, in input order, as the service would give it."""
-    scored = score_file(workspace.config, FeastStore(workspace), loaded.model, file, as_served=True)
+    scored = score_file(
+        workspace.config,
+        FeastStore(workspace, workers=workers_for(workspace)),
+        loaded.model,
+        file,
+        as_served=True,
+    )
     return np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
 
 
@@ -50,7 +57,7 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     schema = loaded.model.schema
     user = schema.columns.user
     kept = [LABEL, WEIGHT, SCORE, *([user] if user else [])]
-    features = FeastStore(workspace, judging=True)
+    features = FeastStore(workspace, judging=True, workers=workers_for(workspace))
     scored = score_file(workspace.config, features, loaded.model, file, as_served=False)
     labelled = [rows[kept].drop_nulls(LABEL) for rows in scored if LABEL in rows.columns]
     if not any(rows.height for rows in labelled):

@@ -3,12 +3,13 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from clickgate.components import checkpoints
+from clickgate.compute import workers_for
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.logs import partitions
+from clickgate.pipeline import checkpoints
 from clickgate.pipeline.job import Job, Step
 from clickgate.pipeline.planning import TrainingData, plan_training
 from clickgate.registry import cadence, versions
@@ -59,7 +60,7 @@ def plan(
     chosen = with_choices(workspace, model, profile)
     with workspace.ledger.lock("ingest"):  # so that the features match the partitions that the plan names
         data = plan_training(chosen, _in_utc(since), full=full)
-        FeastStore(workspace).publish()
+        FeastStore(workspace, workers=workers_for(workspace)).publish()
         return Plan(model=model, profile=profile, data=data)
 
 

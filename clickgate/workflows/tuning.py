@@ -14,7 +14,8 @@ from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
 from clickgate.tracking import Tracker
-from clickgate.workbench.search import Search, Searched
+from clickgate.workbench.search import Search
+from clickgate.workbench.search_trial import Searched
 from clickgate.workbench.trials import Trial, with_changes
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.experiments import opened_bench, usable_boundaries

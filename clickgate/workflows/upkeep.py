@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from clickgate.compute import check_cluster
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.feature_repo.redis_store import RedisStore
@@ -49,7 +50,9 @@ def doctor(folder: Path | None) -> Diagnosed:
     """Check the install, and the workspace in `folder` or, if there is one, here."""
     findings = list(diagnosis.packages())
     if folder or Path(CONFIG_FILE).exists():
-        findings += diagnosis.workspace_at(folder or Path(), lambda opened: RedisStore(opened).check())
+        findings += diagnosis.workspace_at(
+            folder or Path(), lambda opened: RedisStore(opened).check(), check_cluster
+        )
     else:
         findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
     return Diagnosed(

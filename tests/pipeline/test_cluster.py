@@ -14,9 +14,10 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from clickgate.components import checkpoints, cluster, kubeflow_api
+from clickgate.components import cluster, kubeflow_api
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.logs import partitions
+from clickgate.pipeline import checkpoints
 from clickgate.pipeline.job import Finished, Job
 from clickgate.registry import versions
 from clickgate.storage.workspace import Workspace

@@ -2,17 +2,15 @@
 
 import importlib.util
 import os
-import pwd
 import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import pytest
 
+from benchmarks.servers import postgresql
 from clickgate.runtime.children import child, free_port
 from tests.serving.rig import eventually
 
@@ -89,41 +87,10 @@ def redis_cluster(folder):
         yield f"redis://127.0.0.1:{ports[0]}"
 
 
-@contextmanager
 def postgres(*databases):
-    """The address of each of `databases`."""
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if not found:
+    if not postgresql.programs():
         pytest.skip("PostgreSQL's server is not installed")
-    programs, port = Path(found).resolve().parent, free_port()
-    # Not pytest's folder: PostgreSQL refuses to run as root, and another user could not enter that one.
-    with tempfile.TemporaryDirectory(prefix="clickgate-postgres-") as folder:
-        as_user = []
-        if os.geteuid() == 0:
-            user = pwd.getpwnam("nobody")
-            os.chown(folder, user.pw_uid, user.pw_gid)
-            as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
-        first = [
-            programs / "initdb",
-            "--no-sync",
-            "--username=clickgate",
-            "--auth=trust",
-            "--encoding=UTF8",
-            "data",
-        ]
-        subprocess.run([*as_user, *first], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        server = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
-        client = ["--host=127.0.0.1", f"--port={port}", "--username=clickgate"]
-        with child([*as_user, *server], folder=Path(folder)):
-            eventually(lambda: subprocess.run([programs / "pg_isready", "--quiet", *client]).returncode == 0)
-            for name in databases:
-                subprocess.run([programs / "createdb", *client, name], check=True)
-            try:
-                yield {name: f"postgresql+psycopg://clickgate@127.0.0.1:{port}/{name}" for name in databases}
-            finally:
-                # On SIGTERM it would wait for every pooled connection to close.
-                stop = [programs / "pg_ctl", "stop", "--silent", "-D", "data", "--mode=immediate"]
-                subprocess.run([*as_user, *stop], cwd=folder, check=True)
+    return postgresql.running(*databases)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from clickgate.config.loading import override, parse_config
 from clickgate.errors import RefusedError
 from clickgate.features.split import choose_boundaries
 from clickgate.storage.workspace import Workspace
-from clickgate.workbench import search, spaces
+from clickgate.workbench import search_trial, spaces
 from tests.workbench.conftest import SETTINGS, planted_log
 
 BAD_FTRL = "ftrl:\n  linear: {alpha: 0.00001, l1: 500}  # an old guess\n  embedding_size: 0\n"
@@ -36,7 +36,7 @@ def test_it_recovers_from_bad_settings_and_writes_the_winner_between_the_comment
 def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_those_that_confirm(
     badly_set, monkeypatch
 ):
-    boundaries, learned, train = choose_boundaries(Workspace.open(badly_set)), [], search.train_dense
+    boundaries, learned, train = choose_boundaries(Workspace.open(badly_set)), [], search_trial.train_dense
 
     def train_twice(dataset, *given, **named):
         learned.append(dataset.summary.seen_through)
@@ -44,7 +44,7 @@ def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_thos
             raise KeyboardInterrupt
         return train(dataset, *given, **named)
 
-    monkeypatch.setattr(search, "train_dense", train_twice)
+    monkeypatch.setattr(search_trial, "train_dense", train_twice)
     with pytest.raises(KeyboardInterrupt):
         clickgate.tune(badly_set, trials=4)
     planted_log(3_000, day=4, days=1).write_csv(badly_set / "later.csv")

@@ -28,10 +28,16 @@ class SeenIds:
     """Holds 20 bytes an id, in memory only. A partition is read once a row comes near it in time."""
 
     def __init__(
-        self, workspace: Workspace, batch: Batch, *, ignored: Callable[[Partition], bool] = lambda _: False
+        self,
+        workspace: Workspace,
+        batch: Batch,
+        *,
+        ignored: Callable[[Partition], bool] = lambda _: False,
+        coming: Sequence[Partition] = (),
     ) -> None:
-        self._workspace, self._batch, self._ignored = workspace, batch, ignored
-        self._read: set[int] | None = None
+        """`coming` are the rows of files that will be stored before this one."""
+        self._workspace, self._batch, self._ignored, self._coming = workspace, batch, ignored, coming
+        self._read: set[str] | None = None
         self._holders = {batch.id: 0}
         self._hit: set[int] = set()
         self._runs: list[_Run] = []
@@ -116,14 +122,16 @@ class SeenIds:
                 p for p in partitions.of_batch(workspace, self._batch.id) if p.kind == kind
             ]
             if self._family is None and TIME not in rows.columns:
-                near = [*near, *self._latest(window)]
+                near = [*near, *self._latest(window), *self._coming]
         if self._family is None and TIME in rows.columns:
             first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
             window = min(window, _LONGEST_WINDOW)
-            near = [*near, *partitions.stored(workspace, kind, since=first - window, until=last + window)]
+            since, until = first - window, last + window
+            coming = (p for p in self._coming if p.last_time >= since and p.first_time <= until)
+            near = [*near, *partitions.stored(workspace, kind, since=since, until=until), *coming]
         for partition in near:
-            if partition.number not in self._read and not self._ignored(partition):
-                self._read.add(partition.number)
+            if partition.path not in self._read and not self._ignored(partition):
+                self._read.add(partition.path)
                 self._partitions.append(partition)
                 stored = partitions.scan(workspace, partition)
                 ids = stored.select(self._identity(stored.collect_schema().names())).collect().to_series()

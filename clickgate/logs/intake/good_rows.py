@@ -39,7 +39,7 @@ class GoodRows:
     ) -> None:
         self._config, self._delivery, self._batch = workspace.config, delivery, batch
         self._is_joined = has_two_streams(workspace)
-        self._times = TimeScreen(workspace, batch.kind) if screen_times else None
+        self.times = TimeScreen(workspace, batch.kind) if screen_times else None
         self.tally = Tally(self._roles([]))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
@@ -55,9 +55,9 @@ class GoodRows:
             conflicting = conflicts((typed.filter(is_good) for _, typed in self._typed()), self.tally.roles)
         for chunk, rows in self._typed():
             reasons = [pl.col(REASON)]
-            if self._times is not None and TIME in rows.columns:
+            if self.times is not None and TIME in rows.columns:
                 times = rows.select(pl.when(is_good).then(TIME)).to_series()
-                reasons.append(pl.lit(self._times.reasons(times)))
+                reasons.append(pl.lit(self.times.reasons(times)))
             if conflicting is not None and conflicting.height:
                 reasons.append(
                     pl.col(LINE).replace_strict(conflicting[LINE], conflicting["why"], default=None)

@@ -9,21 +9,23 @@ from typing import Any
 import sqlalchemy as sa
 
 from clickgate.errors import InputError
-from clickgate.logs import aggregates, batches, partitions, quarantine, report, stored_settings
-from clickgate.logs.batches import Batch
+from clickgate.logs import batches, partitions, profiles, quarantine, report, stored_settings
+from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake import mending, parts, recognition
+from clickgate.logs.intake.ahead import Ahead, Prepared
 from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
+from clickgate.logs.intake.new_rows import NewRows, write_new_rows
 from clickgate.logs.intake.recognition import Recognised
 from clickgate.logs.intake.sources import as_delivered
 from clickgate.logs.intake.writer import PartitionWriter
 from clickgate.logs.partitions import Partition
+from clickgate.logs.profiles import Profile
 from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
 from clickgate.storage import journal
-from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 
 _IDENTITY = {"id", "kind", "source", "place", "head", "size", "created"}
@@ -46,6 +48,7 @@ def store_or_quarantine(
     *,
     asked: bool = True,
     export: parts.Export | None = None,
+    ahead: Ahead | None = None,
 ) -> Batch:
     """What became of the file this time. What was removed stays out unless it was `asked` for by name.
 
@@ -53,8 +56,10 @@ def store_or_quarantine(
     """
     if delivery.is_open_for_writing():
         raise UnfinishedError("a process has it open for writing")
-    stamp, file = delivery.stamp(), recognition.recognise(delivery, kind)
-    file = recognition.apart_from_its_twin(workspace, delivery, kind, file)
+    stamp = delivery.stamp()
+    if ahead is None or ahead.stamp != stamp:
+        ahead = Ahead(stamp, recognition.recognise(delivery, kind))
+    file = recognition.apart_from_its_twin(workspace, delivery, kind, ahead.file)
     earlier = batches.get(workspace, file.id)
     if earlier is not None and earlier.status == "stored":
         return _deliver_again(workspace, delivery, earlier)
@@ -84,7 +89,8 @@ def store_or_quarantine(
         removals=earlier.removals if earlier else (),
         readings=earlier.readings if earlier else 0,
     )
-    intake = _Intake(workspace, delivery, draft, export)
+    is_as_prepared = file.id == ahead.file.id and origin is None
+    intake = _Intake(workspace, delivery, draft, export, prepared=ahead.prepared if is_as_prepared else None)
     if rewritten := parts.rewritten_batches(workspace, delivery):
         sign = f"Its Delta table has rewritten or deleted the files of the batches {', '.join(rewritten)}"
         if kind == partitions.LOG and workspace.config.columns.id is None:
@@ -189,11 +195,12 @@ class _Intake:
         earlier: Batch,
         export: parts.Export | None = None,
         replacing: _Replacing | None = None,
+        prepared: Prepared | None = None,
     ) -> None:
         self._workspace, self._delivery, self._earlier = workspace, delivery, earlier
-        self._kind, self._export, self._new, self._replacing = earlier.kind, export, 0, replacing
+        self._kind, self._export, self._new, self._replacing = earlier.kind, export, NewRows(), replacing
         self._rows = GoodRows(workspace, delivery, earlier)
-        self._tally = self._rows.tally
+        self._prepared, self._tally = prepared, (prepared or self._rows).tally
         ignored = replacing.ignored if replacing else lambda _: False
         has_ids = earlier.kind in partitions.WITH_IDS
         self._seen = SeenIds(workspace, earlier, ignored=ignored) if has_ids else None
@@ -221,30 +228,33 @@ class _Intake:
             raise
 
     def _write(self) -> InputError | None:
+        if self._prepared:
+            self._new, self._writer.written = self._prepared.new, self._prepared.written
+            return None
+        rate = self._workspace.config.clicks.negative_rate
         try:
-            for rows in self._rows:
-                new = rows if self._seen is None else self._seen.new_rows(rows)
-                self._new += new.height
-                for frame in aggregates.spread(new, self._workspace.config.clicks.negative_rate):
-                    self._writer.add(frame)
+            self._new = write_new_rows(self._rows, self._seen, self._writer, rate)
         except InputError as damage:
             return damage
-        written = self._writer.finish()
-        if self._seen is not None:
-            self._tally.doubts.update(self._seen.conflicts(written))
+        self._tally.doubts.update(self._new.doubts)
         return None
 
-    def _judge(self) -> Batch:
+    def _check(self, before: Profile) -> tuple[Check, ...]:
+        if self._prepared and self._prepared.checks is not None:
+            return self._prepared.checks
         with large_imports():  # of Great Expectations
             from clickgate.logs import checks
 
-        workspace, tally, key = self._workspace, self._tally, f"profile/{self._kind}"
-        before = workspace.ledger.record(key, checks.Profile) or checks.Profile()
         together = partial(self._export.checks, self._earlier, before) if self._export else None
-        results = checks.run(tally, workspace.config, before, together)
+        return checks.run(self._tally, self._workspace.config, before, together)
+
+    def _judge(self) -> Batch:
+        workspace, tally = self._workspace, self._tally
+        before = profiles.current(workspace, self._kind)
+        results = self._check(before)
         if failed := next((check for check in results if check.blocks and not check.passed), None):
             return self.refuse(f'The check "{failed.name}" failed: {failed.found}.', checks=results)
-        good, new = tally.rows - tally.bad, self._new
+        good, new = tally.rows - tally.bad, self._new.count
         earlier = self._earlier
         unstored = earlier.quarantined + (earlier.duplicates if earlier.incomplete else 0)
         if earlier.status == "stored" and new > unstored and not self._replacing:
@@ -261,10 +271,10 @@ class _Intake:
             quarantined=tally.bad,
             checks=results,
             settings=settings,
-            overlaps=self._seen.overlaps if self._seen else (),
+            overlaps=self._new.overlaps,
         )
         self._keep_evidence(batch)
-        profile = checks.profile(tally, workspace.config, before)
+        profile = profiles.after(tally, workspace.config, before)
         # From here on the files must stay: a commit that fails may have gone through all the same.
         written, self._writer.written = self._writer.written, []
         with workspace.ledger.transaction() as connection:
@@ -274,7 +284,7 @@ class _Intake:
             batches.record(connection, batch)
             if earlier.status == "quarantined":
                 stored_settings.keep(connection, self._kind, settings)
-            put_record(connection, key, profile)
+            profiles.keep(connection, self._kind, profile)
         return batch.model_copy(update={"rows": new, "duplicates": good - new})
 
     def refuse(self, reason: str, **facts: Any) -> Batch:

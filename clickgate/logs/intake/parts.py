@@ -4,7 +4,6 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from clickgate.errors import InputError
 from clickgate.logs import batches
@@ -12,11 +11,9 @@ from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.recognition import place
+from clickgate.logs.profiles import Profile
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-
-if TYPE_CHECKING:
-    from clickgate.logs.checks import Profile
 
 
 class Export:
@@ -24,7 +21,7 @@ class Export:
         self._workspace, self._parts = workspace, parts
         self._checks: list[Check] = []
 
-    def checks(self, batch: Batch, before: "Profile") -> list[Check]:
+    def checks(self, batch: Batch, before: Profile) -> list[Check]:
         """The checks that block, on all the parts as one file. They are read once, when first asked for."""
         from clickgate.logs import checks
 

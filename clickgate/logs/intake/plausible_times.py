@@ -20,7 +20,8 @@ _LONGEST_GAP = timedelta(days=100_000)
 _WAY_OUT = "If it is right, set source.max_time_gap to null and replay the batch"
 _SIDE_WAY_OUT = "If it is right, set source.max_time_gap to null and deliver the row again"
 
-_Span = tuple[datetime, datetime]
+Span = tuple[datetime, datetime]
+_ALL_TIME = datetime(2, 1, 1, tzinfo=UTC), datetime(9998, 1, 1, tzinfo=UTC)
 
 
 class TimeScreen:
@@ -30,8 +31,10 @@ class TimeScreen:
         self._workspace, self._kind = workspace, kind
         self._is_side_table = kind not in partitions.WITH_IDS
         self._is_log = kind in (partitions.LOG, partitions.IMPRESSIONS)
-        self._believed: list[_Span] = []
+        self._believed: list[Span] = []
         self._rows = 0
+        self.asked: dict[Span, bool] = {}
+        """The verdicts hold for as long as `is_stored` gives these answers."""
 
     def reasons(self, times: pl.Series) -> pl.Series:
         """For each time, why it is not believed, or null."""
@@ -59,7 +62,7 @@ class TimeScreen:
             reasons = reasons.clone().scatter(places, "the time " + shown + f" {why}. {way_out}")
         return reasons
 
-    def _future(self, known: pl.Series, gap: timedelta) -> list[_Span]:
+    def _future(self, known: pl.Series, gap: timedelta) -> list[Span]:
         """Rows that run on without a break from the present, or from believed ones, are generated logs."""
         workspace = self._workspace
         present, reach = workspace.now(), _CLOCK_ERROR
@@ -72,28 +75,34 @@ class TimeScreen:
             if span[0] - present > reach and not self._has_neighbours(span, reach)
         ]
 
-    def _is_history(self, span: _Span, rows: int, gap: timedelta) -> bool:
+    def _is_history(self, span: Span, rows: int, gap: timedelta) -> bool:
         if rows >= _ROWS_OF_A_PERIOD or self._has_neighbours(span, gap):
             return True
         workspace = self._workspace
-        is_first = partitions.last(workspace, self._kind) is None
+        is_first = not self._ask(_ALL_TIME)
         is_current = abs(workspace.now() - span[1]) <= gap
         return 2 * rows > self._rows and (rows >= _ROWS_OF_A_FILE or is_first or is_current)
 
-    def _has_neighbours(self, span: _Span, reach: timedelta) -> bool:
+    def _has_neighbours(self, span: Span, reach: timedelta) -> bool:
         since, until = span[0] - reach, span[1] + reach
         if any(first <= until and last >= since for first, last in self._believed):
             return True
-        table = tables.partitions.c
-        # By its ends, since one stray row that was stored earlier makes its partition span decades.
-        ends = (table.last_time.between(since, until), table.first_time.between(since, until))
-        with self._workspace.ledger.read() as connection:
-            return any(
-                connection.scalar(sa.select(sa.exists().where(table.kind == self._kind, end))) for end in ends
-            )
+        return self._ask((since, until))
+
+    def _ask(self, span: Span) -> bool:
+        self.asked[span] = is_stored(self._workspace, self._kind, span)
+        return self.asked[span]
 
 
-def _stretches(times: pl.Series, gap: timedelta) -> list[tuple[_Span, int]]:
+def is_stored(workspace: Workspace, kind: str, span: Span) -> bool:
+    """Whether a partition begins or ends within `span`. One stray row makes a partition cover decades."""
+    table = tables.partitions.c
+    ends = (table.last_time.between(*span), table.first_time.between(*span))
+    with workspace.ledger.read() as connection:
+        return any(connection.scalar(sa.select(sa.exists().where(table.kind == kind, end))) for end in ends)
+
+
+def _stretches(times: pl.Series, gap: timedelta) -> list[tuple[Span, int]]:
     """Sorted times, cut where two lie more than `gap` apart: each span with its rows, the fullest first."""
     time = pl.col("time")
     stretches = (

@@ -21,8 +21,14 @@ TICK = timedelta(seconds=1)
 class PartitionWriter:
     """Its caller holds the `ingest` lock, and commits `written` or calls `discard`."""
 
-    def __init__(self, workspace: Workspace, batch: Batch, start: datetime | None = None) -> None:
-        """`start` is the time of rows that have none, if it is known already."""
+    def __init__(
+        self, workspace: Workspace, batch: Batch, start: datetime | None = None, *, attempt: str = ""
+    ) -> None:
+        """`start` is the time of rows that have none, if it is known already.
+
+        Writers of one batch that may be at work at once each name their `attempt`, and share no file.
+        """
+        self._attempt = attempt
         self._workspace, self._kind, self._batch = workspace, batch.kind, batch
         self._pending: list[pl.DataFrame] = []
         self._next_time = start or self._first_time()
@@ -54,7 +60,7 @@ class PartitionWriter:
         # A rerun repeats the name and so overwrites what a killed run left. A replay stores other rows.
         batch = self._batch
         identity = (batch.id, len(batch.removals), batch.readings, len(self.written), rows.item(0, 0))
-        mark = hashlib.sha256(repr(identity).encode()).hexdigest()
+        mark = hashlib.sha256(f"{identity!r}{self._attempt}".encode()).hexdigest()
         self.written.append(
             partitions.write(self._workspace, self._kind, rows, name=mark[:32], batch=batch.id)
         )
@@ -66,8 +72,7 @@ class PartitionWriter:
         return stamped(rows, self._kind, start)
 
     def _first_time(self) -> datetime:
-        newest = partitions.newest_time(self._workspace, partitions.LOG)
-        synthetic = CLOCK_START if newest is None else newest + TICK
+        synthetic = next_tick(self._workspace)
         if self._kind == partitions.LOG:
             return synthetic
         if self._kind == partitions.FEEDBACK:
@@ -75,6 +80,12 @@ class PartitionWriter:
         if partitions.newest_time(self._workspace, self._kind) is None:
             return EARLIEST
         return self._batch.created if self._workspace.config.columns.time else synthetic
+
+
+def next_tick(workspace: Workspace) -> datetime:
+    """The time for the next row of a log that has no times."""
+    newest = partitions.newest_time(workspace, partitions.LOG)
+    return CLOCK_START if newest is None else newest + TICK
 
 
 def stamped(rows: pl.DataFrame, kind: str, start: datetime) -> pl.DataFrame:

@@ -64,7 +64,9 @@ def prune(
         )
         trainer = pruning_trainer(parent, train, config, dataset.summary.train_rows)
         stages = _Stages(parent, trainer, config, dataset, validation)
-        stages.run(checkpoint_for(checkpoints, "prune", dataset, config, dense / DENSE_WEIGHTS_FILE))
+        # The stages are planned in steps, whose number may differ with that of the ranks.
+        name = f"prune-{trainer.steps_per_epoch}-{trainer.batch_size * ranks.size}"
+        stages.run(checkpoint_for(checkpoints, name, dataset, config, dense / DENSE_WEIGHTS_FILE))
         ranks.check_weights_equal(trainer.network)
         if ranks.is_first:
             stages.kept.save(out / PRUNED_WEIGHTS_FILE)

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 import sqlalchemy as sa
 
-from clickgate.logs import batches, checks, deliveries, formats
+from clickgate.logs import batches, deliveries, formats, profiles
 from clickgate.logs.ingest import ingest, replay
 from clickgate.storage.workspace import Workspace
 from tests.logs.exports.samples import (
@@ -156,7 +156,7 @@ def test_parts_that_together_should_have_a_click_are_refused(tmp_path):
     workspace, _ = ingested(saved(tmp_path, LOG))
     for number, part in enumerate(LOG.with_columns(click=0).iter_slices(80)):
         saved(tmp_path, part, f"later/part-{number}.csv")
-    assert workspace.ledger.record("profile/log", checks.Profile).chance_of_no_click(80) > 1e-6
+    assert profiles.current(workspace, "log").chance_of_no_click(80) > 1e-6
     reasons = [batch.reason for batch in ingest(workspace, [str(tmp_path / "later")]).batches]
     assert ["of 3 parts together, it has 0 in 240 rows" in reason for reason in reasons] == [True] * 3
 

@@ -1,9 +1,10 @@
-"""Keeps a copy of a component's checkpoints in the file store, since a killed pod takes its disk with it."""
+"""Keeps a copy of a step's checkpoints in the file store, since a lost pod or node takes its disk with it."""
 
 import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
@@ -12,10 +13,20 @@ COPY_SECONDS = 5.0
 _FOLDER = "checkpoints"
 
 
+def folder_of(workspace: Workspace, name: str) -> Path:
+    """It outlives a killed run, so the rerun resumes."""
+    return workspace.state(_FOLDER) / name
+
+
+def name_of(workspace: Workspace, folder: Path) -> str:
+    return folder.relative_to(workspace.state(_FOLDER)).as_posix()
+
+
 @contextmanager
-def mirrored(workspace: Workspace, fingerprint: str) -> Iterator[None]:
+def mirrored(workspace: Workspace, name: str) -> Iterator[Path]:
+    """Yield the folder of that name, filled from the store."""
     local, copied, over = workspace.state(_FOLDER), {}, threading.Event()
-    for path in workspace.files.find(f"{_FOLDER}/{fingerprint}"):
+    for path in workspace.files.find(f"{_FOLDER}/{name}"):
         target = local.parent / path
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(workspace.files.read(path))
@@ -34,7 +45,7 @@ def mirrored(workspace: Workspace, fingerprint: str) -> Iterator[None]:
     copier = threading.Thread(target=keep_copying, daemon=True)
     copier.start()
     try:
-        yield
+        yield folder_of(workspace, name)
     finally:
         over.set()
         copier.join()

@@ -1,0 +1,60 @@
+"""Connects to a running Ray cluster, and never starts one."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import ray
+
+from clickgate.errors import ClickgateError, InputError
+from clickgate.storage.workspace import Workspace, address_in
+
+_PATIENCE_SECONDS = 10
+_connected_to: list[str] = []
+
+
+def connect(workspace: Workspace) -> None:
+    """A connection that the user's own program has made is used as it is."""
+    address = address_in(workspace.config.compute.ray or "", "compute.ray")
+    if ray.is_initialized() and _connected_to in ([], [address]):
+        return
+    try:
+        if address != "auto":
+            # Ray itself would keep trying for minutes.
+            socket.create_connection(_host_and_port(address), _PATIENCE_SECONDS).close()
+        ray.shutdown()
+        ray.init(address, logging_level=logging.WARNING)
+    except (OSError, RuntimeError) as error:
+        raise ClickgateError(f"compute.ray: cannot connect to the cluster at {address}: {error}") from None
+    _connected_to[:] = [address]
+
+
+def resources_by_node(name: str) -> list[int]:
+    """Of the living nodes that have any."""
+    amounts = (int(node["Resources"].get(name, 0)) for node in ray.nodes() if node["Alive"])
+    return [amount for amount in amounts if amount]
+
+
+@contextmanager
+def as_raised_here() -> Iterator[None]:
+    """A task's error keeps its kind and its words. Ray's own get the setting's name."""
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise ClickgateError(f"compute.ray: the cluster could not finish its work. {error}") from error
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.scheme in ("", "ray") and parts.hostname and parts.port:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise InputError(
+        f"compute.ray is {address!r}. Name a running cluster: HOST:PORT, ray://HOST:PORT or auto."
+    )

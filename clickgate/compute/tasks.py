@@ -1,0 +1,63 @@
+"""A step's pieces as Ray tasks. Ray places them, and runs one again if its node is lost."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from clickgate.compute.connection import as_raised_here, connect, resources_by_node
+from clickgate.compute.parcels import Parcel
+from clickgate.runtime.threads import CPUS_VARIABLE
+from clickgate.runtime.workers import Answer, Item, Workers
+from clickgate.storage import scratch
+from clickgate.storage.workspace import Workspace
+
+_UNDER_WAY_A_CPU = 2
+
+
+def threads_for(cpus: int) -> dict[str, dict[str, str]]:
+    """A runtime environment in which a worker keeps to the CPUs that Ray gave it."""
+    return {"env_vars": dict.fromkeys((CPUS_VARIABLE, "POLARS_MAX_THREADS", "OMP_NUM_THREADS"), str(cpus))}
+
+
+class RayWorkers(Workers):
+    are_remote = True
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @property
+    def count(self) -> int:
+        connect(self._workspace)
+        return max(sum(resources_by_node("CPU")), 1)
+
+    def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+        """It takes only a few items ahead of its caller, so that answers do not pile up."""
+        most, task = _UNDER_WAY_A_CPU * self.count, ray.remote(num_cpus=1, runtime_env=threads_for(1))(_run)
+        under_way: deque[Any] = deque()
+        with as_raised_here():
+            parcel = ray.put(Parcel.of(self._workspace, work))
+            try:
+                for item in items:
+                    under_way.append(task.remote(parcel, item))
+                    if len(under_way) > most:
+                        yield ray.get(under_way.popleft())
+                while under_way:
+                    yield ray.get(under_way.popleft())
+            finally:
+                for unwanted in under_way:
+                    ray.cancel(unwanted)
+
+    @contextmanager
+    def lend(self, folder: Path) -> Iterator[Callable[[], Path]]:
+        with scratch.folder(self._workspace) as path:
+            scratch.upload(self._workspace, folder, path)
+            yield partial(scratch.fetch, self._workspace, path)
+
+
+def _run(parcel: Parcel, item: object) -> Any:
+    return parcel.run(item)

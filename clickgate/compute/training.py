@@ -1,0 +1,161 @@
+"""Training and pruning on Ray Train. If a node is lost, those that are left go on from the checkpoint."""
+
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from clickgate.compute.connection import as_raised_here, connect, resources_by_node
+from clickgate.compute.parcels import Parcel
+from clickgate.compute.tasks import threads_for
+from clickgate.config import Config
+from clickgate.config.loading import override
+from clickgate.errors import ClickgateError, pack_error, unpack_error
+from clickgate.features.dataset import Dataset
+from clickgate.pipeline import checkpoints as kept
+from clickgate.pipeline.builders import NetworkBuilder, Watch
+from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, Pruned
+from clickgate.runtime.importing import large_imports
+from clickgate.storage import scratch
+from clickgate.storage.workspace import Workspace
+
+_MOST_CPUS_A_RANK = 8
+"""A step is too small for more threads to help."""
+_MOST_RESTARTS = 3
+_ON_THE_HEAD = {"node:__internal_head__": 0.001}
+_RESULT_FILE = "result.json"
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One step's files in the store."""
+
+    folder: str
+    origin: str | None
+    checkpoints: str | None
+
+    @property
+    def failure(self) -> str:
+        return f"{self.folder}/failure.json"
+
+
+class RayBuilder(NetworkBuilder):
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def train(
+        self,
+        dataset: Dataset,
+        config: Config,
+        out: Path,
+        start_from: Path | None,
+        checkpoints: Path | None,
+        watch: Watch = None,
+    ) -> dict[str, float]:
+        return dict(self._on_ranks(_fit, dataset, config, out, start_from, checkpoints))
+
+    def prune(
+        self, dataset: Dataset, config: Config, dense: Path, out: Path, checkpoints: Path | None
+    ) -> Pruned:
+        weights = dense / DENSE_WEIGHTS_FILE
+        return Pruned.model_validate(self._on_ranks(_prune, dataset, config, out, weights, checkpoints))
+
+    def _on_ranks(
+        self,
+        step: Callable[..., Any],
+        dataset: Dataset,
+        config: Config,
+        out: Path,
+        origin: Path | None,
+        checkpoints: Path | None,
+    ) -> Any:
+        workspace, files = self._workspace, self._workspace.files
+        connect(workspace)
+        with scratch.folder(workspace) as folder, as_raised_here():
+            run = _Run(
+                folder,
+                f"{folder}/origin/{origin.name}" if origin else None,
+                kept.name_of(workspace, checkpoints) if checkpoints else None,
+            )
+            scratch.upload(workspace, dataset.folder, f"{folder}/data")
+            if origin and run.origin:
+                files.upload(origin, run.origin)
+            # Ray Train starts the ranks, so they must not start any of their own.
+            alone = override(config, {"training": {"ranks": 1}})
+            rank = Parcel.of(workspace, partial(_rank, workspace, run, step, alone))
+            control = Parcel.of(workspace, partial(_control, workspace, run, rank, config))
+            # Ray Train's controller lives on its caller's node, which must outlast the others.
+            ray.get(ray.remote(num_cpus=0, resources=_ON_THE_HEAD)(Parcel.run).remote(control))
+            if files.exists(run.failure):
+                raise unpack_error(files.read(run.failure))
+            shutil.copytree(scratch.fetch(workspace, f"{folder}/out"), out, dirs_exist_ok=True)
+            return json.loads(files.read(f"{folder}/{_RESULT_FILE}"))
+
+
+def _control(workspace: Workspace, run: _Run, rank: Parcel, config: Config) -> None:
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+    from ray.train.torch import TorchTrainer
+    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.api.exceptions import TrainingFailedError
+
+    cpus, gpus = resources_by_node("CPU") or [1], resources_by_node("GPU")
+    on_gpus = bool(gpus) and config.training.device == "auto"
+    most = config.training.ranks if config.training.ranks > 1 else sum(gpus) if on_gpus else len(cpus)
+    each = max(min(min(cpus) // -(-most // len(gpus if on_gpus else cpus)), _MOST_CPUS_A_RANK), 1)
+    system, path = workspace.files.location(f"{run.folder}/ray")
+    trainer = TorchTrainer(
+        lambda: rank.run(),
+        scaling_config=ScalingConfig(
+            num_workers=(1, most),
+            resources_per_worker={"CPU": each},
+            use_gpu=on_gpus,
+            placement_strategy="SPREAD",
+        ),
+        run_config=RunConfig(
+            name="run",
+            storage_filesystem=PyFileSystem(FSSpecHandler(system)),
+            storage_path=path,
+            failure_config=FailureConfig(max_failures=_MOST_RESTARTS),
+            worker_runtime_env=threads_for(each),
+        ),
+    )
+    try:
+        trainer.fit()
+    except TrainingFailedError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise ClickgateError(f"Training on the Ray cluster failed: {cause} Train again to resume.") from None
+
+
+def _rank(workspace: Workspace, run: _Run, step: Callable[..., Any], config: Config) -> None:
+    """A failure whose cause is known would only recur, so the ranks that Ray starts after it do nothing."""
+    with large_imports():
+        from clickgate.training.ranks import Ranks
+
+    files, out, ranks = workspace.files, workspace.state("out"), Ranks.current()
+    if files.exists(run.failure):
+        return
+    try:
+        dataset = Dataset.open(scratch.fetch(workspace, f"{run.folder}/data"))
+        origin = files.local(run.origin) if run.origin else None
+        with kept.mirrored(workspace, run.checkpoints) if run.checkpoints else nullcontext() as checkpoints:
+            result = step(dataset, config, out, origin, checkpoints)
+    except ClickgateError as error:
+        files.write(run.failure, pack_error(error))
+        raise
+    if ranks.is_first:
+        scratch.upload(workspace, out, f"{run.folder}/out")
+        files.write(f"{run.folder}/{_RESULT_FILE}", json.dumps(result).encode())
+
+
+def _fit(dataset: Dataset, config: Config, out: Path, origin: Path | None, checkpoints: Path | None) -> Any:
+    return NetworkBuilder().train(dataset, config, out, origin, checkpoints)
+
+
+def _prune(dataset: Dataset, config: Config, out: Path, origin: Path, checkpoints: Path | None) -> Any:
+    return NetworkBuilder().prune(dataset, config, origin.parent, out, checkpoints).model_dump(mode="json")

@@ -1,0 +1,32 @@
+"""Writes those of a file's good rows whose ids are new."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from clickgate.logs import aggregates
+from clickgate.logs.intake.duplicates import SeenIds
+from clickgate.logs.intake.writer import PartitionWriter
+
+
+@dataclass(frozen=True)
+class NewRows:
+    count: int = 0
+    overlaps: tuple[str, ...] = ()
+    """The batches that hold the others."""
+    doubts: tuple[str, ...] = ()
+
+
+def write_new_rows(
+    good: Iterable[pl.DataFrame], seen: SeenIds | None, writer: PartitionWriter, negative_rate: float
+) -> NewRows:
+    """Without `seen` all are new."""
+    count = 0
+    for rows in good:
+        new = rows if seen is None else seen.new_rows(rows)
+        count += new.height
+        for frame in aggregates.spread(new, negative_rate):
+            writer.add(frame)
+    written = writer.finish()
+    return NewRows(count) if seen is None else NewRows(count, seen.overlaps, tuple(seen.conflicts(written)))

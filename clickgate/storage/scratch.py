@@ -1,0 +1,48 @@
+"""Folders in the file store through which one step hands files to a cluster's workers."""
+
+import io
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clickgate.storage import disposal
+from clickgate.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_LONGEST_USE = timedelta(days=7)
+
+
+@contextmanager
+def folder(workspace: Workspace) -> Iterator[str]:
+    """It lasts as long as the block. If the process is killed, a later `clean` deletes it."""
+    path = f"scratch/{uuid.uuid4().hex}"
+    with workspace.ledger.transaction(routine=True) as connection:
+        disposal.schedule(connection, [path], "scratch", not_before=workspace.now() + _LONGEST_USE)
+    try:
+        yield path
+    finally:
+        workspace.files.remove(path)
+        with workspace.ledger.transaction(routine=True) as connection:
+            disposal.cancel(connection, [path])
+
+
+def upload(workspace: Workspace, source: Path, path: str) -> None:
+    """The files that lie directly in the folder `source`."""
+    for file in filter(Path.is_file, source.iterdir()):
+        workspace.files.upload(file, f"{path}/{file.name}")
+
+
+def fetch(workspace: Workspace, path: str) -> Path:
+    """What `upload` put at `path`, as a folder on this machine."""
+    return [workspace.files.local(file) for file in workspace.files.find(path)][-1].parent
+
+
+def as_parquet(frame: "pl.DataFrame") -> bytes:
+    """Quick to write and to read, since it is not kept."""
+    frame.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
+    return content.getvalue()

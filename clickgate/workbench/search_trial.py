@@ -1,0 +1,92 @@
+"""One trial of a search. It needs no study of its own, so it can run on a cluster's worker."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import optuna
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial
+
+from clickgate.config import Config
+from clickgate.config.changes import nested
+from clickgate.config.loading import override
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError
+from clickgate.features.dataset import Dataset
+from clickgate.pipeline.builders import curve_in
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
+from clickgate.workbench.building import assess, train_dense, train_pruned
+from clickgate.workbench.trials import is_within_budget
+
+Outcome = Literal["finished", "stopped early", "over budget", "failed"]
+
+
+class Searched(Frozen):
+    """One trial of a search. It is measured on the rows that stopped its training."""
+
+    number: int
+    changes: dict[str, Any]
+    """By dotted name. The first trial has none, and the second has the defaults."""
+    outcome: Outcome
+    value: float | None = None
+    """AUC or RMSE, before pruning."""
+    curve: tuple[float, ...] = ()
+    weight_bytes: int | None = None
+    microseconds_per_row: float | None = None
+    seconds: float = 0
+
+
+def measure_trial(
+    workspace: Workspace,
+    data: Callable[[], Path],
+    direction: StudyDirection,
+    finished: Sequence[FrozenTrial],
+    asked: Searched,
+) -> Searched:
+    """It is stopped early if it falls behind the median of the `finished` ones."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2)
+    study, began = optuna.create_study(direction=direction, pruner=pruner), time.monotonic()
+    study.add_trials(finished)
+    config = override(workspace.config, nested(asked.changes))
+    with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
+        found = _measure(config, Dataset.open(data()), Path(folder), study.ask(), asked)
+    return found.model_copy(update={"seconds": time.monotonic() - began})
+
+
+def _measure(
+    config: Config, dataset: Dataset, folder: Path, trial: optuna.Trial, found: Searched
+) -> Searched:
+    curve = list[float]()
+
+    def stop_if_behind(measure: float) -> None:
+        curve.append(measure)
+        trial.report(measure, len(curve))
+        if trial.should_prune():
+            raise optuna.TrialPruned
+
+    try:
+        model = train_dense(dataset, config, folder, stop_if_behind, unseen_validation=True)
+        dense = shipped = assess(model, dataset.frames("validation"))
+        # Pruning takes time, and only makes a model smaller and faster.
+        if not is_within_budget(config, dense.weight_bytes, dense.microseconds_per_row):
+            shipped = assess(train_pruned(dataset, config, folder)[0], dataset.frames("validation"))
+    except optuna.TrialPruned:
+        return found.model_copy(update={"outcome": "stopped early", "curve": (*curve,), "value": curve[-1]})
+    except ClickgateError as error:
+        say(f"Trial {found.number}: {error}")
+        return found
+    fits = is_within_budget(config, shipped.weight_bytes, shipped.microseconds_per_row)
+    value = getattr(dense.measures, model.task.metric.lower())
+    return Searched(
+        **found.model_dump(include={"number", "changes"}),
+        outcome="failed" if value is None else "finished" if fits else "over budget",
+        value=value,
+        curve=curve_in(folder / "dense"),
+        weight_bytes=shipped.weight_bytes,
+        microseconds_per_row=shipped.microseconds_per_row,
+    )

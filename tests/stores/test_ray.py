@@ -1,0 +1,61 @@
+"""Ray. The tests that need a cluster are in on_ray.py, and run in a network namespace of their own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.servers import ray_cluster
+from clickgate.compute import workers_for
+from clickgate.errors import ClickgateError, InputError
+from clickgate.runtime.children import free_port
+
+SHARED = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:1/unused"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param("test_awkward_deliveries", marks=pytest.mark.integration),
+        pytest.param("test_the_main_job", marks=pytest.mark.slow),
+        pytest.param("test_lost_nodes", marks=pytest.mark.slow),
+    ],
+)
+def test_on_a_cluster(name, tmp_path):
+    if (isolated := ray_cluster.isolating_command()) is None:
+        pytest.skip("Ray needs a network namespace of its own, and `unshare` and `ip` cannot make one here")
+    inner = [sys.executable, "-m", "pytest", Path(__file__).with_name("on_ray.py"), "-k", name, "-q"]
+    done = subprocess.run([*isolated, *inner, f"--basetemp={tmp_path}"], stdout=subprocess.PIPE, text=True)
+    assert done.returncode == 0, done.stdout
+    if " passed" not in done.stdout.splitlines()[-1]:
+        pytest.skip(done.stdout)
+
+
+@pytest.mark.parametrize("stores", [{}, SHARED | {"files": "store"}, SHARED | {"ledger": "sqlite:///l.db"}])
+def test_stores_that_workers_cannot_see_are_refused(make_workspace, stores):
+    with pytest.raises(InputError, match="cannot see this folder"):
+        workers_for(make_workspace(compute={"ray": "auto"}, stores=stores))
+
+
+@pytest.mark.parametrize("address", ["local", "127.0.0.1", "http://127.0.0.1:8265", "127.0.0.1:port"])
+def test_an_address_that_names_no_cluster_starts_none(make_workspace, address):
+    with pytest.raises(InputError, match="Name a running cluster"):
+        list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+
+
+def test_a_cluster_that_is_not_there_is_named(make_workspace):
+    address = f"127.0.0.1:{free_port()}"
+    with pytest.raises(ClickgateError, match=f"cannot connect to the cluster at {address}"):
+        list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+
+
+def test_without_the_setting_ray_is_not_imported(make_workspace):
+    program = (
+        "import sys, clickgate.components.tasks, clickgate.workflows.main_job, clickgate.workflows.tuning\n"
+        "from clickgate.compute import Workspace, builder_for, workers_for\n"
+        "workspace = Workspace.open(sys.argv[1])\n"
+        "builder_for(workspace), list(workers_for(workspace).map(str, [1]))\n"
+        "sys.exit('ray' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, make_workspace().root], check=True)
