@@ -20,8 +20,10 @@ RUN uv pip install --constraint /source/constraints.txt "$(ls /wheel/*.whl)[serv
 FROM wheel AS pipeline-packages
 # `cpu`, or a CUDA build such as `cu130` for training on a GPU.
 ARG TORCH_BACKEND=cpu
-RUN uv pip install --constraint /source/constraints.txt --torch-backend "$TORCH_BACKEND" \
-    "$(ls /wheel/*.whl)[all]"
+# Where PyTorch's index is out of reach: a folder or an address that holds a wheel of torch.
+ARG TORCH_WHEELS=
+RUN if [ -n "$TORCH_WHEELS" ]; then torch="--find-links=$TORCH_WHEELS"; else torch="--torch-backend=$TORCH_BACKEND"; fi \
+    && uv pip install --constraint /source/constraints.txt "$torch" "$(ls /wheel/*.whl)[all]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --create-home clickgate && install -d -o clickgate -g clickgate /workspace

@@ -48,7 +48,7 @@ lint: install
 	$(BIN)/lint-imports
 
 # The peers are never dependencies of the product. xLearn builds from source, with cmake and g++.
-BENCHMARKS ?= scoring serving features training ftrl ingest monitoring age scale quality freshness
+BENCHMARKS ?= scoring serving features training ftrl ingest monitoring age scale cluster quality freshness
 
 bench: install
 	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers/requirements.txt

@@ -10,6 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 
+from clickgate.components import handover
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.pipeline.job import STEPS, Job, Step
@@ -35,13 +36,13 @@ class _Order(Frozen):
 def run(workspace: Workspace, job: Job, through: Step) -> None:
     """Run the steps up to `through` that have not finished. Call with the `train` lock held."""
     folder = workspace.state("kubeflow")
-    left = _left_by_earlier_steps(workspace, job, folder)
+    left = handover.left_by_earlier_steps(workspace, job, folder)
     steps = STEPS[len(left) : STEPS.index(through) + 1]
     if not steps:
         return
     if not left:
         shutil.rmtree(folder)
-        (folder / "bin").mkdir(parents=True)
+    (folder / "bin").mkdir(parents=True, exist_ok=True)
     (folder / _ORDER_FILE).write_text(
         _Order(job=job, steps=steps, left=left).model_dump_json(), encoding="utf-8"
     )
@@ -52,19 +53,9 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         raise
     if through == STEPS[-1]:
         shutil.rmtree(folder / "artifacts", ignore_errors=True)
-
-
-def _left_by_earlier_steps(workspace: Workspace, job: Job, folder: Path) -> dict[Step, str]:
-    """As far as the first step whose artifact is not here: another training may have cleared it meanwhile."""
-    left = {}
-    for step in STEPS:
-        finished = job.finished(workspace, step)
-        if not (
-            finished and Path(finished.address).is_relative_to(folder) and Path(finished.address).exists()
-        ):
-            break
-        left[step] = finished.address
-    return left
+        return
+    for step in steps:
+        handover.leave(workspace, job, step)
 
 
 def _run_child(workspace: Workspace, job: Job, folder: Path) -> None:

@@ -96,7 +96,7 @@ def _opened(job_json: str, step: Step) -> Iterator[tuple[Workspace, Job]]:
                     f"{code_version()}. Build kubeflow.image from the installed code, and train again."
                 )
             job.report_started(workspace, step)
-            is_resumable = job.root is None and step in ("train", "prune")
+            is_resumable = workspace.has_shared_files and step in ("train", "prune")
             with checkpoints.mirrored(workspace, job.fingerprint) if is_resumable else nullcontext():
                 yield workspace, job
         except ClickgateError as error:

@@ -14,11 +14,12 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 from clickgate.config import Config
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.workspace import Workspace, address_in, is_shared
 from clickgate.workflows.calling import Arguments, Returned
 from clickgate.workflows.child import in_child
 
 PAGES_PREFIX = "/clickgate"
+_LOCAL = "LocalExecutor"
 _log = logging.getLogger(__name__)
 
 
@@ -67,6 +68,7 @@ class AirflowWorkspace:
     ) -> Returned:
         """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
         try:
+            self._require_stores_that_workers_share()
             return in_child(
                 lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
             )
@@ -76,6 +78,24 @@ class AirflowWorkspace:
             fail(str(error))
         except ClickgateError as error:
             fail(str(error), AirflowException)
+
+    def _require_stores_that_workers_share(self) -> None:
+        """Else each worker would quietly keep a ledger of its own."""
+        executors = (conf.get("core", "executor", fallback="") or "").replace(";", ",").split(",")
+        remote = [name.strip() for name in executors if name.strip() and not name.strip().endswith(_LOCAL)]
+        if not remote or self.config.airflow.shared_folder:
+            return
+        who = f"Airflow runs its tasks with {remote[0]}, whose workers"
+        way_out = " If every worker mounts this very folder, set airflow.shared_folder to true."
+        config, source = self.config, address_in(self.config.source.folder, "source.folder")
+        try:
+            Workspace(self.root, config).require_shared_stores(who)
+        except InputError as error:
+            raise InputError(f"{error}{way_out}") from None
+        if config.log_schema.store_fields and not config.stores.online:
+            raise InputError(f"{who} cannot see this folder's online store. Set stores.online.{way_out}")
+        if config.schedules.ingest and not is_shared(source):
+            raise InputError(f"{who} cannot see {source} in this folder. Change source.folder.{way_out}")
 
 
 def base_url() -> str:

@@ -14,11 +14,12 @@ from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 from clickgate.drift.measuring.assessment import Assessment
 from clickgate.drift.readings import Window
 from clickgate.drift.state import MonitorState
-from clickgate.monitoring import content_policy, dashboard, metrics, panels, reports
+from clickgate.monitoring import content_policy, dashboard, metrics, panels, reports, shared_copies
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.storage.workspace import Workspace
 
 _OPEN_WINDOW = "open"
+_REPORTS = f"{PROJECT_ID}/snapshots"
 
 
 class EvidentlyProject:
@@ -33,7 +34,7 @@ class EvidentlyProject:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._folder = workspace, dashboard.folder(workspace)
-        self._reports = self._folder / str(PROJECT_ID) / "snapshots"
+        self._reports = self._folder / _REPORTS
 
     def show_state(self, state: MonitorState) -> None:
         config = self._workspace.config
@@ -45,13 +46,15 @@ class EvidentlyProject:
             for path in self._reports.glob("*.json"):
                 if path.stat().st_mtime < oldest:
                     path.unlink()
+            shared_copies.remove(self._workspace, lambda copy: copy.time < oldest, _REPORTS)
 
     def show_window(self, window: Window, assessments: Sequence[Assessment], *, closed: bool) -> None:
         name = window.start.isoformat() if closed else _OPEN_WINDOW
         self._add(name, reports.of_window(window, assessments, closed=closed))
 
     def hide_open_window(self) -> None:
-        self._path(_OPEN_WINDOW).unlink(missing_ok=True)
+        (path := self._path(_OPEN_WINDOW)).unlink(missing_ok=True)
+        shared_copies.remove(self._workspace, lambda _: True, f"{_REPORTS}/{path.name}")
 
     def show_file(self, file: Path, assessment: Assessment) -> Path:
         """Also stores the report as one HTML page, and returns that page's path."""
@@ -83,4 +86,6 @@ class EvidentlyProject:
             for path in sorted(folder.rglob("*.json")):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-                path.replace(self._folder / path.relative_to(folder))
+                place = path.relative_to(folder).as_posix()
+                path.replace(self._folder / place)
+                shared_copies.send(self._workspace, place)

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+import threading
 from typing import Any
 
 import uvicorn
@@ -11,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from clickgate.drift.state import load_state
-from clickgate.monitoring import content_policy, dashboard
+from clickgate.monitoring import content_policy, dashboard, shared_copies
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.storage.workspace import Workspace
 
@@ -23,6 +24,8 @@ def main() -> None:
     EvidentlyProject(workspace).show_state(load_state(workspace))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
     config = get_config(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
+    if workspace.has_shared_files:
+        threading.Thread(target=shared_copies.Receiver(workspace).follow, daemon=True).start()
     uvicorn.run(BaseHTTPMiddleware(create_app(config), _with_policy), host=host, port=int(port))
 
 

@@ -25,7 +25,7 @@ def connect(workspace: Workspace) -> None:
             # Ray itself would keep trying for minutes.
             socket.create_connection(_host_and_port(address), _PATIENCE_SECONDS).close()
         ray.shutdown()
-        ray.init(address, logging_level=logging.WARNING)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError) as error:
         raise ClickgateError(f"compute.ray: cannot connect to the cluster at {address}: {error}") from None
     _connected_to[:] = [address]

@@ -3,14 +3,15 @@
 import json
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stderr
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO, cast
 
 import ray
 
+from clickgate.compute import relay
 from clickgate.compute.connection import as_raised_here, connect, resources_by_node
 from clickgate.compute.parcels import Parcel
 from clickgate.compute.tasks import threads_for
@@ -43,6 +44,10 @@ class _Run:
     @property
     def failure(self) -> str:
         return f"{self.folder}/failure.json"
+
+    @property
+    def progress(self) -> str:
+        return f"{self.folder}/progress"
 
 
 class RayBuilder(NetworkBuilder):
@@ -91,7 +96,8 @@ class RayBuilder(NetworkBuilder):
             rank = Parcel.of(workspace, partial(_rank, workspace, run, step, alone))
             control = Parcel.of(workspace, partial(_control, workspace, run, rank, config))
             # Ray Train's controller lives on its caller's node, which must outlast the others.
-            ray.get(ray.remote(num_cpus=0, resources=_ON_THE_HEAD)(Parcel.run).remote(control))
+            task = ray.remote(num_cpus=0, resources=_ON_THE_HEAD)(Parcel.run).remote(control)
+            relay.follow(task, files, run.progress)
             if files.exists(run.failure):
                 raise unpack_error(files.read(run.failure))
             shutil.copytree(scratch.fetch(workspace, f"{folder}/out"), out, dirs_exist_ok=True)
@@ -117,7 +123,7 @@ def _control(workspace: Workspace, run: _Run, rank: Parcel, config: Config) -> N
             use_gpu=on_gpus,
             placement_strategy="SPREAD",
         ),
-        run_config=RunConfig(
+        run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates its older class
             name="run",
             storage_filesystem=PyFileSystem(FSSpecHandler(system)),
             storage_path=path,
@@ -143,7 +149,10 @@ def _rank(workspace: Workspace, run: _Run, step: Callable[..., Any], config: Con
     try:
         dataset = Dataset.open(scratch.fetch(workspace, f"{run.folder}/data"))
         origin = files.local(run.origin) if run.origin else None
-        with kept.mirrored(workspace, run.checkpoints) if run.checkpoints else nullcontext() as checkpoints:
+        with (
+            redirect_stderr(cast(TextIO, relay.Sender(files, run.progress))),
+            kept.mirrored(workspace, run.checkpoints) if run.checkpoints else nullcontext() as checkpoints,
+        ):
             result = step(dataset, config, out, origin, checkpoints)
     except ClickgateError as error:
         files.write(run.failure, pack_error(error))

@@ -52,6 +52,8 @@ class Tracking(Frozen):
 
 class Airflow(Frozen):
     port: Port = 8080
+    shared_folder: bool = False
+    """Every worker of your own Airflow mounts this very folder, so stores may lie in it."""
 
 
 class Toleration(Frozen):

@@ -78,6 +78,10 @@ class Job(Frozen):
     def forget_progress(self, workspace: Workspace) -> None:
         workspace.files.remove(f"runs/{self.fingerprint}")
 
-    def _path(self, name: str) -> str:
+    def place_of(self, name: str) -> str:
+        """A path in the file store that lasts as long as the job's progress."""
         # A new champion changes the plan but not the identity, and the old plan's artifacts must not be used.
-        return f"runs/{self.fingerprint}/{fingerprint(self.data.model_dump_json())}-{name}.json"
+        return f"runs/{self.fingerprint}/{fingerprint(self.data.model_dump_json())}-{name}"
+
+    def _path(self, name: str) -> str:
+        return self.place_of(f"{name}.json")

@@ -74,6 +74,10 @@ class Files:
         with whole_file(Path(self._full(path))) as scratch:
             shutil.copyfile(source, scratch)
 
+    def download(self, path: str, target: Path) -> None:
+        with whole_file(target) as scratch:
+            self._system.get_file(self._full(path), str(scratch))
+
     def read(self, path: str) -> bytes:
         return bytes(self._system.cat_file(self._full(path)))
 
@@ -83,8 +87,7 @@ class Files:
             return Path(self._full(path))
         copy = self._cache / path
         if not copy.exists():
-            with whole_file(copy) as scratch:
-                self._system.get_file(self._full(path), str(scratch))
+            self.download(path, copy)
         return copy
 
     def exists(self, path: str) -> bool:

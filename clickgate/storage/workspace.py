@@ -75,10 +75,13 @@ class Workspace:
             return sa.make_url(address_in(address, "stores.ledger"))
         return sa.URL.create("sqlite", database=str(self.root / "state" / "ledger" / "ledger.db"))
 
+    @property
+    def has_shared_files(self) -> bool:
+        return is_shared(address_in(self.config.stores.files or "store", "stores.files"))
+
     def require_shared_stores(self, who: str) -> None:
         """Refuse stores that lie in this folder, since `who` run on other machines."""
-        files = address_in(self.config.stores.files or "store", "stores.files")
-        if self.ledger_file or not ("://" in files or Path(files).is_absolute()):
+        if self.ledger_file or not self.has_shared_files:
             raise InputError(
                 f"{who} cannot see this folder. Set stores.ledger to a PostgreSQL database, and stores.files "
                 "to a bucket or to the absolute path of a shared disk."
@@ -111,6 +114,11 @@ def _folder(root: Path | str) -> Path:
     if not str(root).strip():
         raise InputError("The workspace's folder is blank. Name it, or write . for this one.")
     return Path(root).resolve()
+
+
+def is_shared(address: str) -> bool:
+    """Whether it names the same place from any workspace's folder."""
+    return "://" in address or Path(address).is_absolute()
 
 
 def with_environment(setting: str, key: str) -> str:

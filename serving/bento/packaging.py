@@ -17,8 +17,20 @@ from clickgate.storage.workspace import Workspace
 
 
 def build(workspace: Workspace, version: str, *, pinned: bool = False) -> str:
-    """The tag of the version's Bento, built unless the same one is there with its model intact."""
-    found, sources, home = versions.get(workspace, version), _sources(), workspace.state("bentoml")
+    """The tag of the version's Bento. A file store that other machines share gets a copy to import."""
+    found = versions.get(workspace, version)
+    tag = _build_here(workspace, found, pinned)
+    copy = f"{found.folder}/bentos/{tag.partition(':')[2]}.tar"
+    if workspace.has_shared_files and not pinned and not workspace.files.exists(copy):
+        with tempfile.TemporaryDirectory(prefix="clickgate-bento-") as scratch:
+            archive = shutil.make_archive(f"{scratch}/bento", "tar", folder(workspace, tag))
+            workspace.files.upload(Path(archive), copy)
+    return tag
+
+
+def _build_here(workspace: Workspace, found: versions.Version, pinned: bool) -> str:
+    """Unless the same Bento is there with its model intact."""
+    sources, home = _sources(), workspace.state("bentoml")
     digest = hashlib.sha256(found.manifest.model_dump_json().encode())
     stem = f"{workspace.config.name.rstrip('_')}:{found.name}"
     model_tag, model = f"{stem}-{digest.hexdigest()[:10]}", versions.read_file(workspace, found, MODEL_FILE)

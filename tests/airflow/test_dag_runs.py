@@ -1,65 +1,20 @@
 """DAGs run by Airflow's own `dag.test()`, each task calling its workflow in a child process."""
 
-import json
-import os
-import subprocess
-import sys
-
 import pytest
 
 import clickgate
 from clickgate.logs import partitions
 from clickgate.online import learner
 from clickgate.registry import verdicts
+from tests.airflow import dag_runs
 from tests.simulated import stored_rows
 
 pytestmark = pytest.mark.integration
 
-DAG_FILE = "from clickgate import airflow_dags\nglobals().update(airflow_dags({!r}))\n"
-RUN = """
-import json, sys
-from airflow.dag_processing.dagbag import DagBag
-from airflow.models.xcom import XComModel
-from airflow.utils.session import create_session
-
-bag, found = DagBag(sys.argv[1]), []
-for name in sys.argv[2:]:
-    run = bag.dags[name].test()
-    with create_session() as session:
-        returned = session.query(XComModel).filter_by(run_id=run.run_id, key="return_value")
-        found.append({
-            "state": run.state,
-            "tasks": {task.task_id: task.state for task in run.get_task_instances()},
-            "results": {xcom.task_id: XComModel.deserialize_value(xcom) for xcom in returned},
-        })
-open("runs.json", "w").write(json.dumps(found))
-"""
-
 
 @pytest.fixture(scope="module")
 def run_dags(tmp_path_factory):
-    home = tmp_path_factory.mktemp("airflow")
-    (home / "dags").mkdir()
-    environment = os.environ | {
-        "AIRFLOW_HOME": str(home),
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
-    }
-
-    def python(*arguments):
-        done = subprocess.run(
-            [sys.executable, *arguments], cwd=home, env=environment, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    def run(workspace, *names):
-        (home / "dags" / "ours.py").write_text(DAG_FILE.format(str(workspace.root)))
-        log = python("-c", RUN, home / "dags", *names)
-        return json.loads((home / "runs.json").read_text()), log
-
-    python("-m", "airflow", "db", "migrate")
-    return run
+    return dag_runs.runner(tmp_path_factory.mktemp("airflow"))
 
 
 def with_days(workspace, *rows):
@@ -107,3 +62,11 @@ def test_tune_model_searches_and_registers_nothing(make_workspace, run_dags):
     (run,), _ = run_dags(workspace, "tune_model")
     assert (run["state"], len(run["results"]["tune"]["trials"])) == ("success", 30)
     assert not clickgate.status(workspace.root).versions
+
+
+def test_workers_on_other_machines_may_not_each_keep_a_ledger(make_workspace, run_dags):
+    before = 'import os; os.environ["AIRFLOW__CORE__EXECUTOR"] = "LocalExecutor,CeleryExecutor"'
+    for shared, state in ((False, "failed"), (True, "success")):
+        workspace = make_workspace(entities={}, airflow={"shared_folder": shared})
+        (run,), _ = run_dags(workspace, "ingest_logs", before=before)
+        assert (run["state"], workspace.ledger_file.exists()) == (state, shared)

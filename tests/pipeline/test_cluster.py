@@ -22,6 +22,7 @@ from clickgate.pipeline.job import Finished, Job
 from clickgate.registry import versions
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import training
+from tests import images
 from tests.pipeline.small import QUICK, reconfigured
 from tests.serving.rig import eventually
 from tests.simulated import stored_rows
@@ -92,7 +93,7 @@ def remote(make_workspace, api, tmp_path, monkeypatch):
     return workspace
 
 
-def execute(run, folder):
+def execute(run, folder, inside=()):
     """Do a cluster's part: each submitted container in dependency order, in an empty folder of its own."""
     spec, produced = run["pipeline_spec"], {}
     waiting = dict(spec["root"]["dag"]["tasks"])
@@ -127,7 +128,7 @@ def execute(run, folder):
             for part in container["command"] + container["args"]
         ]
         (folder / name).mkdir()
-        if subprocess.run(command, cwd=folder / name, env=environment).returncode:
+        if subprocess.run([*inside, *command], cwd=folder / name, env=environment).returncode:
             return {"state": "FAILED"}
         assert not list((folder / name).iterdir())
     return {"state": "SUCCEEDED"}
@@ -145,6 +146,24 @@ def test_the_submitted_pipeline_runs_from_artifacts_and_stores_alone(remote, api
     assert api.authorization == "Bearer a-secret"
     assert "a-secret" not in json.dumps(run)
     assert str(remote.root) not in json.dumps(run)
+
+
+@pytest.mark.slow
+def test_the_pipeline_image_runs_every_component(remote, api, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(kubeflow_api, "REQUEST_SECONDS", 1_800)
+    wheels = os.environ.get("PIP_FIND_LINKS", "")
+    torch = [f"--volume={wheels}:/wheels:ro", "--build-arg=TORCH_WHEELS=/wheels"] * wheels.startswith("/")
+    with images.built("pipeline", tmp_path_factory.mktemp("image"), *torch) as buildah:
+        container = images.run(*buildah, "from", "--pull-never", "pipeline")
+        inside = [*buildah, "run", "--isolation=chroot", f"--volume={tmp_path}:{tmp_path}", container, "--"]
+
+        def finish(run):
+            images.run("chown", "-R", "10001", tmp_path)
+            return execute(run, tmp_path, inside)
+
+        api.finish = finish
+        assert training.train(remote).measures["challenger"].auc > 0.6
+    assert {path.stat().st_uid for path in (tmp_path / "files").glob("versions/**/model.*")} == {10001}
 
 
 def test_a_step_returns_once_the_cluster_has_finished_it_while_the_run_goes_on(remote, api):

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -13,9 +12,9 @@ import pytest
 from clickgate.feature_repo.store import FeastStore
 from clickgate.runtime.children import child, free_port
 from clickgate.serving.bento import process
+from tests.images import CHECKOUT, built, run
 from tests.serving import rig
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 SECRETS = (
     "POSTGRES_PASSWORD",
     "REDIS_PASSWORD",
@@ -59,34 +58,12 @@ def test_the_compose_file_has_no_default_for_a_secret(compose_config, secret):
 
 @pytest.fixture
 def buildah(tmp_path):
-    if not (shutil.which("buildah") and shutil.which("debootstrap") and os.geteuid() == 0):
-        pytest.skip("building an image takes buildah, debootstrap and root")
-    storage = tmp_path / "storage"
-    yield ["buildah", "--storage-driver", "vfs", "--root", storage / "root", "--runroot", storage / "run"]
-    shutil.rmtree(storage, ignore_errors=True)  # vfs keeps a whole copy for each layer
-
-
-def run(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-def make_base(buildah, folder):
-    """Debian with Python, trusting the certificates that this machine's package clients trust."""
-    run("debootstrap", "--variant=minbase", "--include=python3-venv,ca-certificates", "bookworm", folder)
-    bundle = "/etc/ssl/certs/ca-certificates.crt"
-    shutil.copyfile(os.environ.get("SSL_CERT_FILE", bundle), f"{folder}{bundle}")
-    container = run(*buildah, "from", "scratch")
-    run(*buildah, "add", container, folder, "/")
-    settings = ("PATH=/usr/sbin:/usr/bin:/sbin:/bin", f"SSL_CERT_FILE={bundle}", f"PIP_CERT={bundle}")
-    run(*buildah, "config", *(f"--env={setting}" for setting in settings), container)
-    run(*buildah, "commit", "--rm", container, "localhost/base")
+    with built("serving", tmp_path) as command:
+        yield command
 
 
 @pytest.mark.slow
 def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, make_workspace, tmp_path):
-    make_base(buildah, tmp_path / "base")
-    options = ["--isolation=chroot", "--pull-never", "--format=docker", "--build-arg=BASE=localhost/base"]
-    run(*buildah, "bud", *options, "--target=serving", "--tag=serving", CHECKOUT)
     image = json.loads(run(*buildah, "inspect", "--type=image", "serving"))["Docker"]["config"]
 
     world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)

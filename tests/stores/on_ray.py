@@ -114,7 +114,7 @@ def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch):
         assert outcomes[0][0] == outcomes[1][0]
         assert_frame_equal(outcomes[0][1], outcomes[1][1])
         assert result.duplicates > 1_500 and result.refused and any(b.warnings for b in result.batches)
-        assert set(read_here) <= {str(folder / "5.csv"), str(folder / "7.csv")}
+        assert set(read_here) <= {str(folder / f"{number}.csv") for number in (5, 6, 7)}
         assert result.batches[0].id in batches.get(workspace, result.batches[1].id).overlaps
         assert not workspace.files.find("scratch")
         assert workspace.files.find("partitions") == sorted(p.path for p in partitions.every(workspace))

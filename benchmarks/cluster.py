@@ -1,0 +1,160 @@
+"""Each step on two Ray nodes of one core against one such node, on simulated logs with two count views.
+
+The driver and the stores (PostgreSQL and a shared folder) keep to the first node's core, so one node means
+one core in all. Each run has a new cluster, so the times include starting its workers.
+"""
+
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import psutil
+import yaml
+
+from benchmarks import harness
+from benchmarks.servers import postgresql, ray_cluster
+from clickgate.compute import builder_for, workers_for
+from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.feature_repo.store import FeastStore
+from clickgate.features.split import choose_boundaries
+from clickgate.logs.ingest import ingest
+from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.pipeline.data import build_dataset
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.scoring.batch import score_file
+from clickgate.scoring.model import load
+from clickgate.storage.workspace import Workspace
+
+_FILE_ROWS, _FILE_SPAN = 250_000, timedelta(hours=1)
+_TO_SCORE, _SCORED_ROWS = "to-score.csv", 2_000_000
+Run = dict[str, dict[str, float]]
+"""For each figure, its value by step."""
+
+
+def deliver(folder: Path, rows: int) -> list[str]:
+    simulator, paths = Simulator(), []
+    simulator.ads().write_csv(folder / "ads.csv")
+    for number in range(max(rows // _FILE_ROWS, 1)):
+        raw = simulator.impressions(START + number * _FILE_SPAN, _FILE_SPAN, _FILE_ROWS)
+        paths.append(str(folder / f"hour-{number:04}.csv"))
+        raw.drop(TRUE_PROBABILITY).write_csv(paths[-1])
+    pl.scan_csv(paths).head(_SCORED_ROWS).sink_csv(folder / _TO_SCORE)
+    return paths
+
+
+def drive(root: Path, files: list[str], trains: bool) -> Run:
+    """In a process of its own."""
+    workspace, run = Workspace.open(root), Run(seconds={}, driver_megabytes={}, facts={})
+    workers, config = workers_for(workspace), workspace.config
+    features = FeastStore(workspace, workers=workers)
+
+    def step(name: str, work: Callable[[], Any]) -> Any:
+        with _peak_memory() as sizes:
+            start, result = time.perf_counter(), work()
+            run["seconds"][name] = time.perf_counter() - start
+        run["driver_megabytes"][name] = max(sizes) / 1e6
+        harness.progress(f"{name}: {run['seconds'][name]:.1f} s, {max(sizes) / 1e6:.0f} MB")
+        return result
+
+    ingest(workspace, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
+    harness.check(workers.count, "the cluster has no CPU")
+    stored = step("ingest", lambda: ingest(workspace, files, workers=workers))
+    harness.check(stored.rows == len(files) * _FILE_ROWS, "rows went missing")
+    step("counts", features.publish)
+    dataset = step(
+        "join", lambda: build_dataset(workspace, features, root / "data", choose_boundaries(workspace))
+    )
+    run["facts"]["train_rows"] = dataset.summary.train_rows
+    if trains:
+        builder, dense = builder_for(workspace), root / "dense"
+        run["facts"] |= step("train", lambda: builder.train(dataset, config, dense, None, None))
+        builder.compile(dense, None, root)
+        model = load((root / MODEL_FILE).read_bytes(), sendable=True)
+        scored = score_file(config, features, model, Path(files[0]).with_name(_TO_SCORE), as_served=True)
+        step("score", lambda: sum(rows.height for rows in scored))
+    return run
+
+
+@contextmanager
+def _peak_memory() -> Iterator[list[int]]:
+    sizes, done = [psutil.Process().memory_info().rss], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.1):
+            sizes.append(psutil.Process().memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield sizes
+    finally:
+        done.set()
+
+
+def on_nodes(cores: list[int], files: list[str], *, trains: bool) -> Run:
+    harness.progress(f"{len(files) * _FILE_ROWS:,} rows on {len(cores)} node(s)")
+    with (
+        tempfile.TemporaryDirectory(prefix="clickgate-cluster-") as folder,
+        postgresql.running("ledger") as databases,
+        ray_cluster.running() as cluster,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
+    ):
+        for core in cores:
+            cluster.add_node([core])
+        stores = {"files": f"{folder}/store", "ledger": databases["ledger"]}
+        settings = {"stores": stores, "compute": {"ray": cluster.address}, "training": {"epochs": 1}}
+        config = override(parse_config(preset_text("demo")), settings)
+        text = yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True))
+        return fresh.submit(drive, Workspace.create(f"{folder}/driver", text).root, files, trains).result()
+
+
+def _median(runs: list[Run], figure: str) -> dict[str, float]:
+    return {step: statistics.median(run[figure][step] for run in runs) for step in runs[0][figure]}
+
+
+def main() -> None:
+    parser = harness.options(__doc__)
+    parser.add_argument("--rows", type=int, default=8_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-training", action="store_true", help="stop after the join")
+    options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))[:2]
+    if not ray_cluster.is_isolated():
+        isolated = ray_cluster.isolating_command()
+        harness.check(isolated, "`unshare` and `ip` cannot make a network namespace here")
+        again = [*(isolated or ()), sys.executable, "-m", __spec__.name, *sys.argv[1:]]
+        raise SystemExit(subprocess.run(again).returncode)
+    harness.check(len(cores) == 2, "it takes two cores")
+    with tempfile.TemporaryDirectory(prefix="clickgate-logs-") as folder:
+        files, trains = deliver(Path(folder), options.rows), not options.no_training
+        os.sched_setaffinity(0, cores[:1])
+        rounds = [
+            [on_nodes(some, files, trains=trains) for some in (cores[:1], cores)]
+            for _ in range(options.rounds)
+        ]
+        fewer = on_nodes(cores, files[: len(files) // 4], trains=trains)
+    ones, twos = map(list, zip(*rounds, strict=True))
+    one, two = _median(ones, "seconds"), _median(twos, "seconds")
+    details = {
+        "seconds": {"one_node": one, "two_nodes": two},
+        "facts": {"one_node": _median(ones, "facts"), "two_nodes": _median(twos, "facts")},
+        "driver_megabytes": {
+            "a_quarter_of_the_rows": fewer["driver_megabytes"],
+            "all_rows": _median(twos, "driver_megabytes"),
+        },
+    }
+    harness.report({step: one[step] / two[step] for step in one}, details, as_json=options.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Carries the dashboard's files through a shared file store, from whoever monitors to whoever shows the UI.
+
+A copy is named for its place in the Evidently workspace, its time and its content, so it never changes.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from clickgate.monitoring import dashboard
+from clickgate.runtime.progress import say
+from clickgate.storage.workspace import Workspace
+
+_FOLDER = "reports/dashboard"
+_FOLLOW_SECONDS = 10
+
+
+class Copy(NamedTuple):
+    place: str
+    """In the Evidently workspace."""
+    time: int
+    digest: str
+
+    @property
+    def path(self) -> str:
+        return f"{_FOLDER}/{self.place}/{self.time}-{self.digest}"
+
+
+def send(workspace: Workspace, place: str) -> None:
+    """In place of any earlier copy of that file."""
+    if workspace.has_shared_files:
+        file = dashboard.folder(workspace) / place
+        copy = Copy(place, int(file.stat().st_mtime), _digest(file))
+        workspace.files.upload(file, copy.path)
+        remove(workspace, lambda other: other != copy, place)
+
+
+def remove(workspace: Workspace, is_unwanted: Callable[[Copy], bool], place: str) -> None:
+    """Of the copies at or under `place`."""
+    for copy in filter(is_unwanted, stored(workspace, place)):
+        workspace.files.remove(copy.path)
+
+
+def stored(workspace: Workspace, place: str = "") -> list[Copy]:
+    paths = workspace.files.find(f"{_FOLDER}/{place}") if workspace.has_shared_files else []
+    parts = (path.removeprefix(f"{_FOLDER}/").rpartition("/") for path in paths if "/." not in path)
+    return [Copy(at, int(name.partition("-")[0]), name.partition("-")[2]) for at, _, name in parts]
+
+
+class Receiver:
+    """Keeps this machine's Evidently workspace level with the copies."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._held = workspace, dict[str, Copy]()
+
+    def follow(self) -> None:
+        """For as long as the process lives."""
+        while True:
+            try:
+                self.catch_up()
+            except Exception as error:  # The UI still shows what it has.
+                say(f"Warning: new reports could not be fetched from the file store: {error}")
+            time.sleep(_FOLLOW_SECONDS)
+
+    def catch_up(self) -> None:
+        folder, arriving = dashboard.folder(self._workspace), self._workspace.state("evidently-arriving")
+        wanted = {copy.place: copy for copy in sorted(stored(self._workspace))}
+        for place in self._held.keys() - wanted.keys():
+            (folder / place).unlink(missing_ok=True)
+            del self._held[place]
+        for place, copy in wanted.items():
+            file = folder / place
+            if self._held.get(place) != copy and not (file.exists() and _digest(file) == copy.digest):
+                self._workspace.files.download(copy.path, scratch := arriving / copy.digest)
+                os.utime(scratch, (copy.time, copy.time))
+                file.parent.mkdir(parents=True, exist_ok=True)
+                scratch.replace(file)
+            self._held[place] = copy
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
