@@ -59,11 +59,11 @@ class Receiver:
     def follow(self) -> None:
         """For as long as the process lives."""
         while True:
+            time.sleep(_FOLLOW_SECONDS)
             try:
                 self.catch_up()
             except Exception as error:  # The UI still shows what it has.
                 say(f"Warning: new reports could not be fetched from the file store: {error}")
-            time.sleep(_FOLLOW_SECONDS)
 
     def catch_up(self) -> None:
         folder, arriving = dashboard.folder(self._workspace), self._workspace.state("evidently-arriving")

@@ -25,7 +25,8 @@ def main() -> None:
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
     config = get_config(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
     if workspace.has_shared_files:
-        threading.Thread(target=shared_copies.Receiver(workspace).follow, daemon=True).start()
+        (receiver := shared_copies.Receiver(workspace)).catch_up()
+        threading.Thread(target=receiver.follow, daemon=True).start()
     uvicorn.run(BaseHTTPMiddleware(create_app(config), _with_policy), host=host, port=int(port))
 
 

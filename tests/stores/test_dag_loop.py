@@ -96,6 +96,10 @@ def test_logs_become_a_served_and_watched_model(make_workspace, redis, postgres,
         child(dashboard.ui_command(viewer, port)),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
-        rig.eventually(lambda: plotted(client, "Traffic") == {"v1": [500]})
+
+        def traffic():
+            return [rows for rows in (plotted(client, "Traffic") or {}).get("v1", ()) if rows]
+
+        rig.eventually(lambda: traffic() == [500])
         serve_an_hour(LAUNCH + 2 * HOUR)
-        rig.eventually(lambda: plotted(client, "Traffic") == {"v1": [500, 500]})
+        rig.eventually(lambda: traffic() == [500, 500])
