@@ -53,7 +53,15 @@ def feature_map(offsets: NDArray, slot_fields: NDArray) -> FeatureMap:
 
 class Model(BaseModel):
     def __init__(
-        self, name: str, features: FeatureMap, folder: Path, *, l2: float, dropout: float, hidden: list[int]
+        self,
+        name: str,
+        features: FeatureMap,
+        folder: Path,
+        *,
+        l2: float,
+        dropout: float,
+        hidden: list[int],
+        rate: float = 0.001,
     ) -> None:
         super().__init__(
             features, embedding_regularizer=l2, verbose=0, model_root=str(folder), metrics=["AUC"]
@@ -69,7 +77,7 @@ class Model(BaseModel):
         else:
             self.fm = FactorizationMachine(features)
             self.mlp = MLP_Block(width, hidden, output_dim=1, dropout_rates=dropout)
-        self.compile("adam", "binary_crossentropy", 1e-3)
+        self.compile("adam", "binary_crossentropy", rate)
         self.reset_parameters()
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -84,13 +92,20 @@ class Model(BaseModel):
 
 
 def fit_and_score(
-    name: str, encoder: Encoder, parts: list[tuple[Encoded, NDArray]], seed: int, *, l2: float, dropout: float
+    name: str,
+    encoder: Encoder,
+    parts: list[tuple[Encoded, NDArray]],
+    seed: int,
+    *,
+    width: float,
+    layers: float,
+    **settings: float,
 ) -> list[NDArray]:
     """Train on the first part, stop early on the second, and score all but the first."""
     torch.manual_seed(seed)
     layout = encoder.offsets, encoder.slot_fields
     train, *others = (Loader(*layout, *part, 1024, shuffle=part is parts[0]) for part in parts)
     with tempfile.TemporaryDirectory() as folder:
-        model = Model(name, feature_map(*layout), Path(folder), l2=l2, dropout=dropout, hidden=[256, 128])
+        model = Model(name, feature_map(*layout), Path(folder), hidden=[int(width)] * int(layers), **settings)
         model.fit(train, epochs=12, validation_data=others[0])
     return [model.predict(loader) for loader in others]

@@ -114,7 +114,10 @@ def _fuxictr(name: str, splits: Splits, seed: int, *, min_count: float, **settin
 
 
 _DEEP_GRID: dict[str, tuple[float, ...]] = {
-    "l2": (0.1, 0.01, 0.03, 0.3, 1),
+    "l2": (0.1, 0.03, 0.3, 1),
+    "rate": (0.001, 0.0003, 0.003),
+    "width": (256, 64, 400),
+    "layers": (2, 3),
     "min_count": (2, 10),
     "dropout": (0, 0.3),
 }
@@ -126,7 +129,7 @@ PEERS = {
         _lightgbm,
         {
             "min_count": (100, 20, 500, 2_000),
-            "num_leaves": (31, 7, 15, 63, 127),
+            "num_leaves": (31, 7, 15, 63, 127, 255),
             "feature_fraction": (0.5, 0.25),
             "cat_l2": (10, 100, 1_000),
             "max_cat_to_onehot": (4, 1_000),

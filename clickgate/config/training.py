@@ -28,7 +28,7 @@ class Training(Frozen):
     batch_size: PositiveInt | None = None
     learning_rate: PositiveFloat | None = None
     """Adam's. The per-feature tables' rates are scaled along with it."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
     regularisation: NonNegativeFloat = 1.0
     """Scales the penalties on embeddings and on Poly2's pairs; with `method: paper`, its L2 of 3e-7."""
     method: Literal["adaptive", "paper"] = "adaptive"

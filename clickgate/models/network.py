@@ -75,8 +75,8 @@ class Network(nn.Module):
     linear_is_optional: ClassVar[bool] = False
     vocabulary_can_grow: ClassVar[bool] = True
     """False where a weight's place is computed from feature ids, which shift when a value is added."""
-    embedding_penalty: ClassVar[float] = 1.0
-    """Multiplies the embeddings' penalty. FM cannot weaken a useless pair of fields, so it needs more."""
+    sums_every_pair: ClassVar[bool] = False
+    """As FM does. It cannot weaken a useless pair of fields, so its embeddings need a larger penalty."""
     shift: Tensor
     scale: Tensor
 

@@ -71,10 +71,9 @@ class Epochs:
         trainer, objective, epoch = self._trainer, self._trainer.objective, self.progress.epochs + 1
         candidate = trainer.network if self._average is None else self._average
         outputs = outputs_of(candidate, self._validation)
-        # The level is left out of the choice: it moves from hour to hour, and calibration sets it anyway.
-        loss = trainer.ranks.broadcast(
-            objective.loss(self._validation, objective.centred(self._validation, outputs))
-        )
+        # The level and the scale are left out of the choice, since calibration sets them.
+        rows, tempered = self._validation, objective.tempered(self._validation, outputs)
+        loss = trainer.ranks.broadcast(tempered.loss(rows, tempered.centred(rows, outputs)))
         if not math.isfinite(loss):
             raise ClickgateError(
                 f"The validation loss is NaN after epoch {epoch}. Lower training.learning_rate."

@@ -58,7 +58,7 @@ def fit(
         epochs.run(watch)
         ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
-    calibrate(epochs.best, objective, validation, outputs)
+    calibrate(epochs.best, objective.tempered(validation, outputs), validation, outputs)
     if ranks.is_first:
         (out / CURVE_FILE).write_text(json.dumps(epochs.progress.curve), encoding="utf-8")
         Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(

@@ -1,10 +1,11 @@
 """A task as training sees it: the gradient of its loss, and the scale that its labels are learned on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from scipy.special import logit
 from torch import Tensor
 
@@ -16,6 +17,9 @@ from clickgate.training.rows import EncodedRows
 
 _CLICK_DEVIATION = 0.5
 """A quantity is scaled to the spread of a click label, so that the same penalties suit both tasks."""
+_USUAL_OVERSTATEMENT, _LEAST_SCALE = 0.1, 0.5
+_PROOF = 2.0
+"""The gain in log likelihood that chance gives one more parameter about once in twenty tries."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Objective:
     def offset(self, rows: EncodedRows, outputs: AnyFloats) -> float:
         return self.task.offset(rows.targets, self.shift + self.scale * outputs, rows.weights)
 
+    def tempered(self, rows: EncodedRows, outputs: AnyFloats) -> Self:
+        """With a smaller scale, if held-out `rows` prove `outputs` to be too sure of themselves."""
+        return self
+
     def centred(self, rows: EncodedRows, outputs: AnyFloats) -> AnyFloats:
         """`outputs`, shifted so that their mean score is the mean label."""
         return outputs + self.offset(rows, outputs) / self.scale
@@ -63,8 +71,23 @@ class LogLoss(Objective):
         return cls(CLICKS, first_bias=float(logit(np.clip(_mean(train.targets, train), 1e-6, 1 - 1e-6))))
 
     def derivatives(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        scores = torch.sigmoid(outputs + self.shift)
-        return scores - targets, scores * (1 - scores)
+        scores = torch.sigmoid(self.shift + self.scale * outputs)
+        return self.scale * (scores - targets), self.scale**2 * scores * (1 - scores)
+
+    def tempered(self, rows: EncodedRows, outputs: AnyFloats) -> Self:
+        """Ranking often goes on improving after a network has begun to overstate its odds."""
+        middle = _mean(outputs, rows) if np.isfinite(outputs).all() else 0.0
+
+        def with_scale(scale: float) -> Self:
+            return replace(self, shift=self.shift + (self.scale - scale) * middle, scale=scale)
+
+        def cost(scale: float) -> float:
+            tried = with_scale(scale)
+            doubt = ((scale - 1) / _USUAL_OVERSTATEMENT) ** 2 / 2
+            return len(rows) * tried.loss(rows, tried.centred(rows, outputs)) + doubt
+
+        best = minimize_scalar(cost, bounds=(_LEAST_SCALE, 1), options={"xatol": 0.005})
+        return with_scale(float(best.x)) if best.fun < cost(1) - _PROOF else self
 
     def metric(self, rows: EncodedRows, outputs: AnyFloats) -> float:
         # Rows of one class cannot tell any model from chance.

@@ -4,19 +4,24 @@ import math
 from dataclasses import dataclass, replace
 
 from clickgate.config import Config
+from clickgate.config.pruning import Part
+from clickgate.models.network import Network
 
 _TRAINING_BUDGET_ROWS = 4_000_000
 """Epochs are cut to about this many rows in all: on large data one pass learns what there is to learn."""
 _MOST_EPOCHS = 12
 _MOST_RELEARNED = 0.3
 _PRUNING_BUDGET_ROWS = 3_000_000
-_FEWEST_STAGE_STEPS = 300
+STAGE_STEPS: dict[Part, int] = {"D": 300, "C": 300, "R": 600, "F": 300, "L": 300}
+"""The fewest steps of each pruning stage. What the lost field pairs knew takes longest to learn again."""
 _RATE, _PAPER_RATE = 0.002, 0.001
 _RATE_BATCH = 512
 """A larger batch has a less noisy gradient, and bears a rate that is higher by the root of its size."""
 _PAPER_L2 = 3e-7
 _LONGER_EMBEDDINGS, _SHORTEST_EMBEDDING = (32, 16), 10
 _WIDEST_ROW, _LARGEST_TABLE = 400, 16_000_000
+_HARMLESS_PAIRS = 75
+_PRUNING_RATE_SHARE, _PRUNING_TABLE_SHARE = 2.0, 0.5
 _CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 1.0, 2.0
 
 
@@ -28,6 +33,12 @@ class TableRecipe:
     damping: float
     penalty: float
     smoothing: float
+
+    def for_embeddings_of(self, network: Network) -> "TableRecipe":
+        """Longer embeddings have more room to fit noise, and so has each pair that cannot be turned down."""
+        pairs = math.comb(network.shape.fields, 2) / _HARMLESS_PAIRS
+        length = network.shape.embedding_size / _SHORTEST_EMBEDDING
+        return replace(self, penalty=self.penalty * max(pairs if network.sums_every_pair else length, 1))
 
 
 @dataclass(frozen=True)
@@ -52,15 +63,24 @@ class Recipe:
         return self.tables is not None
 
     def for_pruning(self, distillation: float) -> "Recipe":
-        """Penalties guard against noisy labels, so they shrink as the parent's scores replace the labels."""
+        """Penalties guard against noisy labels, so they shrink as the parent's scores replace the labels.
+
+        What is left of the network must move far in few steps, while the tables are right already.
+        """
         share = 1 - distillation
         tables = self.tables and {
-            name: replace(table, penalty=table.penalty * share, smoothing=table.smoothing * share)
+            name: replace(
+                table,
+                rate=table.rate * _PRUNING_TABLE_SHARE,
+                penalty=table.penalty * share,
+                smoothing=table.smoothing * share,
+            )
             for name, table in self.tables.items()
         }
         return replace(
             self,
             seed=self.seed + 1,
+            learning_rate=self.learning_rate * (_PRUNING_RATE_SHARE if self.adaptive else 1),
             dropout=self.dropout * share,
             tables=tables,
         )
@@ -81,8 +101,9 @@ def recipe_for(config: Config, rows: int) -> Recipe:
     settings = config.training
     batch_size = settings.batch_size or _batch_size(rows)
     epochs = settings.epochs or min(math.ceil(_TRAINING_BUDGET_ROWS / rows), _MOST_EPOCHS)
-    stages = max(len(config.pruning.targets.keys() - {"C"}), 1)  # no family has both C and R
-    pruning_rows = max(_FEWEST_STAGE_STEPS * stages * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
+    # No family has both C and R.
+    steps = sum(STAGE_STEPS[part] for part in config.pruning.targets.keys() - {"C"}) or STAGE_STEPS["C"]
+    pruning_rows = max(steps * min(batch_size, rows), min(rows, _PRUNING_BUDGET_ROWS))
     strength, paper = settings.regularisation, settings.method == "paper"
     usual_rate = _RATE * math.sqrt(max(batch_size / _RATE_BATCH, 1))
     rate = settings.learning_rate or (_PAPER_RATE if paper else usual_rate)

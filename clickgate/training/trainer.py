@@ -1,7 +1,6 @@
 """Takes optimisation steps, for any family, both in dense training and in pruning."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -106,7 +105,7 @@ class Trainer:
             return DenseAdam(table, self.recipe.learning_rate, self.recipe.l2)
         terms = self.recipe.tables[name]
         if name == "embeddings":
-            terms = replace(terms, penalty=terms.penalty * self.network.embedding_penalty)
+            terms = terms.for_embeddings_of(self.network)
         return RowAdagrad(table, self.feature_counts, terms, len(self.rows) * self.ranks.size)
 
 

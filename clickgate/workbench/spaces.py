@@ -42,17 +42,15 @@ _FTRL: Space = {
     "ftrl.embeddings.l2": Range(0.01, 30),
     "ftrl.embeddings.start": Range(0.003, 0.2),
 }
-_UNSET_OR_KEPT = {
-    False: ("training.epochs", "training.patience", "training.batch_size", "encoding.max_categories"),
-    True: (
-        "ftrl.batch_rows",
-        "ftrl.half_life",
-        "ftrl.hashing.bits",
-        "ftrl.linear.beta",
-        "ftrl.embeddings.beta",
-    ),
-}
-"""For networks and for FTRL: these are searched only between their default and what the user has set."""
+# These are searched only between their default and what the user has set.
+_NETWORK_EITHER = ("training.epochs", "training.patience", "training.batch_size", "encoding.max_categories")
+_FTRL_EITHER = (
+    "ftrl.batch_rows",
+    "ftrl.half_life",
+    "ftrl.hashing.bits",
+    "ftrl.linear.beta",
+    "ftrl.embeddings.beta",
+)
 
 
 def space_of(config: Config) -> Space:
@@ -61,7 +59,7 @@ def space_of(config: Config) -> Space:
         space = {name: values for name, values in space.items() if name != "encoding.buckets"}
     either = {
         name: [default_of(name), value_of(config, name)]
-        for name in _UNSET_OR_KEPT[config.serves_online_family]
+        for name in (_FTRL_EITHER if config.serves_online_family else _NETWORK_EITHER)
     }
     return space | {name: values for name, values in either.items() if values[0] != values[1]}
 

@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from scipy.special import expit
 
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.encoding.encoder import Encoder
@@ -14,10 +15,12 @@ from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
+from clickgate.tasks import CLICKS
 from clickgate.training import rows as rows_module
 from clickgate.training.fit import fit, new_network, new_trainer
+from clickgate.training.objective import LogLoss
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import encoding_to_disk
+from clickgate.training.rows import EncodedRows, encoding_to_disk
 from clickgate.training.warm_start import copy_weights
 from tests import simulated
 from tests.models.small import small_config
@@ -131,6 +134,16 @@ def test_calibration_follows_the_validation_rows(dataset, later, tmp_path):
     shifted = Dataset.write(tmp_path / "data", dataset.schema, dataset.frames("train"), [fewer_clicks] * 10)
     scores = scores_after(shifted, small_config(), tmp_path, fewer_clicks)
     assert scores.mean() == pytest.approx(fewer_clicks[LABEL].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize(("overstated", "scale"), [(1.4, 1 / 1.4), (1, 1), (0.7, 1)])
+def test_overstated_odds_are_scaled_down_and_no_others_are_touched(overstated, scale):
+    random = np.random.default_rng(0)
+    truth = random.normal(-1, 2, 20_000)
+    clicks = (random.random(len(truth)) < expit(truth)).astype(np.float32)
+    rows = EncodedRows(None, 0, clicks, np.ones_like(clicks))
+
+    assert LogLoss(CLICKS).tempered(rows, truth * overstated).scale == pytest.approx(scale, abs=0.02)
 
 
 def test_a_few_rows_of_one_class_still_give_a_model(dataset, later, tmp_path):

@@ -8,7 +8,7 @@ from clickgate.models.parts import pooled_products
 
 
 class DeepFM(Network):
-    embedding_penalty = 10.0
+    sums_every_pair = True
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)

@@ -7,7 +7,7 @@ from clickgate.models.parts import pooled_products
 
 
 class FM(Network):
-    embedding_penalty = 10.0
+    sums_every_pair = True
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return pooled_products(embeddings).sum(1)

@@ -9,6 +9,7 @@ from torch import Tensor
 from clickgate.config.pruning import Part, Pruning
 from clickgate.models.network import Prunable
 from clickgate.training.pruning.magnitude import ROUND_STEPS, prune_exactly, prune_roughly, scheduled
+from clickgate.training.recipe import STAGE_STEPS
 from clickgate.training.rows import Batch
 from clickgate.training.trainer import Trainer
 
@@ -45,13 +46,13 @@ class Pruner:
         if not targets:
             self.plans = []
         elif trainer.recipe.adaptive:
-            length = max(round(steps / len(targets)), 2)
-            self.plans = [
-                StagePlan(
-                    {part: share}, i * length, i * length + round(length * _RAMP_SHARE), (i + 1) * length
-                )
-                for i, (part, share) in enumerate(targets.items())
-            ]
+            self.plans, start = [], 0
+            stretch = steps / sum(STAGE_STEPS[part] for part in targets)
+            for part, share in targets.items():
+                length = max(round(stretch * STAGE_STEPS[part]), 2)
+                ramp_end, end = start + round(length * _RAMP_SHARE), start + length
+                self.plans.append(StagePlan({part: share}, start, ramp_end, end))
+                start = end
         else:
             self.plans = [StagePlan(targets, 0, max(round(steps), 1), max(round(steps), 1))]
 

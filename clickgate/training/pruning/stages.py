@@ -163,7 +163,7 @@ class _Stages:
 
     def _calibrate_and_measure(self, name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
         objective, outputs = self._trainer.objective, outputs_of(model.network, self._validation)
-        calibrate(model.network, objective, self._validation, outputs)
+        calibrate(model.network, objective.tempered(self._validation, outputs), self._validation, outputs)
         with tempfile.TemporaryDirectory() as folder:
             compile_model(model, Path(folder) / MODEL_FILE)
             compiled = load_compiled((Path(folder) / MODEL_FILE).read_bytes())
