@@ -14,7 +14,7 @@ from clickgate.config.monitoring import Monitoring
 from clickgate.config.operations import Airflow, Compute, Kubeflow, Promotion, Schedules, Stores, Tracking
 from clickgate.config.pruning import Pruning
 from clickgate.config.retention import Retention
-from clickgate.config.schema import Columns, Derived, Entity, EntityName, Kind, Schema, TaskName
+from clickgate.config.schema import Columns, Derived, Entity, EntityName, Kind, Schema, TaskName, key_columns
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
 from clickgate.config.split import Split
@@ -72,8 +72,7 @@ class Config(Frozen):
             return {}
         from clickgate.config.derived import resolve  # only then are Polars and sqlglot worth their import
 
-        keys = [self.columns.user, self.columns.item, *(r for e in self.entities.values() for r in e.reads)]
-        kinds: dict[str, Kind] = dict.fromkeys(filter(None, keys), "categorical")
+        kinds: dict[str, Kind] = dict.fromkeys(key_columns(self.columns, self.entities), "categorical")
         for name, entity in self.entities.items():
             kinds |= dict((*entity.fields, *entity.history_fields(name)))
         kinds |= dict(self.columns.fields)
@@ -104,7 +103,7 @@ class Config(Frozen):
             )
         if self.clicks.separate and self.columns.impressions:
             raise ValueError("clicks.separate: aggregated rows (columns.impressions) hold their own clicks")
-        sliceable = [name for name, kind in self.log_schema.row_fields if kind not in ("vector", "sparse")]
+        sliceable = self.log_schema.sliceable
         if unknown := [name for name in self.gate.slices if name not in sliceable]:
             raise ValueError(
                 f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"

@@ -152,6 +152,12 @@ class Entity(_Typed):
         return (*(field for fields in counts for field in fields), *recent)
 
 
+def key_columns(columns: Columns, entities: Mapping[str, Entity]) -> list[str]:
+    """The user, the item, and whatever the entities read."""
+    named = columns.user, columns.item, *(name for entity in entities.values() for name in entity.reads)
+    return list(dict.fromkeys(filter(None, named)))
+
+
 class Derived(Frozen):
     """A SQL expression over one row, and what it was found to read."""
 
@@ -227,6 +233,11 @@ class Schema(Frozen):
         """All that a row holds once its features are joined, as in a data set or the prediction log."""
         return (*self.log_fields, *self.derived_fields, *self.store_fields)
 
+    @property
+    def sliceable(self) -> list[str]:
+        """The columns by which the gate can divide rows."""
+        return [name for name, kind in self.row_fields if kind not in ("vector", "sparse")]
+
     @cached_property
     def history_names(self) -> frozenset[str]:
         """Those of the fields that are computed from earlier rows of the log."""
@@ -249,10 +260,9 @@ class Schema(Frozen):
 
     @cached_property
     def _fields_and_keys(self) -> tuple[Field, ...]:
-        keys = [self.columns.user, self.columns.item, *(r for e in self.entities.values() for r in e.reads)]
         from_store = {field.name for field in self.store_fields} - {self.columns.user, self.columns.item}
         known = {field.name for field in self.columns.fields} | from_store
-        extra = dict.fromkeys(key for key in keys if key is not None and key not in known)
+        extra = (key for key in key_columns(self.columns, self.entities) if key not in known)
         return (*self.columns.fields, *(Field(key, "categorical") for key in extra))
 
     @cached_property

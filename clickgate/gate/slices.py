@@ -42,8 +42,8 @@ def judge_slices(
     holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate
 ) -> tuple[list[Check], list[SliceResult]]:
     """Compare with the champion or, for a first model, with the dense parent."""
-    usable = {name for name, kind in holdout.schema.row_fields if kind not in ("vector", "sparse")}
-    if absent := [name for name in settings.slices if name not in usable or name not in holdout.rows.columns]:
+    usable = set(holdout.schema.sliceable) & set(holdout.rows.columns)
+    if absent := [name for name in settings.slices if name not in usable]:
         detail = f"gate.slices names {', '.join(absent)}, which the holdout cannot be divided by."
         return [Check(name="Slices", outcome="fail", detail=detail)], []
     masks = {name: mask for name, mask in _slices(holdout, settings) if mask.any()}
