@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import ray
+import tenacity
 
 from clickgate.errors import ClickgateError, InputError
 from clickgate.storage.workspace import Workspace, address_in
@@ -24,8 +25,7 @@ def connect(workspace: Workspace) -> None:
         if address != "auto":
             # Ray itself would keep trying for minutes.
             socket.create_connection(_host_and_port(address), _PATIENCE_SECONDS).close()
-        ray.shutdown()
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        _init(address)
     except (OSError, RuntimeError) as error:
         raise ClickgateError(f"compute.ray: cannot connect to the cluster at {address}: {error}") from None
     _connected_to[:] = [address]
@@ -46,6 +46,17 @@ def as_raised_here() -> Iterator[None]:
         raise error.cause from error
     except ray.exceptions.RayError as error:
         raise ClickgateError(f"compute.ray: the cluster could not finish its work. {error}") from error
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(ConnectionAbortedError),
+    stop=tenacity.stop_after_attempt(5),
+    reraise=True,
+)
+def _init(address: str) -> None:
+    """The process that a head starts for a `ray://` client now and then dies at once (Ray's issue 63202)."""
+    ray.shutdown()
+    ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

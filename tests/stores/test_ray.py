@@ -1,13 +1,16 @@
 """Ray. The tests that need a cluster are in on_ray.py, and run in a network namespace of their own."""
 
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from benchmarks.servers import ray_cluster
 from clickgate.compute import workers_for
+from clickgate.compute.connection import connect
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import free_port
 
@@ -48,6 +51,14 @@ def test_a_cluster_that_is_not_there_is_named(make_workspace):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(ClickgateError, match=f"cannot connect to the cluster at {address}"):
         list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+
+
+def test_a_connection_that_the_head_drops_at_once_is_made_again(make_workspace, monkeypatch):
+    monkeypatch.setattr("ray.init", init := mock.Mock(side_effect=[ConnectionAbortedError, None]))
+    monkeypatch.setattr("clickgate.compute.connection._connected_to", [])
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        connect(make_workspace(compute={"ray": f"ray://127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED))
+    assert init.call_count == 2
 
 
 def test_without_the_setting_ray_is_not_imported(make_workspace):
