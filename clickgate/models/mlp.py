@@ -9,16 +9,21 @@ from torch import Tensor, nn
 from clickgate.models.network import Prunable
 from clickgate.models.sparse_layer import SparseLayer
 
+HEAD_START = 5.0
+"""A `gain` for an MLP with no pair term beside it. Embeddings start small, and without it their penalty
+would wear them away before the MLP saw anything in them."""
 _MASK_OFFSETS = 1 << 16
 
 
 class Mlp(Prunable):
     part = "D"
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...]) -> None:
+    def __init__(self, inputs: int, hidden: tuple[int, ...], gain: float = 1.0) -> None:
+        """The first layer's weights start `gain` times as large as usual."""
         super().__init__()
         sizes = list(pairwise((inputs, *hidden)))
         self.weights = nn.ParameterList(torch.randn(width, before) * before**-0.5 for before, width in sizes)
+        self.weights[0].data *= gain
         self.biases = nn.ParameterList(torch.zeros(width) for width in hidden)
         self.output = nn.Parameter(torch.randn(hidden[-1]) * hidden[-1] ** -0.5)
         self.dropout = 0.0

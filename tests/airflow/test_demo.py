@@ -121,6 +121,7 @@ def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
     expect(ours.get_by_text("impressions.parquet").first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_person_trains_reads_the_report_approves_and_the_served_version_changes(page, demo, cli):
     workspace = Workspace.open(demo.root)
     service = f"http://127.0.0.1:{workspace.config.serving.port}"

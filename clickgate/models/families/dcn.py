@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from clickgate.models.mlp import Mlp
+from clickgate.models.mlp import HEAD_START, Mlp
 from clickgate.models.network import Network, Shape
 from clickgate.models.parts import Cross
 
@@ -13,7 +13,7 @@ class DeepAndCross(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.cross = Cross(shape.width, shape.cross_layers)
-        self.mlp = Mlp(shape.width, shape.hidden)
+        self.mlp = Mlp(shape.width, shape.hidden, HEAD_START)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.cross(embeddings.flatten(1)) + self.mlp(embeddings.flatten(1))

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from clickgate.models.mlp import Mlp
+from clickgate.models.mlp import HEAD_START, Mlp
 from clickgate.models.network import Network, Shape
 
 _MOST_HEADS = 10
@@ -19,7 +19,7 @@ class FinalMLP(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.gates = nn.Parameter(torch.zeros(2, shape.width))
-        self.first, self.second = Mlp(shape.width, shape.hidden), Mlp(shape.width, shape.hidden)
+        self.first, self.second = (Mlp(shape.width, shape.hidden, HEAD_START) for _ in range(2))
         self.heads = math.gcd(shape.hidden[-1], _MOST_HEADS)
         size = shape.hidden[-1] // self.heads
         self.fusion = nn.Parameter(torch.randn(self.heads, size, size) / size)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from clickgate.models.mlp import Mlp
+from clickgate.models.mlp import HEAD_START, Mlp
 from clickgate.models.network import Network, Shape
 from clickgate.models.parts import pooled_products
 
@@ -10,7 +10,7 @@ from clickgate.models.parts import pooled_products
 class NFM(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.mlp = Mlp(shape.embedding_size, shape.hidden)
+        self.mlp = Mlp(shape.embedding_size, shape.hidden, HEAD_START**2)  # it reads products of two
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.mlp(pooled_products(embeddings))
