@@ -192,3 +192,19 @@ def test_a_damaged_weights_file_is_refused(champion, tmp_path):
     (tmp_path / "cut").write_bytes(champion.read_bytes()[:-100])
     with pytest.raises(ClickgateError, match="damaged"):
         weights.load(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("family", ["nfm", "dcn", "finalmlp"])
+def test_an_mlp_without_a_pair_term_finds_a_pure_interaction(family, tmp_path):
+    config = small_config(model=family, training={"embedding_size": 32, "epochs": 4})
+    random, schema = np.random.default_rng(0), config.log_schema
+    site, device = random.integers(20, size=(2, 14_000))
+    truth = expit(3 * (-1.0) ** (site + device))
+    rows = simulated.stored_rows(schema, len(truth)).with_columns(
+        pl.Series("site", site).cast(str),
+        pl.Series("device", device).cast(str),
+        pl.Series(LABEL, random.random(len(truth)) < truth).cast(pl.Float32),
+    )
+    learned = Dataset.write(tmp_path / "data", schema, [rows[:12_000]], [rows[12_000:13_000]])
+
+    assert auc(rows[13_000:][LABEL], scores_after(learned, config, tmp_path, rows[13_000:])) > 0.85
