@@ -38,7 +38,7 @@ class ColumnFinder:
         return places
 
 
-def checked_cells(columns: Columns, name: str, rows: int) -> Sequence[object]:
+def _checked_cells(columns: Columns, name: str, rows: int) -> Sequence[object]:
     """An absent field is missing in every row."""
     cells = columns.get(name, (None,))
     if len(cells) != rows and len(cells) != 1:
@@ -49,5 +49,5 @@ def checked_cells(columns: Columns, name: str, rows: int) -> Sequence[object]:
 
 
 def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
-    series = (pl.Series(name, checked_cells(columns, name, rows), TYPES[kind]) for name, kind in fields)
+    series = (pl.Series(name, _checked_cells(columns, name, rows), TYPES[kind]) for name, kind in fields)
     return pl.DataFrame([own if len(own) == rows else own.new_from_index(0, rows) for own in series])

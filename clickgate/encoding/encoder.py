@@ -1,7 +1,8 @@
 """The one encoder: it is stored inside a model, and serves training, batch scoring and HTTP."""
 
-import sys
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.encoding import Encoding
-from clickgate.config.schema import Field, Kind
+from clickgate.config.schema import Field
 from clickgate.encoding import encoder_kernel as native
-from clickgate.encoding.columns import ColumnFinder, Columns, checked_cells
+from clickgate.encoding.columns import ColumnFinder, Columns, to_frame
 from clickgate.encoding.vocabulary import Features, choose_features
 from clickgate.errors import InputError
-from clickgate.logs.cells import TYPES
 from clickgate.native import arrow
+from clickgate.native.pinning import Pinned
 
 _KINDS = {
     "numeric": (native.BUCKETED, native.LOG_SQUARED),
@@ -47,10 +48,7 @@ class Encoder:
         self.missing_ids = self.offsets[:-1] + native.MISSING
         self._tables = _lay_out(features, self.offsets)
         self._find_columns = ColumnFinder(self.fields)
-        self._whole_columns = np.array([(index, 0, 0, sys.maxsize) for index in range(len(fields))])
-        self._by_kind: dict[Kind, list[tuple[int, str]]] = {}
-        for index, (name, kind) in enumerate(fields):
-            self._by_kind.setdefault(kind, []).append((index, name))
+        self._names = [name for name, _ in fields]
 
     @classmethod
     def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
@@ -79,27 +77,21 @@ class Encoder:
 
     def encode(self, frame: pl.DataFrame) -> Encoded:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
-        sources, encoded = self._whole_columns.copy(), self._empty(frame.height)
-        sources[:, 1] = self._find_columns(frame)
+        places, (ids, values) = self._find_columns(frame), self._empty(frame.height)
         for batch, first, rows in arrow.batches(frame):
-            native.encode(
-                self._tables, batch, sources, encoded.ids[first : first + rows], encoded.values[first:]
-            )
-        return encoded
+            native.encode(self._pinned.address, batch, places, ids[first : first + rows], values[first:])
+        return Encoded(ids, values)
 
     def encode_columns(self, columns: Columns, rows: int) -> Encoded:
-        """As `encode`, from lists of conformed cells. Fields of a kind share one Series, for speed."""
-        encoded = self._empty(rows)
-        for kind, members in self._by_kind.items():
-            cells: list[object] = []
-            sources: list[int] = []
-            for index, name in members:
-                own = checked_cells(columns, name, rows)
-                sources += index, 0, len(cells), len(own)
-                cells += own
-            for batch, _, _ in arrow.batches(pl.Series(cells, dtype=TYPES[kind]).rechunk().to_frame()):
-                native.encode(self._tables, batch, np.array(sources).reshape(-1, 4), *encoded)
-        return encoded
+        """As `encode`, from conformed cells. Lists are read where they lie; other sequences make a frame."""
+        every, encoded = list(map(columns.get, self._names, repeat([None]))), self._empty(rows)
+        if native.encode_lists(self._pinned.address, id(every), id(None), *encoded):
+            return encoded
+        return self.encode(to_frame(columns, self.fields, rows))
+
+    @cached_property
+    def _pinned(self) -> Pinned:
+        return Pinned(self._tables, native.TABLES)
 
     def _empty(self, rows: int) -> Encoded:
         shape = rows, len(self.slot_fields)

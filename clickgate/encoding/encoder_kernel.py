@@ -1,15 +1,17 @@
-"""The native loops of the encoder: cells in Arrow's buffers to feature ids."""
+"""The native loops of the encoder: cells, in Arrow's buffers or Python's lists, to feature ids."""
 
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.native import arrow
+from clickgate.native import arrow, cells, lists
 from clickgate.native.hashing import hash_text, scale_to
-from clickgate.native.jit import inline, kernel
+from clickgate.native.jit import inline, kernel, kernel_with_gil
 from clickgate.native.memory import at, on_stack, prefetch, put
+from clickgate.native.pinning import reader_of
 
 BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES, VECTOR = range(5)
 # A field's ids begin with these two; its own values follow.
@@ -36,6 +38,10 @@ class Tables(NamedTuple):
     """For each of a field's equal ranges of hashes, and one more, where its keys begin."""
     edges: NDArray[np.float64]
     """Each field's upper bucket edges, rising, the last infinite; or the scale of each number of a vector."""
+
+
+TABLES = numba.typeof(Tables(np.empty(0, FIELD), np.empty(0, np.uint64), np.empty(0, np.uint32), np.empty(0)))
+_pinned_tables = reader_of(TABLES)
 
 
 @inline
@@ -78,11 +84,11 @@ def _log_squared(number: float) -> float:
 
 @inline
 def _encode_numbers(
-    edges: Any, field: Any, column: arrow.Column, start: int, stop: int, ids: Any, values: Any
+    edges: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
     for row in range(start, stop):
-        number, slot = arrow.number(column, row, np.float64), row * ids.shape[1] + field.first_slot
-        known = arrow.present(column, row) & math.isfinite(number)
+        number, slot = cells.number(column, row, np.float64), row * ids.shape[1] + field.first_slot
+        known = cells.present(column, row) & math.isfinite(number)
         own = RESERVED_IDS + bucket(edges, field.start, field.size, number)
         put(ids, slot, field.first_id + MISSING + known * (own - MISSING))
         put(values, slot, _log_squared(number) if field.kind == LOG_SQUARED and known else 1.0)
@@ -90,12 +96,12 @@ def _encode_numbers(
 
 @inline
 def _encode_category(
-    tables: Any, field: Any, column: arrow.Column, start: int, stop: int, ids: Any, values: Any
+    tables: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
     """In three sweeps, each starting the fetches that the next will wait for."""
     hashes = on_stack(_TILE_ROWS, np.uint64)
     for row in range(start, stop):
-        hashes[row - start] = hash_text(column, row) if arrow.present(column, row) else np.uint64(0)
+        hashes[row - start] = hash_text(column, row) if cells.present(column, row) else np.uint64(0)
         prefetch(tables.directory, _entry(field, hashes[row - start]))
     if field.size > _CACHED_KEYS:
         for row in range(stop - start):
@@ -105,18 +111,18 @@ def _encode_category(
             _category_id(tables, field, hashes[row - start]),
             row * ids.shape[1] + field.first_slot,
         )
-        put(ids, slot, feature if arrow.present(column, row) else field.first_id + MISSING)
+        put(ids, slot, feature if cells.present(column, row) else field.first_id + MISSING)
         put(values, slot, 1.0)
 
 
 @inline
-def _encode_list(tables: Any, field: Any, column: arrow.Column, row: int, ids: Any, values: Any) -> None:
-    texts, slot, count = arrow.child(column.array, 0), row * ids.shape[1] + field.first_slot, 0
-    first, last = arrow.items(column, row)
+def _encode_list(tables: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
+    slot, count = row * ids.shape[1] + field.first_slot, 0
+    texts, first, last = cells.members(column, row)
     for item in range(first, last):
         if count == field.slots:
             break
-        if arrow.present(texts, item):
+        if cells.present(texts, item):
             put(ids, slot + count, _category_id(tables, field, hash_text(texts, item)))
             count += 1
     for spare in range(count, field.slots):
@@ -127,14 +133,14 @@ def _encode_list(tables: Any, field: Any, column: arrow.Column, row: int, ids: A
 
 
 @inline
-def _encode_vector(scales: Any, field: Any, column: arrow.Column, row: int, ids: Any, values: Any) -> None:
+def _encode_vector(scales: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
     """Each number has an id of its own. A vector of another length than in training is unknown."""
-    numbers, slot = arrow.child(column.array, 0), row * ids.shape[1] + field.first_slot
-    first, last = arrow.items(column, row)
+    slot = row * ids.shape[1] + field.first_slot
+    numbers, first, last = cells.members(column, row)
     if last - first == field.slots:
         for place in range(field.slots):
-            value = arrow.number(numbers, first + place, np.float32) * at(scales, field.start + place)
-            known = arrow.present(numbers, first + place) and math.isfinite(value)
+            value = cells.number(numbers, first + place, np.float32) * at(scales, field.start + place)
+            known = cells.present(numbers, first + place) and math.isfinite(value)
             put(ids, slot + place, field.first_id + RESERVED_IDS + place)
             put(values, slot + place, min(max(value, -LARGEST_VALUE), LARGEST_VALUE) if known else 0.0)
     else:
@@ -151,28 +157,50 @@ def _repeat_first_row(field: Any, start: int, stop: int, ids: Any, values: Any) 
             put(values, row * ids.shape[1] + slot, at(values, slot))
 
 
-@kernel
-def encode(tables: Tables, batch: int, sources: Any, ids: Any, values: Any) -> None:
-    """Fill the slots of the fields that `sources` lists.
+@inline
+def _encode_field(
+    tables: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
+) -> None:
+    if field.kind == CATEGORY:
+        _encode_category(tables, field, column, start, stop, ids, values)
+    elif field.kind == CATEGORIES:
+        for row in range(start, stop):
+            _encode_list(tables, field, column, row, ids, values)
+    elif field.kind == VECTOR:
+        for row in range(start, stop):
+            _encode_vector(tables.edges, field, column, row, ids, values)
+    else:
+        _encode_numbers(tables.edges, field, column, start, stop, ids, values)
 
-    A source is (field, column of the batch, first cell there, cells). A single cell stands for every row.
-    """
+
+@kernel
+def encode(address: int, batch: int, places: Any, ids: Any, values: Any) -> None:
+    """`address` is that of pinned `Tables`. Field i is column `places[i]` of the batch."""
+    tables = _pinned_tables(address)
     for first in range(0, len(ids), _TILE_ROWS):
         last = min(first + _TILE_ROWS, len(ids))
-        for source in range(len(sources)):
-            field, stop = tables.fields[sources[source, 0]], min(last, sources[source, 3])
-            column = arrow.skip(arrow.child(batch, sources[source, 1]), sources[source, 2])
-            if field.kind == CATEGORY:
-                _encode_category(tables, field, column, first, stop, ids, values)
-            elif field.kind == CATEGORIES:
-                for row in range(first, stop):
-                    _encode_list(tables, field, column, row, ids, values)
-            elif field.kind == VECTOR:
-                for row in range(first, stop):
-                    _encode_vector(tables.edges, field, column, row, ids, values)
-            else:
-                _encode_numbers(tables.edges, field, column, first, stop, ids, values)
-            _repeat_first_row(field, max(first, stop), last, ids, values)
+        for index in range(len(places)):
+            column = arrow.child(batch, places[index])
+            _encode_field(tables, tables.fields[index], column, first, last, ids, values)
+
+
+@kernel_with_gil
+def encode_lists(address: int, every: int, none: int, ids: Any, values: Any) -> bool:
+    """As `encode`, from a list that holds each field's list. A single cell stands for every row.
+
+    `every` and `none` are the addresses of that list and of None. False if a list is of another form.
+    """
+    tables = _pinned_tables(address)
+    for first in range(0, len(ids), _TILE_ROWS):
+        last = min(first + _TILE_ROWS, len(ids))
+        for index in range(len(tables.fields)):
+            field, (column, _, size) = tables.fields[index], lists.members(lists.Column(every, none), index)
+            if size != 1 and size != len(ids):
+                lists.clear_error()
+                return False
+            _encode_field(tables, field, column, first, min(last, size), ids, values)
+            _repeat_first_row(field, max(first, min(last, size)), last, ids, values)
+    return not lists.clear_error()
 
 
 @kernel

@@ -74,7 +74,7 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arro
                 return _emit(out, place, mix(seed ^ _ZERO), 1.0)
             return _emit_number(out, place, seed, number, recipe.knots_per_doubling)
     elif kind == CATEGORIES:
-        texts, (start, stop) = arrow.child(column.array, 0), arrow.items(column, row)
+        texts, start, stop = arrow.members(column, row)
         for item in range(start, stop):
             if arrow.present(texts, item):
                 place = _emit(out, place, mix(seed ^ hash_text(texts, item)), 1.0)
@@ -85,7 +85,7 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arro
 
 @inline
 def _emit_pairs(out: Hashed, place: int, seed: np.uint64, column: arrow.Column, row: int) -> int:
-    pairs, (start, stop) = arrow.child(column.array, 0), arrow.items(column, row)
+    pairs, start, stop = arrow.members(column, row)
     names, values = arrow.child(pairs.array, 0), arrow.child(pairs.array, 1)
     for item in range(start, stop):
         member = pairs.offset + item

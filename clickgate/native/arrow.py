@@ -66,11 +66,6 @@ def child(array: int, index: int) -> Column:
 
 
 @inline
-def skip(column: Column, rows: int) -> Column:
-    return Column(column.array, column.offset + rows, column.validity, column.data, column.buffers)
-
-
-@inline
 def present(column: Column, row: int) -> bool:
     bit = column.offset + row
     return column.validity == 0 or (read(column.validity, bit >> 3, np.uint8) >> (bit & 7)) & 1 == 1
@@ -83,10 +78,11 @@ def number(column: Column, row: int, kind: type) -> float:
 
 
 @inline
-def items(column: Column, row: int) -> tuple[int, int]:
-    """The rows of `child(column.array, 0)` that a list holds: none where it is null."""
+def members(column: Column, row: int) -> tuple[Column, int, int]:
+    """The column of all lists' members, and the rows of it that this list holds: none where it is null."""
     start = read(column.data, column.offset + row, np.int64)
-    return start, read(column.data, column.offset + row + 1, np.int64) if present(column, row) else start
+    stop = read(column.data, column.offset + row + 1, np.int64) if present(column, row) else start
+    return child(column.array, 0), start, stop
 
 
 @inline

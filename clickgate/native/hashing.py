@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.native import arrow
+from clickgate.native import arrow, cells
 from clickgate.native.jit import inline, kernel
 from clickgate.native.memory import read
 
@@ -23,8 +23,8 @@ def mix(bits: np.uint64) -> np.uint64:
 
 
 @inline
-def hash_text(column: arrow.Column, row: int) -> np.uint64:
-    address, length = arrow.text(column, row)
+def hash_text(column: cells.Column, row: int) -> np.uint64:
+    address, length = cells.text(column, row)
     hashed = mix(np.uint64(length) + GOLDEN)
     if length <= 8:
         unused = np.uint64(64 - 8 * length)

@@ -16,14 +16,19 @@ _NOT_FROM_PYTHON = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 intrinsic: Any = numba.extending.intrinsic
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], *, nogil: bool = True) -> Any:
     """A function that Python calls. It runs without the GIL."""
     # numba would not notice a change in another file, so the cached name carries a digest of them all.
     function.__qualname__ += f"_{_sources_digest(Path(function.__code__.co_filename).parent):08x}"
     try:
-        return _compile(function, nogil=True, cache=True)
+        return _compile(function, nogil=nogil, cache=True)
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return _compile(function, nogil=True)
+        return _compile(function, nogil=nogil)
+
+
+def kernel_with_gil(function: Callable[..., Any]) -> Any:
+    """A kernel that reads Python's objects."""
+    return kernel(function, nogil=False)
 
 
 def entry_point(compiled: Any, *examples: object) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 Numba converts every array of a tuple anew at each call, which shows when it scores a single row.
 """
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numba
 import numpy as np
@@ -25,6 +25,9 @@ class Pinned:
         self.value, self._room = value, aligned_zeros(_ROOM_BYTES, np.uint8)
         self.address = self._room.ctypes.data
         _pin(self.address, value)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A pinned value cannot be copied: its address would lead nowhere.")
 
 
 def reader_of(kind: types.Type) -> Any:
