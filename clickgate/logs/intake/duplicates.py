@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -59,14 +60,16 @@ class SeenIds:
         is_first = rows.select(self._identity(rows.columns).is_first_distinct()).to_series()
         self._keep_some(rows.filter(~is_first))
         rows = rows.filter(is_first)
-        order, high, low = _sorted_hashes(rows.select(self._identity(rows.columns)).to_series())
+        run = self._run_of(rows.lazy(), self._batch.id)
+        order = np.argsort(run[0])
+        high, low, own = (part[order] for part in run)
         seen = np.zeros(rows.height, dtype=bool)
         for known_high, known_low, holders in self._runs:
             places = np.searchsorted(known_high, high).clip(max=len(known_high) - 1)
             found = (known_high[places] == high) & (known_low[places] == low)
             seen[order[found]] = True
             self._hit.update(np.unique(holders[places[found]]).tolist())
-        self._remember(high, low, self._batch.id)
+        self._remember((high, low, own))
         self._keep_some(rows.filter(seen))
         return rows.filter(~seen)
 
@@ -129,13 +132,22 @@ class SeenIds:
             since, until = first - window, last + window
             coming = (p for p in self._coming if p.last_time >= since and p.first_time <= until)
             near = [*near, *partitions.stored(workspace, kind, since=since, until=until), *coming]
+        runs = []
         for partition in near:
             if partition.path not in self._read and not self._ignored(partition):
                 self._read.add(partition.path)
                 self._partitions.append(partition)
-                stored = partitions.scan(workspace, partition)
-                ids = stored.select(self._identity(stored.collect_schema().names())).collect().to_series()
-                self._remember(*_sorted_hashes(ids)[1:], partition.batch or self._batch.id)
+                runs.append(
+                    self._run_of(partitions.scan(workspace, partition), partition.batch or self._batch.id)
+                )
+        if runs:
+            self._remember(_merged(runs, "quicksort"))
+
+    def _run_of(self, rows: pl.LazyFrame, batch: str) -> _Run:
+        """Not sorted yet."""
+        ids = rows.select(self._identity(rows.collect_schema().names())).collect().to_series()
+        holders = np.full(len(ids), self._holders.setdefault(batch, len(self._holders)), np.uint32)
+        return ids.hash(1).to_numpy(), ids.hash(2).to_numpy(), holders
 
     def _latest(self, window: timedelta) -> list[Partition]:
         """For rows without a time: the end of the log, and what was delivered shortly before them."""
@@ -147,16 +159,11 @@ class SeenIds:
         at_the_end = partitions.stored(workspace, kind, since=last.last_time - window)
         return [*at_the_end, *partitions.where(workspace, kind, delivered)]
 
-    def _remember(self, high: _Hashes, low: _Hashes, batch: str) -> None:
-        holders = np.full(len(high), self._holders.setdefault(batch, len(self._holders)), np.uint32)
+    def _remember(self, run: _Run) -> None:
         # Merging runs of like size keeps their number, and so the cost of a look-up, logarithmic.
-        while self._runs and len(self._runs[-1][0]) <= len(high):
-            other_high, other_low, other_holders = self._runs.pop()
-            high, low = np.concatenate([other_high, high]), np.concatenate([other_low, low])
-            holders = np.concatenate([other_holders, holders])
-            order = np.argsort(high, kind="stable")
-            high, low, holders = high[order], low[order], holders[order]
-        self._runs.append((high, low, holders))
+        while self._runs and len(self._runs[-1][0]) <= len(run[0]):
+            run = _merged([self._runs.pop(), run], "stable")
+        self._runs.append(run)
 
 
 def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
@@ -165,7 +172,9 @@ def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
     return [partition for member in members for partition in partitions.of_batch(workspace, member.id)]
 
 
-def _sorted_hashes(ids: pl.Series) -> tuple[NDArray[np.intp], _Hashes, _Hashes]:
-    high, low = ids.hash(1).to_numpy(), ids.hash(2).to_numpy()
-    order = np.argsort(high)
-    return order, high[order], low[order]
+def _merged(runs: list[_Run], kind: Literal["stable", "quicksort"]) -> _Run:
+    """The stable sort is faster for runs that are sorted already. It empties `runs`, to save memory."""
+    high, low, holders = map(np.concatenate, zip(*runs, strict=True))
+    runs.clear()
+    order = np.argsort(high, kind=kind)
+    return high[order], low[order], holders[order]
