@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from clickgate.models.network import Prunable
-from clickgate.models.sparse_pairs import SparsePairs
+from clickgate.models.pairs_kernel import NativePairs
 
 
 def pooled_products(embeddings: Tensor) -> Tensor:
@@ -34,9 +34,10 @@ class FieldPairs(Prunable):
         return flat.index_copy(0, self.places, self.strengths).view(fields, fields)
 
     def forward(self, embeddings: Tensor) -> Tensor:
-        if self.training and self.trains_sparsely:
-            sparse: Tensor = SparsePairs.apply(embeddings.permute(1, 2, 0), self.field_linear, self.matrix())
-            return sparse
+        if self.training and embeddings.is_cpu and embeddings.dtype == torch.float32:
+            weights = self.field_linear, self.matrix(), self.trains_sparsely
+            native: Tensor = NativePairs.apply(embeddings.permute(1, 2, 0), *weights)
+            return native
         # With fields first, mixing them is one large matrix product, not one small product a row.
         by_field = embeddings.permute(1, 2, 0).flatten(1)
         mixed = (self.matrix() @ by_field).view(*self.field_linear.shape, -1) + self.field_linear.unsqueeze(2)

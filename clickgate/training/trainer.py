@@ -70,9 +70,9 @@ class Trainer:
         lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
         for table, gradient in zip(self.tables.values(), gradients, strict=False):
             table.step(lookup, ranks.concatenate(gradient), rate_factor)
-        means = [gradient / len(lookup.ids) for gradient in gradients[len(pooled) :]]
-        ranks.sum_in_place(means)
-        self.adam.step(means, self.recipe.learning_rate * rate_factor)
+        sums = [gradient.contiguous() for gradient in gradients[len(pooled) :]]
+        ranks.sum_in_place(sums)
+        self.adam.step(sums, len(lookup.ids), self.recipe.learning_rate * rate_factor)
         self.steps += 1
 
     @torch.no_grad()

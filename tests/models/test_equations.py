@@ -126,6 +126,19 @@ def test_a_family_computes_its_equation(family):
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 77, 300])
+def test_the_pairs_kernel_gives_autograds_outputs_and_gradients(rows):
+    torch.manual_seed(0)
+    pairs, inputs, slopes = FieldPairs(7, 5), torch.randn(rows, 7, 5, requires_grad=True), torch.randn(rows)
+    pairs.field_linear.data.normal_()
+    pairs.strengths.data[::3] = 0  # a pruned pair may grow back
+    results = []
+    for pairs.training in (False, True):
+        outputs = pairs(inputs)
+        results.append([outputs, *torch.autograd.grad(outputs, [inputs, *pairs.parameters()], slopes)])
+    torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("part", ["D", "R"])
 def test_sparse_training_gives_the_dense_outputs_and_gradients(part):
     torch.manual_seed(0)

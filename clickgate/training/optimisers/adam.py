@@ -18,15 +18,17 @@ class Adam:
         self._means, self._squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
 
     @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], rate: float) -> None:
+    def step(self, sums: list[Tensor], rows: int, rate: float) -> None:
+        """`sums` are contiguous gradients, each summed over `rows`. They are overwritten."""
         adam(
             self._weights,
-            [gradient.contiguous() for gradient in gradients],
+            sums,
             self._means,
             self._squares,
             [],
             self._steps,
             fused=True,
+            grad_scale=sums[0].new_full((), rows),
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,

@@ -128,14 +128,14 @@ class DenseAdam(TableOptimiser):
 
     def step(self, lookup: Lookup, gradient: Tensor, rate_factor: float) -> None:
         weight = self.table.weight
-        ids, by_slot = self._by_slot(lookup, gradient / len(gradient))
+        ids, by_slot = self._by_slot(lookup, gradient)
         # With repeated ids, each device sums in a fixed order only by one of these, and ranks must agree.
         if self.native:
             self._gradient.zero_().index_add_(0, ids, by_slot)
         else:
             self._gradient.zero_().index_put_((ids,), by_slot, accumulate=True)
         kept = weight != 0 if self.keep_zeros else None
-        self._adam.step([self._gradient], self._rate * rate_factor)
+        self._adam.step([self._gradient], len(gradient), self._rate * rate_factor)
         if kept is not None:
             weight.mul_(kept)
 

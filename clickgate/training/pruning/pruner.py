@@ -15,7 +15,7 @@ from clickgate.training.trainer import Trainer
 
 _TABLES: dict[Part, str] = {"F": "embeddings", "L": "linear"}
 _RAMP_SHARE = 0.6
-_SPARSE_TRAINING_FROM: dict[Part, float] = {"D": 0.95, "R": 0.8}
+_SPARSE_TRAINING_FROM: dict[Part, float] = {"D": 0.95, "R": 0}
 """Below this sparsity the dense matrix product is faster than visiting the surviving weights."""
 
 
