@@ -3,27 +3,32 @@
 import logging
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
-from clickgate.components import handover
+from clickgate.components import handover, host
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.pipeline.job import STEPS, Job, Step
 from clickgate.runtime.children import child
 from clickgate.runtime.progress import say
+from clickgate.runtime.threads import thread_limits
+from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace
 
 # The executor's own chatter: a tagged line, which may open an indented block of JSON.
 _CHATTER = re.compile(
     r"\s*$|\[KFP Executor .* INFO\]|\s+[\"{}\[\]]|[{}]$|\d\d:\d\d:\d\d\.\d+ - (INFO|ERROR)|-{20,}$"
 )
-_RUNNER_INDENT = " " * 4
-_ORDER_FILE = "order.json"
 
 
 class _Order(Frozen):
@@ -31,6 +36,15 @@ class _Order(Frozen):
     steps: tuple[Step, ...]
     left: dict[Step, str]
     """The address of each earlier step's artifact."""
+    folder: Path
+
+
+class _Child(NamedTuple):
+    process: "subprocess.Popen[str]"
+    folder: Path
+
+
+_waiting: ContextVar[_Child | None] = ContextVar("waiting", default=None)
 
 
 def run(workspace: Workspace, job: Job, through: Step) -> None:
@@ -42,12 +56,9 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         return
     if not left:
         shutil.rmtree(folder)
-    (folder / "bin").mkdir(parents=True, exist_ok=True)
-    (folder / _ORDER_FILE).write_text(
-        _Order(job=job, steps=steps, left=left).model_dump_json(), encoding="utf-8"
-    )
+    folder.mkdir(exist_ok=True)
     try:
-        _run_child(workspace, job, folder)
+        _carry_out(workspace, _Order(job=job, steps=steps, left=left, folder=folder))
     except ClickgateError:
         shutil.rmtree(folder / "artifacts", ignore_errors=True)
         raise
@@ -58,30 +69,56 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         handover.leave(workspace, job, step)
 
 
-def _run_child(workspace: Workspace, job: Job, folder: Path) -> None:
-    shim = folder / "bin" / "python3"
-    shim.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n', encoding="utf-8")
-    shim.chmod(0o755)
+@contextmanager
+def started_early(workspace: Workspace) -> Iterator[None]:
+    """The child of the block's one `run` starts now, and loads its tools while other work is done."""
+    with _started(workspace) as waiting:
+        earlier = _waiting.set(waiting)
+        try:
+            yield
+        finally:
+            _waiting.reset(earlier)
+
+
+@contextmanager
+def _started(workspace: Workspace) -> Iterator[_Child]:
     environment = {
-        "PATH": f"{shim.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        **thread_limits(workspace.config.kubeflow.cores),
         "PYTHONUNBUFFERED": "1",
         # torch's idle threads spin. On a machine that also serves, a long spin slows training badly.
         "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
+        # glibc would hand each step's tensors back to the system, and fault them in again for the next.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
     }
-    command = [sys.executable, "-m", __name__]
-    log = folder / "pipeline.log"
+    command = [sys.executable, "-m", host.__name__, sys.executable, "-m", __name__]
+    with (
+        tempfile.TemporaryDirectory(prefix="clickgate-pipeline-") as name,
+        child(
+            command,
+            environment=environment,
+            folder=Path(name),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        ) as process,
+    ):
+        yield _Child(process, Path(name))
+
+
+def _carry_out(workspace: Workspace, order: _Order) -> None:
+    log, waiting = order.folder / "pipeline.log", _waiting.get()
     with (
         log.open("a", encoding="utf-8") as everything,
-        child(
-            command, environment=environment, folder=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
-        ) as runner,
+        nullcontext(waiting) if waiting else _started(workspace) as (process, folder),
     ):
-        for line in runner.stdout or ():
+        with whole_file(folder / host.ORDER_FILE) as scratch:
+            scratch.write_text(order.model_dump_json(), encoding="utf-8")
+        for line in process.stdout or ():
             everything.write(line)
-            if not _CHATTER.match(text := line.rstrip().removeprefix(_RUNNER_INDENT)):
+            if not _CHATTER.match(text := line.rstrip()):
                 say(text)
-        if runner.wait():
-            raise job.failure(workspace, f"The training pipeline stopped; its log is {log}.")
+        if process.wait():
+            raise order.job.failure(workspace, f"The training pipeline stopped; its log is {log}.")
 
 
 def _run_here() -> int:
@@ -89,10 +126,14 @@ def _run_here() -> int:
 
     from clickgate.components.pipeline import compile_part
 
-    order = _Order.model_validate_json(Path(_ORDER_FILE).read_bytes())
+    while not Path(host.ORDER_FILE).exists():
+        time.sleep(0.02)
+    order = _Order.model_validate_json(Path(host.ORDER_FILE).read_bytes())
+    host.relay_python(order.folder / "bin")
+    os.chdir(order.folder)
     compile_part(order.job.config.kubeflow, Path("pipeline.yaml"), order.steps, order.left)
     # The runner puts the interpreter's path, unquoted, in place of `python3` in every argument. With
-    # this it changes nothing, and the shim on PATH leads to the right interpreter.
+    # this it changes nothing, and the host's `python3` is found.
     sys.executable = "python3"
     warnings.simplefilter("ignore", RuntimeWarning)  # that the image is not used
     logging.disable(logging.INFO)

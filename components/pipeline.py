@@ -13,7 +13,7 @@ from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
 from clickgate.config.operations import Kubeflow
 from clickgate.pipeline.job import STEPS, Step
-from clickgate.runtime.threads import CPUS_VARIABLE
+from clickgate.runtime.threads import thread_limits
 
 
 def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
@@ -123,10 +123,9 @@ def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.Pipelin
     task.set_caching_options(False)
     if settings.cpu:
         task.set_cpu_request(settings.cpu).set_cpu_limit(settings.cpu)
-        # A pod sees all its node's cores, and more threads than its limit only throttle each other.
-        cores = float(settings.cpu.removesuffix("m")) / (1_000 if settings.cpu.endswith("m") else 1)
-        for variable in (CPUS_VARIABLE, "OMP_NUM_THREADS", "POLARS_MAX_THREADS"):
-            task.set_env_variable(variable, str(max(int(cores), 1)))
+    # A pod sees all its node's cores, and more threads than its limit only throttle each other.
+    for variable, value in thread_limits(settings.cores).items():
+        task.set_env_variable(variable, value)
     if settings.memory:
         task.set_memory_request(settings.memory).set_memory_limit(settings.memory)
     if gpus:

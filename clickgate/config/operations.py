@@ -88,3 +88,10 @@ class Kubeflow(Frozen):
     """For the components that train and prune."""
     secrets: dict[str, tuple[str, ...]] = {}
     """Kubernetes secrets, each with the keys that become environment variables of the same name."""
+
+    @property
+    def cores(self) -> int | None:
+        """`cpu` in whole cores."""
+        if self.cpu is None:
+            return None
+        return max(int(float(self.cpu.removesuffix("m")) / (1_000 if self.cpu.endswith("m") else 1)), 1)

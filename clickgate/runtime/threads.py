@@ -21,6 +21,12 @@ def available_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def thread_limits(cores: int | None) -> dict[str, str]:
+    """The environment that keeps a process to so many threads."""
+    names = (CPUS_VARIABLE, "OMP_NUM_THREADS", "POLARS_MAX_THREADS")
+    return dict.fromkeys(names, str(cores)) if cores else {}
+
+
 def in_parallel(
     work: Callable[[Item], Answer], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Answer]:

@@ -1,8 +1,10 @@
 """The main job: from raw logs to a champion."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
+from clickgate.components import local
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.logs import partitions
@@ -32,19 +34,21 @@ def run(
     With `clicks`, the `files` are impressions without a label.
     """
     training.with_choices(workspace, model)  # refuse a wrong name before storing anything
-    if click_files := [clicks] if isinstance(clicks, str | Path) else clicks:
-        ingested = ingesting.ingest_streams(workspace, files, click_files)
-    else:
-        ingested = ingesting.ingest(workspace, *files)
-    trained = None
-    if not (ingested.refused or ingested.unreadable):
-        say(ingested.summary)
-        if ingested.streams and partitions.last(workspace, partitions.LOG) is None:
-            raise InputError(
-                "No impression has its label yet: each waits until the clicks have passed its clicks.wait. "
-                "Deliver later clicks or, if there are no more, run `clickgate ingest --clicks-complete`."
-            )
-        trained = training.train(workspace, model=model)
-        if trained.verdict == "pass":
-            promoting.promote(workspace, trained.version, reason="passed the gate in `clickgate run`")
+    with nullcontext() if workspace.config.kubeflow.host else local.started_early(workspace):
+        if click_files := [clicks] if isinstance(clicks, str | Path) else clicks:
+            ingested = ingesting.ingest_streams(workspace, files, click_files)
+        else:
+            ingested = ingesting.ingest(workspace, *files)
+        trained = None
+        if not (ingested.refused or ingested.unreadable):
+            say(ingested.summary)
+            if ingested.streams and partitions.last(workspace, partitions.LOG) is None:
+                raise InputError(
+                    "No impression has its label yet: each waits until the clicks have passed its "
+                    "clicks.wait. Deliver later clicks or, if there are no more, run "
+                    "`clickgate ingest --clicks-complete`."
+                )
+            trained = training.train(workspace, model=model)
+    if trained and trained.verdict == "pass":
+        promoting.promote(workspace, trained.version, reason="passed the gate in `clickgate run`")
     return Ran(ingested=ingested, trained=trained, champion=deployments.current(workspace).state.champion)

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
+from clickgate.components import local
 from clickgate.compute import workers_for
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
@@ -132,8 +133,6 @@ def _run(workspace: Workspace, job: Job, through: Step) -> None:
 
         cluster.run(workspace, job, through)
     else:
-        from clickgate.components import local
-
         local.run(workspace, job, through)
 
 

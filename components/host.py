@@ -1,0 +1,73 @@
+"""One interpreter for all the components of a local run, so that torch, Feast and the kernels load once.
+
+kfp's runner starts `python3 -m MODULE ARGUMENTS` for each component. The `python3` that it finds passes those
+words here through a named pipe, and waits while this process runs the module.
+"""
+
+import gc
+import os
+import runpy
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from clickgate.runtime.importing import claim_process, large_imports
+
+ORDER_FILE = "order.json"
+"""It appears in the host's folder when there is a pipeline to run."""
+_REQUESTS, _REPLIES = Path("requests"), Path("replies")
+
+
+def serve(runner_command: Sequence[str]) -> int:
+    """Returns the runner's exit status. A component that fails ends this process, and so the run."""
+    os.mkfifo(_REQUESTS)
+    os.mkfifo(_REPLIES)
+    runner = subprocess.Popen(runner_command)
+
+    def end_with_runner() -> None:
+        runner.wait()
+        _REQUESTS.write_bytes(b"")
+
+    threading.Thread(target=end_with_runner, daemon=True).start()
+    os.environ["_KFP_RUNTIME"] = "true"  # as for any component: kfp then leaves its compiler and client out
+    claim_process()
+    with large_imports():
+        for _ in _load_tools():
+            if Path(ORDER_FILE).exists():
+                break
+    while words := _REQUESTS.read_bytes().split(b"\0")[1:-1]:
+        with _REPLIES.open("w", encoding="utf-8") as reply:
+            sys.argv = list(map(os.fsdecode, words))
+            runpy.run_module(sys.argv[0], run_name="__main__")
+            print("done", file=reply)
+        gc.collect()  # the next component needs the memory
+    return runner.wait()
+
+
+def relay_python(folder: Path) -> None:
+    """For the runner, while it is still in the host's folder: put such a `python3` first on its path."""
+    requests, replies = (shlex.quote(str(pipe.resolve())) for pipe in (_REQUESTS, _REPLIES))
+    script = f"""#!/bin/sh\nprintf '%s\\0' "$@" > {requests} && read -r done < {replies}\n"""
+    folder.mkdir(exist_ok=True)
+    (folder / "python3").write_text(script, encoding="utf-8")
+    (folder / "python3").chmod(0o755)
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
+def _load_tools() -> Iterator[None]:
+    """In the order in which components need them, yielding after each."""
+    import clickgate.components.tasks
+    from clickgate.feature_repo.access import own_duckdb
+
+    yield
+    with own_duckdb():
+        pass
+    yield
+    import clickgate.training.fit  # noqa: F401
+
+
+if __name__ == "__main__":
+    sys.exit(serve(sys.argv[1:]))
