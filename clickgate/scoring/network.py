@@ -15,9 +15,11 @@ from clickgate.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
-from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, Table
+from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, Table
 
 _CACHED_BYTES = 4_096
+_SMALL_FEATURES = 130
+"""The most that a number has."""
 _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 
@@ -36,9 +38,14 @@ class NativeNetwork:
             mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
         output = mlp.in_order(tensors["output"]) if mlp.layers else np.empty(0)
         far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
+        records = _fields(encoder, cells)
+        if records["small"].any():
+            whole = table.unpacked(section("table", tensors), encoder.feature_count)
+            small = whole[np.repeat(records["small"] > 0, np.diff(encoder.offsets))]
+            cells = cells._replace(small_rows=np.pad(small.reshape(-1), (0, WIDTH)))
         network = native.Network(
             table=cells,
-            fields=_fields(encoder, cells),
+            fields=records,
             far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
             bias=float(tensors["bias"].item()),
             embedding_size=size,
@@ -79,6 +86,9 @@ def _fields(encoder: Encoder, cells: Table) -> NDArray[np.void]:
     fields["slots"] = np.bincount(encoder.slot_fields)
     fields["first_slot"] = np.cumsum(fields["slots"]) - fields["slots"]
     fields["plain"] = encoder.unit_valued & (cells.kind == FLOAT32)
+    sizes = np.diff(encoder.offsets)
+    fields["small"] = encoder.unit_valued & (cells.kind == PACKED + INT8) & (sizes <= _SMALL_FEATURES)
+    fields["shift"] = np.cumsum(sizes * (1 - fields["small"]))
     return fields
 
 

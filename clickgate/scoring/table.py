@@ -97,7 +97,8 @@ def unpacked(tensors: Tensors, features: int) -> NDArray[Any]:
 
 
 def resident_bytes(table: Table) -> int:
-    return sum(part.nbytes for part in (table.cells, table.scales, *table.filled_rows, *table.filled_cells))
+    parts = table.cells, table.scales, table.small_rows, *table.filled_rows, *table.filled_cells
+    return sum(part.nbytes for part in parts)
 
 
 def _ranked(bits: NDArray[np.uint8], length: int) -> tuple[Bitmap, int]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.native.jit import inline
-from clickgate.native.memory import LINE_BYTES, at, count_ones, prefetch, reinterpret
+from clickgate.native.memory import LINE_BYTES, at, count_ones, on_stack, prefetch, reinterpret
 from clickgate.native.vectors import (
     WIDTH,
     fma,
@@ -27,8 +27,9 @@ BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
 
 
-FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain")])
-"""A plain field has one slot, whose value is always 1, and the table is whole float32."""
+FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain", "small", "shift")])
+"""A plain field has one slot, whose value is always 1, and the table is whole float32. A small field's rows
+are also in `Table.small_rows`, at the feature's id less `shift`."""
 
 
 class Bitmap(NamedTuple):
@@ -50,6 +51,8 @@ class Table(NamedTuple):
     scales: NDArray[np.float32]
     filled_rows: Bitmap
     filled_cells: Bitmap
+    small_rows: NDArray[np.int8] = np.empty(0, np.int8)
+    """Of a packed int8 table, the fields with few features, unpacked: they take little room."""
 
 
 @inline
@@ -129,20 +132,66 @@ def _store_input(lane: int, square: Any, inputs: Any, first: int, count: int) ->
 
 
 @inline
+def _staged(lane: int) -> int:
+    return (lane & WIDTH - 1) * BLOCK + (lane & -WIDTH)
+
+
+@inline
+def _stage_packed(
+    table: Table, ids: Any, values: Any, slot: int, rows: int, column: int, inputs: Any, first: int
+) -> None:
+    """`packed_row` of int8 for a field of one slot, in sweeps: each starts the next one's fetches."""
+    places, masks, stride = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint64), ids.shape[1]
+    for lane in range(rows):
+        row, filled = rank(table.filled_rows, at(ids, slot + lane * stride))
+        masks[lane] = filled & np.uint64(1)
+        places[lane] = row * table.width + column * np.int64(masks[lane])
+        prefetch(table.filled_cells.words, np.uint64(places[lane]) // np.uint64(WORD_BITS))
+    for lane in range(rows):
+        places[lane], mask = rank(table.filled_cells, places[lane])
+        masks[lane] *= mask
+        prefetch(table.cells, places[lane])
+    scales = load(table.scales, column, zeros(WIDTH))
+    for lane in range(rows):
+        row = load_expanded(table.cells, places[lane], masks[lane], scales)
+        store(inputs, first + _staged(lane), splat(at(values, slot + lane * stride), row) * row * scales)
+
+
+@inline
+def _stage(
+    table: Table, field: Any, ids: Any, values: Any, first_row: int, column: int, inputs: Any, first: int
+) -> None:
+    """Lays a block's embeddings where their squares will be once they are turned over."""
+    rows, stride = min(BLOCK, len(ids) - first_row), ids.shape[1]
+    slot, scales = first_row * stride + field.first_slot, load(table.scales, column, zeros(WIDTH))
+    if field.small:
+        for lane in range(rows):
+            start = (at(ids, slot + lane * stride) - field.shift) * table.width + column
+            store(inputs, first + _staged(lane), load(table.small_rows, start, scales) * scales)
+    elif table.kind == PACKED + INT8 and field.slots == 1:
+        _stage_packed(table, ids, values, slot, rows, column, inputs, first)
+    else:
+        for lane in range(rows):
+            embedding = _embedding(table, field, ids, values, (first_row + lane) * stride, column)
+            store(inputs, first + _staged(lane), embedding)
+
+
+@inline
 def gather_block(table: Table, fields: Any, ids: Any, values: Any, first_row: int, inputs: Any) -> None:
     """As `gather_row` for a block, or for as many rows as are left: a square at a time is turned over."""
     square, stride = registers(WIDTH, zeros(WIDTH)), ids.shape[1]
+    is_whole = first_row + BLOCK <= len(ids)
     for index in range(len(fields)):
         field = fields[index]
         for column in range(0, table.width, WIDTH):
+            start, is_direct = (index * table.width + column) * BLOCK, field.plain and is_whole
+            if not is_direct:
+                _stage(table, field, ids, values, first_row, column, inputs, start)
             for row in range(first_row, min(first_row + BLOCK, len(ids)), WIDTH):
-                first = (index * table.width + column) * BLOCK + row - first_row
-                if field.plain and row + WIDTH <= len(ids):
+                first = start + row - first_row
+                if is_direct:
                     unroll(WIDTH, _load_plain, (square, table, ids, row * stride + field.first_slot, column))
                 else:
-                    for lane in range(min(len(ids) - row, WIDTH)):
-                        embedding = _embedding(table, field, ids, values, (row + lane) * stride, column)
-                        store(inputs, first + lane * BLOCK, embedding)
                     unroll(WIDTH, _load_staged, (square, inputs, first))
                 transpose(square)
                 unroll(WIDTH, _store_input, (square, inputs, first, table.width - column))
