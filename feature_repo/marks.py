@@ -5,6 +5,8 @@ mark: the digest of what it holds and, while a change is being written, the dige
 """
 
 from clickgate.feature_repo.access import online_store
+from clickgate.feature_repo.redis_store import RedisStore
+from clickgate.feature_repo.sqlite_store import SqliteStore
 from clickgate.features.published import Published, published
 from clickgate.storage.workspace import Workspace
 
@@ -18,8 +20,8 @@ def write(workspace: Workspace, *states: Published) -> None:
     online_store(workspace).write_mark(" ".join(state.digest for state in states))
 
 
-def is_stale(workspace: Workspace, state: Published) -> bool:
+def is_stale(workspace: Workspace, store: RedisStore | SqliteStore, state: Published) -> bool:
     """Whether the store holds neither `state` nor what has been published since."""
-    if not state.has_rows or state.digest in read(workspace):
+    if not state.has_rows or state.digest in (store.read_mark() or ""):
         return False
     return published(workspace).digest not in read(workspace)

@@ -31,14 +31,14 @@ class OnlineReader:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._store: FeatureStore | None = None
-        self._online_store = online_store(workspace)
+        self.online_store = online_store(workspace)
         self._opened: int | None = None
         self._tables: dict[str, FeatureView] = {}
         self._opening = threading.Lock()
 
     def _open(self, view: View) -> tuple["FeatureStore", "FeatureView"]:
         with self._opening:
-            identity = self._online_store.identity()
+            identity = self.online_store.identity()
             if self._store is None or identity != self._opened:
                 self._store, self._opened = open_store(self._workspace), identity
             if view.name not in self._tables:

@@ -1,8 +1,9 @@
 """SQLite as the online store: the mark that says what it holds, and the deletions that Feast lacks."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +13,15 @@ if TYPE_CHECKING:
     from feast import FeatureView
 
 _BUSY_SECONDS = 60
+_SETTLED_SECONDS = 2
 
 
 class SqliteStore:
     def __init__(self, workspace: Workspace) -> None:
         self._project = workspace.config.name
         self._path: Path = workspace.state("feast") / "online.db"
+        self._log = self._path.with_name("online.db-wal")
+        self._last_read: tuple[object, str | None] = (None, None)
 
     def feast_settings(self) -> dict[str, Any]:
         return {"type": "sqlite", "path": str(self._path)}
@@ -27,6 +31,24 @@ class SqliteStore:
         return self._path.stat().st_ino if self._path.exists() else None
 
     def read_mark(self) -> str | None:
+        """Connecting takes longer than a request, so the mark is read again only once the files change."""
+        files, (as_read, mark) = self._files(), self._last_read
+        if files != as_read:
+            # A file's times move in ticks, so a change within the tick of the last one would not show.
+            is_settled = all(time.time() - changed > _SETTLED_SECONDS for _, changed in files)
+            mark = self._stored_mark()
+            self._last_read = (files if is_settled else None, mark)
+        return mark
+
+    def _files(self) -> list[tuple[int, float]]:
+        found = []
+        for path in (self._path, self._log):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found.append((status.st_ino, status.st_mtime))
+        return found
+
+    def _stored_mark(self) -> str | None:
         try:
             with self._connect("rw") as database:
                 query = database.execute(

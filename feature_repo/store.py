@@ -58,7 +58,7 @@ class FeastStore(FeatureStore):
         return self._online.read(view, keys)
 
     def is_stale(self, state: Published) -> bool:
-        return marks.is_stale(self._workspace, state)
+        return marks.is_stale(self._workspace, self._online.online_store, state)
 
     def reconnect(self) -> None:
         then, now = self._workspace.config, Workspace.open(self._workspace.root).config

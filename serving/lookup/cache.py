@@ -2,11 +2,10 @@
 
 import sys
 import threading
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from operator import itemgetter
+from itertools import count
 from typing import Any
-
-from cachetools import LRUCache
 
 from clickgate.config.serving import Serving
 from clickgate.features.store import Entry
@@ -14,33 +13,38 @@ from clickgate.features.store import Entry
 _LARGEST_ENTRY_BYTES = 256 << 10
 """A larger one is not kept: it would push hundreds of ordinary ones out."""
 _BOOKKEEPING_BYTES = 250
-
-
-class _Lru(LRUCache):
-    def __missing__(self, key: Hashable) -> None:
-        """So that a look-up is one call: `get` makes three, for each of a request's hundreds of keys."""
+_LOOK_UPS_A_REORDERING = 8
+"""Noting every use, as cachetools does, took a third of a request's time. Busy keys stay all the same."""
 
 
 class Cache:
     """Limited in entries and in bytes, the keys' included."""
 
     def __init__(self, settings: Serving) -> None:
-        self._most = settings.cache_entries
-        self._sized = _Lru(settings.cache_bytes, itemgetter(1))
-        self._lock = threading.Lock()
+        self._most_entries, self._most_bytes = settings.cache_entries, settings.cache_bytes
+        self._entries: dict[Hashable, Entry] = {}
+        self._sizes: OrderedDict[Hashable, int] = OrderedDict()
+        """The least recently used comes first."""
+        self._bytes, self._look_ups, self._lock = 0, count(), threading.Lock()
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
-        with self._lock:
-            return [found and found[0] for found in map(self._sized.__getitem__, keys)]
+        if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0:
+            with self._lock:
+                for key in filter(self._entries.__contains__, keys):
+                    self._sizes.move_to_end(key)
+        return list(map(self._entries.get, keys))
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
         for key, entry in entries.items():
             size = _BOOKKEEPING_BYTES + _bytes(key) + _bytes(entry)
-            if size <= min(_LARGEST_ENTRY_BYTES, self._sized.maxsize):
+            if size <= min(_LARGEST_ENTRY_BYTES, self._most_bytes):
                 with self._lock:
-                    self._sized[key] = entry, size
-                    if len(self._sized) > self._most:
-                        self._sized.popitem()
+                    self._bytes += size - self._sizes.pop(key, 0)
+                    self._entries[key], self._sizes[key] = entry, size
+                    while len(self._entries) > self._most_entries or self._bytes > self._most_bytes:
+                        oldest, freed = self._sizes.popitem(last=False)
+                        self._bytes -= freed
+                        del self._entries[oldest]
 
 
 def _bytes(value: object) -> int:

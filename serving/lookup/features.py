@@ -9,7 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
@@ -39,6 +39,7 @@ KEYS_PER_TIMEOUT = 200
 REST_SECONDS = 1
 """After a failure the store is left alone this long, so that requests do not each wait for it."""
 _CONNECT_SECONDS = 30
+_STANDING_BY_SECONDS = 0.005
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +80,8 @@ class FeatureLookup:
         self._workspace, self._settings = workspace, workspace.config.serving
         self._store, self._publisher = store, Publisher(workspace, store)
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
-        self._readers = ThreadPoolExecutor(8 if workspace.config.stores.online else 1, "online-store")
+        self._is_local = not workspace.config.stores.online
+        self._readers = ThreadPoolExecutor(1 if self._is_local else 8, "online-store")
         self._offline = OfflineStore(workspace, store)
         self._online = _OnlineState(Published(), {})
         self._simulated = workspace.config.clock == "simulated"
@@ -175,7 +177,11 @@ class FeatureLookup:
         seconds = self._settings.store_timeout_ms / 1e3 * math.ceil(count / KEYS_PER_TIMEOUT)
         try:
             async with asyncio.timeout(seconds):
-                return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, misses)
+                reading = self._readers.submit(self._read, misses)
+                # SQLite gives the interpreter up at every row, and two busy threads lose more than they gain.
+                if self._is_local and wait([reading], min(seconds, _STANDING_BY_SECONDS)).done:
+                    return reading.result()
+                return await asyncio.wrap_future(reading)
         except Exception as error:
             if time.monotonic() >= self._resting_until:
                 logger.warning("Scoring without the online store: %r", error)
