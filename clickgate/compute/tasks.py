@@ -11,7 +11,8 @@ import ray
 
 from clickgate.compute.connection import as_raised_here, connect, resources_by_node
 from clickgate.compute.parcels import Parcel
-from clickgate.runtime.threads import CPUS_VARIABLE
+from clickgate.runtime.importing import claim_process
+from clickgate.runtime.threads import thread_limits
 from clickgate.runtime.workers import Answer, Item, Workers
 from clickgate.storage import scratch
 from clickgate.storage.workspace import Workspace
@@ -21,7 +22,7 @@ _UNDER_WAY_A_CPU = 2
 
 def threads_for(cpus: int) -> dict[str, dict[str, str]]:
     """A runtime environment in which a worker keeps to the CPUs that Ray gave it."""
-    return {"env_vars": dict.fromkeys((CPUS_VARIABLE, "POLARS_MAX_THREADS", "OMP_NUM_THREADS"), str(cpus))}
+    return {"env_vars": thread_limits(cpus)}
 
 
 class RayWorkers(Workers):
@@ -60,4 +61,5 @@ class RayWorkers(Workers):
 
 
 def _run(parcel: Parcel, item: object) -> Any:
+    claim_process()  # Ray gives a worker only to tasks with its runtime environment
     return parcel.run(item)
