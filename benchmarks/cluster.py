@@ -1,7 +1,8 @@
 """Each step on two Ray nodes of one core against one such node, on simulated logs with two count views.
 
 The driver and the stores (PostgreSQL and a shared folder) keep to the first node's core, so one node means
-one core in all. Each run has a new cluster, so the times include starting its workers.
+one core in all. Each run has a new cluster. `start` is what every node pays once a command:
+starting a worker, which then loads Great Expectations and Feast.
 """
 
 import multiprocessing
@@ -27,12 +28,14 @@ from benchmarks import harness
 from benchmarks.servers import postgresql, ray_cluster
 from clickgate.compute import builder_for, workers_for
 from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.feature_repo.access import own_duckdb
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.split import choose_boundaries
 from clickgate.logs.ingest import ingest
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.pipeline.data import build_dataset
 from clickgate.registry.manifest import MODEL_FILE
+from clickgate.runtime.importing import large_imports
 from clickgate.scoring.batch import score_file
 from clickgate.scoring.model import load
 from clickgate.storage.workspace import Workspace
@@ -69,7 +72,7 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
         return result
 
     ingest(workspace, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
-    harness.check(workers.count, "the cluster has no CPU")
+    step("start", lambda: list(workers.map(_load_tools, range(workers.count))))
     stored = step("ingest", lambda: ingest(workspace, files, workers=workers))
     harness.check(stored.rows == len(files) * _FILE_ROWS, "rows went missing")
     step("counts", features.publish)
@@ -85,6 +88,11 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
         scored = score_file(config, features, model, Path(files[0]).with_name(_TO_SCORE), as_served=True)
         step("score", lambda: sum(rows.height for rows in scored))
     return run
+
+
+def _load_tools(_: object) -> None:
+    with own_duckdb(), large_imports():
+        import clickgate.logs.checks  # noqa: F401
 
 
 @contextmanager

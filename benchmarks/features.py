@@ -20,7 +20,7 @@ import polars as pl
 
 from benchmarks import harness
 from benchmarks.inputs.manifests import untrained
-from benchmarks.serving import ONE_THREAD, Contender
+from benchmarks.servers.load import ONE_THREAD, Contender
 from clickgate.config.loading import override
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.encoding.encoder import Encoder

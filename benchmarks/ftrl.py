@@ -1,7 +1,9 @@
-"""FM by FTRL against xLearn's: k = 8, 39 fields, 1.3M features, at one thread and at two.
+"""FM by FTRL against xLearn and Vowpal Wabbit: k = 8, 39 fields, 1.3M features, at one thread and at two.
 
 xLearn is timed by its own clock, over an epoch of rows that it has already parsed into ids. clickgate starts
-from a frame of strings, so its time includes hashing them. Neither's includes allocating the model.
+from a frame of strings, so its time includes hashing them. Both times cover every row.
+Vowpal Wabbit has no FM over all pairs of features, so it learns its linear model by FTRL, which is a ninth of
+the weights. It reads its own binary cache of the rows, and learns on one thread.
 An online learner's weights wander with its last rows, so each round draws new logs, and AUC is their mean.
 """
 
@@ -35,6 +37,8 @@ SCHEMA = Schema(columns=Columns(label="label", categorical=tuple(name for name, 
 """Numbers are bucketed beforehand, so that both learn from the same 39 features a row."""
 TEST_ROWS, ROUNDS, AUC_MARGIN = 100_000, 5, 0.002
 THREADS = (1, 2)
+Runs = dict[tuple[int, str], list[tuple[float, float]]]
+"""By threads and learner, each round's speed and AUC."""
 
 _XLEARN = """
 import sys, xlearn
@@ -69,14 +73,47 @@ def run_xlearn(folder: Path, threads: int, rows: int) -> tuple[float, np.ndarray
     return rows / float(epoch[1]), np.loadtxt(folder / "scores.txt")
 
 
+def run_vowpal_wabbit(folder: Path, rows: int) -> tuple[float, np.ndarray]:
+    from vowpalwabbit import Workspace
+
+    def run(*words: object) -> float:
+        start = time.perf_counter()
+        Workspace(arg_list=["--quiet", "--loss_function=logistic", *map(str, words)]).finish()
+        return time.perf_counter() - start
+
+    for name in ("train", "test"):
+        lines = (folder / f"{name}.txt").read_bytes().splitlines(keepends=True)
+        labelled = ((b"1 |" if line[:1] == b"1" else b"-1 |") + line[1:] for line in lines)
+        (folder / f"{name}.vw").write_bytes(b"".join(labelled))
+    learning = (
+        "--ftrl",
+        "--ftrl_alpha=0.05",
+        "--ftrl_beta=1",
+        "--bit_precision=22",
+        "--cache_file",
+        folder / "cache",
+    )
+    run(*learning, "--kill_cache", "--data", folder / "train.vw", "--final_regressor", folder / "vw")
+    seconds = run(*learning, "--data", folder / "train.vw")
+    run(
+        "--testonly",
+        "-i",
+        folder / "vw",
+        "--data",
+        folder / "test.vw",
+        "--predictions",
+        folder / "scores.txt",
+    )
+    return rows / seconds, np.loadtxt(folder / "scores.txt")
+
+
 def run_ours(folder: Path, threads: int, train: pl.DataFrame, test: pl.DataFrame) -> tuple[float, np.ndarray]:
-    machine, warm_up = FactorizationMachine(SCHEMA, Ftrl(threads=threads)), train.height // 10
-    machine.learn(train[:warm_up])
-    start = time.perf_counter()
-    machine.learn(train[warm_up:])
+    FactorizationMachine(SCHEMA, Ftrl(threads=threads)).learn(train[:100])  # loads the kernels
+    machine, start = FactorizationMachine(SCHEMA, Ftrl(threads=threads)), time.perf_counter()
+    machine.learn(train)
     seconds = time.perf_counter() - start
     machine.export(folder / "ours")
-    return (train.height - warm_up) / seconds, load(folder / "ours").score(test)
+    return train.height / seconds, load(folder / "ours").score(test)
 
 
 def main() -> None:
@@ -86,7 +123,7 @@ def main() -> None:
     encoder = Encoder.fit(
         bucketed(shaped_logs.every_value(SHAPE)).lazy(), SCHEMA.fields, Encoding(min_count=1)
     )
-    runs: dict[tuple[int, str], list[tuple[float, float]]] = defaultdict(list)
+    runs: Runs = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for seed in range(ROUNDS):
@@ -95,27 +132,30 @@ def main() -> None:
             train, test = rows[:-TEST_ROWS], rows[-TEST_ROWS:]
             write_libsvm(train, encoder, folder / "train.txt")
             write_libsvm(test, encoder, folder / "test.txt")
+            speed, scores = run_vowpal_wabbit(folder, train.height)
+            runs[1, "vowpal_wabbit"].append((speed, auc(test[LABEL], scores)))
             for threads in THREADS:
                 for name, (speed, scores) in {
                     "clickgate": run_ours(folder, threads, train, test),
                     "xlearn": run_xlearn(folder, threads, train.height),
                 }.items():
                     runs[threads, name].append((speed, auc(test[LABEL], scores)))
-    details = {f"threads_{n}": compared(runs[n, "clickgate"], runs[n, "xlearn"]) for n in THREADS}
+    details = {f"threads_{n}": compared(runs, n, "xlearn") for n in THREADS}
     lower = min(found["ratio"] for found in details.values())
-    report({"xlearn": lower}, {"features": encoder.feature_count, **details}, as_json=arguments.json)
+    details["vowpal_wabbit"] = compared(runs, 1, "vowpal_wabbit")
+    ratios = {"xlearn": lower, "vowpal_wabbit": details["vowpal_wabbit"]["ratio"]}
+    report(ratios, {"features": encoder.feature_count, **details}, as_json=arguments.json)
 
 
-def compared(ours: list[tuple[float, float]], theirs: list[tuple[float, float]]) -> dict[str, Any]:
-    """From each round's speed and AUC."""
+def compared(runs: Runs, threads: int, peer: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name, runs in (("clickgate", ours), ("xlearn", theirs)):
-        speeds, aucs = zip(*runs, strict=True)
+    for name in ("clickgate", peer):
+        speeds, aucs = zip(*runs[threads, name], strict=True)
         found[f"{name}_rows_a_second"] = statistics.median(speeds)
         found[f"{name}_auc"] = statistics.mean(aucs)
         found[f"{name}_auc_by_round"] = [round(value, 4) for value in aucs]
-    check(found["clickgate_auc"] > found["xlearn_auc"] - AUC_MARGIN, f"our model is worse: {found}")
-    return found | {"ratio": found["clickgate_rows_a_second"] / found["xlearn_rows_a_second"]}
+    check(found["clickgate_auc"] > found[f"{peer}_auc"] - AUC_MARGIN, f"our model is worse: {found}")
+    return found | {"ratio": found["clickgate_rows_a_second"] / found[f"{peer}_rows_a_second"]}
 
 
 if __name__ == "__main__":

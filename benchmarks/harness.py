@@ -61,6 +61,12 @@ def per_row(
     return {name: spent / sum(len(batch[0]) for batch in batches) * 1e6 for name, spent in seconds.items()}
 
 
+def with_speed_up(times: Mapping[str, float]) -> dict[str, float]:
+    """Adds how many times as fast clickgate is as the fastest of the others."""
+    fastest = min(spent for name, spent in times.items() if name != "clickgate")
+    return {**times, "speed_up": fastest / times["clickgate"]}
+
+
 def check(condition: object, failure: str) -> None:
     """A ratio means nothing unless both sides did the same work, so a failed check ends the benchmark."""
     if not condition:

@@ -1,10 +1,13 @@
 """From raw text to encoded ids, against FuxiCTR's preprocessing: read a CSV file, fit a vocabulary, encode.
 
-Both run in this process, on the same cores. FuxiCTR is spared what it does beyond that work: starting
-Ray, writing Parquet, and dumping its vocabulary as JSON.
+Both run in this process on one thread, since FuxiCTR's encoding uses no more. FuxiCTR is spared what it does
+beyond that work: starting Ray, writing Parquet, and dumping its vocabulary as JSON.
 """
 
 import logging
+import os
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,7 +22,7 @@ from clickgate.config.encoding import Encoding
 from clickgate.config.schema import LABEL
 from clickgate.encoding.encoder import Encoder
 from clickgate.logs.reading import read_for_scoring
-from clickgate.runtime.threads import in_parallel
+from clickgate.runtime.threads import in_parallel, thread_limits
 from clickgate.scoring import file
 
 SHAPE = shaped_logs.CRITEO
@@ -80,6 +83,10 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     arguments = parser.parse_args()
+    if pl.thread_pool_size() > 1:  # Polars fixes its threads as it loads
+        again = [sys.executable, "-m", __spec__.name, *sys.argv[1:]]
+        raise SystemExit(subprocess.run(again, env=os.environ | thread_limits(1)).returncode)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     logging.disable(logging.INFO)
     rows = shaped_logs.rows(SHAPE, arguments.rows).rename({LABEL: "label"})
     rows = rows.select(pl.col("label", *COLUMNS.numeric).cast(pl.Int64), *COLUMNS.categorical)
@@ -100,7 +107,6 @@ def main() -> None:
     details = {
         "rows_a_second": {name: arguments.rows / spent for name, spent in seconds.items()},
         "distinct_values": distinct,
-        "polars_threads": pl.thread_pool_size(),
     }
     report({"encode": seconds["fuxictr"] / seconds["clickgate"]}, details, as_json=arguments.json)
 

@@ -1,4 +1,7 @@
-"""The whole job, on simulated logs of Criteo's shape at two sizes: how time and memory grow, step by step."""
+"""The whole job, on simulated logs of Criteo's shape at two sizes: how time and memory grow, step by step.
+
+`job` is the whole job on the real Criteo sample, against the first release.
+"""
 
 import re
 import subprocess
@@ -12,7 +15,7 @@ from typing import Any
 import polars as pl
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, job
 from benchmarks.inputs import shaped_logs
 from clickgate.config.loading import preset_text
 from clickgate.config.schema import LABEL
@@ -29,7 +32,7 @@ _STEPS = {
     "Building the data set": "data_set",
     "Training": "train",
     "Pruning": "prune",
-    "Compiling": "compile",
+    "Catching up on": "catch_up_and_compile",
     "Judging": "gate_and_register",
     "Packaging": "package_and_promote",
 }
@@ -67,15 +70,15 @@ def measure(rows: int) -> dict[str, Any]:
         write_log(workspace.root / "log.tsv", rows)
         command = clickgate_command("-C", folder, "run", workspace.root / "log.tsv")
         began, epochs = {"start_up": time.perf_counter()}, 0
-        with child(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as job:
-            memory = _PeakMemory(job)
+        with child(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as running:
+            memory = _PeakMemory(running)
             memory.start()
-            for line in job.stdout or ():
+            for line in running.stdout or ():
                 harness.progress(line.rstrip())
                 epochs += bool(re.match(r"Epoch \d+: validation", line))
                 for step in (step for opening, step in _STEPS.items() if line.startswith(opening)):
                     began.setdefault(step, time.perf_counter())
-            harness.check(job.wait() == 0, f"the job on {rows:,} rows did not end with a champion")
+            harness.check(running.wait() == 0, f"the job on {rows:,} rows did not end with a champion")
         ends = [*list(began.values())[1:], time.perf_counter()]
     steps = {step: end - start for (step, start), end in zip(began.items(), ends, strict=True)}
     return {
@@ -91,12 +94,18 @@ def main() -> None:
     parser.add_argument(
         "--rows", type=int, nargs=2, default=[1_000_000, 10_000_000], metavar=("SMALL", "LARGE")
     )
-    options = parser.parse_args()
-    measure(_FEW_ROWS)  # so that no timed run compiles kernels
-    sizes = [_FEW_ROWS, *options.rows]
-    few, small, large = map(measure, sizes)
-    details = {f"{rows}_rows": result for rows, result in zip(sizes, (few, small, large), strict=True)}
-    harness.report({"time_growth": large["seconds"] / small["seconds"]}, details, as_json=options.json)
+    parser.add_argument("--only", choices=("job", "time_growth"))
+    options, ratios, details = parser.parse_args(), {}, {}
+    if options.only != "time_growth" and job.SAMPLE.exists():
+        details["job"] = job.against_release()
+        ratios["job"] = details["job"]["seconds"]["release"] / details["job"]["seconds"]["clickgate"]
+    if options.only != "job":
+        measure(_FEW_ROWS)  # so that no timed run compiles kernels
+        sizes = [_FEW_ROWS, *options.rows]
+        few, small, large = map(measure, sizes)
+        details |= {f"{rows}_rows": result for rows, result in zip(sizes, (few, small, large), strict=True)}
+        ratios["time_growth"] = large["seconds"] / small["seconds"]
+    harness.report(ratios, details, as_json=options.json)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""The sparse kernel against the dense model on ONNX Runtime and torch, at Criteo's shape with 1.3M features.
+"""The sparse kernel against the dense model on its fastest runtime, at Criteo's shape with 1.3M features.
 
 Times are microseconds a row, on one thread unless they say otherwise. Ids are long-tailed, and no batch
-repeats within a turn. The trained models take a few minutes; `--random-only` leaves them and `size` out.
+repeats within a turn. The trained models take a few minutes; `--random-only` leaves them out.
 """
 
 import os
@@ -10,17 +10,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import check, options, per_row, progress, report
+from benchmarks.harness import check, options, per_row, progress, report, with_speed_up
 from benchmarks.inputs import shaped_logs
 from benchmarks.inputs.random_models import World
 from benchmarks.inputs.trained_models import plot, sizes, trained_models
-from benchmarks.peers.scoring import Scorer, dense_runtimes
+from benchmarks.peers.scoring import EXACT, Scorer, dense_runtimes
 from clickgate.config.pruning import Pruning
 from clickgate.encoding.encoder import Encoded
 from clickgate.scoring.engines import FieldEngine
@@ -30,6 +31,7 @@ BATCH, BATCHES, SINGLE_ROWS = 512, 32, 1_000
 LATENCY_PROFILE = (0.99, 0.95, 0.4)
 AVAZU_LATENCY_PROFILE = (0.98, 0.9, 0.0)
 SPARSITIES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99)
+SMALL_LAYERS = (25, 25, 25)
 AUC_MARGIN = 0.002
 
 _FIRST_SCORE = """
@@ -57,45 +59,39 @@ def race(scorers: Mapping[str, Scorer], encoded: Encoded) -> dict[str, dict[str,
     }
 
 
-def speed_up(times: Mapping[str, float], name: str = "clickgate") -> float:
-    return min(times[peer] for peer in ("onnxruntime", "torch") if peer in times) / times[name]
-
-
-def against_dense(
-    world: World, profile: tuple[float, float, float], path: Path
-) -> tuple[dict[str, Any], Scorer]:
-    """The dense runtimes hold the same weights, zeros included, so all three must give the same logits."""
+def against_dense(world: World, profile: tuple[float, float, float], path: Path) -> dict[str, Any]:
+    """The dense runtimes hold the same weights, zeros included, so all must give the same logits."""
     weights, encoded = world.masked(*profile), world.encoder.encode(world.rows)
-    scorers = {"clickgate": kernel(world.compile(weights, path)), **dense_runtimes(weights)}
+    ours, peers = kernel(world.compile(weights, path)), dense_runtimes(weights)
     for rows in (BATCH, 1):
-        ours, *theirs = (scorer(encoded.ids[:rows], encoded.values[:rows]) for scorer in scorers.values())
-        check(all(np.abs(ours - logits).max() < 1e-4 for logits in theirs), "the logits differ")
-    times = race(scorers, encoded)
-    return {batch: own | {"speed_up": speed_up(own)} for batch, own in times.items()}, scorers["onnxruntime"]
+        some = encoded.ids[:rows], encoded.values[:rows]
+        for name, peer in peers.items():
+            error = np.abs(ours(*some) - peer(*some)).max()
+            check(error < (1e-4 if name in EXACT else 0.1), f"{name}'s logits differ by {error}")
+    return {batch: with_speed_up(own) for batch, own in race({"clickgate": ours, **peers}, encoded).items()}
 
 
-def by_sparsity(world: World, runtime: Scorer, folder: Path) -> dict[str, dict[str, float]]:
-    """Speed-ups with the MLP and the pairs pruned alike."""
+def against_small_dense(world: World, path: Path) -> dict[str, float]:
+    """What a user would pick in place of pruning."""
+    small = World.around(world.encoder, replace(world.shape, hidden=SMALL_LAYERS), 1).dense
+    times = race({"clickgate": kernel(path), **dense_runtimes(small)}, world.encoder.encode(world.rows))
+    return with_speed_up(times[f"batch_{BATCH}"])
+
+
+def by_sparsity(world: World, folder: Path) -> dict[str, dict[str, float]]:
+    """With the MLP and the pairs pruned alike."""
     ours = {
         f"{share:.0%}": kernel(world.compile(world.masked(share, share, 0), folder / "level"))
         for share in SPARSITIES
     }
-    times = race({**ours, "onnxruntime": runtime}, world.encoder.encode(world.rows))
-    return {batch: {name: speed_up(own, name) for name in ours} for batch, own in times.items()}
+    return race(ours, world.encoder.encode(world.rows))
 
 
-def from_raw_values(world: World, runtime: Scorer, path: Path) -> dict[str, Any]:
-    """A frame of strings and numbers in, scores out. ONNX Runtime is given our encoder."""
-    model, rows = load(path), world.rows
-    scorers = {"clickgate": model.score, "onnxruntime": lambda frame: runtime(*world.encoder.encode(frame))}
-    found: dict[str, Any] = {
-        f"batch_{size}": per_row(scorers, [(frame,) for frame in rows[:count].iter_slices(size)])
-        for size, count in ((BATCH, rows.height), (1, SINGLE_ROWS))
-    }
+def by_threads(world: World, path: Path) -> dict[str, float]:
+    """A large frame of strings and numbers in, scores out."""
+    model = load(path)
     threads = {f"threads_{count}": partial(model.score, threads=count) for count in (1, 2)}
-    return found | {
-        "batch_262144": per_row(threads, [(shaped_logs.rows(world.shape, 2**18),)], time.perf_counter)
-    }
+    return per_row(threads, [(shaped_logs.rows(world.shape, 2**18),)], time.perf_counter)
 
 
 def first_score(path: Path, **environment: str) -> dict[str, float]:
@@ -110,7 +106,7 @@ def first_score(path: Path, **environment: str) -> dict[str, float]:
 def random_masks(folder: Path) -> dict[str, Any]:
     progress("Criteo's shape, with random masks")
     world, latency = World.of(shaped_logs.CRITEO, BATCH * BATCHES), folder / "latency"
-    times, runtime = against_dense(world, LATENCY_PROFILE, latency)
+    times = against_dense(world, LATENCY_PROFILE, latency)
     profile = Pruning(profile="memory")
     shares = profile.targets
     small = world.masked(shares["D"], shares["R"], shares["F"], shares["L"])
@@ -118,8 +114,9 @@ def random_masks(folder: Path) -> dict[str, Any]:
     found = {
         "features": world.encoder.feature_count,
         **times,
-        "speed_up_by_sparsity": by_sparsity(world, runtime, folder),
-        "raw_values_in": from_raw_values(world, runtime, latency),
+        "small_dense": against_small_dense(world, latency),
+        "by_sparsity": by_sparsity(world, folder),
+        "raw_262144": by_threads(world, latency),
         "memory_profile": sizes(memory, world.compile(world.dense, folder / "dense")),
         "first_score": {
             "latency_profile": first_score(latency),
@@ -127,10 +124,11 @@ def random_masks(folder: Path) -> dict[str, Any]:
             "before_kernels_are_cached": first_score(latency, NUMBA_CACHE_DIR=str(folder / "empty")),
         },
     }
-    found["memory_profile"] |= race({"microseconds": kernel(memory)}, world.encoder.encode(world.rows))
+    profiles = {"memory": kernel(memory), "latency": kernel(latency)}
+    found["memory_profile"] |= race(profiles, world.encoder.encode(world.rows))
     progress("Avazu's shape, with random masks")
     avazu = World.of(shaped_logs.AVAZU, BATCH * BATCHES)
-    return found | {"avazu_shape": against_dense(avazu, AVAZU_LATENCY_PROFILE, folder / "avazu")[0]}
+    return found | {"avazu_shape": against_dense(avazu, AVAZU_LATENCY_PROFILE, folder / "avazu")}
 
 
 def main() -> None:
@@ -142,9 +140,11 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         details = {"random_masks": random_masks(Path(scratch))}
-        ratios = {batch: details["random_masks"][batch]["speed_up"] for batch in ("batch_512", "batch_1")}
+        keys = ("batch_512", "batch_1", "small_dense")
+        ratios = {key: details["random_masks"][key]["speed_up"] for key in keys}
         if not arguments.random_only:
-            trained = trained_models(Path(scratch), arguments.cache, arguments.simulated)
+            trained, details["raw"] = trained_models(Path(scratch), arguments.cache, arguments.simulated)
+            ratios |= {key: times["speed_up"] for key, times in details["raw"].items()}
             details["trained"], memory = trained, trained["memory"]
             # Only a trained model has an AUC to hold, and only the random one is sure of a million features.
             if memory["auc"] >= trained["dense"]["auc"] - AUC_MARGIN:

@@ -1,108 +1,76 @@
-"""`/rank` with 200 candidates, Feast look-ups and logging, against a straightforward BentoML service.
+"""`/rank` with 200 candidates, Feast look-ups and logging, against a plain service and the first release.
 
-Both are one BentoML worker with one compute thread, on the same Feast store, under a closed loop of
-requests that never repeat. The model has Criteo's shape and random weights; the peer holds them dense.
+Each is one BentoML worker with one compute thread, and no request repeats. The model has Criteo's shape, two
+views of counts and random weights; the peer holds them dense, and the release is spared the counts.
+"Cold" is with the caches off, so that every key is read from the store.
 """
 
 import json
 import os
+import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, redirect_stdout
-from dataclasses import dataclass, field
-from http.client import HTTPConnection
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, redirect_stdout
+from itertools import islice
 from pathlib import Path
-from statistics import median
-from typing import Any
-from urllib.parse import urlsplit
+from typing import IO, Any
 
 import httpx
 import numpy as np
-import psutil
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import harness
 from benchmarks.inputs import served_workspace
+from benchmarks.peers import release
+from benchmarks.servers.load import ONE_THREAD, Contender
 from clickgate.logs import partitions
 from clickgate.runtime.children import child, free_port
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
 from clickgate.serving.bento import process
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.workspace import CONFIG_FILE, Workspace
 
-WARM_UP = {"clickgate": 1_000, "peer": 20}
-PER_ROUND = {"clickgate": 600, "peer": 50}
 COMPARED = 20
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
+WARM_UP, PER_ROUND = {"warm": 1_000, "cold": 10}, {"warm": 500, "cold": 40}
+_BUILD_RELEASE = "import pathlib, benchmarks.serving_world as world; world.build(pathlib.Path.cwd())"
 
 
-@dataclass
-class Contender:
-    server: process.Started
-    connections: int
-    rates: list[float] = field(default_factory=list)
-    latencies: list[float] = field(default_factory=list)
-    cpu_seconds: float = 0
-
-    def send(self, bodies: Sequence[bytes]) -> list[tuple[float, bytes]]:
-        """Each request's seconds and reply. A connection sends its next as soon as it has an answer."""
-
-        def loop(share: Sequence[bytes]) -> list[tuple[float, bytes]]:
-            with closing(HTTPConnection(urlsplit(self.server.url).netloc)) as connection:
-                return [_post(connection, body) for body in share]
-
-        with ThreadPoolExecutor(self.connections) as pool:
-            shares = (bodies[first :: self.connections] for first in range(self.connections))
-            return [answer for answers in pool.map(loop, shares) for answer in answers]
-
-    def measure(self, bodies: Sequence[bytes]) -> None:
-        cpu, started = self._cpu(), time.perf_counter()
-        answers = self.send(bodies)
-        self.rates.append(len(bodies) / (time.perf_counter() - started))
-        self.latencies += [seconds for seconds, _ in answers]
-        self.cpu_seconds += self._cpu() - cpu
-
-    def figures(self) -> dict[str, float]:
-        p50, p99 = 1e3 * np.percentile(self.latencies, [50, 99])
-        cpu = 1e3 * self.cpu_seconds / len(self.latencies)
-        return {"requests_per_second": median(self.rates), "p50_ms": p50, "p99_ms": p99, "cpu_ms": cpu}
-
-    def _cpu(self) -> float:
-        family = psutil.Process(self.server.process.pid).children(recursive=True)
-        return sum(sum(member.cpu_times()[:2]) for member in family)
-
-
-def _post(connection: HTTPConnection, body: bytes) -> tuple[float, bytes]:
-    started = time.perf_counter()
-    connection.request("POST", "/rank", body, {"Content-Type": "application/json"})
-    response = connection.getresponse()
-    reply = response.read()
-    harness.check(response.status == 200 and b'"degraded":true' not in reply, f"a reply was {reply[:200]!r}")
-    return time.perf_counter() - started, reply
-
-
-def _start(stack: ExitStack, workspace: Workspace) -> Iterator[tuple[str, process.Started]]:
-    output = stack.enter_context((workspace.root / "servers.log").open("w"))
-    yield "clickgate", stack.enter_context(process.started(workspace, variables=ONE_THREAD, output=output))
-    port = free_port()
-    command = [sys.executable, "-m", "bentoml", "serve", "benchmarks.peers.serving:Peer"]
-    command += ["--host", "127.0.0.1", "--port", str(port)]
+def _ours_and_peer(stack: ExitStack, workspace: Workspace, output: IO[str]) -> dict[str, process.Started]:
     variables = {environment.WORKSPACE: str(workspace.root), "BENTOML_HOME": str(workspace.state("peer"))}
-    folder = Path(__file__).resolve().parents[1]
-    peer = child(command, environment=variables | ONE_THREAD, folder=folder, stdout=output, stderr=output)
-    yield "peer", process.Started(f"http://127.0.0.1:{port}", stack.enter_context(peer))
+    peer = ["bentoml", "serve", "benchmarks.peers.serving:Peer"]
+    return {
+        "clickgate": stack.enter_context(process.started(workspace, variables=ONE_THREAD, output=output)),
+        "peer": _serve(stack, peer, release.REPOSITORY, variables, output),
+    }
 
 
-def _check_answers(contenders: dict[str, Contender], bodies: Sequence[bytes]) -> None:
+def _first_release(stack: ExitStack, folder: Path, output: IO[str]) -> process.Started:
+    variables, root = release.unpack(folder / "source"), folder / "workspace"
+    root.mkdir()
+    subprocess.run([sys.executable, "-c", _BUILD_RELEASE], cwd=root, env=os.environ | variables, check=True)
+    return _serve(stack, ["clickgate", "serve"], root, variables, output)
+
+
+def _serve(
+    stack: ExitStack, words: list[str], folder: Path, variables: dict[str, str], output: IO[str]
+) -> process.Started:
+    port = free_port()
+    # By way of `env`, since the child's keeper must still find this release.
+    command = ["env", *(f"{name}={value}" for name, value in (variables | ONE_THREAD).items())]
+    command += [sys.executable, "-m", *words, "--host", "127.0.0.1", "--port", str(port)]
+    server = child(command, folder=folder, stdout=output, stderr=output)
+    return process.Started(f"http://127.0.0.1:{port}", stack.enter_context(server))
+
+
+def _check_answers(contenders: Mapping[str, Contender], bodies: Sequence[bytes]) -> None:
     ours, theirs = (
         [
             [candidate["score"] for candidate in json.loads(reply)["candidates"]]
-            for _, reply in each.send(bodies)
+            for _, reply in contenders[name].send(bodies)
         ]
-        for each in contenders.values()
+        for name in ("clickgate", "peer")
     )
     harness.check(np.allclose(ours, theirs, atol=1e-4), "the two services disagree on the best scores")
 
@@ -114,43 +82,67 @@ def _lookups(url: str) -> np.ndarray:
     return np.array([counts["hit"], counts["miss"]])
 
 
-def run(workspace: Workspace, bodies: list[bytes], rounds: int, connections: int) -> dict[str, Any]:
-    with ExitStack() as stack:
-        contenders = {name: Contender(server, connections) for name, server in _start(stack, workspace)}
-        for name, contender in contenders.items():
-            ready = process.wait_until_ready(contender.server)
-            harness.check(ready, f"{name} did not start:\n{(workspace.root / 'servers.log').read_text()}")
-        harness.progress("Comparing answers and warming up")
-        _check_answers(contenders, bodies[:COMPARED])
-        for name, contender in contenders.items():
-            contender.send(bodies[COMPARED:][: WARM_UP[name]])
-        before = _lookups(contenders["clickgate"].server.url)
-        for turn in range(rounds):
-            harness.progress(f"Round {turn + 1} of {rounds}")
-            first = COMPARED + WARM_UP["clickgate"] + turn * PER_ROUND["clickgate"]
-            for name, contender in contenders.items():
-                contender.measure(bodies[first : first + PER_ROUND[name]])
-        hits, misses = _lookups(contenders["clickgate"].server.url) - before
-    logged = sum(partition.rows for partition in partitions.stored(workspace, partitions.PREDICTIONS))
-    harness.check(logged == served_workspace.TOP_K * len(bodies), "some predictions were not logged")
+def race(
+    servers: Mapping[str, process.Started], bodies: Iterator[bytes], cache: str, rounds: int, connections: int
+) -> dict[str, Any]:
+    contenders = {name: Contender(server, connections) for name, server in servers.items()}
+    for name, server in servers.items():
+        harness.check(process.wait_until_ready(server), f"{name} did not start")
+    harness.progress(f"The cache is {cache}")
+    _check_answers(contenders, list(islice(bodies, COMPARED)))
+    warm_up = list(islice(bodies, WARM_UP[cache]))
+    for contender in contenders.values():
+        contender.send(warm_up)
+    before = _lookups(servers["clickgate"].url)
+    for _ in range(rounds):
+        some = list(islice(bodies, PER_ROUND[cache]))
+        for contender in contenders.values():
+            contender.measure(some)
+    hits, misses = _lookups(servers["clickgate"].url) - before
+    at_half_load = contenders["clickgate"].at_half_load(list(islice(bodies, rounds * PER_ROUND[cache])))
     figures = {name: contender.figures() for name, contender in contenders.items()}
-    return {**figures, "cache_hit_rate": hits / (hits + misses), "connections": connections}
+    return figures | {"clickgate_at_half_load": at_half_load, "cache_hit_rate": hits / (hits + misses)}
+
+
+def _without_cache(workspace: Workspace) -> Workspace:
+    settings = yaml.safe_load((workspace.root / CONFIG_FILE).read_bytes())
+    settings["serving"]["cache_entries"] = 0
+    (workspace.root / CONFIG_FILE).write_text(yaml.safe_dump(settings), encoding="utf-8")
+    return Workspace.open(workspace.root)
 
 
 def main() -> None:
     parser = harness.options(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--connections", type=int, default=4)
-    options = parser.parse_args()
+    options, details = parser.parse_args(), {}
     os.environ.pop(TOKEN_VARIABLE, None)
-    with tempfile.TemporaryDirectory(prefix="clickgate-bench-") as folder, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory(prefix="clickgate-bench-") as name, redirect_stdout(sys.stderr):
         harness.progress("Building the model and filling Feast")
-        workspace, keys = served_workspace.build(Path(folder))
-        count = COMPARED + WARM_UP["clickgate"] + options.rounds * PER_ROUND["clickgate"]
-        bodies = served_workspace.requests(workspace, keys, count)
-        details = run(workspace, bodies, options.rounds, options.connections)
-    ratio = details["clickgate"]["requests_per_second"] / details["peer"]["requests_per_second"]
-    harness.report({"rank_200": ratio}, details, as_json=options.json)
+        workspace, keys = served_workspace.build(Path(name, "ours"))
+        count = sum(COMPARED + WARM_UP[cache] + 2 * options.rounds * PER_ROUND[cache] for cache in WARM_UP)
+        bodies = iter(served_workspace.requests(workspace, keys, count))
+        with ExitStack() as stack:
+            servers = {"release": _first_release(stack, Path(name), sys.stderr)}
+            servers |= _ours_and_peer(stack, workspace, sys.stderr)
+            details["warm"] = race(servers, bodies, "warm", options.rounds, options.connections)
+        with ExitStack() as stack:
+            servers = _ours_and_peer(stack, _without_cache(workspace), sys.stderr)
+            details["cold"] = race(servers, bodies, "cold", options.rounds, options.connections)
+        logged = sum(partition.rows for partition in partitions.stored(workspace, partitions.PREDICTIONS))
+    harness.check(logged == served_workspace.TOP_K * count, "some predictions were not logged")
+
+    def lead(cache: str, over: str) -> float:
+        return (
+            details[cache]["clickgate"]["requests_per_second"] / details[cache][over]["requests_per_second"]
+        )
+
+    ratios = {
+        "rank_200": lead("warm", "peer"),
+        "rank_200_cold": lead("cold", "peer"),
+        "rank_200_release": lead("warm", "release"),
+    }
+    harness.report(ratios, details, as_json=options.json)
 
 
 if __name__ == "__main__":

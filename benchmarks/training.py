@@ -1,7 +1,8 @@
 """Training rows a second, at batch 2048 on two threads, on simulated logs in Criteo's shape.
 
 `deepfwfm` is our dense training against FuxiCTR's DeepFM of the same size, over one epoch, with our fit of
-the linear term charged to that epoch; both read encoded rows. `pruning` is our whole default pruning run
+the linear term charged to that epoch; both read encoded rows, and both run their MLP in the same precision.
+`pruning` is our whole default pruning run
 against as many steps of dense training. It includes one pass in which the parent scores the rows;
 `pruning_in_one_pass` charges that pass to every row, as large logs do.
 """
@@ -98,6 +99,7 @@ def main() -> None:
         )
         features = fuxictr.feature_map(*layout)
         peer = fuxictr.Model("DeepFM", features, Path(scratch), l2=0, dropout=0, hidden=list(shape.hidden))
+        peer.product_type = fastest_type(torch.device("cpu"))
         peer._max_gradient_norm = 10.0  # as its `fit` sets it
         dense = dense_run(train)
         progress("Training, against FuxiCTR")

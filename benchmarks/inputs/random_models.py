@@ -24,6 +24,10 @@ class World:
     def of(cls, shape: shaped_logs.Shape, rows: int) -> "World":
         settings = Encoding(min_count=1)
         encoder = Encoder.fit(shaped_logs.every_value(shape).lazy(), shape.schema.fields, settings)
+        return cls.around(encoder, shape, rows)
+
+    @classmethod
+    def around(cls, encoder: Encoder, shape: shaped_logs.Shape, rows: int) -> "World":
         random, fields, size = np.random.default_rng(0), len(encoder.fields), shape.embedding_size
 
         def draw(spread: float, *dimensions: int) -> Floats:

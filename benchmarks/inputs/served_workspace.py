@@ -1,6 +1,6 @@
-"""A Criteo-shaped model whose fields come from a request's context, its candidates and two side tables."""
+"""A Criteo-shaped model with fields from a request's context, its candidates, side tables and counts."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,17 @@ from clickgate.storage.workspace import Workspace
 CANDIDATES, TOP_K = 200, 10
 USER, ITEM, BID = "C7", "C26", "I9"  # 12,000 users and 45,000 items
 ENTITIES: dict[str, dict[str, Any]] = {
-    "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"]},
+    "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"], "counts": {}},
     "item": {
         "key": ITEM,
         "numeric": ["I10", "I11", "I12", "I13"],
         "categorical": ["C18", "C19", "C20", "C21", "C22", "C23", "C24", "C25"],
+        "counts": {},
     },
 }
-PEER_WEIGHTS, PEER_VOCABULARY = "peer-weights.safetensors", "peer-vocabulary.parquet"
+PEER_GRAPH, PEER_ENCODING, PEER_VOCABULARY = "peer.onnx", "peer.safetensors", "peer.parquet"
+_LOGGED_ROWS = 80_000
+"""One a second, so nearly a day's."""
 _BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -58,10 +61,15 @@ def build(folder: Path) -> tuple[Workspace, dict[str, pl.Series]]:
         side = shaped_logs.rows(CRITEO, len(keys[name])).select(*entity["numeric"], *entity["categorical"])
         side = side.with_columns(keys[name], pl.lit(_BEGINNING).alias(TIME))
         partitions.append(workspace, partitions.side_table(name), side)
+    schema, log = workspace.config.log_schema, shaped_logs.rows(CRITEO, _LOGGED_ROWS).drop(stored)
+    log = log.with_columns(pl.col(TIME) + (workspace.now() - timedelta(hours=27) - _BEGINNING))
+    partitions.append(workspace, partitions.LOG, log)
     FeastStore(workspace).publish()
 
-    encoder = Encoder.fit(values.lazy(), workspace.config.log_schema.fields, Encoding(min_count=1))
-    weights = World.of(CRITEO, 1).masked(0.99, 0.95, 0.4)
+    counts = FeastStore(workspace).join(log.tail(5_000), schema).drop(*log.columns, *stored)
+    values = values.hstack(counts.sample(values.height, with_replacement=True, seed=0))
+    encoder = Encoder.fit(values.lazy(), schema.fields, Encoding(min_count=1))
+    weights = World.around(encoder, CRITEO, 1).masked(0.99, 0.95, 0.4)
     _promote(workspace, encoder, weights)
     _export_for_peer(folder, encoder, weights, values)
     return workspace, keys
@@ -91,12 +99,11 @@ def _promote(workspace: Workspace, encoder: Encoder, weights: DeepFwFMWeights) -
 
 
 def _export_for_peer(folder: Path, encoder: Encoder, weights: DeepFwFMWeights, values: pl.DataFrame) -> None:
-    """The same weights as dense tensors, and the same vocabulary as a plain table, so that scores agree."""
-    tensors = {name: value for name, value in vars(weights).items() if isinstance(value, np.ndarray)}
-    tensors["bias"] = np.array([weights.bias])
-    for depth, (matrix, bias) in enumerate(weights.layers):
-        tensors |= {f"matrix{depth}": matrix, f"bias{depth}": bias}
-    tensors |= {"unknown_ids": encoder.unknown_ids, "missing_ids": encoder.missing_ids}
+    """The same weights as a dense graph, and the same vocabulary as a plain table, so that scores agree."""
+    from benchmarks.peers.scoring import dense_graph
+
+    (folder / PEER_GRAPH).write_bytes(dense_graph(weights))
+    tensors = {"unknown_ids": encoder.unknown_ids, "missing_ids": encoder.missing_ids}
     edges, ids, vocabulary = encoder.to_tensors()["edges"], encoder.encode(values).ids, []
     for place, (name, kind) in enumerate(encoder.fields):
         if kind == "numeric":
@@ -105,5 +112,5 @@ def _export_for_peer(folder: Path, encoder: Encoder, weights: DeepFwFMWeights, v
         else:
             known = pl.DataFrame({"value": values[name], "id": ids[:, place]}).unique()
             vocabulary.append(known.with_columns(field=pl.lit(name)))
-    save_file(tensors, folder / PEER_WEIGHTS)
+    save_file(tensors, folder / PEER_ENCODING)
     pl.concat(vocabulary).write_parquet(folder / PEER_VOCABULARY)

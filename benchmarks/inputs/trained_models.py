@@ -1,26 +1,34 @@
 """Trained models beside the random masks: their AUC, size and speed."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import REAL_LOGS, per_row, progress
+import polars as pl
+
+from benchmarks.harness import REAL_LOGS, per_row, progress, with_speed_up
 from benchmarks.inputs import shaped_logs
 from benchmarks.inputs.samples import Sample, sample
-from benchmarks.peers.scoring import dense_runtimes
+from benchmarks.peers.scoring import Scorer, dense_runtimes
 from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
+from clickgate.encoding.columns import Columns
+from clickgate.encoding.encoder import Encoder
 from clickgate.features.dataset import Dataset
-from clickgate.measures.metrics import auc
+from clickgate.measures.metrics import Floats, auc
 from clickgate.models import export, weights
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE, sparsity_label
 from clickgate.scoring import file
 from clickgate.scoring.model import load
+from clickgate.tasks import CLICKS
 from clickgate.workbench.building import train_dense, train_pruned
 
 _BATCH, _TIMED_ROWS, _ROWS_WITHOUT_THE_SAMPLE = 512, 16_384, 150_000
-_RUNTIME = "dense, on ONNX Runtime"
+_SINGLE_ROWS = 2_000
+Table = dict[str, dict[str, Any]]
 
 
 def sizes(small: Path, dense: Path) -> dict[str, Any]:
@@ -48,7 +56,8 @@ def _simulated(rows: int, folder: Path) -> Sample:
     )
 
 
-def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None) -> dict[str, dict[str, Any]]:
+def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None) -> tuple[Table, Table]:
+    """Each model's figures, and the `latency` profile's races with raw values in."""
     if simulated_rows or not (REAL_LOGS / "criteo").is_dir():
         data = _simulated(simulated_rows or _ROWS_WITHOUT_THE_SAMPLE, folder)
     else:
@@ -57,7 +66,7 @@ def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None)
     folder = folder / "trained"
     models = {"fm-ftrl": train_dense(data.dataset, override(data.config, {"model": "fm-ftrl"}), folder)}
     models["dense"] = train_dense(data.dataset, data.config, folder)
-    found: dict[str, dict[str, Any]] = {name: {} for name in (_RUNTIME, *models)}
+    found: Table = {name: {} for name in models}
     for profile in ("latency", "memory"):
         # A stage may lose what the size benchmark allows.
         config = override(data.config, {"pruning": {"profile": profile, "tolerance": 0.002}})
@@ -65,23 +74,48 @@ def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None)
         found[profile] = {"kept": sparsity_label(sparsity)}
     found["memory"] |= sizes(folder / MODEL_FILE, folder / PARENT_FILE)
 
-    parent = weights.load(folder / DENSE_WEIGHTS_FILE)
-    runtime = dense_runtimes(export.as_deepfwfm(parent.network))["onnxruntime"]
-    scorers: dict[str, Any] = {name: model.score for name, model in models.items()}
-    scorers[_RUNTIME] = lambda frame: runtime(*parent.encoder.encode(frame))
+    parent, rows = weights.load(folder / DENSE_WEIGHTS_FILE), data.test[:_TIMED_ROWS].rechunk()
     found["dense"]["features"] = parent.encoder.feature_count
-    batches = [(frame,) for frame in data.test[:_TIMED_ROWS].rechunk().iter_slices(_BATCH)]
-    for name, microseconds in per_row(scorers, batches).items():
-        found[name] |= {"auc": auc(data.test[LABEL], scorers[name](data.test)), "raw_values_in": microseconds}
-    return found
+    runtimes = dense_runtimes(export.as_deepfwfm(parent.network))
+    peers = {name: _WithOurEncoder(parent.encoder, runtime) for name, runtime in runtimes.items()}
+    scorers = {name: model.score for name, model in (models | peers).items()}
+    times = per_row(scorers, [(frame,) for frame in rows.iter_slices(_BATCH)])
+    for name, scorer in scorers.items():
+        found.setdefault(name, {})["auc"] = auc(data.test[LABEL], scorer(data.test))
+        found[name]["raw_values_in"] = times[name]
+
+    singles = [([row.to_dict(as_series=False)],) for row in rows[:_SINGLE_ROWS].iter_slices(1)]
+    racing = {"clickgate": models["latency"], **peers}
+    alone = {name: partial(_score_alone, model) for name, model in racing.items()}
+    return found, {
+        f"raw_{_BATCH}": with_speed_up({"clickgate": times["latency"], **{n: times[n] for n in peers}}),
+        "raw_1": with_speed_up(per_row(alone, singles)),
+    }
 
 
-def plot(trained: dict[str, dict[str, Any]], target: Path) -> None:
+@dataclass(frozen=True)
+class _WithOurEncoder:
+    encoder: Encoder
+    runtime: Scorer
+
+    def score(self, frame: pl.DataFrame) -> Floats:
+        return CLICKS.scores(self.runtime(*self.encoder.encode(frame)))
+
+    def score_columns(self, columns: Columns, rows: int) -> Floats:
+        return CLICKS.scores(self.runtime(*self.encoder.encode_columns(columns, rows)))
+
+
+def _score_alone(model: Any, one_row: list[Columns]) -> Floats:
+    """As the service passes it."""
+    return model.score_columns(one_row[0], 1)
+
+
+def plot(trained: Table, target: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
-    for (name, found), marker in zip(trained.items(), "Xos^v", strict=True):
+    for (name, found), marker in zip(trained.items(), "os^vXP*D", strict=False):
         label = f"{name}: {found['kept']}" if "kept" in found else name
         axes.scatter(found["raw_values_in"], found["auc"], 70, marker=marker, label=label)
     axes.set(xscale="log", xlabel="µs a row, raw values to score (batch 512, one thread)", ylabel="AUC")
@@ -89,5 +123,5 @@ def plot(trained: dict[str, dict[str, Any]], target: Path) -> None:
     axes.xaxis.set_minor_formatter("{x:g}")
     axes.margins(0.15)
     axes.grid(alpha=0.3, which="both")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(target, dpi=130)

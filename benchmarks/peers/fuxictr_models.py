@@ -52,6 +52,9 @@ def feature_map(offsets: NDArray, slot_fields: NDArray) -> FeatureMap:
 
 
 class Model(BaseModel):
+    product_type = torch.float32
+    """What the MLP's matrix products run in."""
+
     def __init__(
         self,
         name: str,
@@ -84,10 +87,12 @@ class Model(BaseModel):
         columns = self.get_inputs(inputs)
         embeddings = self.embedding(columns)
         flat = embeddings.flatten(1)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.product_type == torch.bfloat16):
+            deep = self.mlp(flat).float()
         if self.crossing:
-            logit = self.head(torch.cat([self.cross(flat), self.mlp(flat)], 1))
+            logit = self.head(torch.cat([self.cross(flat), deep], 1))
         else:
-            logit = self.fm(columns, embeddings) + self.mlp(flat)
+            logit = self.fm(columns, embeddings) + deep
         return {"y_pred": self.output_activation(logit)}
 
 

@@ -1,8 +1,11 @@
-"""The dense DeepFwFM on ONNX Runtime and on torch, written as matrix products so that each is at its best."""
+"""The dense DeepFwFM on ONNX Runtime and on OpenVINO, in full and reduced precision, each on one thread."""
 
 import io
+import logging
+import tempfile
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,12 @@ from clickgate.scoring.compile import DeepFwFMWeights
 from clickgate.scoring.engines import onnx_session
 
 Scorer = Callable[[NDArray[np.int32], NDArray[np.float32]], NDArray[Any]]
+EXACT = ("onnxruntime", "openvino")
+"""The runtimes that compute in float32."""
 
 
 class _Dense(nn.Module):
-    """For single-valued fields. Zeros among the weights cost it as much as any other number."""
+    """As matrix products. Like the kernel, it multiplies by no value where all of them are 1."""
 
     def __init__(self, weights: DeepFwFMWeights) -> None:
         super().__init__()
@@ -31,9 +36,9 @@ class _Dense(nn.Module):
             layers += [layer, nn.ReLU(inplace=True)]
         self.mlp = nn.Sequential(*layers[:-1])
 
-    def forward(self, ids: Tensor, values: Tensor) -> Tensor:
-        embedded = nn.functional.embedding(ids, self.embeddings) * values.unsqueeze(2)
-        linear = (nn.functional.embedding(ids, self.linear).flatten(1) * values).sum(1)
+    def forward(self, ids: Tensor) -> Tensor:
+        embedded = nn.functional.embedding(ids, self.embeddings)
+        linear = nn.functional.embedding(ids, self.linear).flatten(1).sum(1)
         shallow = ((self.pairs @ embedded + self.field_linear) * embedded).flatten(1).sum(1)
         return linear + shallow + self.mlp(embedded.flatten(1)).flatten()
 
@@ -42,23 +47,54 @@ def _constant(array: NDArray[Any]) -> nn.Parameter:
     return nn.Parameter(torch.tensor(array, dtype=torch.float32), requires_grad=False)
 
 
-def dense_runtimes(weights: DeepFwFMWeights) -> dict[str, Scorer]:
-    """Each on one thread: ONNX Runtime with all its graph optimisations, and torch traced and frozen."""
-    torch.set_num_threads(1)
-    model, graph, shape = _Dense(weights).eval(), io.BytesIO(), (2, len(weights.pairs))
-    example = torch.zeros(shape, dtype=torch.int32), torch.ones(shape)
+def dense_graph(weights: DeepFwFMWeights) -> bytes:
+    """In ONNX, for single-valued fields. Zeros among the weights cost it as much as any other number."""
+    graph: Any = io.BytesIO()
+    example = (torch.zeros((2, len(weights.pairs)), dtype=torch.int32),)
     with warnings.catch_warnings(action="ignore"):
-        names = ["ids", "values"]
-        axes = {name: {0: "rows"} for name in names}
-        torch.onnx.export(model, example, graph, input_names=names, dynamic_axes=axes, dynamo=False)  # type: ignore[arg-type]
-        frozen = torch.jit.freeze(torch.jit.trace(model, example))
-    session = onnx_session(graph.getvalue())
+        axes = {"ids": {0: "rows"}}
+        torch.onnx.export(
+            _Dense(weights), example, graph, input_names=["ids"], dynamic_axes=axes, dynamo=False
+        )
+    return graph.getvalue()
 
-    def on_torch(ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[Any]:
-        with torch.inference_mode():
-            return frozen(torch.from_numpy(ids), torch.from_numpy(values)).numpy()
 
-    return {
-        "onnxruntime": lambda ids, values: session.run(None, {"ids": ids, "values": values})[0],
-        "torch": on_torch,
+def dense_runtimes(weights: DeepFwFMWeights) -> dict[str, Scorer]:
+    import openvino
+
+    graph, core = dense_graph(weights), openvino.Core()
+    runtimes = {
+        "onnxruntime": _on_onnx_runtime(graph),
+        "onnxruntime_int8": _on_onnx_runtime(_in_int8(graph)),
+        "openvino": _on_openvino(core, graph, "f32"),
     }
+    if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        runtimes["openvino_bfloat16"] = _on_openvino(core, graph, "bf16")
+    return runtimes
+
+
+def _on_onnx_runtime(graph: bytes) -> Scorer:
+    session = onnx_session(graph)
+    return lambda ids, _: session.run(None, {"ids": ids})[0]
+
+
+def _in_int8(graph: bytes) -> bytes:
+    """The MLP's weights, and its activations as they come."""
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, "int8.onnx")
+        logging.disable(logging.WARNING)
+        quantize_dynamic(onnx.load_from_string(graph), target, op_types_to_quantize=["MatMul"])
+        return target.read_bytes()
+
+
+def _on_openvino(core: Any, graph: bytes, precision: str) -> Scorer:
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_PRECISION_HINT": precision,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()
+    return lambda ids, _: request.infer([ids], share_inputs=True, share_outputs=True)[0]

@@ -75,11 +75,19 @@ class Cluster:
 
     def kill_last_node(self) -> None:
         """All its processes at once, as when a machine loses power."""
-        doomed = self.processes_of_last_node()
-        for stop in (psutil.Process.suspend, psutil.Process.kill):
-            for process in doomed:
-                with suppress(psutil.Error):
-                    stop(process)
+        _kill(self.processes_of_last_node())
+
+    def kill_all(self) -> None:
+        for node in (node for node in self._nodes if node.poll() is None):
+            with suppress(psutil.NoSuchProcess):
+                _kill(psutil.Process(node.pid).children(recursive=True))
+
+
+def _kill(doomed: Sequence[psutil.Process]) -> None:
+    for stop in (psutil.Process.suspend, psutil.Process.kill):
+        for process in doomed:
+            with suppress(psutil.Error):
+                stop(process)
 
 
 @contextmanager
@@ -90,4 +98,8 @@ def running() -> Iterator[Cluster]:
     os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
     # Short, since Ray keeps sockets in it.
     with tempfile.TemporaryDirectory(prefix="ray-") as folder, ExitStack() as nodes:
-        yield Cluster(Path(folder), nodes)
+        cluster = Cluster(Path(folder), nodes)
+        try:
+            yield cluster
+        finally:
+            cluster.kill_all()  # asked to stop, a node takes twenty seconds
