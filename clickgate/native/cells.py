@@ -13,7 +13,7 @@ def _by_kind_of_column(name: str) -> Any:
     def read(*_: object) -> None:
         raise TypeError(f"Only a kernel can call `{name}`.")
 
-    @overload(read, strict=False, jit_options={"forceinline": True, "_nrt": False})
+    @overload(read, strict=False, jit_options={"forceinline": True})
     def choose(*arguments: Any) -> Any:
         chosen = getattr(arrow if arguments[0].instance_class is arrow.Column else lists, name)
         return lambda *arguments: chosen(*arguments)

@@ -74,11 +74,11 @@ class LogLoss(Objective):
         scores = torch.sigmoid(self.shift + self.scale * outputs)
         return self.scale * (scores - targets), self.scale**2 * scores * (1 - scores)
 
-    def tempered(self, rows: EncodedRows, outputs: AnyFloats) -> Self:
+    def tempered(self, rows: EncodedRows, outputs: AnyFloats) -> "LogLoss":
         """Ranking often goes on improving after a network has begun to overstate its odds."""
         middle = _mean(outputs, rows) if np.isfinite(outputs).all() else 0.0
 
-        def with_scale(scale: float) -> Self:
+        def with_scale(scale: float) -> "LogLoss":
             return replace(self, shift=self.shift + (self.scale - scale) * middle, scale=scale)
 
         def cost(scale: float) -> float:

@@ -96,6 +96,18 @@ def test_a_single_cell_stands_for_every_row_and_an_absent_field_is_missing():
         encoder.encode_columns({"c": names}, 301)
 
 
+def test_cells_in_other_sequences_than_lists_encode_alike_and_a_wrong_type_is_an_error():
+    rows = [(1.0, "é", ["x", "y"]), (2, "a long name, and not in ASCII: ü", None), (None, "", ["y"])]
+    encoder = fit(rows, min_count=1)
+    columns = dict(zip("ncm", zip(*rows, strict=True), strict=True))
+    expected = encoder.encode(frame_of(rows))
+    np.testing.assert_equal(encoder.encode_columns(columns, 3), expected)
+    np.testing.assert_equal(encoder.encode_columns({n: list(c) for n, c in columns.items()}, 3), expected)
+    for wrong in ({"c": [7]}, {"n": ["seven"]}, {"m": [[7]]}):
+        with pytest.raises(TypeError):
+            encoder.encode_columns(wrong, 1)
+
+
 def test_seven_is_one_category_however_it_is_typed():
     schema, encoder = Schema(columns=Columns(label="y", categorical=("c",))), fit([(0.0, "7", None)] * 2)
     raws = [pl.DataFrame({"c": [seven]}) for seven in (7, 7.0, "7", " 7.0", "007")]

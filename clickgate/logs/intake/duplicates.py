@@ -60,9 +60,9 @@ class SeenIds:
         is_first = rows.select(self._identity(rows.columns).is_first_distinct()).to_series()
         self._keep_some(rows.filter(~is_first))
         rows = rows.filter(is_first)
-        run = self._run_of(rows.lazy(), self._batch.id)
-        order = np.argsort(run[0])
-        high, low, own = (part[order] for part in run)
+        high, low, own = self._run_of(rows.lazy(), self._batch.id)
+        order = np.argsort(high)
+        high, low = high[order], low[order]
         seen = np.zeros(rows.height, dtype=bool)
         for known_high, known_low, holders in self._runs:
             places = np.searchsorted(known_high, high).clip(max=len(known_high) - 1)

@@ -43,17 +43,15 @@ class Pruner:
         steps = (
             trainer.steps_per_epoch * trainer.recipe.pruning_rows / (len(trainer.rows) * trainer.ranks.size)
         )
-        if not targets:
-            self.plans = []
-        elif trainer.recipe.adaptive:
-            self.plans, start = [], 0
-            stretch = steps / sum(STAGE_STEPS[part] for part in targets)
+        self.plans: list[StagePlan] = []
+        if targets and trainer.recipe.adaptive:
+            start, stretch = 0, steps / sum(STAGE_STEPS[part] for part in targets)
             for part, share in targets.items():
                 length = max(round(stretch * STAGE_STEPS[part]), 2)
                 ramp_end, end = start + round(length * _RAMP_SHARE), start + length
                 self.plans.append(StagePlan({part: share}, start, ramp_end, end))
                 start = end
-        else:
+        elif targets:
             self.plans = [StagePlan(targets, 0, max(round(steps), 1), max(round(steps), 1))]
 
     def hold(self, sparsity: dict[Part, float], steps: int) -> Iterator[None]:
