@@ -26,6 +26,7 @@ from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import IN_VALIDATION, MODEL_FILE, REFERENCE_FILE
+from clickgate.runtime.workers import HERE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
 from clickgate.storage.workspace import Workspace
@@ -93,7 +94,7 @@ class World:
             "demo", **{"clock": "simulated", "entities": {}, "columns": columns, **settings}
         )
         self.schema, self.simulator, self.time = self.workspace.config.log_schema, Simulator(seed), LAUNCH
-        self.features = SimpleNamespace(join=join, publish=lambda: None)
+        self.features = SimpleNamespace(workers_for=lambda _: HERE, join=join, publish=lambda: None)
         self.shape = shape
         self.workspace.set_clock(LAUNCH)
         self.history = self._stored(self.simulator.impressions(START, LAUNCH - START, 45_000))
