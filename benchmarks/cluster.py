@@ -71,8 +71,12 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
         harness.progress(f"{name}: {run['seconds'][name]:.1f} s, {max(sizes) / 1e6:.0f} MB")
         return result
 
+    def load_tools(_: object) -> None:
+        with own_duckdb(), large_imports():
+            import clickgate.logs.checks  # noqa: F401
+
     ingest(workspace, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
-    step("start", lambda: list(workers.map(_load_tools, range(workers.count))))
+    step("start", lambda: list(workers.map(load_tools, range(workers.count))))
     stored = step("ingest", lambda: ingest(workspace, files, workers=workers))
     harness.check(stored.rows == len(files) * _FILE_ROWS, "rows went missing")
     step("counts", features.publish)
@@ -88,11 +92,6 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
         scored = score_file(config, features, model, Path(files[0]).with_name(_TO_SCORE), as_served=True)
         step("score", lambda: sum(rows.height for rows in scored))
     return run
-
-
-def _load_tools(_: object) -> None:
-    with own_duckdb(), large_imports():
-        import clickgate.logs.checks  # noqa: F401
 
 
 @contextmanager
