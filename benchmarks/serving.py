@@ -1,7 +1,7 @@
 """`/rank` with 200 candidates, Feast look-ups and logging, against a plain service and the first release.
 
 Each is one BentoML worker with one compute thread, and no request repeats. The model has Criteo's shape, two
-views of counts and random weights; the peer holds them dense, and the release is spared the counts.
+views of counts and random weights; the peer holds them dense. The release races us without the counts.
 "Cold" is with the caches off, so that every key is read from the store.
 """
 
@@ -33,7 +33,7 @@ from clickgate.serving.bento import process
 from clickgate.storage.workspace import CONFIG_FILE, Workspace
 
 COMPARED = 20
-WARM_UP, PER_ROUND = {"warm": 1_000, "cold": 10}, {"warm": 500, "cold": 40}
+WARM_UP, PER_ROUND = {"warm": 1_000, "cold": 10}, {"warm": 400, "cold": 30}
 _BUILD_RELEASE = "import pathlib, benchmarks.serving_world as world; world.build(pathlib.Path.cwd())"
 
 
@@ -124,6 +124,8 @@ def main() -> None:
         bodies = iter(served_workspace.requests(workspace, keys, count))
         with ExitStack() as stack:
             servers = {"release": _first_release(stack, Path(name), sys.stderr)}
+            plain = served_workspace.build(Path(name, "plain"), counts=False)[0]
+            servers["without_counts"] = _serve(stack, ["clickgate", "serve"], plain.root, {}, sys.stderr)
             servers |= _ours_and_peer(stack, workspace, sys.stderr)
             details["warm"] = race(servers, bodies, "warm", options.rounds, options.connections)
         with ExitStack() as stack:
@@ -132,15 +134,13 @@ def main() -> None:
         logged = sum(partition.rows for partition in partitions.stored(workspace, partitions.PREDICTIONS))
     harness.check(logged == served_workspace.TOP_K * count, "some predictions were not logged")
 
-    def lead(cache: str, over: str) -> float:
-        return (
-            details[cache]["clickgate"]["requests_per_second"] / details[cache][over]["requests_per_second"]
-        )
+    def lead(cache: str, over: str, ours: str = "clickgate") -> float:
+        return details[cache][ours]["requests_per_second"] / details[cache][over]["requests_per_second"]
 
     ratios = {
         "rank_200": lead("warm", "peer"),
         "rank_200_cold": lead("cold", "peer"),
-        "rank_200_release": lead("warm", "release"),
+        "rank_200_release": lead("warm", "release", "without_counts"),
     }
     harness.report(ratios, details, as_json=options.json)
 

@@ -27,12 +27,11 @@ from clickgate.storage.workspace import Workspace
 CANDIDATES, TOP_K = 200, 10
 USER, ITEM, BID = "C7", "C26", "I9"  # 12,000 users and 45,000 items
 ENTITIES: dict[str, dict[str, Any]] = {
-    "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"], "counts": {}},
+    "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"]},
     "item": {
         "key": ITEM,
         "numeric": ["I10", "I11", "I12", "I13"],
         "categorical": ["C18", "C19", "C20", "C21", "C22", "C23", "C24", "C25"],
-        "counts": {},
     },
 }
 PEER_GRAPH, PEER_ENCODING, PEER_VOCABULARY = "peer.onnx", "peer.safetensors", "peer.parquet"
@@ -41,7 +40,7 @@ _LOGGED_ROWS = 80_000
 _BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def build(folder: Path) -> tuple[Workspace, dict[str, pl.Series]]:
+def build(folder: Path, *, counts: bool = True) -> tuple[Workspace, dict[str, pl.Series]]:
     """A workspace with a champion at D-99 R-95 F-40 and a filled Feast, and each entity's keys by rank."""
     stored = {name for entity in ENTITIES.values() for name in (*entity["numeric"], *entity["categorical"])}
     whole = CRITEO.schema.columns
@@ -53,7 +52,8 @@ def build(folder: Path) -> tuple[Workspace, dict[str, pl.Series]]:
         "categorical": [name for name in whole.categorical if name not in stored],
     }
     # A reply without its features would be cheaper and void the run, so the store is always waited for.
-    settings = {"columns": columns, "entities": ENTITIES, "serving": {"store_timeout_ms": 30_000}}
+    entities = {name: entity | ({"counts": {}} if counts else {}) for name, entity in ENTITIES.items()}
+    settings = {"columns": columns, "entities": entities, "serving": {"store_timeout_ms": 30_000}}
     workspace = Workspace.create(folder, yaml.safe_dump(settings))
     values = shaped_logs.every_value(CRITEO)
     keys = {name: values[entity["key"]].unique(maintain_order=True) for name, entity in ENTITIES.items()}
@@ -66,8 +66,9 @@ def build(folder: Path) -> tuple[Workspace, dict[str, pl.Series]]:
     partitions.append(workspace, partitions.LOG, log)
     FeastStore(workspace).publish()
 
-    counts = FeastStore(workspace).join(log.tail(5_000), schema).drop(*log.columns, *stored)
-    values = values.hstack(counts.sample(values.height, with_replacement=True, seed=0))
+    if counts:
+        counted = FeastStore(workspace).join(log.tail(5_000), schema).drop(*log.columns, *stored)
+        values = values.hstack(counted.sample(values.height, with_replacement=True, seed=0))
     encoder = Encoder.fit(values.lazy(), schema.fields, Encoding(min_count=1))
     weights = World.around(encoder, CRITEO, 1).masked(0.99, 0.95, 0.4)
     _promote(workspace, encoder, weights)
