@@ -42,6 +42,8 @@ def catch_up(
         rows = encode(dataset.frames(part))
         total = earlier_rows + len(rows)
         recipe = recipe_for(config, total).for_catching_up(len(rows), total)
+        if "D" in sparsity:  # the few neurons that are left cannot stand in for each other
+            recipe = replace(recipe, dropout=0.0)
         trainer = Trainer(network, model.encoder, rows, objective, recipe)
         resume(trainer, model.evidence)
         linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)

@@ -27,7 +27,7 @@ from clickgate.workflows import scoring
 from tests.serving.rig import eventually
 from tests.stores import servers
 
-SMALL_MODEL = {"hidden": [32, 32]}
+SMALL_MODEL = {"hidden": [128, 128]}
 
 
 @pytest.fixture

@@ -67,3 +67,18 @@ def test_it_learns_the_rows_keeps_its_zeros_and_compiles(tmp_path, later, case):
         assert after.score(later)[::10].mean() > 0.4
     compile_model(after, tmp_path / "model")
     np.testing.assert_allclose(load_compiled(tmp_path / "model").score(later), after.score(later), atol=1e-3)
+
+
+def test_a_pruned_mlp_catches_up_without_dropout(tmp_path, later):
+    config = small_config(training={"epochs": 1}, pruning={"epochs": 1, "tolerance": 1})
+    rows = [stored_rows(config.log_schema, 2_000, day=day, days=1) for day in (0, 2)]
+    dataset = Dataset.write(tmp_path / "data", config.log_schema, rows[:1], rows[1:])
+    fit(dataset, config, tmp_path)
+    sparsity = prune(dataset, tmp_path, config, tmp_path).sparsity
+
+    def scores(dropout):
+        changed = override(config, {"training": {"dropout": dropout}})
+        model = load(tmp_path / PRUNED_WEIGHTS_FILE)
+        return catch_up(model, sparsity, dataset, "validation", changed, tmp_path).score(later)
+
+    np.testing.assert_array_equal(scores(0.5), scores(0))
