@@ -78,19 +78,22 @@ class Encoder:
     def encode(self, frame: pl.DataFrame) -> Encoded:
         """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
         places, (ids, values) = self._find_columns(frame), self._empty(frame.height)
+        pinned = self._pinned
         for batch, first, rows in arrow.batches(frame):
-            native.encode(self._pinned.address, batch, places, ids[first : first + rows], values[first:])
+            native.encode(pinned.address, batch, places, ids[first : first + rows], values[first:])
         return Encoded(ids, values)
 
     def encode_columns(self, columns: Columns, rows: int) -> Encoded:
         """As `encode`, from conformed cells. Lists are read where they lie; other sequences make a frame."""
         every, encoded = list(map(columns.get, self._names, repeat([None]))), self._empty(rows)
-        if native.encode_lists(self._pinned.address, id(every), id(None), *encoded):
+        pinned = self._pinned
+        if native.encode_lists(pinned.address, id(every), id(None), *encoded):
             return encoded
         return self.encode(to_frame(columns, self.fields, rows))
 
     @cached_property
     def _pinned(self) -> Pinned:
+        """Hold it while its address is in use: threads may each make one, and only the last is kept here."""
         return Pinned(self._tables, native.TABLES)
 
     def _empty(self, rows: int) -> Encoded:
