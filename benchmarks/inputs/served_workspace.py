@@ -51,10 +51,10 @@ def build(folder: Path, *, counts: bool = True) -> tuple[Workspace, dict[str, pl
         "numeric": [name for name in whole.numeric if name not in stored],
         "categorical": [name for name in whole.categorical if name not in stored],
     }
-    # A reply without its features would be cheaper and void the run, so the store is always waited for.
     entities: dict[str, Any] = {
         name: entity | ({"counts": {}} if counts else {}) for name, entity in ENTITIES.items()
     }
+    # A reply without its features would be cheaper and void the run, so the store is always waited for.
     settings = {"columns": columns, "entities": entities, "serving": {"store_timeout_ms": 30_000}}
     workspace = Workspace.create(folder, yaml.safe_dump(settings))
     values = shaped_logs.every_value(CRITEO)

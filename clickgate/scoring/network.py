@@ -19,7 +19,7 @@ from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, 
 
 _CACHED_BYTES = 4_096
 _SMALL_FEATURES = 130
-"""The most that a number has."""
+"""The most that a number's default buckets give."""
 _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 

@@ -25,7 +25,7 @@ class Cache:
         self._entries: dict[Hashable, Entry] = {}
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         """The least recently used comes first."""
-        self._bytes, self._look_ups, self._lock = 0, count(), threading.Lock()
+        self._held_bytes, self._look_ups, self._lock = 0, count(), threading.Lock()
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
         if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0:
@@ -39,11 +39,11 @@ class Cache:
             size = _BOOKKEEPING_BYTES + _bytes(key) + _bytes(entry)
             if size <= min(_LARGEST_ENTRY_BYTES, self._most_bytes):
                 with self._lock:
-                    self._bytes += size - self._sizes.pop(key, 0)
+                    self._held_bytes += size - self._sizes.pop(key, 0)
                     self._entries[key], self._sizes[key] = entry, size
-                    while len(self._entries) > self._most_entries or self._bytes > self._most_bytes:
+                    while len(self._entries) > self._most_entries or self._held_bytes > self._most_bytes:
                         oldest, freed = self._sizes.popitem(last=False)
-                        self._bytes -= freed
+                        self._held_bytes -= freed
                         del self._entries[oldest]
 
 

@@ -79,8 +79,8 @@ class FeatureLookup:
     def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
         self._workspace, self._settings = workspace, workspace.config.serving
         self._store, self._publisher = store, Publisher(workspace, store)
-        # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._is_local = not workspace.config.stores.online
+        # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(1 if self._is_local else 8, "online-store")
         self._offline = OfflineStore(workspace, store)
         self._online = _OnlineState(Published(), {})
