@@ -1,7 +1,7 @@
 """The one encoder: it is stored inside a model, and serves training, batch scoring and HTTP."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from clickgate.encoding.columns import ColumnFinder, Columns, to_frame
 from clickgate.encoding.vocabulary import Features, choose_features
 from clickgate.errors import InputError
 from clickgate.native import arrow
+from clickgate.native.jit import entry_point
 from clickgate.native.pinning import Pinned
 
 _KINDS = {
@@ -87,7 +88,7 @@ class Encoder:
         """As `encode`, from conformed cells. Lists are read where they lie; other sequences make a frame."""
         every, encoded = list(map(columns.get, self._names, repeat([None]))), self._empty(rows)
         pinned = self._pinned
-        if native.encode_lists(pinned.address, id(every), id(None), *encoded):
+        if _list_encoder()(pinned.address, id(every), id(None), *encoded):
             return encoded
         return self.encode(to_frame(columns, self.fields, rows))
 
@@ -138,10 +139,12 @@ class Encoder:
 
     def to_tensors(self) -> dict[str, NDArray[Any]]:
         fields = self._tables.fields
+        hashed = np.isin(fields["kind"], _HASHED)
+        keys = [self._table(index) for index in np.flatnonzero(hashed).tolist()]
         return {
             "fields": np.stack([fields["kind"], fields["slots"], fields["size"]], axis=1),
-            "keys": self._tables.keys[: -native.SCAN].view(np.int64),
-            "edges": self._tables.edges,
+            "keys": np.concatenate([*keys, np.empty(0, np.uint64)]).view(np.int64),
+            "edges": self._tables.edges[: -native.SPARE],
         }
 
     @classmethod
@@ -165,6 +168,11 @@ class Encoder:
         return table[field["start"] : field["start"] + field["size"]]
 
 
+@cache
+def _list_encoder() -> Callable[..., bool]:
+    return entry_point(native.encode_lists, 0, 0, 0, np.empty((0, 0), np.int32), np.empty((0, 0), np.float32))
+
+
 def _lay_out(features: Sequence[Features], offsets: NDArray[np.int64]) -> native.Tables:
     records = np.zeros(len(features), native.FIELD)
     keys: list[NDArray[Any]] = []
@@ -177,12 +185,13 @@ def _lay_out(features: Sequence[Features], offsets: NDArray[np.int64]) -> native
         records[index] = own.kind, offsets[index], first_slot, own.slots, start, len(own.table), entry
         tables.append(own.table)
         if tables is keys:
+            keys.append(np.array([native.END_OF_KEYS]))
             directories.append(_directory(own.table, start))
     return native.Tables(
         records,
-        np.concatenate([*keys, np.zeros(native.SCAN, np.uint64)]),
+        np.concatenate([*keys, np.zeros(native.SPARE, np.uint64)]),
         np.concatenate([*directories, np.empty(0, np.uint32)]),
-        np.concatenate([*edges, np.empty(0)]),
+        np.concatenate([*edges, np.zeros(native.SPARE)]),
     )
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.native import arrow, cells, lists
-from clickgate.native.hashing import hash_text, scale_to
+from clickgate.native.hashing import hash_text, hash_texts, scale_to
 from clickgate.native.jit import inline, kernel, kernel_with_gil
 from clickgate.native.memory import at, on_stack, prefetch, put
 from clickgate.native.pinning import reader_of
+from clickgate.native.vectors import WIDTH, leading_below
 
 BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES, VECTOR = range(5)
 # A field's ids begin with these two; its own values follow.
@@ -22,10 +23,13 @@ FIELD = np.dtype(
 )
 """`start` and `size` place a field in `keys` or `edges`, and `directory` in that array."""
 
-SCAN = 4
-"""Keys compared without a branch. `keys` ends with this many spare entries."""
-_TILE_ROWS = 128
-_CACHED_KEYS = 512
+_KEY_SCAN, _EDGE_SCAN = 4, 2 * WIDTH
+"""How many keys or edges are compared at once."""
+SPARE = 32
+"""Entries at the end of `keys` and of `edges`, for the comparisons to run into."""
+_TILE_ROWS = 64
+"""Rows encoded together: one bit each of a word says which cells are present."""
+END_OF_KEYS = np.uint64(2**64 - 1)
 LARGEST_VALUE = 10.0
 """Of a vector's number, once scaled: ten times the length of a typical vector."""
 
@@ -33,7 +37,7 @@ LARGEST_VALUE = 10.0
 class Tables(NamedTuple):
     fields: NDArray[np.void]
     keys: NDArray[np.uint64]
-    """The hashes of each field's values, sorted."""
+    """The hashes of each field's values, sorted, and then END_OF_KEYS."""
     directory: NDArray[np.uint32]
     """For each of a field's equal ranges of hashes, and one more, where its keys begin."""
     edges: NDArray[np.float64]
@@ -45,36 +49,17 @@ _pinned_tables = reader_of(TABLES)
 
 
 @inline
-def _entry(field: Any, hashed: np.uint64) -> int:
-    return field.directory + scale_to(hashed, field.size)
+def _find_key(keys: Any, place: int, start: int, hashed: np.uint64) -> int:
+    """The id within its field, whose keys begin at `start`. Those before `place` are smaller."""
+    while at(keys, place) < hashed:
+        place += 1
+    return ((at(keys, place) == hashed) & (hashed != END_OF_KEYS)) * (RESERVED_IDS + place - start)
 
 
 @inline
 def _category_id(tables: Tables, field: Any, hashed: np.uint64) -> int:
-    """Keys are sorted, so reading on past the hash's own range finds only larger ones."""
-    keys, place, end = (
-        tables.keys,
-        np.int64(at(tables.directory, _entry(field, hashed))),
-        field.start + field.size,
-    )
-    start = place
-    for step in range(SCAN):
-        place += (at(keys, start + step) < hashed) & (start + step < end)
-    while (at(keys, place) < hashed) & (place < end):
-        place += 1
-    found = (place < end) & (at(keys, place) == hashed)
-    return field.first_id + found * (RESERVED_IDS + place - field.start)
-
-
-@inline
-def bucket(edges: Any, start: int, size: int, number: float) -> int:
-    """How many edges lie below `number`, by a binary search without branches."""
-    place = start
-    while size > 1:
-        half = size >> 1
-        place += half * (at(edges, place + half - 1) < number)
-        size -= half
-    return place - start
+    place = np.int64(at(tables.directory, field.directory + scale_to(hashed, field.size)))
+    return field.first_id + _find_key(tables.keys, place, field.start, hashed)
 
 
 @inline
@@ -83,36 +68,59 @@ def _log_squared(number: float) -> float:
 
 
 @inline
+def _write_ids(field: Any, own: Any, present: np.uint64, start: int, count: int, ids: Any) -> None:
+    """`own` are ids within the field, and `present` has a bit for each."""
+    first_id, slot = field.first_id, start * ids.shape[1] + field.first_slot
+    for row in range(count):
+        own[row] = first_id + (own[row] if (present >> np.uint64(row)) & np.uint64(1) else MISSING)
+    for row in range(count):
+        put(ids, slot + row * ids.shape[1], own[row])
+
+
+@inline
 def _encode_numbers(
     edges: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
-    for row in range(start, stop):
-        number, slot = cells.number(column, row, np.float64), row * ids.shape[1] + field.first_slot
-        known = cells.present(column, row) & math.isfinite(number)
-        own = RESERVED_IDS + bucket(edges, field.start, field.size, number)
-        put(ids, slot, field.first_id + MISSING + known * (own - MISSING))
-        put(values, slot, _log_squared(number) if field.kind == LOG_SQUARED and known else 1.0)
+    """A binary search, and then a scan. The last edge is infinite, so no other field's is counted."""
+    numbers, places = on_stack(_TILE_ROWS, np.float64), on_stack(_TILE_ROWS, np.int64)
+    count, first, size = stop - start, field.start, field.size
+    present = cells.presence(column, start, count)
+    for row in range(count):
+        numbers[row], places[row] = cells.number(column, start + row, np.float64), first
+    while size > _EDGE_SCAN:
+        half = size >> 1
+        for row in range(count):
+            places[row] += half * (at(edges, places[row] + half - 1) < numbers[row])
+        size -= half
+    for row in range(count):
+        places[row] += leading_below(edges, places[row], numbers[row], _EDGE_SCAN)
+    for row in range(count):
+        places[row] = RESERVED_IDS + places[row] - first if abs(numbers[row]) < math.inf else MISSING
+    _write_ids(field, places, present, start, count, ids)
+    for row in range(count * (field.kind == LOG_SQUARED)):
+        if places[row] != field.first_id + MISSING:
+            put(values, (start + row) * ids.shape[1] + field.first_slot, _log_squared(numbers[row]))
 
 
 @inline
 def _encode_category(
-    tables: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
+    tables: Tables, field: Any, column: cells.Column, start: int, stop: int, ids: Any
 ) -> None:
-    """In three sweeps, each starting the fetches that the next will wait for."""
-    hashes = on_stack(_TILE_ROWS, np.uint64)
-    for row in range(start, stop):
-        hashes[row - start] = hash_text(column, row) if cells.present(column, row) else np.uint64(0)
-        prefetch(tables.directory, _entry(field, hashes[row - start]))
-    if field.size > _CACHED_KEYS:
-        for row in range(stop - start):
-            prefetch(tables.keys, at(tables.directory, _entry(field, hashes[row])))
-    for row in range(start, stop):
-        feature, slot = (
-            _category_id(tables, field, hashes[row - start]),
-            row * ids.shape[1] + field.first_slot,
-        )
-        put(ids, slot, feature if cells.present(column, row) else field.first_id + MISSING)
-        put(values, slot, 1.0)
+    """In sweeps: the CPU overlaps many short steps, and each sweep starts the fetches of the next."""
+    hashes, places = on_stack(_TILE_ROWS, np.uint64), on_stack(_TILE_ROWS, np.int64)
+    count, first, size, directory = stop - start, field.start, field.size, field.directory
+    present = cells.presence(column, start, count)
+    hash_texts(column, start, count, hashes)
+    for row in range(count):
+        places[row] = directory + scale_to(hashes[row], size)
+    for row in range(count):
+        places[row] = at(tables.directory, places[row])
+        prefetch(tables.keys, places[row])
+    for row in range(count):
+        places[row] += leading_below(tables.keys, places[row], hashes[row], _KEY_SCAN)
+    for row in range(count):
+        places[row] = _find_key(tables.keys, places[row], first, hashes[row])
+    _write_ids(field, places, present, start, count, ids)
 
 
 @inline
@@ -152,9 +160,18 @@ def _encode_vector(scales: Any, field: Any, column: cells.Column, row: int, ids:
 @inline
 def _repeat_first_row(field: Any, start: int, stop: int, ids: Any, values: Any) -> None:
     for slot in range(field.first_slot, field.first_slot + field.slots):
+        feature, value = at(ids, slot), at(values, slot)
         for row in range(start, stop):
-            put(ids, row * ids.shape[1] + slot, at(ids, slot))
-            put(values, row * ids.shape[1] + slot, at(values, slot))
+            put(ids, row * ids.shape[1] + slot, feature)
+        for row in range(start, start if value == 1 else stop):
+            put(values, row * ids.shape[1] + slot, value)
+
+
+@inline
+def _start_tile(first: int, last: int, values: Any) -> None:
+    """Most values are 1, so fields write only the others."""
+    for slot in range(first * values.shape[1], last * values.shape[1]):
+        put(values, slot, 1.0)
 
 
 @inline
@@ -162,7 +179,7 @@ def _encode_field(
     tables: Any, field: Any, column: cells.Column, start: int, stop: int, ids: Any, values: Any
 ) -> None:
     if field.kind == CATEGORY:
-        _encode_category(tables, field, column, start, stop, ids, values)
+        _encode_category(tables, field, column, start, stop, ids)
     elif field.kind == CATEGORIES:
         for row in range(start, stop):
             _encode_list(tables, field, column, row, ids, values)
@@ -179,9 +196,11 @@ def encode(address: int, batch: int, places: Any, ids: Any, values: Any) -> None
     tables = _pinned_tables(address)
     for first in range(0, len(ids), _TILE_ROWS):
         last = min(first + _TILE_ROWS, len(ids))
+        _start_tile(first, last, values)
         for index in range(len(places)):
-            column = arrow.child(batch, places[index])
-            _encode_field(tables, tables.fields[index], column, first, last, ids, values)
+            field, column = tables.fields[index], arrow.child(batch, places[index])
+            arrow.fetch_ahead(column, last, _TILE_ROWS, arrow.VIEW_BYTES if field.kind == CATEGORY else 8)
+            _encode_field(tables, field, column, first, last, ids, values)
 
 
 @kernel_with_gil
@@ -193,12 +212,14 @@ def encode_lists(address: int, every: int, none: int, ids: Any, values: Any) -> 
     tables = _pinned_tables(address)
     for first in range(0, len(ids), _TILE_ROWS):
         last = min(first + _TILE_ROWS, len(ids))
+        _start_tile(first, last, values)
         for index in range(len(tables.fields)):
             field, (column, _, size) = tables.fields[index], lists.members(lists.Column(every, none), index)
             if size != 1 and size != len(ids):
                 lists.clear_error()
                 return False
-            _encode_field(tables, field, column, first, min(last, size), ids, values)
+            if first < size:
+                _encode_field(tables, field, column, first, min(last, size), ids, values)
             _repeat_first_row(field, max(first, min(last, size)), last, ids, values)
     return not lists.clear_error()
 

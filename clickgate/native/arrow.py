@@ -12,14 +12,14 @@ import numpy as np
 import polars as pl
 
 from clickgate.native.jit import inline
-from clickgate.native.memory import bytes_at, prefetch, read
+from clickgate.native.memory import LINE_BYTES, bytes_at, prefetch, read
 
 # The members of `struct ArrowArray` and of `struct ArrowArrayStream`, each one machine word.
 _LENGTH, _OFFSET, _BUFFER_COUNT, _BUFFERS, _CHILDREN, _RELEASE, _ARRAY_WORDS = 0, 2, 3, 5, 6, 8, 10
 _GET_NEXT = 1
 _INLINE_BYTES = 12
-_BYTES_AHEAD = 512
-"""Kernels read more columns at a time than the CPU's own prefetcher follows."""
+VIEW_BYTES = 16
+"""What a string takes in its column: its length, and its text or where that is."""
 
 _Array = ctypes.c_int64 * _ARRAY_WORDS
 _GetNext = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
@@ -72,8 +72,26 @@ def present(column: Column, row: int) -> bool:
 
 
 @inline
+def presence(column: Column, first: int, count: int) -> np.uint64:
+    """A bit for each of up to 64 cells from `first` on. The bits beyond them mean nothing."""
+    if column.validity == 0:
+        return ~np.uint64(0)
+    start = column.offset + first
+    bits = np.uint64(read(column.validity, start >> 3, np.uint8)) >> np.uint64(start & 7)
+    for byte in range((start >> 3) + 1, (start + count + 7) >> 3):
+        bits |= np.uint64(read(column.validity, byte, np.uint8)) << np.uint64(8 * byte - start)
+    return bits
+
+
+@inline
+def fetch_ahead(column: Column, first: int, count: int, cell_bytes: int) -> None:
+    """Kernels read more columns at a time than the CPU's own prefetcher follows."""
+    for place in range(0, count * cell_bytes, LINE_BYTES):
+        prefetch(bytes_at(column.data), (column.offset + first) * cell_bytes + place)
+
+
+@inline
 def number(column: Column, row: int, kind: type) -> float:
-    prefetch(bytes_at(column.data), 8 * (column.offset + row) + _BYTES_AHEAD)
     return read(column.data, column.offset + row, kind)
 
 
@@ -86,10 +104,17 @@ def members(column: Column, row: int) -> tuple[Column, int, int]:
 
 
 @inline
+def first_word(column: Column, row: int) -> tuple[np.uint64, int]:
+    """The first 8 bytes of a string that has no more, and any string's length. A null reads as anything."""
+    view, half = 2 * (column.offset + row), np.uint64(32)
+    head, tail = read(column.data, view, np.uint64), read(column.data, view + 1, np.uint64)
+    return head >> half | tail << half, np.int64(head << half >> half)  # type: ignore[return-value]
+
+
+@inline
 def text(column: Column, row: int) -> tuple[int, int]:
     """The address and length of a string view. At least 12 bytes are readable there."""
-    view = column.data + 16 * (column.offset + row)
-    prefetch(bytes_at(view), _BYTES_AHEAD)
+    view = column.data + VIEW_BYTES * (column.offset + row)
     length = read(view, 0, np.int32)
     if length <= _INLINE_BYTES:
         return view + 4, length

@@ -21,4 +21,5 @@ def _by_kind_of_column(name: str) -> Any:
     return read
 
 
-present, number, members, text = map(_by_kind_of_column, ("present", "number", "members", "text"))
+present, presence, number = map(_by_kind_of_column, ("present", "presence", "number"))
+members, first_word, text = map(_by_kind_of_column, ("members", "first_word", "text"))

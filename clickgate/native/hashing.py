@@ -4,6 +4,8 @@ h = mix(length + GOLDEN); then h = mix(h xor word) for each little-endian 8 byte
 the last word padded with zeros. `mix` is the finaliser of SplitMix64.
 """
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -23,17 +25,33 @@ def mix(bits: np.uint64) -> np.uint64:
 
 
 @inline
+def _hash_short(word: np.uint64, length: int) -> np.uint64:
+    hashed, unused = mix(np.uint64(length) + GOLDEN), np.uint64(-8 * length & 63)
+    return mix(hashed ^ (word << unused >> unused)) if length else hashed
+
+
+@inline
 def hash_text(column: cells.Column, row: int) -> np.uint64:
     address, length = cells.text(column, row)
-    hashed = mix(np.uint64(length) + GOLDEN)
     if length <= 8:
-        unused = np.uint64(64 - 8 * length)
-        return mix(hashed ^ (read(address, 0, np.uint64) << unused >> unused)) if length else hashed
-    whole = (length - 1) >> 3
+        return _hash_short(read(address, 0, np.uint64), length)
+    hashed, whole = mix(np.uint64(length) + GOLDEN), (length - 1) >> 3
     for word in range(whole):
         hashed = mix(hashed ^ read(address, word, np.uint64))
     # The last word is read so that it ends where the text does.
     return mix(hashed ^ (read(address + length - 8, 0, np.uint64) >> np.uint64(64 * whole + 64 - 8 * length)))
+
+
+@inline
+def hash_texts(column: cells.Column, first: int, count: int, hashes: Any) -> None:
+    """`hash_text` of `count` cells, a vector at a time where they are short. A null hashes to anything."""
+    longest = 0
+    for row in range(count):
+        word, length = cells.first_word(column, first + row)
+        hashes[row], longest = _hash_short(word, length), max(longest, length)
+    for row in range(count * (longest > 8)):
+        if cells.present(column, first + row):
+            hashes[row] = hash_text(column, first + row)
 
 
 @inline

@@ -10,8 +10,9 @@ import numpy as np
 from numba import types
 
 from clickgate.native.jit import inline
-from clickgate.native.memory import on_stack
+from clickgate.native.memory import bytes_at, on_stack, prefetch, read
 
+_TEXT_BEGINS_NEAR = 48
 _OBJECT = types.intp
 _Function: Any = types.ExternalFunction
 _item = _Function("PyList_GetItem", _OBJECT(_OBJECT, types.intp))
@@ -35,6 +36,18 @@ def present(column: Column, row: int) -> bool:
 
 
 @inline
+def presence(column: Column, first: int, count: int) -> np.uint64:
+    """A bit for each of up to 64 cells from `first` on. It starts fetching them, too."""
+    bits = np.uint64(0)
+    for row in range(count):
+        cell = _item(column.address, first + row)
+        prefetch(bytes_at(cell), 0)
+        prefetch(bytes_at(cell), _TEXT_BEGINS_NEAR)
+        bits |= np.uint64(cell != column.none) << np.uint64(row)
+    return bits
+
+
+@inline
 def number(column: Column, row: int, kind: type) -> float:
     cell = _item(column.address, row)
     return kind(math.nan if cell == column.none else _as_float(cell))
@@ -52,6 +65,13 @@ def text(column: Column, row: int) -> tuple[int, int]:
     length = on_stack(1, np.intp)
     address = _as_bytes(_item(column.address, row), length)
     return (address, length[0]) if address else (column.none, 0)
+
+
+@inline
+def first_word(column: Column, row: int) -> tuple[np.uint64, int]:
+    """A string's first 8 bytes, with anything past its end, and its length. None is as empty."""
+    address, length = text(column, row) if present(column, row) else (column.none, 0)
+    return read(address, 0, np.uint64), length
 
 
 @inline

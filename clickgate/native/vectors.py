@@ -228,6 +228,22 @@ def total(_: Any, vector: Any) -> Any:
     return _operation(types.float32(vector), emit)
 
 
+@intrinsic(prefer_literal=True)
+def leading_below(_: Any, array: Any, index: Any, bound: Any, lanes: Any) -> Any:
+    """How many elements in a row from `array[index]` on lie below `bound`. It looks at `lanes` of them."""
+    count = lanes.literal_value
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        stored = ir.VectorType(arguments[2].type, count)
+        pointer = builder.bitcast(element(context, builder, signature, arguments), stored.as_pointer())
+        compare = builder.fcmp_ordered if isinstance(array.dtype, types.Float) else builder.icmp_unsigned
+        below = compare("<", builder.load(pointer, align=1), spread(builder, arguments[2], count))
+        bits = builder.zext(builder.bitcast(below, ir.IntType(count)), ir.IntType(64))
+        return builder.cttz(builder.not_(bits), ir.IntType(1)(1))
+
+    return types.int64(array, index, array.dtype, lanes), generate
+
+
 @intrinsic
 def transpose(_: Any, square: Any) -> Any:
     """Turn `registers` that hold as many vectors as each has lanes, in place."""
