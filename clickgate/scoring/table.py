@@ -7,6 +7,7 @@ and the cells that are not zero. It stays packed in memory.
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from clickgate.native.memory import aligned_zeros
@@ -104,9 +105,9 @@ def resident_bytes(table: Table) -> int:
 def _ranked(bits: NDArray[np.uint8], length: int) -> tuple[Bitmap, int]:
     """With the number of its ones."""
     require(bits.dtype == np.uint8 and len(bits) == (length + 7) // 8, "a bitmap of the table")
-    size = WORD_BITS // 8
-    payload = np.pad(bits, (0, -len(bits) % size + 2 * size)).reshape(-1, size)
-    words = np.pad(payload, [(0, 0), (0, 8 - size)]).view(np.uint64).reshape(-1)
+    firsts = np.arange(0, length + 2 * WORD_BITS, WORD_BITS, np.uint64)  # `rank` reads a word ahead
+    spans = sliding_window_view(np.pad(bits, (0, 24)), 8)[firsts // 8].view(np.uint64).reshape(-1)
+    words = spans >> firsts % 8 & 2**WORD_BITS - 1
     ones = np.bitwise_count(words).astype(np.int64)
     before = np.cumsum(ones) - ones
     runs = before[::RUN_WORDS].copy()

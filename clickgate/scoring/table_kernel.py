@@ -22,7 +22,7 @@ from clickgate.native.vectors import (
 
 FLOAT32, FLOAT16, INT8 = range(3)
 PACKED = 4
-WORD_BITS, RUN_WORDS = 48, 1_024
+WORD_BITS, RUN_WORDS = 52, 64
 BLOCK = 2 * WIDTH
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
 

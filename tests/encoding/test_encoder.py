@@ -88,6 +88,37 @@ def test_slices_chunks_lists_and_a_stored_copy_all_encode_alike(rows, cut):
     np.testing.assert_equal(encoder.encode_columns(frame.to_dict(as_series=False), len(rows)), expected)
 
 
+@pytest.mark.parametrize("buckets", [2, 16, 17, 32, 33, 128])
+@pytest.mark.parametrize("spelling", ["{}", "a name of over twelve bytes, {}"])
+def test_neighbouring_fields_with_the_same_values_keep_their_own_ids_across_tiles(buckets, spelling):
+    random, kinds = np.random.default_rng(buckets), {"numeric": float, "categorical": spelling.format}
+    fields = [Field(f"{kind}{size}", kind) for kind in kinds for size in (300, 2, 3_000)]
+    sizes = [300, 2, 3_000] * 2
+
+    def rows(count, beyond):
+        drawn = (random.integers(-size // 4, size + beyond, count).tolist() for size in sizes)
+        cells = (
+            [kinds[f.kind](n) if n >= 0 else None for n in own] for f, own in zip(fields, drawn, strict=True)
+        )
+        return pl.DataFrame(list(cells), {name: TYPES[kind] for name, kind in fields}, orient="col")
+
+    train, later = rows(9_000, 0), rows(1_003, 50)[3:]
+    encoder = Encoder.fit(train.lazy(), fields, Encoding(min_count=1, buckets=buckets))
+    edges, (ids, values) = encoder.to_tensors()["edges"].tolist(), encoder.encode(later)
+    for place, (name, kind) in enumerate(fields):
+        if kind == "numeric":
+            own, edges = edges[: edges.index(np.inf)], edges[edges.index(np.inf) + 1 :]
+            known = {cell: 2 + bisect.bisect_left(own, cell) for cell in later[name].drop_nulls()}
+        else:
+            known = {
+                cell: n for n, cell in enumerate(sorted(set(train[name].drop_nulls()), key=plain_hash), 2)
+            }
+        expected = [1 if cell is None else known.get(cell, 0) for cell in later[name]]
+        assert (ids[:, place] - encoder.offsets[place]).tolist() == expected
+    assert (values == 1).all()
+    np.testing.assert_equal(encoder.encode_columns(later.to_dict(as_series=False), later.height).ids, ids)
+
+
 def test_a_single_cell_stands_for_every_row_and_an_absent_field_is_missing():
     encoder, names = fit([(1.0, "a", ["x", "y"]), (2.0, "b", ["x"])], min_count=1), ["a", "b", "z"] * 100
     expected = encoder.encode(frame_of([(None, name, ["y", "x"]) for name in names]))
