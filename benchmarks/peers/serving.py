@@ -1,7 +1,7 @@
 """The peer: `/rank` as a competent team would write it with BentoML, Feast and ONNX Runtime.
 
-It has our cache, one Feast call for a view's misses, the context encoded once, no data frame, no access log,
-and a buffered prediction log of the returned candidates only.
+It has our cache, filled ahead as ours is, one Feast call for a view's misses, the context encoded once,
+no data frame, no access log, and a buffered prediction log of the returned candidates only.
 """
 
 import json
@@ -26,6 +26,8 @@ class Peer:
 
         from benchmarks.inputs.served_workspace import PEER_ENCODING, PEER_GRAPH, PEER_VOCABULARY
         from clickgate.feature_repo.access import open_store
+        from clickgate.features.published import published
+        from clickgate.features.tables import online_rows
         from clickgate.scoring.engines import onnx_session
         from clickgate.serving.lookup.cache import Cache
 
@@ -39,6 +41,13 @@ class Peer:
         }
         self.names = [field.name for field in schema.fields]
         self.caches = {view: Cache(workspace.config.serving) for view in views(schema)}
+        most = min(workspace.config.serving.preload_entries, workspace.config.serving.cache_entries)
+        for view, cache in self.caches.items():
+            keys = online_rows.keys(workspace.files, view, published(workspace).tables[view.name], most)
+            for first in range(0, len(keys), 1_000):
+                self._features(view, keys[first : first + 1_000])
+            if keys:
+                cache.complete((None,) * len(view.fields))
         self.log = (workspace.root / "peer-predictions.jsonl").open("a")
 
     @bentoml.api

@@ -22,6 +22,8 @@ class Serving(Frozen):
     """Entities remembered for each feature view. 0 asks the online store every time."""
     cache_bytes: Annotated[int, Field(ge=0)] = 128 * 2**20
     """The memory that they may take, for each feature view."""
+    preload_entries: Annotated[int, Field(ge=0)] = 100_000
+    """A view with no more keys than this is read into the cache ahead of requests."""
     store_timeout_ms: PositiveFloat = 500
     """How long a request waits for the online store before it is scored without it."""
     unread_columns: Annotated[int, Field(ge=0, le=256)] = 32

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import polars as pl
 
 from clickgate.config.schema import Schema
+from clickgate.errors import ClickgateError
 from clickgate.features.published import Published
 from clickgate.features.views import View
 from clickgate.runtime.workers import HERE, Workers
@@ -45,3 +46,14 @@ class FeatureStore(Protocol):
 
     def reconnect(self) -> None:
         """Read the online store that clickgate.yaml names now, should that have been edited."""
+
+
+def read_published(
+    store: FeatureStore, state: Published, asked: Sequence[tuple[View, Sequence[str]]]
+) -> list[dict[str, Entry]]:
+    """The entries of each view's keys. It raises rather than answer from a store that lacks `state`."""
+    if not store.is_stale(state):
+        answers = [dict(zip(keys, store.latest(view, keys), strict=True)) for view, keys in asked]
+        if not store.is_stale(state):  # it may have been emptied in between
+            return answers
+    raise ClickgateError("It does not hold what was published, and is being filled again.")

@@ -49,6 +49,8 @@ def read(
     brackets: bool = True,
 ) -> Column:
     """The cells' meanings: floats, strings, lists of either or of pairs, and None for missing."""
+    if len(given) == 1 and _is_plain(kind, given[0], missing):
+        return given
     types = set(map(type, given))
     if kind == "numeric":
         return given if types == {float} and math.isfinite(sum(given)) else _numbers(given, decimal)
@@ -74,6 +76,13 @@ def read_times(given: Column, source: Source) -> list[datetime | None]:
             spelling = source.time_format or "ISO 8601, or seconds or milliseconds since 1970"
             raise CellError(f"{text[:40]!r} is not a time; write {spelling}", row)
     return found
+
+
+def _is_plain(kind: Kind, cell: Any, missing: Sequence[str]) -> bool:
+    """Proves that a cell means just what it says, as most of a request's context does."""
+    if kind == "categorical":
+        return type(cell) is str and cell.isalnum() and cell not in _respelled(missing)
+    return kind == "numeric" and (cell is None or (type(cell) is float and math.isfinite(cell)))
 
 
 def _usual_time(text: str) -> datetime | None:

@@ -3,20 +3,23 @@
 A cell of the wrong type reads as a blank and leaves an error pending, so a kernel ends with `clear_error`.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
-from clickgate.native.jit import inline
-from clickgate.native.memory import bytes_at, on_stack, prefetch, read
+from clickgate.native.jit import entry_point, inline, kernel_with_gil
+from clickgate.native.memory import LINE_BYTES, bytes_at, on_stack, prefetch, read
 
-_TEXT_BEGINS_NEAR = 48
+_TEXT_BEGINS_NEAR, _TUPLE_HEAD_BYTES = 48, 24
 _OBJECT = types.intp
 _Function: Any = types.ExternalFunction
 _item = _Function("PyList_GetItem", _OBJECT(_OBJECT, types.intp))
 _length = _Function("PyList_Size", types.intp(_OBJECT))
+_member = _Function("PyTuple_GetItem", _OBJECT(_OBJECT, types.intp))
 _as_float = _Function("PyFloat_AsDouble", types.float64(_OBJECT))
 _as_bytes = _Function("PyUnicode_AsUTF8AndSize", types.intp(_OBJECT, types.CPointer(types.intp)))
 _pending_error = _Function("PyErr_Occurred", _OBJECT())
@@ -80,3 +83,24 @@ def clear_error() -> bool:
     was_pending = _pending_error() != 0
     _clear_error()
     return was_pending
+
+
+@kernel_with_gil
+def _fetch_tuples(address: int, width: int) -> None:
+    for row in range(_length(address)):
+        for place in range(0, _TUPLE_HEAD_BYTES + 8 * width + LINE_BYTES, LINE_BYTES):
+            prefetch(bytes_at(_item(address, row)), place)
+    for row in range(_length(address)):
+        for place in range(width):
+            prefetch(bytes_at(_member(_item(address, row), place)), 0)
+    clear_error()
+
+
+@functools.cache
+def _fetcher() -> Callable[[int, int], None]:
+    return entry_point(_fetch_tuples, 0, 0)
+
+
+def fetch_tuples(tuples: list[Any], width: int) -> None:
+    """Start bringing them and their members into the CPU's cache. Python would wait for each in turn."""
+    _fetcher()(id(tuples), width)

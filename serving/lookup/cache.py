@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import count
+from itertools import count, repeat
 from typing import Any
 
 from clickgate.config.serving import Serving
@@ -13,6 +13,7 @@ from clickgate.features.store import Entry
 _LARGEST_ENTRY_BYTES = 256 << 10
 """A larger one is not kept: it would push hundreds of ordinary ones out."""
 _BOOKKEEPING_BYTES = 250
+_NEARLY = 0.75
 _LOOK_UPS_A_REORDERING = 8
 """Noting every use, as cachetools does, took a third of a request's time. Busy keys stay all the same."""
 
@@ -26,26 +27,51 @@ class Cache:
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         """The least recently used comes first."""
         self._held_bytes, self._look_ups, self._lock = 0, count(), threading.Lock()
+        self._has_dropped = False
+        self._absent: Entry | None = None
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it is so far from its limits that no entry will have to give way soon."""
+        return (
+            len(self._entries) < _NEARLY * self._most_entries
+            and self._held_bytes < _NEARLY * self._most_bytes
+        )
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
-        if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0:
+        absent = self._absent  # first, or a key that is put meanwhile would pass for absent
+        if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0 and not (absent or self.has_room):
             with self._lock:
                 for key in filter(self._entries.__contains__, keys):
                     self._sizes.move_to_end(key)
-        return list(map(self._entries.get, keys))
+        return list(map(self._entries.get, keys, repeat(absent)))
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
         for key, entry in entries.items():
             size = _BOOKKEEPING_BYTES + _bytes(key) + _bytes(entry)
-            if size <= min(_LARGEST_ENTRY_BYTES, self._most_bytes):
-                with self._lock:
-                    self._held_bytes += size - self._sizes.pop(key, 0)
-                    self._entries[key], self._sizes[key] = entry, size
-                    while len(self._entries) > self._most_entries or self._held_bytes > self._most_bytes:
-                        oldest, freed = self._sizes.popitem(last=False)
-                        self._held_bytes -= freed
-                        del self._entries[oldest]
+            with self._lock:
+                if size > min(_LARGEST_ENTRY_BYTES, self._most_bytes):
+                    self._has_dropped = True
+                elif self._absent is None:
+                    self._add(key, entry, size)
+
+    def complete(self, absent: Entry) -> bool:
+        """Every key of the store has been put. If all were kept, any other now gets `absent`."""
+        with self._lock:
+            self._absent = None if self._has_dropped else absent
+            return not self._has_dropped
+
+    def _add(self, key: Hashable, entry: Entry, size: int) -> None:
+        self._held_bytes += size - self._sizes.pop(key, 0)
+        self._entries[key], self._sizes[key] = entry, size
+        while len(self._entries) > self._most_entries or self._held_bytes > self._most_bytes:
+            oldest, freed = self._sizes.popitem(last=False)
+            self._held_bytes, self._has_dropped = self._held_bytes - freed, True
+            del self._entries[oldest]
 
 
 def _bytes(value: object) -> int:
-    return sys.getsizeof(value) + (sum(map(_bytes, value)) if isinstance(value, (list, tuple)) else 0)
+    if not isinstance(value, (list, tuple)):
+        return sys.getsizeof(value)
+    is_flat = {list, tuple}.isdisjoint(map(type, value))
+    return sys.getsizeof(value) + sum(map(sys.getsizeof if is_flat else _bytes, value))

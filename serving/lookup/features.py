@@ -20,15 +20,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Field, Schema
-from clickgate.errors import ClickgateError, InputError
+from clickgate.errors import InputError
 from clickgate.features.published import AFTER_PAUSE, Published, Table, published
-from clickgate.features.store import Entry, FeatureStore, blank
+from clickgate.features.store import Entry, FeatureStore, blank, read_published
 from clickgate.features.views import View, views
 from clickgate.logs.json_cells import Column
+from clickgate.native.lists import fetch_tuples
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.offline_store import OfflineStore
+from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.lookup.publisher import Publisher
 from clickgate.serving.requests.columns import Columns, derived_columns, key_column, spread
 from clickgate.serving.requests.errors import RequestError
@@ -76,7 +78,9 @@ class _OnlineState:
 
 
 class FeatureLookup:
-    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
+    def __init__(self, workspace: Workspace, store: FeatureStore, preloader: Preloader | None) -> None:
+        self._preloader = preloader
+        self._views: frozenset[View] = frozenset()
         self._workspace, self._settings = workspace, workspace.config.serving
         self._store, self._publisher = store, Publisher(workspace, store)
         self._is_local = not workspace.config.stores.online
@@ -91,15 +95,17 @@ class FeatureLookup:
         """Import Feast and connect now, rather than inside a request's time limit."""
         self._publisher.watch(views(schema))
         self.follow()
+        fetch_tuples([], 0)  # compiles it
         try:
             for view in views(schema):
                 if _has_rows(self._online, view):
                     self._readers.submit(self._store.latest, view, [""]).result(_CONNECT_SECONDS)
         except Exception as error:
             logger.warning("The online store is not answering: %r", error)
+        self._views = self._views.union(views(schema))
 
     def follow(self) -> None:
-        """Drop the cache of each view that was published anew."""
+        """Replace the cache of each view that was published anew."""
         old, new = self._online, published(self._workspace)
         if new != old.published:
             caches = {
@@ -108,8 +114,13 @@ class FeatureLookup:
             }
             self._online = _OnlineState(new, caches)
             self._offline.forget()
+        for view in self._views:
+            if self._preloader and _has_rows(online := self._online, view):
+                self._preloader.fill(view, online.published, online.caches[view.name])
 
     def close(self) -> None:
+        if self._preloader:
+            self._preloader.close()
         self._publisher.close()
         self._offline.close()
         self._readers.shutdown(wait=False, cancel_futures=True)
@@ -118,6 +129,8 @@ class FeatureLookup:
         self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
     ) -> Joined:
         """`columns` with the derived ones, and with the store's values wherever the request supplied none."""
+        if self._preloader:
+            self._preloader.give_way()
         if self._simulated and served.views:
             self.follow()  # a replay outruns any polling
         schema, ages, degraded = served.model.schema, np.full(1, np.nan), False
@@ -190,16 +203,11 @@ class FeatureLookup:
 
     def _read(self, misses: list[tuple[_ViewLookup, Column]]) -> list[dict[str, Entry]]:
         """Read the store and fill the caches, so that an answer which comes too late is still of use."""
-        self._require_filled()
-        answers = [dict(zip(keys, self._store.latest(each.view, keys), strict=True)) for each, keys in misses]
-        self._require_filled()  # it may have been emptied in between
+        asked = [(lookup.view, keys) for lookup, keys in misses]
+        answers = read_published(self._store, self._online.published, asked)
         for (lookup, _), answer in zip(misses, answers, strict=True):
             lookup.cache.put(answer)
         return answers
-
-    def _require_filled(self) -> None:
-        if self._store.is_stale(self._online.published):
-            raise ClickgateError("It does not hold what was published, and is being filled again.")
 
     def _needs_offline_join(
         self, lookup: _ViewLookup, age: NDArray[np.float64], now: datetime, *, timed: bool
@@ -282,9 +290,9 @@ def _missing_keys(lookup: _ViewLookup) -> Column:
 
 def _valid_values(lookup: _ViewLookup) -> tuple[Columns, NDArray[np.float64]]:
     """The values by field, and their age in seconds. Feast's online reads ignore the TTL; this keeps it."""
-    view = lookup.view
+    view, width = lookup.view, 1 + len(lookup.view.fields)
+    fetch_tuples(lookup.entries, width)
     cells: Column = reduce(iconcat, lookup.entries, [])  # flattening and striding transposes fastest
-    width = 1 + len(view.fields)
     stamps, *values = (cells[first::width] for first in range(width))
     age = lookup.seconds - np.array(stamps, np.float64)
     if view.ttl and (expired := np.flatnonzero(age >= view.ttl.total_seconds())).size:

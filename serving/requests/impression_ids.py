@@ -17,11 +17,14 @@ def for_rows(rows: RequestRows, id_column: str | None) -> list[str]:
 
 def for_candidates(rows: RequestRows, id_column: str | None, returned: list[int]) -> list[str]:
     """Ids that all differ. One from the context, or one that candidates share, gets the candidate's index."""
-    prefix, given = _random_prefix(), _given(rows, id_column)
+    prefix = _random_prefix()
+    if not id_column:
+        return [f"{prefix}-{place}" for place in returned]
+    given = _given(rows, id_column)
     uses, ids = Counter(given), []
     for place in returned:
         name = given[place]
-        if not (name and id_column and uses[name] == 1 and rows.has_own(place, id_column)):
+        if not (name and uses[name] == 1 and rows.has_own(place, id_column)):
             name = f"{name or prefix}-{place}"
             while name in uses:  # another candidate came with this very id
                 name += f"-{place}"

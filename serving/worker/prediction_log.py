@@ -3,24 +3,27 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import accumulate, chain
+from functools import partial, reduce
+from itertools import accumulate
+from operator import iconcat, itemgetter
 
 import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.config.schema import ID, SCORE, TIME, Field
 from clickgate.feedback.unread import packed
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.json_cells import Column
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.features import Joined
-from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
+from clickgate.serving.requests.columns import Columns, pick, spread, to_series
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5
@@ -109,31 +112,40 @@ class PredictionLog:
 
 
 def _frame(served: Served, ids: Sequence[list[str]], requests: Sequence[Scored]) -> pl.DataFrame:
-    sizes = list(map(len, ids))
+    sizes, joined = list(map(len, ids)), [request.joined for request in requests]
+    columns = [each.columns for each in joined]
 
-    def by_row(columns: Iterable[list]) -> list:
-        return list(chain.from_iterable(map(spread, columns, sizes)))
+    def by_row(field: Field, parts: Iterable[Sequence[object]]) -> pl.Series:
+        return _by_row(partial(to_series, field), list(parts), sizes)
 
-    # A time is slow to convert, and most requests have just one, so each is converted once and then repeated.
-    times = pl.Series(TIME, [time for r in requests for time in r.times], TIME_TYPE)
-    repeats = [len(r.scores) // len(r.times) for r in requests for _ in r.times]
-    fields = served.model.schema.row_fields
-    features = {name: by_row(r.joined.columns[name] for r in requests) for name, _ in fields}
     return pl.DataFrame(
         [
-            pl.Series(ID, by_row(ids), pl.String),
-            times.gather(np.repeat(np.arange(len(times)), repeats)),
+            by_row(Field(ID, "categorical"), ids),
+            _by_row(partial(pl.Series, TIME, dtype=TIME_TYPE), [r.times for r in requests], sizes),
             pl.Series("_version", [served.name] * sum(sizes)),
             pl.Series("_role", [served.role] * sum(sizes)),
-            pl.Series("_route", by_row([r.route] for r in requests)),
-            pl.Series("_unit", by_row([r.unit] for r in requests), pl.String),
+            by_row(Field("_route", "categorical"), ([r.route] for r in requests)),
+            by_row(Field("_unit", "categorical"), ([r.unit] for r in requests)),
             pl.Series(SCORE, np.concatenate([r.scores for r in requests]), pl.Float64),
-            pl.Series("_degraded", by_row([r.joined.degraded] for r in requests)),
-            pl.Series("_feature_age", by_row(r.joined.ages for r in requests), pl.Float64).fill_nan(None),
+            pl.Series("_degraded", np.repeat([each.degraded for each in joined], sizes)),
+            by_row(Field("_feature_age", "numeric"), (each.ages for each in joined)).fill_nan(None),
             _unread(requests, sizes),
-            *to_frame(features, fields, sum(sizes)),
+            *(
+                by_row(field, map(itemgetter(field.name), columns))
+                for field in served.model.schema.row_fields
+            ),
         ]
     )
+
+
+def _by_row(
+    convert: Callable[[Column], pl.Series], parts: Sequence[Sequence[object]], sizes: list[int]
+) -> pl.Series:
+    """Each request's cells in turn. One that stands for all its rows is converted once, and then repeated."""
+    cells = convert(reduce(iconcat, parts, []))
+    if (lengths := list(map(len, parts))) == sizes:
+        return cells
+    return cells.gather(np.repeat(np.arange(len(cells)), np.repeat(np.floor_divide(sizes, lengths), lengths)))
 
 
 def _unread(requests: Sequence[Scored], sizes: list[int]) -> pl.Series:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from clickgate.errors import InputError
@@ -12,6 +13,7 @@ from clickgate.serving import environment
 from clickgate.serving.bento import pinned
 from clickgate.serving.lineup import LedgerFollower
 from clickgate.serving.lookup.features import FeatureLookup
+from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.worker.feedback import FeedbackLog
 from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.serving.worker.scorer import Scorer
@@ -24,7 +26,10 @@ class Server:
         self.workspace = workspace
         # Open the stores now: threads must not race to do it, and a wrong address should stop the start.
         _ = workspace.ledger, workspace.files
-        self.features = FeatureLookup(workspace, FeastStore(workspace, catch_up=False))
+        store = partial(FeastStore, workspace, catch_up=False)
+        # A trial is over, and a replay has published again, before reading ahead would pay.
+        is_brief = smoke_tested or workspace.config.clock == "simulated"
+        self.features = FeatureLookup(workspace, store(), None if is_brief else Preloader(workspace, store()))
         self.follower = LedgerFollower(workspace, self.features.prepare, self.features.follow)
         self.log = PredictionLog(workspace)
         self.scorer = Scorer(workspace, self.follower, self.features, None if smoke_tested else self.log)

@@ -26,4 +26,5 @@ def make_plain(make_workspace):
 @pytest.fixture(scope="session")
 def featured(make_workspace):
     """The demo preset with a side table and counts in Feast, and with champion v1. Do not change it."""
-    return rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}))
+    settings = {"store_timeout_ms": 60_000, "preload_entries": 0}  # so that requests read the store
+    return rig.with_features(make_workspace("demo", serving=settings))

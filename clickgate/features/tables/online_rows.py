@@ -4,6 +4,7 @@ The store holds each key's newest row whose time has come, unless that has expir
 paused it holds two: the row that stood at the pause, and the newest since, for requests that give their time.
 """
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -63,6 +64,18 @@ def changes(files: Files, view: View, before: Table, after: Table) -> Iterator[C
                 yield Change(rows.select(newest.columns).with_columns(prefixed))
         if gone.height:
             yield Change(deleted=gone.select(prefixed))
+
+
+def keys(files: Files, view: View, table: Table, most: int) -> list[str]:
+    """Every key that is online; none if there are more than `most`."""
+    stored, found = contents.load(files, table).rows, pl.Series(dtype=pl.String)
+    for prefix in ("", AFTER_PAUSE):
+        for rows in pieces.each(files, stored, _online_span(table, prefix)):
+            found = found.append(rows.select(prefix + pl.col(view.join_key)).collect().to_series()).unique()
+            if len(found) > most:
+                return []
+    # Views of one entity then share their strings, and a sorted batch lies close together in SQLite.
+    return list(map(sys.intern, found.sort()))
 
 
 def _online_span(table: Table, prefix: str) -> Span:
