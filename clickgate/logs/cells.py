@@ -43,12 +43,25 @@ def category(cell: pl.Expr, missing: Sequence[str] = MISSING) -> pl.Expr:
     return pl.coalesce(whole, boolean, value)
 
 
+def plain_categories(columns: Sequence[pl.Series], missing: Sequence[str]) -> set[str]:
+    """Columns in which `category` is proved to change nothing, at a tenth of its cost."""
+    respelled = pl.DataFrame(columns).select(pl.col(pl.String).is_in(["", *missing, *BOOLEANS]).any())
+    others = {own.name for own in respelled if not own.item()}
+    return {
+        name
+        for name, letters in all_letters([own for own in columns if own.name in others]).items()
+        if letters.isascii() and not any(letter in letters for letter in ". \t\n\r\v\f[{")
+    }
+
+
 def are_categories(values: pl.Series, missing: Sequence[str]) -> bool:
-    """Proves that `category` would change nothing, at a tenth of its cost. False proves nothing."""
-    if values.dtype != pl.String or values.is_in(["", *missing, *BOOLEANS]).any():
-        return False
-    joined = values.str.join("").item()
-    return joined.isascii() and not any(letter in joined for letter in ". \t\n\r\v\f[{")
+    """As `plain_categories`. False proves nothing."""
+    return bool(plain_categories([values], missing))
+
+
+def all_letters(columns: Sequence[pl.Series]) -> dict[str, str]:
+    """Each column of text as one string, which is far faster to search than its cells."""
+    return {own.name: own.item() for own in pl.DataFrame(columns).select(pl.col(pl.String).str.join(""))}
 
 
 def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:

@@ -23,7 +23,7 @@ def _either_way(mark: str) -> str:
 
 def decimal_mark(chunk: pl.DataFrame, names: Sequence[str]) -> str | None:
     """The mark that the columns `names` show the file to use, or None if they hold only whole numbers."""
-    joined = {name: chunk[name].str.join("").item() for name in names if chunk.schema.get(name) == pl.String}
+    joined = cells.all_letters([own for own in chunk if own.name in names])
     marked = [
         chunk.select(LINE, text=cells.column(name)).filter(pl.col("text").str.contains("[.,]"))
         for name, letters in joined.items()
@@ -58,15 +58,15 @@ def decimal_mark(chunk: pl.DataFrame, names: Sequence[str]) -> str | None:
 def parse(values: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
     """The numbers, and which of the values are neither a number nor missing."""
     if values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null):
-        return values.cast(pl.Float64), pl.repeat(False, len(values), eager=True)
+        return values.cast(pl.Float64), _none_of(len(values))
     texts = values.cast(pl.String)
     # Nearly every value is plain, and a cast is many times faster than the patterns that the rest need.
     numbers = texts.cast(pl.Float64, strict=False)
     if mark == ",":
         numbers = numbers.set(texts.str.contains(".", literal=True).fill_null(False), None)
-    rest = (numbers.is_null() & (texts.str.len_bytes() > 0)).arg_true()
-    wrong = pl.repeat(False, len(values), eager=True)
-    if len(rest):
+    wrong = _none_of(len(values))
+    if numbers.null_count() > texts.null_count():
+        rest = (numbers.is_null() & (texts.str.len_bytes() > 0)).arg_true()
         spelled = texts.gather(rest).to_frame("text").select(cells.text(pl.col("text")))
         found = spelled.select(_respelled(pl.col("text"), mark).cast(pl.Float64, strict=False)).to_series()
         numbers = numbers.scatter(rest, found)
@@ -77,6 +77,10 @@ def parse(values: pl.Series, mark: str) -> tuple[pl.Series, pl.Series]:
 def with_point(category: pl.Expr) -> pl.Expr:
     """Under a decimal comma, the category 1,5 is the 1.5 of other files."""
     return category.str.replace(r"^(-?\d+),(\d+)$", "${1}.${2}")
+
+
+def _none_of(rows: int) -> pl.Series:
+    return pl.Series([False]).new_from_index(0, rows)
 
 
 def _respelled(text: pl.Expr, mark: str) -> pl.Expr:

@@ -79,5 +79,5 @@ def _check_columns(chunk: pl.DataFrame, schema: Schema, delivery: deliveries.Del
 
 
 def _first_problem(chunk: pl.DataFrame) -> str | None:
-    bad = chunk.select(LINE, REASON).drop_nulls()
-    return f"line {bad[LINE][0]:,}: {bad[REASON][0]!r}" if bad.height else None
+    bad = chunk[REASON].is_not_null().arg_true()
+    return f"line {chunk[LINE][bad[0]]:,}: {chunk[REASON][bad[0]]!r}" if len(bad) else None

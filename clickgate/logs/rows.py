@@ -172,7 +172,15 @@ class RowTyper:
         fields = self._roles.fields
         present = [field for field in fields if field.name in chunk.columns]
         ready = chunk.with_columns(self._prepared(chunk[name], kind, problems) for name, kind in present)
-        clean = {field for field in present if self._is_conformed(ready[field.name], field.kind)}
+        # Most columns of most logs need no respelling, and proving that is far cheaper than the rules.
+        singles = [ready[name] for name, kind in present if kind == "categorical"]
+        clean = {
+            Field(name, "categorical")
+            for name in cells.plain_categories(singles, self._schema.columns.missing)
+        }
+        clean |= {
+            field for field in present if field.kind == "multi" and self._is_plain_list(ready[field.name])
+        }
         rest = [field for field in fields if field not in clean]
         conformed = ready.with_columns(cells.conform(ready.schema, rest, self._schema))
         typed = pl.DataFrame([conformed[field.name] for field in fields])
@@ -219,18 +227,16 @@ class RowTyper:
         columns = self._schema.columns
         if kind == "multi" and values.dtype == pl.String and not values.is_in(columns.missing).any():
             split = values.str.split(columns.separator_of(name))
-            return split if self._is_conformed(split, kind) else values
+            return split if self._is_plain_list(split) else values
         if kind == "categorical" and self._decimal == "," and values.dtype == pl.String:
             return values.to_frame().select(numbers.with_point(pl.first())).to_series()
         return values
 
-    def _is_conformed(self, values: pl.Series, kind: Kind) -> bool:
-        """Most columns of most logs need no respelling, and proving that is far cheaper than the rules."""
-        missing = self._schema.columns.missing
-        if kind == "multi" and values.dtype == cells.TYPES[kind]:
-            parts = values.drop_nulls().explode(empty_as_null=True)
-            return not parts.has_nulls() and cells.are_categories(parts, missing)
-        return kind == "categorical" and cells.are_categories(values, missing)
+    def _is_plain_list(self, values: pl.Series) -> bool:
+        if values.dtype != cells.TYPES["multi"]:
+            return False
+        parts = values.drop_nulls().explode(empty_as_null=True)
+        return not parts.has_nulls() and cells.are_categories(parts, self._schema.columns.missing)
 
     def _numbers(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:
         return numbers.parse(_single(values), self._decimal or ".")
@@ -279,8 +285,7 @@ def _reasons(chunk: pl.DataFrame, problems: list[Problem]) -> pl.Series:
     """The first reason of each row."""
     reasons = pl.repeat(None, chunk.height, dtype=pl.String, eager=True).alias(REASON)
     for wrong, name, complaint in problems:
-        places = (wrong & reasons.is_null()).arg_true()
-        if len(places):
+        if wrong.any() and len(places := (wrong & reasons.is_null()).arg_true()):
             shown = _flat(chunk[name].gather(places)).fill_null("").str.head(_SHOWN_CHARACTERS)
             reasons = reasons.clone().scatter(places, f"{name}: '" + shown + f"' {complaint}")
     return reasons

@@ -62,9 +62,7 @@ def scale_to(hashed: np.uint64, size: int) -> int:
 
 @kernel
 def _hash_column(batch: int, hashes: NDArray[np.uint64]) -> None:
-    column = arrow.child(batch, 0)
-    for row in range(len(hashes)):
-        hashes[row] = hash_text(column, row)
+    hash_texts(arrow.child(batch, 0), 0, len(hashes), hashes)
 
 
 def hash_strings(strings: pl.Series) -> NDArray[np.uint64]:

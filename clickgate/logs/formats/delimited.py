@@ -1,12 +1,14 @@
 """CSV and TSV. Each row's shape is checked before it is parsed, so a bad row costs only itself."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
@@ -18,6 +20,7 @@ from clickgate.logs.limits import COLUMNS, LINE_CHARACTERS, LINES_PER_ROW
 _SEPARATORS = ("\t", ",", ";", "|", "\x01", "::", " ")
 _STAND_IN = "\x1f"
 """For a separator of several characters."""
+_WIDTH = "\x1fwidth"
 _HEAD_LINES, _HEAD_CHARACTERS = 50, 2 << 20
 _QUOTED = r'"(?:[^"]|"")*"'
 _PLAIN_VALUE = re.compile(r"(?i)[\d.:TZ+ -]+|true|false|yes|no")
@@ -48,9 +51,20 @@ class Layout(NamedTuple):
         cell = rf'(?: *{_QUOTED} *| *(?:[^" {self.escaped}][^\n{self.escaped}]*)?)'
         return row.str.contains(rf"^{cell}(?:{self.escaped}{cell})*$")
 
-    def width(self, row: pl.Expr, *, quoted: bool) -> pl.Expr:
-        bare = row.str.replace_all(rf"(^|{self.escaped}) *{_QUOTED}", "${1}") if quoted else row
-        return bare.str.count_matches(self.mark, literal=True) + 1
+    def unquoted(self, rows: pl.Series) -> pl.Series:
+        """Without their quoted cells' text, so that each separator that is left parts two cells."""
+        return rows.str.replace_all(rf"(^|{self.escaped}) *{_QUOTED}", "${1}")
+
+    def widths(self, bare: pl.Series, raw: bytes | None = None) -> pl.Series:
+        """From a bit for each byte of `_as_bytes(bare)`. Polars takes several times as long, row by row."""
+        is_mark = np.frombuffer(raw or _as_bytes(bare), np.uint8, offset=2) == ord(self.mark)
+        bits = np.packbits(is_mark, bitorder="little")
+        words = np.pad(bits, (0, 8 - len(bits) % 8)).view("<u8")
+        word, bit = np.divmod(np.cumsum(bare.str.len_bytes().to_numpy() + 1, dtype=np.uint64), 64)
+        marks = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word] - np.bitwise_count(
+            words[word] >> bit
+        )
+        return pl.Series(_WIDTH, np.diff(marks, prepend=0) + 1)
 
 
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
@@ -141,8 +155,8 @@ def _joined(lines: pl.DataFrame, layout: Layout, *, last: bool) -> tuple[pl.Data
     texts = lines[TEXT].to_list() if opens else []
     near = ((a, b) for a, b in itertools.pairwise(odd["start"]) if a in opens and b - a < LINES_PER_ROW)
     runs = [(a, b, "\n".join(texts[a : b + 1])) for a, b in near if not _are_rows(texts[a], texts[b], layout)]
-    whole = layout.is_well_quoted(text) & (layout.width(text, quoted=True) == len(layout.names))
     frame = pl.DataFrame(runs, {"start": pl.Int64, "end": pl.Int64, TEXT: pl.String}, orient="row")
+    whole = layout.is_well_quoted(text) & (layout.widths(layout.unquoted(frame[TEXT])) == len(layout.names))
     inner = [-1]
     for start, end, _ in frame.filter(whole).iter_rows():
         inner += range(start + 1, end + 1) if start > inner[-1] else ()
@@ -164,7 +178,9 @@ def _are_rows(first: str, last: str, layout: Layout) -> bool:
 
 def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool) -> Chunk:
     text, expected = pl.col(TEXT), len(layout.names)
-    width = layout.width(text, quoted=quoted)
+    bare = layout.unquoted(rows[TEXT]) if quoted else rows[TEXT]
+    raw = _as_bytes(bare)
+    rows, width = rows.with_columns(layout.widths(bare, raw)), pl.col(_WIDTH)
     # In a file to score, a row of empty cells is still a row, or later scores would move up a line.
     is_kept = width == expected if request.optional_label else pl.lit(False)
     rows = rows.filter(is_kept | ~text.str.contains(rf'^[\s"{layout.escaped}]*$'))
@@ -175,17 +191,24 @@ def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool
         text = text.str.replace_all(rf"(^|{layout.escaped}) *({_QUOTED})", "${1}${2}")
     table = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
     if chunk.rows.height:
-        table = _split(chunk.rows.select(text.str.join("\n")).item(), layout, quoted=quoted)
+        if quoted or chunk.rows.height < len(bare):
+            raw = _as_bytes(chunk.rows.select(text).to_series())
+        table = _split(raw, layout, quoted=quoted)
     if table.height != chunk.rows.height:
         raise InputError("its quotes cannot be read in one way only; export it again")
     if quoted and layout.separator[1:]:
         table = table.select(pl.all().str.replace_all(_STAND_IN, layout.separator, literal=True))
-    return Chunk(chunk.rows.hstack(table), chunk.broken)
+    return Chunk(chunk.rows.drop(_WIDTH).hstack(table), chunk.broken)
 
 
-def _split(content: str, layout: Layout, *, quoted: bool) -> pl.DataFrame:
+def _as_bytes(rows: pl.Series) -> bytes:
+    """A line each, below a line `-`, which keeps Polars from taking the text for an archive."""
+    rows.to_frame("-").write_csv(written := io.BytesIO(), quote_style="never")
+    return written.getvalue()
+
+
+def _split(raw: bytes, layout: Layout, *, quoted: bool) -> pl.DataFrame:
     """Polars is several times as fast as Arrow, but takes any quote for the start of a quoted cell."""
-    raw = f"-\n{content}\n".encode()  # The line to skip keeps Polars from taking the text for an archive.
     if not quoted:
         options: dict[str, Any] = {"has_header": False, "separator": layout.mark, "quote_char": None}
         return pl.read_csv(raw, skip_lines=1, schema=dict.fromkeys(layout.names, pl.String), **options)

@@ -26,7 +26,8 @@ def blocks(delivery: Delivery, request: Request) -> Iterator[pl.DataFrame]:
     with delivery.open() as stream:
         text = io.TextIOWrapper(stream, encoding, errors="replace")
         while block := text.read(_BLOCK_CHARACTERS) + text.readline(limits.LINE_CHARACTERS + 1):
-            lines = pl.Series(TEXT, [block.removesuffix("\n")]).str.split("\n").explode()
+            lines = pl.Series(TEXT, [block]).str.split("\n").explode()
+            lines = lines[:-1] if block.endswith("\n") else lines
             for place in (lines.str.len_chars() > limits.LINE_CHARACTERS).arg_true():
                 limit = f"the limit of {limits.LINE_CHARACTERS:,} characters"
                 raise InputError(f"line {first + place:,} is longer than {limit}")
