@@ -77,8 +77,9 @@ class Hasher:
             np.empty(room, np.float32),
             np.empty((frame.height, len(columns) + 1), np.int32),
         )
+        scratch = np.empty((len(columns), native.TILE_ROWS), np.uint64)
         for batch, first, rows in arrow.batches(frame):
-            native.hash_rows(self._recipe, batch, columns, first, rows, out)
+            native.hash_rows(self._recipe, batch, columns, first, rows, scratch, out)
         return out
 
 

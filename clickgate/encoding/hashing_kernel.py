@@ -7,15 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.native import arrow
-from clickgate.native.hashing import GOLDEN, hash_text, mix
+from clickgate.native.hashing import GOLDEN, hash_text, hash_texts, mix
 from clickgate.native.jit import inline, kernel
-from clickgate.native.memory import at, float_bits, put
+from clickgate.native.memory import at, float_bits, on_stack, put
 
 NUMBER, CATEGORY, CATEGORIES, PAIRS = range(4)
 MOST_COMBINATIONS = 256
 """Of one cross in one row. Only multi-valued fields give more than one."""
 LARGEST_VALUE = 1e6
 """Sparse values are cut off here, so that no square of a gradient overflows."""
+
+TILE_ROWS = 64
+"""Rows whose categories are hashed together: one bit each of a word says which cells are present."""
 
 _MISSING, _ZERO = np.uint64(1), np.uint64(2)
 
@@ -64,10 +67,7 @@ def _emit_number(out: Hashed, place: int, seed: np.uint64, number: float, knots:
 @inline
 def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arrow.Column, row: int) -> int:
     kind, seed, first = at(recipe.kinds, field), at(recipe.seeds, field), place
-    if kind == CATEGORY:
-        if arrow.present(column, row):
-            return _emit(out, place, mix(seed ^ hash_text(column, row)), 1.0)
-    elif kind == NUMBER:
+    if kind == NUMBER:
         number = arrow.number(column, row, np.float64)
         if arrow.present(column, row) and math.isfinite(number):
             if number == 0:
@@ -113,15 +113,41 @@ def _emit_cross(recipe: Recipe, out: Hashed, place: int, cross: int, row: int) -
     return place
 
 
+@inline
+def _start_tile(recipe: Recipe, batch: int, columns: Any, first: int, count: int, categories: Any) -> None:
+    """Put the key of each categorical cell into `categories`, and start fetching the next tile."""
+    hashes = on_stack(TILE_ROWS, np.uint64)
+    for field in range(len(columns)):
+        column, is_category = arrow.child(batch, at(columns, field)), at(recipe.kinds, field) == CATEGORY
+        arrow.fetch_ahead(column, first + count, TILE_ROWS, arrow.VIEW_BYTES if is_category else 8)
+        if is_category:
+            present, seed = arrow.presence(column, first, count), at(recipe.seeds, field)
+            hash_texts(column, first, count, hashes)
+            for row in range(count):
+                hashed = hashes[row] if (present >> np.uint64(row)) & np.uint64(1) else _MISSING
+                put(categories, field * TILE_ROWS + row, mix(seed ^ hashed))
+
+
 @kernel
-def hash_rows(recipe: Recipe, batch: int, columns: Any, first: int, rows: int, out: Hashed) -> None:
-    """Hash the batch into `out`, from row `first` on. Field i is column `columns[i]` of the batch."""
+def hash_rows(
+    recipe: Recipe, batch: int, columns: Any, first: int, rows: int, categories: Any, out: Hashed
+) -> None:
+    """Hash the batch into `out`, from row `first` on. Field i is column `columns[i]` of the batch.
+
+    `categories` is scratch space, [fields, TILE_ROWS].
+    """
     fields, place = len(columns), out.starts[first]
     for row in range(first, first + rows):
-        start = place
+        start, in_tile = place, (row - first) % TILE_ROWS
+        if in_tile == 0:
+            _start_tile(recipe, batch, columns, row - first, min(TILE_ROWS, first + rows - row), categories)
         for field in range(fields):
             put(out.field_starts, row * (fields + 1) + field, place - start)
-            place = _emit_cell(recipe, out, place, field, arrow.child(batch, at(columns, field)), row - first)
+            if at(recipe.kinds, field) == CATEGORY:
+                place = _emit(out, place, at(categories, field * TILE_ROWS + in_tile), 1.0)
+            else:
+                column = arrow.child(batch, at(columns, field))
+                place = _emit_cell(recipe, out, place, field, column, row - first)
         put(out.field_starts, row * (fields + 1) + fields, place - start)
         for cross in range(len(recipe.cross_starts) - 1):
             place = _emit_cross(recipe, out, place, cross, row)
