@@ -17,7 +17,7 @@ from clickgate.registry import deployments, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics
-from clickgate.serving.requests.columns import to_frame
+from clickgate.serving.warming import warmed_up
 from clickgate.storage.workspace import Workspace
 
 Role = Literal["champion", "canary", "shadow"]
@@ -74,16 +74,6 @@ class Lineup:
         return self.canary if int.from_bytes(digest) < self.canary_share * 2**64 else self.champion
 
 
-def _warmed_up(content: bytes) -> CompiledModel:
-    """A model that has scored once, so that no request waits for a compiler."""
-    model = load(content)
-    fields = model.schema.fields
-    for rows in (1, 64):
-        model.score_columns({}, rows)
-    model.unknown_counts(to_frame({field.name: [None] for field in fields}, fields, 1))
-    return model
-
-
 class LedgerFollower:
     def __init__(
         self, workspace: Workspace, prepare: Callable[[Schema], None], on_poll: Callable[[], None]
@@ -99,7 +89,7 @@ class LedgerFollower:
 
     def hold(self, name: str, content: bytes) -> None:
         """Serve this model alone, whatever the ledger says."""
-        self._held, self.lineup = True, Lineup(Served(name, "champion", _warmed_up(content)))
+        self._held, self.lineup = True, Lineup(Served(name, "champion", warmed_up(load(content))))
         self._on_poll()
         self._prepare(self.lineup.champion.model.schema)
 
@@ -140,7 +130,7 @@ class LedgerFollower:
                 return served if served.role == role else Served(name, role, served.model)
         try:
             version = versions.get(self._workspace, name)
-            model = _warmed_up(versions.read_file(self._workspace, version, MODEL_FILE))
+            model = warmed_up(load(versions.read_file(self._workspace, version, MODEL_FILE)))
         except Exception as error:
             self._failed[name] = time.monotonic() + RETRY_SECONDS
             metrics.REFUSED.labels(name).inc()

@@ -1,13 +1,14 @@
 """The MLP: ReLU layers and a linear output, with the short cuts that make it cheap to train."""
 
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from clickgate.models.network import Prunable
-from clickgate.models.sparse_layer import SparseLayer
+from clickgate.models.sparse_kernel import Graph, SparseMlp, Units
 
 HEAD_START = 5.0
 """A `gain` for an MLP with no pair term beside it. Embeddings start small, and without it their penalty
@@ -32,30 +33,58 @@ class Mlp(Prunable):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows]."""
-        return (
-            self.output @ self._with_rows_last(inputs.T)
-            if self.training
-            else self.last_layer(inputs) @ self.output
-        )
+        if not self.training:
+            return self.last_layer(inputs) @ self.output
+        if self.trains_sparsely:
+            return self._sparsely(inputs.T, to_logit=True)[0]
+        return self.output @ self._densely(inputs.T)
 
     def last_layer(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows, the last width]."""
         if self.training:
-            return self._with_rows_last(inputs.T).T
+            return (
+                self._sparsely(inputs.T, to_logit=False) if self.trains_sparsely else self._densely(inputs.T)
+            ).T
         for weight, bias in zip(self.weights, self.biases, strict=True):
             inputs = nn.functional.linear(inputs, weight, bias).relu_()
         return inputs
 
-    def _with_rows_last(self, state: Tensor) -> Tensor:
+    def _densely(self, state: Tensor) -> Tensor:
+        """With rows last."""
         kind = self.training_type
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            if self.trains_sparsely:
-                state = SparseLayer.apply(state, weight, bias)
-            else:
-                state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
+            state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
             if self.dropout:
-                state = state * _dropout_mask(state, self.dropout)
+                masks, start = _long_mask(state.numel(), self.dropout, kind, state.device), _mask_start()
+                state = state * masks[start : start + state.numel()].view_as(state)
         return state.float()
+
+    def _sparsely(self, inputs: Tensor, *, to_logit: bool) -> Tensor:
+        """With rows last. The output weights are one more layer, of one neuron without a ReLU."""
+        (places, graphs), rows, widths = self._links, inputs.shape[1], [len(bias) for bias in self.biases]
+        weights = [
+            weight.view(-1).index_select(0, own) for weight, own in zip(self.weights, places, strict=True)
+        ]
+        biases = [*self.biases]
+        if to_logit:
+            weights, biases = [*weights, self.output], [*biases, torch.zeros(1)]
+        units = Units(sum(widths), np.empty(0, np.float32), np.empty(0, np.int64))
+        if self.dropout:
+            masks = _long_mask(max(widths) * rows, self.dropout, torch.float32, inputs.device).numpy()
+            units = Units(
+                sum(widths), masks, np.concatenate([_mask_start() + rows * np.arange(n) for n in widths])
+            )
+        outputs: Tensor = SparseMlp.apply(
+            inputs, torch.cat(weights), torch.cat(biases), graphs[to_logit], units
+        )
+        return outputs
+
+    @cached_property
+    def _links(self) -> tuple[list[Tensor], tuple[Graph, Graph]]:
+        """Where each layer's weights are not zero, and their graph without the output and with it."""
+        kept = [weight != 0 for weight in self.weights]
+        graphs = Graph.of(kept), Graph.of([*kept, torch.ones(1, len(self.output), dtype=torch.bool)])
+        return [layer.view(-1).nonzero()[:, 0] for layer in kept], graphs
 
     def prunable(self) -> list[Tensor]:
         return list(self.weights)
@@ -72,14 +101,16 @@ class Mlp(Prunable):
         return [has_input & has_output for has_input, has_output in zip(from_input, to_output, strict=True)]
 
 
-def _dropout_mask(like: Tensor, rate: float) -> Tensor:
-    """A random window on one long mask: drawing a fresh one costs more than the layer's matrix product."""
-    length = 1 << (like.numel() + _MASK_OFFSETS).bit_length()
-    start = int(torch.randint(_MASK_OFFSETS, ()))
-    return _long_mask(length, rate, like.dtype, like.device)[start : start + like.numel()].view_as(like)
+def _mask_start() -> int:
+    return int(torch.randint(_MASK_OFFSETS, ()))
+
+
+def _long_mask(size: int, rate: float, kind: torch.dtype, device: torch.device) -> Tensor:
+    """Dropout takes a random window of `size` on it: drawing afresh costs more than a layer's product."""
+    return _drawn_mask(1 << (size + _MASK_OFFSETS).bit_length(), rate, kind, device)
 
 
 @cache
-def _long_mask(length: int, rate: float, kind: torch.dtype, device: torch.device) -> Tensor:
+def _drawn_mask(length: int, rate: float, kind: torch.dtype, device: torch.device) -> Tensor:
     kept = torch.rand(length, generator=torch.Generator().manual_seed(0)) >= rate
     return (kept / (1 - rate)).to(device, kind)

@@ -15,6 +15,8 @@ Floats = NDArray[np.float32]
 Ids = NDArray[np.int32]
 Groups = NDArray[np.int64]
 
+LARGEST_PULL = 0.25
+"""Pulled from both sides by more than this share of the gap, a bucket would overshoot."""
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 
 
@@ -94,3 +96,20 @@ def adagrad(
         for d in range(size):
             old = weight[feature, d]
             weight[feature, d] = old if keep_zeros and old == 0 else (old - step * sums[place, d]) * shrink
+
+
+@kernel
+def smooth(
+    weight: Floats, squares: Floats, lower: Groups, rate: float, damping: float, keep_zeros: bool
+) -> None:
+    """Pull each of the rows `lower` and the row above it together, all from where they stood before."""
+    pulls = np.empty((len(lower), weight.shape[1]), np.float32)
+    for place, row in enumerate(lower):
+        step = min(rate / (damping + np.sqrt(min(squares[row], squares[row + 1]))), LARGEST_PULL)
+        for d in range(weight.shape[1]):
+            below, above = weight[row, d], weight[row + 1, d]
+            pulls[place, d] = 0 if keep_zeros and (below == 0 or above == 0) else (above - below) * step
+    for place, row in enumerate(lower):
+        for d in range(weight.shape[1]):
+            weight[row, d] += pulls[place, d]
+            weight[row + 1, d] -= pulls[place, d]

@@ -210,6 +210,16 @@ def smaller(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def where_positive(_: Any, a: Any, b: Any) -> Any:
+    """`b` in the lanes where `a` is above 0, and 0 in the others."""
+
+    def emit(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+        return builder.select(builder.fcmp_ordered(">", a, a.type(None)), b, a.type(None))
+
+    return _operation(a(a, a), emit)
+
+
+@intrinsic
 def root(_: Any, vector: Any) -> Any:
     name = f"llvm.sqrt.v{vector.lanes}f32"
     return _operation(vector(vector), lambda builder, x: call_llvm(builder, name, x.type, x))

@@ -81,7 +81,8 @@ class EncodedRows:
         return np.frombuffer(self.file.read(len(rows) * self.slots * 8), np.int32).reshape(-1, 2, self.slots)
 
     def _batch(self, records: NDArray[np.int32], rows: range, picked: NDArray[np.int64]) -> Batch:
-        ids, values = records[picked, 0], records[picked, 1].view(np.float32)
+        both = records.take(picked, axis=0)
+        ids, values = both[:, 0].copy(), both[:, 1].view(np.float32).copy()
         arrays = ids, values, self.targets[rows.start + picked], self.weights[rows.start + picked]
         return Batch(*map(torch.from_numpy, arrays))
 

@@ -63,7 +63,8 @@ class Trainer:
                 "labels and weights for extreme values."
             )
         slopes = self.objective.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
-        gradients = torch.autograd.grad(outputs, [*pooled.values(), *self._dense], slopes)
+        # Given as a third argument, the slopes would have torch import its compiler.
+        gradients = torch.autograd.grad(outputs @ slopes, [*pooled.values(), *self._dense])
         if ranks.size > 1:
             sent = sum(tensor.nbytes for tensor in (lookup.ids, lookup.values, *gradients))
             self.sent_bytes = max(self.sent_bytes, sent)

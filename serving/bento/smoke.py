@@ -21,6 +21,7 @@ from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
 from clickgate.serving.bento import packaging, pinned, process
 from clickgate.serving.requests.columns import held_position, to_frame
+from clickgate.serving.warming import warmed_up
 from clickgate.storage.workspace import Workspace
 
 TOLERANCE = 1e-5
@@ -37,7 +38,8 @@ def build_and_try(workspace: Workspace, version: str, *, pinned: bool = False) -
     if probe.is_empty():
         raise RefusedError(f"The verdict on {version} kept no rows to try its Bento on; train again.")
     try:
-        model = versions.load_model(workspace, versions.get(workspace, version))
+        # Warmed up here, its kernels stay in this machine's cache. The Bento's copy of that is thrown away.
+        model = warmed_up(versions.load_model(workspace, versions.get(workspace, version)))
         _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
         tag = packaging.build(workspace, version, pinned=pinned)
         smoke_test(workspace, version, packaging.folder(workspace, tag), model, probe)

@@ -95,7 +95,6 @@ class FeatureLookup:
         """Import Feast and connect now, rather than inside a request's time limit."""
         self._publisher.watch(views(schema))
         self.follow()
-        fetch_tuples([], 0)  # compiles it
         try:
             for view in views(schema):
                 if _has_rows(self._online, view):

@@ -139,8 +139,11 @@ def test_the_pairs_kernel_gives_autograds_outputs_and_gradients(rows):
     torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("part", ["D", "R"])
-def test_sparse_training_gives_the_dense_outputs_and_gradients(part):
+@pytest.mark.parametrize(
+    ("part", "dropout", "method"),
+    [("D", 0, "forward"), ("D", 0.3, "forward"), ("D", 0.3, "last_layer"), ("R", 0, "forward")],
+)
+def test_sparse_training_gives_the_dense_outputs_and_gradients(part, dropout, method):
     torch.manual_seed(0)
     network, shape = (Mlp(30, (40, 20)), (30,)) if part == "D" else (FieldPairs(15, 4), (15, 4))
     inputs = torch.randn(77, *shape, requires_grad=True)
@@ -148,10 +151,11 @@ def test_sparse_training_gives_the_dense_outputs_and_gradients(part):
         weight.data.normal_(0, 0.3)
     for weight in network.prunable():
         weight.data *= torch.rand_like(weight) < 0.1
-    leaves, slopes, results = [inputs, *network.parameters()], torch.randn(77), []
+    leaves, network.dropout, results = [inputs, *network.parameters()], dropout, []
     for network.trains_sparsely in (False, True):
-        outputs = network(inputs)
-        gradients = torch.autograd.grad(outputs, leaves, slopes)
+        torch.manual_seed(1)
+        outputs = getattr(network, method)(inputs)
+        gradients = torch.autograd.grad(outputs, leaves, torch.randn(outputs.shape), materialize_grads=True)
         results.append([outputs, *(g * (leaf != 0) for g, leaf in zip(gradients, leaves, strict=True))])
     torch.testing.assert_close(results[1], results[0], rtol=1e-4, atol=1e-5)
 

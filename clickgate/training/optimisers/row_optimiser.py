@@ -88,8 +88,12 @@ class RowAdagrad(TableOptimiser):
             row_kernels.adagrad(*state, *summed, rate, self.recipe.damping, self.keep_zeros)
         else:
             self._step_in_torch(lookup, gradient, rate)
-        if self._smoothing_per_row:
-            self._smooth(rate * self._smoothing_per_row * len(gradient))
+        pull = rate * self._smoothing_per_row * len(gradient)
+        if pull and self.native:
+            state = _arrays(self.table.weight, self.squares, self._lower)
+            row_kernels.smooth(*state, pull, self.recipe.damping, self.keep_zeros)
+        elif pull:
+            self._smooth_in_torch(pull)
 
     def _step_in_torch(self, lookup: Lookup, gradient: Tensor, rate: float) -> None:
         ids, by_slot = self._by_slot(lookup, gradient)
@@ -103,12 +107,11 @@ class RowAdagrad(TableOptimiser):
         new = (old - step.unsqueeze(1) * sums) * shrink.unsqueeze(1)
         self.table.weight[features] = new * (old != 0) if self.keep_zeros else new
 
-    def _smooth(self, rate: float) -> None:
+    def _smooth_in_torch(self, rate: float) -> None:
         weight, lower, upper = self.table.weight, self._lower, self._lower + 1
         step = rate / (self.recipe.damping + self.squares[lower].minimum(self.squares[upper]).sqrt())
         below, above = weight[lower], weight[upper]
-        # Pulled from both sides by more than a quarter of the gap, a bucket would overshoot.
-        pull = (above - below) * step.clamp(max=0.25).unsqueeze(1)
+        pull = (above - below) * step.clamp(max=row_kernels.LARGEST_PULL).unsqueeze(1)
         if self.keep_zeros:
             pull *= (below != 0) & (above != 0)
         weight.index_add_(0, lower, pull).index_add_(0, upper, pull, alpha=-1)
