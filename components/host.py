@@ -60,11 +60,10 @@ def relay_python(folder: Path) -> None:
 def _load_tools() -> Iterator[None]:
     """In the order in which components need them, yielding after each."""
     import clickgate.components.tasks
-    from clickgate.feature_repo.access import own_duckdb
+    from clickgate.feature_repo.access import load_join_tools
 
     yield
-    with own_duckdb():
-        pass
+    load_join_tools()
     yield
     import clickgate.training.fit  # noqa: F401
 

@@ -72,6 +72,12 @@ def lay_out_repository(workspace: Workspace) -> None:
             scratch.write_text(text, encoding="utf-8")
 
 
+def load_join_tools() -> None:
+    """Import now what the first offline join would."""
+    with own_duckdb():
+        pass
+
+
 @contextmanager
 def own_duckdb() -> Iterator[None]:
     """Have Feast use a new DuckDB inside the block: its global one is not thread-safe, and leaks tables."""

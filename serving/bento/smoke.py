@@ -3,6 +3,7 @@
 import secrets
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -12,6 +13,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fi
 
 from clickgate.config.schema import SCORE, TIME
 from clickgate.errors import ClickgateError, RefusedError
+from clickgate.feature_repo.access import load_join_tools
 from clickgate.feature_repo.store import FeastStore
 from clickgate.folders import CORE
 from clickgate.registry import verdicts, versions
@@ -41,7 +43,10 @@ def build_and_try(workspace: Workspace, version: str, *, pinned: bool = False) -
         # Warmed up here, its kernels stay in this machine's cache. The Bento's copy of that is thrown away.
         model = warmed_up(versions.load_model(workspace, versions.get(workspace, version)))
         _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
-        tag = packaging.build(workspace, version, pinned=pinned)
+        with ThreadPoolExecutor(1) as pool:
+            if model.schema.store_fields:  # the join's tools load while BentoML builds
+                pool.submit(load_join_tools)
+            tag = packaging.build(workspace, version, pinned=pinned)
         smoke_test(workspace, version, packaging.folder(workspace, tag), model, probe)
     except (ClickgateError, httpx.HTTPError) as error:
         raise RefusedError(f"{version} failed its smoke test. {error}") from None
