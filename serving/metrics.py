@@ -1,14 +1,27 @@
 """The service's Prometheus metrics. BentoML's `/metrics` sums them over the workers."""
 
+import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import Counter, Gauge, Histogram
 
 _SCORE_BOUNDS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
 _SECONDS_BOUNDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
 
+
+class _ArrayHistogram(Histogram):
+    def observe_all(self, values: NDArray[np.float64]) -> None:
+        """As `observe` for each of them. One at a time, a flush of the log would hold requests up."""
+        counted = 0
+        for bound, bucket in zip(self._upper_bounds, self._buckets, strict=True):
+            bucket.inc((within := int((values <= bound).sum())) - counted)
+            counted = within
+        self._sum.inc(float(values.sum()))
+
+
 LATENCY = Histogram(
     "clickgate_request_seconds", "Time to answer a request", ["route", "status"], buckets=_SECONDS_BOUNDS
 )
-SCORES = Histogram("clickgate_score", "Scores returned", ["version", "role"], buckets=_SCORE_BOUNDS)
+SCORES = _ArrayHistogram("clickgate_score", "Scores returned", ["version", "role"], buckets=_SCORE_BOUNDS)
 ROWS = Counter("clickgate_rows", "Scored rows returned", ["version", "role"])
 UNKNOWN = Counter("clickgate_unknown_values", "Values that the model has not learned", ["version", "field"])
 VERSION = Gauge(

@@ -63,10 +63,10 @@ def held_position(schema: Schema, position: int | str) -> Columns:
 
 
 def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
-    return pl.DataFrame([to_series(field, spread(columns[field.name], rows)) for field in fields])
+    return pl.DataFrame([_series(field, spread(columns[field.name], rows)) for field in fields])
 
 
-def to_series(field: Field, values: Column) -> pl.Series:
+def _series(field: Field, values: Column) -> pl.Series:
     if field.kind in _NESTED:
         # Polars would build a Series for each inner list.
         return pl.Series(field.name, pa.array(values, _NESTED[field.kind]))

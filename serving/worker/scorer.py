@@ -16,7 +16,8 @@ from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked
 from clickgate.serving.requests.columns import held_position
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
-from clickgate.serving.worker.prediction_log import PredictionLog, Scored
+from clickgate.serving.worker.logged_rows import Scored
+from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.storage.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class Scorer:
             return Predictions([], [], served.name, False)
         scored = await self._score(served, rows, unit)
         ids = impression_ids.for_rows(rows, served.model.schema.columns.id)
-        self._record(ids, scored)
+        self._record(ids, scored, None)
         later.add_task(self._shadow, shadow, rows, ids, None)
         return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded)
 
@@ -54,7 +55,7 @@ class Scorer:
         values = scored.scores if body.multiply_by is None else scored.scores * rows.factors(body.multiply_by)
         best = np.argsort(-values, kind="stable")[: body.top_k].tolist()
         ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, best)
-        self._record(ids, scored.only(best))
+        self._record(ids, scored, best)
         later.add_task(self._shadow, shadow, rows, ids, best)
         ranked = map(Ranked, best, scored.scores[best].tolist(), ids, map(body.candidates.__getitem__, best))
         return Ranking(list(ranked), served.name, scored.joined.degraded)
@@ -83,11 +84,11 @@ class Scorer:
         when, unread = [time or rows.received for time in times], rows.unread(served.read_names, most)
         return Scored(served, rows.route, unit, scores, when, joined, unread)
 
-    def _record(self, ids: list[str], scored: Scored) -> None:
+    def _record(self, ids: list[str], scored: Scored, places: list[int] | None) -> None:
         if scored.joined.degraded and scored.served.role != "shadow":
             metrics.DEGRADED.inc()
         if self._log:
-            self._log.add(ids, scored)
+            self._log.add(ids, scored, places)
 
     async def _shadow(
         self, shadow: Served | None, rows: RequestRows, ids: list[str], best: list[int] | None
@@ -96,7 +97,7 @@ class Scorer:
             return
         try:
             scored = await self._score(shadow, rows)
-            self._record(ids, scored.only(best) if best else scored)
+            self._record(ids, scored, best)
         except Exception as error:
             metrics.DROPPED.inc(len(ids))
             logger.warning("The shadow %s could not score a request: %s", shadow.name, error)

@@ -3,10 +3,12 @@
 import threading
 
 import numpy as np
+import pytest
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
 from clickgate.logs import partitions
+from clickgate.serving import metrics
 from clickgate.serving.worker import prediction_log
 from tests.serving import rig
 
@@ -101,3 +103,16 @@ def test_unknown_values_are_counted_by_field(make_plain):
     with rig.serving(make_plain().workspace) as client:
         client.post("/predict", json={"rows": [{"site": "never seen", "device": "device-0"}] * 4})
     assert (unknown("site"), unknown("device")) == (before[0] + 4, before[1])
+
+
+def test_scores_observed_together_fill_the_histogram_as_they_would_one_by_one():
+    scores = np.array([0.0, 0.001, 0.0011, 0.3, 0.3, 1.0, 7.5, -2.0])
+    together, singly = (metrics.SCORES.labels("v0", way) for way in ("together", "singly"))
+    together.observe_all(scores)
+    for score in scores:
+        singly.observe(score)
+    found, expected = (
+        [sample.value for sample in own.collect()[0].samples if "created" not in sample.name]
+        for own in (together, singly)
+    )
+    assert found == pytest.approx(expected) and len(scores) in found
