@@ -84,7 +84,8 @@ def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None)
         found.setdefault(name, {})["auc"] = auc(data.test[LABEL], scorer(data.test))
         found[name]["raw_values_in"] = times[name]
 
-    singles = [([row.to_dict(as_series=False)],) for row in rows[:_SINGLE_ROWS].iter_slices(1)]
+    names = [name for name, _ in models["latency"].schema.fields]
+    singles = [([{n: [row[n]] for n in names}],) for row in rows[:_SINGLE_ROWS].iter_rows(named=True)]
     racing = {"clickgate": models["latency"], **peers}
     alone = {name: partial(_score_alone, model) for name, model in racing.items()}
     return found, {

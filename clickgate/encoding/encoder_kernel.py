@@ -124,6 +124,20 @@ def _encode_category(
 
 
 @inline
+def _first_id(tables: Tables, field: Any, column: cells.Column) -> int:
+    """Of a category or a bucket in the first row. For one cell, sweeps take longer to start than to run."""
+    if not cells.present(column, 0):
+        return field.first_id + MISSING
+    if field.kind == CATEGORY:
+        return _category_id(tables, field, hash_text(column, 0))
+    number, place = cells.number(column, 0, np.float64), field.start
+    while place + _EDGE_SCAN < field.start + field.size and at(tables.edges, place + _EDGE_SCAN) < number:
+        place += _EDGE_SCAN
+    place += leading_below(tables.edges, place, number, _EDGE_SCAN)
+    return field.first_id + (RESERVED_IDS + place - field.start if abs(number) < math.inf else MISSING)
+
+
+@inline
 def _encode_list(tables: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
     slot, count = row * ids.shape[1] + field.first_slot, 0
     texts, first, last = cells.members(column, row)
@@ -218,7 +232,9 @@ def encode_lists(address: int, every: int, none: int, ids: Any, values: Any) -> 
             if size != 1 and size != len(ids):
                 lists.clear_error()
                 return False
-            if first < size:
+            if first == 0 and size == 1 and (field.kind == CATEGORY or field.kind == BUCKETED):
+                put(ids, field.first_slot, _first_id(tables, field, column))
+            elif first < size:
                 _encode_field(tables, field, column, first, min(last, size), ids, values)
             _repeat_first_row(field, max(first, min(last, size)), last, ids, values)
     return not lists.clear_error()

@@ -1,5 +1,7 @@
 """`task: binary`: the probability of a click, compared by AUC."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -8,8 +10,8 @@ from clickgate.measures import metrics
 from clickgate.measures.intervals import auc_influence
 from clickgate.measures.metrics import AnyFloats, Floats, Measures, defined, mean, ratio
 
-# Beyond these logits a float64 probability would round to 1. As arrays, they need no converting at each call.
-_LOWEST_LOGIT, _HIGHEST_LOGIT, _ONE = np.array(-35.0), np.array(35.0), np.array(1.0)
+_LARGEST_LOGIT = 35.0
+"""Beyond it a float64 probability would round to 1."""
 
 
 class Clicks:
@@ -23,8 +25,11 @@ class Clicks:
     """`metric` on a scale where higher is better and the gate's margin is a difference."""
 
     def scores(self, outputs: AnyFloats) -> Floats:
-        logits = np.minimum(np.maximum(outputs.astype(np.float64), _LOWEST_LOGIT), _HIGHEST_LOGIT)
-        return _ONE / (_ONE + np.exp(-logits))
+        if outputs.shape == (1,):  # NumPy's six calls would take as long as the model does
+            logit = min(max(outputs.item(), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+            return np.array([1 / (1 + math.exp(-logit))])
+        logits = np.minimum(np.maximum(outputs.astype(np.float64), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        return 1 / (1 + np.exp(-logits))
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
         """What to add to `outputs` so that the mean score is the mean label, less what chance explains."""

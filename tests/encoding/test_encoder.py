@@ -117,6 +117,8 @@ def test_neighbouring_fields_with_the_same_values_keep_their_own_ids_across_tile
         assert (ids[:, place] - encoder.offsets[place]).tolist() == expected
     assert (values == 1).all()
     np.testing.assert_equal(encoder.encode_columns(later.to_dict(as_series=False), later.height).ids, ids)
+    singly = [encoder.encode_columns(row.to_dict(as_series=False), 1).ids[0] for row in later.iter_slices(1)]
+    np.testing.assert_equal(singly, ids)
 
 
 def test_a_single_cell_stands_for_every_row_and_an_absent_field_is_missing():

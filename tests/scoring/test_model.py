@@ -14,6 +14,7 @@ from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring import file
 from clickgate.scoring.compile import write_deepfwfm, write_onnx
 from clickgate.scoring.model import load
+from clickgate.tasks import CLICKS
 from tests.scoring.test_kernel import random_weights
 from tests.simulated import plain_config, stored_rows
 
@@ -136,3 +137,10 @@ def test_a_new_process_scores_without_torch_whether_or_not_it_can_cache(folder, 
     command = [sys.executable, "-c", _FRESH_PROCESS, folder / "fields", cache]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.split() == [str(expected), cached, "False"]
+
+
+def test_a_logit_gets_the_same_probability_alone_as_among_others():
+    logits = np.array([-1e9, -36, -3.25, 0, 0.5, 36, np.inf, np.nan], np.float32)
+    alone = np.concatenate([CLICKS.scores(logits[place : place + 1]) for place in range(len(logits))])
+    np.testing.assert_allclose(alone, CLICKS.scores(logits), rtol=1e-15)
+    assert 0 < alone[0] < alone[-2] < 1
