@@ -1,8 +1,7 @@
 """What each kind of feature adds to `/rank` with 200 candidates.
 
-One service, with one compute thread, serves a version of each kind in turn. Requests never repeat, so keys of
-a user and an ad are mostly new to the cache. Each ratio is a kind's time a request over the plain version's,
-so lower is better.
+One service, with one compute thread, serves a version of each kind in turn. Requests never repeat.
+Each ratio is a kind's time a request over the plain version's, so lower is better.
 """
 
 import sys

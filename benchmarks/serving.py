@@ -2,7 +2,7 @@
 
 Each is one BentoML worker with one compute thread, and no request repeats. The model has Criteo's shape, two
 views of counts and random weights; the peer holds them dense. The release races us without the counts.
-"Cold" is with the caches off, so that every key is read from the store.
+Ours and the peer read their views ahead. "Cold" is with the caches off, so that every key is asked for.
 """
 
 import json

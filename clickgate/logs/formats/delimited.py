@@ -61,9 +61,8 @@ class Layout(NamedTuple):
         bits = np.packbits(is_mark, bitorder="little")
         words = np.pad(bits, (0, 8 - len(bits) % 8)).view("<u8")
         word, bit = np.divmod(np.cumsum(bare.str.len_bytes().to_numpy() + 1, dtype=np.uint64), 64)
-        marks = np.cumsum(np.bitwise_count(words), dtype=np.int64)[word] - np.bitwise_count(
-            words[word] >> bit
-        )
+        through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)
+        marks = through_word[word] - np.bitwise_count(words[word] >> bit)  # those before each row's end
         return pl.Series(_WIDTH, np.diff(marks, prepend=0) + 1)
 
 
