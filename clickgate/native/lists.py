@@ -3,15 +3,13 @@
 A cell of the wrong type reads as a blank and leaves an error pending, so a kernel ends with `clear_error`.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
-from clickgate.native.jit import entry_point, inline, kernel_with_gil
+from clickgate.native.jit import inline, kernel_with_gil
 from clickgate.native.memory import LINE_BYTES, bytes_at, on_stack, prefetch, read
 
 _TEXT_BEGINS_NEAR, _TUPLE_HEAD_BYTES = 48, 24
@@ -96,11 +94,6 @@ def _fetch_tuples(address: int, width: int) -> None:
     clear_error()
 
 
-@functools.cache
-def _fetcher() -> Callable[[int, int], None]:
-    return entry_point(_fetch_tuples, 0, 0)
-
-
 def fetch_tuples(tuples: list[Any], width: int) -> None:
     """Start bringing them and their members into the CPU's cache. Python would wait for each in turn."""
-    _fetcher()(id(tuples), width)
+    _fetch_tuples(id(tuples), width)
