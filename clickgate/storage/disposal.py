@@ -65,16 +65,32 @@ def due(workspace: Workspace, why: str | None = None) -> list[Disposable]:
 def delete_due(
     workspace: Workspace, why: str | None = None, *, only: Sequence[Disposable] | None = None
 ) -> int:
-    """Say how many were listed. The caller holds the lock of whoever writes such files."""
+    """Say how many were listed. The caller holds the lock of whoever writes such files.
+
+    A file that cannot be deleted stays on the list. Its error is raised once the others are gone.
+    """
     chosen = None if only is None else set(only)
     listed = [file for file in due(workspace, why) if chosen is None or file in chosen]
-    remaining = iter(listed)
+    remaining, failures = iter(listed), dict[str, OSError]()
     while some := list(itertools.islice(remaining, _AT_ONCE)):
         locks.require_held()
         for file in some:
-            workspace.files.remove(file.path)
-            for scratch in workspace.files.scratch_of(file.path) if file.why == UNFINISHED else ():
-                workspace.files.remove(scratch)
+            try:
+                _delete(workspace, file)
+            except OSError as error:
+                failures[file.path] = error
         with workspace.ledger.transaction(routine=True) as connection:
-            cancel(connection, (file.path for file in some))
+            cancel(connection, (file.path for file in some if file.path not in failures))
+    if failures:
+        first = next(iter(failures.values()))
+        raise OSError(
+            f"{len(failures):,} of {len(listed):,} deletions failed, and `clickgate clean` will try them "
+            f"again. The first: {first}"
+        ) from first
     return len(listed)
+
+
+def _delete(workspace: Workspace, file: Disposable) -> None:
+    workspace.files.remove(file.path)
+    for scratch in workspace.files.scratch_of(file.path) if file.why == UNFINISHED else ():
+        workspace.files.remove(scratch)

@@ -109,10 +109,16 @@ class Files:
         return {posixpath.relpath(full, self._root): info["size"] for full, info in sorted(found.items())}
 
     def remove(self, path: str) -> None:
-        """Remove a file or a whole folder, if it is there."""
+        """Remove a file or a whole folder, if it is there. Raises `OSError` unless all of it is gone."""
+        self.forget_copy(path)
         if self.exists(path):
             self._system.rm(self._full(path), recursive=True)
-        self.forget_copy(path)
+            # S3 refuses a deletion key by key inside a successful reply, and s3fs drops those refusals.
+            if left := self.find(path):
+                raise OSError(
+                    f"{self.address} refused to delete {left[0]}. Check the right to delete there, and any "
+                    "policy or lock on the file."
+                )
 
     def scratch_of(self, path: str) -> dict[str, int]:
         """What a process that was killed while it wrote `path` left beside it, with the bytes of each."""
