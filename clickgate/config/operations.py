@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints
 from clickgate.config.values import Duration, Frozen
 
 Port = Annotated[int, Field(ge=1, le=65_535)]
+UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.@-]+$")]
 
 
 class Stores(Frozen):
@@ -54,6 +55,10 @@ class Airflow(Frozen):
     port: Port = 8080
     shared_folder: bool = False
     """Every worker of your own Airflow mounts this very folder, so stores may lie in it."""
+    sources: tuple[Annotated[str, StringConstraints(min_length=1)], ...] = ()
+    """Folders besides `source.folder` whose files a DAG's form may name. `${NAME}` reads the environment."""
+    users: dict[UserName, Literal["viewer", "user", "op", "admin"]] = {}
+    """Who may sign in to `up` besides `admin`, each with one of Airflow's roles."""
 
 
 class Toleration(Frozen):
