@@ -3,7 +3,7 @@
 import ipaddress
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator
 
 from clickgate.config.operations import Port
 from clickgate.config.values import Frozen
@@ -28,6 +28,8 @@ class Serving(Frozen):
     """How long a request waits for the online store before it is scored without it."""
     unread_columns: Annotated[int, Field(ge=0, le=256)] = 32
     """How many of a request's columns that the model does not read are kept with its served rows."""
+    log_columns: tuple[Annotated[str, StringConstraints(min_length=1, max_length=200)], ...] = ()
+    """Columns that no model reads yet, to be kept with served rows. Any other such column is not stored."""
     position: int | str = 1
     """The value at which `columns.position` is held."""
 
