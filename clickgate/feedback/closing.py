@@ -122,16 +122,16 @@ def _training_rows(served: Traffic) -> Iterator[pl.DataFrame]:
     """Served traffic is not down-sampled, so every row weighs 1. Unread columns are stored as text."""
     config, schema = served.workspace.config, served.workspace.config.log_schema
     taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
+    kept = [*{folded(n): n for n in config.serving.log_columns if folded(n) not in taken}.values()]
     for keys in served.database.frames(
         "SELECT _id, _time, _served, _label, _place FROM shown ORDER BY _place"
     ):
         rows = served.with_features(keys, schema, schema.log_fields)
-        sent = unread.commonest(rows[UNREAD], config.serving.unread_columns)
         yield rows.select(
             ID,
             pl.min_horizontal(TIME, SERVED),
             LABEL,
             pl.lit(1, pl.Float32).alias(WEIGHT),
             *(column(field.name) for field in schema.log_fields),
-            *unread.unpacked(rows[UNREAD], [name for name in sent if folded(name) not in taken]),
+            *unread.unpacked(rows[UNREAD], kept),
         )
