@@ -1,14 +1,20 @@
-"""Says whether a workspace has two streams, and refuses the files from which a join could only go wrong."""
+"""What intake must know of impressions that get their labels from separate events, in `clickgate.labels`."""
+
+from pathlib import PurePosixPath
 
 import polars as pl
 
 from clickgate.config import Config
+from clickgate.config.schema import ID
 from clickgate.errors import InputError
 from clickgate.logs import partitions
 from clickgate.logs.formats.chunks import folded, own_columns
+from clickgate.logs.partitions import Partition
 from clickgate.logs.rows import Roles, binary_labels
 from clickgate.storage.workspace import Workspace
 
+SERVED = "served"
+"""The kind of partition that holds served impressions, without labels, once their window has closed."""
 UNTIMED = "untimed"
 """A column of feedback. Where it is true the event came without a time, and `_time` is when it arrived."""
 
@@ -16,6 +22,27 @@ UNTIMED = "untimed"
 def has_two_streams(workspace: Workspace) -> bool:
     """`run --clicks` needs no setting, so stored impressions count as well."""
     return workspace.config.clicks.separate or partitions.last(workspace, partitions.IMPRESSIONS) is not None
+
+
+def derived_from(workspace: Workspace, impressions: Partition) -> list[Partition]:
+    """The partitions of the log that hold labelled rows of these impressions. They share its batch.
+
+    Most are named after their impressions. One that is not, having been rewritten, is known by its ids.
+    """
+    batch = partitions.of_batch(workspace, str(impressions.batch))
+    prefixes = tuple(f"{name_of(p)}-" for p in batch if p.kind == impressions.kind)
+
+    def is_derived(rows: Partition) -> bool:
+        if name_of(rows).startswith(prefixes):
+            return name_of(rows).startswith(f"{name_of(impressions)}-")
+        theirs, ours = (partitions.scan(workspace, p).select(ID) for p in (rows, impressions))
+        return not theirs.join(ours, on=ID, how="semi").collect().is_empty()
+
+    return [p for p in batch if p.kind == partitions.LOG and is_derived(p)]
+
+
+def name_of(partition: Partition) -> str:
+    return PurePosixPath(partition.path).stem
 
 
 def require_no_labels(rows: pl.DataFrame, config: Config) -> None:
