@@ -50,10 +50,20 @@ def quarantine(
     workspace: Path,
     batch: Annotated[str | None, typer.Argument(help="A batch to show the bad rows of.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="Show at most this many batches or rows.")] = 50,
+    dismiss: Annotated[
+        bool, typer.Option("--dismiss", help="Give the batch up, so that `clean` may delete its file.")
+    ] = False,
 ) -> Result:
     """List the batches that were not stored in full, or show why the rows of one were not."""
-    from clickgate.workflows import ingesting
+    from clickgate.workflows import data_checks, ingesting
 
+    if dismiss:
+        if batch is None:
+            raise InputError("Name the batch to dismiss.")
+        data_checks.dismiss(workspace, batch)
+        return Result(
+            {"dismissed": batch}, f"Dismissed batch {batch}. retention.quarantine now applies to it."
+        )
     if batch is None:
         held = ingesting.quarantined(workspace, limit)
         rows = [

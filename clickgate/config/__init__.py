@@ -109,3 +109,27 @@ class Config(Frozen):
                 f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"
             )
         return self
+
+    @model_validator(mode="after")
+    def _columns_of_files_are_not_computed(self) -> Self:
+        """Ingest reads these from each file, before anything is derived, joined or counted."""
+        roles = ("label", "time", "id", "weight", "impressions")
+        read = [(f"columns.{role}", getattr(self.columns, role)) for role in roles]
+        read += [("clicks.id", self.clicks.id), ("clicks.time", self.clicks.time)]
+        # One that is in use as a field may share its name with a column of a side table or of clicks.
+        computed = dict.fromkeys(self.derived.keys() - self.log_schema.derived.keys(), "derived")
+        for name, entity in self.entities.items():
+            computed |= {field.name: "counted from the log" for field in entity.history_fields(name)}
+            read += [(f"entities.{name}.time", entity.time)]
+            read += [
+                (f"entities.{name}", field.name) for field in entity.fields if field.name in self.derived
+            ]
+            if self.columns.weight in dict(entity.fields):
+                computed[str(self.columns.weight)] = f"a field of the side table {name}"
+        for setting, column in read:
+            if column in computed:
+                raise ValueError(
+                    f"{setting}: {column!r} is {computed[column]}, but it must be a column of the delivered "
+                    "files. Add it to the export, or choose another name"
+                )
+        return self

@@ -13,7 +13,7 @@ class Retention(Frozen):
     predictions: Duration | None = timedelta(days=90)
     """The prediction log and feedback."""
     quarantine: Duration | None = timedelta(days=30)
-    """Kept originals and bad rows."""
+    """Kept originals and bad rows. A file that was quarantined whole stays until it is resolved."""
     versions: PositiveInt | None = 20
     """How many of the newest versions keep their files."""
     rollbacks: PositiveInt = 3

@@ -41,8 +41,8 @@ _PACKAGES = (
 @dataclass(frozen=True)
 class Finding:
     subject: str
-    status: Literal["ok", "absent", "failed"]
-    """`absent` is no fault: a serving install leaves packages out on purpose."""
+    status: Literal["ok", "absent", "waiting", "failed"]
+    """`absent` is no fault: a serving install leaves packages out on purpose. `waiting` needs a decision."""
     detail: str
 
 
@@ -85,7 +85,9 @@ def workspace_at(
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
         yield _examine("stored settings", _stored_settings, workspace, patience=None)
         yield _examine("stored files", _stored_files, workspace, patience=None)
+        yield _examine("stored fields", _stored_fields, workspace, patience=None)
         yield _examine("served versions", _served_versions, workspace)
+        yield _quarantine(workspace)
         yield from _clicks(workspace)
 
 
@@ -163,6 +165,36 @@ def _stored_files(workspace: Workspace) -> str:
         f"; {len(found.unknown):,} that the ledger does not name are left alone" if found.unknown else ""
     )
     return f"all {found.files:,} are there, and the newest {found.read:,} read back whole{unknown}"
+
+
+def _stored_fields(workspace: Workspace) -> str:
+    from clickgate.logs import partitions
+    from clickgate.upkeep import inventory
+
+    schema = workspace.config.log_schema
+    if partitions.last(workspace, partitions.LOG) is None:
+        return "no rows are stored yet"
+    problems = []
+    if empty := inventory.empty_fields(workspace, partitions.LOG, schema.log_fields):
+        problems.append(f"No stored row has a value of {inventory.some(empty)}.")
+    for name, entity in schema.entities.items():
+        if empty := inventory.empty_fields(workspace, partitions.side_table(name), entity.fields):
+            problems.append(f"No stored row of the side table {name} has a value of {inventory.some(empty)}.")
+    if problems:
+        raise ClickgateError(f"{' '.join(problems)} Correct clickgate.yaml, or ingest files that have them.")
+    return "each has values"
+
+
+def _quarantine(workspace: Workspace) -> Finding:
+    from clickgate.logs import attention
+    from clickgate.upkeep import inventory
+
+    unresolved = [batch.id for batch in attention.unresolved(workspace)]
+    if not unresolved:
+        return Finding("quarantine", "ok", "0 unresolved files")
+    count = "1 unresolved file is" if len(unresolved) == 1 else f"{len(unresolved):,} unresolved files are"
+    ways = "`clickgate replay BATCH` or `clickgate quarantine BATCH --dismiss`"
+    return Finding("quarantine", "waiting", f"{count} kept until {ways}: {inventory.some(unresolved)}")
 
 
 def _database(address: str, key: str, _: Workspace) -> str:

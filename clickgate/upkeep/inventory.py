@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import polars as pl
 import sqlalchemy as sa
 
-from clickgate.logs import partitions
+from clickgate.config.schema import Field
+from clickgate.logs import cells, partitions
 from clickgate.logs.partitions import Partition
 from clickgate.registry import versions
 from clickgate.storage import tables
@@ -75,6 +77,22 @@ def take(workspace: Workspace, checksum_bytes: float = math.inf) -> Inventory:
         ),
         unknown=tuple(path for path in sizes if path not in known and path.endswith(".parquet")),
     )
+
+
+def empty_fields(workspace: Workspace, kind: str, fields: Iterable[Field]) -> list[str]:
+    """Those of `fields` of which no stored row of `kind` has a value. The newest file usually settles it."""
+    empty = list(fields)
+    for partition in reversed(partitions.stored(workspace, kind)):
+        if not empty:
+            break
+        try:
+            rows = partitions.scan(workspace, partition)
+            found = cells.conform(rows.collect_schema(), empty, workspace.config.log_schema, stored=True)
+            counts = rows.select(found).count().collect().row(0)
+        except (partitions.LostFileError, pl.exceptions.PolarsError):
+            return []  # A damaged file may have held them, and `take` reports it.
+        empty = [field for field, count in zip(empty, counts, strict=True) if not count]
+    return [field.name for field in empty]
 
 
 def some(names: Iterable[str]) -> str:

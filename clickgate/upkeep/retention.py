@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from clickgate.features.views import views
 from clickgate.feedback import closing
-from clickgate.logs import batches, partitions
+from clickgate.logs import attention, batches, partitions
 from clickgate.logs.partitions import Partition
 from clickgate.logs.streams.retention import keeps
 from clickgate.registry import deployments, versions
@@ -55,12 +55,13 @@ def old_traffic(workspace: Workspace) -> list[Partition]:
 
 
 def old_quarantine(workspace: Workspace) -> list[batches.Batch]:
+    """A file that was quarantined whole stays until it is resolved, however old it is."""
     age, table = workspace.config.retention.quarantine, tables.batches.c
     if age is None:
         return []
-    return batches.newest(
-        workspace, (table.held == sa.true()) & (table.created < _before(workspace.now(), age))
-    )
+    is_old = (table.held == sa.true()) & (table.created < _before(workspace.now(), age))
+    unresolved = {batch.id for batch in attention.unresolved(workspace)}
+    return [batch for batch in batches.newest(workspace, is_old) if batch.id not in unresolved]
 
 
 def old_versions(workspace: Workspace) -> list[versions.Version]:

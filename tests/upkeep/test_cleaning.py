@@ -95,7 +95,7 @@ def test_old_versions_go_but_not_the_served_the_anchor_or_those_to_roll_back_to(
     assert deployments.current(workspace).state.champion == "v3"
 
 
-def test_old_quarantine_and_the_litter_of_killed_runs_go(tmp_path):
+def test_old_quarantine_goes_once_it_is_resolved_and_so_does_the_litter_of_killed_runs(tmp_path, cli):
     workspace = workspace_at(tmp_path, 0)
     deliver(workspace, as_csv(impressions(5)))
     (batch,) = deliver(workspace, "a,b\n1,2\n").batches
@@ -103,6 +103,11 @@ def test_old_quarantine_and_the_litter_of_killed_runs_go(tmp_path):
     assert clean(workspace).quarantined_batches == 0
     assert not workspace.files.exists(litter.path)
     workspace.set_clock(START + 31 * DAY)
+    deliver(workspace, as_csv(impressions(5)[::-1]))  # Another export under the same name resolves nothing.
+    assert clean(workspace).quarantined_batches == 0
+    assert "1 unresolved file is kept" in cli("-C", tmp_path, "doctor", "--json").stdout
+    assert cli("-C", tmp_path, "quarantine", batch.id, "--dismiss").exit_code == 0
+    assert "0 unresolved files" in cli("-C", tmp_path, "doctor", "--json").stdout
     assert clean(workspace).quarantined_batches == 1
     with pytest.raises(InputError, match="retention has cleared it"):
         replay(workspace, batch.id)

@@ -8,7 +8,7 @@ import pytest
 
 from clickgate.registry import versions
 from clickgate.registry.manifest import MODEL_FILE
-from tests.logs.files import new_workspace
+from tests.logs.files import as_csv, deliver, impressions, new_workspace
 from tests.registry.ledgers import add_version, promote
 
 
@@ -63,3 +63,38 @@ def test_outside_a_workspace_an_absent_package_names_its_extra(tmp_path, cli, mo
     status, problems = examine(cli)
     assert (status, set(problems)) == (0, {"torch", "clickgate.yaml"})
     assert "clickgate[all]" in problems["torch"]
+
+
+def test_a_field_that_no_stored_row_has_is_named(tmp_path, cli, without_checks):
+    workspace = new_workspace(tmp_path, entities={"user": {"key": "user_id", "categorical": ["plan"]}})
+    deliver(workspace, as_csv([row | {"device": "phone"} for row in impressions(9)]))
+    deliver(workspace, as_csv(impressions(9, first=9)))
+    assert "side table user has a value of plan" in examine(cli, "-C", tmp_path)[1]["stored fields"]
+    deliver(workspace, "user_id,plan\n001,free\n", entity="user")
+    assert examine(cli, "-C", tmp_path) == (0, {})
+    settings = tmp_path / "clickgate.yaml"
+    settings.write_text(settings.read_text().replace("- city", "- city\n  - device\n  - devise"))
+    status, problems = examine(cli, "-C", tmp_path)
+    assert status == 1
+    assert problems["stored fields"].startswith("No stored row has a value of devise.")
+
+
+@pytest.mark.parametrize(
+    ("setting", "columns", "more"),
+    [
+        *((f"columns.{role}", f"{role}: w", "") for role in ("weight", "time", "id", "impressions")),
+        ("clicks.time", "", "clicks: {time: w}"),
+        ("entities.ad.time", "", "entities: {ad: {key: ad, time: w, numeric: [bid]}}"),
+        ("entities.ad", "", "entities: {ad: {key: ad, numeric: [w]}}"),
+        ("columns.weight", "weight: bid", "entities: {ad: {key: ad, numeric: [bid]}}"),
+        ("columns.weight", "weight: ad_clicks", "entities: {ad: {key: ad, counts: {}}}"),
+    ],
+)
+def test_a_setting_that_must_name_a_column_of_the_files_cannot_be_computed(
+    tmp_path, cli, setting, columns, more
+):
+    text = f"derived: {{w: x * 2}}\ncolumns: {{label: y, numeric: [x], {columns}}}\n{more}"
+    (tmp_path / "clickgate.yaml").write_text(text)
+    problem = examine(cli, "-C", tmp_path)[1]["clickgate.yaml"]
+    assert f"{setting}: " in problem
+    assert "must be a column of the delivered files" in problem
