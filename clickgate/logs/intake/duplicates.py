@@ -12,7 +12,7 @@ from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.logs import aggregates, batches, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.partitions import CLICKED, Partition
-from clickgate.logs.streams.state import has_two_streams
+from clickgate.logs.two_streams import UNTIMED
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
@@ -45,7 +45,6 @@ class SeenIds:
         self._partitions: list[Partition] = []
         self._dropped: list[pl.DataFrame] = []
         has_ids = batch.kind != partitions.LOG or batch.place is None or workspace.config.columns.id
-        self._by_time = batch.kind == partitions.FEEDBACK and has_two_streams(workspace)
         self._family = None if has_ids else _family(workspace, batch)
 
     @property
@@ -113,8 +112,10 @@ class SeenIds:
         if self._batch.kind != partitions.FEEDBACK:
             return pl.col(ID)
         # The join needs every click: the one that is delivered first may be a late repeat.
-        time = [pl.col(TIME).dt.epoch()] if self._by_time and TIME in columns else []
-        return pl.concat_str(ID, CLICKED, *time, separator=" ")
+        time = pl.col(TIME).dt.epoch() if TIME in columns else pl.lit(None)
+        if UNTIMED in columns:
+            time = pl.when(~pl.col(UNTIMED)).then(time)
+        return pl.concat_str(ID, CLICKED, time, separator=" ", ignore_nulls=True)
 
     def _read_partitions_near(self, rows: pl.DataFrame) -> None:
         workspace, kind = self._workspace, self._batch.kind
