@@ -13,6 +13,7 @@ from clickgate.features.shards import joined_shards
 from clickgate.features.split import TICK, Boundaries, choose_boundaries, partitions_within, rows_by_time
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
+from clickgate.logs.corrections import original
 from clickgate.logs.partitions import Partition
 from clickgate.registry.manifest import Manifest
 from clickgate.storage.workspace import Workspace
@@ -80,9 +81,10 @@ def _new_spans(
     workspace: Workspace, boundaries: Boundaries, champion: Manifest
 ) -> list[tuple[Sequence[Partition], tuple[datetime, datetime]]]:
     """Older rows that were delivered after `champion` was trained, and then the rows after its newest."""
-    stored, learned = partitions_within(workspace, boundaries), set(champion.lineage.partitions)
+    stored = partitions_within(workspace, boundaries)
+    learned = {original(path) for path in champion.lineage.partitions}
     after = min(max(champion.seen_through + TICK, boundaries.train_from), boundaries.holdout_from)
-    late = [p for p in stored if p.path not in learned and p.first_time < after]
+    late = [p for p in stored if original(p.path) not in learned and p.first_time < after]
     newer = [p for p in stored if p.last_time >= after]
     spans = (late, (boundaries.train_from, after)), (newer, (after, boundaries.holdout_from))
     return [(found, span) for found, span in spans if found]

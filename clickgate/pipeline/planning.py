@@ -5,7 +5,7 @@ from datetime import datetime
 from clickgate.config.values import Frozen, format_duration
 from clickgate.features.onset import recorded_onset
 from clickgate.features.split import Boundaries, choose_boundaries, rows_for_margin, rows_since
-from clickgate.logs import partitions
+from clickgate.logs import corrections, partitions
 from clickgate.pipeline.builders import builder_for
 from clickgate.pipeline.data import count_new_rows
 from clickgate.pipeline.identity import code_version, fingerprint, model_settings
@@ -112,8 +112,10 @@ def _reason_for_full(workspace: Workspace, champion: Version, boundaries: Bounda
     ours = code_version(), model_settings(config)
     if (lineage.code_version, lineage.settings) != ours or lineage.fitted_rows is None:
         return f"{champion.name} was made with other settings or other code"
-    removed = {partition.path for partition in partitions.removed(workspace, partitions.LOG)}
-    if removed & set(lineage.partitions) or _side_removals(workspace) > lineage.side_removals:
+    if (
+        corrections.any_outdated(workspace, lineage.partitions)
+        or _side_removals(workspace) > lineage.side_removals
+    ):
         return f"{champion.name} learned from rows that have been removed or corrected"
     new_rows = count_new_rows(workspace, boundaries, manifest)
     if new_rows < _FEWEST_NEW_ROWS:
