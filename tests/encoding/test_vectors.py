@@ -11,13 +11,13 @@ from scipy.special import expit
 from clickgate.config.encoding import Encoding
 from clickgate.config.loading import validate_config
 from clickgate.config.schema import LABEL, TIME, Field
-from clickgate.drift.measuring.buckets import bucketed
 from clickgate.encoding.encoder import Encoder
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.dataset import Dataset
 from clickgate.logs import cells, json_cells, partitions
 from clickgate.logs.simulator import START
+from clickgate.measures.buckets import bucketed
 from clickgate.measures.metrics import auc
 from clickgate.storage.workspace import Workspace
 from clickgate.workbench.building import train_dense, train_pruned
@@ -166,8 +166,20 @@ def test_the_service_and_training_see_the_same_vectors_and_none_from_the_future(
     assert rig.stored(workspace)["title", "image"].equals(today["title", "image"])
 
 
-def test_monitoring_sees_a_vector_move():
-    before, after = titles(2_000)["title"], titles(2_000, seed=1)["title"]
-    stretches = np.zeros(2_000, np.int64)
-    calm, moved = (bucketed(before, now, stretches) for now in (after, after.list.eval(pl.element() + 400)))
-    assert np.bincount(calm.current).max() < 300 < np.bincount(moved.current).max()
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda numbers: numbers, None),
+        (lambda numbers: numbers + 0.5 * (np.arange(200) == 150), "number 151:"),
+        (lambda numbers: numbers * (np.arange(200) < 199), "number 200:"),
+        (lambda numbers: numbers[:, :100], "(missing)"),
+    ],
+    ids=["calm", "one number shifts", "the last is zeroed", "it is cut short"],
+)
+def test_monitoring_sees_any_number_of_a_vector_move(change, named):
+    before, after = np.random.default_rng(0).normal(size=(2, 2_000, 200))
+    stretches = np.arange(2_000) // 125
+    buckets = bucketed(*(pl.Series(one).cast(VECTOR) for one in (before, change(after))), stretches)
+    limit = np.hypot(max(0.07, buckets.usual_distance([stretches])), buckets.noise())
+    assert (buckets.distance() > limit) == bool(named)
+    assert not named or named in buckets.largest_move()

@@ -9,12 +9,10 @@ import polars as pl
 
 from clickgate.config.monitoring import Monitoring
 from clickgate.config.schema import SCORE
-from clickgate.drift.measuring.buckets import Bucketed, bucketed
 from clickgate.drift.measuring.reference import Reference
 from clickgate.drift.readings import ColumnReading, Finding, Reading
+from clickgate.measures.buckets import Bucketed, bucketed
 
-_HEADROOM = 1.5
-"""A limit is at least this many times the largest movement within the reference."""
 _NEVER = 1.0
 """A limit that is never reached: a distance is at most sqrt(ln 2)."""
 _DAILY_RHYTHM = 0.3
@@ -87,7 +85,7 @@ def measure_drift(
 
 
 def _limits(buckets: Mapping[str, Bucketed], reference: Reference, threshold: float) -> dict[str, float]:
-    usual = {name: _HEADROOM * b.usual_distance(reference.groupings) for name, b in buckets.items()}
+    usual = {name: b.usual_distance(reference.groupings) for name, b in buckets.items()}
     # If several columns moved within the reference, the others get as much room: they kept still by chance.
     wandering = [distance for distance in usual.values() if distance < _DAILY_RHYTHM]
     shared = min(float(np.quantile(wandering or [0.0], 0.9, method="lower")), 2 * threshold)
@@ -98,7 +96,7 @@ def _score_buckets(reference: Reference, rows: pl.DataFrame, threshold: float) -
     stretches, hours = reference.groupings
     unseen, whole, now = (frame[SCORE].cast(pl.Float64) for frame in (reference.unseen, reference.rows, rows))
     buckets = bucketed(unseen, now, stretches)
-    usual = _HEADROOM * bucketed(whole, now, stretches).usual_distance([hours])
+    usual = bucketed(whole, now, stretches).usual_distance([hours])
     return buckets, math.hypot(max(threshold, usual), buckets.noise())
 
 

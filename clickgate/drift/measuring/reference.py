@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
-from clickgate.drift.measuring.buckets import Grouping
 from clickgate.drift.measuring.position import PositionScorer
 from clickgate.errors import ClickgateError
 from clickgate.gate.evidence import Holdout
+from clickgate.measures.buckets import Grouping, groupings
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
 from clickgate.measures.metrics import Floats, Measures
 from clickgate.registry import verdicts, versions
@@ -22,7 +22,6 @@ from clickgate.registry.manifest import IN_VALIDATION, REFERENCE_FILE
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 
-_STRETCHES = 16
 _RELIANCE_ROWS = 2_000
 
 
@@ -69,9 +68,7 @@ class Reference:
     @cached_property
     def groupings(self) -> tuple[Grouping, Grouping]:
         """The rows by stretch of time, and by time of day."""
-        times = self.rows[TIME].dt.epoch("s").to_numpy()
-        hour = max(int(self.window.total_seconds()), 3_600)
-        return np.arange(len(times)) * _STRETCHES // len(times), times % 86_400 // hour
+        return groupings(self.rows[TIME], self.window)
 
     @cached_property
     def unknown_counts(self) -> dict[str, int]:
