@@ -29,7 +29,7 @@ def predict(workspace: Path, file: FileArgument, version: VersionOption = None) 
 @app.command()
 @command
 def evaluate(workspace: Path, file: FileArgument, version: VersionOption = None) -> Result:
-    """Print a version's measures on labelled rows."""
+    """Print a version's measures on labelled rows, without those that it was trained on."""
     from clickgate.workflows import scoring
 
     found = scoring.evaluate(workspace, file, version=version)

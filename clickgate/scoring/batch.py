@@ -1,6 +1,6 @@
 """Scores a file with the features that its rows had at their own times."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -14,9 +14,18 @@ from clickgate.scoring.model import CompiledModel
 
 
 def score_file(
-    config: Config, features: FeatureStore, model: CompiledModel, file: str | Path, *, as_served: bool
+    config: Config,
+    features: FeatureStore,
+    model: CompiledModel,
+    file: str | Path,
+    *,
+    as_served: bool,
+    prepare: Callable[[Iterator[pl.DataFrame]], Iterator[pl.DataFrame]] = iter,
 ) -> Iterator[pl.DataFrame]:
-    """Joined rows with their `_score`. `as_served` holds the position fixed, as the service does."""
+    """Joined rows with their `_score`. `as_served` holds the position fixed, as the service does.
+
+    `prepare` may change the file's chunks before they are joined.
+    """
     schema, position = model.schema, config.serving.position
 
     def scored(rows: pl.DataFrame) -> pl.DataFrame:
@@ -24,7 +33,7 @@ def score_file(
         return joined.with_columns(pl.Series(SCORE, model.score(joined)))
 
     chunks = read_for_scoring(file, config, schema, to_measure=not as_served)
-    return features.workers_for(schema).map(scored, chunks)
+    return features.workers_for(schema).map(scored, prepare(chunks))
 
 
 def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.DataFrame:

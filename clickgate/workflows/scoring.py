@@ -1,6 +1,8 @@
 """Scoring files, with the features that each row had at its own time."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +10,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.compute import workers_for
-from clickgate.config.schema import LABEL, SCORE, WEIGHT
+from clickgate.config.schema import LABEL, SCORE, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.measures.metrics import Measures
+from clickgate.features.stored_rows import are_stored, with_stored_times
+from clickgate.features.tables.pieces import BEGINNING
+from clickgate.measures.metrics import Measures, group_numbers
 from clickgate.registry import deployments, versions
+from clickgate.runtime.progress import say
 from clickgate.scoring.batch import score_file
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
+
+_NO_TIMES = pl.Series(TIME)
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Loaded:
 
 class Evaluated(Measures):
     version: str
+    seen_rows: int = 0
+    """The file's rows that the version was trained on. The measures leave them out."""
 
 
 @workflow
@@ -39,34 +48,70 @@ def load(workspace: Workspace, version: str | None = None) -> Loaded:
 
 @workflow
 def predict(workspace: Workspace, loaded: Loaded, file: str | Path) -> NDArray[np.float64]:
-    """One score a row, in input order, as the service would give it."""
-    scored = score_file(
-        workspace.config,
-        FeastStore(workspace, workers=workers_for(workspace)),
-        loaded.model,
-        file,
-        as_served=True,
-    )
+    """One score a row, in input order, as the service would give it or, for a stored row, would have."""
+    features = FeastStore(workspace, workers=workers_for(workspace))
+    prepare = partial(_with_times, workspace, loaded.model.schema)
+    scored = score_file(workspace.config, features, loaded.model, file, as_served=True, prepare=prepare)
     return np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
 
 
 @workflow
 def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluated:
-    """The measures of the champion, or of the version named, on a file of labelled rows."""
-    loaded = load(workspace, version)
-    schema = loaded.model.schema
+    """The measures of the champion, or of the version named, on the labelled rows that it has not seen."""
+    loaded, seen_rows = load(workspace, version), 0
+    schema, manifest = loaded.model.schema, versions.get(workspace, loaded.version).manifest
+    # A warm start has also seen whatever its donor had.
+    is_warm = manifest.lineage.started_from and not manifest.lineage.continued
+    first = BEGINNING if is_warm else manifest.lineage.first_time
+
+    def unseen(chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        nonlocal seen_rows
+        for chunk in chunks:
+            if LABEL in chunk.columns:
+                labelled = chunk.drop_nulls(LABEL)
+                seen = are_stored(workspace, labelled, schema, first, manifest.seen_through)
+                seen_rows += int(seen.sum())
+                yield from () if seen.all() else (labelled.filter(~seen),)
+
     user = schema.columns.user
-    kept = [LABEL, WEIGHT, SCORE, *([user] if user else [])]
-    features = FeastStore(workspace, judging=True, workers=workers_for(workspace))
-    scored = score_file(workspace.config, features, loaded.model, file, as_served=False)
-    labelled = [rows[kept].drop_nulls(LABEL) for rows in scored if LABEL in rows.columns]
-    if not any(rows.height for rows in labelled):
+    features = FeastStore(workspace, workers=workers_for(workspace))
+    scored = score_file(
+        workspace.config,
+        features,
+        loaded.model,
+        file,
+        as_served=False,
+        prepare=lambda chunks: _with_times(workspace, schema, unseen(chunks)),
+    )
+    parts = [rows[[LABEL, WEIGHT, SCORE, *([user] if user else [])]] for rows in scored]
+    if seen_rows and not parts:
+        raise InputError(
+            f"{loaded.version} was trained on all {seen_rows:,} labelled rows of {file}, so they cannot "
+            "measure it. Give rows that it has not seen; `clickgate status` shows how it did on its holdout."
+        )
+    if not parts:
         raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")
-    rows = pl.concat(labelled)
+    if seen_rows:
+        say(f"Left out {seen_rows:,} rows that {loaded.version} was trained on.")
+    rows = pl.concat(parts)
     measures = loaded.model.task.measure(
         rows[LABEL].to_numpy(),
         rows[SCORE].to_numpy(),
         rows[WEIGHT].to_numpy(),
-        groups=rows[user].rank("dense").fill_null(0).to_numpy() if user else None,
+        groups=group_numbers(rows[user]) if user else None,
     )
-    return Evaluated(version=loaded.version, **measures.model_dump())
+    return Evaluated(version=loaded.version, seen_rows=seen_rows, **measures.model_dump())
+
+
+def _with_times(
+    workspace: Workspace, schema: Schema, chunks: Iterable[pl.DataFrame]
+) -> Iterator[pl.DataFrame]:
+    """Gives the stored rows among `chunks` the times that they lack, and says how many those were."""
+    found = 0
+    for chunk in chunks:
+        rows = with_stored_times(workspace, chunk, schema)
+        found += rows.get_column(TIME, default=_NO_TIMES).count()
+        found -= chunk.get_column(TIME, default=_NO_TIMES).count()
+        yield rows
+    if found:
+        say(f"{found:,} rows have no time and are in the stored log. They got the features of their time.")

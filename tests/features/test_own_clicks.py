@@ -34,8 +34,14 @@ def test_evaluate_measures_stored_rows_without_their_time_as_it_does_with_it(wor
     assert "no time" in capsys.readouterr().err
 
 
-def test_a_new_labelled_row_gets_the_latest_counts_and_predicting_on_one_warns(world, capsys):
-    new = world.rows.select(name for name, _ in world.schema.log_fields).with_columns(price=-1.0, _label=1.0)
-    judged = FeastStore(world.workspace, judging=True).join(new, world.schema)
-    assert judged.equals(FeastStore(world.workspace).join(new, world.schema))
-    assert "clickgate evaluate" in capsys.readouterr().err
+@pytest.mark.parametrize("absent", [["time"], ["time", "click"]], ids=["labelled", "unlabelled"])
+def test_predict_gives_stored_rows_without_a_time_the_counts_from_before_them(world, absent):
+    scores = clickgate.load(world.workspace.root).predict(world.raw.drop(absent))
+    np.testing.assert_allclose(scores, world.model.score(world.rows), atol=1e-6)
+
+
+def test_new_rows_without_a_time_get_the_latest_counts_even_if_a_few_equal_stored_ones(world):
+    price = pl.when(pl.int_range(pl.len()) < 20).then("price").otherwise(pl.col("price") + 0.001)
+    asked = world.rows.select(name for name, _ in world.schema.log_fields).with_columns(price)
+    latest = world.model.score(FeastStore(world.workspace).join(asked, world.schema))
+    np.testing.assert_allclose(clickgate.load(world.workspace.root).predict(asked), latest, atol=1e-6)
