@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 
@@ -25,6 +27,8 @@ CURVE_FILE = "curve.json"
 
 IN_VALIDATION = "_validation"
 """In the reference sample: the model was not fitted to this row."""
+ANONYMOUS = "anonymous"
+"""The note in a reference sample's Parquet metadata that holds its `Anonymous` figures."""
 
 _PARTS = {
     "D": "the deep network (D)",
@@ -66,6 +70,13 @@ class Pruned(Frozen):
     sparsity: dict[str, float] = {}
     """That of the stage which was kept; empty if none held."""
     facts: dict[str, float] = {}
+
+
+class Anonymous(Frozen):
+    """What monitoring needs of a reference sample, and cannot work out once its ids have been taken out."""
+
+    unknown_shares: dict[str, float]
+    reliance: dict[str, float]
 
 
 class Onset(Frozen):
@@ -115,3 +126,5 @@ class Manifest(Frozen):
     """Whether it has an `EARLIER_FILE`."""
     checksums: dict[str, str] = {}
     """SHA-256 by file name."""
+    replaced: dict[str, str] = Field({}, exclude_if=lambda names: not names)
+    """By file name, the file that stands in for it since rows were taken out of it."""

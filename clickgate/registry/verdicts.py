@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
     from clickgate.gate.verdict import Verdict
 
+FOLDER = "reports/versions"
+TOLERANCE = 1e-5
+"""How far a model's scores on a probe may be from the gate's."""
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -52,7 +56,7 @@ def record(
         champion=verdict.champion,
         outcome=verdict.outcome,
         body=verdict.model_dump(mode="json"),
-        report=f"reports/versions/{version}-{uuid.uuid4().hex[:8]}.html",
+        report=f"{FOLDER}/{version}-{uuid.uuid4().hex[:8]}.html",
         created=workspace.now(),
     )
     workspace.files.write(judged.report, report.encode())

@@ -13,12 +13,15 @@ import sqlalchemy as sa
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.views import View, views
+from clickgate.logs import erasures
 from clickgate.registry.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
-from clickgate.storage import receipts, tables
+from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from clickgate.scoring.model import CompiledModel
+
+REPLACED = "replaced in its version"
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,14 @@ def with_fingerprint(workspace: Workspace, fingerprint: str) -> Version | None:
     return found[0] if found and not found[0].cleared else None
 
 
+def has_learned_erased_rows(workspace: Workspace, version: Version) -> bool:
+    """Itself, or through the weights that it started from. No training may start from its own."""
+    named = {name for erasure in erasures.every(workspace) for name in erasure.versions}
+    while named and version.name not in named and version.manifest.lineage.started_from:
+        version = get(workspace, version.manifest.lineage.started_from)
+    return version.name in named
+
+
 def mark_cleared(connection: sa.Connection, version: Version, now: datetime) -> None:
     table = tables.versions
     connection.execute(table.update().where(table.c.number == int(version.name[1:])).values(cleared=now))
@@ -120,13 +131,35 @@ def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
         raise ClickgateError(f"Retention has cleared the files of {version.name}.")
     if name not in version.manifest.checksums:
         raise ClickgateError(f"{version.name} has no {name}.")
+    path = path_of(version, name)
     try:
-        content = workspace.files.read(f"{version.folder}/{name}")
+        content = workspace.files.read(path)
     except FileNotFoundError:
-        raise ClickgateError(f"{version.name} is damaged: {version.folder}/{name} is missing.") from None
+        raise ClickgateError(f"{version.name} is damaged: {path} is missing.") from None
     if hashlib.sha256(content).hexdigest() != version.manifest.checksums[name]:
-        raise ClickgateError(f"{version.name} is damaged: {version.folder}/{name} fails its checksum.")
+        raise ClickgateError(f"{version.name} is damaged: {path} fails its checksum.")
     return content
+
+
+def replace_file(workspace: Workspace, version: Version, name: str, content: bytes) -> None:
+    """Give one of a version's files other content, whole or not at all. Hold the `versions` lock."""
+    checksum, table = hashlib.sha256(content).hexdigest(), tables.versions
+    stand_in = f"{checksum[:16]}-{name}"
+    changes = {
+        "checksums": version.manifest.checksums | {name: checksum},
+        "replaced": version.manifest.replaced | {name: stand_in},
+    }
+    disposal.expect(workspace, [path := f"{version.folder}/{stand_in}"], disposal.UNFINISHED)
+    workspace.files.write(path, content)
+    with workspace.ledger.transaction() as connection:
+        manifest = version.manifest.model_copy(update=changes).model_dump(mode="json")
+        connection.execute(
+            table.update().where(table.c.number == int(version.name[1:])).values(manifest=manifest)
+        )
+        receipts.owe(connection, table, version.name[1:])
+        disposal.schedule(connection, [path_of(version, name)], REPLACED)
+        disposal.cancel(connection, [path])
+    disposal.delete_due(workspace, REPLACED)
 
 
 def whole_manifest(workspace: Workspace, version: Version) -> Manifest:
@@ -141,6 +174,10 @@ def load_model(workspace: Workspace, version: Version, *, sendable: bool = False
     from clickgate.scoring.model import load
 
     return load(read_file(workspace, version, MODEL_FILE), sendable=sendable)
+
+
+def path_of(version: Version, name: str) -> str:
+    return f"{version.folder}/{version.manifest.replaced.get(name, name)}"
 
 
 def _without_partitions(manifest: Manifest) -> Manifest:

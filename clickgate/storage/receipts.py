@@ -78,11 +78,15 @@ def merge(files: Files, recent: Sequence[str]) -> None:
     files.write(recent[-1].replace(RECENT, _MERGED), b"".join(map(files.read, recent)))
 
 
+def paths(files: Files) -> list[str]:
+    """Oldest first."""
+    return [path for path in (*files.find(_MERGED), *files.find(RECENT)) if path.endswith(".gz")]
+
+
 def newest(files: Files) -> list[Receipt]:
     """One for each row, in the order in which the rows first appeared."""
     found: dict[tuple[str, Any], Receipt] = {}
-    paths = (path for path in (*files.find(_MERGED), *files.find(RECENT)) if path.endswith(".gz"))
-    for path in paths:
+    for path in paths(files):
         try:
             lines = gzip.decompress(files.read(path)).splitlines()
         except (EOFError, gzip.BadGzipFile) as error:
