@@ -20,6 +20,8 @@ def reference_sample(
     """
     recent = pl.col(TIME) >= max(onset.time for onset in lineage.onsets) if lineage.onsets else pl.lit(True)
     own = sum(dataset.scan(part).filter(recent).select(pl.len()).collect().item() for part in _PARTS)
+    if inherited is not None and inherited[ID].has_nulls():  # It is anonymous, and would score as unknown.
+        inherited = None
     total = own if inherited is None else lineage.fitted_rows or own
     frames = [
         frame.filter(recent).sample(fraction=min(_ROWS / total, 1), seed=lineage.seed)
