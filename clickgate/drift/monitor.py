@@ -11,7 +11,6 @@ from clickgate.drift.acting import canary, retraining, webhook
 from clickgate.drift.acting.alerts import update_episodes, window_alerts
 from clickgate.drift.health import health
 from clickgate.drift.measuring.assessment import Assessment, Assessor
-from clickgate.drift.measuring.buckets import Bucketed
 from clickgate.drift.measuring.columns import Distance
 from clickgate.drift.readings import Alert, Monitored, Window
 from clickgate.drift.state import MonitorState, load_state
@@ -20,6 +19,7 @@ from clickgate.feedback import closing, compaction, traffic
 from clickgate.feedback.closing import DueWindow
 from clickgate.feedback.database import traffic_lock
 from clickgate.feedback.labels import WindowCounts
+from clickgate.measures.buckets import Bucketed
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 

@@ -49,6 +49,8 @@ class ColumnReading(Frozen):
     missing: float
     unknown: float
     drifted: bool = False
+    went_missing: bool = False
+    """It drifted because rows have lost their values."""
 
 
 class Reading(Frozen):

@@ -15,6 +15,7 @@ from clickgate.drift.measuring.reference import References, undo_down_sampling
 from clickgate.drift.readings import Finding, Reading
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
+from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.feedback.labels import WindowCounts
 from clickgate.feedback.traffic import Stream, Traffic
 from clickgate.gate.evidence import Holdout
@@ -51,10 +52,13 @@ class Assessor:
         rows = sample.sort(_DRAW)
         if LABEL not in rows.columns:
             rows = rows.head(DRIFT_ROWS).with_columns(_NO_LABEL)
-        rows = self._features.join(rows, reference.schema)
+        manifest, schema = versions.get(self._workspace, version).manifest, reference.schema
+        seen = are_stored(self._workspace, rows, schema, manifest.lineage.first_time, manifest.seen_through)
+        rows = self._features.join(with_stored_times(self._workspace, rows, schema), schema)
         rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
         reading = Reading(version=reference.version, role="file", rows=total)
-        return self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), rows.drop_nulls(LABEL))
+        labelled = rows.filter(~seen).drop_nulls(LABEL)  # Rows that it was trained on would flatter it.
+        return self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), labelled)
 
     def on_traffic(self, traffic: Traffic, tally: WindowCounts | None) -> list[Assessment]:
         """One for each version in each role. `tally` is None while the window is open."""
