@@ -10,7 +10,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from clickgate.storage import locks, tables
+from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 UNFINISHED = "unfinished"
@@ -73,7 +73,6 @@ def delete_due(
     listed = [file for file in due(workspace, why) if chosen is None or file in chosen]
     remaining, failures = iter(listed), dict[str, OSError]()
     while some := list(itertools.islice(remaining, _AT_ONCE)):
-        locks.require_held()
         for file in some:
             try:
                 _delete(workspace, file)

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from clickgate.storage import locks
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -110,6 +112,7 @@ class Files:
 
     def remove(self, path: str) -> None:
         """Remove a file or a whole folder, if it is there. Raises `OSError` unless all of it is gone."""
+        locks.require_held()
         self.forget_copy(path)
         if self.exists(path):
             self._system.rm(self._full(path), recursive=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel
@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from clickgate.errors import ClickgateError
 from clickgate.storage import locks, pairing, receipts, tables
 from clickgate.storage.files import Files
+from clickgate.storage.postgresql import Postgresql
+from clickgate.storage.sqlite import Sqlite
 
 _VERSION_TABLE = "clickgate_revision"
-_BUSY_SECONDS = 60
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -22,22 +23,16 @@ class Ledger:
     """It refuses to be read or written while it does not match its store, unless it is `reconciling`."""
 
     def __init__(self, address: sa.URL, locks: Path, files: Files, *, reconciling: bool = False) -> None:
-        self._locks, self._files, self._reconciling = locks, files, reconciling
+        self._files, self._reconciling = files, reconciling
         self._matched_token: str | None = None
         self.file = file_of(address)
-        if self.file is None:
-            self._engine = sa.create_engine(address, pool_pre_ping=True)
-        else:
-            # A kept connection would go on writing to a file that has been moved or replaced.
-            waiting = {"timeout": _BUSY_SECONDS}
-            self._engine = sa.create_engine(address, connect_args=waiting, poolclass=sa.NullPool)
-            sa.event.listen(self._engine, "connect", _leave_transactions_to_us)
+        self._database = Sqlite(address, locks) if self.file else Postgresql(address)
         self._open()
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         self._require_file()
-        with self._engine.connect() as connection:
+        with self._database.connect() as connection:
             self._require_match(connection)
             yield connection
 
@@ -70,7 +65,7 @@ class Ledger:
 
     def lock(self, name: str) -> AbstractContextManager[None]:
         """Hold `name` against every other process on this ledger. Not re-entrant; death releases it."""
-        return locks.in_folder(self._locks, name) if self.file else locks.in_postgresql(self._engine, name)
+        return self._database.lock(name)
 
     def record(self, key: str, kind: type[Record]) -> Record | None:
         """The small typed value kept under `key`."""
@@ -79,8 +74,8 @@ class Ledger:
         return None if value is None else kind.model_validate(value)
 
     def close(self) -> None:
-        """Give up the connections that are kept for reuse."""
-        self._engine.dispose()
+        """Give up the connection that is kept for reuse."""
+        self._database.close()
 
     def _open(self) -> None:
         if self.file is not None:
@@ -90,7 +85,7 @@ class Ledger:
             self.file.parent.mkdir(parents=True, exist_ok=True)
         if self._revision() != tables.REVISION:
             self._migrate()
-        with self._engine.connect() as connection:
+        with self._database.connect() as connection:
             if self._reconciling or pairing.of_ledger(connection):
                 self._require_match(connection)
                 return
@@ -105,12 +100,7 @@ class Ledger:
     @contextmanager
     def _turn(self) -> Iterator[sa.Connection]:
         inode = self._require_file()
-        with self._engine.begin() as connection:
-            if self.file:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(locks.key_of("transaction"))))
+        with self._database.turn() as connection:
             yield connection
             locks.require_held()
         if self._require_file() != inode:
@@ -137,14 +127,27 @@ class Ledger:
 
     def _confirm(self) -> None:
         # The commit stands either way. On a full disk, say, the next transaction catches up.
-        with suppress(OSError, sa.exc.OperationalError), self._turn() as connection:
-            paired = pairing.of_ledger(connection)
-            if paired is not None and paired.unconfirmed_after is not None:
-                receipts.write_owed(connection, self._files, paired.mark.step)
-                pairing.confirm(connection, self._files, paired)
+        with suppress(OSError, sa.exc.OperationalError, locks.LockError):
+            paired = None
+            with suppress(locks.LockError):
+                with self._turn() as connection:
+                    paired = pairing.of_ledger(connection)
+                    if paired is not None and paired.unconfirmed_after is not None:
+                        self._write_to_store(connection, paired)
+                return
+            if paired is not None:
+                # It lost its turn while it wrote, so its mark may have replaced that of a later transaction.
+                with self._turn() as connection:
+                    newest = pairing.of_ledger(connection)
+                    if newest is not None and pairing.of_store(self._files) == paired.mark:
+                        self._write_to_store(connection, newest)
+
+    def _write_to_store(self, connection: sa.Connection, paired: pairing.Pairing) -> None:
+        receipts.write_owed(connection, self._files, paired.mark.step)
+        pairing.confirm(connection, self._files, paired)
 
     def _revision(self) -> str | None:
-        with self._engine.connect() as connection:
+        with self._database.connect() as connection:
             if not sa.inspect(connection).has_table(_VERSION_TABLE):
                 return None
             return connection.scalar(sa.text(f"SELECT version_num FROM {_VERSION_TABLE}"))
@@ -156,7 +159,7 @@ class Ledger:
         settings.set_main_option("script_location", "clickgate.storage:migrations")
         with self.lock("migration"):
             if self.file:
-                with self._engine.connect() as connection:
+                with self._database.connect() as connection:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             with self._turn() as connection:
                 settings.attributes["connection"] = connection
@@ -174,8 +177,3 @@ def put_record(connection: sa.Connection, key: str, value: BaseModel) -> None:
     """Keep `value` under `key`, as part of the caller's transaction."""
     connection.execute(tables.records.delete().where(tables.records.c.key == key))
     connection.execute(tables.records.insert().values(key=key, value=value.model_dump(mode="json")))
-
-
-def _leave_transactions_to_us(connection: Any, _: object) -> None:
-    # sqlite3 would otherwise begin late, at the first write, and never before DDL.
-    connection.isolation_level = None

@@ -1,20 +1,27 @@
-"""Named locks between the processes of one workspace, and a check that they are still held."""
+"""What the locks of both kinds of ledger share: waiting, signs of life, and a check that they still hold.
 
+A holder gives a sign of life from a thread of its own for as long as it works. One that gives none for
+`SILENCE_SECONDS` is frozen or lost, and nobody waits for it any longer.
+"""
+
+import os
+import socket
 import threading
-import zlib
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-
-import sqlalchemy as sa
-from filelock import FileLock
 
 from clickgate.errors import ClickgateError
+from clickgate.runtime.login import login
+from clickgate.runtime.progress import say
 
-_WAIT_FOR_EVER = sa.text(
-    "SELECT set_config(name, '0', false) FROM pg_settings "
-    "WHERE name IN ('idle_session_timeout', 'statement_timeout', 'lock_timeout', 'transaction_timeout')"
-)
+SILENCE_SECONDS = 60.0
+_SIGNS_A_SILENCE = 12
+_FIRST_PAUSE_SECONDS = 0.005
+
+
+class LockError(ClickgateError):
+    """A command has lost a lock, or has given up waiting for one."""
 
 
 class _Held(threading.local):
@@ -26,55 +33,63 @@ class _Held(threading.local):
 _held = _Held()
 
 
-def key_of(name: str) -> int:
-    return zlib.crc32(f"clickgate:{name}".encode())
+def this_process() -> str:
+    """How a holder names itself. The end may be cut off, since PostgreSQL keeps 63 characters."""
+    return f"clickgate process {os.getpid()} on {socket.gethostname()}, user {login()}"
+
+
+def attempts(name: str, holder: Callable[[], str | None], *, longest_pause: float) -> Iterator[None]:
+    """Yield for each attempt to take a lock, without end. A long wait is reported with the holder's name."""
+    pause, looked, reported = _FIRST_PAUSE_SECONDS, time.monotonic(), None
+    while True:
+        yield
+        if time.monotonic() - looked >= SILENCE_SECONDS / _SIGNS_A_SILENCE:
+            looked, found = time.monotonic(), holder()
+            if found and found != reported:
+                say(f"Waiting for the `{name}` lock, which is held by {found}")
+                reported = found
+        time.sleep(pause)
+        pause = min(2 * pause, longest_pause)
 
 
 @contextmanager
-def in_folder(folder: Path, name: str) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{name}.lock"
-    with FileLock(path):
-        inode = path.stat().st_ino
-        with _holding(name, lambda: path.exists() and path.stat().st_ino == inode):
-            yield
+def giving_signs(sign: Callable[[], object]) -> Iterator[None]:
+    """Call `sign` regularly from another thread while the block runs."""
+    over = threading.Event()
+
+    def keep_signing() -> None:
+        while not over.wait(SILENCE_SECONDS / _SIGNS_A_SILENCE):
+            sign()
+
+    thread = threading.Thread(target=keep_signing, name="lock-signs", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
 
 
 @contextmanager
-def in_postgresql(engine: sa.Engine, name: str) -> Iterator[None]:
-    """The lock belongs to a session outside any transaction, since servers end idle transactions."""
-    with engine.connect().execution_options(isolation_level="AUTOCOMMIT") as session:
-
-        def is_alive() -> bool:
-            try:
-                return not session.invalidated and session.scalar(sa.select(1)) == 1
-            except sa.exc.DBAPIError:
-                return False
-
-        try:
-            session.execute(_WAIT_FOR_EVER)
-            session.execute(sa.select(sa.func.pg_advisory_lock(key_of(name))))
-            with _holding(name, is_alive):
-                yield
-        finally:
-            session.invalidate()  # Ending the session releases the lock, and keeps it out of the pool.
-
-
-def require_held() -> None:
-    """Stop a thread that has lost one of its locks, before it commits or deletes anything."""
-    for name, is_held in _held.locks:
-        if not is_held():
-            raise ClickgateError(
-                f"This command lost its `{name}` lock: its connection to the ledger was cut, or state/locks "
-                "was replaced. It stopped because another may be doing the same work. Run it again."
-            )
-
-
-@contextmanager
-def _holding(name: str, is_held: Callable[[], bool]) -> Iterator[None]:
+def holding(name: str, is_held: Callable[[], bool]) -> Iterator[None]:
+    """Have `require_held` check this lock while the block runs, and once more at its end."""
     _held.locks.append((name, is_held))
     try:
         yield
         require_held()
     finally:
         _held.locks.remove((name, is_held))
+
+
+def require_held() -> None:
+    """Stop a thread that has lost one of its locks, before it commits or deletes anything."""
+    for name, is_held in _held.locks:
+        if not is_held():
+            raise lost(name)
+
+
+def lost(name: str) -> LockError:
+    return LockError(
+        f"This command lost its `{name}` lock: it was frozen or cut off from the ledger, or state/locks "
+        "was replaced. It stopped because another may be doing the same work. Run it again."
+    )
