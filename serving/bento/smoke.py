@@ -15,6 +15,8 @@ from clickgate.config.schema import SCORE, TIME
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.feature_repo.access import load_join_tools
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.published import published
+from clickgate.features.views import views
 from clickgate.folders import CORE
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import say
@@ -22,6 +24,7 @@ from clickgate.scoring.model import CompiledModel
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
 from clickgate.serving.bento import packaging, pinned, process
+from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.serving.requests.columns import held_position, to_frame
 from clickgate.serving.warming import warmed_up
 from clickgate.storage.workspace import Workspace
@@ -89,12 +92,15 @@ def _compare(
         joined = store.join(rows.with_columns(probe[TIME]) if timed else rows, schema)
     held = held_position(schema, settings.position)
     joined = joined.with_columns(*to_frame(held, [f for f in schema.fields if f.name in held], rows.height))
+    # Counts that have all expired degrade every version's replies, so they are no reason to refuse this one.
+    state, times = published(workspace), joined[TIME].to_list() if TIME in joined.columns else [None]
+    has_expired = any(any(expired_rows(view, state, times, workspace.now())) for view in views(schema))
     scores = []
     for some in rows.iter_slices(min(_ROWS_PER_REQUEST, settings.max_rows)):
         reply = client.post("/predict", json={"rows": some.to_dicts()})
         if not reply.is_success or reply.json()["version"] != version:
             raise ClickgateError(f"/predict answered {reply.status_code}: {reply.text[:300]}")
-        if reply.json()["degraded"]:
+        if reply.json()["degraded"] and not has_expired:
             raise ClickgateError("Its Bento could not read the feature store; run `clickgate doctor`.")
         scores += reply.json()["scores"]
     _require_equal(np.array(scores), model.score(joined), "its scores on the features that training joins")

@@ -29,6 +29,7 @@ from clickgate.native.lists import fetch_tuples
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
+from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.serving.lookup.offline_store import OfflineStore
 from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.lookup.publisher import Publisher
@@ -75,6 +76,8 @@ class _OnlineState:
 
     published: Published
     caches: dict[str, Cache]
+    reported: set[str]
+    """The views whose expiry has been written to the server's log."""
 
 
 class FeatureLookup:
@@ -87,7 +90,7 @@ class FeatureLookup:
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(1 if self._is_local else 8, "online-store")
         self._offline = OfflineStore(workspace, store)
-        self._online = _OnlineState(Published(), {})
+        self._online = _OnlineState(Published(), {}, set())
         self._simulated = workspace.config.clock == "simulated"
         self._resting_until = 0.0
 
@@ -111,7 +114,7 @@ class FeatureLookup:
                 name: old.caches[name] if old.published.tables.get(name) == table else Cache(self._settings)
                 for name, table in new.tables.items()
             }
-            self._online = _OnlineState(new, caches)
+            self._online = _OnlineState(new, caches, set())
             self._offline.forget()
         for view in self._views:
             if self._preloader and _has_rows(online := self._online, view):
@@ -144,13 +147,14 @@ class FeatureLookup:
     async def _look_up(
         self, schema: Schema, views: Sequence[View], columns: Columns, times: Column, rows: int, now: datetime
     ) -> tuple[Columns, NDArray[np.float64], bool]:
-        """`columns` with the fields of `views`, the age of their counts, and whether a store failed."""
+        """`columns` with the fields of `views`, the age of their counts, and whether some are lacking."""
         online = self._online
         wanted = [v for v in views if any(None in columns[name] for name, _ in v.fields)]
         lookups = [
             _from_cache(online, v, key_column(columns, v), times, now) for v in wanted if _has_rows(online, v)
         ]
         degraded = not await self._read_misses(lookups) or (bool(wanted) and self._publisher.is_behind)
+        degraded |= any(self._has_expired(online, view, columns, times, rows, now) for view in wanted)
 
         found: Columns = {}
         ages = np.full(1, np.nan)
@@ -166,6 +170,27 @@ class FeatureLookup:
             degraded |= not await self._join_offline(schema, views, columns, times, found, places, rows)
         merged = {name: _prefer_supplied(columns[name], values, rows) for name, values in found.items()}
         return columns | merged, ages, degraded
+
+    def _has_expired(
+        self, online: _OnlineState, view: View, columns: Columns, times: Column, rows: int, now: datetime
+    ) -> bool:
+        """Whether all of the view's values have expired for a row that has a key and does not supply them."""
+        expired = expired_rows(view, online.published, times, now)
+        if not any(expired):
+            return False
+        keys = zip(*(spread(columns[name], rows) for name in view.keys), strict=True)
+        supplied = zip(*(spread(columns[name], rows) for name, _ in view.fields), strict=True)
+        each = zip(spread(expired, rows), keys, supplied, strict=True)
+        if not any(gone and None not in key and None in own for gone, key, own in each):
+            return False
+        if view.name not in online.reported:
+            online.reported.add(view.name)
+            logger.warning(
+                "Replies are degraded: for every key, %s has expired by the time of the rows. "
+                "Deliver newer logs or, for a pinned Bento, package it again.",
+                view.fields[0].name,
+            )
+        return True
 
     async def _read_misses(self, lookups: list[_ViewLookup]) -> bool:
         """Fill the look-ups from the store, in one batch. False if it failed, which leaves blanks."""

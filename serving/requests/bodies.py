@@ -14,7 +14,9 @@ MAX_CELL_DEPTH = 2
 
 Row = Annotated[dict[str, Any], Meta(description="Cells by column name. `/` shows the served columns.")]
 ImpressionId = Annotated[str, Meta(min_length=1, max_length=1_000)] | int
-Degraded = Annotated[bool, Meta(description="The feature store failed, so its features were missing.")]
+Degraded = Annotated[
+    bool, Meta(description="Features were lacking: the store failed, or they have all expired.")
+]
 
 
 class Predict(Struct, forbid_unknown_fields=True):

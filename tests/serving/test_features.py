@@ -55,9 +55,10 @@ def test_rows_of_any_time_get_what_the_offline_join_gives(featured, monkeypatch)
         found = served(client, rig.as_json(raw))
         monkeypatch.setattr(offline, "join", lambda *_: pytest.fail("it was joined a second time"))
         assert_same_features(served(client, rig.as_json(raw)), found, featured.schema)
+        before_expiry = raw.filter(pl.col("time").is_null() | (pl.col("time") < START + timedelta(days=4)))
+        assert not served(client, rig.as_json(before_expiry))["_degraded"].any()
     assert_same_features(found, expected, featured.schema)
     np.testing.assert_allclose(found["_score"], featured.model.score(expected), atol=1e-6)
-    assert not found["_degraded"].any()
 
 
 def test_a_supplied_feature_wins_and_a_null_one_is_looked_up(featured):

@@ -144,7 +144,11 @@ def test_a_pinned_bento_scores_with_its_features_after_its_workspace_is_gone(mak
         assert process.wait_until_ready(started)
         body = {"rows": rig.as_json(world.raw.drop("time"))}
         reply = httpx.post(f"{started.url}/predict", json=body, trust_env=False, timeout=60).json()
+        body = {
+            "rows": [{"ad_id": "ad-0", "time": (world.raw["time"].max() + timedelta(days=3)).isoformat()}]
+        }
+        assert httpx.post(f"{started.url}/predict", json=body, trust_env=False, timeout=60).json()["degraded"]
     assert (reply["version"], reply["degraded"]) == ("v2", False)
     np.testing.assert_allclose(reply["scores"], model.score(latest), atol=1e-6)
     (own,) = (tmp_path / "home" / "clickgate").glob("demo-v2-*")
-    assert rig.stored(Workspace.open(own)).height == 500
+    assert rig.stored(Workspace.open(own)).height == 501
