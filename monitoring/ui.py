@@ -1,19 +1,21 @@
-"""The process behind `dashboard.ui_command`: Evidently's UI, under a content security policy."""
+"""Runs Evidently's UI for `dashboard.ui_command`: to local callers, under a content security policy."""
 
 import secrets
 import sys
 import threading
+from functools import partial
 from typing import Any
 
 import uvicorn
 from evidently.ui.service.app import create_app, get_config
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from clickgate.drift.state import load_state
 from clickgate.monitoring import content_policy, dashboard, shared_copies
 from clickgate.monitoring.project import EvidentlyProject
+from clickgate.runtime.loopback import why_foreign
 from clickgate.storage.workspace import Workspace
 
 
@@ -27,7 +29,18 @@ def main() -> None:
     if workspace.has_shared_files:
         (receiver := shared_copies.Receiver(workspace)).catch_up()
         threading.Thread(target=receiver.follow, daemon=True).start()
-    uvicorn.run(BaseHTTPMiddleware(create_app(config), _with_policy), host=host, port=int(port))
+    app = BaseHTTPMiddleware(create_app(config), _with_policy)
+    guarded = BaseHTTPMiddleware(app, partial(_refuse_foreign, workspace.config.monitoring.url))
+    uvicorn.run(guarded, host=host, port=int(port))
+
+
+async def _refuse_foreign(public_address: str | None, request: Request, call_next: Any) -> Response:
+    """The UI has no login, and its reports show values from the logs."""
+    if reason := why_foreign(request.scope["headers"], public_address):
+        way_out = "To offer the dashboards at another address, set monitoring.url to it and restart them."
+        return PlainTextResponse(f"The request is refused because {reason}. {way_out}", 403)
+    response: Response = await call_next(request)
+    return response
 
 
 async def _with_policy(request: Request, call_next: Any) -> Response:

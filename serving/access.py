@@ -1,23 +1,14 @@
-"""Who may call the service: anyone on this machine, and from elsewhere only the holder of the token."""
+"""Who may call the service: the holder of the token or, if it has none, programs on this machine."""
 
 import hmac
-import ipaddress
-from functools import lru_cache
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from clickgate.runtime.loopback import is_loopback, why_foreign
+
 TOKEN_VARIABLE = "CLICKGATE_TOKEN"
 _PROBES = frozenset({"/livez", "/healthz", "/readyz"})
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class RequireToken:
@@ -33,9 +24,14 @@ class RequireToken:
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         if self._token is None:
-            if is_loopback((scope.get("server") or ("",))[0]):
+            is_local = is_loopback((scope.get("server") or ("",))[0])
+            reason = why_foreign(scope["headers"]) if is_local else "it did not come over loopback"
+            if reason is None:
                 return None
-            problem = f"Without {TOKEN_VARIABLE} set, this server answers only on loopback."
+            problem = (
+                f"The request is refused because {reason}. Without {TOKEN_VARIABLE} set, this server answers "
+                "only programs on its own machine; set it, and send it as a bearer token."
+            )
             return JSONResponse({"error": problem, "field": None}, 403)
         scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token):

@@ -20,6 +20,8 @@ from clickgate.serving.web.page import pages
     workers=int(os.environ.get(environment.WORKERS, 1)),
     http={"host": "127.0.0.1"},
     logging={"access": {"enabled": False}},
+    # BentoML's own metrics gain series with every path that is asked for. `pages` serves ours.
+    metrics={"enabled": False},
     # No span is exported, yet making one takes as long as scoring a request.
     tracing={"excluded_urls": ".*"},
 )

@@ -17,8 +17,9 @@ import httpx
 
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import child
+from clickgate.runtime.loopback import is_loopback
 from clickgate.serving import environment
-from clickgate.serving.access import TOKEN_VARIABLE, is_loopback
+from clickgate.serving.access import TOKEN_VARIABLE
 from clickgate.storage.workspace import Workspace
 
 SERVICE = "clickgate.serving.service:Clickgate"

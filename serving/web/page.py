@@ -1,13 +1,16 @@
-"""The page at `/`, which replaces BentoML's because that loads scripts from other hosts."""
+"""The routes that are only read. The page at `/` replaces BentoML's, which loads scripts from other hosts."""
 
 import json
 
 import bentoml
 import jinja2
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
+
+from clickgate.serving import metrics
 
 _EXAMPLE_CELLS = {
     "numeric": 1.5,
@@ -83,4 +86,11 @@ async def _openapi(_: Request) -> Response:
     return JSONResponse(bentoml.get_current_service().bento_service.openapi_spec.asdict())
 
 
-pages = Starlette(routes=[Route("/", _front_page), Route("/openapi.json", _openapi)])
+def _metrics(_: Request) -> Response:
+    """It reads files, so it is no coroutine: Starlette runs it in a thread."""
+    return Response(metrics.of_all_workers(), media_type=CONTENT_TYPE_LATEST)
+
+
+pages = Starlette(
+    routes=[Route("/", _front_page), Route("/openapi.json", _openapi), Route("/metrics", _metrics)]
+)

@@ -56,6 +56,15 @@ def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
         assert plotted(client, "Traffic") == {"v1": [3_000, 3_000]}
         assert plotted(client, "Feature drift")["device"][-1] > 0.3
         assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 403
+        foreign = {
+            "X-Forwarded-For": "203.0.113.9",
+            "Host": "other.example",
+            "Origin": "http://other.example",
+        }
+        for name, value in foreign.items():
+            for path in ("/", "/api/projects"):
+                assert client.get(path, headers={name: value}).status_code == 403
+        assert client.get("/api/projects", headers={"Origin": f"http://127.0.0.1:{port}"}).is_success
 
 
 def test_evidently_reads_the_reports_of_the_release_beside_new_ones_as_the_same_series(world):

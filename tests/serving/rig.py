@@ -86,11 +86,7 @@ def serving(workspace):
     from clickgate.serving.service import Clickgate
     from clickgate.serving.worker.server import Server
 
-    # BentoML's own metrics can be registered only once in a process.
-    with (
-        mock.patch.dict(Clickgate.config, metrics={"enabled": False}),
-        mock.patch.dict(os.environ, BENTOML_HOME=str(workspace.state("bentoml"))),
-    ):
+    with mock.patch.dict(os.environ, BENTOML_HOME=str(workspace.state("bentoml"))):
         client = TestClient(Clickgate.to_asgi(), base_url="http://127.0.0.1")
     client.server = Server(workspace)
     with mock.patch("clickgate.serving.worker.server.start", lambda: client.server), client:

@@ -7,6 +7,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import bentoml
 import httpx
@@ -61,7 +62,8 @@ def test_serve_waits_for_a_champion_demands_its_token_and_stops_cleanly(make_wor
         for path in ("/predict", "/rank", "/feedback", "/metrics", "/", "/docs.json"):
             assert client.post(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
         client.headers["Authorization"] = "Bearer sesame"
-        assert client.post("/predict", json={"rows": [{}]}).status_code == 503
+        relayed = {"X-Forwarded-For": "203.0.113.9", "Host": "ctr.example", "Origin": "https://app.example"}
+        assert client.post("/predict", json={"rows": [{}]}, headers=relayed).status_code == 503
 
         rows = as_stored(rig.raw_rows(500), workspace.config.log_schema)
         rig.deploy(workspace, champion=rig.add_version(workspace, rows)[0])
@@ -74,11 +76,7 @@ def test_serve_waits_for_a_champion_demands_its_token_and_stops_cleanly(make_wor
         assert 'clickgate_feedback_total{event="clicked"} 0.0' in before
         client.post("/predict", json={"rows": [{"site": "unseen"}] * 3}).raise_for_status()
 
-        def value(name, **labels):
-            families = text_string_to_metric_families(client.get("/metrics").text)
-            samples = (sample for family in families for sample in family.samples if sample.name == name)
-            return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
-
+        value = partial(metric, client)
         rig.eventually(lambda: value("clickgate_unknown_values_total", field="site") == 3)
         assert value("clickgate_score_count", version="v1") == 3
         assert value("clickgate_version", version="v1", role="champion") == 1
@@ -175,3 +173,62 @@ def test_a_server_without_a_token_answers_only_on_loopback(address, path, status
     # The test client calls the application directly; the address is only a label in the request.
     client = TestClient(RequireToken(PlainTextResponse(""), token=None), base_url=f"http://{address}")
     assert client.get(path).status_code == status
+
+
+def metric(client, name, **labels):
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+def series(client):
+    return {line.rpartition(" ")[0] for line in client.get("/metrics").text.splitlines()}
+
+
+@pytest.fixture(scope="module")
+def without_token(make_plain):
+    plain = make_plain()
+    with serve_command(plain.workspace) as (plain.server, plain.client):
+        rig.eventually(lambda: answers(plain.client, "/readyz"))
+        yield plain
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"X-Forwarded-For": "203.0.113.9"},
+        {"Forwarded": "for=203.0.113.9"},
+        {"X-Real-IP": "203.0.113.9"},
+        {"Via": "1.1 proxy"},
+        {"Host": "rebound.example:3000"},
+        {"Host": "127.0.0.1.example"},
+        {"Host": "rebound.example", "Origin": "http://rebound.example"},
+        {"Origin": "https://other.example", "Content-Type": "text/plain"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+    ],
+    ids=str,
+)
+def test_without_a_token_a_request_from_elsewhere_is_refused_and_stores_nothing(without_token, headers):
+    client = without_token.client
+    for path, body in (("/feedback", {"clicked": ["made-up"]}), ("/rank", {"candidates": [{}]})):
+        refusal = client.post(path, json=body, headers=headers)
+        assert (refusal.status_code, TOKEN_VARIABLE in refusal.json()["error"]) == (403, True)
+    assert {client.get(path, headers=headers).status_code for path in ("/", "/metrics")} == {403}
+    assert client.get("/readyz", headers=headers).is_success
+    assert partitions.stored(without_token.workspace, partitions.FEEDBACK) == []
+
+
+@pytest.mark.parametrize("host", ["localhost:3000", "LOCALHOST", "127.0.0.1:3000", "[::1]:3000"])
+def test_without_a_token_the_services_own_page_is_answered(without_token, host):
+    headers = {"Host": host, "Origin": f"http://{host}"}
+    assert without_token.client.post("/predict", json={"rows": []}, headers=headers).is_success
+
+
+def test_unknown_paths_and_refusals_add_no_series_to_the_metrics(without_token):
+    client = without_token.client
+    before = series(client)
+    for number in range(20):
+        assert client.get(f"/unknown-{number}").status_code == 404
+        assert client.get(f"/refused-{number}", headers={"Via": "proxy"}).status_code == 403
+    assert series(client) == before
