@@ -55,7 +55,12 @@ class Ranking(Struct):
 class Feedback(Struct, forbid_unknown_fields=True):
     shown: list[ImpressionId] = []
     clicked: list[ImpressionId] = []
-    time: Annotated[datetime, Meta(tz=True, description="When it happened; now by default.")] | None = None
+    time: (
+        Annotated[
+            datetime, Meta(tz=True, description="When it happened. A click without it counts as in time.")
+        ]
+        | None
+    ) = None
 
 
 class Stored(Struct):

@@ -13,9 +13,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, SCORE, TIME
-from clickgate.feedback.unread import packed
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.json_cells import Column
+from clickgate.logs.unread import packed
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.features import Joined

@@ -186,7 +186,9 @@ def test_feedback_is_stored_before_the_reply_however_many_come_at_once(make_plai
     def send(number):
         body = {"shown": [number, f"b{number}"], "clicked": [number], "time": when.isoformat()}
         assert client.post("/feedback", json=body).json() == {"shown": 2, "clicked": 1}
-        assert (str(number), when, True) in rig.stored(workspace, partitions.FEEDBACK).rows()
+        assert (str(number), when, True) in rig.stored(workspace, partitions.FEEDBACK)[
+            "_id", "_time", "clicked"
+        ].rows()
 
     with rig.serving(workspace) as client, ThreadPoolExecutor(8) as pool:
         list(pool.map(send, range(24)))
