@@ -51,6 +51,8 @@ class Batch(Frozen):
     """The lines up to this one belong to the batches that the file was before it grew."""
     rows: int = 0
     duplicates: int = 0
+    erased: int = 0
+    """Rows that were dropped because they hold a value that has been erased."""
     quarantined: int = 0
     reason: str | None = None
     """Why it was quarantined whole."""

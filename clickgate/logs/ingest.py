@@ -40,6 +40,10 @@ class IngestResult:
         return sum(batch.duplicates for batch in self.batches)
 
     @property
+    def erased(self) -> int:
+        return sum(batch.erased for batch in self.batches)
+
+    @property
     def quarantined(self) -> int:
         return sum(batch.quarantined for batch in self.batches)
 

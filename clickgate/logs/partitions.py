@@ -28,6 +28,8 @@ PREDICTIONS = "predictions"
 FEEDBACK = "feedback"
 IMPRESSIONS = "impressions"
 """Rows without a label, which reach the log once `streams` has joined their clicks."""
+REPLACED = "replaced"
+"""Rows that a later batch corrected. They are no part of the log, and return if that batch is removed."""
 WITH_IDS = (LOG, IMPRESSIONS, FEEDBACK)
 CLICKED = "clicked"
 """The column of feedback that tells a click from an impression that was only shown."""

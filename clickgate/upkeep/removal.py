@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 
 from clickgate.errors import InputError
-from clickgate.logs import batches, partitions
+from clickgate.logs import batches, merging, partitions
 from clickgate.logs.batches import Batch, Removal
 from clickgate.logs.intake import one_file
 from clickgate.logs.intake.sources import Sources
@@ -14,7 +14,6 @@ from clickgate.registry import versions
 from clickgate.registry.versions import Version
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import compaction
 
 
 def remove(workspace: Workspace, batch_id: str, removal: Removal) -> tuple[Batch, list[Batch]]:
@@ -46,9 +45,7 @@ def take_out(workspace: Workspace, batch: Batch, removal: Removal) -> Batch:
         batches.record(connection, removed)
         for other in repeating:
             batches.record(connection, other.model_copy(update={"incomplete": True}))
-    # Its rows must not stay on disk inside a file that it shares.
-    for file in {partition.merged_into for partition in own if partition.merged_into}:
-        compaction.merge(workspace, partitions.sharing(workspace, file))
+    merging.repack(workspace, own)
     return removed
 
 

@@ -59,7 +59,7 @@ class Removed(Frozen):
         if self.champion:
             lines.append(f"{self.champion} is the champion, and is still served.")
         if self.learner:
-            lines.append("The FTRL learner has learned it: run `clickgate update --restart`.")
+            lines.append("The FTRL learner has learned it, and forgets it at its next update.")
         if self.incomplete:
             names = ", ".join(self.incomplete)
             lines.append(

@@ -28,6 +28,7 @@ class BatchSummary(Frozen):
     created: datetime
     rows: int
     duplicates: int
+    erased: int
     quarantined: int
     reason: str | None
     report: str | None
@@ -42,6 +43,8 @@ class BatchSummary(Frozen):
 class Ingested(Frozen):
     rows: int
     duplicates: int
+    erased: int = 0
+    """Rows that were dropped because they hold a value that has been erased."""
     quarantined: int
     refused: bool
     """A file was quarantined whole."""
@@ -65,6 +68,7 @@ class Ingested(Frozen):
         files = (
             f"Stored {self.rows:,} rows; {self.duplicates:,} duplicates; {self.quarantined:,} quarantined."
         )
+        files += f" Dropped {self.erased:,} rows of erased values." if self.erased else ""
         return f"{files}\n{self.streams.summary}" if self.streams else files
 
 
@@ -137,6 +141,7 @@ def _publish(
     return Ingested(
         rows=outcome.rows,
         duplicates=outcome.duplicates,
+        erased=outcome.erased,
         quarantined=outcome.quarantined,
         refused=outcome.refused,
         unreadable=named and any([*outcome.unfinished, *(batch.unreadable for batch in outcome.batches)]),
