@@ -17,9 +17,14 @@ from clickgate.storage.workspace import Workspace
 def update_streak(
     workspace: Workspace, state: MonitorState, window: Window, alerts: Sequence[Alert]
 ) -> MonitorState:
-    """Call before the window's rows are stored. A window with a fault or too few rows changes nothing."""
+    """Call before the window's rows are stored. A window with a fault or too few rows changes nothing.
+
+    A column that has gone missing is a fault: a model that was fitted to such rows would do without it.
+    """
     lead = window.readings[0] if window.readings else None
     if not lead or window.tally.fault or lead.rows < workspace.config.monitoring.min_rows:
+        return state
+    if _gone_missing(window):
         return state
     if not any(alert.kind in RETRAINABLE for alert in alerts):
         return state.but(streak=None)
@@ -31,6 +36,8 @@ def update_streak(
 def decide(workspace: Workspace, state: MonitorState, now: datetime) -> tuple[MonitorState, bool]:
     """Whether to retrain now. If so, the next training chooses how much the rows before the onset count."""
     settings, streak = workspace.config.monitoring.retraining, state.streak
+    if settings.enabled and (gone := _gone_missing(state.last_window)):
+        return state.but(waiting=f"{', '.join(gone)} went missing, which retraining would not mend"), False
     if not (settings.enabled and streak and streak.version == deployments.current(workspace).state.champion):
         return state.but(waiting=None), False
     if waiting := _reason_to_wait(workspace, state, streak, now):
@@ -61,6 +68,11 @@ def _reason_to_wait(
     if (spare := math.floor(since_onset - set_aside + 1e-6)) < settings.min_train_rows:
         return f"{max(spare, 0):,} of {settings.min_train_rows:,} training rows have arrived since the onset"
     return None
+
+
+def _gone_missing(window: Window | None) -> list[str]:
+    columns = window.readings[0].columns if window and window.readings else ()
+    return [column.name for column in columns if column.went_missing]
 
 
 def _as_log_time(workspace: Workspace, time: datetime) -> datetime:

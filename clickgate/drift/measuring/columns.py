@@ -42,6 +42,8 @@ def measure_drift(
     # These move with the clock or with the volume of traffic. Coverage, skew and freshness watch them.
     moving = schema.history_names | {name for name, derived in schema.derived.items() if derived.time}
     steady = {name for name in judged if not schema.sources([name]) & moving}
+    if reference.anonymous:  # Its users have been taken out, so only their coverage can be compared.
+        steady -= {schema.columns.user}
 
     buckets = {name: bucketed(reference.rows[name], rows[name], reference.groupings[0]) for name in names}
     limits = _limits({name: buckets[name] for name in steady}, reference, thresholds.drift)
@@ -60,6 +62,9 @@ def measure_drift(
     # When a key drifts its features do too, as does what is derived from a column. Only the cause is named.
     drifted = [name for name in names if schema.sources([name]) & changes.keys() == {name}]
 
+    # Counts go missing when users are new or the feature store is down, and no caller is at fault then.
+    gone = {name for name in drifted if buckets[name].is_going_missing()} - schema.history_names
+
     columns = [
         ColumnReading(
             name=name,
@@ -69,6 +74,7 @@ def measure_drift(
             missing=rows[name].null_count() / rows.height,
             unknown=unknown.get(name, 0) / rows.height,
             drifted=name in drifted,
+            went_missing=name in gone,
         )
         for name in sorted(names, key=lambda name: name not in drifted)
     ]

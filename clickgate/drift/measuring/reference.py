@@ -18,7 +18,7 @@ from clickgate.measures.buckets import Grouping, groupings
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
 from clickgate.measures.metrics import Floats, Measures
 from clickgate.registry import verdicts, versions
-from clickgate.registry.manifest import IN_VALIDATION, REFERENCE_FILE
+from clickgate.registry.manifest import ANONYMOUS, IN_VALIDATION, REFERENCE_FILE, Anonymous
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 
@@ -35,11 +35,16 @@ class Reference:
     """What the gate measured on its holdout."""
     position: PositionScorer | None
     """None for a version without `columns.position`."""
+    anonymous: Anonymous | None = None
+    """Set once the sample's ids have been taken out. The model then scores its rows otherwise than it did."""
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> "Reference":
         version = versions.get(workspace, name)
-        sample = pl.read_parquet(io.BytesIO(versions.read_file(workspace, version, REFERENCE_FILE)))
+        content = versions.read_file(workspace, version, REFERENCE_FILE)
+        sample = pl.read_parquet(io.BytesIO(content)).sort(TIME, maintain_order=True)
+        note = pl.read_parquet_metadata(io.BytesIO(content)).get(ANONYMOUS)
+        anonymous = Anonymous.model_validate_json(note) if note else None
         judged = verdicts.latest(workspace, version.name)
         gated = judged.verdict.measures.get("challenger") if judged else None
         model, window = versions.load_model(workspace, version), workspace.config.monitoring.window
@@ -48,7 +53,7 @@ class Reference:
             position = PositionScorer(
                 model, workspace.config.serving.position, undo_down_sampling(sample)[column]
             )
-        return cls(version.name, model, sample.sort(TIME, maintain_order=True), window, gated, position)
+        return cls(version.name, model, sample, window, gated, position, anonymous)
 
     @property
     def schema(self) -> Schema:
@@ -58,7 +63,12 @@ class Reference:
     def rows(self) -> pl.DataFrame:
         """Training and validation rows, with down-sampling undone, scored as the service would."""
         rows = undo_down_sampling(self.sample)
-        return rows.with_columns(pl.Series(SCORE, self.position.as_served(rows))) if self.position else rows
+        if not self.position:
+            return rows
+        # Only the position's effect is taken from the model, so that anonymous rows keep their scores.
+        served, shown, stored = self.position.as_served(rows), self.model.score(rows), rows[SCORE].to_numpy()
+        moved = stored * served / shown if self.model.task.predicts_clicks else stored + served - shown
+        return rows.with_columns(pl.Series(SCORE, moved))
 
     @cached_property
     def unseen(self) -> pl.DataFrame:
@@ -72,11 +82,16 @@ class Reference:
 
     @cached_property
     def unknown_counts(self) -> dict[str, int]:
+        if self.anonymous:
+            shares = self.anonymous.unknown_shares
+            return {name: round(share * self.unseen.height) for name, share in shares.items()}
         return self.model.unknown_counts(self.unseen)
 
     @cached_property
     def reliance(self) -> dict[str, float]:
         """Each field's share of how far scores move when one field is shuffled."""
+        if self.anonymous:
+            return self.anonymous.reliance
         rows = self.unseen.sample(min(self.unseen.height, _RELIANCE_ROWS), seed=0)
         scores = self.model.score(rows)
         moves = {
@@ -100,7 +115,7 @@ class Reference:
             return self._quality
         validation = _validation(self.sample)
         scores = self.position.as_shown(self.position.forgotten(validation, share))
-        known, unknown = self._measure(validation[SCORE].to_numpy()), self._measure(scores)
+        known, unknown = self._measure(self.model.score(validation)), self._measure(scores)
         return {
             name: Estimate(was.value + unknown[name].value - known[name].value, was.error)
             for name, was in self._quality.items()
