@@ -34,13 +34,18 @@ def online_store(workspace: Workspace) -> RedisStore | SqliteStore:
     return RedisStore(workspace) if workspace.config.stores.online else SqliteStore(workspace)
 
 
+def project_of(workspace: Workspace) -> str:
+    """The Feast project: the workspace's name, unless another workspace has that name in its Redis."""
+    return RedisStore(workspace).project if workspace.config.stores.online else workspace.config.name
+
+
 def store_settings(workspace: Workspace) -> dict[str, Any]:
     """The content of `feature_store.yaml`."""
     stores, folder = workspace.config.stores, workspace.state("feast")
     # The file registry loses concurrent updates, and the default offline store drops rows.
     registry = stores.feast_registry or f"sqlite:///{folder / 'registry.db'}"
     return {
-        "project": workspace.config.name,
+        "project": project_of(workspace),
         "provider": "local",
         "entity_key_serialization_version": 3,
         "registry": {

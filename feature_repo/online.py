@@ -32,7 +32,7 @@ class OnlineReader:
         self._workspace = workspace
         self._store: FeatureStore | None = None
         self.online_store = online_store(workspace)
-        self._opened: int | None = None
+        self._opened: int | str | None = None
         self._tables: dict[str, FeatureView] = {}
         self._opening = threading.Lock()
 

@@ -7,7 +7,9 @@ import polars as pl
 
 from clickgate.config.schema import LABEL, TIME, Schema
 from clickgate.feature_repo import marks, offline, publishing
+from clickgate.feature_repo.access import project_of
 from clickgate.feature_repo.online import OnlineReader
+from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.features import stages, stored_times
 from clickgate.features.published import Published, published
 from clickgate.features.store import Entry, FeatureStore
@@ -61,14 +63,18 @@ class FeastStore(FeatureStore):
         return marks.is_stale(self._workspace, self._online.online_store, state)
 
     def reconnect(self) -> None:
-        then, now = self._workspace.config, Workspace.open(self._workspace.root).config
+        workspace, store = self._workspace, self._online.online_store
+        then, now = workspace.config, Workspace.open(workspace.root).config
         if (now.name, now.stores.online) != (then.name, then.stores.online):
             stores = then.stores.model_copy(update={"online": now.stores.online})
-            config = then.model_copy(update={"name": now.name, "stores": stores})
-            workspace = Workspace(self._workspace.root, config)
-            # The reader first: once the mark is found, what is read must come from the same store.
-            self._online = OnlineReader(workspace)
-            self._workspace = workspace
+            workspace = Workspace(
+                workspace.root, then.model_copy(update={"name": now.name, "stores": stores})
+            )
+        elif not isinstance(store, RedisStore) or store.project == project_of(workspace):
+            return
+        # The reader first: once the mark is found, what is read must come from the same store.
+        self._online = OnlineReader(workspace)
+        self._workspace = workspace
 
     def _published_for(self, schema: Schema) -> Published:
         state = published(self._workspace)

@@ -73,6 +73,14 @@ class Ledger:
             value = connection.scalar(sa.select(tables.records.c.value).where(tables.records.c.key == key))
         return None if value is None else kind.model_validate(value)
 
+    def workspace_id(self) -> str:
+        """Tells this workspace from every other but a copy of it. It outlasts a move and `reconcile`."""
+        with self.read() as connection:
+            paired = pairing.of_ledger(connection)
+        if paired is None:
+            raise pairing.ledger_is_new()
+        return paired.mark.workspace
+
     def close(self) -> None:
         """Give up the connection that is kept for reuse."""
         self._database.close()

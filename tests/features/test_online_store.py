@@ -129,7 +129,7 @@ def test_expired_counts_leave_the_store_and_the_side_table_stays(world):
     assert world.online(world.counts_view, "abc") == {"c": 1}
     assert world.online(world.side_view, "abc") == {"a": "brand"}
     if world.workspace.config.stores.online:
-        assert client(world).dbsize() == 3  # a, c and the mark
+        assert client(world).dbsize() == 4  # a, c, the mark and the owner
 
 
 @pytest.mark.integration

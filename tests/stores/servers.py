@@ -19,42 +19,43 @@ PASSWORD = "p@ss,1=x"
 QUOTED_PASSWORD = "p%40ss%2C1%3Dx"
 
 
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+def listening(port, host="127.0.0.1"):
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+def self_signed(folder):
+    """A certificate for 127.0.0.1 that no client trusts unless it is told to, and its key."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return certificate, key
 
 
 class Redis:
-    def __init__(self, folder, *, tls=False):
+    def __init__(self, folder, *, tls=False, host="127.0.0.1"):
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not installed")
         self.port, self._folder, self._running = free_port(), folder, ExitStack()
         self.snapshot = folder / "dump.rdb"
-        self.address = f"redis://:{QUOTED_PASSWORD}@127.0.0.1:{self.port}/1"
-        self._listening = {"port": self.port}
+        self.address = f"redis://:{QUOTED_PASSWORD}@{f'[{host}]' if ':' in host else host}:{self.port}/1"
+        self._host, self._listening = host, {"port": self.port}
         if tls:
-            self._require_tls(folder / "certificate.pem", folder / "key.pem")
+            self._require_tls(*self_signed(folder))
 
     def _require_tls(self, certificate, key):
-        """With a certificate that no client trusts unless the address names it."""
-        request = (
-            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        )
-        subprocess.run(
-            [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-        )
         self.address = f"{self.address.replace('redis:', 'rediss:')}?ssl_ca_certs={certificate}"
         files = {"tls-cert-file": certificate, "tls-key-file": key}
         self._listening = {"port": 0, "tls-port": self.port, "tls-auth-clients": "no", **files}
 
     def start(self):
-        settings = {"bind": "127.0.0.1", **self._listening, "requirepass": PASSWORD, "save": "3600 1"}
+        settings = {"bind": self._host, **self._listening, "requirepass": PASSWORD, "save": "3600 1"}
         command = [
             "redis-server",
             *(word for key, value in settings.items() for word in (f"--{key}", *str(value).split())),
         ]
         self._running.enter_context(child(command, folder=self._folder, stdout=subprocess.DEVNULL))
-        eventually(lambda: listening(self.port))
+        eventually(lambda: listening(self.port, self._host))
 
     def stop(self, *, lose_data=False):
         self._running.close()
@@ -71,6 +72,7 @@ def redis_cluster(folder):
     with ExitStack() as running:
         for port in ports:
             settings = f"--port {port} --cluster-port {free_port()} --cluster-config-file {port}.conf"
+            settings += f" --dbfilename {port}.rdb"
             command = ["redis-server", "--bind", "127.0.0.1", "--cluster-enabled", "yes", *settings.split()]
             running.enter_context(child(command, folder=folder, stdout=subprocess.DEVNULL))
         eventually(lambda: all(map(listening, ports)))

@@ -1,0 +1,50 @@
+"""The mark of a Redis Cluster, any of whose shards may be emptied or restored alone.
+
+Each hash slot holds a copy, so that a shard has one whichever slots are moved to it. A read takes one copy
+from each shard.
+"""
+
+import itertools
+import time
+from functools import cache, lru_cache
+from typing import Any
+
+_SHARDS_DIFFER = "shards-differ"
+
+
+def write_mark(client: Any, key: str, mark: str) -> None:
+    with client.pipeline() as pipeline:
+        for tag in _tags().values():
+            pipeline.set(tag + key, mark)
+        pipeline.execute()
+
+
+def read_mark(client: Any, key: str) -> str:
+    """The digests that every shard has. Unless all have the same mark, a last word makes it match none."""
+    with client.pipeline() as pipeline:
+        for slot in _a_slot_of_each_shard(client, int(time.monotonic())):
+            pipeline.get(_tags()[slot] + key)
+        first, *others = ((mark or b"").decode().split() for mark in pipeline.execute())
+    if all(other == first for other in others):
+        return " ".join(first)
+    return " ".join(
+        [*(digest for digest in first if all(digest in other for other in others)), _SHARDS_DIFFER]
+    )
+
+
+@lru_cache(maxsize=1)
+def _a_slot_of_each_shard(client: Any, _second: int) -> list[int]:
+    """Asked of the cluster each second, since the client learns of a new shard only by using its keys."""
+    return list({nodes["primary"]: first for (first, _), nodes in client.cluster_slots().items()}.values())
+
+
+@cache
+def _tags() -> dict[int, str]:
+    """For each slot, a prefix that puts a key there."""
+    from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+    tags, numbers = dict[int, str](), itertools.count()
+    while len(tags) < REDIS_CLUSTER_HASH_SLOTS:
+        number = next(numbers)
+        tags.setdefault(key_slot(b"%d" % number), f"{{{number}}}")
+    return tags
