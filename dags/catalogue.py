@@ -27,8 +27,13 @@ _MODULES = (
     manage_batch,
     tune_model,
 )
+NAMES = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
+"""Each DAG's id, without its workspace's prefix."""
 
 
 def build(roots: Sequence[Path]) -> dict[str, DAG]:
-    dags = [module.build(workspace) for workspace in AirflowWorkspace.all(roots) for module in _MODULES]
+    workspaces = AirflowWorkspace.all(roots)
+    for workspace in workspaces:
+        workspace.mark_if_tasks_run_here()
+    dags = [module.build(workspace) for workspace in workspaces for module in _MODULES]
     return {dag.dag_id: dag for dag in dags}

@@ -8,13 +8,14 @@ navigation. The good files of that run are stored and announced all the same. Ne
 
 from typing import Any
 
-from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk import DAG, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
+from clickgate.dags.forms import fail, submitted
 from clickgate.dags.reporting import ChecksOperator
-from clickgate.dags.workspace import AirflowWorkspace, fail
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.tasks import task_of
-from clickgate.workflows import ingesting, training
+from clickgate.workflows import confined, ingesting, training
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -27,7 +28,8 @@ def build(workspace: AirflowWorkspace) -> DAG:
             type=["null", "array"],
             items={"type": "string"},
             title="Files",
-            description="Files, folders or globs, one a line. Empty: pull from the configured folder.",
+            description="Files, folders or globs in source.folder or airflow.sources, one a line. "
+            "Empty: pull from source.folder.",
         ),
         "holds": Param(
             "impressions", type="string", enum=["impressions", *clicks, *side_tables], title="The files hold"
@@ -36,17 +38,23 @@ def build(workspace: AirflowWorkspace) -> DAG:
     with workspace.dag("ingest_logs", __doc__, schedule=config.schedules.ingest, params=form) as dag:
 
         def ingest() -> Any:
-            params = get_current_context()["params"]
+            params = submitted()
             files = filter(None, map(str.strip, params["files"] or ()))
             entity, clicks = params["holds"].partition(": ")[2] or None, params["holds"] == "clicks"
-            return linked(workspace, workspace.run(ingesting.ingest, *files, entity=entity, clicks=clicks))
+            return linked(workspace, workspace.run(confined.ingest, *files, entity=entity, clicks=clicks))
 
         follow_up(workspace, ChecksOperator(task_id="ingest", python_callable=ingest).output)
     return dag
 
 
 def linked(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[str, Any]:
-    return ingested.model_dump(mode="json") | {"report": workspace.page("checks")}
+    """Without the checks' findings: they can quote a log, and no erasure reaches Airflow's database."""
+    batches = [batch.model_copy(update={"reason": None, "warnings": []}) for batch in ingested.batches]
+    unquoted = ingested.model_copy(update={"batches": tuple(batches)})
+    return unquoted.model_dump(mode="json") | {
+        "summary": ingested.summary,
+        "report": workspace.page("checks"),
+    }
 
 
 def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
@@ -66,7 +74,7 @@ def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
     def fail_on_quarantine(ingested: Any) -> None:
         outcome = _outcome(ingested)
         if outcome.refused or outcome.unreadable:
-            refused = (f"{b.source} was quarantined. {b.reason}" for b in outcome.batches if b.reason)
+            refused = (f"{b.source} was quarantined." for b in outcome.batches if b.status == "quarantined")
             fail(" ".join([*refused, *outcome.unfinished, outcome.summary, f"See {ingested['report']}"]))
 
     ingested >> request_training()

@@ -10,9 +10,10 @@ from typing import Any
 from airflow.sdk import DAG, Param, get_current_context, task
 
 from clickgate.dags import ingest_logs
+from clickgate.dags.forms import fail, filled, reason_field, submitted
 from clickgate.dags.reporting import ChecksOperator
 from clickgate.dags.wording import for_airflow
-from clickgate.dags.workspace import AirflowWorkspace, fail, filled, reason_field
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import batches, data_checks, ingesting
 
 
@@ -28,7 +29,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
         def choose() -> str:
             if not filled("batch"):
                 fail('Fill in "Batch" with an id from Data checks.')
-            return str(get_current_context()["params"]["action"])
+            return str(submitted()["action"])
 
         def replay() -> Any:
             return ingest_logs.linked(workspace, workspace.run(ingesting.replay, str(filled("batch"))))

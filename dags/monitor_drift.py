@@ -10,9 +10,13 @@ from typing import Any
 from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
+from clickgate.dags.forms import filled
 from clickgate.dags.reporting import DriftOperator
-from clickgate.dags.workspace import AirflowWorkspace, filled
-from clickgate.workflows import monitoring, status
+from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.workflows import confined, monitoring, status
+
+_KEPT = {"health", "drifted", "stored_rows", "retrain", "waiting"}
+"""Not the alerts or slices: they can quote a log, and no erasure reaches Airflow's database."""
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -21,7 +25,8 @@ def build(workspace: AirflowWorkspace) -> DAG:
             None,
             type=["null", "string"],
             title="File",
-            description="Compare this file with the champion's training rows. Empty: served traffic.",
+            description="Compare this file, in source.folder or airflow.sources, with the champion's "
+            "training rows. Empty: served traffic.",
         )
     }
     promoted, period = [workspace.asset("champion")], workspace.config.schedules.monitor
@@ -34,12 +39,13 @@ def build(workspace: AirflowWorkspace) -> DAG:
             if workspace.run(status.status).champion is None:
                 raise AirflowSkipException("There is no champion to watch yet.")
             if file := filled("file"):
-                found = workspace.run(monitoring.monitor_file, file)
-                return found.model_dump(mode="json") | {
-                    "report": workspace.page(f"files/{found.report.stem}")
+                found = workspace.run(confined.monitor_file, file)
+                return {
+                    "reading": found.reading.model_dump(mode="json", exclude={"slices", "findings"}),
+                    "report": workspace.page(f"files/{found.report.stem}"),
                 }
             monitored = workspace.run(monitoring.monitor)
-            return monitored.model_dump(mode="json") | {"report": workspace.page("monitoring")}
+            return monitored.model_dump(include=_KEPT) | {"report": workspace.page("monitoring")}
 
         @task(outlets=[workspace.asset("drift")])
         def request_retraining(monitored: Any) -> None:

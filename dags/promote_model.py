@@ -12,9 +12,10 @@ from typing import Any
 from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Param, get_current_context, task
 
+from clickgate.dags.forms import filled, reason_field, submitted
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.wording import as_markdown
-from clickgate.dags.workspace import AirflowWorkspace, filled, reason_field
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import promoting
 
 _APPROVE, _REJECT = "Approve", "Reject"
@@ -92,7 +93,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
 
 def _choices(approvers_reason: str = "") -> dict[str, Any]:
     """The form, as the arguments of a promotion."""
-    params = get_current_context()["params"]
+    params = submitted()
     return {
         "shadow": params["role"] == "shadow",
         "canary": params["canary_share"] if params["role"] == "canary" else None,

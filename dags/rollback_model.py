@@ -15,7 +15,8 @@ from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from clickgate.dags.workspace import AirflowWorkspace, filled, reason_field
+from clickgate.dags.forms import filled, reason_field
+from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import promoting, undoing
 
 _LEAVE = "Change nothing"

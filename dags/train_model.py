@@ -13,6 +13,7 @@ from airflow.sdk import DAG, Param, chain, get_current_context, task
 
 from clickgate.config.families import Family
 from clickgate.config.pruning import Profile
+from clickgate.dags.forms import submitted
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.pipeline.job import Step
@@ -47,10 +48,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
 
         @task
         def choose_rows() -> Any:
-            params = get_current_context()["params"]
-            return workspace.run(training.plan, **{name: params[name] for name in form}).model_dump(
-                mode="json"
-            )
+            return workspace.run(training.plan, **submitted()).model_dump(mode="json")
 
         @task
         def advance(plan: Any, step: Step) -> Any:

@@ -8,8 +8,9 @@ search that was cut off goes on where it stopped.
 import logging
 from typing import Any
 
-from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk import DAG, Param, task
 
+from clickgate.dags.forms import submitted
 from clickgate.dags.workspace import AirflowWorkspace
 
 _log = logging.getLogger(__name__)
@@ -31,8 +32,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
         def tune() -> Any:
             from clickgate.workflows import tuning  # Optuna is too heavy for every parse of the DAGs
 
-            params = get_current_context()["params"]
-            tuned = workspace.run(tuning.tune, **{name: params[name] for name in form})
+            tuned = workspace.run(tuning.tune, **submitted())
             _log.info("%s", tuned.summary)
             return tuned.model_dump(mode="json")
 

@@ -7,9 +7,10 @@ promotes itself, unless a rollback or `freeze` has paused that.
 
 from typing import Any
 
-from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk import DAG, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
+from clickgate.dags.forms import submitted
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import online, promoting
@@ -26,7 +27,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
             return workspace.run(online.update).model_dump(mode="json")
 
         def gate_snapshot() -> dict[str, Any]:
-            if not get_current_context()["params"]["gate"]:
+            if not submitted()["gate"]:
                 raise AirflowSkipException("No snapshot was asked for.")
             return linked(workspace, workspace.run(online.snapshot))
 

@@ -5,21 +5,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Concatenate, NoReturn
+from typing import Any, Concatenate
 from urllib.parse import urlsplit
 
-from airflow.sdk import DAG, Asset, Param, conf, get_current_context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from airflow.sdk import DAG, Asset, conf, get_parsing_context
+from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 
 from clickgate.config import Config
+from clickgate.dags.forms import fail
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
-from clickgate.storage.workspace import Workspace, address_in, is_shared
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import worker_folders
 from clickgate.workflows.calling import Arguments, Returned
 from clickgate.workflows.child import in_child
 
 PAGES_PREFIX = "/clickgate"
-_LOCAL = "LocalExecutor"
 _log = logging.getLogger(__name__)
 
 
@@ -68,7 +69,7 @@ class AirflowWorkspace:
     ) -> Returned:
         """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
         try:
-            self._require_stores_that_workers_share()
+            worker_folders.require_stores_that_tasks_share(Workspace(self.root, self.config))
             return in_child(
                 lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
             )
@@ -79,23 +80,12 @@ class AirflowWorkspace:
         except ClickgateError as error:
             fail(str(error), AirflowException)
 
-    def _require_stores_that_workers_share(self) -> None:
-        """Else each worker would quietly keep a ledger of its own."""
-        executors = (conf.get("core", "executor", fallback="") or "").replace(";", ",").split(",")
-        remote = [name.strip() for name in executors if name.strip() and not name.strip().endswith(_LOCAL)]
-        if not remote or self.config.airflow.shared_folder:
-            return
-        who = f"Airflow runs its tasks with {remote[0]}, whose workers"
-        way_out = " If every worker mounts this very folder, set airflow.shared_folder to true."
-        config, source = self.config, address_in(self.config.source.folder, "source.folder")
-        try:
-            Workspace(self.root, config).require_shared_stores(who)
-        except InputError as error:
-            raise InputError(f"{error}{way_out}") from None
-        if config.log_schema.store_fields and not config.stores.online:
-            raise InputError(f"{who} cannot see this folder's online store. Set stores.online.{way_out}")
-        if config.schedules.ingest and not is_shared(source):
-            raise InputError(f"{who} cannot see {source} in this folder. Change source.folder.{way_out}")
+    def mark_if_tasks_run_here(self) -> None:
+        """Called as the DAGs are parsed. A task parses them too, but its settings may name any executor."""
+        if get_parsing_context().task_id is None:
+            executors = conf.get("core", "executor", fallback="").replace(";", ",").split(",")
+            are_local = all(name.strip().endswith("LocalExecutor") for name in executors if name.strip())
+            worker_folders.mark(self.root, tasks_run_here=are_local)
 
 
 def base_url() -> str:
@@ -105,18 +95,3 @@ def base_url() -> str:
 
 def base_path() -> str:
     return urlsplit(base_url()).path
-
-
-def fail(message: str, kind: type[Exception] = AirflowFailException) -> NoReturn:
-    """Fail the task. The pages show its `error`, so that nobody has to search the log."""
-    get_current_context()["ti"].xcom_push("error", for_airflow(message))
-    raise kind(for_airflow(message)) from None
-
-
-def filled(field: str) -> str | None:
-    """A text field of the run's form, without the spaces that pasting adds."""
-    return (get_current_context()["params"][field] or "").strip() or None
-
-
-def reason_field() -> Param:
-    return Param(None, type=["null", "string"], title="Reason", description="For the ledger.")

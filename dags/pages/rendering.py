@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from clickgate.dags.pages.access import Visitor
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
 from clickgate.judging.report import page_templates
@@ -26,6 +27,7 @@ _SCRIPT = (files(__package__) / "pages.js").read_text(encoding="utf-8")
 @dataclass(frozen=True)
 class Pages:
     of: AirflowWorkspace
+    visitor: Visitor
 
     def path(self, page: str) -> str:
         """Without a host, so that it works under whichever name Airflow was reached."""
@@ -36,6 +38,9 @@ class Pages:
 
     def dag(self, name: str) -> str:
         return self.of.prefix + name
+
+    def may_start(self, name: str) -> bool:
+        return self.visitor.may_start(self.dag(name))
 
     def show(self, template: str, *, framed: str = "", **values: Any) -> HTMLResponse:
         """`framed` is the one address that the page may show inside itself."""

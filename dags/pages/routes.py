@@ -1,4 +1,4 @@
-"""The pages' addresses, behind Airflow's own login."""
+"""The pages' addresses, for those whom Airflow allows to read the workspace's DAGs."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -6,12 +6,13 @@ from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
-from airflow.api_fastapi.core_api.security import get_user
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exception_handlers import http_exception_handler
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
+from clickgate.dags import catalogue
 from clickgate.dags.pages import experiment, trends
+from clickgate.dags.pages.access import ForbiddenError, Visitor
 from clickgate.dags.pages.rendering import Pages, main_part
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
@@ -24,22 +25,24 @@ from clickgate.storage.workspace import Workspace
 from clickgate.workflows import data_checks, overview, timeline
 
 _LISTED, _WINDOWS = 200, 72
-_routes = APIRouter(prefix="/{name}")
 
 
 def application(workspaces: Sequence[AirflowWorkspace]) -> FastAPI:
-    handlers = {HTTPException: _sign_in_first, ClickgateError: _say_why}
-    app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None, exception_handlers=handlers)  # type: ignore[arg-type]
+    handlers = {HTTPException: _sign_in_first, ForbiddenError: _say_why, ClickgateError: _say_why}
+    app = FastAPI(openapi_url=None, exception_handlers=handlers)  # type: ignore[arg-type]
     app.state.workspaces = {workspace.config.name: workspace for workspace in workspaces}
     app.include_router(_routes)
     return app
 
 
-def _pages(name: str, request: Request) -> Pages:
+def _pages(name: str, request: Request, visitor: Annotated[Visitor, Depends()]) -> Pages:
     if name not in request.app.state.workspaces:
         raise HTTPException(404, "There is no such workspace.")
-    request.state.pages = Pages(request.app.state.workspaces[name])
-    return request.state.pages
+    pages = request.state.pages = Pages(request.app.state.workspaces[name], visitor)
+    # The pages show what every one of the DAGs handles, raw rows included.
+    if closed := [dag for dag in map(pages.dag, catalogue.NAMES) if not visitor.may_read(dag)]:
+        raise ForbiddenError(f"These pages need the right to read the DAGs {', '.join(closed)}.")
+    return pages
 
 
 def _workspace(pages: Annotated[Pages, Depends(_pages)]) -> Workspace:
@@ -50,6 +53,7 @@ def _workspace(pages: Annotated[Pages, Depends(_pages)]) -> Workspace:
 
 Its = Annotated[Pages, Depends(_pages)]
 Opened = Annotated[Workspace, Depends(_workspace)]
+_routes = APIRouter(prefix="/{name}", dependencies=[Depends(_pages)])
 
 
 @_routes.get("/overview")
@@ -148,7 +152,13 @@ async def _sign_in_first(request: Request, refusal: HTTPException) -> Response:
     return RedirectResponse(f"{base_path()}/api/v2/auth/login?{urlencode({'next': back})}")
 
 
-def _say_why(request: Request, error: ClickgateError) -> Response:
-    page = request.state.pages.show("error", message=for_airflow(str(error)))
-    page.status_code = 404 if isinstance(error, InputError) else 503
+def _say_why(request: Request, error: ClickgateError | ForbiddenError) -> Response:
+    message, is_read = for_airflow(str(error)), request.method == "GET"
+    wrong_input = 404 if is_read else 400
+    page = (
+        request.state.pages.show("error", message=message) if is_read else JSONResponse({"detail": message})
+    )
+    page.status_code = (
+        403 if isinstance(error, ForbiddenError) else wrong_input if isinstance(error, InputError) else 503
+    )
     return page

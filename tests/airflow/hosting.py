@@ -4,6 +4,7 @@ import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import httpx
 import uvicorn
@@ -17,6 +18,8 @@ from clickgate.workflows.stack.airflow import COMMAND, WORKERS, Airflow, Client
 from tests.serving.rig import eventually
 
 PREFIX = "/tools/airflow"
+ADMIN = SimpleNamespace(name="admin", may_read=lambda dag: True, may_start=lambda dag: True)
+"""Stands for the pages' `Visitor` where they are served without Airflow."""
 
 
 @contextmanager
@@ -67,8 +70,11 @@ def _proxy(upstream):
 
 
 @contextmanager
-def airflow_for(*workspaces):
-    """The proxied Airflow, and a client of it. Its logs are in the first workspace's `state/logs`."""
+def airflow_for(*workspaces, settings=None, prepare=()):
+    """The proxied Airflow, and a client of it. Its logs are in the first workspace's `state/logs`.
+
+    `settings` are further environment variables. `prepare` is a command to run once the database exists.
+    """
     own = Airflow.of(workspaces[0])
     with ExitStack() as cleanup:
         url = cleanup.enter_context(hosted(_proxy(own.url))) + PREFIX
@@ -77,6 +83,7 @@ def airflow_for(*workspaces):
             "AIRFLOW__API__BASE_URL": url,
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{own.url}{PREFIX}/execution/",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+            **(settings or {}),
         }
 
         def start(name, *arguments):
@@ -87,15 +94,30 @@ def airflow_for(*workspaces):
             )
 
         assert start("database", "db", "migrate").wait() == 0
+        assert not prepare or start("prepare", *prepare).wait() == 0
         start("api-server", "api-server")
         for name in ("scheduler", "dag-processor"):
             start(name, *WORKERS[name])
         patiently(lambda: httpx.get(f"{url}/api/v2/monitor/health", timeout=60, trust_env=False).is_success)
-        airflow = replace(own, url=url)
+        airflow = replace(own, url=url, environment=environment)
         client = Client(airflow)
         patiently(client.dags)
         yield airflow, client
 
 
-def patiently(condition):
-    return eventually(lambda: condition() or threading.Event().wait(1.5), seconds=600)
+def patiently(condition, seconds=600):
+    return eventually(lambda: condition() or threading.Event().wait(1.5), seconds=seconds)
+
+
+def ended(api, run, seconds=600):
+    """The run once it has ended, with its `tasks`' states and the `errors` that they left for the pages."""
+    path = f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}"
+    patiently(lambda: api.call("GET", path)["state"] in ("success", "failed"), seconds)
+    found = api.call("GET", f"{path}/taskInstances")["task_instances"]
+    tasks = {task["task_id"]: task["state"] for task in found}
+    errors = [
+        api.call("GET", f"{path}/taskInstances/{name}/xcomEntries/error")["value"]
+        for name, state in tasks.items()
+        if state == "failed"
+    ]
+    return api.call("GET", path) | {"tasks": tasks, "errors": " ".join(errors)}

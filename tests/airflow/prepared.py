@@ -46,3 +46,11 @@ def chromium():
         pytest.skip("Chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+def sign_in(page, user, password):
+    """On the login page of the simple auth manager or of FAB's."""
+    page.locator("input[name=username]").fill(user)
+    page.locator("input[name=password]").fill(password)
+    page.locator("[type=submit]").click()
+    page.wait_for_url(lambda url: "login" not in url)

@@ -19,7 +19,7 @@ from clickgate.runtime.children import free_port
 from clickgate.workflows import promoting, status
 from clickgate.workflows.stack.airflow import USER
 from tests.airflow.hosting import PREFIX, airflow_for, hosted, patiently, webhook
-from tests.airflow.prepared import challenger, chromium, judge, judged_world, new_champion
+from tests.airflow.prepared import challenger, chromium, judge, judged_world, new_champion, sign_in
 from tests.monitoring.world import HOUR, LAUNCH, WAIT, with_hour_and_constant
 from tests.registry.ledgers import promote
 from tests.serving.rig import serving
@@ -110,10 +110,7 @@ def site(make_workspace):
             asked_for = f"{airflow.url}/clickgate/ads/{judge(ads, 'v1').report}"
             page.goto(asked_for)
             login = page.url
-            page.locator("input[name=username]").fill(USER)
-            page.locator("input[name=password]").fill(airflow.password)
-            page.locator("button[type=submit]").click()
-            page.wait_for_url(lambda url: "login" not in url)
+            sign_in(page, USER, airflow.passwords[USER])
             signing_in = SimpleNamespace(asked_for=asked_for, login=login, arrived=page.url)
             person = Person(page, airflow.url, api)
             yield SimpleNamespace(
@@ -159,7 +156,7 @@ def served(service):
 
 def log_file(world, name, hours_before):
     rows = world.simulator.impressions(LAUNCH - hours_before * HOUR, HOUR, 500)
-    path = world.workspace.root / name
+    path = world.workspace.root / "incoming" / name
     with_hour_and_constant(rows).drop(TRUE_PROBABILITY).write_ndjson(path)
     return path
 
@@ -285,7 +282,7 @@ def test_a_program_s_rollback_with_only_a_reason_restores_the_previous_champion(
 
 
 def test_a_good_file_beside_a_truncated_one_is_announced_and_each_can_be_dealt_with(site, person):
-    good, cut = log_file(site.ads, "good.jsonl", 5), site.ads.workspace.root / "cut.jsonl.gz"
+    good, cut = log_file(site.ads, "good.jsonl", 5), site.ads.workspace.root / "incoming" / "cut.jsonl.gz"
     cut.write_bytes(gzip.compress(log_file(site.ads, "whole.jsonl", 6).read_bytes())[:3_000])
     form = person.form("ads_ingest_logs")
     form.locator("[name=element_files]").fill(f"{good}\n\n{cut} \n")
@@ -297,7 +294,9 @@ def test_a_good_file_beside_a_truncated_one_is_announced_and_each_can_be_dealt_w
     assert {batch.source for batch in batches.recent(site.ads.workspace)} == {str(good), str(cut)}
     waiting = person.ours("overview").locator("#waiting")
     expect(waiting).to_contain_text(
-        re.compile(r"cut\.jsonl\.gz was quarantined\. It cannot be read.*Stored 500 rows")
+        re.compile(
+            r"cut\.jsonl\.gz was quarantined\. Stored 500 rows.*cut\.jsonl\.gz: It cannot be read", re.S
+        )
     )
     person.follow_button(run, "ingest", "Data checks")
     expect(person.page.locator("header.fail #health")).to_have_text("1 quarantined batch waits")

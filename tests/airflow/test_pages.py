@@ -15,7 +15,7 @@ from clickgate.registry import verdicts, versions
 from clickgate.storage import journal
 from clickgate.workflows import data_checks, promoting, status, timeline
 from clickgate.workflows.live_experiment import experiment
-from tests.airflow.hosting import hosted
+from tests.airflow.hosting import ADMIN, hosted
 from tests.airflow.prepared import challenger, chromium, judge, judged_world
 from tests.registry.ledgers import promote
 
@@ -36,7 +36,7 @@ def plugin(tmp_path_factory):
 
     def make(workspace, signed_in=True):
         pages, outer = routes.application(AirflowWorkspace.all([workspace.root])), FastAPI()
-        pages.dependency_overrides.update({routes.get_user: lambda: None} if signed_in else {})
+        pages.dependency_overrides.update({routes.Visitor: lambda: ADMIN} if signed_in else {})
         outer.mount("/clickgate", pages)
         return outer
 

@@ -15,6 +15,7 @@ from clickgate.errors import ClickgateError
 from clickgate.monitoring import content_policy, dashboard
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.runtime.children import child, free_port
+from tests.airflow.hosting import ADMIN
 from tests.monitoring.world import World
 from tests.serving.rig import eventually
 
@@ -81,7 +82,7 @@ def plugin(workspace, monkeypatch):
     from clickgate.dags.workspace import AirflowWorkspace
 
     app, port = routes.application(AirflowWorkspace.all([workspace.root])), free_port()
-    app.dependency_overrides[routes.get_user] = lambda: None
+    app.dependency_overrides[routes.Visitor] = lambda: ADMIN
     server = uvicorn.Server(uvicorn.Config(app, host="127.0.0.1", port=port, log_config=None))
     thread = threading.Thread(target=server.run)
     thread.start()

@@ -1,8 +1,10 @@
 """A workspace's own Airflow: its settings, its processes, and a client of its REST API."""
 
+import hmac
 import json
 import secrets
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import httpx
 
 from clickgate.config.loading import WORKSPACES_VARIABLE
-from clickgate.errors import ClickgateError
+from clickgate.errors import ClickgateError, InputError
 from clickgate.folders import folder_of
 from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace, with_environment
@@ -28,15 +30,21 @@ WORKERS = {
 @dataclass(frozen=True)
 class Airflow:
     url: str
-    password: str
+    passwords: dict[str, str]
+    """By user."""
+    roles: dict[str, str]
     environment: dict[str, str]
 
     @classmethod
     def of(cls, workspace: Workspace) -> "Airflow":
         home, port = workspace.state("airflow"), workspace.config.airflow.port
         url, database = f"http://127.0.0.1:{port}", workspace.config.stores.airflow
+        if USER in workspace.config.airflow.users:
+            raise InputError(f"airflow.users names {USER}, who always exists. Leave that line out.")
+        roles: dict[str, str] = {USER: "admin", **workspace.config.airflow.users}
+        users = ",".join(f"{name}:{role}" for name, role in sorted(roles.items()))
         passwords = home / "passwords.json"
-        signing_key = _secret(home / "signing-key.json", "key", 64)
+        signing_key = _secrets(home / "signing-key.json", ["key"], 64)["key"]
         settings: dict[str, dict[str, object]] = {
             "core": {
                 "dags_folder": folder_of("dags"),
@@ -46,7 +54,7 @@ class Airflow:
                 "parallelism": 4,
                 "dags_are_paused_at_creation": False,
                 "execution_api_server_url": f"{url}/execution/",
-                "simple_auth_manager_users": f"{USER}:admin",
+                "simple_auth_manager_users": users,
                 "simple_auth_manager_passwords_file": passwords,
                 "dagbag_import_timeout": 120,
             },
@@ -62,7 +70,8 @@ class Airflow:
                 "workers": 1,
                 "secret_key": signing_key,
             },
-            "api_auth": {"jwt_secret": signing_key},
+            # A token carries its user's role, so a change to the users must end every earlier sign-in.
+            "api_auth": {"jwt_secret": hmac.new(signing_key.encode(), users.encode(), "sha512").hexdigest()},
             "logging": {"base_log_folder": home / "logs"},
             "dag_processor": {"parsing_processes": 1, "dag_file_processor_timeout": 180},
         }
@@ -72,17 +81,17 @@ class Airflow:
             for key, value in values.items()
         }
         environment |= {"AIRFLOW_HOME": str(home), WORKSPACES_VARIABLE: str(workspace.root)}
-        return cls(url, _secret(passwords, USER, 12), environment)
+        return cls(url, _secrets(passwords, roles, 12), roles, environment)
 
 
 class Client:
-    def __init__(self, airflow: Airflow) -> None:
-        self._http = httpx.Client(base_url=airflow.url, timeout=60, trust_env=False)
-        login = self._http.post("/auth/token", json={"username": USER, "password": airflow.password})
-        self._http.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
+    def __init__(self, airflow: Airflow, user: str = USER) -> None:
+        self.http = httpx.Client(base_url=airflow.url, timeout=60, trust_env=False)
+        login = self.http.post("/auth/token", json={"username": user, "password": airflow.passwords[user]})
+        self.http.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        reply = self._http.request(method, f"/api/v2/{path}", json=body, params=query)
+        reply = self.http.request(method, f"/api/v2/{path}", json=body, params=query)
         if reply.is_error:
             raise ClickgateError(f"Airflow answered {method} {path} with {reply.status_code}: {reply.text}")
         return reply.json()
@@ -92,8 +101,8 @@ class Client:
             raise ClickgateError(f"Airflow cannot load the DAGs:\n{broken[0]['stack_trace']}")
         return [dag["dag_id"] for dag in self.call("GET", "dags")["dags"]]
 
-    def trigger(self, dag: str, **form: Any) -> None:
-        self.call("POST", f"dags/{dag}/dagRuns", {"logical_date": None, "conf": form})
+    def trigger(self, dag: str, **form: Any) -> dict[str, Any]:
+        return dict(self.call("POST", f"dags/{dag}/dagRuns", {"logical_date": None, "conf": form}))
 
     def runs(self, dag: str) -> list[dict[str, Any]]:
         """Oldest first."""
@@ -113,9 +122,12 @@ class Client:
         self.call("PATCH", f"{path}/{task['map_index']}/hitlDetails", answer)
 
 
-def _secret(path: Path, key: str, size: int) -> str:
-    if not path.exists():
+def _secrets(path: Path, names: Iterable[str], size: int) -> dict[str, str]:
+    """A secret for each name, kept in a file that only its owner can read. Other names' are forgotten."""
+    kept = json.loads(path.read_bytes()) if path.exists() else {}
+    wanted = {name: kept.get(name) or secrets.token_hex(size) for name in names}
+    if wanted != kept:
         with whole_file(path) as scratch:
             scratch.touch(mode=0o600)
-            scratch.write_text(json.dumps({key: secrets.token_hex(size)}), encoding="utf-8")
-    return str(json.loads(path.read_bytes())[key])
+            scratch.write_text(json.dumps(wanted), encoding="utf-8")
+    return wanted

@@ -14,6 +14,7 @@ from clickgate.monitoring import dashboard
 from clickgate.runtime.children import ask_to_stop, child, clickgate_command
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
+from clickgate.workflows import worker_folders
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.stack.airflow import COMMAND, USER, WORKERS, Airflow, Client
 
@@ -31,6 +32,7 @@ class Stack:
     def start(self) -> None:
         workspace, settings = self._workspace, self.airflow.environment
         say("Starting Airflow, the service and the dashboards")
+        worker_folders.mark(workspace.root, tasks_run_here=True)  # a task may start before the first parse
         self._start("service", clickgate_command("-C", workspace.root, "serve"))
         self._start("dashboards", dashboard.ui_command(workspace, workspace.config.monitoring.port))
         if self._start("database", [*COMMAND, "db", "migrate"], settings).wait():
@@ -47,8 +49,14 @@ class Stack:
         )
 
     def addresses(self) -> str:
+        passwords = self.airflow.passwords
+        others = "".join(
+            f"            (user {name}, password {passwords[name]}, role {role})\n"
+            for name, role in self.airflow.roles.items()
+            if name != USER
+        )
         return (
-            f"Airflow     {self.airflow.url}  (user {USER}, password {self.airflow.password})\n"
+            f"Airflow     {self.airflow.url}  (user {USER}, password {passwords[USER]})\n{others}"
             f"Service     {self.service_url}\n"
             f"Dashboards  {dashboard.address(self._workspace)}\n"
             f"Logs        {self._workspace.state('logs')}\n"

@@ -1,0 +1,136 @@
+"""Who may see and do what, in a real Airflow under the simple auth manager and under FAB's.
+
+This Airflow also has `dag_run_conf_overrides_params = False`, under which forms must still work.
+"""
+
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from clickgate.logs import batches
+from clickgate.runtime.children import free_port
+from clickgate.storage import journal
+from clickgate.workflows import ingesting
+from clickgate.workflows.stack.airflow import USER, Airflow, Client
+from tests.airflow.hosting import airflow_for, ended
+from tests.airflow.prepared import chromium, sign_in
+
+pytestmark = pytest.mark.integration
+
+RAW_ROW = "ann@example.org"
+FAB = "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"
+USERS = {"vera": "viewer", "nobody": "viewer", "adam": "viewer"}
+"""`nobody` and `adam` are listed only to get passwords: the fixtures give them other roles."""
+PAGES = ("overview", "monitoring", "versions", "checks", "experiment", "evidently")
+
+
+def add_fab_users(api, airflow):
+    def post(path, body):
+        reply = api.http.post(f"/auth/fab/v1/{path}", json=body)
+        assert reply.is_success, reply.text
+
+    of_ads = [f"DAG:{dag}" for dag in api.dags() if dag.startswith("ads_")]
+    rights = [{"action": {"name": "can_read"}, "resource": {"name": dag}} for dag in of_ads]
+    post("roles", {"name": "ads", "actions": rights})
+    for name, role in {"vera": "Viewer", "nobody": "Public", "adam": "ads"}.items():
+        person = {"username": name, "email": f"{name}@example.org", "first_name": name, "last_name": name}
+        post("users", person | {"password": airflow.passwords[name], "roles": [{"name": role}]})
+
+
+@pytest.fixture(scope="module", params=["simple", pytest.param("fab", marks=pytest.mark.slow)])
+def site(request, make_workspace):
+    quiet = {"schedules": {"ingest": None, "train": None, "monitor": None}, "entities": {}}
+    ads = make_workspace(name="ads", airflow={"port": free_port(), "users": USERS}, **quiet)
+    feed = make_workspace(name="feed", **quiet)
+    (ads.root / "incoming" / "bad.csv").write_text(f"who,what\n{RAW_ROW},a,b\n")
+    (batch,) = ingesting.ingest(ads).batches
+    settings, prepare = {"AIRFLOW__CORE__DAG_RUN_CONF_OVERRIDES_PARAMS": "False"}, []
+    if request.param == "fab":
+        settings["AIRFLOW__CORE__AUTH_MANAGER"] = FAB
+        prepare = f"users create -u {USER} -f a -l a -e a@example.org -r Admin -p".split()
+        prepare.append(Airflow.of(ads).passwords[USER])
+    else:
+        roles = Airflow.of(ads).environment["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"]
+        settings["AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS"] = roles.replace("nobody:viewer", "nobody:")
+    with airflow_for(ads, feed, settings=settings, prepare=prepare) as (airflow, api):
+        if request.param == "fab":
+            add_fab_users(api, airflow)
+        users = {name: Client(airflow, name).http for name in airflow.passwords}
+        yield SimpleNamespace(
+            manager=request.param, ads=ads, batch=batch.id, airflow=airflow, api=api, users=users
+        )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        expect.set_options(timeout=300_000)
+        yield browser
+
+
+def visit(site, browser, user, path):
+    page = browser.new_page()
+    page.set_default_timeout(180_000)
+    page.goto(f"{site.airflow.url}/clickgate/ads/{path}")
+    sign_in(page, user, site.airflow.passwords[user])
+    return page
+
+
+@pytest.mark.parametrize(("user", "status"), [(USER, 200), ("vera", 200), ("nobody", 403)])
+def test_the_pages_answer_as_airflow_s_own_api_does(site, user, status):
+    get = site.users[user].get
+    assert get("/api/v2/dags/ads_ingest_logs").status_code == status
+    assert {page: get(f"/clickgate/ads/{page}").status_code for page in PAGES} == dict.fromkeys(PAGES, status)
+    for page in (f"batches/{site.batch}", f"reports/batches/{site.batch}.html"):
+        reply = get(f"/clickgate/ads/{page}")
+        assert (reply.status_code, RAW_ROW in reply.text) == (status, status == 200)
+
+
+def test_without_a_role_or_a_login_nothing_says_which_reports_exist(site):
+    for page in ("windows/1", "files/x", "versions/v1", "reports/x.html", "batches/x"):
+        assert site.users["nobody"].get(f"/clickgate/ads/{page}").status_code == 403
+        assert httpx.get(f"{site.airflow.url}/clickgate/ads/{page}", trust_env=False).status_code == 401
+
+
+def test_the_right_to_one_workspace_s_dags_opens_no_other_workspace(site):
+    if site.manager == "simple":
+        pytest.skip("the simple auth manager has no rights to single DAGs")
+    replies = [site.users["adam"].get(f"/clickgate/{name}/checks") for name in ("ads", "feed")]
+    assert [reply.status_code for reply in replies] == [200, 403]
+
+
+def test_a_browser_without_a_role_is_told_what_it_lacks(site, browser):
+    page = visit(site, browser, "nobody", f"batches/{site.batch}")
+    expect(page.get_by_text("need the right to read the DAGs")).to_be_visible()
+    assert RAW_ROW not in page.content()
+
+
+def test_a_viewer_is_offered_no_button_and_may_start_nothing(site, browser):
+    page = visit(site, browser, "vera", f"batches/{site.batch}")
+    expect(page.get_by_text(RAW_ROW)).to_be_visible()
+    assert page.locator("form").count() == 0
+    run = {"logical_date": None, "conf": {"action": "dismiss", "batch": site.batch}}
+    assert site.users["vera"].post("/api/v2/dags/ads_manage_batch/dagRuns", json=run).status_code == 403
+
+
+def test_an_admin_s_button_does_what_it_says_and_not_the_form_s_default(site, browser):
+    page = visit(site, browser, USER, f"batches/{site.batch}")
+    page.locator("summary", has_text="Dismiss").click()
+    page.get_by_label("Reason").fill("a stray file")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator(".notice, output.fail")).to_contain_text("Done")
+    assert [(it.actor, it.reason) for it in journal.recent(site.ads, "dismissal")] == [(USER, "a stray file")]
+
+
+def test_the_ingest_form_reads_nothing_outside_the_allowed_folders(site, tmp_path):
+    (tmp_path / "private.csv").write_text("a secret\n")
+    run = ended(site.api, site.api.trigger("ads_ingest_logs", files=[str(tmp_path / "private.csv")]))
+    assert "outside the folders that Airflow may read" in run["errors"]
+    assert [batch.id for batch in batches.recent(site.ads)] == [site.batch]
+
+
+def test_a_misspelt_field_is_refused_rather_than_left_at_its_default(site):
+    run = ended(site.api, site.api.trigger("ads_promote_model", versoin="v2"))
+    assert "The form has no field versoin" in run["errors"]
