@@ -3,7 +3,6 @@
 import functools
 import re
 import shutil
-import socket
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,7 +10,6 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 
@@ -55,9 +53,12 @@ def packages() -> Iterator[Finding]:
 
 
 def workspace_at(
-    root: Path, online_store: Callable[[Workspace], str], cluster: Callable[[Workspace], str]
+    root: Path,
+    online_store: Callable[[Workspace], str],
+    cluster: Callable[[Workspace], str],
+    kubeflow: Callable[[Workspace], str] | None = None,
 ) -> Iterator[Finding]:
-    """`online_store` connects to Redis as the service does, and `cluster` to Ray as a step does."""
+    """`online_store` connects to Redis as the service does; `cluster` and `kubeflow` as a step does."""
     try:
         workspace = Workspace.open(root)
     except ClickgateError as error:
@@ -76,10 +77,12 @@ def workspace_at(
             probes[f"stores.{key}"] = functools.partial(_database, address, f"stores.{key}")
     if config.stores.online:
         probes["stores.online"] = online_store
-    if config.kubeflow.host:
-        probes["kubeflow.host"] = _kubeflow
     findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
     yield from findings.values()
+    if config.kubeflow.host and kubeflow:
+        yield _examine("kubeflow.host", kubeflow, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
+    elif config.kubeflow.host:
+        yield Finding("kubeflow.host", "absent", "not checked, since that needs kfp")
     if config.compute.ray:
         yield _examine("compute.ray", cluster, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
@@ -201,16 +204,6 @@ def _database(address: str, key: str, _: Workspace) -> str:
     with sa.create_engine(with_environment(address, key), poolclass=sa.NullPool).connect() as connection:
         connection.execute(sa.select(1))
     return "answers"
-
-
-def _kubeflow(workspace: Workspace) -> str:
-    host = str(workspace.config.kubeflow.host)
-    if workspace.config.kubeflow.token:
-        with_environment(workspace.config.kubeflow.token, "kubeflow.token")
-    address = urlsplit(host if "://" in host else f"//{host}")
-    port = address.port or (443 if address.scheme == "https" else 80)
-    socket.create_connection((address.hostname, port), PATIENCE_SECONDS).close()
-    return "accepts connections"
 
 
 def _clicks(workspace: Workspace) -> Iterator[Finding]:

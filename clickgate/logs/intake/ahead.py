@@ -4,6 +4,7 @@ Workers first read a group of files side by side. Each file is then prepared as 
 stored. If that proves untrue it is prepared again, so the outcome is always that of one machine.
 """
 
+import itertools
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,7 +32,7 @@ from clickgate.runtime.workers import Workers
 from clickgate.storage import disposal, scratch
 from clickgate.storage.workspace import Workspace
 
-_FILES_A_WORKER = 4
+_ROUNDS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ def read_ahead(
     if not workers.are_remote or not any(_can_go_ahead(workspace, kind) for _, kind in files):
         yield from [None] * len(files)
         return
-    size = _FILES_A_WORKER * workers.count
-    for first in range(0, len(files), size):
+    remaining = iter(files)
+    while some := list(itertools.islice(remaining, _ROUNDS_AT_ONCE * workers.count)):
         with scratch.folder(workspace) as folder:
-            sent = (_sent(workspace, folder, *file) for file in files[first : first + size])
+            sent = (_sent(workspace, folder, *file) for file in some)
             found = list(workers.map(partial(_read, workspace, folder), sent))
             yield from _in_turn(workspace, workers, found)
     disposal.delete_due(workspace, disposal.UNFINISHED)
