@@ -17,7 +17,7 @@ from clickgate.features.views import STAMP, View
 from clickgate.storage.workspace import Workspace
 
 _ROWS_AT_ONCE = 20_000
-_OUR_VIEW = re.compile(r".*_(counts|side)_[0-9a-f]{8}")
+_OUR_VIEW = re.compile(r".*_(counts|recent|side)_[0-9a-f]{8}")
 _WRITERS: dict[Kind, Callable[[Any], Value]] = {
     "numeric": lambda number: Value(double_val=number),
     "categorical": lambda text: Value(string_val=text),

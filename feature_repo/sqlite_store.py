@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clickgate.storage.vacuum import vacuum_sqlite
 from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -91,6 +92,10 @@ class SqliteStore:
             database.execute("BEGIN IMMEDIATE")
             database.executemany(f"DELETE FROM {self._table(view)} WHERE entity_key = ?", zip(entities))
             database.execute("COMMIT")
+
+    def purge(self) -> None:
+        """Have what was deleted leave the file too."""
+        vacuum_sqlite(self._path)
 
     def _table(self, view: "FeatureView") -> str:
         return _quoted(f"{self._project}_{view.name}")

@@ -14,7 +14,7 @@ from clickgate.registry import versions
 from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.disposal import Disposable
 from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import compaction, reserve, retention
+from clickgate.upkeep import compaction, reserve, retention, samples
 
 _AT_ONCE = 50
 """A transaction must fit in the reserve."""
@@ -73,11 +73,13 @@ def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
     if not dry_run:
         # What frees space comes first, and what needs space last.
         disposal.delete_due(workspace, only=due)
+        samples.expect_clearing(workspace, logs)
         _clear_partitions(workspace, logs, _LOGS)
         _clear_partitions(workspace, traffic, _TRAFFIC)
         _clear_quarantine(workspace, held)
     old_versions, of_versions = _clear_versions(workspace, dry_run)
     if not dry_run:
+        samples.follow_the_log(workspace, advance=True)
         _merge_receipts(workspace, recent)
         compaction.compact(workspace, small)
     return Cleared(

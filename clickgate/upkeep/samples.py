@@ -8,6 +8,7 @@ few, they all stay but become anonymous: only the categories that many of them s
 import io
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -15,8 +16,9 @@ from clickgate.config.schema import ID, SCORE, TIME, Schema
 from clickgate.config.values import Frozen
 from clickgate.drift.measuring.reference import Reference
 from clickgate.errors import ClickgateError
+from clickgate.features.tables.pieces import END, Span, merged
 from clickgate.logs import partitions
-from clickgate.logs.cells import TYPES
+from clickgate.logs.cells import TIME_TYPE, TYPES
 from clickgate.logs.erasures import Erased
 from clickgate.logs.partitions import Partition
 from clickgate.registry import verdicts, versions
@@ -36,31 +38,39 @@ IsGone = Callable[[pl.DataFrame], pl.Series]
 
 
 class _Position(Frozen):
-    last_removal: int
+    last_removal: int = 0
+    cleared_through: datetime | None = END
+    """Since the last look, retention may have cleared rows up to this time."""
 
 
-def follow_the_log(workspace: Workspace, going: Sequence[Partition] = (), *, advance: bool = False) -> None:
-    """Take out the rows that have been removed from the log, and those of the partitions that are `going`.
+def expect_clearing(workspace: Workspace, going: Sequence[Partition]) -> None:
+    """Call it before retention clears partitions, of which the ledger then keeps no trace."""
+    if times := [partition.last_time for partition in going]:
+        position = _position(workspace)
+        through = max(*times, position.cleared_through or times[0])
+        _keep(workspace, position.model_copy(update={"cleared_through": through}))
 
-    The caller holds the `versions` lock. Only one who also holds the `train` lock may `advance` past the
-    removals, since a training that is under way has rows that no version shows yet.
+
+def follow_the_log(workspace: Workspace, *, advance: bool = False) -> None:
+    """Take out the rows that have left the log. The caller holds the `versions` lock.
+
+    Only one who also holds the `train` lock may `advance` past the changes, since a training that is under
+    way has rows that no version shows yet.
     """
-    position = workspace.ledger.record(_RECORD, _Position)
-    removed = partitions.removed(workspace, partitions.LOG, position.last_removal if position else 0)
-    changed, paths = [*removed, *going], {partition.path for partition in going}
-    if position and not changed:
+    position = _position(workspace)
+    removed = partitions.removed(workspace, partitions.LOG, position.last_removal)
+    spans = [Span(partition.first_time, partition.last_time) for partition in removed]
+    spans += [Span(last=position.cleared_through)] if position.cleared_through else []
+    if not spans:
         return
 
     def is_gone(rows: pl.DataFrame) -> pl.Series:
-        # Before the first look, nothing says which rows retention has cleared.
-        doubtful = _within(rows, changed) if position else rows
-        return rows[ID].is_in(_unstored(workspace, doubtful, paths).implode()).fill_null(False)
+        return rows[ID].is_in(_unstored(workspace, _within(rows, spans)).implode()).fill_null(False)
 
     take_out(workspace, is_gone, Erased(()))
     if advance:
-        last = removed[-1].number if removed else position.last_removal if position else 0
-        with workspace.ledger.transaction(routine=True) as connection:
-            put_record(connection, _RECORD, _Position(last_removal=last))
+        last = removed[-1].number if removed else position.last_removal
+        _keep(workspace, _Position(last_removal=last, cleared_through=None))
 
 
 def take_out(workspace: Workspace, is_gone: IsGone, erased: Erased) -> None:
@@ -94,7 +104,7 @@ def _update_reference(workspace: Workspace, version: Version, is_gone: IsGone, e
 
 def _update_probe(workspace: Workspace, version: Version, path: str, is_gone: IsGone, erased: Erased) -> None:
     rows = pl.read_parquet(workspace.files.read(path))
-    if rows.is_empty():
+    if ID not in rows.columns or rows.is_empty():
         return
     after = rows.filter(~is_gone(rows))
     if after.height < min(_ENOUGH_PROBE_ROWS, rows.height):
@@ -146,25 +156,28 @@ def _anonymous(rows: pl.DataFrame, schema: Schema, erased: Erased) -> pl.DataFra
     return rows.with_columns(pl.lit(None, pl.String).alias(ID))
 
 
-def _within(rows: pl.DataFrame, some: Sequence[Partition]) -> pl.DataFrame:
-    """The rows whose times lie in the span of any of the partitions."""
-    schema = {"first": rows.schema[TIME], "last": rows.schema[TIME]}
-    spans = pl.DataFrame([(p.first_time, p.last_time) for p in some], schema, orient="row").sort("first")
-    reach = spans.with_columns(pl.col("last").cum_max())
-    found = rows.select(ID, TIME).sort(TIME).join_asof(reach, left_on=TIME, right_on="first")
+def _within(rows: pl.DataFrame, spans: Sequence[Span]) -> pl.DataFrame:
+    """The ids and times of the rows that lie in any of the spans."""
+    apart = pl.DataFrame(merged(spans, timedelta(0)), dict.fromkeys(Span._fields, TIME_TYPE), orient="row")
+    found = rows.select(ID, TIME).drop_nulls().sort(TIME).join_asof(apart, left_on=TIME, right_on="first")
     return found.filter(pl.col(TIME) <= pl.col("last"))
 
 
-def _unstored(workspace: Workspace, rows: pl.DataFrame, going: set[str]) -> pl.Series:
-    """The ids of those of `rows` that no partition holds, apart from those that are `going`."""
-    rows = rows.select(ID, TIME).drop_nulls()
-    if rows.height:
-        since, until = rows.select(since=pl.min(TIME), until=pl.max(TIME)).row(0)
-        for partition in partitions.stored(workspace, partitions.LOG, since=since, until=until):
-            is_near = rows[TIME].is_between(partition.first_time, partition.last_time).any()
-            if is_near and partition.path not in going:
-                with suppress(partitions.LostFileError):
-                    rows = (
-                        rows.lazy().join(partitions.scan(workspace, partition), on=ID, how="anti").collect()
-                    )
+def _unstored(workspace: Workspace, rows: pl.DataFrame) -> pl.Series:
+    """The ids of those of `rows` that the log does not hold."""
+    since, until = rows.select(since=pl.min(TIME), until=pl.max(TIME)).row(0)
+    for partition in partitions.stored(workspace, partitions.LOG, since=since, until=until) if since else ():
+        if rows[TIME].is_between(partition.first_time, partition.last_time).any():
+            with suppress(partitions.LostFileError):
+                stored = partitions.scan(workspace, partition).select(ID)
+                rows = rows.lazy().join(stored, on=ID, how="anti").collect()
     return rows[ID]
+
+
+def _position(workspace: Workspace) -> _Position:
+    return workspace.ledger.record(_RECORD, _Position) or _Position()
+
+
+def _keep(workspace: Workspace, position: _Position) -> None:
+    with workspace.ledger.transaction(routine=True) as connection:
+        put_record(connection, _RECORD, position)
