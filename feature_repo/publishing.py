@@ -9,12 +9,14 @@ import polars as pl
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo import marks, offline
-from clickgate.feature_repo.access import is_laid_out, lay_out_repository
+from clickgate.feature_repo.access import is_laid_out, lay_out_repository, online_store
 from clickgate.feature_repo.importing import import_feast
 from clickgate.features import stages
 from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
 from clickgate.features.tables import contents, online_rows, updating
+from clickgate.features.tables.erasing import without_erased
 from clickgate.features.views import View
+from clickgate.logs.erasures import Erased
 from clickgate.registry.versions import views_in_use
 from clickgate.runtime.progress import say
 from clickgate.runtime.workers import HERE, Workers
@@ -39,8 +41,19 @@ def publish_and_hold(workspace: Workspace, *also: Schema) -> Iterator[Published]
         yield _publish(workspace, views_in_use(workspace, *also), HERE, verify=True)
 
 
+def publish_without(workspace: Workspace, erased: Erased) -> None:
+    """Publish, and leave no trace of the erased values in a table or in the online store's files."""
+    with workspace.ledger.lock("features"):
+        _publish(workspace, views_in_use(workspace), HERE, verify=False, erased=erased)
+
+
 def _publish(
-    workspace: Workspace, wanted: Mapping[View, Schema], workers: Workers, *, verify: bool
+    workspace: Workspace,
+    wanted: Mapping[View, Schema],
+    workers: Workers,
+    *,
+    verify: bool,
+    erased: Erased | None = None,
 ) -> Published:
     """A table with a missing file or, with `verify`, a damaged one is computed again from the partitions."""
     files, before, now = workspace.files, published(workspace), workspace.now()
@@ -57,10 +70,13 @@ def _publish(
         add_columns = partial(_with_columns_of, view, workspace, schema, Published(tables=tables))
         table = whole.get(view.name, Table())
         table = updating.update(workspace, schema, view, table, through, add_columns, workers)
+        table = without_erased(files, view, table, erased) if erased else table
         tables[view.name] = online_rows.as_of(files, view, table, now)
     after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
 
     needs_store = (before.has_rows or after.has_rows) and not _is_online(workspace, before, after)
+    if erased:  # The store may still hold views that no table stands for.
+        needs_store = needs_store or after.has_rows or before.revision > 0
     with _explaining_redis():
         if needs_store:
             _put_online(workspace, list(wanted), before, after, comparable=not lost)
@@ -69,6 +85,8 @@ def _publish(
                 put_record(connection, PUBLISHED_RECORD, after)
         if needs_store:
             marks.write(workspace, after)
+        if needs_store and erased:
+            online_store(workspace).purge()
     contents.remove_unnamed(files, after.tables.values())
     return after
 
