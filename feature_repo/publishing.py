@@ -79,7 +79,8 @@ def _publish(
         needs_store = needs_store or after.has_rows or before.revision > 0
     with _explaining_redis():
         if needs_store:
-            _put_online(workspace, list(wanted), before, after, comparable=not lost)
+            with marks.changing(workspace, before):
+                _put_online(workspace, list(wanted), before, after, comparable=not lost)
         if after is not before:
             with workspace.ledger.transaction() as connection:
                 put_record(connection, PUBLISHED_RECORD, after)
