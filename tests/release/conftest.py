@@ -9,8 +9,10 @@ import pytest
 
 from tests.release import tour
 
+LEDGER_REVISIONS = {"8b68a37": "0001", "e266d6c": "0002"}
 
-@pytest.fixture(scope="module", params=["8b68a37"])
+
+@pytest.fixture(scope="module", params=list(LEDGER_REVISIONS))
 def release(request, tmp_path_factory):
     folder = Path(__file__).parent / request.param
 
@@ -21,4 +23,4 @@ def release(request, tmp_path_factory):
         return tour.Commands(target / "workspace")
 
     recorded = {name: json.loads((folder / f"{name}.json").read_text()) for name in ("scores", "offered")}
-    return SimpleNamespace(unpack=unpack, **recorded)
+    return SimpleNamespace(unpack=unpack, revision=LEDGER_REVISIONS[request.param], **recorded)

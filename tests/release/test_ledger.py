@@ -27,12 +27,12 @@ def rows_in(address):
         return {t.name: [dict(row) for row in connection.execute(t.select()).mappings()] for t in tables}
 
 
-def copy_to_postgresql(rows, address):
+def copy_to_postgresql(rows, address, revision):
     """As the release would have written them there."""
     with engine_of(address).begin() as connection:
         settings = config.Config(attributes={"version_table": "clickgate_revision", "connection": connection})
         settings.set_main_option("script_location", "clickgate.storage:migrations")
-        command.upgrade(settings, "0001")
+        command.upgrade(settings, revision)
         for name in TABLES:
             connection.execute(sa.Table(name, sa.MetaData(), autoload_with=connection).insert(), rows[name])
         for name in ("partitions", "verdicts"):
@@ -56,7 +56,7 @@ def released(release, request):
         yield root, address
         return
     with servers.postgres("clickgate") as addresses:
-        copy_to_postgresql(rows_in(address), addresses["clickgate"])
+        copy_to_postgresql(rows_in(address), addresses["clickgate"], release.revision)
         lose_the_ledger(root, address)
         with (root / "clickgate.yaml").open("a") as settings:
             settings.write(f"stores: {{ledger: '{addresses['clickgate']}'}}\n")
