@@ -38,6 +38,8 @@ class Source(Frozen):
     """A batch with a larger share of bad rows is quarantined whole."""
     duplicate_window: Duration = timedelta(days=7)
     """Two rows with one id are duplicates at least as long as their times are this close."""
+    keep_copies: bool = False
+    """Without `columns.id`: store every row of every new file, even where it repeats another file."""
     max_time_gap: Duration | None = timedelta(days=90)
     """A few rows this far in time from all others are bad rows. `null` believes every time."""
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from clickgate.config.schema import ID, LABEL, WEIGHT
+from clickgate.logs import cells, numbers
 
 SHOWN = "\x1fimpressions"
 """Until a row is spread, this holds its impressions and the label holds its clicks."""
@@ -19,14 +20,11 @@ _FRAME_ROWS = 250_000
 _PLACE = "\x1fplace"
 
 
-def is_count(values: pl.Series) -> pl.Series:
-    return values.is_between(0, 2**53) & (values == values.floor())
-
-
-def is_sum(lines: pl.Series, impressions: pl.Series) -> pl.Series:
-    """Reports end in a line of totals, which would count every impression twice."""
-    is_named = lines.str.contains(r'(?i)^[\s",;]*(grand )?totals?\b')
-    return is_named & (impressions > (impressions.filter(~is_named).max() or 0))
+def counts(values: pl.Series, decimal: str) -> pl.Series:
+    """A report's counts. An empty cell or a dash is 0, and whatever else is no count is null."""
+    found, wrong = numbers.parse(cells.single(values), decimal)
+    found = found.fill_nan(0).fill_null(0)
+    return found.set(wrong | ~found.is_between(0, 2**53) | (found != found.floor()), None)
 
 
 def spread(rows: pl.DataFrame, negative_rate: float) -> Iterator[pl.DataFrame]:

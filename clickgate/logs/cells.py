@@ -1,6 +1,6 @@
 """The one meaning of a cell. Logs, files to score and requests all pass through these rules.
 
-numeric       Float64; anything not finite is missing
+numeric       Float64, spelled as `numerals` allows; a dash and anything not finite are missing
 categorical   String; 7, "7" and 7.0 are one category, as are true and "True", while "007" stays as it is
 multi         List(String) of such categories, between separators or in brackets; none at all is missing
 vector        List(Float32); as text, numbers between commas, or else between spaces, bars or semicolons
@@ -13,8 +13,10 @@ import polars as pl
 
 from clickgate.config.schema import MISSING as MISSING_WORDS
 from clickgate.config.schema import Field, Kind, Schema
+from clickgate.logs import numerals
 
 MISSING = ("", *MISSING_WORDS)
+NO_NUMBER = (*MISSING, *numerals.DASHES)
 BOOLEANS = ("True", "TRUE", "False", "FALSE")
 """As pandas and spreadsheets write what JSON and Parquet call true and false."""
 BRACKETED = r"""^(?:\[[^\[\]]*\]|\{[^{}]*\}|\[['"].*['"]\])$"""
@@ -66,6 +68,8 @@ def all_letters(columns: Sequence[pl.Series]) -> dict[str, str]:
 
 def number(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
     value = (text(cell) if found == pl.String else cell).cast(pl.Float64, strict=False)
+    if found == pl.String:
+        value = value.fill_null(numerals.value(pl.when(value.is_null()).then(text(cell)), "."))
     return pl.when(value.is_finite()).then(value)
 
 
@@ -134,6 +138,11 @@ def conform(
     With `stored`, a column that already has its field's type is trusted as it is.
     """
     return [_read(field, found.get(field.name), schema, stored).alias(field.name) for field in fields]
+
+
+def single(values: pl.Series) -> pl.Series:
+    """One JSON array makes its whole column lists. Once they are joined, only that row is unreadable."""
+    return values.list.join(" | ") if isinstance(values.dtype, pl.List) else values
 
 
 def column(name: str) -> pl.Expr:

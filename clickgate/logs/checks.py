@@ -82,11 +82,11 @@ def _structure(tally: Tally, config: Config, before: Profile) -> Iterator[_Rule]
         expect.ExpectTableRowCountToBeBetween(min_value=1),
         lambda result: f"it has {result['observed_value']:,}" if tally.rows else "it is empty",
     )
-    if not tally.rows:
+    if tally.outcomes.is_empty():
         return
     share = config.source.max_bad_share
     allowed = f"at most {share * 100:g}% (source.max_bad_share)"
-    example = "".join(f", first on line {line:,}: {why}" for line, why, _ in tally.bad_rows.head(1).rows())
+    example = f", first on {tally.first_fault}" if tally.first_fault else ""
     yield _Rule(
         f"Bad rows are {allowed}",
         expect.ExpectColumnValuesToBeInSet(column="good", value_set=[True], mostly=round(1 - share, 12)),

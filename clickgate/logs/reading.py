@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
-from clickgate.logs import aggregates, cells, deliveries, formats
+from clickgate.logs import aggregates, cells, deliveries, formats, totals
 from clickgate.logs.formats.chunks import LINE, REASON, Request
 from clickgate.logs.rows import Roles, RowTyper
 from clickgate.runtime.progress import say
@@ -23,11 +23,11 @@ def read_for_scoring(
 
     They hold `schema.log_fields`, those `schema.store_fields` that the file supplies, `_weight`, and `_time`
     and `_label` if the file has them. A cell that cannot be read is missing, and a warning says so.
-    `to_measure` gives an aggregated row as the several weighted rows that ingest would store.
+    `to_measure` gives an aggregated row as the several weighted rows that ingest would store, and no totals.
     """
     for delivery in deliveries.find([str(path)]):
         try:
-            for rows in _read(delivery, config, schema):
+            for rows in _read(delivery, config, schema, to_measure):
                 if to_measure:
                     yield from aggregates.spread(rows, config.clicks.negative_rate)
                 else:
@@ -36,13 +36,21 @@ def read_for_scoring(
             raise InputError(f"Cannot read {delivery.address}: {error}.") from None
 
 
-def _read(delivery: deliveries.Delivery, config: Config, schema: Schema) -> Iterator[pl.DataFrame]:
+def _read(
+    delivery: deliveries.Delivery, config: Config, schema: Schema, to_measure: bool
+) -> Iterator[pl.DataFrame]:
     roles = replace(Roles.of_log(schema), id=None)
     names = [*roles.names, *(name for name, _ in schema.store_fields)]
     warn = cache(lambda doubt: say(f"Warning: {delivery.address}: {doubt}."))
     request = Request(config.source, names, roles.label, schema.columns.sparse, warn, schema.cell_rules == 1)
     typer, warned = None, False
-    for chunk in formats.read(delivery, request):
+    read = partial(formats.read, delivery, request)
+    # Scores go line for line, so there a total keeps its place.
+    for chunk in (
+        totals.set_apart(read, roles.label, roles.impressions, config.source.decimal)
+        if to_measure
+        else read()
+    ):
         if problem := _first_problem(chunk.broken):
             raise InputError(f"{problem}, so it cannot be given a score; mend or remove that line")
         rows = chunk.rows

@@ -95,14 +95,14 @@ class RowTyper:
     def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
         """The marks, the reserved columns that the file has, its fields, and its other columns as text."""
         roles = self._roles
+        others = [name for name in own_columns(chunk) if name not in roles.names]
         if self._decimal is None:
             quantities = [name for name, kind in roles.fields if kind == "numeric"]
-            self._decimal = numbers.decimal_mark(
-                chunk, [*quantities, *filter(None, (roles.label, roles.weight, roles.impressions))]
-            )
+            quantities += filter(None, (roles.label, roles.weight, roles.impressions))
+            counts = list(filter(None, (roles.impressions, roles.impressions and roles.label)))
+            self._decimal = numbers.decimal_mark(chunk, quantities, counts, others)
         problems: list[Problem] = []
         columns = [*self._reserved(chunk, problems), *self._fields(chunk, problems)]
-        others = [name for name in own_columns(chunk) if name not in roles.names]
         typed = chunk.select(LINE, TEXT, *(_as_text(name, chunk.schema[name]) for name in others))
         typed = pl.DataFrame(columns).hstack(typed).with_columns(_reasons(chunk, problems))
         return typed if roles.label is None else self._weighted(typed)
@@ -117,7 +117,7 @@ class RowTyper:
             problems.append(_rounded_ids(ids.alias(roles.id)))
             yield ids.alias(ID)
         if roles.time in chunk.columns:
-            given = _single(chunk[roles.time])
+            given = cells.single(chunk[roles.time])
             source = self._source = times.settled(given, chunk[LINE], self._source)
             found = times.parse(given, source)
             expected = source.time_format or "ISO 8601 or epoch; for other forms set source.time_format"
@@ -125,8 +125,6 @@ class RowTyper:
             yield found.alias(TIME)
         if roles.label in chunk.columns and roles.impressions in chunk.columns:
             yield from self._counts(chunk[roles.label], chunk[roles.impressions], problems)
-            is_sum = aggregates.is_sum(chunk[TEXT], self._numbers(chunk[roles.impressions])[0])
-            problems.append((is_sum, roles.impressions, "is a total of other rows"))
         elif roles.label in chunk.columns:
             yield self._labels(chunk[roles.label], problems).alias(LABEL)
         if roles.weight in chunk.columns:
@@ -137,14 +135,11 @@ class RowTyper:
 
     def _counts(self, clicks: pl.Series, shown: pl.Series, problems: list[Problem]) -> Iterator[pl.Series]:
         """An aggregated row's clicks and impressions."""
-        (clicked, unread), total = self._numbers(clicks), self._numbers(shown)[0]
-        if self._source.labels.get("") == 0:
-            clicked = clicked.fill_null(0).set(unread, None)
-        is_total = aggregates.is_count(total).fill_null(False)
-        usable = (is_total & aggregates.is_count(clicked) & (clicked <= total)).fill_null(False)
-        problems.append((~is_total, shown.name, "is not a count of impressions"))
-        problems.append((clicked.is_null() & ~unread, clicks.name, f"is not a count; {EMPTY_LABEL}"))
-        problems.append((~usable, clicks.name, "is not a count of clicks, from 0 to the row's impressions"))
+        clicked, total = (aggregates.counts(values, self._decimal or ".") for values in (clicks, shown))
+        usable = (clicked <= total).fill_null(False)
+        problems.append((total.is_null(), shown.name, "is not a count of impressions"))
+        problems.append((clicked.is_null(), clicks.name, "is not a count of clicks"))
+        problems.append((~usable, clicks.name, "is more clicks than the line has impressions"))
         yield clicked.set(~usable, None).cast(pl.Float32).alias(LABEL)
         yield total.set(~usable, None).alias(aggregates.SHOWN)
 
@@ -239,7 +234,7 @@ class RowTyper:
         return not parts.has_nulls() and cells.are_categories(parts, self._schema.columns.missing)
 
     def _numbers(self, values: pl.Series) -> tuple[pl.Series, pl.Series]:
-        return numbers.parse(_single(values), self._decimal or ".")
+        return numbers.parse(cells.single(values), self._decimal or ".")
 
     def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
         weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
@@ -263,11 +258,6 @@ def binary_labels(values: pl.Series, further: Mapping[str, int]) -> pl.Series:
 
 def _rounded_ids(ids: pl.Series) -> Problem:
     return ids.str.contains(ROUNDED_ID), ids.name, "is an id that was rounded to a floating-point number"
-
-
-def _single(values: pl.Series) -> pl.Series:
-    """One JSON array makes its whole column lists. Once they are joined, only that row is unreadable."""
-    return values.list.join(" | ") if isinstance(values.dtype, pl.List) else values
 
 
 def _flat(values: pl.Series) -> pl.Series:

@@ -26,6 +26,7 @@ class Tally:
     columns: dict[str, None] = field(default_factory=dict)
     rows: int = 0
     bad: int = 0
+    first_fault: str | None = None
     last_line: int = 0
     last_broken_line: int | None = None
     bad_rows: pl.DataFrame = field(default_factory=NO_BAD_ROWS.clone)
@@ -40,10 +41,14 @@ class Tally:
         good = pl.col(REASON).is_null()
         label = pl.col(LABEL) if LABEL in typed.columns else pl.lit(None, pl.Float32)
         marked = pl.concat([typed.select(*MARKS, label.alias("label")), chunk.broken], how="diagonal")
+        # Totals are listed with the bad rows, but say nothing against their file.
+        self._outcomes.append(marked.select("label", good=good))
+        for line, reason in marked.filter(~good).select(LINE, REASON).bottom_k(1, by=LINE).rows():
+            self.first_fault = self.first_fault or f"line {line:,}: {reason}"
+        marked = pl.concat([marked, chunk.totals], how="diagonal")
         self.rows += marked.height
         self.last_line = max([self.last_line, *marked[LINE].top_k(1)])
         self.last_broken_line = chunk.broken[LINE][-1] if chunk.broken.height else self.last_broken_line
-        self._outcomes.append(marked.select("label", good=good))
         bad = marked.select(LINE, REASON, TEXT).filter(~good).sort(LINE)
         self.bad += bad.height
         kept = bad.head(KEPT_BAD_ROWS - self.bad_rows.height)

@@ -10,10 +10,11 @@ from clickgate.config.source import Format, Source
 from clickgate.errors import InputError
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats import delimited, json_lines, lines, parquet, sparse
-from clickgate.logs.formats.chunks import TEXT, Chunk, Request, column_names
+from clickgate.logs.formats.chunks import ONE_IMPRESSION, TEXT, Chunk, Request, column_names
 from clickgate.runtime.threads import one_ahead
 
 _HEAD_LINES = 20
+_SLOTS = r"(?i)([^\s:,]+:\S+\s+)*(click|clk|label):[01]\s+[^\s:]+:"
 _TEXT_READERS = {"csv": delimited.read, "jsonl": json_lines.read, **sparse.READERS}
 
 
@@ -35,7 +36,7 @@ def open_blocks(delivery: Delivery, request: Request) -> tuple[Format, Iterator[
     blocks, given = lines.blocks(delivery, request), request.settings
     for block in blocks:
         texts = block[TEXT].str.strip_chars()
-        if head := texts.filter(texts != "").head(_HEAD_LINES).str.head(200).to_list():
+        if head := texts.filter(texts != "").head(_HEAD_LINES).str.head(sparse.SHAPE_CHARACTERS).to_list():
             found = given.format if given.format in _TEXT_READERS else None
             return found or _text_format(head, given), itertools.chain([block], blocks)
     return "csv", iter(())
@@ -44,6 +45,10 @@ def open_blocks(delivery: Delivery, request: Request) -> tuple[Format, Iterator[
 def _text_format(head: list[str], settings: Source) -> Format:
     if re.match(r"\[\s*(\{|$)", head[0]):
         raise InputError("it is one JSON array; write one object a line (JSON Lines), as `jq -c '.[]'` does")
+    if head[0] == "{":
+        raise InputError("its JSON objects span several lines; write one object a line, as `jq -c .` does")
+    if not (settings.header or settings.separator) and all(re.match(_SLOTS, line) for line in head):
+        raise InputError(f"its lines are name:value slots, with the label among them. {ONE_IMPRESSION}")
     if 2 * sum(line.startswith("{") for line in head) > len(head):
         return "jsonl"
     for name, shape in {} if settings.header or settings.separator else sparse.SHAPES.items():

@@ -15,6 +15,9 @@ from clickgate.runtime.progress import say
 # No column of a log can have these names: `column_names` removes control characters.
 LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
 MARKS = (LINE, TEXT, REASON)
+ONE_IMPRESSION = "A row must be one impression, with its label in a column of its own; reshape the file"
+NO_LINE_BREAKS = "line breaks are missing between JSON objects; write one object a line, as `jq -c .` does"
+_NO_LINES = pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String, REASON: pl.String})
 
 
 class Chunk(NamedTuple):
@@ -22,8 +25,10 @@ class Chunk(NamedTuple):
 
     rows: pl.DataFrame
     """LINE, TEXT and the file's columns."""
-    broken: pl.DataFrame = pl.DataFrame(schema={LINE: pl.Int64, TEXT: pl.String, REASON: pl.String})
+    broken: pl.DataFrame = _NO_LINES
     """The rows that could not even be split into cells."""
+    totals: pl.DataFrame = _NO_LINES
+    """A report's lines that are sound but are no data."""
 
     @classmethod
     def of(cls, lines: pl.DataFrame, reason: pl.Expr | pl.Series) -> "Chunk":

@@ -21,7 +21,7 @@ _SEPARATORS = ("\t", ",", ";", "|", "\x01", "::", " ")
 _STAND_IN = "\x1f"
 """For a separator of several characters."""
 _WIDTH = "\x1fwidth"
-_HEAD_LINES, _HEAD_CHARACTERS = 50, 2 << 20
+_HEAD_LINES, _HEAD_CHARACTERS, _FOOTER_LINES = 300, 2 << 20, 100
 _QUOTED = r'"(?:[^"]|"")*"'
 _PLAIN_VALUE = re.compile(r"(?i)[\d.:TZ+ -]+|true|false|yes|no")
 _MISQUOTED = (
@@ -69,7 +69,14 @@ class Layout(NamedTuple):
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
     if (first := next(blocks, None)) is None:
         return
-    layout, held, quotes = find_layout(first, request), first.clear(), request.settings.quotes
+    layout = find_layout(first, request)
+    yield from _without_footer(_chunks(first, blocks, layout, request), layout)
+
+
+def _chunks(
+    first: pl.DataFrame, blocks: Iterator[pl.DataFrame], layout: Layout, request: Request
+) -> Iterator[Chunk]:
+    held, quotes = first.clear(), request.settings.quotes
     # A title is passed over, but a line that is as full as a row may be one, and is not dropped unseen.
     above, width = first.filter(pl.col(LINE) < layout.header_line), len(layout.names)
     rows = enumerate(_cells(text, layout.separator) for text in above[TEXT])
@@ -84,6 +91,22 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
             yield _parse(lines, layout, request, quoted=quoted)
 
 
+def _without_footer(chunks: Iterator[Chunk], layout: Layout) -> Iterator[Chunk]:
+    """A footer is passed over like a title: a few narrow lines that an empty one parts from the last row."""
+    rows, below, end, is_dense = pl.DataFrame(), Chunk(pl.DataFrame()).broken, 0, False
+    for rows, broken, _ in chunks:
+        for line, text in rows.select(LINE, TEXT).tail(2).rows():
+            # Where empty lines part all the rows, one more of them says nothing.
+            is_dense, end = line == (end or layout.header_line) + 1, line + text.count("\n")
+        broken = pl.concat([below, broken])
+        below = broken.filter(pl.col(LINE) > end, is_dense)
+        if below.height and (below.height > _FOOTER_LINES or below[LINE][0] == end + 1):
+            below, is_dense = below.clear(), False
+        yield Chunk(rows, broken[: broken.height - below.height])
+    if any(_is_full(_cells(text, layout.mark), len(layout.names)) for text in below[TEXT]):
+        yield Chunk(rows.clear(), below)
+
+
 def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     head = block.filter(pl.col(TEXT).str.contains(r'[^\s,;|"]')).head(_HEAD_LINES)
     head = head.filter(pl.col(TEXT).str.len_chars().cum_sum() <= _HEAD_CHARACTERS)
@@ -95,7 +118,7 @@ def find_layout(block: pl.DataFrame, request: Request) -> Layout:
     tables = {option: [_cells(line, option) for line in head[TEXT]] for option in options}
     separator = max(tables, key=lambda option: _plausibility(tables[option], known, option))
     rows = tables[separator]
-    width = _usual_width(rows)[0]
+    width = _table_width(rows)
     first_full = next((place for place, row in enumerate(rows) if _is_full(row, width)), 0)
     matches = [_matches(row, known) for row in rows]
     place = matches.index(max(matches)) if max(matches) else first_full
@@ -124,6 +147,12 @@ def _matches(row: list[str], known: set[str]) -> int:
 def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
     """The most common number of cells, and how many rows have it."""
     return max(Counter(map(len, rows)).items(), key=lambda item: (item[1], item[0]))
+
+
+def _table_width(rows: list[list[str]]) -> int:
+    """A preamble may have more lines than the table below it, but they are narrower."""
+    widths = Counter(map(len, rows))
+    return max(widths, key=lambda width: (widths[width] * (width**2 if widths[width] > 3 else 1), width))
 
 
 def _plausibility(rows: list[list[str]], known: set[str], separator: str) -> tuple[int, int, int]:

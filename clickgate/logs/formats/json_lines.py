@@ -8,7 +8,16 @@ import polars as pl
 
 from clickgate.errors import InputError
 from clickgate.logs import cells, limits
-from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, spark_pairs
+from clickgate.logs.formats.chunks import (
+    LINE,
+    NO_LINE_BREAKS,
+    REASON,
+    TEXT,
+    Chunk,
+    Request,
+    column_names,
+    spark_pairs,
+)
 
 _CHUNK_CELLS = 500_000
 """Every row of a chunk pays for each key that any row has had."""
@@ -43,7 +52,9 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
 
 
 def _row(text: str, request: Request) -> Row:
-    found = _DECODER.decode(text)
+    found, end = _DECODER.raw_decode(text := text.strip())
+    if rest := text[end:].lstrip():
+        raise ValueError(NO_LINE_BREAKS if rest.startswith("{") else f"{rest[:20]!r} follows it")
     if not isinstance(found, dict):
         raise ValueError("it is another JSON value")
     row: Row = {}

@@ -22,10 +22,16 @@ FEATURES = "features"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _OTHER_LABELS = r"^\s*(?:shared\s+|(?:\d+:[^\s|]+ +)+[^\s|]*)\|"
 """Vowpal Wabbit's contextual bandits and cost-sensitive classes."""
+SHAPE_CHARACTERS = 200
+"""Only so much of a line is held against the shapes, so its last pair may be cut short."""
+_NAMED_PAIRS = (
+    rf"{_NUMBER}(?:\s+[^\W\d][^\s:,]*:{_NUMBER})(?:\s+[^\s:,]+:{_NUMBER})*"
+    rf"(?:$|\s+#|\s*\S*$(?<=.{{{SHAPE_CHARACTERS}}}))"
+)
 SHAPES: dict[Format, str] = {
     "vw": rf"(?:{_NUMBER} +){{1,3}}[^\s|,;]*\s*\||(?:{_NUMBER}\s+)+\||(?:'\S*\s*)?\|\S* |{_OTHER_LABELS}",
     "libffm": rf"(?:{_NUMBER}[\s,]+)?\d+:\d+:{_NUMBER}[\s,]+\d+:\d+:|{_NUMBER}\s+\d+:\d+:{_NUMBER}$",
-    "libsvm": rf"(?:{_NUMBER}[\s,]+)?(?:qid:\S+\s+)?\d+:{_NUMBER}(?:[\s,]+[^\s:,]+:|\s+#|$)",
+    "libsvm": rf"(?:{_NUMBER}[\s,]+)?(?:qid:\S+\s+)?\d+:{_NUMBER}(?:[\s,]+[^\s:,]+:|\s+#|$)|{_NAMED_PAIRS}",
 }
 _CHUNK_CELLS = 4_000_000
 _SUMMED = "field_N_value adds up a field's different values; to keep them apart, list `features` as sparse"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple, get_args
@@ -12,15 +13,15 @@ from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY
 from clickgate.config.schema import COUNT_MEASURES, MISSING, Kind, TaskName
 from clickgate.config.source import Source
 from clickgate.errors import InputError
-from clickgate.logs import deliveries
+from clickgate.logs import deliveries, names, numbers
 from clickgate.logs.formats.chunks import LINE, TEXT, folded
 from clickgate.logs.formats.sparse import FEATURES
-from clickgate.logs.inference import click_files, clocks, kinds, labels, lists, names, sample
+from clickgate.logs.inference import click_files, clocks, kinds, labels, lists, reports, sample
 from clickgate.logs.inference.kinds import Judgement
-from clickgate.logs.inference.names import among
 from clickgate.logs.inference.proposal import Proposal
 from clickgate.logs.inference.sample import MOST, Sample, as_categories
 from clickgate.logs.inference.side_tables import with_side_table
+from clickgate.logs.names import among
 from clickgate.logs.rows import ROUNDED_ID
 
 _SMALL_ROWS = 50_000
@@ -80,17 +81,26 @@ class _Inference:
 
     def propose(self) -> Proposal:
         found, hints = self.found, self.hints
-        found.decimal = found.source.decimal or lists.decimal_mark(self._open(), found.rows[[LINE, TEXT]])
         given = {"label": hints.label, "impressions": hints.impressions, "time": hints.time}
         given_names = {role: self._named(name, role) for role, name in given.items() if name}
+        counts = [name for role, name in given_names.items() if role != "time" and hints.impressions]
+        marks = found.rows[[LINE, TEXT]]
+        found.decimal = found.source.decimal or lists.decimal_mark(self._open(), marks, counts)
         target = labels.choose(self._open(), found, hints.task, given_names)
+        if target.impressions:
+            found = self.found = sample.without_totals(found, target.label, target.impressions)
+            reports.require_possible_counts(found, target.label, target.impressions)
+            self.rows = found.rows.drop(LINE, TEXT)
+            target = labels.of_report(found, target.label, target.impressions)
         self.columns["label"] = target.label
         self._assign("impressions", filter(None, [target.impressions]))
         is_long = self._choose_time(given_names.get("time")) > timedelta(days=7)
         ids = filter(self._is_row_id, among(self._open().columns, names.ROW_IDS))
         self._assign("id", [hints.id] if hints.id else ids)
         self._assign("weight", filter(self._is_weight, among(self._open().columns, names.WEIGHTS)))
+        self.left_out |= reports.outcomes(self._open(), found, target.label, target.impressions)
         fields = self._choose_fields(target)
+        self._keep_decimal_comma()
         keys = {} if "sparse" in self.columns else self._counted_keys(fields)
         counts = {"window": "30d" if is_long else "7d", "step": "1h"}
         settings = {
@@ -187,11 +197,31 @@ class _Inference:
         separators = {name: one.separator for name, one in fields.items() if one.separator}
         if (used := set(separators.values())) - {","}:
             self.columns["multi_separator"] = separators if len(used) > 1 else used.pop()
-        # These formats have a null of their own, so the text NA is North America or Namibia.
-        texts = (self.rows[name] for name in by_kind["categorical"] if self.rows[name].dtype == pl.String)
-        if self.found.format in ("parquet", "jsonl") and any(text.is_in(MISSING).any() for text in texts):
-            self.columns["missing"] = []
+        texts = [self.rows[name] for name in by_kind["categorical"] if self.rows[name].dtype == pl.String]
+        if (missing := self._missing_words(texts)) != MISSING:
+            self.columns["missing"] = list(missing)
         return fields
+
+    def _missing_words(self, categories: list[pl.Series]) -> tuple[str, ...]:
+        """The text NA may be North America or Namibia, and None may be an answer."""
+        if self.found.format in ("parquet", "jsonl"):  # These have a null of their own.
+            return () if any(column.is_in(MISSING).any() for column in categories) else MISSING
+        values = {
+            w for w in ("NA", "None") if any(w in column and column.has_nulls() for column in categories)
+        }
+        # A later file may bring Namibia, unless NA is how these files write a missing value.
+        codes = {c.name for c in categories if c.n_unique() > 2 and c.str.contains("^[A-Z]{2,5}$").all()}
+        if codes and not any(c.dtype == pl.String and c.name not in codes and "NA" in c for c in self.rows):
+            values |= {"NA"} if any(self.rows[name].str.len_bytes().min() == 2 for name in codes) else set()
+        return tuple(word for word in MISSING if word not in values)
+
+    def _keep_decimal_comma(self) -> None:
+        """Ingest would take 1.072 for a fraction if only a column that is left out shows the comma."""
+        found, read = self.found, [self.columns["label"], *self.columns.get("numeric", ())]
+        if found.decimal == "," and not found.source.decimal and "impressions" not in self.columns:
+            with suppress(InputError):
+                if numbers.decimal_mark(found.rows, read) == ".":
+                    found.source = found.source.model_copy(update={"decimal": ","})
 
     def _counted_keys(self, fields: dict[str, Judgement]) -> dict[str, str]:
         keys: dict[str, str] = {role: self.columns[role] for role in ("user", "item") if role in self.columns}

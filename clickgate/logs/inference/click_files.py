@@ -9,9 +9,9 @@ from clickgate.config.clicks import Clicks
 from clickgate.config.source import Source
 from clickgate.config.values import format_duration
 from clickgate.errors import InputError
-from clickgate.logs import deliveries, times
+from clickgate.logs import deliveries, names, times
 from clickgate.logs.formats.chunks import LINE, folded, own_columns
-from clickgate.logs.inference import names, sample
+from clickgate.logs.inference import sample
 from clickgate.logs.inference.sample import Sample, as_categories
 from clickgate.logs.rows import binary_labels
 

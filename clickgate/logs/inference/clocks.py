@@ -6,11 +6,10 @@ from typing import NamedTuple
 import polars as pl
 
 from clickgate.errors import InputError
-from clickgate.logs import times
+from clickgate.logs import names, times
 from clickgate.logs.formats.chunks import LINE
-from clickgate.logs.inference import names
-from clickgate.logs.inference.names import among, has
 from clickgate.logs.inference.sample import MOST, Sample, as_categories
+from clickgate.logs.names import among, has
 
 _TRIED_ROWS = 2_000
 _WORD_PATTERNS = (
@@ -19,6 +18,8 @@ _WORD_PATTERNS = (
     "%a, %d %b %Y %H:%M:%S GMT",
     "%d %b %Y",
     "%b %d, %Y",
+    "%a, %b %d, %Y",
+    "%Y年%m月%d日",
 )
 _DIGIT_PATTERNS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",)}
 _DIGIT_PATTERNS |= {14: ("%Y%m%d%H%M%S",), 17: ("%Y%m%d%H%M%S%3f",), 20: ("%Y%m%d%H%M%S%6f",)}
@@ -47,7 +48,7 @@ def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | No
             return Clock(column.name, None, texts, str(ambiguity))
         if times.parse(tried, source).count() >= MOST * as_categories(tried).count() > 0:
             return Clock(column.name, source.time_format, times.parse(column, source))
-    is_named = among([column.name], f"{names.TIMES} date day")
+    is_named = among([column.name], f"{names.TIMES} {names.DATES}")
     is_dated = is_named and texts.count() and texts.str.contains(_HAS_A_YEAR).all()
     question = f"{column.name} holds {texts.drop_nulls().first()!r}. Set source.time_format, or --exclude it"
     return Clock(column.name, None, texts, question) if is_given or is_dated else None
@@ -68,7 +69,7 @@ def _patterns(column: pl.Series, texts: pl.Series, is_given: bool) -> tuple[str 
 class _Rank(NamedTuple):
     has_usual_name: bool
     is_of_the_row: bool
-    """Not a fact about a user or an item."""
+    """Not a fact about a user or an item, nor the time at which the row was loaded."""
     is_sorted: bool
     distinct: int
 
@@ -80,9 +81,10 @@ def choose(clocks: list[Clock], found: Sample, fewest_times: int) -> Clock | Non
     best = max(usable, key=lambda clock: ranks[clock.column], default=None)
     if best is None or best.question or (rank := ranks[best.column]).has_usual_name:
         return best
-    alike = [c for c in filled if not c.question and ((c.times - best.times).abs() < timedelta(days=2)).all()]
-    has_rival = sum(other.is_of_the_row for other in ranks.values()) > len(alike)
-    if not rank.is_of_the_row or (has_rival and not rank.is_sorted):
+    own = [clock for clock in filled if ranks[clock.column].is_of_the_row]
+    alike = [c for c in own if not c.question and ((c.times - best.times).abs() < timedelta(days=2)).all()]
+    # Being sorted does not settle it against a rival: a table is as often in the order of its loading.
+    if not rank.is_of_the_row or len(own) > len(alike):
         raise InputError(f"its time is not evident. Give --time, or --exclude, for: {', '.join(ranks)}")
     # A day's folder gives way to the row's own time.
     return next((clock for clock in alike if ranks[clock.column].distinct > 10 * rank.distinct), best)

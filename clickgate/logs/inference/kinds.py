@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import RESERVED, Kind
-from clickgate.logs import numbers
-from clickgate.logs.inference import leaks, lists, names
+from clickgate.logs import names, numbers, numerals
+from clickgate.logs.inference import leaks, lists
 from clickgate.logs.inference.labels import Target
-from clickgate.logs.inference.names import has
 from clickgate.logs.inference.sample import as_categories
+from clickgate.logs.names import has
 
 _NEARLY_ALL, _FEW_VALUES, _MIN_ROWS, _SMOOTH, _ID_GAIN = 0.98, 20, 50, 0.5, 0.01
 
@@ -30,12 +30,23 @@ def judge(column: pl.Series, target: Target, decimal: str) -> Judgement:
     if name in RESERVED:
         return Judgement(None, "its name is reserved")
     found = _list_kind(column, decimal) or _single_kind(as_categories(column), target, decimal)
-    is_spend = target.impressions and found.kind == "numeric" and has(name, names.SPEND)
-    if found.kind and (is_spend or names.suggests_outcome(name)):
+    # A share of something is a proportion, while a flag of that name says that the user shared the item.
+    is_proportion = (
+        has(name, "(^|_)share$") and not names.suggests_outcome(name[:-5]) and found.kind == "numeric"
+    )
+    if (
+        found.kind
+        and names.suggests_outcome(name)
+        and not (is_proportion and _has_fractions(column, decimal))
+    ):
         return Judgement(None, "its name marks it as an outcome of the impression")
     if found.kind and has(name, names.PREDICTION):
         return Judgement(None, "its name marks it as a model's output")
     return found
+
+
+def _has_fractions(column: pl.Series, decimal: str) -> bool:
+    return bool((numbers.parse(column, decimal)[0] % 1 > 0).any())
 
 
 def _list_kind(column: pl.Series, decimal: str) -> Judgement | None:
@@ -61,10 +72,17 @@ def _single_kind(values: pl.Series, target: Target, decimal: str) -> Judgement:
     parsed, wrong = numbers.parse(values, decimal)
     parsed = parsed.set(~parsed.is_finite().fill_null(True), None)
     is_numeric = bool(wrong.sum() <= (1 - _NEARLY_ALL) * len(present) and parsed.count())
+    units = (
+        present.str.extract(f"({numerals.UNIT})").drop_nulls().unique().sort() if is_numeric else present[:0]
+    )
+    if len(units) > 1:
+        return Judgement(None, f"it holds amounts in several units ({', '.join(units[:5])})")
     as_category = leaks.of_categories(values, target)
     as_number = leaks.of_numbers(parsed, target) if is_numeric else leaks.Strength()
     is_ordered = is_numeric and as_category.auc - as_number.auc <= _ID_GAIN
-    is_quantity = is_numeric and _is_quantity(present, parsed.drop_nulls(), is_ordered=is_ordered)
+    is_quantity = is_numeric and (
+        len(units) == 1 or _is_quantity(present, parsed.drop_nulls(), is_ordered=is_ordered)
+    )
     if not is_quantity and len(present) >= _MIN_ROWS and distinct >= _NEARLY_ALL * len(present):
         return Judgement(None, "it is unique per row")
     suspicion = as_category.suspicion or as_number.suspicion

@@ -6,13 +6,16 @@ import polars as pl
 
 from clickgate.config.schema import TaskName
 from clickgate.errors import InputError
-from clickgate.logs import aggregates, numbers
-from clickgate.logs.inference import names
-from clickgate.logs.inference.names import among, has
+from clickgate.logs import aggregates, names, numbers
+from clickgate.logs.formats.chunks import ONE_IMPRESSION
+from clickgate.logs.inference import reports
 from clickgate.logs.inference.sample import MOST, Sample, as_categories
+from clickgate.logs.names import among, has
 from clickgate.logs.rows import EMPTY_LABEL, binary_labels
 
 _MANY_TARGETS = 20
+_SLATE = r"^\[?([^\s,|]+[-:_])?[01]([\s,|]+([^\s,|]+[-:_])?[01])+\]?$"
+"""`N54-1 N31-0`, or `[1, 0]`."""
 
 
 class Target(NamedTuple):
@@ -33,36 +36,21 @@ def choose(rows: pl.DataFrame, found: Sample, task: TaskName | None, given: dict
     """`given` has the label and the impressions, where the user has named them."""
     label, total = given.get("label"), given.get("impressions")
     binary = [column.name for column in rows if not label and _is_binary(column, found)]
-    flags = {name for name in binary if names.suggests_label(name)}
-    counts = [name for name in ([label] if label else rows.columns) if has(name, names.CLICKS)]
-    totals = [total] if total else [name for name in rows.columns if has(name, names.IMPRESSIONS)]
-    # Beside a row's own label, counts of clicks and of impressions are history.
-    for clicks in [label] if label and total else [name for name in counts if total or flags <= {name}]:
-        for shown in totals if task != "regression" else ():
-            if aggregated := _aggregated(found, clicks, shown, is_given=bool(total)):
-                return aggregated
+    if task != "regression" and (pair := reports.count_columns(rows, found, label, total, binary)):
+        return of_report(found, *pair)
     if total:
         raise InputError(f"no count of clicks stays within {total!r}. Give the right one as --label")
     return _single(found, label or _label(rows.columns, binary, found, task), task)
 
 
+def of_report(found: Sample, label: str, total: str) -> Target:
+    clicks, shown = (aggregates.counts(found.rows[name], found.decimal) for name in (label, total))
+    return Target("binary", label, _above_median((clicks / shown).fill_nan(None)), total)
+
+
 def _is_binary(column: pl.Series, found: Sample) -> bool:
     labels = binary_labels(column, found.source.labels).drop_nulls()
     return len(labels) >= MOST * len(column) and labels.clip(0, 1).n_unique() == 2
-
-
-def _aggregated(found: Sample, label: str, total: str, *, is_given: bool) -> Target | None:
-    clicks, shown = amounts(found.rows[label], found), amounts(found.rows[total], found)
-    clicks = clicks.fill_null(0) if "" in found.source.labels else clicks
-    fits = aggregates.is_count(clicks) & aggregates.is_count(shown) & (clicks <= shown)
-    if fits.sum() < MOST * len(fits) or not (is_given or (shown > 1).any()):
-        return None
-    # A row's own `click` may stand beside an item's `views`, and hold a stray 2.
-    has_several = (clicks > 1).sum() > (0 if has(total, "imp") else len(clicks) / 100)
-    if among([label], names.LABELS) and not (is_given or has_several):
-        found.warnings.append(f"if {label} counts the clicks out of {total}, give --impressions {total}")
-        return None
-    return Target("binary", label, _above_median((clicks / shown).fill_nan(None)), total)
 
 
 def _above_median(values: pl.Series) -> pl.Series:
@@ -74,14 +62,25 @@ def _label(columns: list[str], binary: list[str], found: Sample, task: TaskName 
     binary = [] if task == "regression" else binary
     if named or (found.source.header and binary[:1] == columns[:1]):
         return (named or binary)[0]
-    rivals = [name for name in columns if name not in binary and has(name, f"{names.CLICKS}|{names.EVENT}")]
+    counts = among(columns, " ".join(names.CLICKS[:2]))
+    rivals = [name for name in columns if name not in binary and (name in counts or has(name, names.EVENT))]
     if len(binary) == 1 and names.suggests_label(binary[0]):
         return binary[0]
     if len(binary) == 1 and not rivals and not has(binary[0], names.ATTRIBUTE):
         found.warnings.append(f"{binary[0]} is the label only because no other column holds just 0 and 1")
         return binary[0]
+    for name in () if binary else columns:
+        _refuse_slates(found.rows[name])
     candidates = [*rivals, *binary] if rivals or binary[1:] else columns
     raise InputError(f"its label is not evident. Give --label, one of: {', '.join(candidates[:30])}")
+
+
+def _refuse_slates(column: pl.Series) -> None:
+    texts = as_categories(column).drop_nulls()
+    if 2 * texts.str.contains(_SLATE).sum() > len(texts):
+        raise InputError(
+            f"{column.name} labels several impressions at once, as in {texts[0][:40]!r}. {ONE_IMPRESSION}"
+        )
 
 
 def _single(found: Sample, label: str, task: TaskName | None) -> Target:
@@ -94,6 +93,7 @@ def _single(found: Sample, label: str, task: TaskName | None) -> Target:
         return Target("binary", label, labels)
     if is_numeric and (task == "regression" or (task is None and targets.n_unique() >= _MANY_TARGETS)):
         return Target("regression", label, _above_median(targets))
+    _refuse_slates(column)
     usable = targets if task == "regression" else labels
     examples = as_categories(column).filter(usable.is_null()).unique(maintain_order=True).head(5).to_list()
     if examples == [None] and task != "regression":

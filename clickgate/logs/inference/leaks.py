@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from clickgate.logs.inference import names
+from clickgate.logs import names
 from clickgate.logs.inference.labels import Target
 from clickgate.measures.metrics import auc
 

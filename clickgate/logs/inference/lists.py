@@ -1,11 +1,12 @@
 """Which columns hold several values a cell, and what parts them."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from clickgate.errors import InputError
-from clickgate.logs import cells, numbers
-from clickgate.logs.inference import names
-from clickgate.logs.inference.names import has
+from clickgate.logs import cells, names, numbers
+from clickgate.logs.names import has
 
 MEASURE = r"^\s*(\S+:)?[+-]?\d*\.\d*[1-9]\d*([eE][+-]?\d+)?$"
 """A number with a fraction, perhaps under a name."""
@@ -43,14 +44,21 @@ def _is_list(column: pl.Series, separator: str, decimal: str) -> bool:
     return len(values) >= 3 * values.n_unique() and not (is_range or is_number or is_prose)
 
 
-def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame) -> str:
-    """By the columns of numbers. 1,12 may be one of those, or a list."""
+def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame, given: Sequence[str] = ()) -> str:
+    """By the columns of numbers. 1,12 may be one of those, or a list. `given` are known to hold counts."""
     texts = (column for column in rows if column.dtype == pl.String)
-    amounts = [c for c in texts if mostly(c.head(1_000), r"^[+-]?[\d.,\s]+$") and not separator_of(c, ",")]
+    amounts = [c for c in texts if _are_amounts(c.head(1_000)) and not separator_of(c, ",")]
     if any(mostly(column, r"^\d+\.\d\d?$") and not has(column.name, "version") for column in amounts):
         for name in (c.name for c in amounts if not has(c.name, names.QUANTITY) and separator_of(c, ".")):
             raise InputError(f'{name} may hold lists or decimal commas. Set source.decimal to "." or ","')
-    return numbers.decimal_mark(rows.hstack(marks), [column.name for column in amounts]) or "."
+    counts = [
+        n for some in names.likeliest_counts(rows.columns, names.CLICKS + names.IMPRESSIONS) for n in some
+    ]
+    return numbers.decimal_mark(rows.hstack(marks), [c.name for c in amounts], [*counts, *given]) or "."
+
+
+def _are_amounts(texts: pl.Series) -> bool:
+    return mostly(numbers.bare(texts), r"^[+-]*[\d.,\s]*$")
 
 
 def are_fields(pairs: pl.Series) -> bool:

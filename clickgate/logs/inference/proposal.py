@@ -16,7 +16,7 @@ _COMMENTS = {
     "columns.weight": "How much each row counts. If it describes the item, list it under numeric instead.",
     "columns.position": "Trained on, and held fixed when serving.",
     "columns.sparse": "name:value pairs without fields, which only fm-ftrl reads.",
-    "columns.missing": "The file has nulls of its own, so words such as NA are categories like any other.",
+    "columns.missing": "Words that stand for no category. NA, if it is not listed, is one like any other.",
     "entities": "Feast keeps rolling impression and click counts for each of these. Add side tables here.",
     "clicks.separate": "The impressions have no label. Deliver clicks with --clicks, or to incoming/clicks/.",
     "clicks.wait": "How long after its impression a click counts. Impressions wait so long for their label.",

@@ -1,17 +1,17 @@
 """The first rows of files that no configuration describes yet."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import polars as pl
 
 from clickgate.config.source import Format, Source
 from clickgate.errors import InputError
-from clickgate.logs import cells, formats
+from clickgate.logs import cells, formats, names, totals
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats import delimited, sparse
 from clickgate.logs.formats.chunks import LINE, REASON, TEXT, Request
-from clickgate.logs.inference import names
 
 COUNTED_ROWS = 2_000_000
 """No decision changes beyond this size, so reading stops there."""
@@ -29,6 +29,7 @@ _CELL_SHAPES = (
 class Sample:
     source: Source
     """The user's settings, and those that the file has shown."""
+    files: list[Delivery]
     format: Format = "csv"
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
     """With the LINE and TEXT of each."""
@@ -41,7 +42,7 @@ class Sample:
 
 
 def take(files: list[Delivery], source: Source, *, has_header: bool = False) -> Sample:
-    found = Sample(source)
+    found = Sample(source, files)
     found.format, blocks = formats.open_blocks(files[0], Request(source, warn=found.warnings.append))
     may_lack_header = found.format == "csv" and not has_header
     if found.format in sparse.READERS:
@@ -57,14 +58,24 @@ def take(files: list[Delivery], source: Source, *, has_header: bool = False) -> 
     return found
 
 
-def _read(files: list[Delivery], found: Sample) -> tuple[int, str]:
+def without_totals(found: Sample, clicks: str, impressions: str) -> Sample:
+    """The sample of a report again, as ingest will store it."""
+    again = replace(found, rows=pl.DataFrame(), thinned=pl.DataFrame(), size=0)
+    _read(found.files, again, clicks, impressions)
+    return again if again.size else found
+
+
+def _read(
+    files: list[Delivery], found: Sample, clicks: str | None = None, impressions: str | None = None
+) -> tuple[int, str]:
     """Fills `found`, and gives the number of rows that could not be read and the first of them."""
     # The first of a table's partitions may all have one device, or one label, so several get a share.
     shares = min(len(files), _SAMPLED_PARTITIONS) if files[0].folder_values else 1
     files = random.Random(0).sample(files, len(files)) if shares == _SAMPLED_PARTITIONS else files
     request, bad, first = Request(found.source, warn=found.warnings.append), 0, ""
     for number, file in enumerate(files, 1):
-        for chunk in formats.read(file, request) if found.size < COUNTED_ROWS or number <= shares else ():
+        chunks = totals.set_apart(partial(formats.read, file, request), clicks, impressions, found.decimal)
+        for chunk in chunks if found.size < COUNTED_ROWS or number <= shares else ():
             rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // max(found.rows.width, chunk.rows.width))
             room = max(rows * min(number, shares) // shares - found.rows.height, 0)
             found.rows = _stacked(found.rows, chunk.rows.head(room))
@@ -87,7 +98,7 @@ def _stacked(*frames: pl.DataFrame) -> pl.DataFrame:
 
 
 def _made_up_header(block: pl.DataFrame | None, source: Source) -> tuple[str, ...] | None:
-    """None if the first row is a header: a well-known name, or a word above numbers, dates or yes and no."""
+    """None if the first row is a header: a well-known name, 0,1,2, or a word above numbers or dates."""
     if block is None:
         return None
     layout = delimited.find_layout(head := block.head(_HEADER_EVIDENCE_ROWS), Request(source))
@@ -96,6 +107,13 @@ def _made_up_header(block: pl.DataFrame | None, source: Source) -> tuple[str, ..
     table = iter([head.filter(pl.col(LINE) >= layout.header_line)])
     rows = next(delimited.read(table, request)).rows.select(cells.text(pl.col(header)))
     if rows.height < 2 or names.among(layout.names, "timestamp user_id event_(name|type|time)"):
+        return None
+    if layout.names == [str(place) for place in range(rows.width)]:  # pandas numbers columns without a name.
+        if all(column[0] in column[1:] for column in rows):
+            raise InputError(
+                f"its first line ({head[TEXT][0][:40]}) may be a row or may number the columns. If it is a "
+                "row, name the columns with source.header; if not, write names in its place"
+            )
         return None
     fits = (column.str.contains(shape) for column in rows for shape in _CELL_SHAPES)
     return None if any(fit[0] is False and fit[1:].sum() > 0.9 * fit[1:].count() for fit in fits) else header

@@ -3,13 +3,14 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 import pyarrow as pa
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
-from clickgate.logs import formats, partitions
+from clickgate.logs import formats, partitions, totals
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
@@ -67,7 +68,7 @@ class GoodRows:
             is_new = pl.col(LINE) > self._batch.after_line
             if self._batch.after_line:
                 chunk, typed = (
-                    chunk._replace(broken=chunk.broken.filter(is_new)),
+                    Chunk(chunk.rows, chunk.broken.filter(is_new), chunk.totals.filter(is_new)),
                     typed.filter(is_good | is_new),
                 )
             self.tally.add(chunk, typed)
@@ -92,7 +93,8 @@ class GoodRows:
         if self._batch.kind not in (partitions.LOG, partitions.IMPRESSIONS):
             settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
         request = Request(settings, tally.roles.names, sparse=config.columns.sparse, warn=tally.doubts.add)
-        for chunk in formats.read(self._delivery, request):
+        read, roles = partial(formats.read, self._delivery, request), tally.roles
+        for chunk in totals.set_apart(read, roles.label, roles.impressions, settings.decimal):
             if typer is None:
                 tally.roles = self._roles(own_columns(chunk.rows))
                 typer = RowTyper(tally.roles, config, config.log_schema, tally.doubts.add)

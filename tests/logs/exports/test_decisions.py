@@ -185,6 +185,7 @@ def test_every_source_setting_can_be_given_to_init(tmp_path, cli):
         "time_zone": "Europe/Moscow",
         "max_bad_share": "0.2",
         "duplicate_window": "2d",
+        "keep_copies": "true",
         "max_time_gap": "null",
     }
     path = saved(

@@ -98,13 +98,26 @@ def test_backslash_quotes_are_refused_with_the_setting_that_reads_them(tmp_path)
 
 @pytest.mark.parametrize(
     "content",
-    [("click,site\n" + lines("{click},Казань{site}")).encode("cp1251"), CSV.replace(b"s1", b"caf\xe9", 1)],
-    ids=["cp1251", "one bad byte"],
+    [("click,site\n" + lines("{click},Köln{site}")).encode("cp1252"), CSV.replace(b"s1", b"caf\xe9", 1)],
+    ids=["cp1252", "one bad byte"],
 )
 def test_an_encoding_other_than_utf_8_is_named_by_init_and_ingest(tmp_path, content):
     path = saved(tmp_path, content)
     for warning in (proposed(path).summary(), warnings_of(ingested(path)[1])):
         assert "read as Windows-1252; set source.encoding" in warning
+
+
+@pytest.mark.parametrize(
+    ("city", "encoding"), [("Казань", "cp1251"), ("キャンペーン", "cp932"), ("北京市", "gbk")]
+)
+def test_text_that_windows_1252_would_garble_is_refused_but_still_scored_as_before(tmp_path, city, encoding):
+    path = saved(tmp_path, ("click,site\n" + lines("{click}," + city + "{site}")).encode(encoding))
+    with pytest.raises(InputError, match=r"Set source\.encoding"):
+        proposed(path)
+    if encoding != "cp932":  # It has bytes that Windows-1252 lacks.
+        config = parse_config("columns: {label: click, categorical: [site]}")
+        rows = pl.concat(read_for_scoring(path, config, config.log_schema))
+        assert rows["site"][0] == city.encode(encoding).decode("cp1252") + SITES[0]
 
 
 def test_utf_8_and_a_given_encoding_need_no_warning(tmp_path):

@@ -8,25 +8,41 @@ def _any(words: str, where: str = "(^|_)({})(_|$)") -> str:
     return where.format("|".join(words.split()))
 
 
+def _plural(words: str) -> str:
+    """Among other words only the plural is a count: `impression_rank` and `click_url` are none."""
+    return words.replace("s?", "s")
+
+
 # Whole names, the likeliest first.
 LABELS = "click clicked is_click is_clicked isclick clk label target y"
-TIMES = "time timestamp event_time impression_time time_ms ts datetime"
+TIMES = """time timestamp event_time impression_time time_ms ts datetime
+    (shown|served|displayed|impression|event)_(at|ts|timestamp)"""
+DATES = "date day datum tag fecha d[ií]a jour data dag дата день 日 日付 日期 날짜"
 ROW_IDS = "impression_id imp_id event_id log_id uuid id request_id bid_id"
 WEIGHTS = "sample_weight weight importance"
 USERS = "user_id userid uid user member_id visitor_id customer_id cookie_id"
 ITEMS = """item_id itemid item ad_id adid ad creative_id video_id product_id sku article_id news_id content_id
     post_id movie_id listing_id offer_id"""
 POSITIONS = "position pos (slot|ad|item|show|display|list|rank)_pos(ition)?"
+_CLICK = """clicks? clks? taps swipes swipe_ups klicks? klikken kliknięcia clics? cliques? клики クリック数?
+    点击(量|数|次数)? 點擊(次數)? 클릭_?수"""
+_IMPRESSION = """impressions? imprs? imps? impressionen impresiones impress[õo]es impressioni vertoningen
+    wyświetlenia показы 表示回数 インプレッション数? (展示|展现|曝光)(量|数|次数)? 曝光次數 노출_?수"""
+_VIEW = "views? shows? displays? exposures? pv weergaven"
+_COUNT_OF = "(n_|num_|total_|ad_|metrics_)?({})(_count|_cnt|_num)?"
+# A platform may put its own words around the name, as in `Column.AD_SERVER_CLICKS` and `Clicks (all)`.
+_AROUND = r"(\w+_)?({})(_\w+)?"
+CLICKS = [_any(_CLICK, _COUNT_OF), "(inline_)?link_clicks?", _any(_plural(_CLICK), _AROUND)]
+IMPRESSIONS = [_any(_IMPRESSION, _COUNT_OF), _any(_plural(_IMPRESSION), _AROUND), _any(_VIEW, _COUNT_OF)]
 
 # Patterns of words in a name.
-_LAST, _COUNT_OF = "(^|_)({})$", "^(n_|num_|total_|link_|ad_|metrics_)?({})(_count|_cnt|_num)?$"
-CLICKS = _any("clicks? clks?", _COUNT_OF)
-IMPRESSIONS = _any("impressions? imprs? imps? views? shows? displays? exposures? pv", _COUNT_OF)
+_LAST = "(^|_)({})$"
 EVENT = "^(event|action|behaviou?r|interaction)(_name|_type)?$|^rating$"
 ATTRIBUTE = _any("is has in mobile desktop active new weekend holiday premium gender sex male female flag")
 TIME = _any("time timestamp ts date datetime day hour at dt epoch when")
 OTHER_TIME = _any(r"""sign_?up signed regist\w+ birth\w* dob join\w* upload\w* publish\w* release\w* expir\w+
-    launch\w* last first modified account member since user_created item_created""")
+    launch\w* last first modified account member since user_created item_created
+    insert\w* load\w* ingest\w* etl processed import(ed)? export\w* extract\w* updated synced fetched""")
 LIST = _any("tags? ids categories cats genres topics keywords interests segments list seq", "({})$")
 _THING = _any(
     """id uid userid itemid adid sku user item ad app channel site campaign advertiser publisher
@@ -36,7 +52,14 @@ _THING = _any(
 CODE = _any("ids? uid userid itemid adid key code type category cat zip postcode hash sku channel os", _LAST)
 QUANTITY = _any("""count cnt num n total sum avg mean price cost bid amount age days hours minutes seconds
     secs ms duration length width height size depth score rate ratio value clicks views impressions per""")
-SPEND = _any("ctr cost spend spent cpc cpm cpa cvr roas reach engagements? installs leads purchases")
+CALENDAR = _any(
+    "hour (hour|time)_of_(the_)?day day_of_(the_)?(week|month) weekday week month quarter year", _LAST
+)
+_SETTING = _any("bid budget price floor age width height size gebot enchère puja lance", _LAST)
+_LIMIT = _any("^is ^has max ^target ^past ^prev ^previous ^prior")
+_RATIO = _any("avg average mean sum total per by lost spent used rate share of_budget")
+AT_EXPORT = _any("status delivery ranking results?_(type|indicator)", _LAST)
+"""A report gives these as they are when it is exported: an ad may have been paused for its low click rate."""
 PREDICTION = _any("pctr probability prediction predicted")
 _OUTCOME = _any("""clicks? clicked ^isclick$ ^clk$ ^target$ conversions? converted convert attributed bought
     purchased? ordered installed liked? follow(ed)? comment(ed)? forward shared? hate dwell stay watched
@@ -45,6 +68,7 @@ _OUTCOME = _any("""clicks? clicked ^isclick$ ^clk$ ^target$ conversions? convert
 _RESPONSE = _any("response responded tap(ped)? open(ed)? install engaged buy sold subscribed accepted fraud")
 _HISTORY = _any(r"""past prev previous prior last recent hist history historical avg mean total num count cnt
     rate user item \d+[dhw] seq sequence list ids""")
+_NO_COUNT = f"{_HISTORY}|{_any('per share id time unique cost value type')}"
 
 
 def spelled(name: str) -> str:
@@ -68,9 +92,32 @@ def suggests_id(name: str) -> bool:
     return is_thing or has(name, "^id_|_id$") or name.endswith(":token")
 
 
+def likeliest_counts(names: Iterable[str], patterns: list[str]) -> list[list[str]]:
+    """For each of `patterns`, such as CLICKS, the names that fit it and no earlier one."""
+    left, found = list(names), []
+    for pattern in patterns:
+        fitting = among(left, pattern)
+        found.append([n for n in fitting if among([n], _any(r"[^_]+", _COUNT_OF)) or not has(n, _NO_COUNT)])
+        left = [name for name in left if name not in fitting]
+    return found
+
+
+def suggests_dimension(name: str) -> bool:
+    """Whether a report's lines may be divided by a column of this name, even if it holds numbers."""
+    is_named = suggests_id(name) or has(name, f"{CODE}|{CALENDAR}") or among([name], f"{TIMES} {DATES}")
+    return bool(is_named) and not has(name, _RATIO)
+
+
+def suggests_setting(name: str) -> bool:
+    """`Max. CPC` and `Bid` were set before the impressions, while `Avg. CPC` is what came of them."""
+    return has(name, f"{_SETTING}|{_LIMIT}") and not has(name, _RATIO)
+
+
 def suggests_outcome(name: str) -> bool:
     """`is_like` is what the impression led to, while `past_clicks` and `clicks_7d` were known before it."""
-    return (has(name, _OUTCOME) and not has(name, _HISTORY)) or has(name, _any("conversions?", _COUNT_OF))
+    return (has(name, _OUTCOME) and not has(name, _HISTORY)) or bool(
+        among([name], _any("conversions?", _COUNT_OF))
+    )
 
 
 def suggests_label(name: str) -> bool:
