@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
-from clickgate.logs import formats, partitions, totals
+from clickgate.logs import formats, partitions, totals, two_streams
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
@@ -18,8 +18,6 @@ from clickgate.logs.intake.conflicts import conflicts
 from clickgate.logs.intake.plausible_times import TimeScreen
 from clickgate.logs.partitions import CLICKED
 from clickgate.logs.rows import Roles, RowTyper
-from clickgate.logs.streams import fitness
-from clickgate.logs.streams.state import has_two_streams
 from clickgate.logs.tally import Tally
 from clickgate.storage.workspace import Workspace
 
@@ -39,7 +37,7 @@ class GoodRows:
         self, workspace: Workspace, delivery: Delivery, batch: Batch, *, screen_times: bool = True
     ) -> None:
         self._config, self._delivery, self._batch = workspace.config, delivery, batch
-        self._is_joined = has_two_streams(workspace)
+        self._is_joined = two_streams.has_two_streams(workspace)
         self.times = TimeScreen(workspace, batch.kind) if screen_times else None
         self.tally = Tally(self._roles([]))
 
@@ -99,9 +97,9 @@ class GoodRows:
                 tally.roles = self._roles(own_columns(chunk.rows))
                 typer = RowTyper(tally.roles, config, config.log_schema, tally.doubts.add)
             if self._batch.kind == partitions.IMPRESSIONS:
-                fitness.require_no_labels(chunk.rows, config)
+                two_streams.require_no_labels(chunk.rows, config)
             elif self._batch.kind == partitions.FEEDBACK and self._is_joined:
-                fitness.require_click_times(chunk.rows, tally.roles)
+                two_streams.require_click_times(chunk.rows, tally.roles)
             # In JSON Lines a later row may yet bring a column, so the schema is checked only at the end.
             absent = [name for name in tally.roles.required if name not in chunk.rows.columns]
             yield (
@@ -113,7 +111,8 @@ class GoodRows:
         batch = self._batch
         if batch.kind == partitions.FEEDBACK:
             clicked = pl.col(LABEL) == 1 if LABEL in rows.columns else pl.lit(True)
-            rows = rows.select(ID, *({TIME} & set(rows.columns)), clicked.alias(CLICKED))
+            time = pl.col(TIME) if TIME in rows.columns else pl.lit(True).alias(two_streams.UNTIMED)
+            rows = rows.select(ID, clicked.alias(CLICKED), time)
         elif batch.kind == partitions.LOG and ID not in rows.columns:
             rows = rows.with_columns(pl.format(f"{batch.origin or batch.id}-{{}}", LINE).alias(ID))
         return rows.drop(MARKS, strict=False)
