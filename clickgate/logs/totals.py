@@ -7,6 +7,7 @@ wherever they stand.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import polars as pl
 
@@ -99,19 +100,22 @@ def _totals(lines: pl.DataFrame) -> pl.DataFrame:
     steps: list[tuple[Callable[[pl.DataFrame], pl.Expr], str]] = [
         (lambda _: pl.col("has_no_counts"), _HAS_NO_COUNTS),
         (lambda _: is_named, _IS_TOTAL),
-        (_whole_levels, _IS_TOTAL),
+        (partial(_whole_levels, "empty"), _IS_TOTAL),
+        (partial(_whole_levels, "open"), _IS_TOTAL),
         (lambda _: _equals_the_rest(), _IS_TOTAL),
         (lambda _: _outweighs_the_rest(), _MAY_BE_TOTAL),
     ]
+    is_at_an_end = (pl.col(LINE) == pl.col(LINE).min()) | (pl.col(LINE) == pl.col(LINE).max())
     for rule, reason in steps:
+        lines = lines.with_columns(is_at_an_end=is_at_an_end & (pl.len() > _FEWEST_LINES))
         found.append(lines.filter(rule(lines)).select(LINE, pl.lit(reason).alias(REASON)))
         lines = lines.join(found[-1], on=LINE, how="anti", maintain_order="left")
     return pl.concat(found)
 
 
-def _whole_levels(lines: pl.DataFrame) -> pl.Expr:
+def _whole_levels(marks: str, lines: pl.DataFrame) -> pl.Expr:
     """With k levels of totals, each level is exactly one part in k + 1 of all that the lines add up to."""
-    level = pl.when(pl.col("open") > 0).then(2 * pl.col("open")).otherwise(pl.col("mentions").cast(pl.UInt64))
+    level = pl.when(pl.col(marks) > 0).then(2 * pl.col(marks)).otherwise(pl.col("mentions").cast(pl.UInt64))
     sums = lines.group_by(level.alias("level")).agg(pl.len(), pl.col(_COUNTS).sum())
     parts = pl.len().over(_COUNTS) + 1
     levels = sums.filter(pl.col("level") > 0, 2 * pl.col("len") < lines.height).filter(
@@ -123,16 +127,13 @@ def _whole_levels(lines: pl.DataFrame) -> pl.Expr:
 
 def _equals_the_rest() -> pl.Expr:
     is_half = pl.all_horizontal(2 * pl.col(name) == pl.col(name).sum() for name in _COUNTS)
-    return _is_at_an_end() & is_half & (pl.col("impressions") >= _FEWEST_IMPRESSIONS)
+    return pl.col("is_at_an_end") & is_half & (pl.col("impressions") >= _FEWEST_IMPRESSIONS)
 
 
 def _outweighs_the_rest() -> pl.Expr:
     """A platform's total may include deleted or filtered ads, which the file has no lines for."""
-    stands_out = (pl.col("open") > 0) & (pl.len().over("open") == 1)
-    is_most = pl.all_horizontal(2 * pl.col(name) >= pl.col(name).sum() for name in _COUNTS)
-    return _is_at_an_end() & stands_out & is_most & (pl.col("impressions") >= _FEWEST_IMPRESSIONS)
+    stands_out = (pl.col("open") > 0) & (pl.col("is_at_an_end").sum().over("open") == pl.len().over("open"))
+    is_most = pl.all_horizontal(count >= count.sum() - count.sum().over("open") for count in map(pl.col, _COUNTS))
+    return stands_out & is_most & (pl.col("impressions") >= _FEWEST_IMPRESSIONS)
 
 
-def _is_at_an_end() -> pl.Expr:
-    line = pl.col(LINE)
-    return ((line == line.min()) | (line == line.max())) & (pl.len() > _FEWEST_LINES)

@@ -44,7 +44,7 @@ def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
                     raise InputError(f"its objects have more keys than the limit of {limits.COLUMNS:,}")
                 if len(rows) * len(keys) > _CHUNK_CELLS:
                     break
-            good, broken = Chunk.of(lines[: len(reasons)], pl.Series(reasons, dtype=pl.String))
+            good, broken, _ = Chunk.of(lines[: len(reasons)], pl.Series(reasons, dtype=pl.String))
             names = zip(keys, column_names(list(keys), request.names), strict=True)
             columns = [_column(name, [row.get(key) for row in rows]) for key, name in names]
             yield Chunk(good.select(LINE, TEXT).hstack(columns), broken)

@@ -55,7 +55,7 @@ def _read_libsvm_fields(blocks: Iterator[pl.DataFrame], request: Request) -> Ite
     for chunk in _read_libsvm(blocks, request):
         count = count or min(max(chunk.rows[FEATURES].list.len().mode(), default=0), limits.COLUMNS // 2)
         reason = pl.when(pairs.list.len() != count).then(pl.lit(f"does not have {count} pairs, one a field"))
-        rows, uneven = Chunk.of(chunk.rows.with_columns(pl.lit(None, pl.String).alias(REASON)), reason)
+        rows, uneven, _ = Chunk.of(chunk.rows.with_columns(pl.lit(None, pl.String).alias(REASON)), reason)
         parts = (
             pairs.list.get(n)
             .str.splitn(":", 2)
