@@ -26,6 +26,8 @@ class Tally:
     columns: dict[str, None] = field(default_factory=dict)
     rows: int = 0
     bad: int = 0
+    erased: int = 0
+    """Good rows that were dropped because their values were erased. They count among `rows`."""
     first_fault: str | None = None
     last_line: int = 0
     last_broken_line: int | None = None

@@ -133,7 +133,7 @@ def _equals_the_rest() -> pl.Expr:
 def _outweighs_the_rest() -> pl.Expr:
     """A platform's total may include deleted or filtered ads, which the file has no lines for."""
     stands_out = (pl.col("open") > 0) & (pl.col("is_at_an_end").sum().over("open") == pl.len().over("open"))
-    is_most = pl.all_horizontal(count >= count.sum() - count.sum().over("open") for count in map(pl.col, _COUNTS))
+    is_most = pl.all_horizontal(
+        count >= count.sum() - count.sum().over("open") for count in map(pl.col, _COUNTS)
+    )
     return stands_out & is_most & (pl.col("impressions") >= _FEWEST_IMPRESSIONS)
-
-

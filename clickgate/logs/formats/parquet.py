@@ -54,7 +54,11 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
             raise InputError(f"it expands past the limit of {10 * limits.EXPANSION:,} times its size")
         lines = pl.int_range(first, first + rows.height, eager=True).alias(LINE)
         readable = rows.select(_readable(name, found) for name, found in rows.schema.items())
-        yield Chunk(readable.with_columns(lines, pl.lit(None, pl.String).alias(TEXT)))
+        numbered = readable.with_columns(lines, pl.lit(None, pl.String).alias(TEXT))
+        # As in a text file, an empty row is passed over unless it needs a score.
+        if not request.optional_label and all(column.has_nulls() for column in readable):
+            numbered = numbered.filter(pl.any_horizontal(pl.exclude(LINE).is_not_null()))
+        yield Chunk(numbered)
         first += rows.height
 
 

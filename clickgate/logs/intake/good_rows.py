@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
-from clickgate.logs import formats, partitions, totals, two_streams
+from clickgate.logs import erasures, formats, partitions, totals, two_streams
 from clickgate.logs.batches import Batch
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
@@ -38,6 +38,7 @@ class GoodRows:
     ) -> None:
         self._config, self._delivery, self._batch = workspace.config, delivery, batch
         self._is_joined = two_streams.has_two_streams(workspace)
+        self._erased = erasures.erased(workspace)
         self.times = TimeScreen(workspace, batch.kind) if screen_times else None
         self.tally = Tally(self._roles([]))
 
@@ -70,7 +71,10 @@ class GoodRows:
                     typed.filter(is_good | is_new),
                 )
             self.tally.add(chunk, typed)
-            yield self._as_stored(typed.filter(is_good & is_new))
+            good = self._as_stored(typed.filter(is_good & is_new))
+            kept = self._erased.without(good)
+            self.tally.erased += good.height - kept.height
+            yield kept
 
     def _roles(self, columns: list[str]) -> Roles:
         schema, kind = self._config.log_schema, self._batch.kind

@@ -139,6 +139,11 @@ def test_uuids_wide_decimals_and_json_in_parquet_give_their_usual_text(tmp_path)
     assert read(path).select("user_id", "seen", "price", "extra").row(1) == expected
 
 
+def test_an_empty_parquet_row_is_passed_over_by_ingest_and_keeps_its_place_among_scores(tmp_path):
+    path = saved(tmp_path, pl.concat([log_with().clear(1), log_with()]), "log.parquet")
+    assert (counts(ingested(path)[1]), read(path).height) == ((SIZE, 0, 0), SIZE + 1)
+
+
 def test_a_parquet_interval_is_seconds(tmp_path):
     query = "select (range % 5 = 0)::int as click, to_milliseconds(range % 7 * 1500) as wait from range(240)"
     duckdb.sql(query).write_parquet(str(tmp_path / "log"))
