@@ -37,9 +37,11 @@ class Tracker:
 
             with connected(self._workspace) as server:
                 action(server)
-        except ModuleNotFoundError:
+        except ModuleNotFoundError as error:
             self._is_on = False
-            say("Warning: tracking.mlflow needs the extra `clickgate[mlflow]`. Nothing was sent to MLflow.")
+            # The server chooses the artifact store, and with it the client that uploads need.
+            remedy = "the extra `clickgate[mlflow]`" if error.name == "mlflow" else "it"
+            say(f"Warning: tracking.mlflow needs the package {error.name}. Install {remedy}.")
         except Exception as error:
             self._is_on = False
             # Its message may hold the address, and with it a password.

@@ -7,13 +7,18 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import fsspec
 import httpx
 import pytest
 from mlflow import MlflowClient
 
 import clickgate
-from clickgate.runtime.children import child
+from clickgate.registry.manifest import MODEL_FILE
+from clickgate.runtime.children import child, free_port
+from clickgate.tracking import Tracker
+from tests.registry.ledgers import add_version, judge, promote
 from tests.serving.rig import eventually
+from tests.stores.conftest import bucket  # noqa: F401
 from tests.workbench.conftest import SETTINGS
 
 pytestmark = pytest.mark.integration
@@ -98,3 +103,42 @@ def test_mlflow_gets_every_training_and_trial_follows_the_ledger_and_stops_nothi
         report = mlflow.download_artifacts(first.info.run_id, "report.html", str(tmp_path))
         assert (tmp_path / report).read_text() == gated.report.read_text()
         assert named["changes 1"].data.metrics["gain_low"] == tried.trials[0].gain.low
+
+
+@pytest.mark.slow
+def test_aliases_follow_and_no_run_repeats_while_uploads_fail_and_after_the_experiment_is_deleted(
+    make_workspace,
+    tmp_path,
+    bucket,  # noqa: F811
+    capsys,
+):
+    port, s3 = free_port(), fsspec.filesystem("s3")
+    workspace = make_workspace(name="ads", tracking={"mlflow": f"http://127.0.0.1:{port}"})
+    with mlflow_server(tmp_path, port) as mlflow:
+
+        def champion():
+            return mlflow.get_model_version_by_alias("ads", "champion").tags["clickgate.version"]
+
+        def runs(experiment):
+            found = mlflow.search_runs([mlflow.get_experiment_by_name(experiment).experiment_id])
+            return [run.info.run_name for run in found]
+
+        first = mlflow.create_experiment("ads", artifact_location="s3://not-yet/artifacts")
+        promote(workspace, add_version(workspace))
+        for _ in range(2):
+            Tracker(workspace).catch_up()
+            assert "MLflow did not take this" in capsys.readouterr().err
+        assert (champion(), runs("ads")) == ("v1", ["v1"])
+
+        s3.mkdir("not-yet")
+        mlflow.delete_model_version("ads", "1")
+        Tracker(workspace).catch_up()
+        assert sorted(path.rpartition("/")[2] for path in s3.find("not-yet")) == [MODEL_FILE, "report.html"]
+        assert (champion(), runs("ads")) == ("v1", ["v1"])
+
+        mlflow.delete_experiment(first)
+        judge(workspace, "v1", "pass")
+        promote(workspace, add_version(workspace))
+        Tracker(workspace).catch_up()
+        assert (champion(), runs("ads (2)")) == ("v2", ["v2"])
+        assert "Warning" not in capsys.readouterr().err
