@@ -29,9 +29,10 @@ def builder_for(workspace: Workspace) -> builders.Builder:
 
 def check_cluster(workspace: Workspace) -> str:
     """Have a worker open the stores, as it would for a step."""
-    workers = workers_for(workspace)
-    list(workers.map(lambda kind: partitions.last(workspace, kind), [partitions.LOG]))
-    return f"{workers.count} CPUs; a worker has the same code and reaches the stores"
+    list(workers_for(workspace).map(lambda kind: partitions.last(workspace, kind), [partitions.LOG]))
+    from clickgate.compute.connection import resources_by_node
+
+    return f"{sum(resources_by_node('CPU'))} CPUs; a worker has the same code and reaches the stores"
 
 
 def _uses_ray(workspace: Workspace) -> bool:

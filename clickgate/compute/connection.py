@@ -13,6 +13,7 @@ from clickgate.errors import ClickgateError, InputError
 from clickgate.storage.workspace import Workspace, address_in
 
 _PATIENCE_SECONDS = 10
+_ONLY_ON_A_NODE = "Such an address works only on a node of the cluster. Elsewhere, write ray://HOST:10001."
 _connected_to: list[str] = []
 
 
@@ -27,7 +28,10 @@ def connect(workspace: Workspace) -> None:
             socket.create_connection(_host_and_port(address), _PATIENCE_SECONDS).close()
         _init(address)
     except (OSError, RuntimeError) as error:
-        raise ClickgateError(f"compute.ray: cannot connect to the cluster at {address}: {error}") from None
+        hint = "" if address.startswith("ray://") else f" {_ONLY_ON_A_NODE}"
+        raise ClickgateError(
+            f"compute.ray: cannot connect to the cluster at {address}: {str(error).rstrip('.')}.{hint}"
+        ) from None
     _connected_to[:] = [address]
 
 
@@ -67,5 +71,6 @@ def _host_and_port(address: str) -> tuple[str, int]:
     except ValueError:
         pass
     raise InputError(
-        f"compute.ray is {address!r}. Name a running cluster: HOST:PORT, ray://HOST:PORT or auto."
+        f"compute.ray is {address!r}. Name a running cluster: ray://HOST:PORT or, on one of its "
+        "nodes, HOST:PORT or auto."
     )

@@ -17,7 +17,8 @@ from clickgate.runtime.workers import Answer, Item, Workers
 from clickgate.storage import scratch
 from clickgate.storage.workspace import Workspace
 
-_UNDER_WAY_A_CPU = 2
+_PIECES_A_CPU = 2
+"""An autoscaler adds nodes only for tasks that wait, so there are always more pieces than CPUs."""
 
 
 def threads_for(cpus: int) -> dict[str, dict[str, str]]:
@@ -33,19 +34,21 @@ class RayWorkers(Workers):
 
     @property
     def count(self) -> int:
+        """It follows the cluster as that grows."""
         connect(self._workspace)
-        return max(sum(resources_by_node("CPU")), 1)
+        return _PIECES_A_CPU * max(sum(resources_by_node("CPU")), 1)
 
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
         """It takes only a few items ahead of its caller, so that answers do not pile up."""
-        most, task = _UNDER_WAY_A_CPU * self.count, ray.remote(num_cpus=1, runtime_env=threads_for(1))(_run)
+        connect(self._workspace)
+        task = ray.remote(num_cpus=1, runtime_env=threads_for(1))(_run)
         under_way: deque[Any] = deque()
         with as_raised_here():
             parcel = ray.put(Parcel.of(self._workspace, work))
             try:
                 for item in items:
                     under_way.append(task.remote(parcel, item))
-                    if len(under_way) > most:
+                    if len(under_way) > self.count:
                         yield ray.get(under_way.popleft())
                 while under_way:
                     yield ray.get(under_way.popleft())

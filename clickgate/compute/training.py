@@ -1,6 +1,7 @@
 """Training and pruning on Ray Train. If a node is lost, those that are left go on from the checkpoint."""
 
 import json
+import math
 import shutil
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stderr
@@ -104,16 +105,25 @@ class RayBuilder(NetworkBuilder):
             return json.loads(files.read(f"{folder}/{_RESULT_FILE}"))
 
 
+def ranks_for(config: Config, cpus: list[int], gpus: list[int]) -> tuple[int, int, bool]:
+    """The most ranks, the CPUs of each, and whether each has a GPU, given what the running nodes have.
+
+    Ray Train starts with as many as fit, asks an autoscaler for the rest, and takes them in as they come.
+    """
+    on_gpus = (bool(gpus) or config.compute.rank_gpu) and config.training.device == "auto"
+    nodes = max(len(gpus if on_gpus else cpus), 1)
+    most = config.training.ranks if config.training.ranks > 1 else max(sum(gpus) if on_gpus else nodes, 1)
+    share = min(cpus, default=1) // math.ceil(most / nodes)
+    return most, config.compute.rank_cpus or max(min(share, _MOST_CPUS_A_RANK), 1), on_gpus
+
+
 def _control(workspace: Workspace, run: _Run, rank: Parcel, config: Config) -> None:
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train.torch import TorchTrainer
     from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.exceptions import TrainingFailedError
 
-    cpus, gpus = resources_by_node("CPU") or [1], resources_by_node("GPU")
-    on_gpus = bool(gpus) and config.training.device == "auto"
-    most = config.training.ranks if config.training.ranks > 1 else sum(gpus) if on_gpus else len(cpus)
-    each = max(min(min(cpus) // -(-most // len(gpus if on_gpus else cpus)), _MOST_CPUS_A_RANK), 1)
+    most, each, on_gpus = ranks_for(config, resources_by_node("CPU"), resources_by_node("GPU"))
     system, path = workspace.files.location(f"{run.folder}/ray")
     trainer = TorchTrainer(
         lambda: rank.run(),

@@ -28,7 +28,14 @@ class Stores(Frozen):
 
 class Compute(Frozen):
     ray: str | None = None
-    """A running Ray cluster: HOST:PORT, ray://HOST:PORT or `auto`. `${NAME}` reads the environment."""
+    """A running Ray cluster: ray://HOST:PORT or, on one of its nodes, HOST:PORT or `auto`.
+
+    `${NAME}` reads the environment.
+    """
+    rank_cpus: Annotated[int, Field(ge=1)] | None = None
+    """The CPUs that each rank of a training asks for. By default, its share of a node that is running."""
+    rank_gpu: bool = False
+    """Each rank asks for a GPU even if no running node has one, so that an autoscaler starts such nodes."""
 
 
 class Promotion(Frozen):
@@ -76,6 +83,8 @@ class Kubeflow(Frozen):
     """A bearer token, best given as `${NAME}`."""
     token_file: str | None = None
     """A file with that token. It is read again for each request, so the token may be replaced meanwhile."""
+    ca_file: str | None = None
+    """The certificate of the CA that signed `host`'s, if it is private. `${NAME}` reads the environment."""
     start_timeout: Duration = timedelta(minutes=30)
     """How long a component's pod may take to start."""
     deadline: Duration = timedelta(days=2)

@@ -16,7 +16,7 @@ class Workers:
 
     @property
     def count(self) -> int:
-        """How many pieces can run at once."""
+        """How many pieces to give `map` at once. It may change, so ask again for each round."""
         return 1
 
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -148,6 +149,42 @@ def test_the_main_job_gives_the_same_rows_features_and_quality(pair, cluster, tm
     assert [trial["number"] for trial in run(there, "tune", "--trials", 3)["trials"]] == [0, 1, 2]
     assert run(there, "doctor")["healthy"]
     assert not there.files.find("scratch") and not there.files.find("checkpoints")
+
+
+def test_a_growing_cluster_always_has_tasks_that_wait_for_another_node(make_workspace, tmp_path):
+    """The test plays the autoscaler: it reads the demand that an autoscaler reads, and adds a node."""
+    import ray
+    from ray.autoscaler.v2.sdk import get_cluster_status
+
+    def work(number):
+        while not (tmp_path / f"go-{number}").exists():
+            time.sleep(0.05)
+        return number
+
+    def waiting():
+        demands = get_cluster_status(nodes.address).resource_demands.ray_task_actor_demand
+        return sum(tasks.count for demand in demands for tasks in demand.bundles_by_count)
+
+    def let_go(numbers):
+        for number in numbers:
+            (tmp_path / f"go-{number}").touch()
+
+    stores = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:1/unused"}
+    with ray_cluster.running() as nodes, ThreadPoolExecutor(1) as pool:
+        nodes.add_node()
+        workers = workers_for(make_workspace(stores=stores, compute={"ray": nodes.client_address}))
+        try:
+            assert workers.count == 2  # so that a round of `tune`'s trials leaves one waiting
+            answers = pool.submit(list, workers.map(work, range(12)))
+            eventually(lambda: waiting() == 2)
+            nodes.add_node()
+            eventually(lambda: workers.count == 4 and waiting() == 1)
+            let_go([0])
+            eventually(lambda: waiting() == 3)
+        finally:
+            let_go(range(12))
+        assert answers.result() == list(range(12))
+        ray.shutdown()
 
 
 def test_lost_nodes_change_no_row(pair, cluster, tmp_path, monkeypatch, capfd):

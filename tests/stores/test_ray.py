@@ -11,6 +11,7 @@ import pytest
 from benchmarks.servers import ray_cluster
 from clickgate.compute import workers_for
 from clickgate.compute.connection import connect
+from clickgate.compute.training import ranks_for
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import free_port
 
@@ -22,6 +23,7 @@ SHARED = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:
     [
         pytest.param("test_awkward_deliveries", marks=pytest.mark.integration),
         pytest.param("test_the_main_job", marks=pytest.mark.slow),
+        pytest.param("test_a_growing_cluster", marks=pytest.mark.slow),
         pytest.param("test_lost_nodes", marks=pytest.mark.slow),
     ],
 )
@@ -51,6 +53,32 @@ def test_a_cluster_that_is_not_there_is_named(make_workspace):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(ClickgateError, match=f"cannot connect to the cluster at {address}"):
         list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+
+
+def test_a_machine_that_is_no_node_is_told_the_address_that_works_from_it(make_workspace, monkeypatch):
+    monkeypatch.setattr("ray.init", mock.Mock(side_effect=RuntimeError("No node info found.")))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as head,
+        pytest.raises(ClickgateError, match="ray://HOST:10001"),
+    ):
+        connect(make_workspace(compute={"ray": f"127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cpus", "gpus", "asked"),
+    [
+        ({}, [16, 4], [], (2, 4, False)),
+        ({}, [16, 16], [4], (4, 4, True)),
+        ({"training": {"ranks": 4}}, [8, 8], [], (4, 4, False)),
+        ({"training": {"ranks": 4}, "compute": {"rank_cpus": 8}}, [8], [], (4, 8, False)),
+        ({"training": {"ranks": 4}, "compute": {"rank_gpu": True, "rank_cpus": 4}}, [], [], (4, 4, True)),
+        ({}, [], [], (1, 1, False)),
+    ],
+)
+def test_ranks_fit_the_running_nodes_unless_settings_ask_for_more(
+    make_workspace, settings, cpus, gpus, asked
+):
+    assert ranks_for(make_workspace(**settings).config, cpus, gpus) == asked
 
 
 def test_a_connection_that_the_head_drops_at_once_is_made_again(make_workspace, monkeypatch):
