@@ -19,6 +19,7 @@ import kfp
 
 from clickgate.components.kubeflow_api import KubeflowApi
 from clickgate.components.pipeline import compile_pipeline
+from clickgate.config import Config
 from clickgate.config.values import format_duration
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.pipeline.identity import fingerprint
@@ -29,7 +30,7 @@ from clickgate.storage.workspace import Workspace
 POLL_SECONDS = 5.0
 SUBMIT_PATIENCE, FOLLOW_PATIENCE = 30.0, 1_800.0
 _OVER = {"SUCCEEDED", "FAILED", "SKIPPED", "CANCELED", "CANCELING"}
-_CLIENT_SIDE = {"token", "token_file", "deadline", "start_timeout"}
+_CLIENT_SIDE = {"token", "token_file", "ca_file", "deadline", "start_timeout"}
 
 
 def run(workspace: Workspace, job: Job, through: Step) -> None:
@@ -55,17 +56,33 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         )
 
 
+def check(workspace: Workspace) -> str:
+    """For `doctor`: make the first request of a submission, with the same certificates and token."""
+    api = KubeflowApi(workspace.config.kubeflow)
+    api.call(lambda client: _experiment(client, workspace.config), patience=0)
+    return "answers, and lets this client in"
+
+
+def _experiment(client: kfp.Client, config: Config) -> str:
+    """The id of the workspace's experiment, which is made if it is missing."""
+    found = client.create_experiment(f"clickgate-{config.name}", namespace=config.kubeflow.namespace)
+    if not found.experiment_id:
+        raise InputError(
+            f"kubeflow.host: {config.kubeflow.host} answers, but not as the Kubeflow Pipelines API does. "
+            "It may be a page to sign in: check the address and the token."
+        )
+    return str(found.experiment_id)
+
+
 def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
     """A run is named by its version and its settings. One of that version with other settings is ended."""
     settings = job.config.kubeflow
     version = f"clickgate-{job.config.name}-{job.fingerprint}"
     how = settings.model_dump(mode="json", exclude=_CLIENT_SIDE), job.config.stores.model_dump()
     name = f"{version}-{fingerprint(how)[:8]}"
-    experiment = client.create_experiment(f"clickgate-{job.config.name}", namespace=settings.namespace)
+    experiment = _experiment(client, job.config)
     named = {"predicates": [{"operation": "IS_SUBSTRING", "key": "display_name", "stringValue": version}]}
-    earlier = client.list_runs(
-        experiment_id=experiment.experiment_id, filter=json.dumps(named), sort_by="created_at desc"
-    )
+    earlier = client.list_runs(experiment_id=experiment, filter=json.dumps(named), sort_by="created_at desc")
     for found in (found for found in earlier.runs or () if found.state not in _OVER):
         if found.display_name == name:
             say(f"Following Kubeflow run {found.run_id}, which is already under way")
@@ -77,7 +94,7 @@ def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
         compiled = Path(folder) / "pipeline.yaml"
         compile_pipeline(settings, compiled)
         submitted = client.run_pipeline(
-            experiment.experiment_id,
+            experiment,
             name,
             str(compiled),
             params={"job": job.model_dump_json()},

@@ -1,11 +1,12 @@
 """Calls to the Kubeflow Pipelines API that have a time limit, outlast an outage and use today's token."""
 
+import ssl
 import threading
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import kfp
 import tenacity
@@ -21,6 +22,12 @@ REQUEST_SECONDS, RETRY_SECONDS = 60.0, 5.0
 _FAULTS = (ApiException, urllib3.exceptions.HTTPError, TimeoutError)
 
 Answer = TypeVar("Answer")
+
+
+class _Client(kfp.Client):
+    def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
+        """Ask once. kfp's own, which its constructor calls, turns a refused token into a timeout."""
+        return self._healthz_api.healthz_service_get_healthz()
 
 
 class KubeflowApi:
@@ -40,6 +47,12 @@ class KubeflowApi:
         try:
             return attempts(self._within_the_limit, action)
         except _FAULTS as error:
+            if distrust := _distrust(error):
+                raise InputError(
+                    f"The certificate of Kubeflow at {self._settings.host} is not trusted "
+                    f"({distrust.verify_message}). If a private CA signed it, name that CA's certificate in "
+                    "kubeflow.ca_file."
+                ) from None
             raise ClickgateError(
                 f"Kubeflow at {self._settings.host} did not answer as it should: {_cause(error)}. "
                 "A rerun picks up a run that is under way."
@@ -62,11 +75,25 @@ class KubeflowApi:
         settings, token = self._settings, self._token()
         if token not in self._clients:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
-                client = kfp.Client(
-                    settings.host, namespace=settings.namespace or "kubeflow", existing_token=token
+                client = _Client(
+                    settings.host,
+                    namespace=settings.namespace or "kubeflow",
+                    existing_token=token,
+                    ssl_ca_cert=self._certificates(),
                 )
             self._clients = {token: client}
         return self._clients[token]
+
+    def _certificates(self) -> str | None:
+        """By itself kfp trusts only public CAs: it reads neither the system's list nor SSL_CERT_FILE."""
+        if not self._settings.ca_file:
+            return ssl.get_default_verify_paths().cafile
+        path = with_environment(self._settings.ca_file, "kubeflow.ca_file")
+        try:
+            ssl.create_default_context(cafile=path)
+        except OSError as error:
+            raise InputError(f"kubeflow.ca_file: {path} cannot be read as certificates: {error}") from None
+        return path
 
     def _token(self) -> str | None:
         if self._settings.token_file:
@@ -81,7 +108,13 @@ def _may_pass(error: BaseException) -> bool:
     """A token that has expired may be about to be replaced."""
     if isinstance(error, ApiException):
         return not error.status or error.status in (401, 429) or error.status >= 500
-    return isinstance(error, _FAULTS)
+    return isinstance(error, _FAULTS) and not _distrust(error)
+
+
+def _distrust(error: BaseException) -> ssl.SSLCertVerificationError | None:
+    """urllib3 wraps a failed check of the certificate twice."""
+    causes = getattr(getattr(error, "reason", None), "args", ())
+    return next((cause for cause in causes if isinstance(cause, ssl.SSLCertVerificationError)), None)
 
 
 def _cause(error: Exception) -> str:

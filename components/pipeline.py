@@ -138,4 +138,13 @@ def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.Pipelin
         kubernetes.add_node_selector(task, label, value)
     for toleration in settings.tolerations:
         kubernetes.add_toleration(task, **toleration.model_dump())
+    _drop_newer_fields(task)
     return task
+
+
+def _drop_newer_fields(task: dsl.PipelineTask) -> None:
+    """A backend fails on a field that it does not know. These two only repeat the default and the name."""
+    pod = task.platform_config.get("kubernetes", {})
+    for secret in (*pod.get("secretAsEnv", ()), *pod.get("imagePullSecret", ())):
+        for field in ("optional", "secretNameParameter"):
+            secret.pop(field, None)

@@ -2,30 +2,38 @@
 
 import json
 import os
+import re
 import signal
+import ssl
 import subprocess
 import sys
 import threading
 import time
+import tomllib
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+import yaml
 
 from clickgate.components import cluster, kubeflow_api
+from clickgate.components.pipeline import compile_pipeline
+from clickgate.config.operations import Kubeflow
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.logs import partitions
 from clickgate.pipeline import checkpoints
 from clickgate.pipeline.job import Finished, Job
 from clickgate.registry import versions
 from clickgate.storage.workspace import Workspace
-from clickgate.workflows import training
+from clickgate.workflows import training, upkeep
 from tests import images
 from tests.pipeline.small import QUICK, reconfigured
 from tests.serving.rig import eventually
 from tests.simulated import stored_rows
+from tests.stores.servers import self_signed
 
 pytestmark = pytest.mark.integration
 
@@ -69,13 +77,25 @@ class StandIn(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def api():
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+@contextmanager
+def running(handler=StandIn, certificate_and_key=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        if certificate_and_key:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate_and_key)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
         server.runs = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def api():
+    with running() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -275,3 +295,64 @@ def test_a_checkpoint_reaches_the_next_pod_and_goes_with_the_version(remote, tmp
         assert (second.state("checkpoints/abc/dense") / "fit.safetensors").read_bytes() == b"step 40"
     checkpoints.forget(remote)
     assert remote.files.find("checkpoints") == []
+
+
+def diagnosed(workspace):
+    (found,) = (f for f in upkeep.doctor(workspace.root).findings if f.subject == "kubeflow.host")
+    return f"{found.status}: {found.detail}"
+
+
+def test_an_api_behind_a_private_ca_is_reached_once_that_ca_is_trusted_and_doctor_agrees(
+    remote, tmp_path, monkeypatch
+):
+    certificate, key = self_signed(tmp_path)
+    with running(certificate_and_key=(certificate, key)) as api:
+        api.finish = lambda run: {"state": "FAILED"}
+        distrusting = reconfigured(remote, kubeflow={"host": f"https://127.0.0.1:{api.server_port}"})
+        assert re.match(r"failed: .*not trusted.*kubeflow\.ca_file", diagnosed(distrusting))
+        with pytest.raises(InputError, match=r"kubeflow\.ca_file"):
+            training.train(distrusting)
+        with monkeypatch.context() as patch:
+            patch.setenv("SSL_CERT_FILE", str(certificate))
+            assert diagnosed(distrusting).startswith("ok")
+        assert "cannot be read" in diagnosed(reconfigured(distrusting, kubeflow={"ca_file": str(key)}))
+
+        trusting = reconfigured(distrusting, kubeflow={"ca_file": str(certificate)})
+        assert diagnosed(trusting).startswith("ok")
+        with pytest.raises(ClickgateError, match="run 0 ended as FAILED"):
+            training.train(trusting)
+
+
+@pytest.mark.parametrize(("status", "words"), [(401, "401 Unauthorized"), (200, "a page to sign in")])
+def test_doctor_fails_a_host_that_does_not_let_the_client_in(make_workspace, status, words):
+    class SignInFirst(StandIn):
+        def reply(self, *_):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(b"<html>Sign in</html>")
+
+    with running(SignInFirst) as api:
+        found = diagnosed(make_workspace(kubeflow={"host": f"http://127.0.0.1:{api.server_port}"}))
+    assert found.startswith("failed") and words in found
+
+
+def test_pods_are_described_only_by_fields_that_backend_2_3_knows(tmp_path):
+    placed = {"node_selector": {"pool": "ml"}, "tolerations": [{"key": "spot"}]}
+    settings = Kubeflow(secrets={"stores": ["PASSWORD"]}, pull_secrets=["pull"], **placed)
+    compile_pipeline(settings, tmp_path / "pipeline.yaml")
+    _, platform = yaml.safe_load_all((tmp_path / "pipeline.yaml").read_text())
+    assert platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]["exec-train"] == {
+        "secretAsEnv": [
+            {"secretName": "stores", "keyToEnv": [{"secretKey": "PASSWORD", "envVar": "PASSWORD"}]}
+        ],
+        "imagePullSecret": [{"secretName": "pull"}],
+        "nodeSelector": {"labels": {"pool": "ml"}},
+        "tolerations": [{"key": "spot"}],
+    }
+
+
+def test_the_pipeline_image_installs_every_extra():
+    checkout = Path(__file__).parents[2]
+    extras = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    _, installed = re.findall(r"\.whl\)\[(.*)\]", (checkout / "Dockerfile").read_text())
+    assert {"serve", *installed.split(",")} == set(extras)  # `all` holds `serve`
