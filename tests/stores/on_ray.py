@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import numpy as np
 import polars as pl
@@ -172,6 +173,8 @@ def test_a_growing_cluster_always_has_tasks_that_wait_for_another_node(make_work
     stores = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:1/unused"}
     with ray_cluster.running() as nodes, ThreadPoolExecutor(1) as pool:
         nodes.add_node()
+        client_server = urlsplit(nodes.client_address)  # It starts after the node has said that it is up.
+        eventually(lambda: servers.listening(client_server.port, client_server.hostname))
         workers = workers_for(make_workspace(stores=stores, compute={"ray": nodes.client_address}))
         try:
             assert workers.count == 2  # so that a round of `tune`'s trials leaves one waiting
