@@ -22,8 +22,9 @@ from benchmarks.inputs import aged_workspace
 from benchmarks.inputs.aged_workspace import END, EVERY, ROWS
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
 from clickgate.feature_repo.store import FeastStore
-from clickgate.feedback import closing, compaction
-from clickgate.feedback.database import traffic_lock
+from clickgate.labels.served import windows
+from clickgate.labels.served.closing import label_due
+from clickgate.labels.served.traffic import traffic_lock
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
 from clickgate.runtime.children import clickgate_command
@@ -101,9 +102,9 @@ def a_day_of_traffic(workspace: Workspace, since: datetime) -> dict[str, int]:
         log_flushes(workspace, rows)
         workspace.set_clock(since + hour * HOUR + (hour == 24) * workspace.config.clicks.wait)
         with traffic_lock(workspace):
-            while due := closing.next_due(workspace, workspace.now()):
-                closing.close(workspace, due, lambda _: None)
-            compaction.compact(workspace)
+            for _, end in label_due(workspace, workspace.now())[0]:
+                with workspace.ledger.transaction() as connection:
+                    windows.advance(connection, end)
     FeastStore(workspace).publish()
     upkeep.clean(workspace)
     stored = partitions.stored(workspace, partitions.LOG, since=since)

@@ -1,6 +1,6 @@
 """The peak memory of joining a window's clicks, on `--rows` impressions and on four times as many.
 
-A fresh process joins each window, then stores its training rows. Its memory is sampled in both steps.
+A fresh process stores each window, then joins it to its clicks. Its memory is sampled in both steps.
 """
 
 import multiprocessing
@@ -19,7 +19,8 @@ import psutil
 
 from benchmarks import harness
 from clickgate.config.schema import ID, SCORE, TIME
-from clickgate.feedback import closing
+from clickgate.labels.join import join
+from clickgate.labels.served import windows
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
@@ -69,12 +70,12 @@ def measured(work: Callable[[], Result]) -> tuple[Result, dict[str, float]]:
     return result, {"megabytes": max(sizes) / 2**20, "cpu_seconds": time.process_time() - start}
 
 
-def join_and_store(folder: Path, rows: int) -> dict[str, dict[str, float]]:
+def store_and_join(folder: Path, rows: int) -> dict[str, dict[str, float]]:
     workspace = Workspace.open(folder)
-    due, joining = measured(lambda: closing.next_due(workspace, workspace.now()))
-    assert due is not None
-    stored, storing = measured(lambda: closing.close(workspace, due, lambda _: None))
-    harness.check(stored == rows and abs(due.tally.clicks / rows - 0.1) < 0.01, "rows or clicks went missing")
+    _, storing = measured(lambda: windows.store(workspace, START, START + HOUR))
+    joined, joining = measured(lambda: join(workspace))
+    is_whole = joined and joined.labelled == rows and abs(joined.clicks_in_time / rows - 0.1) < 0.01
+    harness.check(is_whole, "rows or clicks went missing")
     return {"joining": joining, "storing": storing}
 
 
@@ -87,7 +88,7 @@ def main() -> None:
         fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         with tempfile.TemporaryDirectory(prefix="clickgate-benchmark-") as folder, fresh:
             log_an_hour(Path(folder), rows)
-            costs[f"{rows:,} rows"] = fresh.submit(join_and_store, Path(folder), rows).result()
+            costs[f"{rows:,} rows"] = fresh.submit(store_and_join, Path(folder), rows).result()
     small, large = (cost["joining"]["megabytes"] for cost in costs.values())
     # Above 1 where four times the rows take less than 1.3 times the memory.
     harness.report({"bounded_memory": 1.3 * small / large}, costs, as_json=arguments.json)

@@ -18,10 +18,11 @@ from benchmarks import harness
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
 from clickgate.drift.measuring.assessment import Assessor
-from clickgate.drift.monitor import report_on
+from clickgate.drift.readings import Window
 from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
-from clickgate.feedback import closing
+from clickgate.labels.served import outcomes, traffic
+from clickgate.labels.served.closing import label_due
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START
@@ -110,16 +111,20 @@ def served_hour(folder: Path, rows: int) -> Workspace:
     return workspace
 
 
-def joined(workspace: Workspace) -> closing.DueWindow:
-    due = closing.next_due(workspace, workspace.now())
-    assert due is not None
-    return due
+def joined(workspace: Workspace) -> traffic.Traffic:
+    served = traffic.read(workspace, START, START + HOUR)
+    outcomes.label(served)
+    return served
 
 
-def report(workspace: Workspace, due: closing.DueWindow) -> None:
+def report(workspace: Workspace, served: traffic.Traffic) -> None:
     project = EvidentlyProject(workspace)
-    assessor = Assessor(workspace, FeastStore(workspace), project.distance)
-    [reading] = report_on(due, assessor, project)[0].readings
+    tally = outcomes.WindowCounts(served=served.impressions, shown=served.impressions)
+    [found] = Assessor(workspace, FeastStore(workspace), project.distance).on_traffic(served, tally)
+    reading = found.reading
+    project.show_window(
+        Window(start=START, end=START + HOUR, tally=tally, readings=(reading,)), [found], closed=True
+    )
     harness.check(reading.quality and reading.quality.rows >= SIZES[0], "quality was measured on fewer rows")
     harness.check(len(reading.columns) == 39 and not reading.drifted, "that is no report on a calm window")
 
@@ -142,7 +147,8 @@ def main() -> None:
         storing = {}
         for rows, workspace in hours.items():
             start = time.perf_counter()
-            harness.check(closing.close(workspace, dues[rows], lambda _: None) == rows, "rows went missing")
+            _, labelled = label_due(workspace, workspace.now())
+            harness.check(labelled and labelled.newly_labelled == rows, "rows went missing")
             storing[f"{rows:,} rows"] = time.perf_counter() - start
     small, large = reporting.values()
     details = {

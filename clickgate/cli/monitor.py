@@ -61,6 +61,7 @@ def _traffic(workspace: Path) -> Result:
         "waiting": run.waiting,
         "health": run.health,
         "stored_rows": run.stored_rows,
+        "corrected_labels": run.corrected_labels,
         "windows": [
             window.model_dump(mode="json", exclude={"readings": {"__all__": {"columns"}}})
             for window in run.windows
@@ -68,6 +69,7 @@ def _traffic(workspace: Path) -> Result:
         "reading": latest and latest.model_dump(mode="json", exclude={"findings"}),
     }
     lines = [f"{run.health}. Closed {len(run.windows)} windows and stored {run.stored_rows:,} training rows."]
+    lines += [f"Corrected {run.corrected_labels:,} stored labels."] if run.corrected_labels else []
     lines += _describe(latest) if latest else ["The service has logged no recent traffic."]
     lines += [f"- {alert.text}" for alert in {alert.key: alert for alert in run.alerts}.values()]
     if run.retrain:

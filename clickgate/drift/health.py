@@ -68,6 +68,9 @@ def health(workspace: Workspace) -> Health:
     elif measured and measured.end < window.end:
         too_few = f"The last window had fewer than {workspace.config.monitoring.min_rows:,} rows to judge."
         doubts.append(("Too little traffic", f"{too_few} {measured.text}"))
+    if window.provisional:
+        late = "Feedback has lately come late, so the last window's quality is judged once its own is in."
+        doubts.append(("Waiting for clicks", late))
     level: Level = "alerting" if alerts else "unknown" if doubts else "healthy"
     counted = f"{len(alerts)} open alert{'s' * (len(alerts) > 1)}"
     return Health(

@@ -14,17 +14,21 @@ _WINDOWS, _MEASURED = "windows/", "measured/"
 
 
 def keep(connection: sa.Connection, workspace: Workspace, window: Window) -> None:
-    """Call it in the transaction that closes the window."""
+    """Call it in the transaction that closes the window, or measures it again."""
     settings, key = workspace.config.monitoring, tables.records.c.key
     expired = key.startswith(_WINDOWS) & (key < _key(window.end - settings.history))
     connection.execute(tables.records.delete().where(expired))
     put_record(connection, _key(window.end), window)
     for reading in window.readings:
         if reading.role == "champion" and reading.rows >= settings.min_rows:
-            put_record(connection, _MEASURED + reading.version, window)
+            last = connection.scalar(
+                sa.select(tables.records.c.value).where(key == _MEASURED + reading.version)
+            )
+            if last is None or Window.model_validate(last).end <= window.end:
+                put_record(connection, _MEASURED + reading.version, window)
 
 
-def recent(workspace: Workspace, limit: int) -> list[Window]:
+def recent(workspace: Workspace, limit: int | None = None) -> list[Window]:
     """Oldest first."""
     table = tables.records.c
     query = sa.select(table.value).where(table.key.startswith(_WINDOWS))

@@ -6,13 +6,8 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from clickgate.config.schema import Field
-from clickgate.drift.measuring.reference import References
-from clickgate.feedback import events, traffic
-from clickgate.feedback.database import traffic_lock
-from clickgate.feedback.labels import label
-from clickgate.feedback.traffic import UNIT
-from clickgate.logs import partitions
-from clickgate.storage import tables
+from clickgate.labels.served import outcomes, traffic
+from clickgate.labels.served.traffic import UNIT, traffic_lock
 from clickgate.storage.workspace import Workspace
 
 _AT_ONCE = timedelta(days=1)
@@ -25,17 +20,14 @@ def shown_since(workspace: Workspace, since: datetime) -> Generator[pl.DataFrame
     Each has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
     Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
     """
-    config, table, references = workspace.config, tables.partitions.c, References(workspace)
+    config = workspace.config
     fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]
     until = workspace.now() - config.clicks.wait
     with traffic_lock(workspace):
         while (start := traffic.first_served(workspace, since)) and start < until:
             since = min(start + _AT_ONCE, until)
-            served, earliest = traffic.read(workspace, start, since), start - config.monitoring.window
-            recent = (table.last_time >= earliest) | (table.created >= earliest)
-            in_time = table.first_time <= since + config.monitoring.window + config.clicks.wait
-            events.load(served, partitions.where(workspace, partitions.FEEDBACK, recent & in_time))
-            label(served, references.click_scale, heard_before=False)
+            served = traffic.read(workspace, start, since)
+            outcomes.label(served)
             for keys in served.database.frames(_SHOWN):
                 yield served.with_features(keys, config.log_schema, fields).drop("_place")
             served.database.close()

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from clickgate.config.values import Frozen
-from clickgate.feedback.labels import WindowCounts
+from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.measures.metrics import Measures
 
 AlertKind = Literal[
@@ -15,6 +15,7 @@ AlertKind = Literal[
 
 RETRAINABLE: frozenset[AlertKind] = frozenset({"drift", "scores", "auc", "entropy", "calibration"})
 """The world has changed, and a new model could learn it. Every other kind is a fault to repair."""
+NEEDS_LABELS: frozenset[AlertKind] = frozenset({"auc", "entropy", "calibration"})
 
 
 class Finding(Frozen):
@@ -85,6 +86,8 @@ class Window(Frozen):
     tally: WindowCounts
     readings: tuple[Reading, ...] = ()
     """One for each version in each role. That of the champion which served last comes first."""
+    provisional: bool = False
+    """Its quality is off, but feedback has lately come late. It is judged once that delay has passed."""
 
 
 class Monitored(Frozen):
@@ -98,6 +101,7 @@ class Monitored(Frozen):
     """Those that this run closed."""
     alerts: tuple[Alert, ...]
     stored_rows: int
+    corrected_labels: int
     retrain: bool
     waiting: str | None
     """Why lasting drift has not yet led to retraining."""

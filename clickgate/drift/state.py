@@ -1,6 +1,6 @@
 """What monitoring remembers between runs. It is one ledger record, committed with each closed window."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import sqlalchemy as sa
@@ -37,9 +37,12 @@ class WeightedSum(Frozen):
     total: float = 0
     variance: float = 0
 
-    def plus(self, value: float, error: float, rows: int) -> "WeightedSum":
-        total, variance = self.total + rows * value, self.variance + (rows * error) ** 2
-        return WeightedSum(rows=self.rows + rows, total=total, variance=variance)
+    @classmethod
+    def of(cls, value: float, error: float, rows: int) -> "WeightedSum":
+        return cls(rows=rows, total=rows * value, variance=(rows * error) ** 2)
+
+    def replacing(self, old: "WeightedSum", new: "WeightedSum") -> "WeightedSum":
+        return WeightedSum(**{name: value - getattr(old, name) + getattr(new, name) for name, value in self})
 
 
 class CanaryEvidence(Frozen):
@@ -47,6 +50,15 @@ class CanaryEvidence(Frozen):
     champion: str
     auc_loss: WeightedSum = WeightedSum()
     entropy_rise: WeightedSum = WeightedSum()
+    windows: dict[datetime, tuple[WeightedSum, WeightedSum]] = {}
+    """What each window added to those two, by its end, so that corrected labels can take its place."""
+
+
+class Lateness(Frozen):
+    """Much of some window's feedback came `delay` after its end. Up to `until` that is expected again."""
+
+    delay: timedelta
+    until: datetime
 
 
 class Event(Frozen):
@@ -67,6 +79,7 @@ class MonitorState(Frozen):
     waiting: str | None = None
     """Why sustained drift has not yet led to retraining."""
     canary: CanaryEvidence | None = None
+    lateness: Lateness | None = None
     events: tuple[Event, ...] = ()
 
     def but(self, **changes: Any) -> "MonitorState":

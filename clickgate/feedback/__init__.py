@@ -1,1 +1,1 @@
-"""Joins clicks to served impressions, so that served traffic becomes training data."""
+"""Forwards to `clickgate.labels`, until its callers import that."""

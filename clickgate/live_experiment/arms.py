@@ -8,7 +8,7 @@ from itertools import groupby
 import polars as pl
 
 from clickgate.config.schema import ID, LABEL
-from clickgate.feedback.traffic import ROLE, SERVED, UNIT, VERSION
+from clickgate.labels.served.traffic import ROLE, SERVED, UNIT, VERSION
 from clickgate.live_experiment.lift import Users
 from clickgate.logs.cells import column
 from clickgate.registry.deployments import Deployment

@@ -2,6 +2,9 @@
 
 After each partition its state and a frozen export are written as new files, and then the record, which
 also lists the partitions consumed. So a killed run loses one partition's work at most, and learns none twice.
+
+When a consumed partition is corrected or removed, the learner goes back to a state from before it and learns
+on from there. States thin out with age, so that costs about as much as the rows that have come since.
 """
 
 import math
@@ -17,7 +20,7 @@ from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
-from clickgate.logs import batches, partitions
+from clickgate.logs import partitions
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive, Updated
 from clickgate.runtime.progress import progress_bar
@@ -28,7 +31,7 @@ from clickgate.tasks import having_learned, task_of
 
 FORMAT = 1
 _RECORD = _FOLDER = "online"
-_MARKS_A_DOUBLING = 4
+_MARKS_A_DOUBLING, _STATES_A_DOUBLING = 4, 1
 
 
 class Mark(Frozen):
@@ -38,12 +41,14 @@ class Mark(Frozen):
     rows: int
     first_time: datetime
     seen_through: datetime
+    generation: int | None = None
+    """That in which its files were written, if it is not the learner's own."""
 
 
 class Learner(Frozen):
     format: int = FORMAT
     generation: int = 1
-    """Counts restarts, so that no file's name is ever reused."""
+    """Counts restarts and returns to an earlier state, so that no file's name is ever reused."""
     log_schema: Schema
     shape: dict[str, object]
     """The settings that give the state its meaning."""
@@ -54,7 +59,7 @@ class Learner(Frozen):
     """How many partitions of side tables had been removed when it started."""
 
     def path(self, kind: str, mark: Mark) -> str:
-        return f"{_FOLDER}/{self.generation}/{kind}-{mark.partitions:08}.safetensors"
+        return f"{_FOLDER}/{mark.generation or self.generation}/{kind}-{mark.partitions:08}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -77,12 +82,13 @@ def current(workspace: Workspace) -> Learner | None:
 
 
 def update(workspace: Workspace, features: FeatureStore, *, restart: bool = False) -> Updated:
-    """Learn the new partitions, in the order of their commits. `restart` forgets everything first."""
+    """Learn the partitions that are new or corrected, oldest first. `restart` forgets everything."""
     schema = workspace.config.log_schema
     with workspace.ledger.lock("update"):
         learner = _learner_to_advance(workspace, restart)
         consumed = set(learner.consumed)
         new = [part for part in partitions.stored(workspace, partitions.LOG) if part.path not in consumed]
+        new.sort(key=lambda partition: partition.last_time)
         progressive, rows = Progressive(task_of(schema)), sum(part.rows for part in new)
         if new:
             machine = _restored(workspace, learner)
@@ -96,6 +102,8 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
                     _remove_unnamed_files(workspace)
                     advance(partition.rows)
         else:
+            if learner.generation != (current(workspace) or learner).generation:
+                _save(workspace, learner)
             _remove_unnamed_files(workspace)
     return Updated(
         partitions=len(new),
@@ -107,10 +115,10 @@ def update(workspace: Workspace, features: FeatureStore, *, restart: bool = Fals
 
 
 def snapshot_before(workspace: Workspace, time: datetime) -> Snapshot | None:
-    """The newest kept export whose rows all lie at or before `time`."""
+    """The newest kept export whose rows all lie at or before `time`, and have not changed since."""
     while learner := current(workspace):
-        _require_no_removed_rows(workspace, learner)
-        mark = next((mark for mark in reversed(learner.marks) if mark.seen_through <= time), None)
+        sound = _sound_marks(workspace, learner)
+        mark = next((mark for mark in reversed(sound) if mark.seen_through <= time), None)
         if mark is None:
             break
         try:
@@ -136,10 +144,14 @@ def _shape(config: Config) -> dict[str, object]:
 
 def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
     learner, schema, shape = current(workspace), workspace.config.log_schema, _shape(workspace.config)
+    blank = Learner(
+        generation=learner.generation + 1 if learner else 1,
+        log_schema=having_learned(schema, lowest_label=math.inf),
+        shape=shape,
+        side_removals=_side_removals(workspace, schema),
+    )
     if learner is None or restart:
-        generation, removals = learner.generation + 1 if learner else 1, _side_removals(workspace, schema)
-        schema = having_learned(schema, lowest_label=math.inf)
-        return Learner(generation=generation, log_schema=schema, shape=shape, side_removals=removals)
+        return blank
     changed = [key for key, value in shape.items() if learner.shape[key] != value]
     learned = {"cell_rules", "never_negative"}
     if learner.log_schema.model_dump(exclude=learned) != schema.model_dump(exclude=learned):
@@ -149,26 +161,37 @@ def _learner_to_advance(workspace: Workspace, restart: bool) -> Learner:
             f"The FTRL learner was started with another value of {'; '.join(changed)}. Change it back, "
             "or run `clickgate update --restart` to learn the stored partitions afresh."
         )
-    _require_no_removed_rows(workspace, learner)
     schema = schema.model_copy(update={"never_negative": learner.log_schema.never_negative})
-    return learner.model_copy(update={"log_schema": schema})
+    learner, marks = learner.model_copy(update={"log_schema": schema}), _sound_marks(workspace, learner)
+    if marks == learner.marks and learner.side_removals == blank.side_removals:
+        return learner
+    while marks and not workspace.files.exists(learner.path("state", marks[-1])):
+        marks = marks[:-1]
+    if not marks:
+        return blank
+    marks = tuple(m.model_copy(update={"generation": m.generation or learner.generation}) for m in marks)
+    earlier = {
+        "generation": blank.generation,
+        "marks": marks,
+        "consumed": learner.consumed[: marks[-1].partitions],
+    }
+    return learner.model_copy(update=earlier)
 
 
 def has_learned_removed_rows(workspace: Workspace, learner: Learner) -> bool:
-    """Those of a batch that was removed or read again. Labels that a late click corrected do not count."""
-    consumed = set(learner.consumed)
-    names = {p.batch for p in partitions.removed(workspace, partitions.LOG) if p.path in consumed and p.batch}
-    known = filter(None, (batches.get(workspace, name) for name in names))
-    side_removals = _side_removals(workspace, learner.log_schema)
-    return side_removals > learner.side_removals or any(batch.removals or batch.readings for batch in known)
+    """Whether its next update goes back, since rows that it learned were removed or corrected."""
+    return _sound_marks(workspace, learner) != learner.marks
 
 
-def _require_no_removed_rows(workspace: Workspace, learner: Learner) -> None:
-    if has_learned_removed_rows(workspace, learner):
-        raise InputError(
-            "The FTRL learner has learned rows that were since removed or read again. "
-            "Run `clickgate update --restart` to learn the stored partitions afresh."
-        )
+def _sound_marks(workspace: Workspace, learner: Learner) -> tuple[Mark, ...]:
+    """Those from before the first partition that was removed. Any row may have read a side table."""
+    if _side_removals(workspace, learner.log_schema) > learner.side_removals:
+        return ()
+    removed = {partition.path for partition in partitions.removed(workspace, partitions.LOG)}
+    if not removed.isdisjoint(learner.consumed):  # A ledger that was restored may have taken one back.
+        removed -= {partition.path for partition in partitions.stored(workspace, partitions.LOG)}
+    sound = next((place for place, path in enumerate(learner.consumed) if path in removed), math.inf)
+    return tuple(mark for mark in learner.marks if mark.partitions <= sound)
 
 
 def _side_removals(workspace: Workspace, schema: Schema) -> int:
@@ -198,9 +221,9 @@ def _after(learner: Learner, partition: partitions.Partition) -> Learner:
     return learner.model_copy(update={"consumed": (*learner.consumed, partition.path), "marks": marks})
 
 
-def is_kept(partitions_then: int, partitions_now: int) -> bool:
+def is_kept(partitions_then: int, partitions_now: int, a_doubling: int = _MARKS_A_DOUBLING) -> bool:
     """Exports thin out with age, so that one lies shortly before a holdout of any length."""
-    age = (partitions_now - partitions_then) // _MARKS_A_DOUBLING
+    age = (partitions_now - partitions_then) // a_doubling
     return partitions_then % (1 << max(age.bit_length() - 1, 0)) == 0
 
 
@@ -211,14 +234,24 @@ def _commit(
         machine.export(Path(folder, "model"), newest)
         workspace.files.upload(Path(folder, "model"), learner.path("model", learner.marks[-1]))
     workspace.files.write(learner.path("state", learner.marks[-1]), file.pack(machine.state()))
+    _save(workspace, learner)
+    return learner
+
+
+def _save(workspace: Workspace, learner: Learner) -> None:
     with workspace.ledger.transaction() as connection:
         put_record(connection, _RECORD, learner)
-    return learner
 
 
 def _remove_unnamed_files(workspace: Workspace) -> None:
     named = set()
     if learner := current(workspace):
-        named = {learner.path("state", learner.marks[-1]), *(learner.path("model", m) for m in learner.marks)}
+        states = (
+            m for m in learner.marks if is_kept(m.partitions, len(learner.consumed), _STATES_A_DOUBLING)
+        )
+        named = {
+            *(learner.path("state", m) for m in states),
+            *(learner.path("model", m) for m in learner.marks),
+        }
     for path in set(workspace.files.find(_FOLDER)) - named:
         workspace.files.remove(path)

@@ -17,16 +17,14 @@ import sqlalchemy as sa
 from clickgate.config.loading import override
 from clickgate.config.schema import ID, TIME
 from clickgate.features.published import PUBLISHED_RECORD
-from clickgate.feedback import closing
-from clickgate.feedback.traffic import LOGGED
 from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.earlier_settings import LINE_ID
 from clickgate.logs.intake import one_file
 from clickgate.logs.intake.sources import Sources
 from clickgate.logs.partitions import LostFileError, Partition
+from clickgate.logs.two_streams import LOGGED
 from clickgate.storage import disposal, pairing, receipts, tables
-from clickgate.storage.ledger import put_record
 from clickgate.storage.receipts import Receipt
 from clickgate.storage.workspace import Workspace
 from clickgate.upkeep import inventory
@@ -75,7 +73,6 @@ def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
                 _take_over(workspace, connection, news)
                 _adopt(connection, adopted)
                 partitions.forget(connection, gone, "lost")
-                _rewind_feedback(workspace, connection)
                 # The features may have been computed from other partitions of the same numbers.
                 connection.execute(tables.records.delete().where(tables.records.c.key == PUBLISHED_RECORD))
     taken = Counter(receipt.table for receipt in news)
@@ -156,10 +153,3 @@ def _adopt(connection: sa.Connection, found: list[Partition]) -> None:
             facts = {"kind": last.kind, "source": last.path, "created": last.created, "rows": rows[name]}
             batches.record(connection, Batch(id=name, status="stored", **facts))
     partitions.commit(connection, found)
-
-
-def _rewind_feedback(workspace: Workspace, connection: sa.Connection) -> None:
-    """If the file of the clicks that were waiting for their window is gone, the clicks are read again."""
-    cursor = closing.cursor(workspace)
-    if cursor.waiting and not workspace.files.exists(cursor.waiting):
-        put_record(connection, closing.CURSOR_RECORD, closing.Cursor(closed_through=cursor.closed_through))

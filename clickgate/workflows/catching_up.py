@@ -2,9 +2,9 @@
 
 from clickgate.compute import workers_for
 from clickgate.feature_repo.store import FeastStore
+from clickgate.labels.join import join
+from clickgate.labels.summary import Joined
 from clickgate.logs import partitions
-from clickgate.logs.streams.join import join
-from clickgate.logs.streams.summary import Joined
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 from clickgate.upkeep import reserve
@@ -16,10 +16,6 @@ def catch_up(workspace: Workspace, *, clicks_complete: bool = False) -> Joined |
     joined = join(workspace, complete=clicks_complete)
     for warning in joined.warnings if joined else ():
         say(f"Warning: {warning}")
-    if joined and joined.newly_corrected + joined.newly_withdrawn and workspace.config.learns_online:
-        say(
-            "Warning: the FTRL learner keeps what it learned of those rows: run `clickgate update --restart`."
-        )
     kinds = [partitions.LOG, *map(partitions.side_table, workspace.config.entities)]
     # Even with nothing new: a run that was killed after its commit left the feature store behind.
     if any(partitions.last(workspace, kind) or partitions.removed(workspace, kind) for kind in kinds):

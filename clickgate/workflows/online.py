@@ -10,7 +10,7 @@ from clickgate.workflows.calling import workflow
 
 @workflow
 def update(workspace: Workspace, *, restart: bool = False) -> Updated:
-    """Learn the partitions that have not been learned yet. `restart` forgets everything first."""
+    """Learn the partitions that are new or have been corrected. `restart` forgets everything first."""
     from clickgate.online import learner
 
     return learner.update(workspace, FeastStore(workspace), restart=restart)
@@ -19,8 +19,11 @@ def update(workspace: Workspace, *, restart: bool = False) -> Updated:
 @workflow
 def snapshot(workspace: Workspace) -> judging.Gated:
     """Register the newest copy of the learner that has not seen the holdout, and judge it there."""
+    from clickgate.online import learner
     from clickgate.pipeline.snapshots import register_snapshot
 
+    if (online := learner.current(workspace)) and learner.has_learned_removed_rows(workspace, online):
+        update(workspace)
     version = register_snapshot(workspace, FeastStore(workspace))
     if version is None:
         raise NothingToDoError(

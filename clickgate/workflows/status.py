@@ -8,7 +8,7 @@ from pydantic import PlainSerializer
 from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
 from clickgate.drift.health import Health, health
-from clickgate.logs.streams import summary as joining
+from clickgate.labels import summary as joining
 from clickgate.registry import changes, deployments, verdicts, versions
 from clickgate.registry.manifest import Lineage
 from clickgate.storage.workspace import Workspace

@@ -8,12 +8,16 @@ import polars as pl
 from clickgate.config.schema import ID, TIME
 from clickgate.logs import json_cells, partitions
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.two_streams import UNTIMED
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Feedback, Stored
 from clickgate.serving.requests.errors import RequestError
 from clickgate.storage.workspace import Workspace
 
-_Event = tuple[str, datetime, bool]
+_Event = tuple[str, datetime, bool, bool]
+_TYPES = pl.Schema(
+    {ID: pl.String(), TIME: TIME_TYPE, partitions.CLICKED: pl.Boolean(), UNTIMED: pl.Boolean()}
+)
 
 
 class FeedbackLog:
@@ -31,7 +35,8 @@ class FeedbackLog:
         time = (feedback.time or self._workspace.now()).astimezone(UTC)
         shown, clicked = _ids("shown", feedback.shown), _ids("clicked", feedback.clicked)
         if shown or clicked:
-            self._events += [*((id_, time, False) for id_ in shown), *((id_, time, True) for id_ in clicked)]
+            for ids, is_click in ((shown, False), (clicked, True)):
+                self._events += ((id_, time, is_click, feedback.time is None) for id_ in ids)
             self._next_write = self._next_write or asyncio.create_task(self._write())
             await asyncio.shield(self._next_write)
         metrics.SHOWN.inc(len(shown))
@@ -48,8 +53,7 @@ class FeedbackLog:
                 raise RequestError(None, problem, 503) from error
 
     def _append(self, events: list[_Event]) -> None:
-        frame = pl.DataFrame(events, {ID: pl.String, TIME: TIME_TYPE, "clicked": pl.Boolean}, orient="row")
-        partitions.append(self._workspace, partitions.FEEDBACK, frame)
+        partitions.append(self._workspace, partitions.FEEDBACK, pl.DataFrame(events, _TYPES, orient="row"))
 
 
 def _ids(name: str, given: list[str | int]) -> list[str]:

@@ -173,7 +173,11 @@ def test_an_outage_is_its_own_alert_and_never_a_reason_to_retrain(make_world, ou
     run = world.monitor()
     assert {alert.kind for alert in run.alerts} - {"drift"} == {kind}
     assert not run.retrain
-    assert sum(partition.rows for partition in partitions.stored(world.workspace, partitions.LOG)) == 3_000
+    first = run.windows[0].tally  # Its last rows wait too if their clicks may have been lost.
+    assert (first.shown + first.withheld, first.fault) == (3_000, None)
+    assert (
+        sum(partition.rows for partition in partitions.stored(world.workspace, partitions.LOG)) == first.shown
+    )
 
 
 def test_a_service_that_never_had_feedback_has_no_dead_click_stream(world):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from clickgate.config.loading import override
-from clickgate.config.schema import TIME
+from clickgate.config.schema import LABEL, TIME
 from clickgate.errors import ClickgateError, InputError
 from clickgate.logs import partitions
 from clickgate.logs.simulator import START, Simulator
@@ -100,6 +100,43 @@ def test_a_snapshot_has_seen_nothing_after_its_time_and_never_changes(workspace_
     learner.update(workspace, NO_FEATURES)
     assert learner.snapshot_before(workspace, noon) == snapshot
     assert np.corrcoef(load(snapshot.content).score(DAYS[3]), DAYS[3]["true_probability"])[0, 1] > 0.5
+
+
+def state_of(workspace):
+    online = learner.current(workspace)
+    return workspace.files.read(online.path("state", online.marks[-1]))
+
+
+@pytest.mark.parametrize(("place", "relearned"), [(3, 1), (2, 2), (0, 4)])
+def test_after_a_correction_it_has_the_bits_of_a_learner_that_had_the_right_labels(
+    workspace_with, place, relearned
+):
+    wrong = DAYS[place].with_columns(DAYS[place][LABEL].scatter(DAYS[place][LABEL].arg_max(), 0))
+    right, workspace = workspace_with(DAYS), workspace_with([*DAYS[:place], wrong, *DAYS[place + 1 :]])
+    for one in (right, workspace):
+        learner.update(one, NO_FEATURES)
+    corrected = partitions.write(workspace, partitions.LOG, DAYS[place])
+    with workspace.ledger.transaction() as connection:
+        partitions.remove(connection, partitions.stored(workspace, partitions.LOG)[place : place + 1])
+        partitions.commit(connection, [corrected])
+    before = learner.snapshot_before(workspace, START + timedelta(days=9))
+    assert (before.rows if before else 0) == 1_500 * place
+
+    assert learner.update(workspace, NO_FEATURES).partitions == relearned
+    assert state_of(workspace) == state_of(right)
+    assert len(stored(workspace)) == len(stored(right))
+    assert learner.update(workspace, NO_FEATURES).partitions == 0
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_it_forgets_removed_partitions_even_with_nothing_new_to_learn(workspace_with, kept):
+    right, workspace = workspace_with(DAYS[:kept]), workspace_with(DAYS[:3])
+    for one in (right, workspace):
+        learner.update(one, NO_FEATURES)
+    with workspace.ledger.transaction() as connection:
+        partitions.remove(connection, partitions.stored(workspace, partitions.LOG)[kept:])
+    assert learner.update(workspace, NO_FEATURES).total_rows == 1_500 * kept
+    assert stored(workspace) == stored(right)
 
 
 def test_exports_thin_out_but_one_stays_near_any_age():

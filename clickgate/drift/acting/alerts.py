@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.drift.readings import Alert, Finding, Window
+from clickgate.drift.readings import NEEDS_LABELS, Alert, Finding, Window
 from clickgate.drift.state import Episode, Event, MonitorState
-from clickgate.feedback.labels import WindowCounts
+from clickgate.labels.served.outcomes import WindowCounts
 
 _QUIET_WINDOWS = 2
 """An episode ends after this many, so that a value near its threshold does not flap."""
 _KEPT_UNDELIVERED = 200
-_NEEDS_LABELS = {"auc", "entropy", "calibration"}
 
 
 def window_alerts(window: Window) -> list[Alert]:
@@ -52,11 +51,13 @@ def _can_judge(window: Window, alert: Alert, settings: Monitoring) -> bool:
     """A window with too few rows cannot show that a problem is over."""
     if alert.kind == "traffic":
         return True
-    return (window.tally.shown if alert.kind in _NEEDS_LABELS else window.tally.served) >= settings.min_rows
+    if alert.kind in NEEDS_LABELS:
+        return window.tally.shown >= settings.min_rows and not window.provisional
+    return window.tally.served >= settings.min_rows
 
 
 def _stream_faults(tally: WindowCounts) -> Iterator[Finding]:
-    withheld = f"{tally.withheld:,} shown impressions were kept out of training"
+    withheld = f"{tally.withheld:,} shown impressions wait for their labels"
     if not tally.served:
         yield Finding(kind="traffic", detail="No traffic: the service logged no predictions")
     elif tally.fault == "no feedback":

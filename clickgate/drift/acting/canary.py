@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from clickgate.config.gate import Gate
 from clickgate.drift.acting.alerts import queue_for_webhook
@@ -9,32 +10,60 @@ from clickgate.drift.measuring.assessment import Assessment, Assessor
 from clickgate.drift.measuring.quality import MIN_CLICKS, Z, shown_scores
 from clickgate.drift.measuring.reference import Reference
 from clickgate.drift.readings import Alert
-from clickgate.drift.state import CanaryEvidence, Event, MonitorState
+from clickgate.drift.state import CanaryEvidence, Event, MonitorState, WeightedSum
 from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.intervals import Estimate, Influence, auc_influence, entropy_influence
 from clickgate.registry import deployments
 from clickgate.storage.workspace import Workspace
 
+_NOTHING = (WeightedSum(), WeightedSum())
+
 
 def update_evidence(
-    workspace: Workspace, state: MonitorState, assessments: Sequence[Assessment], assessor: Assessor
+    workspace: Workspace,
+    state: MonitorState,
+    end: datetime,
+    assessments: Sequence[Assessment],
+    assessor: Assessor,
+    *,
+    again: bool,
 ) -> MonitorState:
+    """Add the window that ends at `end`. One that is measured `again` replaces what it had added."""
     serving, record = deployments.current(workspace).state, state.canary
     if serving.canary is None or serving.champion is None:
         return state.but(canary=None)
     if record is None or (record.canary, record.champion) != (serving.canary, serving.champion):
         record = CanaryEvidence(canary=serving.canary, champion=serving.champion)
-    labelled = {(reading.role, reading.version): rows for reading, _, rows in assessments}
-    ours, theirs = labelled.get(("canary", record.canary)), labelled.get(("champion", record.champion))
-    if ours and theirs and min(ours.scarcest, theirs.scarcest) >= MIN_CLICKS:
-        champion, rows = assessor.references.of(record.champion), ours.rows.height
-        gain = _canary_minus_champion(auc_influence, ours, theirs, champion)
-        rise = _canary_minus_champion(entropy_influence, ours, theirs, champion)
-        auc_loss = record.auc_loss.plus(-gain.value, gain.error, rows)
-        entropy_rise = record.entropy_rise.plus(rise.value, rise.error, rows)
-        record = record.model_copy(update={"auc_loss": auc_loss, "entropy_rise": entropy_rise})
-    return state.but(canary=record)
+    if again and end not in record.windows:
+        return state
+    by_arm = {(one.reading.role, one.reading.version): one for one in assessments}
+    ours, theirs = by_arm.get(("canary", record.canary)), by_arm.get(("champion", record.champion))
+    old = record.windows.get(end, _NOTHING)
+    new = _evidence(ours, theirs, assessor) if ours and theirs else _NOTHING
+    changes = {
+        "auc_loss": record.auc_loss.replacing(old[0], new[0]),
+        "entropy_rise": record.entropy_rise.replacing(old[1], new[1]),
+        "windows": record.windows | {end: new},
+    }
+    return state.but(canary=record.model_copy(update=changes))
+
+
+def _evidence(
+    canary: Assessment, champion: Assessment, assessor: Assessor
+) -> tuple[WeightedSum, WeightedSum]:
+    """The canary's loss of AUC and its rise in normalised entropy, in one window."""
+    ours, theirs = canary.labelled, champion.labelled
+    if not ours or not theirs or min(ours.scarcest, theirs.scarcest) < MIN_CLICKS:
+        return _NOTHING
+    reference, rows = assessor.references.of(champion.reading.version), ours.rows.height
+    gain = _canary_minus_champion(auc_influence, ours, theirs, reference)
+    rise = _canary_minus_champion(entropy_influence, ours, theirs, reference)
+    # Feedback that has not come yet leaves AUC as it is, but favours the entropy of whichever version errs
+    # the same way. So entropy counts only where the labels bear out the level of at least one of the two.
+    are_both_off = all("calibration" in {f.kind for f in one.reading.findings} for one in (canary, champion))
+    entropy = WeightedSum() if are_both_off else WeightedSum.of(rise.value, rise.error, rows)
+    return WeightedSum.of(-gain.value, gain.error, rows), entropy
 
 
 def withdraw_if_worse(workspace: Workspace, state: MonitorState) -> tuple[MonitorState, Alert | None]:
@@ -75,7 +104,7 @@ def _reason_to_withdraw(record: CanaryEvidence, gate: Gate) -> str | None:
         (record.auc_loss, gate.margin, "its AUC is {:.3f} below"),
         (record.entropy_rise, gate.entropy_margin, "its normalised entropy is {:.3f} above"),
     ):
-        if evidence.total - Z * math.sqrt(evidence.variance) > margin * evidence.rows:
+        if evidence.rows and evidence.total - Z * math.sqrt(abs(evidence.variance)) > margin * evidence.rows:
             size = wording.format(evidence.total / evidence.rows)
             return f"{size} that of {record.champion}, over {evidence.rows:,.0f} impressions"
     return None

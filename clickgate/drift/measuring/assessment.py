@@ -16,9 +16,9 @@ from clickgate.drift.readings import Finding, Reading
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
-from clickgate.feedback.labels import WindowCounts
-from clickgate.feedback.traffic import Stream, Traffic
 from clickgate.gate.evidence import Holdout
+from clickgate.labels.served.outcomes import WindowCounts
+from clickgate.labels.served.traffic import Stream, Traffic
 from clickgate.logs.reading import read_for_scoring
 from clickgate.registry import versions
 from clickgate.storage.workspace import Workspace

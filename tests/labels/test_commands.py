@@ -9,7 +9,7 @@ import pytest
 import clickgate
 from clickgate.logs.simulator import START, Simulator
 from clickgate.storage.workspace import Workspace
-from tests.logs.streams.world import HOUR, assert_joined, hours, labels, saved, send, simulate, workspace_at
+from tests.labels.world import HOUR, assert_joined, hours, labels, saved, send, simulate, workspace_at
 
 IMPRESSIONS, CLICKS = simulate()
 

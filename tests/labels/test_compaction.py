@@ -16,7 +16,9 @@ import sqlalchemy as sa
 from polars.testing import assert_frame_equal
 
 from clickgate.config.schema import ID, TIME
-from clickgate.feedback import closing, compaction, traffic
+from clickgate.labels import scope, state
+from clickgate.labels.join import join
+from clickgate.labels.served import compaction, traffic, upgrade, windows
 from clickgate.logs import partitions
 from clickgate.logs.partitions import FEEDBACK, PREDICTIONS
 from clickgate.storage.files import Files
@@ -26,7 +28,7 @@ from tests.monitoring.world import HOUR, LAUNCH
 DAY = timedelta(days=1)
 COMPACT = """
 import sys
-from clickgate.feedback.compaction import compact
+from clickgate.labels.served.compaction import compact
 from clickgate.storage.workspace import Workspace
 
 workspace = Workspace.open(sys.argv[1])
@@ -47,7 +49,7 @@ def flushes(world, count, rows=20):
 
 def contents(workspace):
     """Every prediction with the time when it was logged; feedback that has been read; and the rest."""
-    read, found = closing.cursor(workspace).last_feedback, {}
+    read, found = state.load(scope.of_service(workspace)).position.clicks, {}
     for partition in partitions.stored(workspace, PREDICTIONS) + partitions.stored(workspace, FEEDBACK):
         rows = partitions.scan(workspace, partition).collect()
         assert rows.height == partition.rows
@@ -69,8 +71,11 @@ def named(workspace):
 
 
 def close_due(workspace):
-    while due := closing.next_due(workspace, workspace.now()):
-        closing.close(workspace, due, also=lambda _: None)
+    """As monitoring does, but without merging first."""
+    upgrade.adopt_closed_windows(workspace)
+    for span in windows.due(workspace, windows.cursor(workspace).closed_through, workspace.now()):
+        windows.store(workspace, *span)
+    join(workspace)
 
 
 def assert_recovers(workspace, before, merged):

@@ -1,9 +1,8 @@
-"""A throwaway DuckDB database for joining one window. What does not fit in `MEMORY` goes to disk."""
+"""A throwaway DuckDB database for the join. What does not fit in `MEMORY` goes to disk."""
 
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import duckdb
@@ -16,22 +15,18 @@ FRAME_ROWS = 100_000
 """About as many rows pass to or from the database at a time."""
 _THREADS = 2
 """Each needs a share of `MEMORY` that cannot go to disk."""
-_FOLDER = "joining"
 
 
-@contextmanager
-def traffic_lock(workspace: Workspace) -> Iterator[None]:
-    """Whoever reads or merges the prediction log holds it. It clears what a killed holder left on disk."""
-    with workspace.ledger.lock("monitor"):
-        shutil.rmtree(workspace.state(_FOLDER))
-        yield
+def clear_spilled(workspace: Workspace, folder: str) -> None:
+    """Delete what a killed process left on disk. The caller holds the lock of whoever uses `folder`."""
+    shutil.rmtree(workspace.state(folder))
 
 
 class Database:
-    def __init__(self, workspace: Workspace) -> None:
-        self._spill = workspace.state(_FOLDER) / uuid.uuid4().hex
+    def __init__(self, workspace: Workspace, folder: str) -> None:
+        spill = workspace.state(folder) / uuid.uuid4().hex
         self._connection = duckdb.connect(
-            config={"memory_limit": MEMORY, "threads": _THREADS, "temp_directory": str(self._spill)}
+            config={"memory_limit": MEMORY, "threads": _THREADS, "temp_directory": str(spill)}
         )
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
@@ -47,22 +42,12 @@ class Database:
         self.run_on([pl.DataFrame(schema=types)], f"CREATE TABLE {table} AS FROM frame")
         self.run_on(frames, f"INSERT INTO {table} BY NAME FROM frame")
 
-    def count(self, table: str, condition: str = "true") -> int:
-        return int(self.frame(f"SELECT count(*) FROM {table} WHERE {condition}").item())
-
     def frame(self, sql: str, **values: Any) -> pl.DataFrame:
         return pl.DataFrame(self._connection.sql(sql, params=values).to_arrow_table())
 
     def frames(self, sql: str) -> Iterator[pl.DataFrame]:
         """Run nothing else until the last has been taken."""
         return map(pl.DataFrame, self._connection.sql(sql).to_arrow_reader(FRAME_ROWS))
-
-    def upload(self, table: str, workspace: Workspace, path: str) -> None:
-        """Store a table among the workspace's files, as Parquet."""
-        scratch = self._spill.with_suffix(".parquet")
-        self._connection.table(table).write_parquet(str(scratch))
-        workspace.files.upload(scratch, path)
-        scratch.unlink()
 
     def close(self) -> None:
         self._connection.close()

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.logs.streams.world import workspace_at
+from tests.labels.world import workspace_at
+from tests.monitoring.conftest import launched, make_world, world  # noqa: F401
 
 
 @pytest.fixture

@@ -7,15 +7,13 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.loading import override
-from clickgate.feedback import closing
+from clickgate.labels import summary
 from clickgate.logs import partitions
-from clickgate.logs.streams import summary
-from clickgate.storage.ledger import put_record
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import batches, upkeep
 from clickgate.workflows.ingesting import ingest
+from tests.labels.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
 from tests.logs.files import START, stored
-from tests.logs.streams.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
 
 IMPRESSIONS, CLICKS = simulate()
 
@@ -29,8 +27,6 @@ def test_clean_clears_both_streams_with_their_rows_but_nothing_that_waiting_rows
     done, unfinished, new = (simulate(first_hour=24 * day) for day in (0, 5, 20))
     for rows in (*done, unfinished[0], hours(unfinished[1], 120, 122), *new):
         send(workspace, rows)
-    with workspace.ledger.transaction() as connection:
-        put_record(connection, closing.CURSOR_RECORD, closing.Cursor(last_feedback=1_000))
     workspace.set_clock(START + timedelta(days=60))
     waiting = summary.current(workspace).waiting
 

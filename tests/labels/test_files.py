@@ -10,11 +10,10 @@ import polars as pl
 import pytest
 
 from clickgate.config.loading import override
+from clickgate.labels import summary
 from clickgate.logs import partitions
-from clickgate.logs.streams import summary
 from clickgate.workflows.ingesting import ingest, replay
-from tests.logs.files import START, stored
-from tests.logs.streams.world import (
+from tests.labels.world import (
     HOUR,
     assert_joined,
     hours,
@@ -25,6 +24,7 @@ from tests.logs.streams.world import (
     simulate,
     workspace_at,
 )
+from tests.logs.files import START, stored
 
 IMPRESSIONS, CLICKS = simulate()
 

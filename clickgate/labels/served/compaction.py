@@ -2,7 +2,7 @@
 
 A merged file is written first. One transaction then puts it in the place of its sources and lists them as
 disposable, so a kill at any moment leaves every row counted once. It takes the number of its last source,
-which keeps it on the same side of the feedback cursor.
+which keeps it among the events that the join has read, or among those that it has not.
 """
 
 import uuid
@@ -18,10 +18,12 @@ import sqlalchemy as sa
 from clickgate.config.schema import TIME
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
-from clickgate.feedback import closing
-from clickgate.feedback.traffic import EPOCH, LOGGED, logged_at
+from clickgate.labels import scope, state
+from clickgate.labels.gaps import EPOCH
+from clickgate.labels.served.traffic import logged_at
 from clickgate.logs import partitions
 from clickgate.logs.partitions import FEEDBACK, PREDICTIONS, Partition
+from clickgate.logs.two_streams import LOGGED
 from clickgate.runtime.progress import say
 from clickgate.storage import disposal, tables
 from clickgate.storage.ledger import put_record
@@ -80,7 +82,7 @@ def _merge_day(workspace: Workspace, kind: str, day: int) -> None:
         found = partitions.where(
             workspace, kind, small & (table.created >= start) & (table.created < start + _DAY)
         )
-        read = closing.cursor(workspace).last_feedback if kind == FEEDBACK else 0
+        read = state.load(scope.of_service(workspace)).position.clicks if kind == FEEDBACK else 0
         for side in ([p for p in found if p.number <= read], [p for p in found if p.number > read]):
             for sources in _mergeable(workspace, side):
                 if len(sources) > 1:

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
+from clickgate.labels import summary
 from clickgate.logs import ingest as logs
-from clickgate.logs.streams import summary
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.ingesting import ingest
+from tests.labels.world import assert_joined, hours, labels, saved, send, simulate, workspace_at
 from tests.logs import disturbed
-from tests.logs.streams.world import assert_joined, hours, labels, saved, send, simulate, workspace_at
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,10 @@ from datetime import timedelta
 
 import polars as pl
 
+from clickgate.labels import summary
+from clickgate.labels.served import outcomes, traffic, windows
+from clickgate.labels.served.closing import label_due
 from clickgate.logs import partitions
-from clickgate.logs.streams import summary
 from clickgate.workflows.ingesting import ingest
 from tests.logs.files import START, new_workspace, stored
 
@@ -85,3 +87,18 @@ def assert_joined(workspace, impressions, clicks, wait=WAIT):
     assert streams.model_dump(include=set(kinds)) == kinds
     assert (streams.labelled, streams.waiting) == (len(expected), impressions.height - len(expected))
     assert not streams.problems
+
+
+def close(world, at=None):
+    """Label the served windows that are due, without monitoring's reports, and give their tallies."""
+    workspace = world.workspace
+    workspace.set_clock(at or world.time + WAIT)
+    due, _ = label_due(workspace, workspace.now())
+    counted, tallies = outcomes.Outcomes(workspace, [end for _, end in due]), []
+    for start, end in due:
+        served, orphans = traffic.read(workspace, start, end), outcomes.count_orphans(workspace, start, end)
+        known = outcomes.WindowCounts(served=served.impressions, orphaned_clicks=orphans)
+        tallies.append(counted.counted(end, known))
+        with workspace.ledger.transaction() as connection:
+            windows.advance(connection, end)
+    return tallies

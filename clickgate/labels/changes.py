@@ -1,0 +1,85 @@
+"""What has been delivered or removed since the last join, and which impressions that concerns."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import polars as pl
+import sqlalchemy as sa
+
+from clickgate.config.schema import ID, TIME
+from clickgate.labels.matching import events_in
+from clickgate.labels.scope import Scope, spans_of
+from clickgate.labels.state import Position, State
+from clickgate.logs import partitions
+from clickgate.logs.partitions import FEEDBACK, LOG, Partition
+from clickgate.storage import tables
+
+_HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Changes:
+    impressions: list[Partition]
+    events: list[Partition]
+    removed: list[Partition]
+    """Of impressions, of events, and of the log if that may have held some of these impressions."""
+    new_wait: bool
+    new_shown: bool
+    """`clicks.shown` has changed."""
+
+    def __bool__(self) -> bool:
+        return bool(self.impressions or self.events or self.removed or self.new_wait or self.new_shown)
+
+    @property
+    def by_a_person(self) -> bool:
+        """Whether any is a file or a setting. The service's events and the join's own removals never stop."""
+        delivered = any(partition.batch for partition in (*self.impressions, *self.events))
+        return delivered or self.new_wait or any(partition.kind != LOG for partition in self.removed)
+
+    def position(self, connection: sa.Connection, before: Position) -> Position:
+        """Asked for in the join's own transaction, so that it lies past the join's own removals."""
+        return Position(
+            impressions=max((p.number for p in self.impressions), default=before.impressions),
+            clicks=max((p.number for p in self.events), default=before.clicks),
+            removals=connection.scalar(sa.select(sa.func.max(tables.removed_partitions.c.number))) or 0,
+        )
+
+
+def since(scope: Scope, state: State) -> Changes:
+    workspace, position = scope.workspace, state.position
+    kinds = (scope.kind, FEEDBACK, *([LOG] if state.totals.duplicates else []))
+    return Changes(
+        impressions=partitions.after(workspace, scope.kind, position.impressions),
+        events=partitions.after(workspace, FEEDBACK, position.clicks),
+        removed=[p for kind in kinds for p in partitions.removed(workspace, kind, position.removals)],
+        new_wait=state.wait != scope.event.wait,
+        new_shown=scope.is_served and state.shown != workspace.config.clicks.shown,
+    )
+
+
+def concerned(scope: Scope, changes: Changes, before: Position) -> dict[str, Partition]:
+    """The partitions of impressions whose events have to be looked up, by path."""
+    if changes.new_wait or not before.impressions:
+        return {p.path: p for p in partitions.stored(scope.workspace, scope.kind)}
+    found = {p.path: p for p in changes.impressions}
+    found |= scope.impressions_near(spans_of(p for p in changes.removed if p.kind != scope.kind))
+    return found | _newly_named(scope, changes.events, but=found)
+
+
+def _newly_named(scope: Scope, new: list[Partition], but: dict[str, Partition]) -> dict[str, Partition]:
+    """Ids are compared by their hashes: a false match costs only a look-up."""
+    hours, hashes = set[datetime](), pl.Series(dtype=pl.UInt64)
+    for partition in new:
+        events = (
+            events_in(scope, partition).select(pl.col(ID).hash(), pl.col(TIME).dt.truncate(_HOUR)).collect()
+        )
+        hours.update(events[TIME].unique())
+        hashes.append(events[ID])
+    # By the hours that have events, since one stray old click would make its file span all the history.
+    near, named = scope.impressions_near((hour, hour + _HOUR) for hour in hours), hashes.unique().sort()
+
+    def is_named(partition: Partition) -> bool:
+        own = partitions.scan(scope.workspace, partition).select(pl.col(ID).hash()).collect().to_series()
+        return bool((named.gather(named.search_sorted(own).clip(upper_bound=len(named) - 1)) == own).any())
+
+    return {path: partition for path, partition in near.items() if path not in but and is_named(partition)}

@@ -1,0 +1,63 @@
+"""The rule that decides a label: which events belong to an impression, and whether one came in time."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import polars as pl
+
+from clickgate.config.schema import ID, TIME
+from clickgate.labels.database import Database
+from clickgate.labels.scope import Scope, Span, widened
+from clickgate.logs import partitions
+from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.two_streams import UNTIMED
+
+_HOUR, _MICROSECOND = timedelta(hours=1), timedelta(microseconds=1)
+_DELAY = "epoch_us(events._time) - epoch_us(own._time)"
+_FLAGS = dict.fromkeys(("happened", UNTIMED, "by_service"), pl.Boolean())
+_EVENTS = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, **_FLAGS})
+
+
+def match(scope: Scope, database: Database, impressions: str) -> None:
+    """Make the table `found`, with a row for each impression that some event names.
+
+    `impressions` is a query for `_place`, which identifies a row, `_id`, `_time` and `_logged`. An event
+    without a time of its own is in time whenever it arrived, so that a delay cannot change a label.
+    """
+    hours = database.frame(
+        f"SELECT DISTINCT date_trunc('hour', unnest([_time, _logged])) FROM ({impressions})"
+    ).to_series()
+    spans = widened(((hour - scope.lead, hour + _HOUR + scope.reach) for hour in hours), timedelta(0))
+    database.create("events", _EVENTS, _events(scope, spans))
+    database.run(
+        f"""
+        CREATE OR REPLACE TABLE found AS
+        SELECT _place, bool_or(NOT happened) AS reported, count(*) FILTER (happened) AS events,
+            bool_or(happened AND (untimed OR {_DELAY} <= $wait)) AS in_time,
+            count(*) FILTER (happened AND by_service) AS by_service,
+            max(events._time) FILTER (by_service) AS heard
+        FROM ({impressions}) own JOIN events USING (_id)
+        WHERE {_DELAY} BETWEEN -$lead AND $reach
+            OR epoch_us(events._time) - epoch_us(_logged) BETWEEN -$lead AND $reach
+        GROUP BY _place ORDER BY _place
+        """,
+        wait=scope.event.wait // _MICROSECOND,
+        lead=scope.lead // _MICROSECOND,
+        reach=scope.reach // _MICROSECOND,
+    )
+    database.run("DROP TABLE events")
+
+
+def events_in(scope: Scope, partition: partitions.Partition) -> pl.LazyFrame:
+    """A file's impressions were all shown, so only served ones need the events that say no more than that."""
+    rows = partitions.scan(scope.workspace, partition)
+    untimed = pl.col(UNTIMED) if UNTIMED in rows.collect_schema() else pl.lit(False).alias(UNTIMED)
+    rows = rows.select(ID, TIME, untimed, happened=scope.event.name, by_service=partition.batch is None)
+    return rows if scope.is_served else rows.filter("happened")
+
+
+def _events(scope: Scope, spans: list[Span]) -> Iterator[pl.DataFrame]:
+    for since, until in spans:
+        for partition in partitions.stored(scope.workspace, partitions.FEEDBACK, since=since, until=until):
+            rows = events_in(scope, partition).filter(pl.col(TIME).is_between(since, until))
+            yield rows.collect()[_EVENTS.names()].cast(_EVENTS)

@@ -1,0 +1,99 @@
+"""Closes windows of served traffic: once its click wait has passed, a window's impressions go to the join.
+
+Storing a window twice changes nothing. So the cursor moves last, in the transaction of monitoring's report.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime, timedelta
+
+import polars as pl
+import sqlalchemy as sa
+from pydantic import ConfigDict
+
+from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.config.values import Frozen
+from clickgate.labels.gaps import EPOCH
+from clickgate.labels.scope import Span
+from clickgate.labels.served import traffic
+from clickgate.labels.served.traffic import PRESUMED, ROUTE, SERVED, Traffic, window_start
+from clickgate.logs import unread
+from clickgate.logs.cells import column
+from clickgate.logs.formats.chunks import folded
+from clickgate.logs.ingest import store_rows
+from clickgate.logs.two_streams import LOGGED
+from clickgate.storage.ledger import put_record
+from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
+
+_RECORD = "feedback-cursor"
+_PARTITION = pl.col(traffic.PLACE) // traffic.PLACES
+_COMMIT_GRACE = timedelta(seconds=2)
+"""A partition is stamped a moment before it is committed."""
+
+
+class Cursor(Frozen):
+    model_config = ConfigDict(extra="ignore")
+    format: int = 2
+    closed_through: datetime = EPOCH
+
+
+def cursor(workspace: Workspace) -> Cursor:
+    return workspace.ledger.record(_RECORD, Cursor) or Cursor()
+
+
+def advance(connection: sa.Connection, end: datetime) -> None:
+    put_record(connection, _RECORD, Cursor(closed_through=end))
+
+
+def batch_of(end: datetime) -> str:
+    return f"served-{end:%Y%m%dT%H%M%S}"
+
+
+def due(workspace: Workspace, start: datetime, now: datetime) -> Iterator[Span]:
+    """The windows from `start` on whose wait has passed. Consecutive ones without traffic count as one."""
+    config, window = workspace.config, workspace.config.monitoring.window
+    grace = _COMMIT_GRACE if config.clock == "wall" else timedelta(0)
+    latest_end = window_start(now - config.clicks.wait - grace, window)
+    while start < latest_end:
+        first = traffic.first_served(workspace, start)
+        busy_from = latest_end if first is None else min(window_start(first, window), latest_end)
+        if busy_from > start > EPOCH:
+            yield start, busy_from
+        if busy_from < latest_end:
+            yield max(busy_from, start), busy_from + window
+        start = busy_from + window
+
+
+def store(workspace: Workspace, start: datetime, end: datetime, only: pl.Series | None = None) -> None:
+    """Store a window's impressions, or `only` those ids. The caller holds `traffic_lock`."""
+    if task_of(workspace.config.log_schema).predicts_clicks:
+        served = traffic.read(workspace, start, end)
+        with closing(served.database):
+            if served.impressions:
+                wanted = pl.lit(True) if only is None else pl.col(ID).is_in(only.implode())
+                store_rows(workspace, (rows.filter(wanted) for rows in _impressions(served)), batch_of(end))
+
+
+def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
+    """The columns of `serving.log_columns` are stored as text."""
+    config, schema = served.workspace.config, served.workspace.config.log_schema
+    taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
+    kept = [*{folded(n): n for n in config.serving.log_columns if folded(n) not in taken}.values()]
+    frames = served.database.frames(
+        "SELECT _id, _time, _served, _logged, _route, _score, _place FROM served"
+        " WHERE _role != 'shadow' ORDER BY _place"
+    )
+    # One partition at a time, since nothing but a partition's size bounds that of its rows.
+    for _, keys in (one for frame in frames for one in frame.group_by(_PARTITION, maintain_order=True)):
+        rows = served.with_features(keys, schema, schema.log_fields)
+        yield rows.select(
+            ID,
+            pl.min_horizontal(TIME, SERVED),
+            SCORE,
+            LOGGED,
+            ROUTE,
+            ((pl.col(ROUTE) == "predict") & (config.clicks.shown == "predicted")).alias(PRESUMED),
+            *(column(field.name) for field in schema.log_fields),
+            *unread.unpacked(rows[unread.UNREAD], kept),
+        )
