@@ -1,5 +1,6 @@
 """Looking after a workspace: clear what is old, and find what is wrong."""
 
+import importlib.util
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from clickgate.compute import check_cluster
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.feature_repo.redis_store import RedisStore
+from clickgate.runtime.importing import large_imports
 from clickgate.storage.workspace import Workspace
 from clickgate.upkeep import cleaning, diagnosis, inventory, reconciling
 from clickgate.workflows.calling import workflow
@@ -50,11 +52,19 @@ def doctor(folder: Path | None) -> Diagnosed:
     """Check the install, and the workspace in `folder` or, if there is one, here."""
     findings = list(diagnosis.packages())
     if folder or Path(CONFIG_FILE).exists():
+        kubeflow = _check_kubeflow if importlib.util.find_spec("kfp") else None
         findings += diagnosis.workspace_at(
-            folder or Path(), lambda opened: RedisStore(opened).check(), check_cluster
+            folder or Path(), lambda opened: RedisStore(opened).check(), check_cluster, kubeflow
         )
     else:
         findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
     return Diagnosed(
         healthy=all(finding.status != "failed" for finding in findings), findings=tuple(findings)
     )
+
+
+def _check_kubeflow(workspace: Workspace) -> str:
+    with large_imports():
+        from clickgate.components import cluster
+
+    return cluster.check(workspace)
