@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from clickgate.labels import retention as streams
 from clickgate.logs import partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.partitions import Partition
-from clickgate.logs.streams import retention as streams
 from clickgate.registry import versions
 from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.disposal import Disposable
