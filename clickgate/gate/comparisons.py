@@ -106,6 +106,9 @@ class Comparisons:
         bias, margin = self._bias("challenger"), self._settings.calibration_margin
         low, high = (math.exp(min(bound, 50)) for bound in bias.interval(Z_999))
         detail = f"It predicts {math.exp(bias.value):.3f} times the observed clicks ({low:.3f} to {high:.3f})"
+        if self._is_off_where_champion_is_not(bias):
+            detail += f": off by more than {margin:.0%}, where the champion is not."
+            return Check(name="Calibration", outcome="fail", detail=detail)
         if low <= 1 + margin and high >= 1 / (1 + margin):
             return Check(name="Calibration", outcome="pass", detail=f"{detail}; the margin is {margin:.0%}.")
         # When the click rate has moved under both models, refusing would keep the one that is further off.
@@ -113,6 +116,16 @@ class Comparisons:
             detail += f": off by more than {margin:.0%}, but closer than the champion."
             return Check(name="Calibration", outcome="pass", detail=detail)
         return Check(name="Calibration", outcome="fail", detail=f"{detail}: off by more than {margin:.0%}.")
+
+    def _is_off_where_champion_is_not(self, bias: Estimate) -> bool:
+        """A champion that is right on these rows shows that their click rate is not to blame.
+
+        Then it is enough that the challenger is beyond the margin and surely off at all.
+        """
+        if "champion" not in self._scores:
+            return False
+        limit, theirs = math.log1p(self._settings.calibration_margin), abs(self._bias("champion").value)
+        return theirs <= limit and abs(bias.value) > max(limit, theirs + limit / 2, Z_995 * bias.error)
 
     def _gain(self, role: Role, by_user: bool) -> Estimate:
         holdout = self._holdout

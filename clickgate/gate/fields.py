@@ -7,7 +7,7 @@ import polars as pl
 
 from clickgate.config.gate import Gate
 from clickgate.gate.evidence import Contender, Holdout
-from clickgate.gate.verdict import Check
+from clickgate.gate.verdict import Check, listed
 
 _ROWS_TO_SHUFFLE = 50_000
 
@@ -28,12 +28,12 @@ def _empty_fields(holdout: Holdout, champion: Contender | None) -> Check | None:
     accepted = champion.fields if champion else holdout.undelivered
     if new := [name for name in holdout.never_stored if name not in accepted]:
         detail = (
-            f"No stored row has {_listed(new)}, so the model learned nothing from it. "
+            f"No stored row has {listed(new)}, so the model learned nothing from it. "
             "Correct the name in clickgate.yaml, or ingest the rows or the side table that hold it."
         )
-        return Check(name="Empty fields", outcome="fail", held=True, detail=detail)
-    detail = f"No stored row has {_listed(holdout.never_stored)} yet, so the model does without."
-    return Check(name="Empty fields", outcome="pass", detail=detail)
+        return Check.holding("empty_fields", detail, new)
+    detail = f"No stored row has {listed(holdout.never_stored)} yet, so the model does without."
+    return Check.passing("empty_fields", detail)
 
 
 def _gain_from_new_fields(
@@ -47,15 +47,15 @@ def _gain_from_new_fields(
     gain = ours.value - theirs.value
     found = f"It gains {gain:+.4f} in {holdout.task.metric} over {champion.name}"
     if gain <= settings.max_gain:
-        detail = f"{found} with {_listed(new)}; more than {settings.max_gain:g} would be too good to be true."
-        return Check(name="New fields", outcome="pass", detail=detail)
+        detail = f"{found} with {listed(new)}; more than {settings.max_gain:g} would be too good to be true."
+        return Check.passing("new_fields", detail)
 
     sample = Holdout(holdout.rows.sample(min(holdout.rows.height, _ROWS_TO_SHUFFLE), seed=0), holdout.schema)
     intact = _quality_with_shuffled(sample, challenger, [], seed)
     together = intact - _quality_with_shuffled(sample, challenger, new, seed)
     if together < gain / 2:
-        detail = f"{found}, but shuffling {_listed(new)} costs only {together:.4f} of that."
-        return Check(name="New fields", outcome="pass", detail=detail)
+        detail = f"{found}, but shuffling {listed(new)} costs only {together:.4f} of that."
+        return Check.passing("new_fields", detail)
     # Two fields that tell the same story hide each other, so each is tried as the only new one left intact.
     floor = intact - together
     worth = {
@@ -65,10 +65,10 @@ def _gain_from_new_fields(
     }
     suspects = [name for name in new if worth[name] >= max(worth.values()) / 4] or new
     detail = (
-        f"{found}, which is too good to be true, and the gain rests on the new {_listed(suspects)}. "
+        f"{found}, which is too good to be true, and the gain rests on the new {listed(suspects)}. "
         "If its value is known only after the impression, take it out of clickgate.yaml."
     )
-    return Check(name="New fields", outcome="fail", held=True, detail=detail)
+    return Check.holding("new_fields", detail, suspects)
 
 
 def _quality_with_shuffled(holdout: Holdout, model: Contender, names: Sequence[str], seed: int) -> float:
@@ -76,7 +76,3 @@ def _quality_with_shuffled(holdout: Holdout, model: Contender, names: Sequence[s
     order = pl.Series(np.random.default_rng(seed % 2**64).permutation(holdout.rows.height))
     rows = holdout.rows.with_columns(holdout.rows.get_column(name).gather(order) for name in names)
     return holdout.quality(model.score(rows)).value
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"{'fields' if names[1:] else 'field'} {', '.join(map(repr, names))}"

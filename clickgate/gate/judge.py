@@ -39,8 +39,10 @@ def judge(
     champion: Contender | None = None,
     anchor: Contender | None = None,
     earlier: Contender | None = None,
+    suspicions: Sequence[Check] = (),
     seed: int = 0,
 ) -> Verdict:
+    """`suspicions` are the checks that needed more of the stored rows than the holdout."""
     if anchor and champion and anchor.name == champion.name:
         anchor = None
     offered: dict[Role, Contender | None] = {
@@ -61,9 +63,9 @@ def judge(
     comparable = all(check.outcome == "pass" for check in checks)
     if comparable:
         slice_checks, slices = judge_slices(holdout, scores, settings)
-        suspicions = field_checks(holdout, challenger, champion, settings, seed)
-        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *suspicions, *checks]
-    checks += budgets(challenger, settings)
+        of_fields = field_checks(holdout, challenger, champion, settings, seed)
+        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *of_fields, *checks]
+    checks += [*suspicions, *budgets(challenger, settings)]
 
     outcome, reason, rows_needed = _decide(checks, champion.name if champion else None)
     times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
@@ -114,7 +116,10 @@ def _quality(
 
 def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str, int | None]:
     if failed := sorted((check for check in checks if check.outcome == "fail"), key=lambda check: check.held):
-        others = f" Also failed: {', '.join(check.name for check in failed[1:])}." if failed[1:] else ""
+        # A suspicion names a column, and is often the cause of the other failures.
+        others = "".join(f" {check.detail}" for check in failed[1:] if check.held)
+        if faults := [check.name for check in failed[1:] if not check.held]:
+            others += f" Also failed: {', '.join(faults)}."
         way_out = " A person may promote it with an override." if failed[0].held else ""
         return "fail", _sentence(failed[0]) + others + way_out, None
     if unsettled := [check for check in checks if check.outcome == "inconclusive"]:
@@ -125,7 +130,7 @@ def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str
     headline = (
         f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. " if stands else ""
     )
-    notes = "".join(f" {check.detail}" for check in checks if check.name == "Empty fields")
+    notes = "".join(f" {check.detail}" for check in checks if check.kind == "empty_fields")
     return "pass", f"{headline}All {len(checks)} checks pass. {checks[0].detail}{notes}", None
 
 

@@ -1,6 +1,6 @@
 """What the gate decided, and everything that its report shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -13,6 +13,8 @@ Outcome = Literal["pass", "fail", "inconclusive"]
 Standing = Literal["better", "level", "slightly worse", "worse"]
 Role = Literal["challenger", "parent", "champion", "anchor", "earlier"]
 """`earlier` is the challenger before it caught up on the validation rows."""
+CheckKind = Literal["empty_fields", "new_fields", "outcomes", "side_tables", "earlier_traffic"]
+"""The checks that can hold a version."""
 
 MEASURE_TITLES = {
     "auc": "AUC",
@@ -46,6 +48,18 @@ class Check(Frozen):
     rows_needed: int | None = None
     held: bool = False
     """It failed on suspicion, which a person may clear by an override."""
+    kind: CheckKind | None = None
+    columns: tuple[str, ...] = ()
+    """Those under suspicion, together with those that a person has accepted before."""
+
+    @classmethod
+    def passing(cls, kind: CheckKind, detail: str, columns: Iterable[str] = ()) -> "Check":
+        name = kind.replace("_", " ").capitalize()
+        return cls(name=name, outcome="pass", detail=detail, kind=kind, columns=tuple(columns))
+
+    @classmethod
+    def holding(cls, kind: CheckKind, detail: str, columns: Iterable[str]) -> "Check":
+        return cls.passing(kind, detail, columns).model_copy(update={"outcome": "fail", "held": True})
 
     @property
     def word(self) -> str:
@@ -144,6 +158,11 @@ def standing(checks: Sequence[Check]) -> Standing | None:
                 return "slightly worse" if check.outcome == "pass" else "worse"
             return "better" if check.difference.low > 0 else "level"
     return None
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as `fields 'a', 'b'`."""
+    return f"{'fields' if names[1:] else 'field'} {', '.join(map(repr, names))}"
 
 
 def _figure(value: float | None) -> str:

@@ -8,18 +8,25 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from clickgate.config.gate import Gate
 from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.shards import SHARD_ROWS, joined_shards
 from clickgate.features.split import TICK, rows_between, rows_by_time
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
+from clickgate.gate.earlier_traffic import earlier_traffic_check
+from clickgate.gate.evidence import Holdout
 from clickgate.gate.importance import Shuffling
 from clickgate.gate.judge import Contender, Verdict, judge
+from clickgate.gate.preconditions import score_problem
+from clickgate.gate.verdict import CheckKind
+from clickgate.judging.earlier import doubtful_traffic, sample_of
 from clickgate.judging.history import holdout_of
+from clickgate.judging.leaks import leak_checks
 from clickgate.logs import partitions
-from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE, PARENT_FILE, Manifest
+from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE, PARENT_FILE, REFERENCE_FILE, Manifest
 from clickgate.runtime.workers import Workers
 from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
@@ -76,14 +83,32 @@ def judge_candidate(
     schema = challenger.manifest.log_schema
     rows, scored = rows_for(schema), contender(challenger)
     holdout = holdout_of(workspace, stored, schema, rows, first)
+    champion = contender(rivals["champion"]) if "champion" in rivals else None
+    suspicions = leak_checks(
+        workspace,
+        features,
+        stored,
+        holdout,
+        _reference_of(challenger),
+        challenger.manifest.lineage.first_time,
+        _accepted_columns(workspace, names["champion"]),
+    )
+    if champion and _can_be_compared(holdout, workspace.config.gate, scored, champion):
+        theirs = rivals["champion"].manifest.log_schema
+        today = Holdout(sample_of(rows_for(theirs)), theirs)
+        doubtful = doubtful_traffic(workspace, features, stored, today, champion, scored, schema)
+        assert scored.score
+        shuffling = Shuffling(holdout, scored.score, _SAMPLE_ROWS)
+        suspicions.append(earlier_traffic_check(doubtful, today, shuffling))
     verdict = judge(
         holdout,
         scored,
         workspace.config.gate,
         parent=contender(challenger, PARENT_FILE) if challenger.manifest.stages else None,
-        champion=contender(rivals["champion"]) if "champion" in rivals else None,
+        champion=champion,
         anchor=contender(rivals["anchor"]) if "anchor" in rivals else None,
         earlier=contender(challenger, EARLIER_FILE) if challenger.manifest.has_earlier else None,
+        suspicions=suspicions,
         seed=workspace.config.seed,
     )
     if scored.scores is None:
@@ -99,6 +124,22 @@ def judge_candidate(
         verdict = verdict.model_copy(update={"importance": importance})
     sample = rows.with_columns(pl.Series(SCORE, scored.scores))
     return verdict, sample.gather_every(max(-(-sample.height // _SAMPLE_ROWS), 1))
+
+
+def _reference_of(candidate: Candidate) -> bytes | None:
+    try:
+        return candidate.read(REFERENCE_FILE)
+    except ClickgateError:  # Monitoring reports a damaged sample. The holdout will do here.
+        return None
+
+
+def _accepted_columns(workspace: Workspace, champion: str | None) -> dict[CheckKind, tuple[str, ...]]:
+    judged = verdicts.latest(workspace, champion) if champion else None
+    return {check.kind: check.columns for check in (judged.verdict.checks if judged else ()) if check.kind}
+
+
+def _can_be_compared(holdout: Holdout, settings: Gate, *contenders: Contender) -> bool:
+    return holdout.scarcest >= settings.min_clicks and not any(score_problem(holdout, c) for c in contenders)
 
 
 def _holdout_span(

@@ -70,6 +70,7 @@ CASES = {
     "right order, overconfident": (lambda t: ours(expit(1.6 * logit(t.scores()) + 0.6)), "fail", "Entropy against the champion"),
     "predicts too many clicks": (lambda t: FIRST | ours(shifted(t.scores(), 0.3)), "fail", "Calibration"),
     "predicts too few clicks": (lambda t: FIRST | ours(shifted(t.scores(), -0.3)), "fail", "Calibration"),
+    "a seventh too few clicks on a small holdout": (lambda t: first_rows(t, 4_000) | ours(shifted(t.scores(AUC + 0.01), -0.23)[:4_000]), "fail", "Calibration"),
     "off, but less than the champion": (lambda t: ours(shifted(t.scores(), 0.3)) | {"champion": contender("v2", shifted(t.scores(), 0.6))}, "pass", None),
     "better overall, broken on a slice": (lambda t: ours(scrambled(t, t.device == 2)), "fail", "Slices"),
     "broken on new users": (lambda t: newcomers(t, "new_users"), "fail", "Slices"),
