@@ -8,7 +8,8 @@ from clickgate.drift.readings import RETRAINABLE, Alert, Window
 from clickgate.drift.state import DriftStreak, Event, MonitorState
 from clickgate.features.onset import record_onset
 from clickgate.features.split import TICK, rows_set_aside, rows_since
-from clickgate.feedback.traffic import EPOCH
+from clickgate.labels.gaps import EPOCH
+from clickgate.labels.served.windows import batch_of
 from clickgate.logs import partitions
 from clickgate.registry import deployments
 from clickgate.storage.workspace import Workspace
@@ -17,7 +18,7 @@ from clickgate.storage.workspace import Workspace
 def update_streak(
     workspace: Workspace, state: MonitorState, window: Window, alerts: Sequence[Alert]
 ) -> MonitorState:
-    """Call before the window's rows are stored. A window with a fault or too few rows changes nothing.
+    """A window with a fault or too few rows changes nothing.
 
     A column that has gone missing is a fault: a model that was fitted to such rows would do without it.
     """
@@ -30,7 +31,7 @@ def update_streak(
         return state.but(streak=None)
     if state.streak and state.streak.version == lead.version:
         return state.but(streak=state.streak.model_copy(update={"windows": state.streak.windows + 1}))
-    return state.but(streak=DriftStreak(version=lead.version, onset=_as_log_time(workspace, window.start)))
+    return state.but(streak=DriftStreak(version=lead.version, onset=_start_in_log(workspace, window)))
 
 
 def decide(workspace: Workspace, state: MonitorState, now: datetime) -> tuple[MonitorState, bool]:
@@ -75,8 +76,10 @@ def _gone_missing(window: Window | None) -> list[str]:
     return [column.name for column in columns if column.went_missing]
 
 
-def _as_log_time(workspace: Workspace, time: datetime) -> datetime:
+def _start_in_log(workspace: Workspace, window: Window) -> datetime:
     """A log without timestamps has a synthetic clock, on which new rows follow the newest stored one."""
     if workspace.config.columns.time:
-        return time
-    return (partitions.newest_time(workspace, partitions.LOG) or EPOCH) + TICK
+        return window.start
+    own = (p for p in partitions.of_batch(workspace, batch_of(window.end)) if p.kind == partitions.LOG)
+    next_time = (partitions.newest_time(workspace, partitions.LOG) or EPOCH) + TICK
+    return min((partition.first_time for partition in own), default=next_time)
