@@ -40,7 +40,7 @@ serving: {store_timeout_ms: 30000}
 """
 KINDS: dict[str, dict[str, Any]] = {
     "plain": {},
-    "unread_column": {},
+    "unread_column": {"serving": {"log_columns": ["bid"]}},
     "derived": {
         "derived": {"hour": "extract(hour from time)", "log_price": "ln(price + 1)"},
         "columns": {"numeric": ["price", "hour", "log_price"]},

@@ -39,6 +39,7 @@ CACHE_HITS, CACHE_MISSES = CACHE.labels("hit"), CACHE.labels("miss")
 DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that were served but could not be logged")
 _WAITING_NAME = "clickgate_waiting_log_rows"
 WAITING = Gauge(_WAITING_NAME, "Predictions that are yet to be stored", multiprocess_mode="livesum")
+ERASED = Counter("clickgate_erased_rows", "Predictions that were not logged, since they hold an erased value")
 UNKEPT = Counter("clickgate_unkept_cells", "Cells of unread columns that were too long to be logged")
 FEEDBACK = Counter("clickgate_feedback", "Feedback events stored", ["event"])
 # A series exists from its first use. These are made now, so that a rule can see them stay at zero.

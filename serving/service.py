@@ -45,17 +45,17 @@ class Clickgate:
             raise
 
     @json_api
-    async def predict(self, body: Predict, later: BackgroundTasks) -> Predictions:
+    async def predict(self, body: Predict, size: int, later: BackgroundTasks) -> Predictions:
         """Score rows, in the order given."""
-        return await self.server.scorer.predict(body, later)
+        return await self.server.scorer.predict(body, size, later)
 
     @json_api
-    async def rank(self, body: Rank, later: BackgroundTasks) -> Ranking:
+    async def rank(self, body: Rank, size: int, later: BackgroundTasks) -> Ranking:
         """Score candidates in one context and return the best."""
-        return await self.server.scorer.rank(body, later)
+        return await self.server.scorer.rank(body, size, later)
 
     @json_api
-    async def feedback(self, body: Feedback, _: BackgroundTasks) -> Stored:
+    async def feedback(self, body: Feedback, _size: int, _later: BackgroundTasks) -> Stored:
         """Store which impressions were shown and which clicked."""
         return await self.server.feedback.store(body)
 

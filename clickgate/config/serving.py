@@ -1,9 +1,9 @@
 """The service's limits and behaviour."""
 
 import ipaddress
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
 
 from clickgate.config.operations import Port
 from clickgate.config.values import Frozen
@@ -18,6 +18,8 @@ class Serving(Frozen):
     max_body_bytes: PositiveInt = 16 * 2**20
     max_rows: PositiveInt = 10_000
     """Rows, candidates or impression ids in one request."""
+    max_values: PositiveInt = 1_000_000
+    """Cells, and values inside cells, in one request. A `name: value` pair inside a cell counts as two."""
     cache_entries: Annotated[int, Field(ge=0)] = 200_000
     """Entities remembered for each feature view. 0 asks the online store every time."""
     cache_bytes: Annotated[int, Field(ge=0)] = 128 * 2**20
@@ -26,12 +28,18 @@ class Serving(Frozen):
     """A view with no more keys than this is read into the cache ahead of requests."""
     store_timeout_ms: PositiveFloat = 500
     """How long a request waits for the online store before it is scored without it."""
-    unread_columns: Annotated[int, Field(ge=0, le=256)] = 32
-    """How many of a request's columns that the model does not read are kept with its served rows."""
     log_columns: tuple[Annotated[str, StringConstraints(min_length=1, max_length=200)], ...] = ()
     """Columns that no model reads yet, to be kept with served rows. Any other such column is not stored."""
     position: int | str = 1
     """The value at which `columns.position` is held."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unread_columns(cls, settings: Any) -> Any:
+        """Stored settings may hold this limit, whose place `log_columns` has taken."""
+        if isinstance(settings, dict):
+            return {name: value for name, value in settings.items() if name != "unread_columns"}
+        return settings
 
     @field_validator("host")
     @classmethod

@@ -39,7 +39,9 @@ def contents(workspace: Workspace, version: Version) -> str:
 def _settings(workspace: Workspace, version: Version) -> str:
     """Only what serving reads. Stores, webhooks and their secrets stay behind."""
     schema = version.manifest.log_schema.model_dump(mode="json", exclude={"cell_rules", "never_negative"})
-    kept = workspace.config.model_dump(mode="json", include={"name", "clock", "source", "serving"})
+    kept = workspace.config.model_dump(
+        mode="json", include={"name", "clock", "source", "serving", "retention"}
+    )
     del kept["source"]["folder"]
     if derived := version.manifest.log_schema.derived:
         schema["derived"] = {name: one.sql for name, one in derived.items()}

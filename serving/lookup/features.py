@@ -19,8 +19,7 @@ from operator import iconcat
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.config.schema import Field, Schema
-from clickgate.errors import InputError
+from clickgate.config.schema import Schema
 from clickgate.features.published import AFTER_PAUSE, Published, Table, published
 from clickgate.features.store import Entry, FeatureStore, blank, read_published
 from clickgate.features.views import View, views
@@ -29,12 +28,13 @@ from clickgate.native.lists import fetch_tuples
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
+from clickgate.serving.lookup.derived_fields import derived_columns
 from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.serving.lookup.offline_store import OfflineStore
 from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.lookup.publisher import Publisher
-from clickgate.serving.requests.columns import Columns, derived_columns, key_column, spread
-from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.requests.columns import Columns, key_column, keys_size, spread
+from clickgate.serving.requests.sizes import distinct, require_room
 from clickgate.storage.workspace import Workspace
 
 KEYS_PER_TIMEOUT = 200
@@ -138,7 +138,9 @@ class FeatureLookup:
         schema, ages, degraded = served.model.schema, np.full(1, np.nan), False
         for stage in served.stages:
             if stage.derived:
-                columns = columns | _derived(columns, schema, stage.derived, times, now)
+                columns = columns | derived_columns(
+                    columns, schema, stage.derived, times, now, self._settings
+                )
             if stage.views:
                 columns, age, failed = await self._look_up(schema, stage.views, columns, times, rows, now)
                 ages, degraded = np.fmin(ages, age), degraded or failed
@@ -151,7 +153,9 @@ class FeatureLookup:
         online = self._online
         wanted = [v for v in views if any(None in columns[name] for name, _ in v.fields)]
         lookups = [
-            _from_cache(online, v, key_column(columns, v), times, now) for v in wanted if _has_rows(online, v)
+            _from_cache(online, v, key_column(columns, v, self._settings), times, now)
+            for v in wanted
+            if _has_rows(online, v)
         ]
         degraded = not await self._read_misses(lookups) or (bool(wanted) and self._publisher.is_behind)
         degraded |= any(self._has_expired(online, view, columns, times, rows, now) for view in wanted)
@@ -258,6 +262,8 @@ class FeatureLookup:
         rows: int,
     ) -> bool:
         """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
+        size = keys_size(columns, {key for view in views for key in view.keys}, rows)
+        require_room("the keys of rows that are older than the online store's values", size, self._settings)
         try:
             answers = await self._offline.read(schema, views, columns, times, places)
         except Exception as error:
@@ -268,15 +274,6 @@ class FeatureLookup:
             for place, answer in zip_longest(places, answers):
                 found[name][place] = answer and answer[index]
         return bool(answers)
-
-
-def _derived(
-    columns: Columns, schema: Schema, fields: Sequence[Field], times: Column, now: datetime
-) -> Columns:
-    try:
-        return derived_columns(columns, schema, fields, times, now)
-    except InputError as error:
-        raise RequestError(None, str(error)) from None
 
 
 def _has_rows(online: _OnlineState, view: View) -> bool:
@@ -302,8 +299,9 @@ def _online_keys(view: View, table: Table, keys: Column, seconds: NDArray[np.flo
         return keys
     later = (seconds >= (table.paused_at + view.ttl).timestamp()).tolist()
     rows = max(len(keys), len(later))
+    renamed = {same: key and AFTER_PAUSE + key for same, key in distinct(keys).items()}
     pairs = zip(spread(keys, rows), spread(later, rows), strict=True)
-    return [AFTER_PAUSE + key if is_later and key is not None else key for key, is_later in pairs]
+    return [renamed[id(key)] if is_later else key for key, is_later in pairs]
 
 
 def _missing_keys(lookup: _ViewLookup) -> Column:

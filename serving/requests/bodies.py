@@ -7,13 +7,17 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from clickgate.config.serving import Serving
+from clickgate.logs.limits import COLUMNS
 from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.requests.sizes import LONGEST_ID, SMALL_BODY_BYTES
 
 MAX_CELL_DEPTH = 2
 """Enough for a list of name and value pairs."""
 
 Row = Annotated[dict[str, Any], Meta(description="Cells by column name. `/` shows the served columns.")]
-ImpressionId = Annotated[str, Meta(min_length=1, max_length=1_000)] | int
+ImpressionId = Annotated[str, Meta(min_length=1, max_length=LONGEST_ID + 24)] | int
+"""A little longer than a row's own id may be, since `/rank` may append a candidate's index."""
 Degraded = Annotated[
     bool, Meta(description="Features were lacking: the store failed, or they have all expired.")
 ]
@@ -78,7 +82,17 @@ def table_of(body: Predict | Rank) -> tuple[str, list[Row], Row]:
     )
 
 
-def parse(content: bytes, kind: type[Body], max_rows: int) -> Body:
+def too_many_values(settings: Serving) -> RequestError:
+    problem = f"over the limit of {settings.max_values:,} values; send fewer rows at a time"
+    return RequestError("body", problem, 413)
+
+
+def parse(content: bytes | bytearray, kind: type[Body], settings: Serving) -> Body:
+    # A value of two bytes takes a hundred once it is decoded, so they are counted before.
+    brackets, max_rows = content.count(b"{") + content.count(b"["), settings.max_rows
+    values = content.count(b",") + brackets if len(content) > settings.max_values else 0
+    if values > settings.max_values:
+        raise too_many_values(settings)
     try:
         body = msgspec.json.decode(content, type=kind)
     except msgspec.ValidationError as error:
@@ -91,10 +105,14 @@ def parse(content: bytes, kind: type[Body], max_rows: int) -> Body:
     for name, value in lists.items():
         if len(value) > max_rows:
             raise RequestError(name, f"{len(value):,} is over the limit of {max_rows:,}; send fewer", 413)
+    if isinstance(body, Feedback):
+        return body
+    name, rows, context = table_of(body)
+    if len(content) > SMALL_BODY_BYTES:
+        _check_columns(name, rows, context)
     # Most bodies have no more brackets than their rows need, which proves every cell flat.
-    brackets = content.count(b"{") + content.count(b"[")
-    if not isinstance(body, Feedback) and brackets > sum(map(len, lists.values())) + 3:
-        _check_depth(*table_of(body))
+    if brackets > len(rows) + 3 and values + _check_depth(name, rows, context) > settings.max_values:
+        raise too_many_values(settings)
     return body
 
 
@@ -105,12 +123,26 @@ def _with_field(message: str) -> RequestError:
     return RequestError(field, problem[:200])
 
 
-def _check_depth(name: str, rows: list[Row], context: Row) -> None:
+def _check_columns(name: str, rows: list[Row], context: Row) -> None:
+    names: set[str] = set()
+    for row in (context, *rows):
+        if len(row) <= COLUMNS:
+            names.update(row)
+        if max(len(row), len(names)) > COLUMNS:
+            raise RequestError(name, f"over the limit of {COLUMNS:,} different columns", 413)
+
+
+def _check_depth(name: str, rows: list[Row], context: Row) -> int:
+    """Also counts the names inside cells."""
+    names = 0
     for place, row in enumerate([*rows, context]):
         for column, cell in row.items():
-            if type(cell) in (list, dict) and _deeper_than(cell, MAX_CELL_DEPTH):
-                where = f"{name}[{place}]" if place < len(rows) else "context"
-                raise RequestError(f"{where}.{column[:100]}", f"nested more than {MAX_CELL_DEPTH} deep")
+            if type(cell) in (list, dict):
+                if _deeper_than(cell, MAX_CELL_DEPTH):
+                    where = f"{name}[{place}]" if place < len(rows) else "context"
+                    raise RequestError(f"{where}.{column[:100]}", f"nested more than {MAX_CELL_DEPTH} deep")
+                names += len(cell) if type(cell) is dict else 0
+    return names
 
 
 def _deeper_than(cell: list[Any] | dict[str, Any], levels: int) -> bool:

@@ -1,17 +1,17 @@
 """A request's rows by column. A column of one value stands for that value in every row."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 import pyarrow as pa
 
-from clickgate.config.schema import TIME, Field, Schema
+from clickgate.config.schema import Field, Schema
+from clickgate.config.serving import Serving
 from clickgate.errors import InputError
-from clickgate.features.stages import derive, inputs_of
 from clickgate.features.views import KEY_SEPARATOR, View
-from clickgate.logs.cells import TIME_TYPE, TYPES
+from clickgate.logs.cells import TYPES
 from clickgate.logs.json_cells import CellError, Column, read
+from clickgate.serving.requests.sizes import distinct, require_room, size_of
 
 Columns = dict[str, Column]
 
@@ -30,27 +30,24 @@ def pick(column: Column, rows: Sequence[int]) -> Column:
     return column if len(column) == 1 else [*map(column.__getitem__, rows)]
 
 
-def key_column(columns: Columns, view: View) -> Column:
+def part_of(columns: Columns, part: slice) -> Columns:
+    return {name: cells if len(cells) == 1 else cells[part] for name, cells in columns.items()}
+
+
+def keys_size(columns: Columns, names: Iterable[str], rows: int) -> int:
+    """What these columns of keys take once each of the `rows` has its own copy."""
+    return sum(size_of("categorical", columns[name]) * (rows // len(columns[name])) for name in names)
+
+
+def key_column(columns: Columns, view: View, settings: Serving) -> Column:
     """`stages.key_of`, for a request."""
     parts = [columns[name] for name in view.keys]
     if len(parts) == 1:
         return parts[0]
     rows = max(map(len, parts))
+    require_room(f"the keys of {view.entity}", keys_size(columns, view.keys, rows), settings)
     keys = zip(*(spread(part, rows) for part in parts), strict=True)
     return [None if None in key else KEY_SEPARATOR.join(key) for key in keys]
-
-
-def derived_columns(
-    columns: Columns, schema: Schema, fields: Sequence[Field], times: list[datetime | None], now: datetime
-) -> Columns:
-    """By the very code that derives them for training. What all rows share is computed once."""
-    inputs = inputs_of(schema, fields)
-    rows = max(map(len, (times, *(columns[name] for name, _ in inputs))))
-    frame = to_frame(columns, inputs, rows) if inputs else pl.DataFrame(height=rows)
-    frame = frame.with_columns(
-        pl.Series(TIME, times, TIME_TYPE) if times[1:] else pl.lit(times[0], TIME_TYPE).alias(TIME)
-    )
-    return derive(frame, schema, fields, now).to_dict(as_series=False)
 
 
 def held_position(schema: Schema, position: int | str) -> Columns:
@@ -63,11 +60,17 @@ def held_position(schema: Schema, position: int | str) -> Columns:
 
 
 def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
-    return pl.DataFrame([_series(field, spread(columns[field.name], rows)) for field in fields])
+    return pl.DataFrame([_series(field, columns[field.name], rows) for field in fields])
 
 
-def _series(field: Field, values: Column) -> pl.Series:
+def _series(field: Field, cells: Column, rows: int) -> pl.Series:
+    """A cell that rows share is converted once, and its text is not copied."""
     if field.kind in _NESTED:
+        each = distinct(cells)
         # Polars would build a Series for each inner list.
-        return pl.Series(field.name, pa.array(values, _NESTED[field.kind]))
-    return pl.Series(field.name, values, TYPES[field.kind])
+        series = pl.Series(field.name, pa.array(list(each.values()), _NESTED[field.kind]))
+        if 1 < len(each) < rows:
+            return series.gather([*map({key: place for place, key in enumerate(each)}.get, map(id, cells))])
+    else:
+        series = pl.Series(field.name, cells, TYPES[field.kind])
+    return series if len(series) == rows else series.new_from_index(0, rows)

@@ -6,7 +6,9 @@ from collections import Counter
 from clickgate.config.schema import Field
 from clickgate.logs.json_cells import Column
 from clickgate.serving.requests.columns import spread
+from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
+from clickgate.serving.requests.sizes import LONGEST_ID
 
 
 def for_rows(rows: RequestRows, id_column: str | None) -> list[str]:
@@ -33,7 +35,10 @@ def for_candidates(rows: RequestRows, id_column: str | None, returned: list[int]
 
 
 def _given(rows: RequestRows, id_column: str | None) -> Column:
-    return spread(rows.column(Field(id_column, "categorical")) if id_column else [None], len(rows))
+    given = rows.column(Field(id_column, "categorical")) if id_column else [None]
+    if max(map(len, filter(None, given)), default=0) > LONGEST_ID:
+        raise RequestError(id_column, f"an impression id holds at most {LONGEST_ID:,} characters")
+    return spread(given, len(rows))
 
 
 def _random_prefix() -> str:

@@ -1,31 +1,53 @@
 """A request's rows, read as a version's columns."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
+
+import msgspec
 
 from clickgate.config.schema import MISSING, Field, Schema
 from clickgate.logs.formats.chunks import folded
 from clickgate.logs.json_cells import CellError, Column, read, read_times
+from clickgate.logs.limits import LINE_CHARACTERS
 from clickgate.serving import metrics
-from clickgate.serving.requests.bodies import Predict, Rank, table_of
+from clickgate.serving.requests.bodies import Predict, Rank, table_of, too_many_values
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.requests.sizes import LONGEST_CELL_BYTES, SMALL_BODY_BYTES, size_of
 from clickgate.storage.workspace import Workspace
 
 _LONGEST_NAME = 200
 _folded = lru_cache(maxsize=4_096)(folded)
 
+_Reader = Callable[[Column], Column]
+
+
+class _LongCellError(CellError):
+    """It is over a limit, and not wrong."""
+
 
 class RequestRows:
-    def __init__(self, body: Predict | Rank, workspace: Workspace) -> None:
-        self.route = type(body).__name__.lower()
+    def __init__(self, body: Predict | Rank, size: int, workspace: Workspace) -> None:
+        """`size` is the body's length in bytes."""
+        self.route, self._is_large = type(body).__name__.lower(), size > SMALL_BODY_BYTES
         self._name, self._rows, self._context = table_of(body)
         self.received, self._source = workspace.now(), workspace.config.source
+        self._settings = workspace.config.serving
         self._own: set[str] = set().union(*self._rows)
         self._given = self._own.union(self._context)
         # As in a file's header, a name may be spelled in another case.
         self._spellings = {_folded(name): name for name in self._given if len(name) <= _LONGEST_NAME}
+        self._lists: dict[object, Column] = {}
+        """The columns of lists that have been read. A shadow shares them with the version that answered."""
+        self._values = 0
+        self._partly_shared: dict[str, int] = {}
+
+    @property
+    def partly_shared_bytes(self) -> int:
+        """The size of the context's cells, among those read so far, that only some candidates override."""
+        return sum(self._partly_shared.values())
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -65,19 +87,22 @@ class RequestRows:
     def column(
         self, field: Field, separator: str = ",", missing: tuple[str, ...] = MISSING, brackets: bool = True
     ) -> Column:
-        name = self._spelled(field.name)
-        try:
-            return read(field.kind, self._cells(name), separator, self._source.decimal, missing, brackets)
-        except CellError as error:
-            raise self._blame(name, error) from None
+        name, kind, decimal = self._spelled(field.name), field.kind, self._source.decimal
 
-    def unread(self, read: frozenset[str], most: int) -> Columns:
-        """The cells, as they were sent, of up to `most` columns that are not among those `read`."""
-        others = (self._spellings[name] for name in self._spellings.keys() - read)
-        names = sorted(name for name in others if name and name.isprintable()) if most else []
-        if len(names) > most:
-            metrics.UNKEPT.inc((len(names) - most) * len(self))
-        return {name: self._cells(name) for name in names[:most]}
+        def reader(cells: Column) -> Column:
+            return read(kind, cells, separator, decimal, missing, brackets)
+
+        if kind in ("numeric", "categorical"):
+            return self._read(Field(name, kind), reader)
+        if (way := (field, separator, missing, brackets)) not in self._lists:
+            counting = partial(self._counted, reader, 2 if kind == "sparse" else 1)
+            self._lists[way] = self._read(Field(name, kind), counting, SMALL_BODY_BYTES)
+        return self._lists[way]
+
+    def texts(self, names: Sequence[str]) -> Columns:
+        """Those of the columns that were sent, with their cells as a log would hold them."""
+        sent = {name: spelled for name in names if (spelled := self._spelled(name)) in self._given}
+        return {name: self._read(Field(own, "categorical"), _as_texts, None) for name, own in sent.items()}
 
     def factors(self, column: str) -> Column:
         """The numbers by which `multiply_by` orders candidates. None may be missing."""
@@ -95,26 +120,75 @@ class RequestRows:
     def times(self, column: str | None) -> list[datetime | None]:
         if column is None or (name := self._spelled(column)) not in self._given:
             return [None]
-        try:
-            return read_times(self._cells(name), self._source)
-        except CellError as error:
-            raise self._blame(name, error) from None
+        return self._read(Field(name, "numeric"), partial(read_times, source=self._source))
 
     def _spelled(self, name: str) -> str:
         return name if name in self._given else self._spellings.get(_folded(name), name)
 
-    def _cells(self, name: str) -> Column:
-        shared = self._context.get(name)
+    def _read(self, field: Field, reader: _Reader, piece_bytes: int | None = LONGEST_CELL_BYTES) -> Column:
+        """A column's cells through `reader`. The context's cell is read once, and candidates share it."""
+        name, rows, places = field.name, self._rows, None
         if name not in self._own:
-            return [shared]
+            cells = [self._context.get(name)]
+        else:
+            try:
+                cells = list(map(itemgetter(name), rows))
+            except KeyError:
+                if (shared := self._context.get(name)) is None:
+                    cells = [row.get(name) for row in rows]
+                else:
+                    places = [place for place, row in enumerate(rows) if name in row]
+                    cells = [*(rows[place][name] for place in places), shared]
         try:
-            return list(map(itemgetter(name), self._rows))
-        except KeyError:
-            return [row.get(name, shared) for row in self._rows]
+            values = (
+                _in_pieces(reader, cells, piece_bytes) if self._is_large and piece_bytes else reader(cells)
+            )
+        except CellError as error:
+            own = places or range(len(rows) if name in self._own else 0)
+            where = f"{self._name}[{own[error.row]}]" if error.row < len(own) else "context"
+            status = 413 if isinstance(error, _LongCellError) else 400
+            raise RequestError(f"{where}.{name}", str(error), status) from None
+        if places is None:
+            return values
+        self._partly_shared[name] = size_of(field.kind, values[-1:])
+        column = values[-1:] * len(rows)
+        for place, value in zip(places, values, strict=False):
+            column[place] = value
+        return column
 
-    def _blame(self, name: str, error: CellError) -> RequestError:
-        where = f"{self._name}[{error.row}]" if name in self._rows[error.row] else "context"
-        return RequestError(f"{where}.{name}", str(error))
+    def _counted(self, reader: _Reader, weight: int, cells: Column) -> Column:
+        """Text may hold values too, which the body's own count has not seen."""
+        lists = reader(cells)
+        self._values += weight * sum(map(len, filter(None, lists)))
+        if self._values > self._settings.max_values:
+            raise too_many_values(self._settings)
+        return lists
+
+
+def _in_pieces(reader: _Reader, cells: Column, most_bytes: int) -> Column:
+    """Reading takes many times the memory of what is read, so a large column is halved until it is small."""
+    size = len(msgspec.json.encode(cells))
+    if len(cells) == 1 and size > LONGEST_CELL_BYTES:
+        raise _LongCellError(f"a cell that the model reads holds at most {LONGEST_CELL_BYTES:,} bytes")
+    if len(cells) == 1 or size <= most_bytes:
+        return reader(cells)
+    half = len(cells) // 2
+    first = _in_pieces(reader, cells[:half], most_bytes)
+    try:
+        return first + _in_pieces(reader, cells[half:], most_bytes)
+    except CellError as error:
+        error.row += half
+        raise
+
+
+def _as_texts(cells: Column) -> Column:
+    """A list becomes JSON, which is one of the ways in which logs write it."""
+    texts = [c if c is None or type(c) is str else msgspec.json.encode(c).decode() for c in cells]
+    if max(map(len, filter(None, texts)), default=0) <= LINE_CHARACTERS:
+        return texts
+    kept = [text if text is None or len(text) <= LINE_CHARACTERS else None for text in texts]
+    metrics.UNKEPT.inc(kept.count(None) - texts.count(None))
+    return kept
 
 
 def _listed(names: list[str]) -> str:

@@ -7,6 +7,7 @@ import functools
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 import bentoml
@@ -19,12 +20,18 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from clickgate.serving import metrics
 from clickgate.serving.requests import bodies
 from clickgate.serving.requests.errors import RequestError
+from clickgate.serving.requests.sizes import SMALL_BODY_BYTES
+
+_NO_TURN = nullcontext()
 
 logger = logging.getLogger(__name__)
 
 
-def json_api(method: Callable[[Any, Any, BackgroundTasks], Awaitable[msgspec.Struct]]) -> Any:
-    """`bentoml.api` for a method annotated as `(self, body: Struct, later: BackgroundTasks) -> Struct`."""
+def json_api(method: Callable[[Any, Any, int, BackgroundTasks], Awaitable[msgspec.Struct]]) -> Any:
+    """`bentoml.api` for a method annotated as `(self, body: Struct, size: int, later) -> Struct`.
+
+    `size` is the body's length in bytes, and `later` takes what is to be done after the reply.
+    """
     body_type, reply_type = method.__annotations__["body"], method.__annotations__["return"]
     route = f"/{method.__name__}"
 
@@ -32,9 +39,15 @@ def json_api(method: Callable[[Any, Any, BackgroundTasks], Awaitable[msgspec.Str
     async def answer(service: Any, request: Request) -> Response:
         started, limits = time.perf_counter(), service.server.workspace.config.serving
         try:
-            body = bodies.parse(await _content(request, limits.max_body_bytes), body_type, limits.max_rows)
-            content = msgspec.json.encode(await method(service, body, later := BackgroundTasks()))
-            reply = Response(content, media_type="application/json", background=later)
+            content = await _content(request, limits.max_body_bytes)
+            # Large requests take turns, so that only one at a time is held as Python's objects.
+            async with (
+                service.server.large_request if (size := len(content)) > SMALL_BODY_BYTES else _NO_TURN
+            ):
+                body = bodies.parse(content, body_type, limits)
+                del content
+                answered = msgspec.json.encode(await method(service, body, size, later := BackgroundTasks()))
+            reply = Response(answered, media_type="application/json", background=later)
         except RequestError as error:
             reply = JSONResponse({"error": str(error), "field": error.field}, error.status)
         except Exception:
@@ -82,7 +95,7 @@ def _descriptor(struct: type[msgspec.Struct]) -> type[bentoml.IODescriptor]:
     return Descriptor
 
 
-async def _content(request: Request, limit: int) -> bytes:
+async def _content(request: Request, limit: int) -> bytearray:
     too_large = RequestError("body", f"over the limit of {limit:,} bytes; send fewer rows at a time", 413)
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -94,4 +107,4 @@ async def _content(request: Request, limit: int) -> bytes:
                 raise too_large
     except ClientDisconnect:
         raise RequestError("body", "the connection closed before its end") from None
-    return bytes(content)
+    return content

@@ -7,7 +7,6 @@ from datetime import datetime
 from itertools import repeat
 from operator import itemgetter
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -16,12 +15,13 @@ from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.json_cells import Column
 from clickgate.logs.unread import packed
-from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.features import Joined
 from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
+from clickgate.serving.requests.sizes import VALUE_BYTES, size_of
 
-_LONGEST_UNREAD_CELL = 4_096
+_NOTES_BYTES = 200
+"""About what a row takes besides its cells: its id, time, version, score and so on."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +36,17 @@ class Scored:
     times: list[datetime]
     joined: Joined
     unread: Columns
-    """The cells that the version does not read, as they were sent."""
+    """The cells that are logged although the version does not read them, as text."""
+    shared_bytes: int
+    """What each row takes for the cells that it shares with the others, such as the context's."""
 
 
 class LoggedRows:
     """One version's, by column. Objects kept for each request would stall the garbage collector."""
 
     def __init__(self, served: Served) -> None:
-        self._served = served
+        self.served, self.size = served, 0
+        """The size is about what `frame` takes, in bytes."""
         self._features: Columns = {name: [] for name, _ in served.model.schema.row_fields}
         self._others: Columns = defaultdict(list)
         self._times: list[datetime] = []
@@ -51,26 +54,43 @@ class LoggedRows:
         """A time is slow to convert, and most requests have just one for all their rows."""
         self._unread: list[tuple[int, int, Columns]] = []
 
-    def add(self, ids: list[str], scored: Scored, places: Sequence[int] | None) -> None:
-        """The rows at `places`, or all of them."""
+    def __len__(self) -> int:
+        return len(self._others[ID])
+
+    def add(self, ids: list[str], scored: Scored, places: Sequence[int]) -> int:
+        """Take the rows at `places`, and say what they add to the size."""
         joined, others, count = scored.joined, self._others, len(ids)
-        places = range(count) if places is None else places
         picked = itemgetter(*places) if count > 1 else itemgetter(slice(places[0], places[0] + 1))
-        columns = [joined.columns[name] for name in self._features]
-        columns += joined.ages, [joined.degraded], [scored.route], [scored.unit]
-        kept = (*self._features.values(), *(others[name] for name in ("age", "degraded", "route", "unit")))
-        for own, cells in zip(kept, columns, strict=True):
-            own += cells * count if len(cells) == 1 else picked(cells)
+        size = (scored.shared_bytes + _NOTES_BYTES + VALUE_BYTES * len(self._features)) * count
+        for (name, kind), own in zip(
+            self.served.model.schema.row_fields, self._features.values(), strict=True
+        ):
+            if len(cells := joined.columns[name]) == 1:
+                own += cells * count
+            else:
+                own += (cells := picked(cells))
+                size += 0 if kind == "numeric" else size_of(kind, cells)
+        notes = {
+            "age": joined.ages,
+            "degraded": [joined.degraded],
+            "route": [scored.route],
+            "unit": [scored.unit],
+        }
+        for name, cells in notes.items():
+            others[name] += cells * count if len(cells) == 1 else picked(cells)
         if scored.unread:
             unread = {name: pick(cells, places) for name, cells in scored.unread.items()}
             self._unread.append((len(others[ID]), count, unread))
+            size += sum(size_of("categorical", cells) for cells in unread.values())
         others[ID] += ids
         others[SCORE] += picked(scored.scores.tolist())
         self._times += (times := pick(scored.times, places))
         self._repeats += repeat(count // len(times), len(times))
+        self.size += (size := size + sum(map(len, ids)))
+        return size
 
     def frame(self) -> pl.DataFrame:
-        served, others, rows = self._served, self._others, len(self._others[ID])
+        served, others, rows = self.served, self._others, len(self._others[ID])
         return pl.DataFrame(
             [
                 pl.Series(ID, others[ID], pl.String),
@@ -97,14 +117,5 @@ class LoggedRows:
             for name, cells in columns.items():
                 places += range(first, first + count)
                 names += [name] * count
-                texts += spread(list(map(_as_text, cells)), count)
+                texts += spread(cells, count)
         return packed(places, names, texts, rows)
-
-
-def _as_text(cell: object) -> str | None:
-    """A list becomes JSON, which is one of the ways in which logs write it."""
-    text = cell if cell is None or isinstance(cell, str) else msgspec.json.encode(cell).decode()
-    if text is not None and len(text) > _LONGEST_UNREAD_CELL:
-        metrics.UNKEPT.inc()
-        return None
-    return text

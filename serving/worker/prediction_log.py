@@ -3,69 +3,126 @@
 import logging
 import threading
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from clickgate.config.schema import SCORE
-from clickgate.logs import partitions
+from clickgate.logs import erasures, partitions
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.worker.logged_rows import LoggedRows, Scored
 from clickgate.storage.workspace import Workspace
 
 FLUSH_SECONDS = 1.5
-MAX_WAITING_ROWS, MAX_UNWRITTEN_BYTES = 500_000, 256 << 20
+MAX_WAITING_ROWS, MAX_WAITING_BYTES = 500_000, 256 << 20
 """While the store is down or slow, rows beyond these are dropped and counted: serving comes first."""
+MAX_COPIED_BYTES = 32 << 20
+"""Each logged row holds its request's context. Past this much for a request, the worst-ranked are dropped.
+
+Otherwise a request of a megabyte could become gigabytes for all that read the log, training included.
+"""
+_PARTITION_BYTES = 32 << 20
+_LARGE_REQUEST_BYTES = 2 << 20
+_MEASURED_ROWS = 4_096
 
 logger = logging.getLogger(__name__)
+
+
+class _Unwritten(NamedTuple):
+    frame: pl.DataFrame
+    size: int
 
 
 class PredictionLog:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._queued: dict[Served, LoggedRows] = {}
-        self._unwritten: list[pl.DataFrame] = []
-        self._waiting_rows = self._unwritten_bytes = 0
+        self._unwritten: list[_Unwritten] = []
+        self._waiting_rows = self._waiting_bytes = 0
+        self._erasures, self._erased = 0, erasures.Erased(())
         self._queue_lock, self._flush_lock = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_flushing, name="prediction-log", daemon=True)
         self._thread.start()
 
     def add(self, ids: list[str], scored: Scored, places: Sequence[int] | None = None) -> None:
-        """Log the rows at `places`, or all of them."""
+        """Log the rows at `places`, best first, or all of them. Those that are not logged are counted."""
+        places = range(len(ids)) if places is None else places
+        if scored.shared_bytes * len(ids) > MAX_COPIED_BYTES:
+            kept = max(MAX_COPIED_BYTES // scored.shared_bytes, 1)
+            metrics.DROPPED.inc(len(ids) - kept)
+            ids, places = ids[:kept], places[:kept]
         with self._queue_lock:
-            if (
-                self._waiting_rows + len(ids) > MAX_WAITING_ROWS
-                or self._unwritten_bytes > MAX_UNWRITTEN_BYTES
-            ):
+            if self._waiting_rows + len(ids) > MAX_WAITING_ROWS or self._waiting_bytes > MAX_WAITING_BYTES:
                 metrics.DROPPED.inc(len(ids))
                 return
-            self._waiting_rows += len(ids)
-            if scored.served not in self._queued:
-                self._queued[scored.served] = LoggedRows(scored.served)
-            self._queued[scored.served].add(ids, scored, places)
+            if (rows := self._queued.get(scored.served)) is None:
+                rows = self._queued[scored.served] = LoggedRows(scored.served)
+            size = rows.add(ids, scored, places)
+            self._count_waiting(len(ids), size)
+            if size < _LARGE_REQUEST_BYTES and rows.size < _PARTITION_BYTES:
+                return
+            del self._queued[scored.served]
+        # As Python's objects these rows take many times more, and the next large request must find room.
+        self._convert(rows)
 
     def flush(self) -> None:
         """Store what is waiting. What cannot be stored waits for the next flush."""
         with self._flush_lock:
             with self._queue_lock:
                 queued, self._queued = self._queued, {}
-            frames = {served: rows.frame() for served, rows in queued.items()}
-            self._unwritten += frames.values()
-            for served, frame in frames.items():
-                _measure(served, frame)
-            # Versions may disagree on a column's type, so only like frames share a partition.
-            while self._unwritten:
-                schema = self._unwritten[0].schema
-                alike = pl.concat([frame for frame in self._unwritten if frame.schema == schema])
-                partitions.append(self._workspace, partitions.PREDICTIONS, alike)
-                self._unwritten = [frame for frame in self._unwritten if frame.schema != schema]
+            while queued:
+                self._convert(queued.pop(next(iter(queued))))
+            while some := self._next_partition():
+                frame = pl.concat(one.frame for one in some)
+                kept = self._without_erased(frame)
+                if kept.height:
+                    partitions.append(self._workspace, partitions.PREDICTIONS, kept)
+                metrics.ERASED.inc(frame.height - kept.height)
+                stored = set(map(id, some))
                 with self._queue_lock:
-                    self._waiting_rows -= alike.height
+                    self._unwritten = [one for one in self._unwritten if id(one) not in stored]
+                    self._count_waiting(-frame.height, -sum(one.size for one in some))
 
     def close(self) -> None:
         self._closing.set()
         self._thread.join()
+
+    def _count_waiting(self, rows: int, size: int) -> None:
+        self._waiting_rows += rows
+        self._waiting_bytes += size
+        metrics.WAITING.set(self._waiting_rows)
+
+    def _convert(self, rows: LoggedRows) -> None:
+        try:
+            frame = rows.frame()
+            _measure(rows.served, frame)
+        except Exception:
+            logger.exception("Dropped %d predictions that cannot be logged", len(rows))
+            metrics.DROPPED.inc(len(rows))
+            with self._queue_lock:
+                self._count_waiting(-len(rows), -rows.size)
+            return
+        with self._queue_lock:
+            self._unwritten.append(_Unwritten(frame, rows.size))
+
+    def _next_partition(self) -> list[_Unwritten]:
+        """Versions may disagree on a column's type, so only like frames share a partition."""
+        some: list[_Unwritten] = []
+        size = 0
+        for one in list(self._unwritten):
+            if not some or one.frame.schema == some[0].frame.schema:
+                if some and (size + one.size) > _PARTITION_BYTES:
+                    break
+                some.append(one)
+                size += one.size
+        return some
+
+    def _without_erased(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if (count := erasures.count(self._workspace)) != self._erasures:
+            self._erased, self._erasures = erasures.erased(self._workspace), count
+        return self._erased.without(frame)
 
     def _keep_flushing(self) -> None:
         closing = False
@@ -75,11 +132,11 @@ class PredictionLog:
                 self.flush()
             except Exception as error:
                 logger.error("Cannot store %d logged predictions: %s", self._waiting_rows, error)
-            self._unwritten_bytes = sum(int(frame.estimated_size()) for frame in self._unwritten)
 
 
 def _measure(served: Served, frame: pl.DataFrame) -> None:
     metrics.SCORES.labels(served.name, served.role).observe_all(frame[SCORE].to_numpy())
     metrics.ROWS.labels(served.name, served.role).inc(frame.height)
-    for field, count in served.model.unknown_counts(frame).items():
-        metrics.UNKNOWN.labels(served.name, field).inc(count)
+    for some in frame.iter_slices(_MEASURED_ROWS):
+        for field, count in served.model.unknown_counts(some).items():
+            metrics.UNKNOWN.labels(served.name, field).inc(count)

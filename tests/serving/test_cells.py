@@ -9,6 +9,7 @@ from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from clickgate.config.schema import Field
+from clickgate.config.serving import Serving
 from clickgate.config.source import Source
 from clickgate.logs import cells, times
 from clickgate.logs.formats.chunks import LINE, MARKS, REASON
@@ -40,8 +41,8 @@ def columns_of(*kinds):
 
 
 def request(rows, source):
-    workspace = SimpleNamespace(now=lambda: None, config=SimpleNamespace(source=source))
-    return RequestRows(Predict(rows=rows), workspace)
+    workspace = SimpleNamespace(now=lambda: None, config=SimpleNamespace(source=source, serving=Serving()))
+    return RequestRows(Predict(rows=rows), 0, workspace)
 
 
 def in_request(kind, column, source):

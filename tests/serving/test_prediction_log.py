@@ -82,7 +82,7 @@ def test_while_the_store_is_down_large_rows_wait_only_up_to_a_limit_in_bytes(mak
         attempts.append(None)
         raise OSError("no space left")
 
-    monkeypatch.setattr(prediction_log, "MAX_UNWRITTEN_BYTES", 50_000)
+    monkeypatch.setattr(prediction_log, "MAX_WAITING_BYTES", 50_000)
     monkeypatch.setattr(prediction_log, "FLUSH_SECONDS", 0.02)
     dropped = REGISTRY.get_sample_value("clickgate_dropped_log_rows_total")
     with rig.serving(workspace) as client, monkeypatch.context() as patch:

@@ -1,0 +1,52 @@
+"""Chooses the columns that are logged although the answering version does not read them.
+
+They are those that another served version reads, those that clickgate.yaml gives a role, and
+`serving.log_columns`. Nothing else that a request sends is stored.
+"""
+
+import logging
+
+from clickgate.config.loading import CONFIG_FILE
+from clickgate.errors import InputError
+from clickgate.logs.formats.chunks import folded
+from clickgate.serving.lineup import Lineup, Served
+from clickgate.storage.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+
+class KeptColumns:
+    def __init__(self, workspace: Workspace) -> None:
+        self._file, self._config = workspace.root / CONFIG_FILE, workspace.config
+        self._settings_text = self._file.read_bytes()
+        self._chosen: tuple[object, object, dict[Served, list[str]]] = (None, None, {})
+
+    def follow(self) -> None:
+        """Take in an edit of clickgate.yaml, so that a column is kept from the moment that it is listed."""
+        try:
+            if (text := self._file.read_bytes()) != self._settings_text:
+                self._settings_text = text
+                self._config = Workspace.open(self._file.parent).config
+        except InputError as error:
+            logger.warning("The same columns are logged as before: %s", error)
+        except OSError:  # An editor may have moved it away for a moment.
+            pass
+
+    def of(self, served: Served, lineup: Lineup) -> list[str]:
+        """For the rows that `served` answers."""
+        for_config, for_lineup, chosen = self._chosen
+        if for_config is not (config := self._config) or for_lineup is not lineup:
+            schemas = [*(member.model.schema for member in lineup.members), config.log_schema]
+            names = [
+                *(name for schema in schemas for name, _ in schema.log_fields),
+                *config.serving.log_columns,
+            ]
+            wanted = {folded(name): name for name in names}
+            for schema in schemas:
+                wanted.pop(folded(schema.columns.label), None)
+            chosen = {
+                member: [name for key, name in wanted.items() if key not in member.read_names]
+                for member in lineup.members
+            }
+            self._chosen = config, lineup, chosen
+        return chosen[served]
