@@ -6,7 +6,7 @@ import pytest
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, Field
 from clickgate.logs import partitions
-from tests.monitoring.test_feedback import close
+from tests.labels.world import close
 from tests.pipeline.small import reconfigured
 from tests.serving import rig
 
