@@ -8,9 +8,9 @@ from clickgate.drift.health import Health, health
 from clickgate.drift.readings import Window
 from clickgate.errors import InputError
 from clickgate.gate.verdict import Difference
+from clickgate.labels import summary
 from clickgate.logs import attention
 from clickgate.logs.batches import Batch
-from clickgate.logs.streams import summary
 from clickgate.registry import changes, deployments, promotion, verdicts, versions
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import undoing
