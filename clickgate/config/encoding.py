@@ -7,6 +7,9 @@ from pydantic import Field, PositiveInt
 
 from clickgate.config.values import Frozen
 
+MOST_VALUES = 1_024
+"""The most values of one cell that a network reads. It covers the longest list that `recent` can keep."""
+
 
 class Encoding(Frozen):
     min_count: PositiveInt | None = None
@@ -17,8 +20,8 @@ class Encoding(Frozen):
     """`log_squared` is the paper's: floor(ln(x)²) scales one embedding a field."""
     buckets: Annotated[int, Field(ge=2, le=1_024)] | None = None
     """Quantile buckets for each number. By default it follows the rows."""
-    max_values: Annotated[int, Field(ge=1, le=1_024)] = 16
-    """A multi-valued cell is read up to this many values."""
+    max_values: Annotated[int, Field(ge=1, le=MOST_VALUES)] | None = None
+    """Only the last so many values of a multi-valued cell are read. By default it follows the cells."""
 
     def min_count_for(self, rows: int) -> int:
         return self.min_count or (2 if rows < 1_000_000 else 4 if rows < 10_000_000 else 8)

@@ -22,10 +22,10 @@ from clickgate.native.pinning import Pinned
 _KINDS = {
     "numeric": (native.BUCKETED, native.LOG_SQUARED),
     "categorical": (native.CATEGORY,),
-    "multi": (native.CATEGORIES,),
+    "multi": (native.FIRST_CATEGORIES, native.LAST_CATEGORIES),
     "vector": (native.VECTOR,),
 }
-_HASHED = (native.CATEGORY, native.CATEGORIES)
+_HASHED = (*_KINDS["categorical"], *_KINDS["multi"])
 
 
 class Encoded(NamedTuple):
@@ -115,7 +115,8 @@ class Encoder:
             if field not in other.fields:
                 continue
             there = other.fields.index(field)
-            if self._tables.fields[index]["kind"] != other._tables.fields[there]["kind"]:
+            is_alike = self._tables.fields[index]["kind"] == other._tables.fields[there]["kind"]
+            if field.kind == "numeric" and not is_alike:
                 continue
             ours, theirs = self._table(index), other._table(there)
             places = np.searchsorted(theirs, ours)

@@ -14,7 +14,9 @@ from clickgate.native.memory import at, on_stack, prefetch, put
 from clickgate.native.pinning import reader_of
 from clickgate.native.vectors import WIDTH, leading_below
 
-BUCKETED, LOG_SQUARED, CATEGORY, CATEGORIES, VECTOR = range(5)
+# Model files hold these numbers. Of a cell with more values than its field has slots, LAST_CATEGORIES reads
+# the last ones. Training always chooses it, but stored models may have FIRST_CATEGORIES.
+BUCKETED, LOG_SQUARED, CATEGORY, FIRST_CATEGORIES, VECTOR, LAST_CATEGORIES = range(6)
 # A field's ids begin with these two; its own values follow.
 UNKNOWN, MISSING, RESERVED_IDS = 0, 1, 2
 
@@ -141,6 +143,12 @@ def _first_id(tables: Tables, field: Any, column: cells.Column) -> int:
 def _encode_list(tables: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
     slot, count = row * ids.shape[1] + field.first_slot, 0
     texts, first, last = cells.members(column, row)
+    if field.kind == LAST_CATEGORIES and last - first > field.slots:
+        start, found = last, 0
+        while start > first and found < field.slots:
+            start -= 1
+            found += cells.present(texts, start)
+        first = start
     for item in range(first, last):
         if count == field.slots:
             break
@@ -194,7 +202,7 @@ def _encode_field(
 ) -> None:
     if field.kind == CATEGORY:
         _encode_category(tables, field, column, start, stop, ids)
-    elif field.kind == CATEGORIES:
+    elif field.kind == LAST_CATEGORIES or field.kind == FIRST_CATEGORIES:
         for row in range(start, stop):
             _encode_list(tables, field, column, row, ids, values)
     elif field.kind == VECTOR:

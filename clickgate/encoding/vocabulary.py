@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.encoding import Encoding
+from clickgate.config.encoding import MOST_VALUES, Encoding
 from clickgate.config.schema import Field
 from clickgate.encoding import encoder_kernel as native
 from clickgate.errors import InputError
@@ -18,6 +18,8 @@ from clickgate.runtime.threads import in_parallel
 
 _BATCH_ROWS = 250_000
 _SAMPLED_NUMBERS = 200_000
+_ALWAYS_READ, _STRAY_LISTS = 64, 0.001
+"""Every row pays for its field's slots. So past 64 values, the longest thousandth of cells adds none."""
 _STRAY_VECTORS = 0.01
 """The share that may have another length than the rest. They count as unknown."""
 
@@ -37,12 +39,13 @@ class _Categories:
     def __init__(self, settings: Encoding, kind: int) -> None:
         self._settings, self._kind = settings, kind
         self._keys, self._counts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._slots = 1
+        self._lengths = np.zeros((settings.max_values or MOST_VALUES) + 1, np.int64)
+        """How many multi-valued cells have each length."""
 
     def add(self, cells: pl.Series) -> None:
-        if self._kind == native.CATEGORIES:
-            cells = cells.list.drop_nulls().list.head(self._settings.max_values)
-            self._slots = int(cells.list.len().fill_null(0).to_numpy().max(initial=self._slots))
+        if self._kind == native.LAST_CATEGORIES:
+            cells = cells.drop_nulls().list.drop_nulls().list.tail(len(self._lengths) - 1)
+            self._lengths += np.bincount(cells.list.len().to_numpy(), minlength=len(self._lengths))
             cells = cells.explode(empty_as_null=False)
         hashes = hash_strings(cells)
         hashes.sort()
@@ -61,7 +64,12 @@ class _Categories:
         if len(self._keys) > self._settings.max_categories:
             self._keep_most_frequent()
         kept = self._counts >= self._settings.min_count_for(rows)
-        return Features(self._kind, self._slots, self._keys[kept])
+        return Features(self._kind, self._slots(), self._keys[kept])
+
+    def _slots(self) -> int:
+        longest = int(np.flatnonzero(self._lengths).max(initial=1))
+        usual = int(np.searchsorted(self._lengths.cumsum(), (1 - _STRAY_LISTS) * self._lengths.sum()))
+        return min(longest, self._settings.max_values or max(usual, _ALWAYS_READ))
 
 
 class _Numbers:
@@ -147,4 +155,4 @@ def _counter_for(field: Field, settings: Encoding) -> _Categories | _Numbers | _
         return _Numbers(settings)
     if field.kind == "vector":
         return _Vectors(field.name)
-    return _Categories(settings, native.CATEGORIES if field.kind == "multi" else native.CATEGORY)
+    return _Categories(settings, native.LAST_CATEGORIES if field.kind == "multi" else native.CATEGORY)

@@ -7,7 +7,14 @@ import numpy as np
 from onnx import TensorProto
 
 from clickgate.encoding.encoder import Encoder
-from clickgate.encoding.encoder_kernel import LARGEST_VALUE, LOG_SQUARED, MISSING, RESERVED_IDS, UNKNOWN
+from clickgate.encoding.encoder_kernel import (
+    LARGEST_VALUE,
+    LAST_CATEGORIES,
+    LOG_SQUARED,
+    MISSING,
+    RESERVED_IDS,
+    UNKNOWN,
+)
 from clickgate.logs.cells import BOOLEANS
 from clickgate.onnx_export.graph import Graph
 from clickgate.onnx_export.vocabulary import tables
@@ -45,9 +52,10 @@ def encoded(
         elif kind == "multi":
             blanks = graph.add("Expand", np.full((1, slots[index]), "", object), one_a_row)
             padded = graph.add("Concat", raw[name], blanks, axis=1)
-            fields.append(
-                _first_present(graph, _category(graph, padded, categories[name], missing), slots[index])
-            )
+            listed = _category(graph, padded, categories[name], missing)
+            if kinds[index] == LAST_CATEGORIES:  # a mean does not depend on the order, so read backwards
+                listed = graph.add("Slice", listed, [-1], [np.iinfo(np.int64).min], [1], [-1])
+            fields.append(_first_present(graph, listed, slots[index]))
         else:
             fields.append((_category(graph, raw[name], categories[name], missing), None))
     ids = graph.add(

@@ -68,11 +68,11 @@ def test_encoding_equals_a_dictionary_look_up(train, later, min_count):
         return encoder.offsets[field] + (2 + known.index(value) if value in known else 0)
 
     singles = [c for _, c, _ in train if c is not None]
-    several = [word for *_, m in train for word in (m or [])[:4]]
+    several = [word for *_, m in train for word in (m or [])[-4:]]
     for (n, c, m), ids, values in zip(train + later, *encoder.encode(frame_of(train + later)), strict=True):
         assert ids[0] == (encoder.missing_ids[0] if n is None else 2 + bisect.bisect_left(edges, n))
         assert ids[1] == (encoder.missing_ids[1] if c is None else look_up(1, c, singles))
-        expected = [look_up(2, word, several) for word in (m or [])[:slots]] or [encoder.missing_ids[2]]
+        expected = [look_up(2, word, several) for word in (m or [])[-slots:]] or [encoder.missing_ids[2]]
         assert ids[2:][values[2:] > 0].tolist() == expected
         assert values.sum() == pytest.approx(3) and (ids < encoder.offsets[encoder.slot_fields + 1]).all()
 
