@@ -38,7 +38,8 @@ def compare(
     quality = (
         ("AUC", "95% interval", "log loss") if entries[0].assessment.measures.rmse is None else ("RMSE",)
     )
-    text = table(("model", *quality, "MB", "µs a row"), map(_cells, entries))
+    by_user = ["AUC by user"] * (entries[0].assessment.measures.grouped_auc is not None)
+    text = table(("model", *quality, *by_user, "MB", "µs a row"), map(_cells, entries))
     found = [{"model": e.model, "sparsity": e.sparsity, **e.assessment.model_dump()} for e in entries]
     data = {"models": found, "rows": compared.rows, "plot": compared.plot}
     return Result(data, f"{text}\n\nOn {compared.rows:,} later rows. Plot: {compared.plot}")
@@ -56,4 +57,5 @@ def _cells(entry: "Entry") -> list[str]:
         ]
     else:
         quality = ["-", "-", f"{measures.log_loss:.4f}"]
+    quality += [] if measures.grouped_auc is None else [f"{measures.grouped_auc:.4f}"]
     return [entry.label, *quality, f"{found.weight_bytes / 1e6:.3f}", f"{found.microseconds_per_row:.2f}"]

@@ -115,17 +115,19 @@ def explain(
 
 
 def _compared(trials: Sequence["Trial"]) -> str:
+    from clickgate.gate.verdict import MEASURE_TITLES
+
     rows = [
         (
             printable(trial.name),
-            _figure(trial.auc if trial.rmse is None else trial.rmse),
+            _figure(getattr(trial, trial.measure)),
             "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**dict(trial.gain)) if trial.gain else "",
             f"{trial.weight_bytes / 1e6:.2f}",
             f"{trial.microseconds_per_row:.2f}" + ("" if trial.within_budget else " (over budget)"),
         )
         for trial in trials
     ]
-    measure = "AUC" if trials[0].rmse is None else "RMSE"
+    measure = MEASURE_TITLES[trials[0].measure]
     lines = [table(("", measure, "Gain (95% interval)", "MB", "µs a row"), rows)]
     for trial in trials[1:]:
         changes = [printable(f"  {key}: {change}") for key, change in trial.differs.items()]

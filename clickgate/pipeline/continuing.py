@@ -5,7 +5,7 @@ from pathlib import Path
 from clickgate.config import Config
 from clickgate.errors import ClickgateError
 from clickgate.features.dataset import Dataset
-from clickgate.pipeline.validation import gain_on_validation, score_validation
+from clickgate.pipeline.validation import Validation, score_validation
 from clickgate.registry import versions
 from clickgate.registry.manifest import PRUNED_WEIGHTS_FILE
 from clickgate.runtime.importing import large_imports
@@ -26,6 +26,8 @@ def continue_champion(
 
     weights = out / PRUNED_WEIGHTS_FILE
     try:
+        if versions.has_learned_erased_rows(workspace, champion):  # since this training was planned
+            raise ClickgateError(f"{champion.name} learned from rows that have been erased")
         weights.write_bytes(versions.read_file(workspace, champion, PRUNED_WEIGHTS_FILE))
         before = load(weights)
         if before.schema.never_negative and not dataset.schema.never_negative:
@@ -36,7 +38,8 @@ def continue_champion(
         return None
     finally:
         weights.unlink(missing_ok=True)
-    gain = gain_on_validation(dataset, *(score_validation(dataset, model.score) for model in (after, before)))
+    scores = (score_validation(dataset, model.score) for model in (after, before))
+    gain = Validation(dataset, config).gain(*scores)
     if not gain.value >= -max(_SURELY * gain.error, config.gate.margin / 2):
         say(f"Retraining in full: continuing loses {-gain.value:.4f} to {champion.name} on validation rows")
         return None

@@ -32,6 +32,7 @@ from clickgate.registry.manifest import (
     Onset,
     Pruned,
 )
+from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
 _OUTCOME_FILE = "outcome.json"
@@ -154,6 +155,9 @@ def _warm_start(workspace: Workspace, target: Path) -> str | None:
     champion = versions.get(workspace, name)
     kept = [file for file in (DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE) if file in champion.manifest.checksums]
     if champion.manifest.family != workspace.config.model or not kept:
+        return None
+    if versions.has_learned_erased_rows(workspace, champion):
+        say(f"{champion.name} learned from rows that have been erased, so training starts afresh")
         return None
     target.write_bytes(versions.read_file(workspace, champion, kept[0]))
     return name

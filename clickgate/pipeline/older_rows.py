@@ -13,7 +13,7 @@ from clickgate.config.schema import TIME
 from clickgate.features.dataset import Dataset
 from clickgate.measures.metrics import Floats
 from clickgate.pipeline.builders import builder_for
-from clickgate.pipeline.validation import gain_on_validation
+from clickgate.pipeline.validation import Validation
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, Onset
 from clickgate.runtime.progress import say
 
@@ -42,6 +42,7 @@ def choose_older_share(
     the change is real, and older rows are kept only as far as they clearly help. What did not change, such as
     who clicks much, may still be worth starting from, so that is tried last.
     """
+    validation = Validation(dataset, config)
 
     def run(share: float, start: Path | None = None) -> _Trial:
         how = ", starting from the model of all of them" if start else ""
@@ -52,7 +53,7 @@ def choose_older_share(
         return _Trial(share, tried, out, facts, builder_for(config).validation_scores(dataset, out))
 
     def is_clearly_better(trial: _Trial, rival: _Trial) -> bool:
-        gain = gain_on_validation(dataset, trial.scores, rival.scores)
+        gain = validation.gain(trial.scores, rival.scores)
         return gain.value > gain.error
 
     everything, some, none = map(run, _SHARES)
@@ -61,7 +62,7 @@ def choose_older_share(
         best = some if is_clearly_better(some, none) or not is_clearly_better(none, everything) else none
         if (start := everything.folder / DENSE_WEIGHTS_FILE).exists():
             warm = run(0.0, start)
-            if gain_on_validation(dataset, warm.scores, best.scores).value > 0:
+            if validation.gain(warm.scores, best.scores).value > 0:
                 best = warm._replace(facts=warm.facts | {"started_from_older_rows": 1})
     say(f"Keeping {best.share:.0%} of them")
     return best.onsets, best.folder, best.facts

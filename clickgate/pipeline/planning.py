@@ -1,6 +1,7 @@
 """Decides what one training reads, and whether it continues the champion or starts from nothing."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from clickgate.config.values import Frozen, format_duration
 from clickgate.features.onset import recorded_onset
@@ -37,6 +38,17 @@ class TrainingData(Frozen):
     side_removals: int = 0
 
 
+class PlannedRows(NamedTuple):
+    """The rows that the next training reads. Experiments read the same ones."""
+
+    boundaries: Boundaries
+    onsets: tuple[Onset, ...]
+    open_onset: datetime | None
+    """The one of `onsets` whose `older_share` a full retrain chooses."""
+    has_new_onset: bool
+    """Whether the open onset is one that the champion does not know."""
+
+
 def plan_training(workspace: Workspace, since: datetime | None = None, *, full: bool = False) -> TrainingData:
     """`since` replaces the window and every onset."""
     usual, recorded = choose_boundaries(workspace, since), None if since else recorded_onset(workspace)
@@ -47,19 +59,14 @@ def plan_training(workspace: Workspace, since: datetime | None = None, *, full: 
         paths, usual.model_dump(mode="json", exclude={"last_partition"}), str(recorded), full
     )
 
-    names = deployments.current(workspace).state.champion, deployments.anchor(workspace)
-    champion, anchor = (versions.get(workspace, name) if name else None for name in names)
-    seen = max((rival.manifest.seen_through for rival in (champion, anchor) if rival), default=None)
-    known = champion.manifest.lineage.onsets if champion and not since else ()
-    onsets, open_onset, boundaries = _with_onsets(workspace, since, seen, known, recorded)
+    boundaries, onsets, open_onset, has_new_onset = plan_rows(workspace, since)
     _mention_a_wasteful_holdout(workspace, boundaries)
 
-    continues = None
+    champion, continues = _champion(workspace), None
     if champion and not (full or since) and _settings_allow_continuing(workspace):
-        is_new = {onset.time for onset in onsets} - {onset.time for onset in known}
         reason = (
             "monitoring has reported a change"
-            if is_new
+            if has_new_onset
             else _reason_for_full(workspace, champion, boundaries)
         )
         say(f"Retraining in full: {reason}" if reason else f"Continuing from {champion.name}")
@@ -74,14 +81,13 @@ def plan_training(workspace: Workspace, since: datetime | None = None, *, full: 
     )
 
 
-def _with_onsets(
-    workspace: Workspace,
-    since: datetime | None,
-    seen: datetime | None,
-    known: tuple[Onset, ...],
-    recorded: datetime | None,
-) -> tuple[tuple[Onset, ...], datetime | None, Boundaries]:
+def plan_rows(workspace: Workspace, since: datetime | None = None) -> PlannedRows:
     """A new onset is open. Otherwise the champion's newest is, unless it kept all rows or few are left."""
+    champion, anchor = _champion(workspace), deployments.anchor(workspace)
+    rivals = filter(None, (champion, versions.get(workspace, anchor) if anchor else None))
+    seen = max((rival.manifest.seen_through for rival in rivals), default=None)
+    known = champion.manifest.lineage.onsets if champion and not since else ()
+    recorded = None if since else recorded_onset(workspace)
     usual = choose_boundaries(workspace, since, seen_through=seen)
     total = rows_since(workspace, usual.train_from)
     options = [
@@ -96,8 +102,13 @@ def _with_onsets(
         boundaries = choose_boundaries(workspace, since, onset=time, seen_through=seen)
         leaves_rows = rows_since(workspace, time) > rows_since(workspace, boundaries.validation_from)
         if time > boundaries.train_from and leaves_rows:
-            return with_it, time, boundaries
-    return known, None, usual
+            return PlannedRows(boundaries, with_it, time, has_new_onset=with_it != known)
+    return PlannedRows(usual, known, None, has_new_onset=False)
+
+
+def _champion(workspace: Workspace) -> Version | None:
+    name = deployments.current(workspace).state.champion
+    return versions.get(workspace, name) if name else None
 
 
 def _settings_allow_continuing(workspace: Workspace) -> bool:
@@ -109,6 +120,8 @@ def _settings_allow_continuing(workspace: Workspace) -> bool:
 def _reason_for_full(workspace: Workspace, champion: Version, boundaries: Boundaries) -> str | None:
     manifest = versions.whole_manifest(workspace, champion)
     config, lineage = workspace.config, manifest.lineage
+    if versions.has_learned_erased_rows(workspace, champion):
+        return f"{champion.name} learned from rows that have been erased"
     ours = code_version(), model_settings(config)
     if (lineage.code_version, lineage.settings) != ours or lineage.fitted_rows is None:
         return f"{champion.name} was made with other settings or other code"

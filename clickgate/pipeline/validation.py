@@ -1,25 +1,49 @@
-"""Compares two models on a data set's validation rows. Training's choices use this, and never the holdout."""
+"""Compares models on a data set's validation rows, by the measure that the gate will hold them to.
+
+Training and experiments make their choices with this, and never with the holdout.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.features.dataset import Dataset
+from clickgate.gate.evidence import Holdout
+from clickgate.logs.cells import column
 from clickgate.measures.intervals import Estimate
 from clickgate.measures.metrics import Floats
 from clickgate.tasks import task_of
+
+
+def gate_measure(config: Config) -> str:
+    """The field of `Measures` by which the gate compares a challenger with the champion."""
+    task = task_of(config.log_schema)
+    return config.gate.measure if task.predicts_clicks else task.metric.lower()
 
 
 def score_validation(dataset: Dataset, score: Callable[[pl.DataFrame], Floats]) -> Floats:
     return np.concatenate([score(frame) for frame in dataset.frames("validation")])
 
 
-def gain_on_validation(dataset: Dataset, scores: Floats, rival: Floats) -> Estimate:
-    """In the unit of the gate's margin. Rows of one class show no gain."""
-    task, rows = task_of(dataset.schema), dataset.scan("validation").select(LABEL, WEIGHT).collect()
-    labels, weights = (column.cast(pl.Float64).to_numpy() for column in rows)
-    if not task.evidence(labels[weights > 0]):
-        return Estimate(0.0, 0.0)
-    return (task.quality(labels, scores, weights) - task.quality(labels, rival, weights)).estimate()
+class Validation:
+    """The labels, weights and users of a data set's validation rows."""
+
+    def __init__(self, dataset: Dataset, config: Config) -> None:
+        kept = filter(None, (LABEL, WEIGHT, dataset.schema.columns.user))
+        self.rows = Holdout(dataset.scan("validation").select(map(column, kept)).collect(), dataset.schema)
+        self._by_user = gate_measure(config) == "grouped_auc"
+
+    @property
+    def can_compare(self) -> bool:
+        """False if the rows are all of one class or, for AUC by user, if each user's rows are."""
+        return bool(self.rows.scarcest_by_user if self._by_user else self.rows.scarcest)
+
+    def gain(self, scores: Floats, rival: Floats) -> Estimate:
+        """The gain of `scores` over `rival`, in the unit of the gate's margin. A user's rows are one draw."""
+        if not self.can_compare:
+            return Estimate(0.0, 0.0)
+        quality = self.rows.quality_by_user if self._by_user else self.rows.quality
+        return (quality(scores) - quality(rival)).estimate(self.rows.users)

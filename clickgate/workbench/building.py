@@ -11,7 +11,7 @@ from clickgate.config.schema import LABEL, TIME, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.features.dataset import Dataset
 from clickgate.measures.intervals import auc_interval
-from clickgate.measures.metrics import Measures
+from clickgate.measures.metrics import Measures, group_numbers
 from clickgate.pipeline.builders import Watch, builder_for
 from clickgate.registry.manifest import EARLIER_FILE, MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
@@ -56,12 +56,13 @@ def train_pruned(dataset: Dataset, config: Config, folder: Path) -> tuple[Compil
 
 def assess(model: CompiledModel, frames: Iterable[pl.DataFrame]) -> Assessment:
     """On joined rows, of which there must be some."""
-    columns, microseconds = [], None
+    columns, users, microseconds, user = [], [], None, model.schema.columns.user
     for frame in frames:
         columns.append(np.stack([frame[LABEL].to_numpy(), model.score(frame), frame[WEIGHT].to_numpy()]))
+        users += [frame.get_column(user)] if user else []
         microseconds = microseconds or microseconds_per_row(model, frame)
     labels, scores, weights = np.concatenate(columns, axis=1)
-    measures = model.task.measure(labels, scores, weights)
+    measures = model.task.measure(labels, scores, weights, group_numbers(pl.concat(users)) if user else None)
     return Assessment(
         measures=measures,
         auc_interval=None if measures.auc is None else auc_interval(labels, scores, weights),

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from clickgate.config import Config
 from clickgate.config.values import Frozen
-from clickgate.features.dataset import Dataset
 from clickgate.registry.manifest import sparsity_label
 from clickgate.runtime.progress import say
 from clickgate.storage.files import whole_file
 from clickgate.tasks import Task
-from clickgate.workbench.building import Assessment, assess, one_window_earlier, train_dense, train_pruned
+from clickgate.workbench.building import Assessment, assess
+from clickgate.workbench.trials import Bench
 
 
 class Entry(Frozen):
@@ -24,17 +24,14 @@ class Entry(Frozen):
         return f"{self.model} {sparsity_label(self.sparsity)}".strip()
 
 
-def compare(dataset: Dataset, configs: Sequence[Config], folder: Path, *, pruned: bool) -> Iterator[Entry]:
-    """Each model is judged on `dataset`'s validation rows, and stops early on the rows just before them."""
-    earlier = one_window_earlier(dataset, folder / "data")
+def compare(bench: Bench, configs: Sequence[Config]) -> Iterator[Entry]:
+    """Each model is judged on the validation rows, and stops early on the rows just before them."""
+    earlier, whole = bench.datasets(bench.today)
     for config in configs:
         say(f"Training {config.model}")
-        model, sparsity = train_dense(earlier, config, folder / "model"), dict[str, float]()
-        if pruned:
-            model, sparsity = train_pruned(earlier, config, folder / "model")
-        yield Entry(
-            model=config.model, sparsity=sparsity, assessment=assess(model, dataset.frames("validation"))
-        )
+        model, sparsity = bench.build(earlier, config)
+        assessment = assess(model, whole.frames("validation"))
+        yield Entry(model=config.model, sparsity=sparsity, assessment=assessment)
 
 
 def plot(entries: Sequence[Entry], task: Task, target: Path) -> None:

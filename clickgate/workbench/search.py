@@ -12,7 +12,10 @@ import sqlalchemy as sa
 from optuna.trial import FrozenTrial, TrialState
 
 from clickgate.features.split import Boundaries
+from clickgate.gate.verdict import MEASURE_TITLES
 from clickgate.pipeline.identity import code_version, fingerprint, model_settings
+from clickgate.pipeline.planning import PlannedRows
+from clickgate.pipeline.validation import gate_measure
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
@@ -26,31 +29,32 @@ _RANDOM_TRIALS = 6
 class Search:
     """The caller holds the `tune` lock."""
 
-    def __init__(self, workspace: Workspace, today: Boundaries) -> None:
+    def __init__(self, workspace: Workspace, planned: PlannedRows) -> None:
         """A search that was cut off goes on with the rows that it had, although more have come since."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         config, database = workspace.config, str(workspace.state("tuning") / "studies.db")
         storage = optuna.storages.RDBStorage(sa.URL.create("sqlite", database=database).render_as_string())
-        budgets = config.gate.max_megabytes, config.gate.max_microseconds_per_row
+        aims = config.gate.measure, config.gate.max_megabytes, config.gate.max_microseconds_per_row
+        onsets = [onset.model_dump_json() for onset in planned.onsets]
         settings = fingerprint(
-            code_version(), model_settings(config), budgets, config.split.model_dump_json()
+            code_version(), model_settings(config), aims, config.split.model_dump_json(), onsets
         )
-        self.boundaries = today
+        self.rows, today = planned, planned.boundaries
         for study in optuna.get_all_study_summaries(storage, include_best_trial=False):
             rows = Boundaries.model_validate_json(study.user_attrs.get("rows") or today.model_dump_json())
             is_open = study.user_attrs.get("open") and rows.holdout_from <= today.holdout_from
             if study.study_name.startswith(settings) and (is_open or rows == today):
-                self.boundaries = rows
+                self.rows = planned._replace(boundaries=rows)
             elif study.study_name.startswith(settings) or not is_open:
                 optuna.delete_study(study_name=study.study_name, storage=storage)
         self._config, self._task = config, task_of(config.log_schema)
         self._study = optuna.create_study(
             storage=storage,
-            study_name=f"{settings}-{fingerprint(self.boundaries.model_dump_json())}",
+            study_name=f"{settings}-{fingerprint(self.rows.boundaries.model_dump_json())}",
             direction="maximize" if self._task.predicts_clicks else "minimize",
             load_if_exists=True,
         )
-        self._study.set_user_attr("rows", self.boundaries.model_dump_json())
+        self._study.set_user_attr("rows", self.rows.boundaries.model_dump_json())
         self._study.set_user_attr("open", True)
         for killed in self._study.get_trials(states=[TrialState.RUNNING]):
             self._study.tell(killed.number, state=TrialState.FAIL)
@@ -103,7 +107,8 @@ class Search:
             self._study.tell(trial, found.value)
         else:
             self._study.tell(trial, state=TrialState.PRUNED)
-        figure = "" if found.value is None else f", {self._task.metric} {found.value:.4f}"
+        title = MEASURE_TITLES[gate_measure(self._config)]
+        figure = "" if found.value is None else f", {title} {found.value:.4f}"
         say(f"Trial {found.number}: {found.outcome}{figure}")
 
     def _draw(self, trial: optuna.Trial, number: int) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.features.dataset import Dataset
 from clickgate.pipeline.builders import curve_in
+from clickgate.pipeline.validation import gate_measure
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 from clickgate.workbench.building import assess, train_dense, train_pruned
@@ -33,7 +34,7 @@ class Searched(Frozen):
     """By dotted name. The first trial has none, and the second has the defaults."""
     outcome: Outcome
     value: float | None = None
-    """AUC or RMSE, before pruning."""
+    """The measure that the gate goes by, before pruning."""
     curve: tuple[float, ...] = ()
     weight_bytes: int | None = None
     microseconds_per_row: float | None = None
@@ -61,7 +62,7 @@ def measure_trial(
 def _measure(
     config: Config, dataset: Dataset, folder: Path, trial: optuna.Trial, found: Searched
 ) -> Searched:
-    curve = list[float]()
+    curve, aim = list[float](), gate_measure(config)
 
     def stop_if_behind(measure: float) -> None:
         curve.append(measure)
@@ -70,7 +71,9 @@ def _measure(
             raise optuna.TrialPruned
 
     try:
-        model = train_dense(dataset, config, folder, stop_if_behind, unseen_validation=True)
+        # A curve is of plain AUC, in which the best trial by user may well be behind.
+        watch = None if aim == "grouped_auc" else stop_if_behind
+        model = train_dense(dataset, config, folder, watch, unseen_validation=True)
         dense = shipped = assess(model, dataset.frames("validation"))
         # Pruning takes time, and only makes a model smaller and faster.
         if not is_within_budget(config, dense.weight_bytes, dense.microseconds_per_row):
@@ -81,7 +84,7 @@ def _measure(
         say(f"Trial {found.number}: {error}")
         return found
     fits = is_within_budget(config, shipped.weight_bytes, shipped.microseconds_per_row)
-    value = getattr(dense.measures, model.task.metric.lower())
+    value = getattr(dense.measures, aim)
     return Searched(
         **found.model_dump(include={"number", "changes"}),
         outcome="failed" if value is None else "finished" if fits else "over budget",

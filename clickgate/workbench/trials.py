@@ -1,6 +1,6 @@
 """Trains a model under other settings, and compares it with today's on the same rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,23 +8,23 @@ from typing import Any
 from clickgate.config import Config
 from clickgate.config.changes import differences
 from clickgate.config.loading import override
-from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.features.dataset import Dataset
-from clickgate.features.split import Boundaries
 from clickgate.features.store import FeatureStore
-from clickgate.gate.evidence import Holdout
 from clickgate.gate.verdict import Difference
 from clickgate.logs import partitions, stored_settings
-from clickgate.logs.cells import column
 from clickgate.measures.metrics import Floats
-from clickgate.pipeline.builders import curve_in
+from clickgate.pipeline.builders import builder_for, curve_in
 from clickgate.pipeline.data import build_dataset
 from clickgate.pipeline.identity import model_settings
+from clickgate.pipeline.older_rows import choose_older_share, thinned
+from clickgate.pipeline.planning import PlannedRows
 from clickgate.pipeline.stored_columns import require_usable
-from clickgate.pipeline.validation import score_validation
+from clickgate.pipeline.validation import Validation, gate_measure, score_validation
+from clickgate.registry.manifest import Onset
 from clickgate.runtime.progress import say
+from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
 from clickgate.workbench.building import assess, one_window_earlier, train_dense, train_pruned
 
@@ -42,8 +42,10 @@ class Trial(Frozen):
     grouped_auc: float | None
     log_loss: float | None
     rmse: float | None
+    measure: str
+    """Which of those four the gate goes by."""
     gain: Difference | None
-    """Over today's settings, in AUC or as the share by which RMSE is lower. 95%, paired by user."""
+    """Over today's settings, in `measure`; for RMSE, the share by which it is lower. 95%, paired by user."""
     weight_bytes: int
     microseconds_per_row: float
     within_budget: bool
@@ -86,52 +88,73 @@ class Bench:
 
     today: Workspace
     features: FeatureStore
-    boundaries: Boundaries
+    rows: PlannedRows
     folder: Path
     pruned: bool = True
     _datasets: dict[str, tuple[Dataset, Dataset]] = field(default_factory=dict)
-    _baseline: tuple[Holdout, Floats] | None = None
+    _onsets: tuple[Onset, ...] | None = None
 
     def datasets(self, workspace: Workspace) -> tuple[Dataset, Dataset]:
         """The one that trials learn from, and the one whose validation rows measure them."""
         key = workspace.config.log_schema.model_dump_json()
         if key not in self._datasets:
             folder = self.folder / f"data-{len(self._datasets)}"
-            whole = build_dataset(workspace, self.features, folder / "whole", self.boundaries)
-            self._datasets[key] = one_window_earlier(whole, folder / "earlier"), whole
+            whole = build_dataset(workspace, self.features, folder / "whole", self.rows.boundaries)
+            earlier = one_window_earlier(whole, folder / "earlier")
+            if self._onsets is None:
+                self._onsets = self._choose_onsets(earlier, workspace.config)
+            kept = thinned(earlier, self._onsets, self.today.config.seed, folder / "thinned")
+            self._datasets[key] = kept, whole
         return self._datasets[key]
 
-    def run(self, name: str, workspace: Workspace) -> Trial:
-        """The first trial is the one that the others are compared with."""
+    def build(self, dataset: Dataset, config: Config) -> tuple[CompiledModel, dict[str, float]]:
+        """Train a model and, if this bench prunes, prune it. Returns it with its sparsity."""
+        model = train_dense(dataset, config, self.folder / "model")
+        return train_pruned(dataset, config, self.folder / "model") if self.pruned else (model, {})
+
+    def compare(self, *named: tuple[str, Workspace]) -> Iterator[Trial]:
+        """Train each in turn. The first is the one that the others are compared with."""
+        validation, rival = Validation(self.datasets(named[0][1])[1], self.today.config), None
+        if not validation.can_compare:
+            raise InputError(
+                "The validation rows lack clicks or non-clicks (for AUC by user, of any one user). "
+                "Ingest a longer log."
+            )
+        for name, workspace in named:
+            trial, scores = self._run(name, workspace, named[0][1].config, validation, rival)
+            rival = scores if rival is None else rival
+            yield trial
+
+    def _run(
+        self, name: str, workspace: Workspace, baseline: Config, validation: Validation, rival: Floats | None
+    ) -> tuple[Trial, Floats]:
         say(f"Trying {name}")
-        config, folder, (earlier, whole) = workspace.config, self.folder / "model", self.datasets(workspace)
-        model, sparsity = train_dense(earlier, config, folder), dict[str, float]()
-        if self.pruned:
-            model, sparsity = train_pruned(earlier, config, folder)
-        scores, found, gain = (
-            score_validation(whole, model.score),
-            assess(model, whole.frames("validation")),
-            None,
-        )
-        if self._baseline is None:
-            kept = filter(None, (LABEL, WEIGHT, whole.schema.columns.user))
-            rows = Holdout(whole.scan("validation").select(map(column, kept)).collect(), whole.schema)
-            if not rows.scarcest:
-                raise InputError("The validation rows lack clicks or non-clicks. Ingest a longer log.")
-            self._baseline = rows, scores
-        else:
-            rows, rival = self._baseline
-            gain = Difference.of((rows.quality(scores) - rows.quality(rival)).estimate(rows.users))
-        return Trial(
+        config, (earlier, whole) = workspace.config, self.datasets(workspace)
+        model, sparsity = self.build(earlier, config)
+        scores, found = score_validation(whole, model.score), assess(model, whole.frames("validation"))
+        trial = Trial(
             name=name,
-            differs=differences(*(one.model_dump(mode="json") for one in (self.today.config, config))),
+            differs=differences(*(one.model_dump(mode="json") for one in (baseline, config))),
             model=config.model,
             sparsity=sparsity,
-            **rows.measure(scores).model_dump(include={"auc", "grouped_auc", "log_loss", "rmse"}),
-            gain=gain,
+            **validation.rows.measure(scores).model_dump(include={"auc", "grouped_auc", "log_loss", "rmse"}),
+            measure=gate_measure(config),
+            gain=None if rival is None else Difference.of(validation.gain(scores, rival)),
             weight_bytes=found.weight_bytes,
             microseconds_per_row=found.microseconds_per_row,
             within_budget=is_within_budget(config, found.weight_bytes, found.microseconds_per_row),
-            curve=curve_in(folder / "dense"),
+            curve=curve_in(self.folder / "model" / "dense"),
             settings=model_settings(config),
         )
+        return trial, scores
+
+    def _choose_onsets(self, dataset: Dataset, config: Config) -> tuple[Onset, ...]:
+        """The champion's onsets and, after new drift, the share of older rows that training would choose."""
+        _, onsets, time, is_new = self.rows
+        if not (time and is_new):
+            return onsets
+
+        def train(rows: Dataset, out: Path, start: Path | None) -> dict[str, float]:
+            return builder_for(config).train(rows, config, out, start, None)
+
+        return choose_older_share(dataset, config, onsets, time, self.folder / "shares", train)[0]

@@ -15,8 +15,7 @@ from clickgate.config.loading import parse_settings
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.split import Boundaries, choose_boundaries
-from clickgate.pipeline.data import build_dataset
+from clickgate.pipeline.planning import PlannedRows, plan_rows
 from clickgate.pipeline.stored_columns import require_usable
 from clickgate.storage.workspace import Workspace
 from clickgate.tasks import task_of
@@ -60,28 +59,28 @@ def try_settings(
     workspace: Workspace, *changes: str | Path | Mapping[str, Any], dense: bool = False
 ) -> Tried:
     """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows."""
-    boundaries, track = usable_boundaries(workspace), Tracker(workspace)
+    rows, track = usable_rows(workspace), Tracker(workspace)
     named = [
         (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
         for number, one in enumerate(changes, 1)
     ]
     changed = [(name, with_changes(workspace, settings, name)) for name, settings in named]
-    with opened_bench(workspace, boundaries, pruned=not dense) as bench:
-        today, *trials = (track.tried(bench.run(*one)) for one in [("today's settings", workspace), *changed])
+    with opened_bench(workspace, rows, pruned=not dense) as bench:
+        today, *trials = map(track.tried, bench.compare(("today's settings", workspace), *changed))
         return Tried(today=today, trials=trials, rows=bench.datasets(workspace)[1].rows("validation"))
 
 
-def usable_boundaries(workspace: Workspace) -> Boundaries:
-    boundaries = choose_boundaries(workspace)
+def usable_rows(workspace: Workspace) -> PlannedRows:
+    rows = plan_rows(workspace)
     require_usable(workspace)
-    return boundaries
+    return rows
 
 
 @contextmanager
-def opened_bench(workspace: Workspace, boundaries: Boundaries, *, pruned: bool = True) -> Iterator[Bench]:
+def opened_bench(workspace: Workspace, rows: PlannedRows, *, pruned: bool = True) -> Iterator[Bench]:
     features = FeastStore(workspace, workers=workers_for(workspace))
     with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
-        yield Bench(workspace, features, boundaries, Path(folder), pruned)
+        yield Bench(workspace, features, rows, Path(folder), pruned)
     features.publish()  # It drops the feature views that only a trial had.
 
 
@@ -103,10 +102,7 @@ def compare(
         models or ([ONLINE_FAMILY] if workspace.config.columns.sparse else USUALLY_COMPARED)
     )
     configs = [with_choices(workspace, name).config for name in names]
-    with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
-        dataset = build_dataset(
-            workspace, FeastStore(workspace, workers=workers_for(workspace)), Path(folder) / "logs"
-        )
-        entries = list(comparison.compare(dataset, configs, Path(folder), pruned=not dense))
+    with opened_bench(workspace, usable_rows(workspace), pruned=not dense) as bench:
+        entries, dataset = list(comparison.compare(bench, configs)), bench.datasets(workspace)[1]
     comparison.plot(entries, task_of(dataset.schema), target)
     return Compared(entries, dataset.summary.validation_rows, target)

@@ -9,6 +9,7 @@ from clickgate.config.changes import nested, rewritten
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
+from clickgate.gate.verdict import MEASURE_TITLES
 from clickgate.pipeline.identity import model_settings
 from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace
@@ -16,11 +17,13 @@ from clickgate.tasks import task_of
 from clickgate.tracking import Tracker
 from clickgate.workbench.search import Search
 from clickgate.workbench.search_trial import Searched
-from clickgate.workbench.trials import Trial, with_changes
+from clickgate.workbench.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.experiments import opened_bench, usable_boundaries
+from clickgate.workflows.experiments import opened_bench, usable_rows
 
 DEFAULT_TRIALS = 30
+_CONFIRMATIONS = 2
+"""An interval covers the choice of rows, but not the luck of one training. So a winner must gain twice."""
 
 
 class Tuned(Frozen):
@@ -29,7 +32,7 @@ class Tuned(Frozen):
     trials: list[Searched]
     today: Trial | None = None
     winner: Trial | None = None
-    """These two were trained again, pruned, and measured on rows that the search did not use."""
+    """These two were trained with a new seed, pruned, and measured on rows that the search did not use."""
     confirmed: bool = False
     applied: bool = False
     summary: str
@@ -52,8 +55,8 @@ def tune(
     if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
         raise InputError("--trials and --minutes must be above zero.")
     with workspace.ledger.lock("tune"):
-        search, track = Search(workspace, usable_boundaries(workspace)), Tracker(workspace)
-        with opened_bench(workspace, search.boundaries) as bench:
+        search, track = Search(workspace, usable_rows(workspace)), Tracker(workspace)
+        with opened_bench(workspace, search.rows) as bench:
             search.run(bench, trials or (None if minutes else DEFAULT_TRIALS), minutes, track.searched)
             if (best := search.best) is None:
                 raise RefusedError(
@@ -64,11 +67,7 @@ def tune(
                 best=nested(best.changes), trials=search.trials, summary="No trial beat today's settings."
             )
             if best.changes:
-                today = track.tried(bench.run("today's settings", workspace))
-                winner = track.tried(
-                    bench.run(f"trial {best.number}", with_changes(workspace, tuned.best, "tune"))
-                )
-                tuned = _confirmed(workspace, tuned, today, winner)
+                tuned = _confirm(bench, tuned, f"trial {best.number}", track)
         search.close()
     if apply and tuned.confirmed:
         _apply(workspace, tuned.best)
@@ -78,20 +77,32 @@ def tune(
     return tuned
 
 
-def _confirmed(workspace: Workspace, tuned: Tuned, today: Trial, winner: Trial) -> Tuned:
+def _confirm(bench: Bench, tuned: Tuned, name: str, track: Tracker) -> Tuned:
+    """The search chose the winner for its luck too, so these trainings have seeds that it did not use."""
+    for turn in range(1, _CONFIRMATIONS + 1):
+        seed = {"seed": bench.today.config.seed + turn}
+        today, winner = (with_changes(bench.today, changes | seed, "tune") for changes in ({}, tuned.best))
+        trials = bench.compare(("today's settings", today), (name, winner))
+        tuned = _judged(bench.today, tuned, *map(track.tried, trials))
+        if not tuned.confirmed:
+            break
+    return tuned
+
+
+def _judged(workspace: Workspace, tuned: Tuned, today: Trial, winner: Trial) -> Tuned:
     assert winner.gain is not None
     task = task_of(workspace.config.log_schema)
     gain = task.describe_gain(winner.gain.value, winner.gain.low, winner.gain.high)
-    confirmed = winner.within_budget and (winner.gain.value > 0 or not today.within_budget)
+    confirmed = winner.within_budget and (winner.gain.low > 0 or not today.within_budget)
     if not confirmed:
-        verdict = "It is not confirmed" + (
-            "." if winner.within_budget else ": it is over the gate's budgets."
-        )
+        fault = "it is not surely better" if winner.within_budget else "it is over the gate's budgets"
+        verdict = f"It is not confirmed: {fault}."
     elif not today.within_budget:
         verdict = "It is confirmed, since today's settings are over the gate's budgets."
     else:
-        verdict = "It is confirmed" + ("." if winner.gain.low > 0 else ", though the gain may be chance.")
-    summary = f"On rows that the search did not use, {winner.name} changes {task.metric} by {gain}. {verdict}"
+        verdict = "It is confirmed."
+    title = MEASURE_TITLES[winner.measure]
+    summary = f"On rows that the search did not use, {winner.name} changes {title} by {gain}. {verdict}"
     return tuned.model_copy(
         update={"today": today, "winner": winner, "confirmed": confirmed, "summary": summary}
     )

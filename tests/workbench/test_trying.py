@@ -10,6 +10,7 @@ from clickgate.config.schema import TIME
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.split import choose_boundaries
 from clickgate.storage.workspace import Workspace
+from tests.workbench.conftest import SETTINGS
 
 CATEGORIES = ["site", "shape", "colour", "noise_id", "noise_flag"]
 
@@ -45,6 +46,20 @@ def test_from_python_it_takes_dictionaries_and_gives_a_frame(root):
     assert table["model"].to_list() == ["fwfm", "fm-ftrl"]
     assert table["differs"][1] == "model: fwfm → fm-ftrl"
     assert table["low"][1] < table["gain"][1] < table["high"][1]
+
+
+def test_where_the_gate_measures_by_user_a_field_that_only_tells_users_apart_gains_nothing(root, cli):
+    text = SETTINGS.replace("model: fwfm", "model: lr").replace("margin: 0.005", "measure: grouped_auc")
+    text = text.replace("id: id\n", "id: id\n  user: site\n").replace("[site, ", "[")
+    (root / "clickgate.yaml").write_text(text)
+    (root / "site.yaml").write_text(f"columns: {{categorical: {CATEGORIES}}}")
+
+    tried = clickgate.try_settings(root, root / "site.yaml", dense=True)
+
+    today, (trial,) = tried.today, tried.trials
+    assert trial.auc > today.auc + 0.05 and trial.gain.high < 0.02
+    assert trial.gain.value == pytest.approx(trial.grouped_auc - today.grouped_auc)
+    assert "AUC by user" in cli("-C", root, "try", root / "site.yaml", "--dense").stdout
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`tune`: it recovers from bad settings, resumes, keeps to the budgets, and keeps the comments."""
 
 import json
+from datetime import timedelta
 
 import polars as pl
 import pytest
@@ -10,9 +11,14 @@ from clickgate.config.changes import nested, rewritten
 from clickgate.config.families import Family
 from clickgate.config.loading import override, parse_config
 from clickgate.errors import RefusedError
+from clickgate.features.onset import record_onset
 from clickgate.features.split import choose_boundaries
+from clickgate.logs.simulator import START
+from clickgate.pipeline.planning import plan_training
 from clickgate.storage.workspace import Workspace
 from clickgate.workbench import search_trial, spaces
+from clickgate.workbench.search import Search
+from clickgate.workbench.search_trial import Searched
 from tests.workbench.conftest import SETTINGS, planted_log
 
 BAD_FTRL = "ftrl:\n  linear: {alpha: 0.00001, l1: 500}  # an old guess\n  embedding_size: 0\n"
@@ -56,6 +62,53 @@ def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_thos
     assert len(set(learned)) == 1 and learned[0] < boundaries.validation_from
     assert "old guess" in (badly_set / "clickgate.yaml").read_text()
     assert len(clickgate.tune(badly_set, trials=1).trials) == 1 and learned[-1] > learned[0]
+
+
+def test_a_gain_within_noise_is_not_confirmed_and_not_applied(root, monkeypatch):
+    """The winner differs from today's settings by a hair, and gains a hair."""
+    text = SETTINGS.replace("model: fwfm", "model: fm-ftrl") + "ftrl: {linear: {alpha: 0.0499}}\n"
+    (root / "clickgate.yaml").write_text(text)
+    gains = []
+    for alpha in (0.0498, 0.05001):
+        best = Searched(number=1, changes={"ftrl.linear.alpha": alpha}, outcome="finished")
+        monkeypatch.setattr(Search, "best", best)
+        tuned = clickgate.tune(root, trials=1, apply=True)
+        assert tuned.winner.gain.low < 0 and not (tuned.confirmed or tuned.applied)
+        gains.append(tuned.winner.gain.value)
+    assert max(gains) > 0 and (root / "clickgate.yaml").read_text() == text
+
+
+def test_trials_and_the_winner_are_measured_by_user_where_the_gate_is(badly_set):
+    path = badly_set / "clickgate.yaml"
+    text = path.read_text().replace("margin: 0.005", "measure: grouped_auc")
+    path.write_text(text.replace("id: id\n", "id: id\n  user: site\n"))
+
+    tuned = clickgate.tune(badly_set, trials=2)
+
+    today, winner = tuned.today, tuned.winner
+    assert winner.gain.value == pytest.approx(winner.grouped_auc - today.grouped_auc)
+    assert tuned.trials[1].value == pytest.approx(winner.grouped_auc, abs=0.04)
+    assert winner.grouped_auc < winner.auc - 0.08 and "changes AUC by user" in tuned.summary
+
+
+def test_after_drift_it_searches_on_the_rows_that_training_keeps(root, monkeypatch):
+    (root / "clickgate.yaml").write_text(SETTINGS.replace("model: fwfm", "model: lr"))
+    changed = planted_log(8_000, day=4, days=1).with_columns(site=9 - pl.col("site"))
+    changed.write_csv(root / "changed.csv")
+    clickgate.ingest(root, root / "changed.csv")
+    record_onset(workspace := Workspace.open(root), onset := START + timedelta(days=4))
+    searched, train = [], search_trial.train_dense
+
+    def watched(dataset, *given, **named):
+        searched.append(dataset.summary)
+        return train(dataset, *given, **named)
+
+    monkeypatch.setattr(search_trial, "train_dense", watched)
+    clickgate.tune(root, trials=1)
+
+    validation_from = plan_training(workspace).boundaries.validation_from
+    assert onset <= searched[0].first_time < searched[0].seen_through < validation_from
+    assert clickgate.try_settings(root, {"seed": 1}, dense=True).today.auc > 0.72
 
 
 def test_nothing_wins_beyond_the_gate_s_budget(badly_set):
