@@ -14,6 +14,7 @@ import polars as pl
 import sqlglot
 from sqlglot import exp
 
+from clickgate.config.derived_limits import LimitError, Limits
 from clickgate.config.schema import RESERVED, Columns, Derived, Field, Kind
 
 _MOST_UNLISTED = 8
@@ -40,11 +41,16 @@ def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Ki
     found: dict[str, Derived] = {}
     kinds, reads, name = dict(kinds), {}, ""
     clock = {columns.time, *({"time"} - {*kinds, *written})} if columns.time else set()
+    limits, trees = Limits(kinds), {}
     try:
         for name, sql in written.items():
-            reads[name] = _columns_in(sql)
+            trees[name] = _parsed(sql, limits)
+            reads[name] = _columns_in(trees[name])
             _require_readable(reads[name], columns, kinds)
-        for name in (name for name in TopologicalSorter(reads).static_order() if name in written):
+        in_order = [name for name in TopologicalSorter(reads).static_order() if name in written]
+        for name in in_order:
+            limits.admit(name, trees[name], reads[name])
+        for name in in_order:
             draft = Derived(
                 sql=written[name],
                 reads=tuple(read for read in reads[name] if read not in clock),
@@ -60,18 +66,21 @@ def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Ki
         raise ValueError(
             f"derived.{circle[0]}: it reads itself ({' → '.join(circle)}); give it a name that no column has"
         ) from None
-    except _WrongError as error:
+    except (_WrongError, LimitError) as error:
         raise ValueError(f"derived.{name}: {error}") from None
     return found
 
 
-def _columns_in(sql: str) -> list[str]:
+def _parsed(sql: str, limits: Limits) -> exp.Expr:
     try:
-        tree = sqlglot.parse_one(sql, read="duckdb")
+        return limits.parse(sql)
     except sqlglot.errors.SqlglotError as error:
         detail = getattr(error, "errors", None)
         near = f" near {detail[0]['highlight']!r}" if detail else ""
-        raise _WrongError(f"{sql!r} is not a SQL expression{near}") from None
+        raise _WrongError(f"{sql[:200]!r} is not a SQL expression{near}") from None
+
+
+def _columns_in(tree: exp.Expr) -> list[str]:
     for part in tree.walk():
         for classes, why in _REFUSED_PARTS.items():
             if isinstance(part, classes):

@@ -1,6 +1,8 @@
 """`derived`: what an expression may read, what it gives, and how a wrong one is refused."""
 
 from datetime import UTC, datetime
+from functools import reduce
+from itertools import pairwise
 
 import polars as pl
 import pytest
@@ -91,6 +93,75 @@ def test_an_expression_reads_another_before_that_becomes_a_category():
 def test_a_wrong_expression_is_refused_with_its_name(sql, words):
     with pytest.raises(InputError, match=rf"derived\.x: .*{words}"):
         schema_with({"x": sql})
+
+
+def nested(form, times):
+    return reduce(lambda sql, _: form.format(sql), range(times), "site")
+
+
+def chained(form, times):
+    """`x`, the last of so many expressions that each read the one before."""
+    names = ["site", *(f"step{number}" for number in range(times - 1)), "x"]
+    return {name: form.format(before) for before, name in pairwise(names)}
+
+
+PAST_A_LIMIT = {
+    "nested nullif": (nested("nullif({}, 'a')", 25), "parts"),
+    "nested nullif of constants": (nested("nullif({}, 'a')", 25).replace("site", "'b'"), "parts"),
+    "nested split_part": (nested("split_part({}, 'a', 1)", 25), "parts"),
+    "nested between": (nested("({} between true and true)", 25), "parts"),
+    "nested case": (nested("case {} when 'a' then 'b' when 'b' then 'a' end", 25), "parts"),
+    "nested left": (nested("left({}, price::int)", 14), "parts"),
+    "nested dates": (nested("date({})", 25), "name of a type"),
+    "nested brackets": (nested("({})", 5_000), "brackets"),
+    "a long sum": ("+".join("a" * 20_000), "deep"),
+    "a long case": (f"case {'when price > 1 then 1 ' * 3_000} end", "deep"),
+    "a long list of columns": (f"site in ({', '.join(['site'] * 5_000)})", "deep"),
+    "a long text": (f"'{'a' * 200_000}'", "characters"),
+    "a huge repeat": ("repeat(site, 1000000000)", "copies of 'site'"),
+    "a huge repeat of a constant": ("length(repeat('a', 1e12)) > 0", "characters"),
+    "nested repeats": (nested("repeat({}, 30)", 2), "copies"),
+    "a repeat that a row decides": ("repeat(site, price::int)", "plain number"),
+    "a huge padding": ("lpad(site, 2000000000, 'x')", "characters"),
+    "a huge width": ("printf('%2000000000d', price::int)", "characters"),
+    "a huge series": ("array_length(generate_series(1, 10000000000))", "characters"),
+    "a series that a row decides": ("array_length(range(price::int))", "plain number"),
+    "growing replacements": (nested("regexp_replace({}, '.', 'aaaaaaaaaa', 'g')", 12), "copies"),
+    "a replacement that a row decides": ("replace(site, 'a', site)", "in quotes"),
+    "chained joins": (chained("{0} || {0}", 40), "copies of 'site'"),
+    "chained sums of text": (chained("{0} + {0}", 40), "copies of 'site'"),
+    "chained separators": (chained("concat_ws('-', {0}, {0})", 40), "copies of 'site'"),
+    "many ways to one expression": (
+        {f"{side}{n}": f"p{n - 1} * q{n - 1}" if n else "price" for side in "pq" for n in range(24)}
+        | {"x": "p23"},
+        "ways",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PAST_A_LIMIT)
+def test_an_expression_past_a_limit_is_refused_before_it_is_run(case, monkeypatch):
+    derived, words = PAST_A_LIMIT[case]
+    monkeypatch.setattr(pl.LazyFrame, "sql", lambda *_: pytest.fail("Polars was given it"))
+    with pytest.raises(InputError, match=rf"derived\.\w+: .*{words}"):
+        schema_with(derived if isinstance(derived, dict) else {"x": derived})
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected"),
+    [
+        (" + ".join(["price"] * 300), "600"),
+        (f"case site {' '.join(f'when {str(n)!r} then {n % 7}' for n in range(300))} end", "3"),
+        (f"site in ({', '.join(repr(str(n)) for n in range(5_000))})", "true"),
+        (nested("replace({}, '1', '2')", 10), "20"),
+        (nested("lower(trim({}))", 10), "10"),
+        (" + ".join(f"(site like '{n}%')::int" for n in range(50)), "2"),
+        ("concat_ws('/', lpad(site, 4, '0'), repeat('-', 3), printf('%03d', price::int))", "0010/---/002"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_large_expression_within_the_limits_gives_its_value(sql, expected):
+    assert values(schema_with({"x": sql}), site=["10"], price=[2.0]) == [expected]
 
 
 def test_the_label_cannot_be_read_by_way_of_another_expression_or_be_replaced():
