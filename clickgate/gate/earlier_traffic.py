@@ -6,9 +6,11 @@ today as it did. Once the caller is mended, the old traffic is back, so such a c
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,7 +21,7 @@ from clickgate.gate.evidence import Holdout
 from clickgate.gate.importance import Shuffling
 from clickgate.gate.verdict import Check, listed
 from clickgate.measures.buckets import bucketed, groupings
-from clickgate.measures.intervals import Estimate, calibration_influence, entropy_influence
+from clickgate.measures.intervals import Estimate, Influence, calibration_influence, entropy_influence
 from clickgate.measures.metrics import Floats, mean
 
 Score = Callable[[pl.DataFrame], Floats]
@@ -34,68 +36,100 @@ _SHUFFLED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
+class Scorer:
+    """A model, and some rows with the fields that it reads."""
+
+    score: Score
+    rows: pl.DataFrame
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.score(self.rows)
+
+    def scores_without(self, names: Collection[str]) -> Floats:
+        """With these fields shuffled among the rows."""
+        order = np.random.default_rng(0).permutation(self.rows.height)
+        present = (name for name in names if name in self.rows.columns)
+        return self.score(self.rows.with_columns(self.rows[name].gather(order) for name in present))
+
+
+@dataclass(frozen=True)
 class EarlierTraffic:
-    """The holdout of a version that is or was the champion, with that version's model."""
+    """The holdout of a version that is or was the champion, which `own` scores as that version does."""
 
     version: str
     rows: Holdout
-    challenger_scores: Floats
-    score: Score
+    challenger: Scorer
+    champion: Scorer
+    own: Scorer
     unknown_counts: Callable[[pl.DataFrame], dict[str, int]]
     reference: pl.DataFrame
     """A sample of the rows that the version knew, in time order."""
 
 
-def worse_by(rows: Holdout, ours: Floats, theirs: Floats) -> str | None:
-    """The measure by which `ours` are surely much worse than `theirs`: `quality`, `entropy` or neither."""
-    losses = {"quality": rows.quality(theirs) - rows.quality(ours)}
-    if rows.task.predicts_clicks:
-        mine, other = (entropy_influence(rows.labels, scores, rows.weights) for scores in (ours, theirs))
-        losses["entropy"] = mine - other
-    for measure, loss in losses.items():
-        if loss.value > _MUCH_WORSE and loss.estimate(rows.users).interval(Z_995)[0] > 0:
-            return measure
-    return None
+class _Loss(NamedTuple):
+    words: str
+    is_of_level: bool = False
+    """The rows are still ranked as well, but their probabilities are worse."""
+
+
+def is_doubtful(rows: Holdout, challenger: Scorer, champion: Scorer, gain: float) -> bool:
+    """Whether earlier `rows` need a closer look. `gain` is the challenger's over the champion today."""
+    return gain > _MUCH_WORSE / 2 or _loss(rows, challenger, champion, ()) is not None
 
 
 def earlier_traffic_check(doubtful: Iterable[EarlierTraffic], today: Holdout, challenger: Shuffling) -> Check:
-    """`doubtful` is the traffic on which the challenger is much worse than the champion.
-
-    `today` is the holdout with the champion's fields, and `challenger` shuffles it with the challenger's.
-    """
+    """`today` is the holdout with the champion's fields, and `challenger` shuffles it with its own."""
     detail = "It is not much worse than the champion on the holdouts of the latest champions."
     for earlier in doubtful:
-        before, theirs = earlier.rows, earlier.score(earlier.rows.rows)
-        if not (measure := worse_by(before, earlier.challenger_scores, theirs)):
+        before, changes = earlier.rows, _changed_columns(earlier, today, challenger)
+        touched = {name for name, _ in today.schema.fields if today.schema.sources([name]) & changes.keys()}
+        # Where the champion is just as bad, promoting the challenger loses nothing.
+        loss = _loss(before, earlier.challenger, earlier.own, touched)
+        if not (loss and _loss(before, earlier.challenger, earlier.champion, touched)):
             continue
         first, last = before.rows.select(pl.min(TIME), pl.max(TIME).alias("last")).row(0)
-        found = (
-            f"On the traffic of {first:%F %R} to {last:%F %R} UTC it has "
-            f"{_figures(before, measure, earlier.challenger_scores, theirs)} for {earlier.version}"
-        )
-        changes = _changed_columns(earlier, today, challenger)
-        if changes and not _world_has_changed(earlier, today, list(changes), measure):
+        found = f"On the traffic of {first:%F %R} to {last:%F %R} UTC {loss.words} for {earlier.version}"
+        if not changes:
+            detail = f"{found}, but no input has changed: the world has moved."
+        elif _world_has_changed(earlier, today, touched, loss):
+            detail = f"{found}, but the unchanged fields now mean something else too: the world has moved."
+        else:
             how = "; ".join(f"{name}: {change}" for name, change in changes.items())
             detail = (
                 f"{found}. Since then the {listed(list(changes))} changed ({how}), and the other fields mean "
-                "what they did. If a caller sends it wrongly, mend the caller and keep the champion."
+                "what they did. If that is a caller's mistake, mend the caller and keep the champion."
             )
             return Check.holding("earlier_traffic", detail, changes)
-        reason = (
-            "fields whose values have not changed now mean something else"
-            if changes
-            else "no input has changed"
-        )
-        detail = f"{found}, but {reason}: the world has moved."
     return Check.passing("earlier_traffic", detail)
 
 
-def _figures(rows: Holdout, measure: str, ours: Floats, theirs: Floats) -> str:
-    title, key = (rows.task.metric, rows.task.metric.lower())
-    if measure == "entropy":
-        title, key = "normalised entropy", "normalised_entropy"
-    mine, other = (getattr(rows.measure(scores), key) for scores in (ours, theirs))
-    return f"{title} {mine:.3f}, against {other:.3f}"
+def _loss(rows: Holdout, ours: Scorer, theirs: Scorer, touched: Collection[str]) -> _Loss | None:
+    """In what way `ours` is surely much worse than `theirs`, if in any."""
+
+    def is_much(loss: Influence) -> bool:
+        return loss.value > _MUCH_WORSE and loss.estimate(rows.users).interval(Z_995)[0] > 0
+
+    metric, models = rows.task.metric, (ours, theirs)
+    mine, other = qualities = [rows.quality(model.scores) for model in models]
+    if is_much(other - mine):
+        figures = (getattr(rows.measure(model.scores), metric.lower()) for model in models)
+        return _Loss("it has {} {:.3f}, against {:.3f}".format(metric, *figures))
+    # A challenger that has learned these rows is flattered by them, but not in what those fields add.
+    if touched:
+        mine, other = (
+            quality - rows.quality(model.scores_without(touched))
+            for quality, model in zip(qualities, models, strict=True)
+        )
+        if is_much(other - mine):
+            return _Loss(
+                f"the changed fields are worth {mine.value:.3f} of its {metric}, against {other.value:.3f}"
+            )
+    if rows.task.predicts_clicks:
+        mine, other = (entropy_influence(rows.labels, model.scores, rows.weights) for model in models)
+        if is_much(mine - other):
+            return _Loss(f"it has normalised entropy {mine.value:.3f}, against {other.value:.3f}", True)
+    return None
 
 
 def _changed_columns(earlier: EarlierTraffic, today: Holdout, challenger: Shuffling) -> dict[str, str]:
@@ -105,10 +139,9 @@ def _changed_columns(earlier: EarlierTraffic, today: Holdout, challenger: Shuffl
     known = known if known.height >= before.height else before
     usual_groups = groupings(known[TIME], timedelta(hours=1))
     unknown = [earlier.unknown_counts(rows) for rows in (before, today.rows)]
-    then = Shuffling(earlier.rows, earlier.score, _SHUFFLED_ROWS)
-    for name, _ in schema.fields:
-        if name in _moving_by_nature(today):
-            continue
+    then = Shuffling(earlier.rows, earlier.own.score, _SHUFFLED_ROWS)
+    moving = _moving_by_nature(today)
+    for name in (name for name, _ in schema.fields if name not in moving):
         buckets = bucketed(known[name], today.rows[name], usual_groups[0])
         was, now = (
             (counts.get(name, 0) + rows[name].null_count()) / rows.height
@@ -137,22 +170,21 @@ def _moving_by_nature(rows: Holdout) -> set[str]:
     return {name for name, _ in schema.fields if schema.sources([name]) & moving}
 
 
-def _world_has_changed(earlier: EarlierTraffic, today: Holdout, changed: Sequence[str], measure: str) -> bool:
+def _world_has_changed(earlier: EarlierTraffic, today: Holdout, touched: set[str], loss: _Loss) -> bool:
     """Whether the old model is surely worse today even where the changed columns are out of play.
 
     On both sides those columns get the values of randomly drawn earlier rows.
     """
-    before, schema = earlier.rows, today.schema
-    aside = _moving_by_nature(today) | {n for n, _ in schema.fields if schema.sources([n]) & {*changed}}
+    before, aside = earlier.rows, _moving_by_nature(today) | touched
     skills, biases = [], []
     for side in (before, today):
         donors = np.random.default_rng(0).choice(
             before.rows.height, side.rows.height, p=before.weights / before.weights.sum()
         )
-        scores = earlier.score(side.rows.with_columns(before.rows[name].gather(donors) for name in aside))
+        scores = earlier.own.score(side.rows.with_columns(before.rows[name].gather(donors) for name in aside))
         constant = np.full(len(scores), mean(side.labels, side.weights))
         skills.append((side.quality(scores) - side.quality(constant)).estimate(side.users))
-        if measure == "entropy":
+        if loss.is_of_level:
             biases.append(calibration_influence(side.labels, scores, side.weights).estimate(side.users))
     lost = _difference(*skills)
     if lost.value > _SKILL_LOST * skills[0].value and lost.interval(Z_995)[0] > 0:

@@ -8,20 +8,17 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
-from clickgate.config.gate import Gate
 from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.shards import SHARD_ROWS, joined_shards
 from clickgate.features.split import TICK, rows_between, rows_by_time
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
-from clickgate.gate.earlier_traffic import earlier_traffic_check
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.importance import Shuffling
 from clickgate.gate.judge import Contender, Verdict, judge
-from clickgate.gate.preconditions import score_problem
 from clickgate.gate.verdict import CheckKind
-from clickgate.judging.earlier import doubtful_traffic, sample_of
+from clickgate.judging.earlier import check_earlier_traffic
 from clickgate.judging.history import holdout_of
 from clickgate.judging.leaks import leak_checks
 from clickgate.logs import partitions
@@ -93,13 +90,10 @@ def judge_candidate(
         challenger.manifest.lineage.first_time,
         _accepted_columns(workspace, names["champion"]),
     )
-    if champion and _can_be_compared(holdout, workspace.config.gate, scored, champion):
+    if champion:
         theirs = rivals["champion"].manifest.log_schema
-        today = Holdout(sample_of(rows_for(theirs)), theirs)
-        doubtful = doubtful_traffic(workspace, features, stored, today, champion, scored, schema)
-        assert scored.score
-        shuffling = Shuffling(holdout, scored.score, _SAMPLE_ROWS)
-        suspicions.append(earlier_traffic_check(doubtful, today, shuffling))
+        both = (scored, holdout), (champion, Holdout(rows_for(theirs), theirs))
+        suspicions += filter(None, [check_earlier_traffic(workspace, features, stored, *both)])
     verdict = judge(
         holdout,
         scored,
@@ -136,10 +130,6 @@ def _reference_of(candidate: Candidate) -> bytes | None:
 def _accepted_columns(workspace: Workspace, champion: str | None) -> dict[CheckKind, tuple[str, ...]]:
     judged = verdicts.latest(workspace, champion) if champion else None
     return {check.kind: check.columns for check in (judged.verdict.checks if judged else ()) if check.kind}
-
-
-def _can_be_compared(holdout: Holdout, settings: Gate, *contenders: Contender) -> bool:
-    return holdout.scarcest >= settings.min_clicks and not any(score_problem(holdout, c) for c in contenders)
 
 
 def _holdout_span(

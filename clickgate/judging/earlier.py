@@ -1,18 +1,23 @@
-"""Gathers the traffic from before the holdout on which a challenger is much worse than the champion."""
+"""The check on earlier traffic, with the stored rows that it needs: the holdouts of the latest champions."""
 
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 
 from clickgate.config.schema import TIME, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.split import TICK, rows_between
 from clickgate.features.store import FeatureStore
-from clickgate.gate.earlier_traffic import EarlierTraffic, worse_by
+from clickgate.features.tables.pieces import Span
+from clickgate.gate.earlier_traffic import EarlierTraffic, Scorer, earlier_traffic_check, is_doubtful
 from clickgate.gate.evidence import Contender, Holdout
+from clickgate.gate.importance import Shuffling
+from clickgate.gate.preconditions import score_problem
+from clickgate.gate.verdict import Check
 from clickgate.logs.partitions import Partition
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import REFERENCE_FILE
@@ -24,7 +29,26 @@ _MOST_ROWS = 20_000
 _VERSION = "_holdout_of"
 
 
-def doubtful_traffic(
+def check_earlier_traffic(
+    workspace: Workspace,
+    features: FeatureStore,
+    stored: Sequence[Partition],
+    challenger: tuple[Contender, Holdout],
+    champion: tuple[Contender, Holdout],
+) -> Check | None:
+    """Each model comes with the holdout as joined for it. None where they cannot be compared."""
+    (ours, holdout), (theirs, today) = challenger, champion
+    is_unscored = any(score_problem(holdout, model) for model in (ours, theirs))
+    if is_unscored or not ours.score or holdout.scarcest < workspace.config.gate.min_clicks:
+        return None
+    mine, other = (holdout.quality(np.asarray(model.scores, np.float64)) for model in (ours, theirs))
+    today = Holdout(_sample_of(today.rows), today.schema)
+    gain = mine.value - other.value
+    doubtful = _doubtful_traffic(workspace, features, stored, today, theirs, ours, holdout.schema, gain)
+    return earlier_traffic_check(doubtful, today, Shuffling(holdout, ours.score, _MOST_ROWS))
+
+
+def _doubtful_traffic(
     workspace: Workspace,
     features: FeatureStore,
     stored: Sequence[Partition],
@@ -32,53 +56,56 @@ def doubtful_traffic(
     champion: Contender,
     challenger: Contender,
     schema: Schema,
+    gain: float,
 ) -> Iterator[EarlierTraffic]:
     """`today` is the holdout with the champion's fields, and `schema` is the challenger's."""
     assert champion.score and challenger.score
-    state = deployments.current(workspace).state
-    names = dict.fromkeys([champion.name, *reversed(state.previous)][:_CHAMPIONS])
-    alike = {
-        version.name: version
-        for version in (versions.get(workspace, name) for name in names)
-        if not version.cleared and set(version.manifest.log_schema.fields) == set(today.schema.fields)
-    }
-    end: datetime = today.rows.select(pl.min(TIME)).item()
-    spans = {
-        name: (judged.verdict.first_time, min(judged.verdict.last_time, end - TICK))
-        for name in alike
-        if (judged := verdicts.latest(workspace, name))
-        and judged.verdict.first_time
-        and judged.verdict.last_time
-        and judged.verdict.first_time < end
-    }
+    spans = _earlier_holdouts(workspace, champion.name, today)
+    if not spans:
+        return
 
     def joined(fields: Schema) -> pl.DataFrame:
         parts = (
-            sample_of(rows_between(workspace, stored, fields, *span)).with_columns(
+            _sample_of(rows_between(workspace, stored, fields, *span)).with_columns(
                 pl.lit(name).alias(_VERSION)
             )
             for name, span in spans.items()
         )
         return features.join(pl.concat(parts), fields)
 
-    if not spans:
-        return
     theirs = joined(today.schema)
     ours = theirs if schema.can_score_rows_of(today.schema) else joined(schema)
     for name in spans:
-        rows = Holdout(theirs.filter(pl.col(_VERSION) == name), today.schema)
-        if rows.scarcest < workspace.config.gate.min_clicks:
+        its_rows = pl.col(_VERSION) == name
+        rows = Holdout(theirs.filter(its_rows), today.schema)
+        rivals = Scorer(challenger.score, ours.filter(its_rows)), Scorer(champion.score, rows.rows)
+        if rows.scarcest < workspace.config.gate.min_clicks or not is_doubtful(rows, *rivals, gain):
             continue
-        scores = challenger.score(ours.filter(pl.col(_VERSION) == name))
-        if worse_by(rows, scores, champion.score(rows.rows)):
-            model, reference = versions.load_model(workspace, alike[name]), rows.rows
-            with suppress(ClickgateError):  # Monitoring reports a damaged sample. The holdout will do here.
-                reference = pl.read_parquet(
-                    io.BytesIO(versions.read_file(workspace, alike[name], REFERENCE_FILE))
-                )
-            yield EarlierTraffic(name, rows, scores, model.score, model.unknown_counts, reference.sort(TIME))
+        version, reference = versions.get(workspace, name), rows.rows
+        try:
+            model = versions.load_model(workspace, version)
+        except ClickgateError:  # An earlier champion that has been cleared or damaged serves nobody.
+            continue
+        with suppress(ClickgateError):  # Monitoring reports a damaged sample. The holdout will do here.
+            reference = pl.read_parquet(io.BytesIO(versions.read_file(workspace, version, REFERENCE_FILE)))
+        own = Scorer(model.score, rows.rows)
+        yield EarlierTraffic(name, rows, *rivals, own, model.unknown_counts, reference.sort(TIME))
 
 
-def sample_of(rows: pl.DataFrame) -> pl.DataFrame:
+def _earlier_holdouts(workspace: Workspace, champion: str, today: Holdout) -> dict[str, Span]:
+    """Those of the latest champions that read the champion's fields, as far as they come before `today`."""
+    end: datetime = today.rows.select(pl.min(TIME)).item()
+    spans = {}
+    for name in [champion, *reversed(deployments.current(workspace).state.previous)][:_CHAMPIONS]:
+        judged, schema = verdicts.latest(workspace, name), versions.get(workspace, name).manifest.log_schema
+        first, last = (judged.verdict.first_time, judged.verdict.last_time) if judged else (None, None)
+        if first and last and first < end and set(schema.fields) == set(today.schema.fields):
+            spans[name] = Span(first, min(last, end - TICK))
+        if judged and any(check.held for check in judged.verdict.checks if check.kind == "earlier_traffic"):
+            break  # A person promoted it all the same, and so accepted the change.
+    return spans
+
+
+def _sample_of(rows: pl.DataFrame) -> pl.DataFrame:
     """The same places are drawn from any frame of this height."""
     return rows.filter(pl.int_range(pl.len()).shuffle(0) < _MOST_ROWS)
