@@ -16,6 +16,7 @@ from mlflow.exceptions import MlflowException
 from clickgate.config.changes import nested
 from clickgate.config.loading import override
 from clickgate.pipeline.identity import model_settings
+from clickgate.pipeline.validation import gate_measure
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.storage.workspace import Workspace, address_in
@@ -83,7 +84,7 @@ class MlflowServer:
 
     def log_searched(self, trial: "Searched") -> None:
         settings = model_settings(override(self._workspace.config, nested(trial.changes)))
-        measures = {self._measure: trial.value, **trial.model_dump(exclude={"value"})}
+        measures = {gate_measure(self._workspace.config): trial.value, **trial.model_dump(exclude={"value"})}
         run = self._new_run(f"tune {trial.number}: {trial.outcome}", "tune").info.run_id
         self._fill_run(run, settings, measures, trial.curve)
         self._client.log_dict(run, trial.model_dump(mode="json"), "report.json")
