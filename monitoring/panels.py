@@ -57,7 +57,7 @@ def _features() -> list[DashboardPanelPlot]:
         _trend("Missing values", "missing", "Share of rows"),
         _trend("Feature age", "feature_age", "Hours, for the freshest tenth of rows"),
         _trend("Skew", "skew", "Share of rows served another value than training computes"),
-        _trend("Scored without the feature store", "degraded", "Share of rows"),
+        _trend("Scored without some features", "degraded", "Share of rows"),
         _trend("Mean score", "mean_score", "By version"),
     ]
 

@@ -10,7 +10,7 @@ from clickgate.config.values import Duration, Frozen
 
 class Clicks(Frozen):
     wait: Duration = timedelta(minutes=30)
-    """How long after its impression a click may arrive."""
+    """How long after its impression a click counts, by its own time, however late it is delivered."""
     separate: bool = False
     """The log's files have no label. Their clicks come in files of their own, and are joined by id."""
     id: str | None = None

@@ -69,7 +69,7 @@ def health(workspace: Workspace) -> Health:
         too_few = f"The last window had fewer than {workspace.config.monitoring.min_rows:,} rows to judge."
         doubts.append(("Too little traffic", f"{too_few} {measured.text}"))
     if window.provisional:
-        late = "Feedback has lately come late, so the last window's quality is judged once its own is in."
+        late = "Feedback has lately come late, so the last window is judged once its own is in."
         doubts.append(("Waiting for clicks", late))
     level: Level = "alerting" if alerts else "unknown" if doubts else "healthy"
     counted = f"{len(alerts)} open alert{'s' * (len(alerts) > 1)}"

@@ -46,7 +46,7 @@ def monitor_traffic(workspace: Workspace, features: FeatureStore, reporter: Repo
 
         state, withdrawal = canary.withdraw_if_worse(workspace, state)
         state = webhook.deliver(workspace, state.save(workspace))
-        if state.last_window:
+        if state.last_window or (joined and joined.newly_labelled + joined.newly_corrected):
             features.publish()
         fewest_rows = settings.min_rows if any(window.readings for window in closed) else 1
         still_open = _report_open_window(workspace, assessor, reporter, fewest_rows)

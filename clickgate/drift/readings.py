@@ -87,7 +87,7 @@ class Window(Frozen):
     readings: tuple[Reading, ...] = ()
     """One for each version in each role. That of the champion which served last comes first."""
     provisional: bool = False
-    """Its quality is off, but feedback has lately come late. It is judged once that delay has passed."""
+    """Its labels look wrong, but feedback has lately come late. It is judged once that delay has passed."""
 
 
 class Monitored(Frozen):

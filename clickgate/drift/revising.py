@@ -26,25 +26,35 @@ def has_changed(before: WindowCounts, after: WindowCounts) -> bool:
 
 
 def noting_lateness(state: MonitorState, window: Window, today: WindowCounts, now: datetime) -> MonitorState:
-    """Feedback that came this late, with no gap to show it missing, is expected to for twice as long."""
-    before = window.tally
-    if before.withheld or not before.shown or (today.clicks <= before.clicks and today.shown <= before.shown):
+    """Feedback that came this late is expected to do so again, for twice as long as it took."""
+    before, delay = window.tally, min(now - window.end, _LONGEST_DELAY)
+    if today.clicks <= before.clicks and today.shown <= before.shown:
         return state
-    delay = min(now - window.end, _LONGEST_DELAY)
-    if state.lateness and state.lateness.until >= now + 2 * delay:
-        return state
-    return state.but(lateness=Lateness(delay=delay, until=now + 2 * delay))
+    blank = Lateness(delay=delay, since=now, until=now, was_unnoticed=False, is_habit=False)
+    known = state.lateness if state.lateness and now <= state.lateness.until else blank
+    lateness = Lateness(
+        delay=delay if now + 2 * delay > known.until else known.delay,
+        since=known.since,
+        until=max(known.until, now + 2 * delay),
+        was_unnoticed=known.was_unnoticed or not (before.withheld or before.fault),
+        is_habit=known.is_habit or window.end > known.since,
+    )
+    return state.but(lateness=lateness)
 
 
 def is_early(state: MonitorState, window: Window, now: datetime) -> bool:
-    """Whether much of its feedback may be still to come, to judge by earlier windows."""
-    return state.lateness is not None and now < min(state.lateness.until, window.end + state.lateness.delay)
+    """Whether much of its feedback may be still to come. One outage is no reason to wait for the next."""
+    late = state.lateness
+    if late is None or now >= min(late.until, window.end + late.delay):
+        return False
+    return late.is_habit or (late.was_unnoticed and not window.tally.fault)
 
 
 def without_early_findings(window: Window) -> Window:
-    """It is `provisional` if that takes any away."""
+    """It is `provisional` if that takes any away, or if it has a gap."""
     readings = tuple(_with_quality_of(reading, None) for reading in window.readings)
-    return window.model_copy(update={"readings": readings, "provisional": readings != window.readings})
+    provisional = readings != window.readings or bool(window.tally.fault)
+    return window.model_copy(update={"readings": readings, "provisional": provisional})
 
 
 def remeasured(old: Reading, new: Reading) -> Reading:

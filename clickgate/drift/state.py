@@ -58,7 +58,12 @@ class Lateness(Frozen):
     """Much of some window's feedback came `delay` after its end. Up to `until` that is expected again."""
 
     delay: timedelta
+    since: datetime
     until: datetime
+    was_unnoticed: bool
+    """No gap showed that it was missing."""
+    is_habit: bool
+    """It has happened again, to traffic that was served after it was first seen."""
 
 
 class Event(Frozen):

@@ -22,7 +22,7 @@ class Changes:
     impressions: list[Partition]
     events: list[Partition]
     removed: list[Partition]
-    """Of impressions, of events, and of the log if that may have held some of these impressions."""
+    """Of impressions, of events, and of the log."""
     new_wait: bool
     new_shown: bool
     """`clicks.shown` has changed."""
@@ -47,11 +47,17 @@ class Changes:
 
 def since(scope: Scope, state: State) -> Changes:
     workspace, position = scope.workspace, state.position
-    kinds = (scope.kind, FEEDBACK, *([LOG] if state.totals.duplicates else []))
+    removed = {
+        kind: partitions.removed(workspace, kind, position.removals) for kind in (scope.kind, FEEDBACK, LOG)
+    }
+    if not state.totals.duplicates:  # Then only the rows that it made itself matter, not the other scope's.
+        of_log = {partition.batch for partition in removed[LOG] if partition.batch}
+        own = {b for b in of_log if any(p.kind == scope.kind for p in partitions.of_batch(workspace, b))}
+        removed[LOG] = [partition for partition in removed[LOG] if partition.batch in own]
     return Changes(
         impressions=partitions.after(workspace, scope.kind, position.impressions),
         events=partitions.after(workspace, FEEDBACK, position.clicks),
-        removed=[p for kind in kinds for p in partitions.removed(workspace, kind, position.removals)],
+        removed=[partition for found in removed.values() for partition in found],
         new_wait=state.wait != scope.event.wait,
         new_shown=scope.is_served and state.shown != workspace.config.clicks.shown,
     )

@@ -8,7 +8,7 @@ from clickgate.drift import history
 from clickgate.drift.health import health
 from clickgate.drift.state import load_state
 from clickgate.registry import deployments
-from tests.monitoring.world import add_version, deploy
+from tests.monitoring.world import HOUR, add_version, deploy
 
 pytestmark = pytest.mark.integration
 
@@ -63,6 +63,20 @@ def test_an_outage_ends_when_its_clicks_arrive(world):
     run = world.monitor()
     assert (run.stored_rows, run.health) == (served.height, "Healthy")
     assert run.reading.quality.clicks == served[LABEL].sum()
+
+
+def test_clicks_that_always_come_an_hour_late_in_a_batch_soon_stop_passing_for_an_outage(world):
+    raised, pending = [], None
+    for _ in range(4):
+        served = world.impressions(1_000)
+        world.serve(served)
+        world.report(served.with_columns(pl.col(LABEL) * 0))
+        if pending is not None:
+            world.report(pending)
+        run, pending = world.monitor(), served.filter(pl.col(LABEL) == 1)
+        raised.append(kinds(run))
+    assert (raised[0], raised[-1], run.health) == ({"clicks"}, set(), "Waiting for clicks")
+    assert "clicks" in kinds(world.monitor(at=world.time + 4 * HOUR)), "the last batch is overdue"
 
 
 def test_a_canary_is_judged_on_each_window_once_and_not_on_the_level_of_missing_clicks(world):

@@ -14,7 +14,9 @@ _KEPT_UNDELIVERED = 200
 
 def window_alerts(window: Window) -> list[Alert]:
     """Faults, and the champion's findings. A shadow or canary would only repeat those."""
-    found: list[tuple[str | None, Finding]] = [(None, finding) for finding in _stream_faults(window.tally)]
+    found: list[tuple[str | None, Finding]] = []
+    if not window.provisional:
+        found += [(None, finding) for finding in _stream_faults(window.tally)]
     for index, reading in enumerate(window.readings):
         leads = index == 0 and reading.role == "champion"
         found += [(reading.version, f) for f in reading.findings if leads or f.kind == "version"]
@@ -51,7 +53,7 @@ def _can_judge(window: Window, alert: Alert, settings: Monitoring) -> bool:
     """A window with too few rows cannot show that a problem is over."""
     if alert.kind == "traffic":
         return True
-    if alert.kind in NEEDS_LABELS:
+    if alert.kind in NEEDS_LABELS or alert.kind == "clicks":
         return window.tally.shown >= settings.min_rows and not window.provisional
     return window.tally.served >= settings.min_rows
 

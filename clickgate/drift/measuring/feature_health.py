@@ -45,7 +45,7 @@ def faults(reading: Reading, settings: Monitoring) -> Iterator[Finding]:
         return
     thresholds = settings.thresholds
     if reading.degraded and reading.degraded > thresholds.degraded:
-        detail = f"{reading.degraded:.0%} of rows were scored without the feature store"
+        detail = f"{reading.degraded:.0%} of rows were scored without some features"
         yield Finding(kind="degraded", detail=detail)
     if reading.feature_age and timedelta(seconds=reading.feature_age) > thresholds.feature_age:
         age = f"{reading.feature_age / 3600:.1f}h old (limit {format_duration(thresholds.feature_age)})"

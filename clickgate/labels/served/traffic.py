@@ -60,7 +60,7 @@ class Stream(NamedTuple):
     first: datetime
     last: datetime
     degraded: float
-    """The share that was scored without the feature store."""
+    """The share that was scored without some features."""
     feature_age: float | None
     """The 10th percentile, in seconds: a rare entity's counts are old even when all is well."""
 
@@ -91,7 +91,7 @@ class Traffic:
     def sample(self, streams: Sequence[Stream], rows: int, *, labelled: bool = False) -> pl.DataFrame:
         """Keys of `streams`, spread evenly over the log: all of them, or between `rows` and twice as many.
 
-        Rows scored without the feature store are left out, or its outage would pass for drift.
+        Rows scored without some features are left out, or its outage would pass for drift.
         `labelled` takes only those in the table `shown`, and adds their `_label`.
         """
         wanted = f"""
