@@ -42,5 +42,5 @@ def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None 
         from clickgate.monitoring.project import EvidentlyProject
 
     project = EvidentlyProject(workspace)
-    found = Assessor(workspace, FeastStore(workspace), project.distance).on_file(Path(file), version)
+    found = Assessor(workspace, FeastStore(workspace), project.distance).on_file(file, version)
     return MonitoredFile(reading=found.reading, report=project.show_file(Path(file), found))

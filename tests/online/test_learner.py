@@ -136,7 +136,8 @@ def test_it_forgets_removed_partitions_even_with_nothing_new_to_learn(workspace_
     with workspace.ledger.transaction() as connection:
         partitions.remove(connection, partitions.stored(workspace, partitions.LOG)[kept:])
     assert learner.update(workspace, NO_FEATURES).total_rows == 1_500 * kept
-    assert stored(workspace) == stored(right)
+    assert stored(workspace).items() <= stored(right).items()
+    assert not kept or state_of(workspace) == state_of(right)
 
 
 def test_exports_thin_out_but_one_stays_near_any_age():

@@ -40,7 +40,7 @@ class Assessor:
         self._workspace, self._features, self._distance = workspace, features, distance
         self.references = References(workspace)
 
-    def on_file(self, path: Path, version: str) -> Assessment:
+    def on_file(self, path: str | Path, version: str) -> Assessment:
         reference, random = self.references.of(version), np.random.default_rng(0)
         sample, total = pl.DataFrame(), 0
         for frame in read_for_scoring(path, self._workspace.config, reference.schema, to_measure=True):
