@@ -133,6 +133,8 @@ class Entity(_Typed):
     """One column or several. Each is the log's, derived, or a field of another entity's side table."""
     time: str | None = None
     """The side table's column that says from when a row holds."""
+    exports: Literal["whole", "changes"] | None = pydantic.Field(None, exclude_if=lambda said: said is None)
+    """Whether the keys that a delivery of the side table leaves out lose their values, or keep them."""
     counts: Counts | None = None
     recent: Recent | None = pydantic.Field(None, exclude_if=lambda recent: recent is None)
 
@@ -201,6 +203,12 @@ class Schema(Frozen):
 
     Rules 1 took a list's brackets and quotes for part of its values, and a Parquet UUID for raw bytes.
     """
+
+    @pydantic.field_validator("entities")
+    @classmethod
+    def _without_how_tables_are_delivered(cls, entities: dict[str, Entity]) -> dict[str, Entity]:
+        """A model does not depend on it, so choosing it must not outdate the stored ones."""
+        return {name: entity.model_copy(update={"exports": None}) for name, entity in entities.items()}
 
     @cached_property
     def store_fields(self) -> tuple[Field, ...]:

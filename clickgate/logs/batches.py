@@ -28,6 +28,26 @@ class Removal(Frozen):
     actor: str
     reason: str
     time: datetime
+    by_its_table: bool = False
+    """Its file left a Delta table. It comes back if the table is restored."""
+
+
+class TableExport(Frozen):
+    """One export of a side table, which may have come in several files."""
+
+    name: str
+    content: str
+    """A digest of its files, and of whether it is whole."""
+    parts: int
+    whole: bool
+    """The keys that it leaves out lose their values."""
+
+
+class Redacted(Frozen):
+    """A batch's file as an erasure left it: the erased rows are blank."""
+
+    size: int
+    digest: str
 
 
 class Batch(Frozen):
@@ -42,6 +62,8 @@ class Batch(Frozen):
     """A digest of its first lines, which stay the same while it grows."""
     status: Literal["stored", "quarantined", "removed"]
     created: datetime
+    turn: int = 0
+    """Its place among all deliveries. A replay does not change it."""
     size: int = 0
     """Decompressed bytes."""
     origin: str | None = None
@@ -51,6 +73,8 @@ class Batch(Frozen):
     """The lines up to this one belong to the batches that the file was before it grew."""
     rows: int = 0
     duplicates: int = 0
+    replaced: int = 0
+    """Of the duplicates, those that differed from the stored row and took its place."""
     erased: int = 0
     """Rows that were dropped because they hold a value that has been erased."""
     quarantined: int = 0
@@ -70,6 +94,19 @@ class Batch(Frozen):
     removals: tuple[Removal, ...] = ()
     readings: int = 0
     """How often its partitions were replaced by reading its file again."""
+    start: datetime | None = None
+    """In a log without times, the time of its first new row, if its corrections lie before that."""
+    values: dict[str, str | None] | None = None
+    """The partition values that a Delta table's log gave its file."""
+    export: TableExport | None = None
+    same_as: str | None = None
+    """The id that its content has, if this side table came again after another."""
+    redacted: Redacted | None = None
+
+    @property
+    def order(self) -> tuple[int, datetime]:
+        """Where two batches differ about a row, the higher one holds."""
+        return self.turn, self.created
 
     @property
     def warnings(self) -> list[Check]:
@@ -100,7 +137,20 @@ def recent(workspace: Workspace, limit: int | None = None) -> list[Batch]:
 def newest(workspace: Workspace, condition: sa.ColumnElement[bool], limit: int | None = None) -> list[Batch]:
     """Those whose row in the ledger meets `condition`, newest first."""
     table = tables.batches
-    return _select(workspace, table.select().where(condition).order_by(table.c.created.desc()).limit(limit))
+    order = table.c.created.desc(), table.c.details["turn"].as_integer().desc()
+    return _select(workspace, table.select().where(condition).order_by(*order).limit(limit))
+
+
+def next_turn(workspace: Workspace) -> int:
+    with workspace.ledger.read() as connection:
+        return 1 + (connection.scalar(sa.select(sa.func.count()).select_from(tables.batches)) or 0)
+
+
+def of_export(workspace: Workspace, batch: Batch) -> list[Batch]:
+    """The stored parts of the side table's export that `batch` belongs to."""
+    table = tables.batches.c
+    is_part = table.details["export", "name"].as_string() == (batch.export and batch.export.name)
+    return newest(workspace, (table.kind == batch.kind) & (table.status == "stored") & is_part)
 
 
 def family(workspace: Workspace, batch: Batch) -> list[Batch]:

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
@@ -47,8 +47,10 @@ class Delivery:
     path: str
     copy_of: str | None = None
     """The address that it was delivered at, if this is the copy that quarantine keeps."""
-    live: frozenset[str] = frozenset()
-    """If it belongs to a Delta table, the addresses of all that table's files."""
+    table: delta.DeltaTable | None = None
+    """The Delta table that it belongs to."""
+    values: dict[str, str | None] | None = field(default=None, compare=False)
+    """The columns that its Delta table's log gives it. The names of the table's folders mean nothing."""
     refusal: str | None = None
     """Why it cannot be read, if finding it has shown that already."""
 
@@ -62,15 +64,17 @@ class Delivery:
 
     @property
     def folder_values(self) -> dict[str, str | None]:
-        return folder_values(self.copy_of or self.path)
+        return folder_values(self.copy_of or self.path) if self.values is None else self.values
 
     @property
     def export(self) -> str | None:
         """The folder of the table that this is a part file of, if it is one."""
+        if self.table:
+            return f"{self.table.address}/"
         if hive := _HIVE_FOLDER.search(self.address):
             return self.address[: hive.start()]
         folder, name = posixpath.split(self.address)
-        return f"{folder}/" if self.live or _PART_NAME.match(name) else None
+        return f"{folder}/" if _PART_NAME.match(name) else None
 
     def stamp(self) -> str:
         """Changes whenever the file does, and costs no read."""
@@ -139,52 +143,62 @@ def folder_values(path: str) -> dict[str, str | None]:
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in values.items()}
 
 
-def find(sources: Sequence[str]) -> list[Delivery]:
-    """The files that paths, folders and globs stand for: sources in the order given, files by name."""
+def find(sources: Sequence[str], tables: list[delta.DeltaTable] | None = None) -> list[Delivery]:
+    """The files that paths, folders and globs stand for: sources in the order given, files by name.
+
+    The Delta tables among them are added to `tables`. Then one that has become empty is no error.
+    """
     found: list[Delivery] = []
     for source in sources:
-        system, path = locate(source)
+        (system, path), seen = locate(source), list[delta.DeltaTable]()
         if system.isfile(path):
             files = [Delivery(system, path)]
         elif system.isdir(path) or not glob.has_magic(path):
-            files = _under(system, path)
+            files = _under(system, path, seen)
         else:
             # `**` matches a folder and its files alike.
-            matched = {file.path: file for match in system.glob(path) for file in _matched(system, match)}
+            matched = {f.path: f for match in system.glob(path) for f in _matched(system, match, seen)}
             files = [matched[match] for match in sorted(matched, key=_natural_order)]
             if system.isdir(root := posixpath.dirname(path.partition("*")[0]) + delta.LOG):
-                live = _under(system, root.removesuffix(delta.LOG))
+                live = _under(system, root.removesuffix(delta.LOG), seen)
                 files = [file for file in live if file.path in matched or file.refusal]
-        if not files:
+        if tables is not None:
+            tables += seen
+        if not files and (tables is None or not seen):
             raise InputError(f"There is no file at {source}.")
         found += files
     return found
 
 
-def in_folder(address: str) -> Iterator[tuple[str, Delivery, str]]:
+def in_folder(
+    address: str, tables: list[delta.DeltaTable] | None = None
+) -> Iterator[tuple[str, Delivery, str]]:
     """Each finished file under a folder: its path inside it, and the stamp that the listing gave it."""
-    for inside, file, info in _listed(*locate(address)):
+    for inside, file, info in _listed(*locate(address), [] if tables is None else tables):
         yield inside, file, _stamp(info)
 
 
-def _listed(system: fsspec.AbstractFileSystem, folder: str) -> Iterator[tuple[str, Delivery, Any]]:
+def _listed(
+    system: fsspec.AbstractFileSystem, folder: str, tables: list[delta.DeltaTable]
+) -> Iterator[tuple[str, Delivery, Any]]:
     """Of a Delta table, only the files that its log says are live."""
     folder = posixpath.normpath(folder)
     found = system.find(folder, detail=True)
     logs = {path.partition(delta.LOG)[0]: path for path in sorted(found) if delta.LOG in path}
-    live: dict[str, frozenset[str]] = {}
+    live: dict[str, Delivery] = {}
     for root, log in logs.items():
-        address = Delivery(system, root).address
         try:
-            paths = [f"{root}/{name}" for name in delta.live_files(address)]
-            live |= dict.fromkeys(paths, frozenset(Delivery(system, path).address for path in paths))
+            tables.append(table := delta.read(system, root, Delivery(system, root).address, found))
+            for name, values in table.files.items():
+                path = f"{root}/{name}"
+                live[path] = Delivery(system, path, table=table, values=folder_values(f"{root}/") | values)
         except InputError as error:
             yield log.removeprefix(folder).lstrip("/"), Delivery(system, log, refusal=str(error)), found[log]
     roots = tuple(f"{root}/" for root in logs)
     for path in sorted(found, key=_natural_order):
         inside = path.removeprefix(folder).lstrip("/")
         if path in live or (_is_finished(inside) and not path.startswith(roots)):
-            yield inside, Delivery(system, path, live=live.get(path, frozenset())), found[path]
+            yield inside, live.get(path) or Delivery(system, path), found[path]
 
 
 def _natural_order(path: str) -> str:
@@ -210,14 +224,14 @@ def locate(address: str) -> tuple[fsspec.AbstractFileSystem, str]:
     return system, path
 
 
-def _matched(system: fsspec.AbstractFileSystem, path: str) -> list[Delivery]:
+def _matched(system: fsspec.AbstractFileSystem, path: str, tables: list[delta.DeltaTable]) -> list[Delivery]:
     if system.isdir(path):
-        return _under(system, path)
+        return _under(system, path, tables)
     return [Delivery(system, path)] if _is_finished(posixpath.basename(path)) else []
 
 
-def _under(system: fsspec.AbstractFileSystem, folder: str) -> list[Delivery]:
-    return [file for _, file, _ in _listed(system, folder)]
+def _under(system: fsspec.AbstractFileSystem, folder: str, tables: list[delta.DeltaTable]) -> list[Delivery]:
+    return [file for _, file, _ in _listed(system, folder, tables)]
 
 
 def _is_finished(relative: str) -> bool:

@@ -1,6 +1,6 @@
 """Stores logs, side tables and clicks: from named files, from the source folder, or from memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -10,9 +10,10 @@ from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.errors import InputError
 from clickgate.logs import batches, partitions, quarantine, stored_settings
-from clickgate.logs.batches import Batch
+from clickgate.logs.batches import Batch, Removal
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.intake import incoming, one_file, parts, served
+from clickgate.logs.delta import DeltaTable
+from clickgate.logs.intake import incoming, one_file, parts, served, table_exports, withdrawing
 from clickgate.logs.intake.ahead import read_ahead
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
@@ -30,6 +31,8 @@ class IngestResult:
     """What became of each file in this call."""
     unfinished: tuple[str, ...] = ()
     """A sentence for each file that was left alone, because it is being written or cannot be opened."""
+    removed: tuple[str, ...] = ()
+    """The batches whose files have left a Delta table."""
 
     @property
     def rows(self) -> int:
@@ -38,6 +41,10 @@ class IngestResult:
     @property
     def duplicates(self) -> int:
         return sum(batch.duplicates for batch in self.batches)
+
+    @property
+    def replaced(self) -> int:
+        return sum(batch.replaced for batch in self.batches)
 
     @property
     def erased(self) -> int:
@@ -70,19 +77,26 @@ def ingest(
     if not sources and (entity or clicks):
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
     kind = _kind(workspace.config, entity, clicks)
-    named = [(delivery, kind) for delivery in incoming.named(workspace, sources)]
-    named += [(delivery, partitions.FEEDBACK) for delivery in incoming.named(workspace, their_clicks)]
+    is_pull, tables = not sources and not their_clicks, list[DeltaTable]()
     asked, taken, unfinished = incoming.addresses([*sources, *their_clicks]), [], []
     with workspace.ledger.lock("ingest"):
-        files = named or list(_new_files(workspace))
-        exports = parts.exports(workspace, files)
-        for (delivery, kind), ahead in zip(files, read_ahead(workspace, workers, files), strict=True):
+        files = [(delivery, kind) for delivery in incoming.named(workspace, sources, tables)]
+        files += [
+            (delivery, partitions.FEEDBACK) for delivery in incoming.named(workspace, their_clicks, tables)
+        ]
+        files += _new_files(workspace, tables) if is_pull else ()
+        exports, outgoing = parts.exports(workspace, files), parts.outgoing(workspace, tables)
+        turns = zip(
+            files, table_exports.exports(workspace, files), read_ahead(workspace, workers, files), strict=True
+        )
+        for (delivery, kind), table_export, ahead in turns:
             stored_settings.require(workspace, kind)
             say(f"Ingesting {printable(delivery.address)}")
             try:
-                stamp, export = delivery.stamp(), exports.get((delivery.export, kind))
+                stamp = delivery.stamp()
+                company = one_file.Company(exports.get((delivery.export, kind)), table_export, outgoing)
                 batch = one_file.store_or_quarantine(
-                    workspace, delivery, kind, asked=delivery.address in asked, export=export, ahead=ahead
+                    workspace, delivery, kind, company, asked=delivery.address in asked, ahead=ahead
                 )
             except one_file.UnfinishedError as error:
                 unfinished.append(f"{delivery.address} {error}")
@@ -95,9 +109,25 @@ def ingest(
                 say(printable(unfinished[-1]))
                 continue
             taken.append(_told(workspace, batch))
-            if not named:
-                incoming.mark_pulled(workspace, delivery, stamp)
-    return IngestResult(tuple(taken), tuple(unfinished))
+            if is_pull:
+                incoming.mark_pulled(workspace, delivery.address, stamp)
+        if tables:
+            _follow_tables(workspace, outgoing.values())
+        for table in {delivery.table for delivery, _ in files if delivery.table and is_pull}:
+            incoming.mark_pulled(workspace, table.address, str(table.version))
+    return IngestResult(tuple(taken), tuple(unfinished), tuple(outgoing))
+
+
+def _follow_tables(workspace: Workspace, outgoing: Collection[Batch]) -> None:
+    """Remove the batches whose files have left their Delta table. Its new files hold the rows that stay."""
+    reason = "its file is no longer part of the table"
+    removal = Removal(actor="its Delta table", reason=reason, time=workspace.now(), by_its_table=True)
+    for batch in outgoing:
+        incoming.mark_pulled(workspace, batch.source, "")
+        withdrawing.take_out(workspace, batches.get(workspace, batch.id) or batch, removal)
+        say(printable(f"Removed batch {batch.id}: {batch.source} is no longer part of its Delta table."))
+    for batch in withdrawing.fill_in(workspace):
+        say(printable(f"Batch {batch.id} repeats rows that were removed. Deliver {batch.source} again."))
 
 
 def replay(workspace: Workspace, batch_id: str) -> IngestResult:
@@ -166,10 +196,16 @@ def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     return partitions.side_table(entity)
 
 
-def _new_files(workspace: Workspace) -> Iterator[tuple[Delivery, str]]:
+def kind_in_source_folder(config: Config, inside: str) -> str:
     """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
-    config = workspace.config
-    for inside, delivery in incoming.new_files(workspace):
-        top = inside.split("/")[0] if "/" in inside else None
-        entity = top if top in config.entities and config.entities[top].fields else None
-        yield delivery, _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)
+    top = inside.split("/")[0] if "/" in inside else None
+    entity = top if top in config.entities and config.entities[top].fields else None
+    return _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)
+
+
+def _new_files(workspace: Workspace, tables: list[DeltaTable]) -> Iterator[tuple[Delivery, str]]:
+    def is_side_table(inside: str) -> bool:
+        return inside.split("/")[0] in workspace.config.entities
+
+    for inside, delivery in incoming.new_files(workspace, tables, is_side_table):
+        yield delivery, kind_in_source_folder(workspace.config, inside)

@@ -268,14 +268,16 @@ def scan_as(
 ) -> pl.LazyFrame:
     """The reserved columns and `fields` of one or more partitions, whatever they were stored as."""
     stored_settings.require(workspace, partitions[0].kind)
-    frames = []
-    for partition in _joined(partitions):
-        rows = scan(workspace, partition)
-        if workspace.config.source.decimal == ",":  # A column without a role was stored as it was written.
-            texts = (
-                n for n, kind in fields if kind == "numeric" and rows.collect_schema().get(n) == pl.String
-            )
-            rows = rows.with_columns(with_point(column(name)).alias(name) for name in texts)
-        reserved = [pl.col(name) for name in RESERVED if name in rows.collect_schema()]
-        frames.append(rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True)))
-    return pl.concat(frames, how="diagonal")
+    return pl.concat([conformed(workspace, p, schema, fields) for p in _joined(partitions)], how="diagonal")
+
+
+def conformed(
+    workspace: Workspace, partition: Partition, schema: Schema, fields: Sequence[Field]
+) -> pl.LazyFrame:
+    """As `scan_as`, without asking whether the rows were read under today's settings."""
+    rows = scan(workspace, partition)
+    if workspace.config.source.decimal == ",":  # A column without a role was stored as it was written.
+        texts = (n for n, kind in fields if kind == "numeric" and rows.collect_schema().get(n) == pl.String)
+        rows = rows.with_columns(with_point(column(name)).alias(name) for name in texts)
+    reserved = [pl.col(name) for name in RESERVED if name in rows.collect_schema()]
+    return rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True))

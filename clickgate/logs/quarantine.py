@@ -52,7 +52,11 @@ def original(workspace: Workspace, batch: Batch) -> Delivery:
     path = f"{batch.folder}/original"
     if not workspace.files.exists(path):
         why = (
-            "retention has cleared it" if batch.reason or batch.quarantined else "none of it was quarantined"
+            "retention or an erasure has cleared it"
+            if batch.reason or batch.quarantined
+            else "none of it was quarantined"
         )
         raise InputError(f"Batch {batch.id} cannot be replayed: {why}.")
-    return Delivery(LocalFileSystem(), str(workspace.files.local(path)), copy_of=batch.source)
+    return Delivery(
+        LocalFileSystem(), str(workspace.files.local(path)), copy_of=batch.source, values=batch.values
+    )

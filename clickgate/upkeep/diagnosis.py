@@ -91,6 +91,7 @@ def workspace_at(
         yield _examine("stored fields", _stored_fields, workspace, patience=None)
         yield _examine("served versions", _served_versions, workspace)
         yield _quarantine(workspace)
+        yield _examine("erasures", _erasures, workspace)
         yield from _clicks(workspace)
 
 
@@ -200,6 +201,15 @@ def _quarantine(workspace: Workspace) -> Finding:
     return Finding("quarantine", "waiting", f"{count} kept until {ways}: {inventory.some(unresolved)}")
 
 
+def _erasures(workspace: Workspace) -> str:
+    from clickgate.logs import erasures
+
+    every = erasures.every(workspace)
+    if not all(erasure.finished for erasure in every):
+        raise ClickgateError("An erasure was stopped before its end. Run it again, or run `clickgate clean`.")
+    return f"{len(every):,} finished"
+
+
 def _database(address: str, key: str, _: Workspace) -> str:
     with sa.create_engine(with_environment(address, key), poolclass=sa.NullPool).connect() as connection:
         connection.execute(sa.select(1))
@@ -207,7 +217,7 @@ def _database(address: str, key: str, _: Workspace) -> str:
 
 
 def _clicks(workspace: Workspace) -> Iterator[Finding]:
-    from clickgate.logs.streams import summary
+    from clickgate.labels import summary
 
     if streams := summary.current(workspace):
         detail = " ".join([*streams.problems, *streams.summary.splitlines()])

@@ -14,13 +14,13 @@ from clickgate.logs import batches, partitions, stored_settings
 from clickgate.logs.batches import Batch, Removal
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.earlier_settings import ANOTHER_COLUMN, Settings
-from clickgate.logs.intake import one_file, writer
+from clickgate.logs.intake import one_file, withdrawing, writer
 from clickgate.logs.intake.sources import Sources, as_delivered
 from clickgate.logs.times import EARLIEST
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import inventory, removal
+from clickgate.upkeep import inventory
 
 Changes = Mapping[str, tuple[Any, Any]]
 
@@ -75,7 +75,7 @@ def for_stored_rows(workspace: Workspace, named: Sequence[Delivery], drop: Remov
         _read_again(workspace, stale, files, changed)
         for batch in missing:
             assert drop is not None
-            removal.take_out(workspace, batch, drop)
+            withdrawing.take_out(workspace, batch, drop)
         with workspace.ledger.transaction() as connection:
             for kind in changed:
                 stored_settings.keep(connection, kind, stored_settings.today(workspace.config, kind))
@@ -131,15 +131,19 @@ def _keys(changed: Mapping[str, Changes]) -> tuple[str, ...]:
 
 
 def _stored(workspace: Workspace, kind: str) -> list[Batch]:
-    """In the order of their delivery, which decides who keeps a repeated id."""
+    """In the order of their delivery, which decides whose version of a repeated row holds."""
     table, own = tables.batches.c, tables.partitions.c
-    query = sa.select(own.batch, sa.func.min(own.number)).where(own.kind == kind).group_by(own.batch)
+    query = (
+        sa.select(own.batch, sa.func.min(own.number))
+        .where(own.kind.in_([kind, partitions.REPLACED]))
+        .group_by(own.batch)
+    )
     with workspace.ledger.read() as connection:
         numbers = dict(connection.execute(query).all())
     found = batches.newest(workspace, (table.kind == kind) & (table.status == "stored"))
     # One that has rows and no partition was cleared by retention.
     kept = (batch for batch in found if batch.id in numbers or not batch.rows)
-    return sorted(kept, key=lambda batch: (batch.created, numbers.get(batch.id, math.inf)))
+    return sorted(kept, key=lambda batch: (batch.order, numbers.get(batch.id, math.inf)))
 
 
 def _wanted(workspace: Workspace, batch: Batch, keys: Changes) -> Settings:
@@ -167,7 +171,9 @@ def _is_stale(workspace: Workspace, batch: Batch, keys: Changes, has_changes: bo
 def _start(workspace: Workspace, batch: Batch, keys: Changes, previous: Batch | None) -> datetime | None:
     """The time of rows that come without one."""
     if not any(key.endswith(".time") for key in keys):
-        return min((p.first_time for p in partitions.of_batch(workspace, batch.id)), default=None)
+        return batch.start or min(
+            (p.first_time for p in partitions.of_batch(workspace, batch.id)), default=None
+        )
     if batch.kind != partitions.LOG:
         return batch.created if previous else EARLIEST
     ends = [p.last_time for p in partitions.of_batch(workspace, previous.id)] if previous else []

@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
 from clickgate.errors import InputError
-from clickgate.logs import batches, merging, partitions
+from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch, Removal
-from clickgate.logs.intake import one_file
-from clickgate.logs.intake.sources import Sources
+from clickgate.logs.intake import withdrawing
 from clickgate.logs.partitions import Partition
 from clickgate.registry import versions
 from clickgate.registry.versions import Version
-from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
 
 
@@ -28,25 +24,8 @@ def remove(workspace: Workspace, batch_id: str, removal: Removal) -> tuple[Batch
         if batch.status == "quarantined":
             raise InputError(f"Batch {batch.id} is in quarantine: none of it is stored.")
         if batch.status == "stored":
-            batch = take_out(workspace, batch, removal)
-        sources = Sources(workspace)
-        for other in _incomplete(workspace):
-            if found := sources.find(other):
-                one_file.complete(workspace, found, other)
-        return batch, _incomplete(workspace)
-
-
-def take_out(workspace: Workspace, batch: Batch, removal: Removal) -> Batch:
-    """The caller holds the `ingest` lock."""
-    own, repeating = partitions.of_batch(workspace, batch.id), _repeating(workspace, batch)
-    removed = batch.model_copy(update={"status": "removed", "removals": (*batch.removals, removal)})
-    with workspace.ledger.transaction() as connection:
-        partitions.remove(connection, own)
-        batches.record(connection, removed)
-        for other in repeating:
-            batches.record(connection, other.model_copy(update={"incomplete": True}))
-    merging.repack(workspace, own)
-    return removed
+            batch = withdrawing.take_out(workspace, batch, removal)
+        return batch, withdrawing.fill_in(workspace)
 
 
 def versions_that_saw(workspace: Workspace, batch: Batch) -> list[str]:
@@ -89,32 +68,3 @@ def _saw(workspace: Workspace, version: Version, batch: Batch, taken: Sequence[P
     # The list went with its files, so the times must tell.
     first, last = manifest.lineage.first_time, manifest.seen_through
     return was_stored and any(p.last_time >= first and p.first_time <= last for p in taken)
-
-
-def _repeating(workspace: Workspace, batch: Batch) -> list[Batch]:
-    """The files that had rows dropped because `batch` held them first."""
-    table = tables.batches.c
-    is_stored = (table.kind == batch.kind) & (table.status == "stored") & table.place.is_not(None)
-    others = batches.newest(workspace, is_stored & (table.details["duplicates"].as_integer() > 0))
-    kin, own = (
-        {member.id for member in batches.family(workspace, batch)},
-        partitions.of_batch(workspace, batch.id),
-    )
-    return [other for other in others if other.id not in kin and _may_repeat(workspace, other, batch, own)]
-
-
-def _may_repeat(workspace: Workspace, other: Batch, batch: Batch, own: Sequence[Partition]) -> bool:
-    if other.overlaps is not None:
-        return batch.id in other.overlaps
-    # Before overlaps were recorded, only the times tell.
-    theirs, window = partitions.of_batch(workspace, other.id), workspace.config.source.duplicate_window
-    gaps = (max(a.first_time - b.last_time, b.first_time - a.last_time) for a in own for b in theirs)
-    is_near = not other.rows or any(gap <= window for gap in gaps)
-    return bool(workspace.config.columns.id) and other.created >= batch.created and is_near
-
-
-def _incomplete(workspace: Workspace) -> list[Batch]:
-    """Oldest first."""
-    table = tables.batches.c
-    is_incomplete = table.details["incomplete"].as_boolean() == sa.true()
-    return batches.newest(workspace, (table.status == "stored") & is_incomplete)[::-1]

@@ -5,10 +5,9 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 from clickgate.features.views import views
-from clickgate.feedback import closing
+from clickgate.labels import retention as labels
 from clickgate.logs import attention, batches, partitions
 from clickgate.logs.partitions import Partition
-from clickgate.logs.streams.retention import keeps
 from clickgate.registry import deployments, versions
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
@@ -25,33 +24,23 @@ def old_logs(workspace: Workspace) -> list[Partition]:
     if newest is None:
         return []
     age = config.retention.logs + _look_back(workspace)
-    old = partitions.where(workspace, partitions.LOG, table.last_time < _before(newest, age))
+    is_old = table.last_time < _before(newest, age)
+    old, replaced = (
+        partitions.where(workspace, kind, is_old) for kind in (partitions.LOG, partitions.REPLACED)
+    )
     if old and config.learns_online:
         from clickgate.online import learner
 
         online = learner.current(workspace)
         if online is not None:
             consumed = set(online.consumed)
-            return [p for p in old if p.path in consumed]
-    return old
+            old = [p for p in old if p.path in consumed]
+    return [*old, *replaced]
 
 
 def old_traffic(workspace: Workspace) -> list[Partition]:
-    """Feedback stays until monitoring has joined it, and so do the predictions that it may belong to."""
-    age, table = workspace.config.retention.predictions, tables.partitions.c
-    if age is None:
-        return []
-    cursor, last = closing.cursor(workspace), partitions.last(workspace, partitions.FEEDBACK)
-    is_spent = is_old = table.created < _before(workspace.now(), age)
-    if cursor.waiting or (last and last.number > cursor.last_feedback):
-        is_spent &= (table.last_time < cursor.closed_through) & (table.created < cursor.closed_through)
-    feedback = partitions.where(workspace, partitions.FEEDBACK, is_old)
-    joined = [
-        partition
-        for partition in feedback
-        if partition.number <= cursor.last_feedback and not keeps(workspace, partition)
-    ]
-    return [*partitions.where(workspace, partitions.PREDICTIONS, is_spent), *joined]
+    age = workspace.config.retention.predictions
+    return [] if age is None else labels.old_traffic(workspace, _before(workspace.now(), age))
 
 
 def old_quarantine(workspace: Workspace) -> list[batches.Batch]:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.labels.summary import waiting_by_batch
 from clickgate.logs import batches
 from clickgate.logs.batches import Removal
 from clickgate.logs.intake import incoming
 from clickgate.logs.partitions import LostFileError
 from clickgate.logs.stored_settings import OtherSettingsError
-from clickgate.logs.streams.summary import waiting_by_batch
 from clickgate.registry import deployments
 from clickgate.runtime.login import login
 from clickgate.storage import tables
 from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import redefining, removal
+from clickgate.upkeep import redefining, removal, samples
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.catching_up import catch_up
 from clickgate.workflows.ingesting import BatchSummary
@@ -92,6 +92,7 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
     if not reason.strip():
         raise InputError("Say why, with --reason: it is kept in the ledger.")
     gone, incomplete = removal.remove(workspace, batch, _removal(workspace, reason, actor))
+    _trim_samples(workspace)
     features_wait = None
     try:
         catch_up(workspace)
@@ -101,7 +102,7 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
     return Removed(
         batch=gone.id,
         source=gone.source,
-        rows=gone.rows,
+        rows=gone.rows + gone.replaced,
         actor=gone.removals[-1].actor,
         reason=gone.removals[-1].reason,
         versions=tuple(saw),
@@ -125,8 +126,15 @@ def redefine_stored(
     """Read every stored batch again under today's settings. `files` are where else to look for them."""
     drop = _removal(workspace, "it could not be read again under new settings", "") if drop_missing else None
     redefined = redefining.for_stored_rows(workspace, incoming.named(workspace, [*map(str, files)]), drop)
+    _trim_samples(workspace)
     catch_up(workspace)
     return redefined
+
+
+def _trim_samples(workspace: Workspace) -> None:
+    """Each version keeps some rows of the log, and removed ones must not stay there."""
+    with workspace.ledger.lock("versions"):
+        samples.follow_the_log(workspace)
 
 
 def _removal(workspace: Workspace, reason: str, actor: str) -> Removal:

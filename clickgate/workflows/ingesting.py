@@ -9,10 +9,9 @@ from typing import Any
 from clickgate.compute import workers_for
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.labels.summary import Joined, has_unlabelled_impressions
 from clickgate.logs import batches, quarantine
 from clickgate.logs import ingest as logs
-from clickgate.logs.streams.state import has_two_streams
-from clickgate.logs.streams.summary import Joined
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.catching_up import catch_up
@@ -28,6 +27,7 @@ class BatchSummary(Frozen):
     created: datetime
     rows: int
     duplicates: int
+    replaced: int
     erased: int
     quarantined: int
     reason: str | None
@@ -43,6 +43,8 @@ class BatchSummary(Frozen):
 class Ingested(Frozen):
     rows: int
     duplicates: int
+    replaced: int = 0
+    """Of the duplicates, those that differed from the stored row and took its place."""
     erased: int = 0
     """Rows that were dropped because they hold a value that has been erased."""
     quarantined: int
@@ -53,6 +55,8 @@ class Ingested(Frozen):
     unfinished: tuple[str, ...]
     """A sentence for each file that is still being written."""
     batches: tuple[BatchSummary, ...]
+    removed: tuple[str, ...] = ()
+    """The batches whose files have left a Delta table."""
     streams: Joined | None = None
     """Where impressions and clicks come in separate files: how their join stands."""
 
@@ -60,7 +64,10 @@ class Ingested(Frozen):
     def has_news(self) -> bool:
         """Whether anything was stored or labelled."""
         return bool(
-            self.rows or (self.streams and self.streams.newly_labelled + self.streams.newly_corrected)
+            self.rows
+            or self.replaced
+            or self.removed
+            or (self.streams and self.streams.newly_labelled + self.streams.newly_corrected)
         )
 
     @property
@@ -68,6 +75,8 @@ class Ingested(Frozen):
         files = (
             f"Stored {self.rows:,} rows; {self.duplicates:,} duplicates; {self.quarantined:,} quarantined."
         )
+        files += f" {self.replaced:,} of the duplicates corrected a stored row." if self.replaced else ""
+        files += f" Removed {len(self.removed):,} batches that left a Delta table." if self.removed else ""
         files += f" Dropped {self.erased:,} rows of erased values." if self.erased else ""
         return f"{files}\n{self.streams.summary}" if self.streams else files
 
@@ -92,8 +101,8 @@ def ingest(
 
     `clicks_complete` says that the impressions which then still wait have had all their clicks.
     """
-    if clicks_complete and not has_two_streams(workspace):
-        raise InputError("--clicks-complete is for impressions whose clicks come in files of their own.")
+    if clicks_complete and not has_unlabelled_impressions(workspace):
+        raise InputError("--clicks-complete is for impressions that were served, or came without labels.")
     outcome = logs.ingest(
         workspace, [*map(str, files)], entity=entity, clicks=clicks, workers=workers_for(workspace)
     )
@@ -141,7 +150,9 @@ def _publish(
     return Ingested(
         rows=outcome.rows,
         duplicates=outcome.duplicates,
+        replaced=outcome.replaced,
         erased=outcome.erased,
+        removed=outcome.removed,
         quarantined=outcome.quarantined,
         refused=outcome.refused,
         unreadable=named and any([*outcome.unfinished, *(batch.unreadable for batch in outcome.batches)]),

@@ -124,11 +124,14 @@ def test_clicks_are_stored_as_feedback_once_each(tmp_path):
     assert counts(deliver(workspace, "Impression ID\n007\n007\n8\n", clicks=True)) == (2, 1, 0)
     later = '{"id": "007", "clicked": true, "time": "2026-03-01T00:05:00Z"}\n'
     shown = '{"id": 8, "clicked": false, "time": "2026-03-01T00:06:00Z"}\n'
-    assert counts(deliver(workspace, later + shown, "more.jsonl", clicks=True)) == (1, 1, 0)
-    assert stored(workspace, partitions.FEEDBACK).rows() == [
-        ("007", START, True),
-        ("8", START, True),
-        ("8", START + timedelta(minutes=6), False),
+    assert counts(deliver(workspace, later + shown, "more.jsonl", clicks=True)) == (2, 0, 0)
+    assert counts(deliver(workspace, shown, "again.jsonl", clicks=True)) == (0, 1, 0)
+    assert counts(deliver(workspace, "id\n8\n", "again.csv", clicks=True)) == (0, 1, 0)
+    assert stored(workspace, partitions.FEEDBACK)["_id", "_time", "clicked", "untimed"].rows() == [
+        ("007", START, True, True),
+        ("8", START, True, True),
+        ("007", START + timedelta(minutes=5), True, None),
+        ("8", START + timedelta(minutes=6), False, None),
     ]
     assert "lacks impression_id" in deliver(workspace, "who\nme\n", clicks=True).batches[0].reason
 

@@ -109,7 +109,7 @@ def test_old_quarantine_goes_once_it_is_resolved_and_so_does_the_litter_of_kille
     assert cli("-C", tmp_path, "quarantine", batch.id, "--dismiss").exit_code == 0
     assert "0 unresolved files" in cli("-C", tmp_path, "doctor", "--json").stdout
     assert clean(workspace).quarantined_batches == 1
-    with pytest.raises(InputError, match="retention has cleared it"):
+    with pytest.raises(InputError, match="has cleared it"):
         replay(workspace, batch.id)
     assert stored(workspace).height == 5
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from clickgate.errors import InputError
 from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Removal
 from clickgate.logs.ingest import ingest
@@ -104,7 +103,7 @@ def test_a_file_whose_removed_end_was_corrected_adds_only_the_new_end(tmp_path):
 
 
 @pytest.mark.parametrize("entity", [None, "user"])
-def test_a_learner_that_saw_the_batch_is_named_and_stops_until_it_is_restarted(tmp_path, entity):
+def test_a_learner_that_saw_the_batch_is_named_and_forgets_it_at_its_next_update(tmp_path, entity):
     entities = {"user": {"key": "user_id", "categorical": ["plan"]}}
     workspace = new_workspace(tmp_path, entities=entities, ftrl={"hashing": {"bits": 10}})
     features = SimpleNamespace(join=lambda rows, _: rows.with_columns(plan=pl.lit("free")))
@@ -115,12 +114,6 @@ def test_a_learner_that_saw_the_batch_is_named_and_stops_until_it_is_restarted(t
     learner.update(workspace, features)
     gone, _ = removal.remove(workspace, bad.id, Removal(actor="ana", reason="bots", time=workspace.now()))
     assert removal.learner_saw(workspace, gone)
-    for use in (
-        lambda: learner.update(workspace, features),
-        lambda: learner.snapshot_before(workspace, workspace.now()),
-    ):
-        with pytest.raises(InputError, match="update --restart"):
-            use()
-    learner.update(workspace, features, restart=True)
+    learner.update(workspace, features)
     assert learner.snapshot_before(workspace, workspace.now()).rows == 10
     assert not removal.learner_saw(workspace, gone)

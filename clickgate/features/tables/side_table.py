@@ -1,8 +1,11 @@
-"""Brings a side table's feature rows up to date. For one key and time, the later delivery wins."""
+"""Brings a side table's feature rows up to date. For one key and time, the later delivery wins.
+
+A whole export also gives each key that it leaves out a row without values.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -12,7 +15,7 @@ from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
-from clickgate.logs import partitions
+from clickgate.logs import batches, partitions
 from clickgate.logs.cells import column
 from clickgate.logs.partitions import Partition
 from clickgate.storage.workspace import Workspace
@@ -40,9 +43,40 @@ class SideTable:
             if in_order:  # A snapshot of the present, such as a daily export, which mostly repeats the last.
                 changes = self._without_repeats(rows, delivered)
                 if changes.height < delivered.height:
-                    delivered, thinned_through = changes, partition.last_time
+                    delivered, thinned_through = changes, max(thinned_through, partition.last_time)
             rows = self._with(rows, delivered)
+            if export := self._whole_export_ending_in(partition):
+                stamp = self._stamp_of(export)
+                rows = self._with(rows, self._left_out(rows, export, stamp))
+                thinned_through = max(thinned_through, stamp)
         return Contents(rows=rows, thinned_through=thinned_through)
+
+    def _whole_export_ending_in(self, partition: Partition) -> list[Partition]:
+        """Its partitions, if all its parts are stored and this one came last."""
+        workspace = self._workspace
+        batch = batches.get(workspace, str(partition.batch))
+        if batch is None or batch.export is None or not batch.export.whole:
+            return []
+        parts = batches.of_export(workspace, batch)
+        found = [p for part in parts for p in partitions.of_batch(workspace, part.id)]
+        is_last = all(other.number <= partition.number for other in found)
+        return found if is_last and len(parts) >= batch.export.parts else []
+
+    def _stamp_of(self, export: list[Partition]) -> datetime:
+        """When its missing keys ended. If its rows have dates of their own, only its delivery tells."""
+        first, last = min(p.first_time for p in export), max(p.last_time for p in export)
+        return last if first == last else max(last, export[0].created)
+
+    def _left_out(self, rows: Pieces, export: list[Partition], stamp: datetime) -> pl.DataFrame:
+        """A row without values for each key that has some at `stamp` and is not in the export."""
+        key, values = self._view.join_key, self._view.stored_names
+        present = pl.concat(self._read(partition) for partition in export)
+        standing = pl.concat([present.clear(), *pieces.newest_rows(self._files, rows, Span(last=stamp), key)])
+        gone = standing.join(present, on=key, how="anti").filter(
+            pl.any_horizontal(pl.col(values).is_not_null())
+        )
+        ended = gone.select(key, pl.repeat(stamp, pl.len(), dtype=present.schema[STAMP]).alias(STAMP))
+        return pl.concat([present.clear(), ended], how="diagonal")
 
     def _read(self, partition: Partition) -> pl.DataFrame:
         view = self._view

@@ -9,9 +9,9 @@ from clickgate.config.loading import validate_config
 from clickgate.config.schema import Kind
 from clickgate.config.source import Source
 from clickgate.errors import InputError
-from clickgate.logs import deliveries
+from clickgate.logs import deliveries, names
 from clickgate.logs.formats.chunks import LINE, TEXT, folded
-from clickgate.logs.inference import clocks, kinds, lists, names, sample
+from clickgate.logs.inference import clocks, kinds, lists, sample
 from clickgate.logs.inference.labels import Target
 from clickgate.logs.inference.proposal import Proposal
 from clickgate.logs.inference.sample import Sample, as_categories

@@ -1,7 +1,8 @@
-"""Has a cluster's workers read, de-duplicate and check files before their turn to be committed comes.
+"""Has a cluster's workers read, check and write files before their turn to be committed comes.
 
 Workers first read a group of files side by side. Each file is then prepared as if those before it were
-stored. If that proves untrue it is prepared again, so the outcome is always that of one machine.
+stored. If that proves untrue it is prepared again, so the outcome is always that of one machine. A
+file that may repeat rows of another is compared with them in its turn.
 """
 
 import itertools
@@ -20,7 +21,7 @@ from clickgate.logs import batches, deliveries, partitions, profiles
 from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake import plausible_times, recognition, writer
-from clickgate.logs.intake.duplicates import SeenIds
+from clickgate.logs.intake.duplicates import SeenIds, may_share_lines
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.new_rows import NewRows, write_new_rows
 from clickgate.logs.intake.recognition import Recognised
@@ -44,6 +45,8 @@ class Prepared:
     written: list[Partition]
     checks: tuple[Check, ...] | None
     """None if the other parts of its export must be asked."""
+    is_alone: bool
+    """No stored row, and none of the files before it, can be repeated by it."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,11 @@ def _read(
     delivery, batch, stamp, copy = sent
     is_part = delivery.export is not None
     if copy:
-        delivery = Delivery(*deliveries.locate(str(workspace.files.local(copy))), copy_of=delivery.address)
+        delivery = Delivery(
+            *deliveries.locate(str(workspace.files.local(copy))),
+            copy_of=delivery.address,
+            values=delivery.values,
+        )
     file = recognition.recognise(delivery, batch.kind)
     ahead, earlier = Ahead(stamp, file), batches.get(workspace, file.id)
     if file.damage or (earlier and earlier.status != "quarantined"):
@@ -197,8 +204,9 @@ def _prepare(workspace: Workspace, staged: _Staged, assumed: _Assumed, coming: l
     config, batch, tally = workspace.config, staged.batch, staged.tally
     target = writer.PartitionWriter(workspace, batch, assumed.start, attempt=uuid.uuid4().hex)
     good = (partitions.scan(workspace, chunk).collect() for chunk in staged.chunks)
-    new = write_new_rows(good, SeenIds(workspace, batch, coming=coming), target, config.clicks.negative_rate)
+    new = write_new_rows(good, SeenIds(workspace, batch, own_only=True), target, config.clicks.negative_rate)
     tally.doubts.update(new.doubts)
     results = checks.run(tally, config, assumed.profile)
     needs_others = staged.is_part and checks.is_doubtful(tally, config, results)
-    return Prepared(tally, new, target.written, None if needs_others else results)
+    is_alone = not may_share_lines(workspace, batch, target.written, coming=coming)
+    return Prepared(tally, new, target.written, None if needs_others else results, is_alone)

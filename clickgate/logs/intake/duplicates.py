@@ -1,7 +1,7 @@
-"""Tells rows whose id is already stored, or came earlier in the same batch, from new ones."""
+"""Finds the ids that are stored already, or that came earlier in the same batch."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 
 import numpy as np
@@ -25,6 +25,72 @@ _Run = tuple[_Hashes, _Hashes, NDArray[np.uint32]]
 """Both halves of each id's hash, sorted by the first, and which batch holds the id."""
 
 
+def may_share_lines(
+    workspace: Workspace,
+    batch: Batch,
+    offered: Sequence[Partition],
+    *,
+    ignored: Callable[[Partition], bool] = lambda _: False,
+    coming: Sequence[Partition] = (),
+) -> list[Partition]:
+    """The partitions of other batches with which the `offered` ones of a file have to be compared.
+
+    `coming` are the rows of files that will be stored before this one.
+    """
+    config = workspace.config
+    if not offered or (config.source.keep_copies and not config.columns.id):
+        return []
+    span = (
+        (min(p.first_time for p in offered), max(p.last_time for p in offered))
+        if config.columns.time
+        else None
+    )
+    if config.columns.id:
+        near, kin = _near(workspace, batch, span, config.source.duplicate_window, coming), {batch.id}
+    else:
+        # What is appended to a file is no copy of its earlier lines.
+        kin = {batch.id, *(member.id for member in batches.family(workspace, batch))}
+        near = _near(workspace, batch, span, timedelta(0) if span else _LONGEST_WINDOW, coming)
+    others = [partition for partition in near if partition.batch not in kin and not ignored(partition)]
+    if not config.columns.id or not others:
+        return others
+
+    def hashed_ids(partition: Partition) -> _Hashes:
+        return (
+            partitions.scan(workspace, partition).select(pl.col(ID).hash()).collect().to_series().to_numpy()
+        )
+
+    def has_one(partition: Partition) -> bool:
+        theirs = np.sort(hashed_ids(partition))
+        return bool((ours[np.searchsorted(ours, theirs).clip(max=len(ours) - 1)] == theirs).any())
+
+    ours = np.sort(np.concatenate([hashed_ids(partition) for partition in offered]))
+    return list(filter(has_one, others))
+
+
+def _near(
+    workspace: Workspace,
+    batch: Batch,
+    span: tuple[datetime, datetime] | None,
+    window: timedelta,
+    coming: Sequence[Partition] = (),
+) -> list[Partition]:
+    """Those within `window` of the span or, without one, of the log's end or of the batch's delivery."""
+    kind, window = batch.kind, min(window, _LONGEST_WINDOW)
+    if span:
+        since, until = span[0] - window, span[1] + window
+        close = (p for p in coming if p.last_time >= since and p.first_time <= until)
+        return [*partitions.stored(workspace, kind, since=since, until=until), *close]
+    if (last := partitions.last(workspace, kind)) is None:
+        return list(coming)
+    table = tables.partitions.c
+    is_recent = table.created >= min(last.created, batch.created) - window
+    return [
+        *partitions.where(workspace, kind, is_recent | (table.last_time >= last.last_time - window)),
+        *coming,
+    ]
+
+
 class SeenIds:
     """Holds 20 bytes an id, in memory only. A partition is read once a row comes near it in time."""
 
@@ -34,18 +100,22 @@ class SeenIds:
         batch: Batch,
         *,
         ignored: Callable[[Partition], bool] = lambda _: False,
-        coming: Sequence[Partition] = (),
+        own_only: bool = False,
     ) -> None:
-        """`coming` are the rows of files that will be stored before this one."""
-        self._workspace, self._batch, self._ignored, self._coming = workspace, batch, ignored, coming
+        """With `own_only` other batches are not searched, since their rows are compared in full later."""
+        self._workspace, self._batch, self._ignored = workspace, batch, ignored
         self._read: set[str] | None = None
         self._holders = {batch.id: 0}
         self._hit: set[int] = set()
         self._runs: list[_Run] = []
-        self._partitions: list[Partition] = []
         self._dropped: list[pl.DataFrame] = []
         has_ids = batch.kind != partitions.LOG or batch.place is None or workspace.config.columns.id
-        self._family = None if has_ids else _family(workspace, batch)
+        self._own_only = own_only or not has_ids
+        # Without ids, a row is known by its line in the file, as that was before or after it grew.
+        members = (batch,) if has_ids else (batch, *batches.family(workspace, batch))
+        own = (partition for member in members for partition in partitions.of_batch(workspace, member.id))
+        self._own = [partition for partition in own if partition.kind in (batch.kind, partitions.REPLACED)]
+        self._are_all_new = not has_ids and not self._own
 
     @property
     def overlaps(self) -> tuple[str, ...]:
@@ -53,7 +123,7 @@ class SeenIds:
         return tuple(name for name, number in self._holders.items() if number and number in self._hit)
 
     def new_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
-        if rows.is_empty() or self._family == []:
+        if rows.is_empty() or self._are_all_new:
             return rows
         self._read_partitions_near(rows)
         is_first = rows.select(self._identity(rows.columns).is_first_distinct()).to_series()
@@ -73,32 +143,25 @@ class SeenIds:
         return rows.filter(~seen)
 
     def conflicts(self, written: Sequence[Partition]) -> Iterator[str]:
-        """Says so if a sample of the dropped rows differ from, or add to, the stored ones with their ids."""
+        """Says so if a sample of the dropped rows differ from the file's first rows with their ids."""
         if not self._dropped:
             return
         workspace, dropped = self._workspace, pl.concat(self._dropped, how="diagonal")
-        hit = {self._batch.id, *self.overlaps, None}
-        holders = [*written, *(partition for partition in self._partitions if partition.batch in hit)]
-        wanted = pl.col(ID).is_in(dropped[ID].implode())
-        found = [partitions.scan(workspace, partition).filter(wanted).collect() for partition in holders]
-        held = {column.name for stored in found for column in stored if column.count()}
-        new = [c.name for c in dropped if c.count() and c.name not in {*held, aggregates.SHOWN}]
-        if held and new:
-            yield (
-                f"the rows that were dropped as duplicates have new columns ({', '.join(new[:10])}), and "
-                "these were not filled in. To store them, `remove` this batch and those that hold its ids, "
-                "then ingest this file again"
-            )
-        names = {ID, TIME, *(name for name, _ in workspace.config.log_schema.log_fields)} & held
+        names = {ID, *(name for name, _ in workspace.config.log_schema.log_fields), TIME}
         names |= set() if aggregates.SHOWN in dropped.columns else {LABEL}
-        for stored in found:
+        for partition in written:
+            stored = (
+                partitions.scan(workspace, partition)
+                .filter(pl.col(ID).is_in(dropped[ID].implode()))
+                .collect()
+            )
             shared = [n for n, kind in stored.schema.items() if n in names and dropped.schema.get(n) == kind]
             pairs = dropped.filter(pl.col(ID).is_in(stored[ID].implode()))
             known = stored[shared].hash_rows().implode()
             for example in pairs.filter(~pairs[shared].hash_rows().is_in(known))[ID].head(1):
                 yield (
                     f"rows were dropped as duplicates although equal ids, such as {example[:40]!r}, have "
-                    "other contents. If the ids start again in each file, remove columns.id"
+                    "other contents. If an id can stand for several impressions, remove columns.id"
                 )
                 return
 
@@ -118,26 +181,15 @@ class SeenIds:
         return pl.concat_str(ID, CLICKED, time, separator=" ", ignore_nulls=True)
 
     def _read_partitions_near(self, rows: pl.DataFrame) -> None:
-        workspace, kind = self._workspace, self._batch.kind
-        window, near = workspace.config.source.duplicate_window, []
-        if self._read is None:
-            self._read = set()
-            near = self._family or [
-                p for p in partitions.of_batch(workspace, self._batch.id) if p.kind == kind
-            ]
-            if self._family is None and TIME not in rows.columns:
-                near = [*near, *self._latest(window), *self._coming]
-        if self._family is None and TIME in rows.columns:
-            first, last = rows.select(first=pl.col(TIME).min(), last=pl.col(TIME).max()).row(0)
-            window = min(window, _LONGEST_WINDOW)
-            since, until = first - window, last + window
-            coming = (p for p in self._coming if p.last_time >= since and p.first_time <= until)
-            near = [*near, *partitions.stored(workspace, kind, since=since, until=until), *coming]
+        workspace, is_first = self._workspace, self._read is None
+        near, self._read = self._own if is_first else [], self._read or set()
+        if not self._own_only and (is_first or TIME in rows.columns):
+            span = rows.select(pl.min(TIME), last=pl.max(TIME)).row(0) if TIME in rows.columns else None
+            near = [*near, *_near(workspace, self._batch, span, workspace.config.source.duplicate_window)]
         runs = []
         for partition in near:
             if partition.path not in self._read and not self._ignored(partition):
                 self._read.add(partition.path)
-                self._partitions.append(partition)
                 runs.append(
                     self._run_of(partitions.scan(workspace, partition), partition.batch or self._batch.id)
                 )
@@ -150,27 +202,11 @@ class SeenIds:
         holders = np.full(len(ids), self._holders.setdefault(batch, len(self._holders)), np.uint32)
         return ids.hash(1).to_numpy(), ids.hash(2).to_numpy(), holders
 
-    def _latest(self, window: timedelta) -> list[Partition]:
-        """For rows without a time: the end of the log, and what was delivered shortly before them."""
-        workspace, kind, window = self._workspace, self._batch.kind, min(window, _LONGEST_WINDOW)
-        last = partitions.last(workspace, kind)
-        if last is None:
-            return []
-        delivered = tables.partitions.c.created >= min(last.created, self._batch.created) - window
-        at_the_end = partitions.stored(workspace, kind, since=last.last_time - window)
-        return [*at_the_end, *partitions.where(workspace, kind, delivered)]
-
     def _remember(self, run: _Run) -> None:
         # Merging runs of like size keeps their number, and so the cost of a look-up, logarithmic.
         while self._runs and len(self._runs[-1][0]) <= len(run[0]):
             run = _merged([self._runs.pop(), run], "stable")
         self._runs.append(run)
-
-
-def _family(workspace: Workspace, batch: Batch) -> list[Partition]:
-    """Without ids, a row can repeat only a line of the same file, as it was before or after it grew."""
-    members = (batch, *batches.family(workspace, batch))
-    return [partition for member in members for partition in partitions.of_batch(workspace, member.id)]
 
 
 def _merged(runs: list[_Run], kind: Literal["stable", "quicksort"]) -> _Run:

@@ -47,6 +47,8 @@ class Damage:
 def write_again(workspace: Workspace, delivery: Delivery, batch: Batch, damage: Damage) -> bool:
     """False, with nothing written, if the file no longer gives the same rows."""
     damaged = damage.of(batch)
+    if any(partition.kind == partitions.REPLACED for partition in damaged):
+        return False
     try:
         for _ in _cut(workspace, delivery, batch, damage):
             pass

@@ -15,6 +15,8 @@ class NewRows:
     count: int = 0
     overlaps: tuple[str, ...] = ()
     """The batches that hold the others."""
+    replaced: int = 0
+    """Of the others, those that took the place of a stored row."""
     doubts: tuple[str, ...] = ()
 
 
@@ -29,4 +31,8 @@ def write_new_rows(
         for frame in aggregates.spread(new, negative_rate):
             writer.add(frame)
     written = writer.finish()
-    return NewRows(count) if seen is None else NewRows(count, seen.overlaps, tuple(seen.conflicts(written)))
+    return (
+        NewRows(count)
+        if seen is None
+        else NewRows(count, seen.overlaps, doubts=tuple(seen.conflicts(written)))
+    )

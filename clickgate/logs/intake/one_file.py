@@ -1,7 +1,7 @@
 """One file's way in: read, type, de-duplicate, check, and then store or quarantine in one transaction."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -9,12 +9,22 @@ from typing import Any
 import sqlalchemy as sa
 
 from clickgate.errors import InputError
-from clickgate.logs import batches, partitions, profiles, quarantine, report, stored_settings
+from clickgate.logs import (
+    batches,
+    erasures,
+    merging,
+    partitions,
+    profiles,
+    quarantine,
+    redacting,
+    report,
+    stored_settings,
+)
 from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
-from clickgate.logs.intake import mending, parts, recognition
+from clickgate.logs.intake import mending, parts, recognition, table_exports
 from clickgate.logs.intake.ahead import Ahead, Prepared
-from clickgate.logs.intake.duplicates import SeenIds
+from clickgate.logs.intake.duplicates import SeenIds, may_share_lines
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.new_rows import NewRows, write_new_rows
 from clickgate.logs.intake.recognition import Recognised
@@ -22,14 +32,17 @@ from clickgate.logs.intake.sources import as_delivered
 from clickgate.logs.intake.writer import PartitionWriter
 from clickgate.logs.partitions import Partition
 from clickgate.logs.profiles import Profile
+from clickgate.logs.repeats.lines import AmbiguousError
+from clickgate.logs.repeats.superseding import Repeats, Revision
 from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
 from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
 
-_IDENTITY = {"id", "kind", "source", "place", "head", "size", "created"}
-_HISTORY = {"origin", "after_line", "removals", "readings"}
+_IDENTITY = {"id", "kind", "source", "place", "head", "size", "created", "values", "export", "same_as"}
+_HISTORY = {"turn", "origin", "after_line", "removals", "readings", "start", "redacted"}
+_COUNTS = ("rows", "duplicates", "replaced", "erased", "quarantined")
 
 
 class UnfinishedError(Exception):
@@ -41,13 +54,23 @@ class UnfinishedError(Exception):
         )
 
 
+@dataclass(frozen=True)
+class Company:
+    """What the other files of the same call mean for this one."""
+
+    export: parts.Export | None = None
+    table_export: table_exports.Export | None = None
+    outgoing: dict[str, Batch] = field(default_factory=dict)
+    """The batches whose files have left a Delta table, and which are removed at the end of the call."""
+
+
 def store_or_quarantine(
     workspace: Workspace,
     delivery: Delivery,
     kind: str,
+    company: Company,
     *,
     asked: bool = True,
-    export: parts.Export | None = None,
     ahead: Ahead | None = None,
 ) -> Batch:
     """What became of the file this time. What was removed stays out unless it was `asked` for by name.
@@ -60,11 +83,21 @@ def store_or_quarantine(
     if ahead is None or ahead.stamp != stamp:
         ahead = Ahead(stamp, recognition.recognise(delivery, kind))
     file = recognition.apart_from_its_twin(workspace, delivery, kind, ahead.file)
-    earlier = batches.get(workspace, file.id)
+    if company.table_export:
+        file = company.table_export.identified(file)
+    earlier, place = batches.get(workspace, file.id), recognition.place(workspace, delivery.address)
     if earlier is not None and earlier.status == "stored":
+        if delivery.table and company.outgoing.pop(earlier.id, None):  # The table wrote the same file anew.
+            with workspace.ledger.transaction() as connection:
+                batches.record(
+                    connection, earlier.model_copy(update={"place": place, "source": delivery.address})
+                )
         return _deliver_again(workspace, delivery, earlier)
-    if earlier is not None and earlier.status == "removed" and not asked:
-        return earlier.model_copy(update={"rows": 0, "duplicates": 0, "quarantined": 0, "checks": ()})
+    is_wanted = asked or bool(
+        delivery.table and earlier and earlier.removals and earlier.removals[-1].by_its_table
+    )
+    if earlier is not None and earlier.status == "removed" and not is_wanted:
+        return earlier.model_copy(update=dict.fromkeys(_COUNTS, 0) | {"checks": ()})
     forerunner = recognition.forerunner(workspace, delivery, kind, file)
     origin, after_line = None, 0
     if earlier is not None and earlier.removals:
@@ -79,26 +112,22 @@ def store_or_quarantine(
         id=file.id,
         kind=kind,
         source=delivery.address,
-        place=recognition.place(workspace, delivery.address),
+        place=place,
         head=file.head,
         status="quarantined",
         created=workspace.now(),
+        turn=batches.next_turn(workspace),
         size=file.content.size,
         origin=origin,
         after_line=after_line,
         removals=earlier.removals if earlier else (),
         readings=earlier.readings if earlier else 0,
+        values=delivery.values,
+        export=company.table_export and company.table_export.record,
+        same_as=file.same_as,
     )
     is_as_prepared = file.id == ahead.file.id and origin is None
-    intake = _Intake(workspace, delivery, draft, export, prepared=ahead.prepared if is_as_prepared else None)
-    if rewritten := parts.rewritten_batches(workspace, delivery):
-        sign = f"Its Delta table has rewritten or deleted the files of the batches {', '.join(rewritten)}"
-        if kind == partitions.LOG and workspace.config.columns.id is None:
-            return intake.refuse(
-                f"{sign}, and without columns.id their rows would count twice. "
-                "Take them out with `clickgate remove`, then replay this batch."
-            )
-        say(f"Warning: {sign}. Rows that it deleted stay stored until you `clickgate remove` those.")
+    intake = _Intake(workspace, delivery, draft, company, prepared=ahead.prepared if is_as_prepared else None)
     if forerunner is not None and forerunner.status == "removed" and forerunner.last_line is None:
         return intake.refuse(
             f"It begins with the lines of batch {forerunner.id}, which was removed. Take those out of the "
@@ -115,7 +144,7 @@ def replay(workspace: Workspace, original: Delivery, batch: Batch) -> Batch:
                 "The rest of this side table is stored already; deliver its mended rows as a new file."
             )
         workspace = stored_settings.under(workspace, batch.settings, but=stored_settings.SPELLINGS)
-    return _Intake(workspace, original, batch).run_again()
+    return _Intake(workspace, original, table_exports.under_todays_choice(workspace, batch)).run_again()
 
 
 def complete(workspace: Workspace, found: Delivery, batch: Batch) -> Batch | None:
@@ -131,9 +160,13 @@ def complete(workspace: Workspace, found: Delivery, batch: Batch) -> Batch | Non
         if damaged := damage.of(batch):
             say(f"Mending {len(damaged):,} missing or damaged files of batch {batch.id}")
             if not mending.write_again(workspace, delivery, batch, damage):
-                start = min(partition.first_time for partition in partitions.of_batch(workspace, batch.id))
-                ignored = partial(damage.can_ignore, batch)
-                return read_afresh(workspace, delivery, batch, start=start, ignored=ignored)
+                own = partitions.of_batch(workspace, batch.id)
+                start, ignored = (
+                    batch.start or min(p.first_time for p in own),
+                    partial(damage.can_ignore, batch),
+                )
+                aside = [p for p in own if p.kind == partitions.REPLACED and p not in damaged]
+                return read_afresh(workspace, delivery, batch, start=start, ignored=ignored, kept=aside)
         return _Intake(workspace, delivery, batch).run_again() if batch.incomplete else None
 
 
@@ -145,19 +178,23 @@ def read_afresh(
     start: datetime | None,
     ignored: Callable[[Partition], bool],
     also: Callable[[sa.Connection], None] = lambda _: None,
+    kept: Sequence[Partition] = (),
 ) -> Batch:
     """Replace a stored batch's partitions, in one transaction that `also` joins. If it is refused, they stay.
 
-    `start` is the time of rows that have none, and `ignored` partitions are not searched for duplicates.
+    `start` is the time of rows that have none, and `ignored` partitions are not searched for duplicates. Its
+    rows in `kept` stay where they are.
     """
-    own = partitions.of_batch(workspace, batch.id)
+    own = [partition for partition in partitions.of_batch(workspace, batch.id) if partition not in kept]
 
     def retire(connection: sa.Connection) -> None:
         partitions.remove(connection, own)
         also(connection)
 
-    emptied = batch.model_copy(update={"rows": 0, "readings": batch.readings + 1})
-    replacing = _Replacing(start, lambda other: other.batch == batch.id or ignored(other), retire)
+    emptied = batch.model_copy(update={"rows": 0, "replaced": 0, "readings": batch.readings + 1})
+    replacing = _Replacing(
+        start, lambda other: other not in kept and (other.batch == batch.id or ignored(other)), retire
+    )
     return _Intake(workspace, delivery, emptied, replacing=replacing).run_again()
 
 
@@ -176,8 +213,8 @@ def _deliver_again(workspace: Workspace, delivery: Delivery, batch: Batch) -> Ba
         return completed
     entry = journal.Entry(time=workspace.now(), kind="redelivery", subject=batch.id, text=delivery.address)
     journal.add(workspace, entry)
-    again = {"source": delivery.address, "rows": 0, "duplicates": batch.rows + batch.duplicates, "checks": ()}
-    return batch.model_copy(update=again)
+    again = {"rows": 0, "duplicates": batch.rows + batch.duplicates, "replaced": 0}
+    return batch.model_copy(update=again | {"source": delivery.address, "checks": ()})
 
 
 @dataclass(frozen=True)
@@ -193,18 +230,22 @@ class _Intake:
         workspace: Workspace,
         delivery: Delivery,
         earlier: Batch,
-        export: parts.Export | None = None,
+        company: Company | None = None,
         replacing: _Replacing | None = None,
         prepared: Prepared | None = None,
     ) -> None:
         self._workspace, self._delivery, self._earlier = workspace, delivery, earlier
-        self._kind, self._export, self._new, self._replacing = earlier.kind, export, NewRows(), replacing
+        self._kind, self._company = earlier.kind, company or Company()
+        self._new, self._replacing = NewRows(), replacing
         self._rows = GoodRows(workspace, delivery, earlier)
         self._prepared, self._tally = prepared, (prepared or self._rows).tally
-        ignored = replacing.ignored if replacing else lambda _: False
-        has_ids = earlier.kind in partitions.WITH_IDS
-        self._seen = SeenIds(workspace, earlier, ignored=ignored) if has_ids else None
-        self._writer = PartitionWriter(workspace, earlier, replacing.start if replacing else None)
+        self._ignored = replacing.ignored if replacing else lambda _: False
+        self._is_log = earlier.kind in (partitions.LOG, partitions.IMPRESSIONS)
+        self._seen = None
+        if earlier.kind in partitions.WITH_IDS:
+            self._seen = SeenIds(workspace, earlier, ignored=self._ignored, own_only=self._is_log)
+        start = replacing.start if replacing else table_exports.start(workspace, earlier)
+        self._writer = PartitionWriter(workspace, earlier, start)
 
     def run_again(self) -> Batch:
         """For the file of a batch that is recorded already."""
@@ -245,7 +286,8 @@ class _Intake:
         with large_imports():  # of Great Expectations
             from clickgate.logs import checks
 
-        together = partial(self._export.checks, self._earlier, before) if self._export else None
+        export = self._company.export
+        together = partial(export.checks, self._earlier, before) if export else None
         return checks.run(self._tally, self._workspace.config, before, together)
 
     def _judge(self) -> Batch:
@@ -254,7 +296,13 @@ class _Intake:
         results = self._check(before)
         if failed := next((check for check in results if check.blocks and not check.passed), None):
             return self.refuse(f'The check "{failed.name}" failed: {failed.found}.', checks=results)
-        good, new = tally.rows - tally.bad, self._new.count
+        if self._company.table_export and (objection := self._company.table_export.objection):
+            return self.refuse(objection, checks=results)
+        try:
+            revision = self._settle_repeats()
+        except AmbiguousError as doubt:
+            return self.refuse(str(doubt), checks=results)
+        good, new = tally.rows - tally.bad - tally.erased, self._new.count
         earlier = self._earlier
         unstored = earlier.quarantined + (earlier.duplicates if earlier.incomplete else 0)
         if earlier.status == "stored" and new > unstored and not self._replacing:
@@ -268,6 +316,8 @@ class _Intake:
             last_line=tally.last_line,
             rows=rows,
             duplicates=good - rows,
+            replaced=earlier.replaced + self._new.replaced,
+            erased=tally.erased,
             quarantined=tally.bad,
             checks=results,
             settings=settings,
@@ -280,12 +330,56 @@ class _Intake:
         with workspace.ledger.transaction() as connection:
             if self._replacing:
                 self._replacing.retire(connection)
+            revision.commit(connection)
             partitions.commit(connection, written)
             batches.record(connection, batch)
             if earlier.status == "quarantined":
                 stored_settings.keep(connection, self._kind, settings)
             profiles.keep(connection, self._kind, profile)
-        return batch.model_copy(update={"rows": new, "duplicates": good - new})
+        merging.repack(workspace, revision.wrong)
+        return batch.model_copy(
+            update={"rows": new, "duplicates": good - new, "replaced": self._new.replaced}
+        )
+
+    def _settle_repeats(self) -> Revision:
+        """Write the rows again without those that the log has, and say how the stored ones have to change."""
+        workspace, batch, offered = self._workspace, self._earlier, self._writer
+        if not self._is_log or (self._prepared and self._prepared.is_alone):
+            return Revision()
+        stored = may_share_lines(workspace, batch, offered.written, ignored=self._ignored)
+        if not workspace.config.columns.id and self._delivery.folder_values:
+            holders = filter(None, (batches.get(workspace, name) for name in {str(p.batch) for p in stored}))
+            apart = {
+                other.id
+                for other in holders
+                if recognition.has_other_values(workspace, other, self._delivery)
+            }
+            stored = [partition for partition in stored if partition.batch not in apart]
+        if not stored:
+            return Revision()
+        repeats = Repeats(
+            workspace,
+            batch,
+            offered.written,
+            stored,
+            certain=batch.overlaps or (),
+            outgoing=self._company.outgoing if self._delivery.table else (),
+            may_refuse=batch.status == "quarantined",
+        )
+        if not repeats.count:
+            return Revision()
+        start = None if workspace.config.columns.time else min(p.first_time for p in offered.written)
+        self._writer = PartitionWriter(workspace, batch, start, attempt="without repeats")
+        for rows in repeats.kept(retimed=start is not None):
+            self._writer.add(rows)
+        self._writer.finish()
+        revision = repeats.revise()
+        offered.discard()
+        self._earlier = batch.model_copy(update={"start": batch.start or start})
+        self._new = NewRows(
+            self._new.count - repeats.count + repeats.moved, repeats.overlaps, repeats.replacing
+        )
+        return revision
 
     def refuse(self, reason: str, **facts: Any) -> Batch:
         self._writer.discard()
@@ -304,8 +398,11 @@ class _Intake:
         return Batch(**identity, report=report_path, **facts)
 
     def _keep_evidence(self, batch: Batch) -> None:
-        workspace, bad_rows = self._workspace, self._tally.bad_rows
+        workspace, erased = self._workspace, erasures.erased(self._workspace)
+        bad_rows = redacting.bad_rows_without(self._tally.bad_rows, erased)
         if batch.reason or batch.quarantined:
-            quarantine.keep_original(workspace, batch.id, self._delivery)
+            with redacting.without_erased(self._delivery, batch, workspace.config, erased) as original:
+                if original:
+                    quarantine.keep_original(workspace, batch.id, original)
         quarantine.keep_bad_rows(workspace, batch.id, bad_rows)
         workspace.files.write(str(batch.report), report.render(batch, bad_rows).encode())

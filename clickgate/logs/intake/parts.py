@@ -1,14 +1,14 @@
 """The part files of one export. Each is a batch of its own, but where it was cut says nothing about it."""
 
-import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from clickgate.errors import InputError
-from clickgate.logs import batches
+from clickgate.logs import batches, partitions
 from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
+from clickgate.logs.delta import DeltaTable
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.recognition import place
 from clickgate.logs.profiles import Profile
@@ -50,13 +50,17 @@ def exports(
     return {key: Export(workspace, parts) for key, parts in found.items() if key[0] and len(parts) > 1}
 
 
-def rewritten_batches(workspace: Workspace, delivery: Delivery) -> list[str]:
-    """The stored batches whose files lay beside this one, in a Delta table that no longer has them."""
-    if not delivery.live:
-        return []
-    folder = posixpath.dirname(place(workspace, delivery.address)) + "/"
-    table, live = tables.batches.c, {place(workspace, address) for address in delivery.live}
-    beside = batches.newest(
-        workspace, table.place.startswith(folder, autoescape=True) & (table.status == "stored")
-    )
-    return [batch.id for batch in beside if batch.place not in live and batch.rows]
+def outgoing(workspace: Workspace, delta_tables: Iterable[DeltaTable]) -> dict[str, Batch]:
+    """The stored batches of logs and clicks whose files have left these Delta tables, by their ids."""
+    found, columns = {}, tables.batches.c
+    is_stored = (columns.status == "stored") & columns.kind.in_(partitions.WITH_IDS)
+    for table in set(delta_tables):
+        folder = place(workspace, f"{table.address}/")
+        for batch in batches.newest(workspace, is_stored & columns.place.startswith(folder, autoescape=True)):
+            # SQLite's LIKE ignores case.
+            if (
+                str(batch.place).startswith(folder)
+                and str(batch.place).removeprefix(folder) not in table.files
+            ):
+                found[batch.id] = batch
+    return found

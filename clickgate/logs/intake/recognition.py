@@ -24,6 +24,7 @@ class Recognised:
     content: Content
     damage: InputError | None = None
     head: str | None = None
+    same_as: str | None = None
 
 
 def recognise(delivery: Delivery, kind: str) -> Recognised:
@@ -43,22 +44,29 @@ def head_of(delivery: Delivery) -> str:
 
 def begins_with(delivery: Delivery, batch: Batch) -> bool:
     """Whether this is the batch's file, as it was or with lines appended."""
+    if batch.redacted and delivery.content(batch.redacted.size).prefix_digest == batch.redacted.digest:
+        return True
     digest = delivery.content(batch.size).prefix_digest
-    forms = (str(digest), f"{digest} {folder_values(batch.source)}")
-    return batch.id in (_batch_id(batch.kind, form) for form in forms)
+    forms = (str(digest), f"{digest} {_values_of(batch)}")
+    return (batch.same_as or batch.id) in (_batch_id(batch.kind, form) for form in forms)
+
+
+def _values_of(batch: Batch) -> dict[str, str | None]:
+    return folder_values(batch.source) if batch.values is None else batch.values
 
 
 def apart_from_its_twin(workspace: Workspace, delivery: Delivery, kind: str, file: Recognised) -> Recognised:
     """Equal bytes under device=phone/ and under device=desk/ are different rows."""
     twin = batches.get(workspace, file.id) if delivery.folder_values else None
-    if twin is None or not _has_other_values(workspace, twin, delivery):
+    if twin is None or not has_other_values(workspace, twin, delivery):
         return file
     return replace(file, id=_batch_id(kind, f"{file.content.digest} {delivery.folder_values}"))
 
 
-def _has_other_values(workspace: Workspace, batch: Batch, delivery: Delivery) -> bool:
+def has_other_values(workspace: Workspace, batch: Batch, delivery: Delivery) -> bool:
+    """Whether the folders above the two files give a configured column different values."""
     used = set(map(folded, Roles.of_log(workspace.config.log_schema).names))
-    theirs = folder_values(batch.source)
+    theirs = _values_of(batch)
     return any(
         theirs.get(n, value) != value for n, value in delivery.folder_values.items() if folded(n) in used
     )
@@ -94,7 +102,7 @@ def forerunner(workspace: Workspace, delivery: Delivery, kind: str, file: Recogn
     counted = (table.kind == kind) & (table.status != "quarantined")
     candidates = {b.id: b for sign in signs for b in batches.newest(workspace, sign & counted, _CANDIDATES)}
     for batch in sorted(candidates.values(), key=lambda batch: -batch.size):
-        is_shorter = 0 < batch.size < file.content.size and not _has_other_values(workspace, batch, delivery)
+        is_shorter = 0 < batch.size < file.content.size and not has_other_values(workspace, batch, delivery)
         if is_shorter and begins_with(delivery, batch):
             return batch
     return None

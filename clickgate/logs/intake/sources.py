@@ -53,12 +53,12 @@ class Sources:
 @contextmanager
 def as_delivered(found: Delivery, batch: Batch) -> Iterator[Delivery]:
     """What `Sources.find` found, without whatever has been appended since."""
-    if found.content().size == batch.size:
-        yield replace(found, copy_of=batch.source)
+    if found.content().size in (batch.size, batch.redacted and batch.redacted.size):
+        yield replace(found, copy_of=batch.source, values=batch.values)
         return
     with tempfile.TemporaryDirectory(prefix="clickgate-source-") as folder:
         path = Path(folder) / "original"
         with found.open() as stream, path.open("wb") as copy:
             while block := stream.read(min(_BLOCK_BYTES, batch.size - copy.tell())):
                 copy.write(block)
-        yield Delivery(LocalFileSystem(), str(path), copy_of=batch.source)
+        yield Delivery(LocalFileSystem(), str(path), copy_of=batch.source, values=batch.values)

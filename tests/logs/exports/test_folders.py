@@ -9,9 +9,8 @@ import polars as pl
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-import sqlalchemy as sa
 
-from clickgate.logs import batches, deliveries, formats, profiles
+from clickgate.logs import deliveries, formats, profiles
 from clickgate.logs.ingest import ingest, replay
 from clickgate.storage.workspace import Workspace
 from tests.logs.exports.samples import (
@@ -94,15 +93,6 @@ def test_a_delta_table_gives_its_live_rows_after_a_delete(tmp_path):
     assert len(deliveries.find([f"{tmp_path}/incoming/log/*/*.parquet"])) == 2
 
 
-def test_without_ids_a_delta_table_that_was_rewritten_since_is_not_counted_twice(tmp_path):
-    workspace, table = new_workspace(tmp_path / "w", COLUMNS | {"id": None}), delta_table(tmp_path / "log")
-    first = ingest(workspace, [str(tmp_path / "log")])
-    table.delete("site = 's1' and device = 'phone'")
-    (refused,) = (batch for batch in ingest(workspace, [str(tmp_path / "log")]).batches if batch.reason)
-    assert f"{first.batches[0].id}, and without columns.id their rows would count twice" in refused.reason
-    assert stored(workspace).height == SIZE
-
-
 @pytest.mark.parametrize("cause", ["log is damaged", r"clickgate[delta]"])
 def test_a_delta_table_that_cannot_be_read_is_refused_and_stops_no_other_file(tmp_path, monkeypatch, cause):
     workspace = new_workspace(tmp_path, COLUMNS)
@@ -174,15 +164,14 @@ def test_files_come_in_the_order_of_their_numbers_and_markers_are_no_files(tmp_p
     assert [inside for inside, *_ in deliveries.in_folder("memory://logs")] == ["a/1.csv"]
 
 
-def test_equal_ids_with_other_contents_are_warned_of_and_true_duplicates_are_not(tmp_path):
+def test_one_files_equal_ids_with_other_contents_are_warned_of_and_true_duplicates_are_not(tmp_path):
     day = log_with(id=range(SIZE))
     workspace, _ = ingested(saved(tmp_path, day))
     again = ingest(workspace, [str(saved(tmp_path, day.reverse(), "again"))])
-    other = ingest(
-        workspace, [str(saved(tmp_path, day.with_columns(pl.col("time").dt.offset_by("1d")), "next"))]
-    )
+    slates = day.with_columns(pl.col("time").dt.offset_by("2d"), id=SIZE + pl.col("id") // 2)
+    other = ingest(workspace, [str(saved(tmp_path, slates, "next"))])
     assert (again.duplicates, warnings_of(again)) == (SIZE, "")
-    assert "equal ids, such as '0', have other contents" in warnings_of(other)
+    assert "equal ids, such as '240', have other contents" in warnings_of(other)
 
 
 def test_no_one_file_stops_the_files_after_it(tmp_path, monkeypatch):
@@ -200,14 +189,3 @@ def test_no_one_file_stops_the_files_after_it(tmp_path, monkeypatch):
     result = ingest(workspace, [])
     assert "an unknown type" in result.batches[0].reason
     assert ("b.parquet cannot be opened" in result.unfinished[0], result.rows) == (True, 50)
-
-
-def test_stored_ids_with_a_new_column_say_that_it_was_not_filled_in_and_the_way_out_works(tmp_path, cli):
-    day = log_with(id=range(SIZE))
-    workspace, _ = ingested(saved(tmp_path, day))
-    wider = str(saved(tmp_path, day.with_columns(weather=pl.lit("rain")), "wider"))
-    again = ingest(workspace, [wider])
-    assert "new columns (weather), and these were not filled in" in warnings_of(again)
-    for batch in batches.newest(workspace, sa.true()):
-        assert cli("-C", workspace.root, "remove", batch.id, "--reason", "a new column").exit_code == 0
-    assert ingest(workspace, [wider]).rows == SIZE
