@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from clickgate.api.airflow import airflow_plugin as airflow_plugin
     from clickgate.api.model import Model as Model
     from clickgate.api.model import load as load
+    from clickgate.workflows.erasing import drop_column as drop_column
+    from clickgate.workflows.erasing import erase as erase
     from clickgate.workflows.experiments import try_settings as try_settings
     from clickgate.workflows.explaining import explain as explain
     from clickgate.workflows.exporting import export as export
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.airflow": ("airflow_dags", "airflow_plugin"),
     "api.model": ("Model", "load"),
+    "workflows.erasing": ("drop_column", "erase"),
     "workflows.experiments": ("try_settings",),
     "workflows.explaining": ("explain",),
     "workflows.exporting": ("export",),

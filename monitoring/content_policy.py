@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Callable
 
 from clickgate.errors import ClickgateError
 
@@ -12,7 +13,8 @@ WITHOUT_SCRIPTS = (
     "base-uri 'none'; form-action 'none'"
 )
 
-_REPORT_DATA = re.compile(r"^ *var (?:additional_graphs_)?metric_[0-9a-f]{32} = \{.*\};$", re.MULTILINE)
+_REPORT_DATA = re.compile(r"^( *var (?:additional_graphs_)?metric_[0-9a-f]{32} = )(\{.*\});$", re.MULTILINE)
+_POLICY_TAG = re.compile(f'<meta http-equiv="{HEADER}"[^>]*>')
 _OWN_SCRIPT = re.compile(r"^ *<script>(.*?)</script>$", re.MULTILINE | re.DOTALL)
 """A page's own scripts begin a line. Text from a log cannot: it is inside JSON, which is one line."""
 
@@ -29,6 +31,12 @@ def safe_report(page: str) -> tuple[str, str]:
     page = page.replace("<head>", f'<head><meta http-equiv="{HEADER}" content="{policy}">', 1)
     # The sandbox gives it an origin of its own, so not even Evidently's scripts can act as Airflow's user.
     return page, f"{policy}; sandbox allow-scripts allow-downloads"
+
+
+def with_other_data(page: str, change: Callable[[str], str]) -> str:
+    """A stored report whose JSON has gone through `change`, under the policy that its scripts then need."""
+    changed = _REPORT_DATA.sub(lambda line: f"{line[1]}{change(line[2])};", page)
+    return page if changed == page else safe_report(_POLICY_TAG.sub("", changed))[0]
 
 
 def with_script(script: str, frames: str) -> str:

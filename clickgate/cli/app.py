@@ -7,6 +7,7 @@ import typer
 from clickgate.cli import (
     batches,
     compare,
+    erase,
     experiment,
     ingest,
     init,
@@ -34,6 +35,7 @@ for _module in (
     init,
     ingest,
     batches,
+    erase,
     train,
     online,
     compare,

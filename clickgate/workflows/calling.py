@@ -2,12 +2,15 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from clickgate.runtime.failures import explained
+from clickgate.storage.pairing import MismatchError
 from clickgate.storage.workspace import Workspace
 from clickgate.tracking import Tracker
+from clickgate.upkeep.erasing.leftovers import follow_other_machines
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -24,6 +27,8 @@ def workflow(
     ) -> Returned:
         with explained():
             opened = workspace if isinstance(workspace, Workspace) else Workspace.open(workspace)
+            with suppress(MismatchError):  # The workflow may be the one that mends it.
+                follow_other_machines(opened)
             return function(opened, *args, **kwargs)
 
     return call

@@ -8,9 +8,11 @@ from clickgate.compute import check_cluster
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.feature_repo.redis_store import RedisStore
+from clickgate.logs import erasures
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.workspace import Workspace
 from clickgate.upkeep import cleaning, diagnosis, inventory, reconciling
+from clickgate.workflows import erasing
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.catching_up import catch_up
 
@@ -28,8 +30,11 @@ class Reconciled(Frozen):
 
 @workflow
 def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.Cleared:
-    """Clear what the `retention` settings no longer keep. `dry_run` only lists it."""
-    return cleaning.clean(workspace, dry_run=dry_run)
+    """Clear what the `retention` settings no longer keep, and finish any erasure. `dry_run` only lists."""
+    cleared = cleaning.clean(workspace, dry_run=dry_run)
+    if not dry_run and erasures.count(workspace, finished=True) < erasures.count(workspace):
+        erasing.finish(workspace)
+    return cleared
 
 
 @workflow

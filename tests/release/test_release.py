@@ -62,7 +62,8 @@ def test_every_command_flag_and_setting_is_still_offered(release):
     flags = tour.flags()
     for command, offered in release.offered["flags"].items():
         assert set(offered) <= set(flags[command]), command
-    assert set(release.offered["settings"]) <= set(tour.settings())
+    # CHANGELOG.md has the upgrade step for each that is gone.
+    assert set(release.offered["settings"]) - set(tour.settings()) <= {"serving.unread_columns"}
 
 
 def test_every_command_still_prints_the_json_keys_that_it_printed(release, second_day):

@@ -1,0 +1,179 @@
+"""Erasing a person's or a bot's rows from every store, and dropping a column that should not have been kept.
+
+An erasure has two steps. `request` records digests of the values, and `finish` needs nothing else. So a
+killed erasure can be finished by anyone, and no scheduler has to carry the values.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from clickgate.config.schema import ID
+from clickgate.config.values import Frozen
+from clickgate.feature_repo.publishing import publish_without
+from clickgate.logs import erasures, partitions
+from clickgate.logs.erasures import Erased as Values
+from clickgate.logs.erasures import Erasure
+from clickgate.monitoring.erasing import mask_reports
+from clickgate.registry import deployments, versions
+from clickgate.runtime.login import login
+from clickgate.runtime.progress import say
+from clickgate.storage.vacuum import vacuum_ledger
+from clickgate.storage.workspace import Workspace
+from clickgate.upkeep import samples
+from clickgate.upkeep.erasing import bentos, columns, leftovers, prose, raw_files, requests, stored_rows
+from clickgate.upkeep.erasing.learners import versions_that_learned
+from clickgate.workflows.calling import workflow
+from clickgate.workflows.catching_up import catch_up
+
+
+class Erased(Frozen):
+    erasures: tuple[str, ...] = ()
+    """The ids of those that were finished."""
+    rows: int = 0
+    """Of the log, that they took out."""
+    dropped_columns: tuple[str, ...] = ()
+    versions: tuple[str, ...] = ()
+    """Those that learned from the rows. They stay as they are, and no training goes on from them."""
+    champion: str | None = None
+    """If it is one of them."""
+    bentos: tuple[str, ...] = ()
+    """The pinned ones that were deleted."""
+    unchanged_files: tuple[str, ...] = ()
+    """In the workspace's source folder. They may hold the values, and could not be searched or rewritten."""
+
+    @property
+    def summary(self) -> str:
+        if not self.erasures:
+            return "No erasure waits to be finished."
+        lines = [f"Dropped {name} from the stored rows." for name in self.dropped_columns]
+        if len(self.erasures) > len(self.dropped_columns):
+            lines.append(
+                f"Erased {self.rows:,} rows of the log. Later deliveries of those values are dropped."
+            )
+            names = ", ".join(self.versions)
+            learned = f"These versions learned from them: {names}. The next training starts afresh."
+            lines.append(learned if self.versions else "No version learned from them.")
+        if self.champion:
+            lines.append(f"{self.champion} is the champion, and serves until another version is promoted.")
+        if self.bentos:
+            lines.append(f"These pinned Bentos held them, and are deleted: {', '.join(self.bentos)}.")
+        if self.unchanged_files:
+            files = ", ".join(self.unchanged_files)
+            lines.append(
+                f"These delivered files could not be searched or rewritten, so delete them: {files}."
+            )
+        return "\n".join(lines)
+
+
+@workflow
+def erase(workspace: Workspace, column: str, *values: str | int, reason: str, actor: str = "") -> Erased:
+    """Take the rows that have one of `values` in `column` out of every store, and keep them out."""
+    request(workspace, column, *values, reason=reason, actor=actor)
+    return finish(workspace)
+
+
+@workflow
+def drop_column(workspace: Workspace, column: str, *, reason: str, actor: str = "") -> Erased:
+    """Take a column that nothing reads out of the stored log, side tables and predictions. The rows stay."""
+    requests.for_column(workspace, column, actor or login(), reason)
+    return finish(workspace)
+
+
+@workflow
+def request(workspace: Workspace, column: str, *values: str | int, reason: str, actor: str = "") -> str:
+    """Record an erasure for `finish` to carry out, and return its id. Deliveries obey it at once."""
+    return requests.for_values(workspace, column, values, actor or login(), reason).id
+
+
+@workflow
+def history(workspace: Workspace) -> list[Erasure]:
+    """Oldest first."""
+    return erasures.every(workspace)
+
+
+@workflow
+def finish(workspace: Workspace) -> Erased:
+    """Carry out every erasure that is recorded and not finished. Monitoring and training wait meanwhile."""
+    lock = workspace.ledger.lock
+    with lock("monitor"), lock("train"):
+        if not (pending := [erasure for erasure in erasures.every(workspace) if not erasure.finished]):
+            return Erased()
+        values, dropped = Values(pending), tuple(erasure.column for erasure in pending if not erasure.digests)
+        with lock("ingest"), lock("features"), lock("versions"):
+            searched = partitions.every(workspace)
+            pending = _take_out_rows(workspace, pending, values, searched) if values else pending
+            if dropped:
+                columns.drop(workspace, dropped)
+            say("Clearing raw files, reports and working copies")
+            unchanged = _clear_copies(workspace, values, dropped)
+        catch_up(workspace)
+        deleted = []
+        if values:
+            publish_without(workspace, values)
+            with lock("packaging"):
+                deleted = bentos.delete_pinned(workspace, values)
+        with lock("ingest"), lock("features"), lock("versions"):
+            # The service may have been in the middle of a write when the erasure was recorded.
+            last = max((partition.number for partition in searched), default=0)
+            late = partitions.after(workspace, partitions.PREDICTIONS, last)
+            stored_rows.take_out(workspace, values, stored_rows.find(workspace, values, late))
+            stored_rows.repack_merged_files(workspace)
+            leftovers.clear_store(workspace)
+        leftovers.clear_machine(workspace)
+        vacuum_ledger(workspace.ledger)
+        _record(workspace, [erasure.model_copy(update={"finished": True}) for erasure in pending])
+    named = {name for erasure in pending for name in erasure.versions}
+    champion = deployments.current(workspace).state.champion
+    return Erased(
+        erasures=tuple(erasure.id for erasure in pending),
+        rows=sum(erasure.rows for erasure in pending),
+        dropped_columns=dropped,
+        versions=tuple(version.name for version in versions.every(workspace) if version.name in named),
+        champion=champion if champion in named else None,
+        bentos=tuple(deleted),
+        unchanged_files=tuple(unchanged),
+    )
+
+
+def _take_out_rows(
+    workspace: Workspace, pending: Sequence[Erasure], values: Values, searched: Sequence[partitions.Partition]
+) -> list[Erasure]:
+    """The erasures, with what they were found to concern. That is recorded before the evidence goes."""
+    say("Looking for the rows to erase")
+    hits, found = stored_rows.find(workspace, values, searched), []
+    for erasure in pending:
+        own = Values([erasure])
+        rows = sum(int(own.holds(hit.rows).sum()) for hit in hits if hit.partition.kind == partitions.LOG)
+        learned = dict.fromkeys([*erasure.versions, *versions_that_learned(workspace, own, hits)])
+        found.append(erasure.model_copy(update={"rows": max(rows, erasure.rows), "versions": tuple(learned)}))
+    _record(workspace, found)
+    say(f"Writing {len(hits):,} files again without them")
+    ids = stored_rows.impressions_of(hits)[ID].cast(pl.String).implode()
+    samples.take_out(
+        workspace, lambda rows: values.holds(rows) | rows[ID].is_in(ids).fill_null(False), values
+    )
+    stored_rows.take_out(workspace, values, hits)
+    return found
+
+
+def _clear_copies(workspace: Workspace, values: Values, dropped: Sequence[str]) -> list[str]:
+    """Returns the delivered files that could not be cleared."""
+    leftovers.clear_store(workspace)
+    stored_rows.clean_unnamed_files(workspace, lambda rows: columns.without(dropped, values.without(rows)))
+    if not values:
+        return []
+    prose.mask_ledger(workspace, values)
+    raw_files.clean_quarantine(workspace, values)
+    unchanged = raw_files.clean_source_folder(workspace, values)
+    prose.mask_receipts(workspace, values)
+    prose.mask_gate_reports(workspace, values)
+    prose.mask_server_logs(workspace.root / "state", values)
+    mask_reports(workspace, values)
+    return unchanged
+
+
+def _record(workspace: Workspace, changed: Sequence[Erasure]) -> None:
+    with workspace.ledger.transaction() as connection:
+        for erasure in changed:
+            erasures.record(connection, erasure)
