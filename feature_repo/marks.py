@@ -1,9 +1,11 @@
 """Tells whether the online store holds what the ledger says was published to it.
 
 A store that is new, emptied, restored or named anew would answer as if nothing were wrong. So it carries a
-mark: the digest of what it holds and, while a change is being written, the digest of what it will hold.
+mark: the digest of what it holds. While a change is being written a second word names that change, and once
+all of it is written, until the ledger has it too, the second word is the new digest.
 """
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,6 +24,21 @@ def read(workspace: Workspace) -> list[str]:
 
 def write(workspace: Workspace, *states: Published) -> None:
     online_store(workspace).write_mark(" ".join(state.digest for state in states))
+
+
+def write_unfinished(workspace: Workspace, before: Published, after: Published) -> None:
+    online_store(workspace).write_mark(f"{before.digest} {_unfinished(after)}")
+
+
+def can_go_on(mark: list[str], before: Published, after: Published) -> bool:
+    """A killed run's change can be finished. Of any other change, the keys that it touched are unknown."""
+    is_begun = mark in ([before.digest, _unfinished(after)], [before.digest, after.digest])
+    return is_begun or mark[-1:] == [before.digest]
+
+
+def _unfinished(state: Published) -> str:
+    """It lacks the state's digest, so a snapshot from the middle of the change never passes for it."""
+    return f"unfinished-{hashlib.sha256(state.digest.encode()).hexdigest()[:16]}"
 
 
 @contextmanager
