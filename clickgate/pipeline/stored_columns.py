@@ -33,7 +33,7 @@ def _require_numbers(
     for partition in {stored[0], stored[-1]} if stored else ():
         rows = partitions.scan(workspace, partition)
         if rows.collect_schema().get(field.name) == pl.String:
-            texts = rows.select(cells.text(cells.column(field.name))).collect().to_series()
+            texts = rows.select(cells.text(cells.column(field.name), cells.NO_NUMBER)).collect().to_series()
             numbers = partitions.scan_as(workspace, [partition], schema, [field]).collect()[field.name]
             wrong = texts.filter(numbers.is_null()).drop_nulls()
             if len(wrong) > workspace.config.source.max_bad_share * len(texts):
