@@ -6,14 +6,19 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
 
 from clickgate.config.values import Frozen
 
+MOST_KNOTS = 4_096
+Knots = Annotated[int, Field(ge=1, le=MOST_KNOTS)]
+
 
 class Hashing(Frozen):
     """How rows become features. A model carries these with it."""
 
     bits: Annotated[int, Field(ge=4, le=28)] = 22
     """Features are hashed into 2^bits slots."""
-    knots_per_doubling: Annotated[int, Field(ge=1, le=4_096)] = 1
+    knots_per_doubling: Knots = 1
     """A number is shared between the two nearest knots of a logarithmic scale."""
+    knots_by_field: dict[str, Knots] = Field({}, exclude_if=lambda knots: not knots)
+    """Replaces that for the fields named. The first rows learned add those whose numbers need more knots."""
     crosses: tuple[tuple[str, ...], ...] = ()
     """Each names two or more fields whose values together are one more feature."""
 

@@ -1,11 +1,12 @@
 """Features without a vocabulary, for ids that churn: each is the 64-bit hash of its field and value."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from clickgate.config.ftrl import Hashing
+from clickgate.config.ftrl import MOST_KNOTS, Hashing
 from clickgate.config.schema import Field
 from clickgate.encoding import hashing_kernel as native
 from clickgate.encoding.columns import ColumnFinder
@@ -21,6 +22,8 @@ _KINDS = {
     "vector": native.PAIRS,
     "sparse": native.PAIRS,
 }
+_KNOTS_ACROSS = 4
+"""Numbers that span less than a doubling get so many knots between their lowest and highest tenth."""
 
 
 class Hasher:
@@ -44,7 +47,9 @@ class Hasher:
         self._recipe = native.Recipe(
             kinds=np.array([_KINDS[field.kind] for field in fields]),
             seeds=hash_strings(pl.Series([field.name for field in fields])),
-            knots_per_doubling=settings.knots_per_doubling,
+            knots_per_doubling=np.array(
+                [settings.knots_by_field.get(name, settings.knots_per_doubling) for name, _ in fields]
+            ),
             cross_starts=np.cumsum([0, *map(len, settings.crosses)]),
             cross_fields=np.array([crossable[name] for name in crossed], np.int64),
         )
@@ -81,6 +86,20 @@ class Hasher:
         for batch, first, rows in arrow.batches(frame):
             native.hash_rows(self._recipe, batch, columns, first, rows, scratch, out)
         return out
+
+
+def suited_to(rows: pl.DataFrame, fields: Sequence[Field], settings: Hashing) -> Hashing:
+    """`settings` with more knots for numbers that vary little for their size, such as years or latitudes."""
+    finer = {}
+    for name in (name for name, kind in fields if kind == "numeric"):
+        numbers = rows.get_column(name).drop_nulls().to_numpy()
+        numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
+        low, high = np.quantile(numbers, [0.1, 0.9]) if len(numbers) else (0, 0)
+        if np.sign(low) == np.sign(high) != 0 and 0 < (doublings := abs(math.log2(high / low))) < 1:
+            finer[name] = min(
+                max(math.ceil(_KNOTS_ACROSS / doublings), settings.knots_per_doubling), MOST_KNOTS
+            )
+    return settings.model_copy(update={"knots_by_field": finer | settings.knots_by_field})
 
 
 def _as_pairs(vectors: pl.Series) -> pl.Series:

@@ -27,7 +27,8 @@ class Recipe(NamedTuple):
     kinds: NDArray[np.int64]
     seeds: NDArray[np.uint64]
     """The hash of each field's name."""
-    knots_per_doubling: int
+    knots_per_doubling: NDArray[np.int64]
+    """For each field."""
     cross_starts: NDArray[np.int64]
     cross_fields: NDArray[np.int64]
 
@@ -72,7 +73,7 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arro
         if arrow.present(column, row) and math.isfinite(number):
             if number == 0:
                 return _emit(out, place, mix(seed ^ _ZERO), 1.0)
-            return _emit_number(out, place, seed, number, recipe.knots_per_doubling)
+            return _emit_number(out, place, seed, number, at(recipe.knots_per_doubling, field))
     elif kind == CATEGORIES:
         texts, start, stop = arrow.members(column, row)
         for item in range(start, stop):

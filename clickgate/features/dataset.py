@@ -101,5 +101,15 @@ class Dataset:
     def frames(self, part: Part) -> Iterator[pl.DataFrame]:
         return (pl.read_parquet(shard, glob=False) for shard in self.shards(part))
 
+    def newest_frames(self, rows: int) -> Iterator[pl.DataFrame]:
+        """Exactly so many of the last training rows, in time order. Older shards are not read."""
+        spare = self.summary.train_rows - rows
+        for shard in self.shards("train"):
+            lazy = pl.scan_parquet(shard, glob=False)
+            height = lazy.select(pl.len()).collect().item()
+            if spare < height:
+                yield lazy.slice(max(spare, 0)).collect()
+            spare -= height
+
     def scan(self, part: Part) -> pl.LazyFrame:
         return pl.scan_parquet(self.shards(part), glob=False)

@@ -20,6 +20,7 @@ from clickgate.errors import ClickgateError
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.scoring.file import section, within
+from clickgate.scoring.level import Level
 from clickgate.storage.files import whole_file
 from clickgate.tasks import task_of
 
@@ -44,20 +45,26 @@ class Trained:
     """What the embeddings have been rounded to."""
     evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """How firmly the rows so far hold each weight of the tables. See `training/evidence.py`."""
+    level: Level | None = None
+    """What the rows so far say about its mean score. A model has none until it is about to catch up."""
 
-    @torch.no_grad()
     def score(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """Probabilities, or values for regression, of a joined and conformed frame."""
+        return task_of(self.schema).scores(self.outputs(frame))
+
+    @torch.no_grad()
+    def outputs(self, frame: pl.DataFrame) -> NDArray[np.float32]:
+        """What `task.scores` turns into scores: for clicks, the logits."""
         encoded = self.encoder.encode(frame)
         ids, values = (torch.tensor(array).split(SCORING_ROWS) for array in (encoded.ids, encoded.values))
-        outputs = torch.cat(list(map(self.network.eval(), ids, values))).numpy()
-        return task_of(self.schema).scores(outputs)
+        return torch.cat(list(map(self.network.eval(), ids, values))).numpy()
 
     def save(self, path: Path) -> None:
         header = _Header(shape=self.network.shape, log_schema=self.schema, precision=self.precision)
         state = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
         tensors = within("network", state, "/") | within("encoder", self.encoder.to_tensors(), "/")
         tensors |= within("evidence", self.evidence, "/")
+        tensors |= {"level": self.level.filters} if self.level else {}
         with whole_file(path) as scratch:
             save_file(tensors, scratch, {_HEADER_KEY: header.model_dump_json()})
 
@@ -76,4 +83,8 @@ def load(weights_file: Path) -> Trained:
         {name: torch.from_numpy(value) for name, value in section("network", tensors, "/").items()}
     )
     encoder = Encoder.from_tensors(header.log_schema.fields, section("encoder", tensors, "/"))
-    return Trained(network, header.log_schema, encoder, header.precision, section("evidence", tensors, "/"))
+    evidence, level = (
+        section("evidence", tensors, "/"),
+        Level(tensors["level"]) if "level" in tensors else None,
+    )
+    return Trained(network, header.log_schema, encoder, header.precision, evidence, level)

@@ -10,6 +10,7 @@ from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.features.dataset import Dataset, Part
 from clickgate.online.choosing import choose
+from clickgate.online.freezing import freeze
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.online.progressive import Progressive
 from clickgate.registry.manifest import CURVE_FILE, EARLIER_FILE, MODEL_FILE
@@ -39,7 +40,7 @@ def fit(
     (out / CURVE_FILE).write_text(json.dumps(curve), encoding="utf-8")
     for frame in _frames(dataset, ["train"] * (passes - 1)):
         machine.learn(frame)
-    machine.export(out / EARLIER_FILE, newest=frame)
+    freeze(machine, dataset, ["train"], out / EARLIER_FILE)
     validation = Progressive(task)
     for frame in _frames(dataset, ["validation"]):
         validation.add(frame, machine.learn(frame))
@@ -48,7 +49,7 @@ def fit(
         for frame in _frames(dataset, ["train", "validation"] * passes):
             machine.learn(frame)
     return {f"progressive_{name}": value for name, value in validation.measures().items()} | {
-        "logit_shift": machine.export(out / MODEL_FILE, newest=frame),
+        "logit_shift": freeze(machine, dataset, ["train", "validation"], out / MODEL_FILE),
         "non_zero_weights": float((machine.weights().rows != 0).sum()),
         "passes": passes * settings.passes,
         "embedding_size": settings.embedding_size,

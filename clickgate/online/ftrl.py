@@ -1,6 +1,8 @@
 """A factorization machine that learns by FTRL-Proximal, frame after frame."""
 
+import tempfile
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,16 +11,17 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from clickgate.config.ftrl import Ftrl
+from clickgate.config.ftrl import Ftrl, Hashing
 from clickgate.config.schema import LABEL, WEIGHT, Schema
-from clickgate.encoding.hashing import Hasher
+from clickgate.encoding.hashing import Hasher, suited_to
 from clickgate.errors import ClickgateError
 from clickgate.native.memory import aligned_zeros
 from clickgate.online import kernel as native
 from clickgate.runtime.threads import in_parallel
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
-from clickgate.scoring.model import load
+from clickgate.scoring.level import Level
+from clickgate.scoring.model import CompiledModel, load
 from clickgate.tasks import having_learned, task_of
 
 _LEVEL_ROWS = 100_000
@@ -29,7 +32,7 @@ _CHUNK_ROWS = 2_048
 class FactorizationMachine:
     def __init__(self, schema: Schema, settings: Ftrl, seed: int = 0) -> None:
         self.schema, self._settings = schema, settings
-        self._hasher = Hasher(schema.fields, settings.hashing)
+        self._hash_by(settings.hashing)
         self._machine = _empty_machine(schema, settings, seed)
         self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
         self._numbering = threading.Lock()
@@ -37,6 +40,9 @@ class FactorizationMachine:
         """In epochs of forgetting."""
         self._target = np.array([0.0, 0.0 if self._machine.regression else 1.0])
         """The centre and spread that standardise a regression's targets. The first rows set them."""
+        self._exported: CompiledModel | None = None
+        self._level, self._shift = Level.unknown(), 0.0
+        """What is known of the level of `_exported`, the last export that was levelled, and its shift."""
 
     def learn(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """Learn from the rows in order. Returns each row's score from just before it was first learned."""
@@ -45,6 +51,8 @@ class FactorizationMachine:
         if self.schema.never_negative and (frame[LABEL] < 0).any():
             self.schema = having_learned(self.schema, lowest_label=-1)
         self._start_at_base_rate(targets, weights)
+        if not self._count:
+            self._hash_by(suited_to(frame, self.schema.fields, settings.hashing))
         pace = native.EPOCHS_A_HALF_LIFE / settings.half_life if settings.half_life else 0.0
         epochs = (self._age + pace * np.arange(frame.height)).astype(np.int32)
         self._age += pace * frame.height
@@ -84,23 +92,34 @@ class FactorizationMachine:
         centre, spread = self._target
         return HashedWeights(centre + spread * bias, spread, slots, rows, self._machine.unknown[:, 0].copy())
 
-    def export(self, path: Path, newest: pl.DataFrame | None = None) -> float:
-        """Write the compiled model: the weights that are not zero, and nothing that learning needs.
+    def write(self, path: Path, shift: float) -> None:
+        """Write the compiled model, with `shift` added to its outputs. It holds only the non-zero weights."""
+        weights = self.weights()
+        write_hashed(path, self.schema, self.hashing, replace(weights, offset=weights.offset + shift))
+
+    def export(self, path: Path, newest: pl.DataFrame | None = None) -> None:
+        """Write the compiled model. With `newest`, the rows learned since the last export, it is levelled.
 
         The learner's level wanders with its last few hundred rows, and a frozen copy would keep that error.
-        So the copy's logit is shifted to match the clicks of the `newest` rows learned. Returns the shift.
+        So it gets the mean score of the export before it, corrected by what the new rows say of that one.
         """
-        weights = self.weights()
-        write_hashed(path, self.schema, self._settings.hashing, weights)
-        if newest is None or self._machine.regression:
-            return 0.0
-        rows = newest.tail(_LEVEL_ROWS)
-        labels, logits = self._targets(rows[LABEL].to_numpy()), logit(load(path).score(rows))
-        shift = task_of(self.schema).offset(labels, logits, rows[WEIGHT].to_numpy())
-        write_hashed(
-            path, self.schema, self._settings.hashing, replace(weights, offset=weights.offset + shift)
-        )
-        return shift
+        self.write(path, 0.0)
+        if newest is None:
+            return
+        model, rows = load(path), newest.tail(_LEVEL_ROWS)
+        before, weights = self._exported or model, rows[WEIGHT].cast(pl.Float64).to_numpy()
+        level = self._level.after(self.schema, [rows], before.outputs)
+        wanted = model.task.scores(before.outputs(rows) + level.offset)
+        found = model.task.level_error(wanted, model.outputs(rows), weights / (weights.mean() or 1))
+        self._level, self._shift = level.applied(), found.value
+        self.write(path, self._shift)
+        self._exported = load(path)
+
+    def move_unknown_weights(self, changes: Mapping[str, float]) -> None:
+        """Add to the outputs of rows that hold an unknown value, by field."""
+        self._machine.unknown[:, 0] += [
+            changes.get(field.name, 0) / (self._target[1] or 1) for field in self.schema.fields
+        ]
 
     def state(self) -> Tensors:
         """All that `restore` needs in order to go on, bit for bit."""
@@ -111,6 +130,9 @@ class FactorizationMachine:
             "unknown": self._machine.unknown.copy(),
             "target": self._target.copy(),
             "age": np.array([self._age]),
+            "hashing": np.frombuffer(self.hashing.model_dump_json().encode(), np.uint8),
+            "level": self._level.filters.copy(),
+            "shift": np.array([self._shift]),
         }
 
     def restore(self, state: Tensors) -> None:
@@ -121,6 +143,16 @@ class FactorizationMachine:
         self._machine.bias[:], self._target[:] = state["bias"], state["target"]
         self._machine.unknown[:] = state.get("unknown", 0)  # older states have none
         self._age = float(state["age"][0])
+        if "hashing" in state:  # older states have neither this nor a level
+            self._hash_by(Hashing.model_validate_json(state["hashing"].tobytes()))
+        if "level" in state and state["level"].size:
+            self._level, self._shift = Level(state["level"].copy()), float(state["shift"][0])
+            with tempfile.TemporaryDirectory(prefix="clickgate-ftrl-") as folder:
+                self.write(Path(folder, "model"), self._shift)
+                self._exported = load(Path(folder, "model"))
+
+    def _hash_by(self, hashing: Hashing) -> None:
+        self.hashing, self._hasher = hashing, Hasher(self.schema.fields, hashing)
 
     def _start_at_base_rate(self, targets: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
         """Otherwise every known value takes a share of the base rate, and an unseen one, at 0, stands out."""

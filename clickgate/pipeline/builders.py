@@ -117,9 +117,11 @@ class NetworkBuilder:
         with large_imports():
             from clickgate.models.export import compile_model
             from clickgate.models.weights import load
-            from clickgate.training.catch_up import catch_up
+            from clickgate.training.catch_up import catch_up, levelled
 
         earlier = load(pruned / PRUNED_WEIGHTS_FILE)
+        if earlier.level is None:  # a continued champion's level follows these rows already
+            earlier = levelled(earlier, dataset)
         compile_model(earlier, out / EARLIER_FILE)
         model = catch_up(earlier, sparsity, dataset, "validation", config, out)
         model.save(out / PRUNED_WEIGHTS_FILE)
@@ -127,7 +129,8 @@ class NetworkBuilder:
         # The parent catches up too, so that the gate sees what pruning cost. A continued model has none.
         if (dense / DENSE_WEIGHTS_FILE).exists():
             if sparsity:
-                model = catch_up(load(dense / DENSE_WEIGHTS_FILE), {}, dataset, "validation", config, out)
+                parent = levelled(load(dense / DENSE_WEIGHTS_FILE), dataset)
+                model = catch_up(parent, {}, dataset, "validation", config, out)
             model.save(out / DENSE_WEIGHTS_FILE)
             compile_model(model, out / PARENT_FILE)
 

@@ -22,7 +22,7 @@ def continue_champion(
     """Write `out/PRUNED_WEIGHTS_FILE` and return facts; or None, where a full retrain must take over."""
     with large_imports():
         from clickgate.models.weights import load
-        from clickgate.training.catch_up import catch_up
+        from clickgate.training.catch_up import catch_up, levelled
 
     weights = out / PRUNED_WEIGHTS_FILE
     try:
@@ -32,6 +32,7 @@ def continue_champion(
         before = load(weights)
         if before.schema.never_negative and not dataset.schema.never_negative:
             raise ClickgateError(f"there are negative targets, which {champion.name} cannot predict")
+        before = levelled(before, dataset)
         after = catch_up(before, champion.manifest.sparsity, dataset, "train", config, out)
     except ClickgateError as error:
         say(f"Retraining in full: {error}")

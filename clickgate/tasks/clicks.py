@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from clickgate.config.schema import TaskName
 from clickgate.measures import metrics
-from clickgate.measures.intervals import auc_influence
+from clickgate.measures.intervals import Estimate, Groups, Influence, auc_influence
 from clickgate.measures.metrics import AnyFloats, Floats, Measures, defined, mean, ratio
 
 _LARGEST_LOGIT = 35.0
@@ -33,13 +33,33 @@ class Clicks:
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
         """What to add to `outputs` so that the mean score is the mean label, less what chance explains."""
+        offset, information = self._fitted_offset(labels, outputs, weights)
+        return float(offset * offset**2 / (offset**2 + 1 / information))
+
+    def level_error(
+        self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats, users: Groups = None
+    ) -> Estimate:
+        """What to add to `outputs` so that the mean score is the mean label. The mean weight must be 1."""
+        offset, information = self._fitted_offset(labels, outputs, weights)
+        residuals = weights * (labels - self.scores(outputs.astype(np.float64) + offset))
+        error = Influence(offset, residuals).estimate(users).error
+        return Estimate(offset, math.hypot(error, 1) / information)
+
+    def level_unit(self, labels: AnyFloats) -> float:
+        """The change in the outputs that matters about as much as one logit does for clicks."""
+        return 1.0
+
+    def _fitted_offset(
+        self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats
+    ) -> tuple[float, float]:
+        """By Newton's method. Also returns the loss's second derivative by the offset."""
         offset, information = 0.0, 1.0
         for _ in range(10):
             scores = self.scores(outputs.astype(np.float64) + offset)
             # The 1 keeps the shift finite for rows without a click.
             information = (weights * scores * (1 - scores)).sum() + 1
             offset -= np.clip(((weights * (scores - labels)).sum() + offset) / information, -1, 1)
-        return float(offset * offset**2 / (offset**2 + 1 / information))
+        return float(offset), information
 
     def measure(
         self,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from clickgate.config.schema import TaskName
-from clickgate.measures.intervals import rmse_influence
+from clickgate.measures.intervals import Estimate, Groups, Influence, rmse_influence
 from clickgate.measures.metrics import AnyFloats, Floats, Measures, defined, rmse
 
 
@@ -25,6 +25,17 @@ class Regression:
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
         return float(np.average(labels - self.scores(outputs), weights=weights)) if weights.any() else 0.0
+
+    def level_error(
+        self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats, users: Groups = None
+    ) -> Estimate:
+        offset = self.offset(labels, outputs, weights)
+        residuals = weights * (labels - self.scores(outputs) - offset)
+        return Influence(offset, residuals / len(labels)).estimate(users)
+
+    def level_unit(self, labels: AnyFloats) -> float:
+        """One logit moves a click rate by up to half the labels' standard deviation."""
+        return float(labels.std()) / 2 or 1.0
 
     def measure(
         self,

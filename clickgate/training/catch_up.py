@@ -1,33 +1,60 @@
 """Lets a finished model learn newer rows, at a cost that follows those rows alone.
 
 Values that the rows add join the vocabulary. The linear term takes Newton steps, with each weight held by
-the evidence of the earlier rows. The rest takes one pass at a falling rate. What was pruned stays pruned.
+the evidence of the earlier rows. The rest takes one pass at a falling rate, and keeps as much of that
+change as the rows prove useful. What was pruned stays pruned.
+
+Catching up leaves the mean score where it was, since a few rows would throw it about. `levelled` moves it.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
 import numpy as np
+import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.pruning import Part as PrunedPart
 from clickgate.features.dataset import Dataset, Part
+from clickgate.measures.metrics import AnyFloats
 from clickgate.models.export import round_tables
 from clickgate.models.families import FAMILIES
 from clickgate.models.weights import Trained
+from clickgate.scoring.level import level_on_training_rows
+from clickgate.tasks import task_of
 from clickgate.training.evidence import evidence_of, for_vocabulary, resume
 from clickgate.training.linear.backfitting import backfit
 from clickgate.training.linear.priors import Anchored, LinearEvidence
 from clickgate.training.objective import objective_of
 from clickgate.training.optimisers.row_optimiser import RowAdagrad
+from clickgate.training.proving import Proof
 from clickgate.training.pruning.pruner import Pruner
 from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import encoding_to_disk
-from clickgate.training.trainer import Trainer, calibrate, choose_device, outputs_of
+from clickgate.training.rows import EncodedRows, encoding_to_disk
+from clickgate.training.trainer import Trainer, choose_device, outputs_of
 from clickgate.training.warm_start import copy_weights, former_ids
+
+_OTHER_ROWS = 5_000
+_MOST_OPTIMISM = 0.04
+"""In logits: how much more the mean output may move on rows that were just learned than on others."""
+
+
+def levelled(model: Trained, dataset: Dataset) -> Trained:
+    """A copy of `model` whose level also follows the rows of `dataset`.
+
+    A model without a level has just learned the training rows. To one with a level all the rows are new.
+    """
+    frames = chain(dataset.frames("train") if model.level else (), dataset.frames("validation"))
+    known = model.level or level_on_training_rows(dataset, model.outputs)
+    level = known.after(dataset.schema, frames, model.outputs)
+    network = copy.deepcopy(model.network)
+    network.shift += level.offset
+    return replace(model, network=network, level=level.applied())
 
 
 def catch_up(
@@ -37,26 +64,52 @@ def catch_up(
     earlier_rows = round(float(model.evidence["counts"][: model.encoder.offsets[1]].sum(dtype=np.float64)))
     model = _with_new_values(model, dataset, part, config)
     network, objective = model.network.to(choose_device(config.training.device)), objective_of(model)
-    level = network.bias.detach().clone()
     with encoding_to_disk(model.encoder, folder) as encode:
-        rows = encode(dataset.frames(part))
+        rows, others = encode(dataset.frames(part)), encode([_rows_beside(dataset, part)])
         total = earlier_rows + len(rows)
         recipe = recipe_for(config, total).for_catching_up(len(rows), total)
         if "D" in sparsity:  # the few neurons that are left cannot stand in for each other
             recipe = replace(recipe, dropout=0.0)
-        trainer = Trainer(network, model.encoder, rows, objective, recipe)
-        resume(trainer, model.evidence)
-        linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)
-        held = cast(dict[PrunedPart, float], dict(sparsity))
-        with trainer.ranks.progress_bar("Catching up", trainer.steps_per_epoch) as advance:
-            for _ in Pruner(trainer, config.pruning).hold(held, trainer.steps_per_epoch):
-                advance(1)
-        # The bias has followed these rows freely. Calibration moves it by no more than they prove.
-        network.bias.data.copy_(level)
-        round_tables(network, model.precision)
-        calibrate(network, objective, rows, outputs_of(network, rows))
+        with _keeping_the_level(model, rows, others):
+            trainer = Trainer(network, model.encoder, rows, objective, recipe)
+            resume(trainer, model.evidence)
+            linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)
+            held, proof = cast(dict[PrunedPart, float], dict(sparsity)), Proof(trainer)
+            with trainer.ranks.progress_bar("Catching up", trainer.steps_per_epoch) as advance:
+                for _ in Pruner(trainer, config.pruning).hold(held, trainer.steps_per_epoch):
+                    proof.check()
+                    advance(1)
+            proof.keep_proven_share()
+            round_tables(network, model.precision)
     network.cpu().eval()
     return replace(model, evidence=evidence_of(trainer, linear))
+
+
+def _rows_beside(dataset: Dataset, part: Part) -> pl.DataFrame:
+    """The rows of the other part that are nearest in time."""
+    if part == "train":
+        return dataset.scan("validation").head(_OTHER_ROWS).collect()
+    return pl.concat(dataset.newest_frames(_OTHER_ROWS))
+
+
+@contextmanager
+def _keeping_the_level(model: Trained, rows: EncodedRows, others: EncodedRows) -> Iterator[None]:
+    """After the block has learned `rows`, shift the network so that its mean score is what it was.
+
+    Rows that were just learned overstate the change, and over many retrains that would add up. So `others`
+    decide, as far as that can explain their difference. Beyond it they are other traffic than `rows`.
+    """
+    network, objective, task = model.network, objective_of(model), task_of(model.schema)
+
+    def outputs(of: EncodedRows) -> AnyFloats:
+        return objective.shift + objective.scale * outputs_of(network, of)
+
+    bias, before = network.bias.detach().clone(), [(one, task.scores(outputs(one))) for one in (rows, others)]
+    yield
+    network.bias.data.copy_(bias)
+    own, other = (task.level_error(scores, outputs(one), one.weights).value for one, scores in before)
+    limit = _MOST_OPTIMISM * task.level_unit(rows.targets)
+    network.shift += min(max(other, own - limit), own + limit)
 
 
 def _with_new_values(model: Trained, dataset: Dataset, part: Part, config: Config) -> Trained:

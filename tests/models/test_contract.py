@@ -17,6 +17,7 @@ from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.measures.metrics import auc, rmse
 from clickgate.models import weights
 from clickgate.online.choosing import choose
+from clickgate.online.freezing import freeze
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import CompiledModel, load
@@ -113,7 +114,7 @@ def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange, tmp_path
         machine = FactorizationMachine(dataset.schema, settings, run.config.seed)
         for frame in (*dataset.frames("train"), *dataset.frames("validation")) * passes:
             machine.learn(frame)
-        shift = machine.export(tmp_path / MODEL_FILE, newest=frame)
+        shift = freeze(machine, dataset, ["train", "validation"], tmp_path / MODEL_FILE)
         state, trained = {name: value.copy() for name, value in machine.state().items()}, []
         # A new value must not get its embedding in the very step that scores it.
         settings = settings.model_copy(

@@ -10,7 +10,7 @@ import pytest
 
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
-from clickgate.encoding.hashing import Hasher
+from clickgate.encoding.hashing import Hasher, suited_to
 from clickgate.logs.cells import TYPES
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring.model import load
@@ -142,7 +142,9 @@ def sigmoid(f):
 
 
 def examples(frame, schema, settings, labels):
-    starts, keys, values, field_starts = Hasher(schema.fields, settings.hashing).hash(frame)
+    starts, keys, values, field_starts = Hasher(
+        schema.fields, suited_to(frame, schema.fields, settings.hashing)
+    ).hash(frame)
     pairs = list(zip((keys >> np.uint64(64 - settings.hashing.bits)).tolist(), values.tolist(), strict=True))
     features = [pairs[start:stop] for start, stop in itertools.pairwise(starts)]
     fields = [i for i, field in enumerate(schema.fields) if field.kind in ("categorical", "multi")]

@@ -77,6 +77,24 @@ def test_regression_learns_alike_in_any_unit():
     assert errors[1] == pytest.approx(errors[0], rel=1e-3) and errors[0] < 0.7
 
 
+@pytest.mark.parametrize(("low", "high"), [(1950, 2020), (48.1, 48.3), (-122.5, -122.3)])
+def test_a_number_that_varies_little_for_its_size_is_learned_and_stays_so_after_a_restart(
+    tmp_path, low, high
+):
+    random, schema = np.random.default_rng(0), Schema(columns=Columns(label="y", numeric=("x",)))
+    places = random.random(6_000)
+    rates = np.where(abs(places - 0.5) < 0.2, 0.6, 0.1)
+    rows = pl.DataFrame(
+        {"x": low + (high - low) * places, LABEL: 1.0 * (random.random(6_000) < rates), WEIGHT: 1}
+    )
+    first, second = (FactorizationMachine(schema, Ftrl()) for _ in range(2))
+    first.learn(rows[:4_000])
+    second.restore(first.state())
+    second.learn(rows[4_000:4_010])
+    second.export(tmp_path / "model")
+    assert auc(rows[4_010:][LABEL], load(tmp_path / "model").score(rows[4_010:])) > 0.72
+
+
 def test_huge_sparse_values_and_weights_leave_the_model_finite(tmp_path):
     schema = Schema(columns=Columns(label="y", sparse=("s",)))
     values = [3e38, -3e38, float("nan"), None, 1.0]

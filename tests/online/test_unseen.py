@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 
 from clickgate.config.ftrl import Ftrl
-from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
+from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns, Schema
+from clickgate.logs.simulator import START
 from clickgate.online.ftrl import FactorizationMachine
 from clickgate.scoring.model import load
 
@@ -27,7 +28,7 @@ def log(seed, rows, new_share, new_rate=RATE):
 
 def mean_score(machine, learned, rows, folder):
     machine.learn(learned)
-    machine.export(folder / "model", learned)
+    machine.export(folder / "model", learned.with_columns(pl.lit(START).alias(TIME)))
     return load(folder / "model").score(rows).mean()
 
 

@@ -13,7 +13,7 @@ from clickgate.models.weights import load
 from clickgate.registry.manifest import PRUNED_WEIGHTS_FILE
 from clickgate.scoring.model import load as load_compiled
 from clickgate.tasks import task_of
-from clickgate.training.catch_up import catch_up
+from clickgate.training.catch_up import catch_up, levelled
 from clickgate.training.fit import fit
 from clickgate.training.pruning.magnitude import sparsity_of
 from clickgate.training.pruning.stages import prune
@@ -52,7 +52,7 @@ def test_it_learns_the_rows_keeps_its_zeros_and_compiles(tmp_path, later, case):
     before = load(tmp_path / PRUNED_WEIGHTS_FILE)
     scores = before.score(later)
 
-    after = catch_up(before, sparsity, dataset, "validation", config, tmp_path)
+    after = catch_up(levelled(before, dataset), sparsity, dataset, "validation", config, tmp_path)
 
     labels, weights, loss = later[LABEL].to_numpy(), np.ones(later.height), task_of(schema).loss
     assert loss(labels, after.score(later), weights) < loss(labels, scores, weights)

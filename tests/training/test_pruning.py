@@ -15,7 +15,7 @@ from clickgate.scoring.model import load
 from clickgate.training.fit import fit
 from clickgate.training.pruning import pruner
 from clickgate.training.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
-from clickgate.training.pruning.stages import newest_frames, prune, pruning_trainer
+from clickgate.training.pruning.stages import prune, pruning_trainer
 from clickgate.training.rows import encoding_to_disk
 from tests.models.small import small_config
 
@@ -117,5 +117,5 @@ def test_a_weight_pruned_on_the_ramp_may_grow_back_but_not_after_it(dataset, den
 def test_a_short_run_prunes_on_the_newest_rows(dataset, tmp_path):
     rows = dataset.scan("train").collect()
     sharded = Dataset.write(tmp_path, dataset.schema, rows.iter_slices(1_000), dataset.frames("validation"))
-    assert pl.concat(newest_frames(sharded, 2_500)).equals(rows.tail(3_000))
-    assert pl.concat(newest_frames(sharded, 10**6)).equals(rows)
+    assert pl.concat(sharded.newest_frames(2_500)).equals(rows.tail(2_500))
+    assert pl.concat(sharded.newest_frames(10**6)).equals(rows)

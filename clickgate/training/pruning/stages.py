@@ -2,11 +2,8 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-
-import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.pruning import Precision
@@ -59,7 +56,7 @@ def prune(
     with encoding_to_disk(parent.encoder, out) as encode:
         wanted = recipe_for(config, dataset.summary.train_rows).pruning_rows
         train, validation = (
-            encode(ranks.share(newest_frames(dataset, wanted))),
+            encode(ranks.share(dataset.newest_frames(wanted))),
             encode(dataset.frames("validation")),
         )
         trainer = pruning_trainer(parent, train, config, dataset.summary.train_rows)
@@ -71,15 +68,6 @@ def prune(
         if ranks.is_first:
             stages.kept.save(out / PRUNED_WEIGHTS_FILE)
         return stages.outcome()
-
-
-def newest_frames(dataset: Dataset, rows: int) -> Iterator[pl.DataFrame]:
-    """The last training frames that hold at least `rows`: recent rows matter most."""
-    spare = dataset.summary.train_rows - rows
-    for frame in dataset.frames("train"):
-        spare -= frame.height
-        if spare < 0:
-            yield frame
 
 
 def pruning_trainer(parent: Trained, train: EncodedRows, config: Config, total_rows: int) -> Trainer:

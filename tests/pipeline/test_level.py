@@ -1,0 +1,75 @@
+"""Bids rest on the mean score: routine retrains keep it steady, and still follow a real change."""
+
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from benchmarks.inputs.retraining import promote_if_passed, train_in_process
+from clickgate.config.schema import LABEL, TIME
+from clickgate.logs import partitions
+from clickgate.logs.simulator import TRUE_PROBABILITY
+from clickgate.registry import versions
+from tests.simulated import NoFeatures, plain_config, stored_rows
+
+SCHEMA = plain_config().log_schema
+HISTORY, RETRAIN = 50_000, 3_000
+
+
+def with_rate_times(rows, factor):
+    """The same impressions, each of them `factor` times as likely to be clicked."""
+    chances = (factor * rows[TRUE_PROBABILITY]).clip(upper_bound=1)
+    clicked = np.random.default_rng(0).random(rows.height) < chances.to_numpy()
+    return rows.with_columns(chances, pl.Series(LABEL, clicked, pl.Float32))
+
+
+def retrained(workspace, rows):
+    partitions.append(workspace, partitions.LOG, rows)
+    version = versions.get(workspace, train_in_process(workspace, NoFeatures()))
+    return version, promote_if_passed(workspace, version.name)
+
+
+def level(workspace, version, rows):
+    return versions.load_model(workspace, version).score(rows).mean() / rows[TRUE_PROBABILITY].mean()
+
+
+def replay(workspace, seed, calm_retrains, factor):
+    """The levels of the versions without drift, and that of the second one to learn rows after a change."""
+    log = stored_rows(SCHEMA, 100_000, days=10, seed=seed)
+    later = stored_rows(SCHEMA, 20_000, day=10, days=1, seed=seed)
+    calm_rows = HISTORY + calm_retrains * RETRAIN
+    levels = []
+    for rows in (log[:HISTORY], *log[HISTORY:calm_rows].iter_slices(RETRAIN)):
+        version, _ = retrained(workspace, rows)
+        assert version.manifest.lineage.continued == bool(levels)
+        levels.append(level(workspace, version, later))
+
+    # The newest rows are the gate's holdout, so the first retrains after the change learn none of its rows.
+    changed, retrains = with_rate_times(log[calm_rows:], factor), 0
+    for rows in changed.iter_slices(RETRAIN):
+        version, passed = retrained(workspace, rows)
+        retrains += version.manifest.seen_through > changed[TIME][0] + timedelta(hours=1)
+        if retrains == 2:
+            break
+    assert passed
+    return levels, level(workspace, version, with_rate_times(later, factor))
+
+
+@pytest.mark.integration
+def test_three_routine_retrains_keep_the_level_and_a_real_change_is_followed(make_workspace):
+    levels, followed = replay(make_workspace(entities={}, model="lr"), seed=0, calm_retrains=3, factor=1.2)
+    assert levels == pytest.approx([1] * 4, abs=0.04)
+    assert followed == pytest.approx(1, abs=0.06)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "factor"), [(0, 1.2), (1, 0.8), (2, 1.2)])
+@pytest.mark.parametrize("model", ["fm", "deepfwfm"])
+def test_ten_routine_retrains_keep_the_level_and_a_real_change_is_followed(
+    make_workspace, model, seed, factor
+):
+    levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, 10, factor)
+    print(f"{model}, seed {seed}: {np.round(levels, 3)}; after a change by {factor}: {followed:.3f}")
+    assert levels == pytest.approx([1] * 11, abs=0.04)
+    assert followed == pytest.approx(1, abs=0.06)
