@@ -1,5 +1,6 @@
 """Computes a request's derived fields by the very code that derives them for training."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -16,9 +17,11 @@ from clickgate.serving.requests.errors import RequestError
 
 _PART_BYTES = sizes.LONGEST_CELL_BYTES + (64 << 10)
 """The input of one query. An expression may give several times what it reads: see `config.derived_limits`."""
+_MOST_READ_BYTES = 512 << 20
+"""Over all rows, each with its copy of the context. It bounds the time that they take."""
 
 
-def derived_columns(
+async def derived_columns(
     columns: Columns,
     schema: Schema,
     fields: Sequence[Field],
@@ -33,6 +36,8 @@ def derived_columns(
     found: Columns = {name: [] for name, _ in fields}
     size = 0
     for part in _parts(read, inputs, rows):
+        if part.start:
+            await asyncio.sleep(0)  # Other callers are answered in between.
         computed = _derive(part_of(read, part), schema, inputs, fields, part.stop - part.start, now)
         for name, kind in fields:
             if kind != "numeric":
@@ -56,6 +61,11 @@ def _parts(columns: Columns, inputs: Sequence[Field], rows: int) -> Iterable[sli
             f"the cells of one row that derived fields read hold at most {sizes.LONGEST_CELL_BYTES:,} bytes"
         )
         raise RequestError("body", problem, 413)
+    if sum(each) > _MOST_READ_BYTES:
+        problem = (
+            f"derived fields would read over {_MOST_READ_BYTES:,} bytes of copies; send fewer candidates"
+        )
+        raise RequestError("context", problem, 413)
     return sizes.parts([max(size, _PART_BYTES // most_rows) for size in each], _PART_BYTES)
 
 

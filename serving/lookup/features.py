@@ -138,7 +138,7 @@ class FeatureLookup:
         schema, ages, degraded = served.model.schema, np.full(1, np.nan), False
         for stage in served.stages:
             if stage.derived:
-                columns = columns | derived_columns(
+                columns = columns | await derived_columns(
                     columns, schema, stage.derived, times, now, self._settings
                 )
             if stage.views:

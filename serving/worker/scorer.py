@@ -1,5 +1,6 @@
 """Answers `/predict` and `/rank`: chooses the version, joins the features, scores and logs."""
 
+import asyncio
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.background import BackgroundTasks
 
+from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving import metrics
@@ -101,7 +103,7 @@ class Scorer:
             raise RequestError("context", problem, 413)
         # Rows compete at one position. The log keeps the one that the request gave, for training.
         held = held_position(schema, self._workspace.config.serving.position)
-        scores = _scores(served.model, joined.columns | held, len(rows), shared)
+        scores = await _scores(served.model, joined.columns | held, len(rows), shared)
         when, before = [time or rows.received for time in times], rows.partly_shared_bytes
         unread = rows.texts(kept) if kept else {}
         if unread:
@@ -126,7 +128,9 @@ class Scorer:
             logger.warning("The shadow %s could not score a request: %s", shadow.name, error)
 
 
-def _scores(model: CompiledModel, columns: Columns, rows: int, shared_bytes: int) -> NDArray[np.float64]:
+async def _scores(
+    model: CompiledModel, columns: Columns, rows: int, shared_bytes: int
+) -> NDArray[np.float64]:
     """Scored in parts, so that the memory taken does not grow with the rows times what they share."""
     step = min(max(_PART_BYTES // max(shared_bytes, 1), 1), sizes.PART_ROWS)
     if rows <= step:
@@ -134,8 +138,9 @@ def _scores(model: CompiledModel, columns: Columns, rows: int, shared_bytes: int
     scores = []
     for first in range(0, rows, step):
         some, count = part_of(columns, slice(first, first + step)), min(step, rows - first)
-        if step < sizes.PART_ROWS:  # `to_frame` converts a large shared cell once, and not for each row.
+        if model.family == ONLINE_FAMILY:  # It needs a frame, and this one converts a shared cell only once.
             scores.append(model.score(to_frame(some, model.schema.fields, count)))
         else:
             scores.append(model.score_columns(some, count))
+        await asyncio.sleep(0)  # Other callers are answered in between.
     return np.concatenate(scores)

@@ -1,15 +1,18 @@
 """What was served is recorded, and recording never holds a reply up."""
 
 import threading
+from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
+import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
-from clickgate.logs import partitions
+from clickgate.logs import erasures, partitions
 from clickgate.serving import metrics
-from clickgate.serving.worker import prediction_log
+from clickgate.serving.worker import housekeeping, prediction_log
 from tests.serving import rig
 
 
@@ -92,6 +95,62 @@ def test_while_the_store_is_down_large_rows_wait_only_up_to_a_limit_in_bytes(mak
         assert client.post("/predict", json={"rows": [{"site": "y"}]}).is_success
     assert rig.stored(workspace).height == 1
     assert REGISTRY.get_sample_value("clickgate_dropped_log_rows_total") == dropped + 1
+
+
+def test_of_a_large_context_the_best_candidates_are_logged_and_the_others_counted(make_plain):
+    plain, dropped = make_plain(), REGISTRY.get_sample_value("clickgate_dropped_log_rows_total")
+    context = {"site": "x" * 2**20, "interests": ["interest-1", "interest-2"]}
+    candidates = [{"ad_id": f"ad-{n}"} for n in range(99)] + [{"ad_id": "ad-0", "site": "site-1"}]
+    with rig.serving(plain.workspace) as client:
+        ranked = client.post("/rank", json={"context": context, "candidates": candidates}).json()[
+            "candidates"
+        ]
+    expected = plain.model.score(pl.DataFrame([context | one["candidate"] for one in ranked]))
+    np.testing.assert_allclose([one["score"] for one in ranked], expected, atol=1e-6)
+    assert rig.stored(plain.workspace)["_id"].to_list() == [one["impression_id"] for one in ranked[:31]]
+    assert REGISTRY.get_sample_value("clickgate_dropped_log_rows_total") == dropped + 69
+
+
+def test_ten_thousand_candidates_of_an_ordinary_context_are_all_scored_and_logged(make_plain):
+    plain = make_plain()
+    context = rig.as_json(plain.raw.head(1))[0] | {"interests": [f"interest-{n}" for n in range(100)]}
+    candidates = [{"ad_id": f"ad-{n % 900}", "price": n / 100} for n in range(10_000)]
+    with rig.serving(plain.workspace) as client:
+        ranked = client.post("/rank", json={"context": context, "candidates": candidates}).json()[
+            "candidates"
+        ]
+    log = rig.stored(plain.workspace)
+    assert log["price"].to_list() == [one["candidate"]["price"] for one in ranked]
+    np.testing.assert_allclose(plain.model.score(log), [one["score"] for one in ranked], atol=1e-6)
+
+
+def test_a_value_that_was_erased_while_the_service_runs_is_scored_and_not_logged(make_plain):
+    workspace, erased = make_plain().workspace, REGISTRY.get_sample_value("clickgate_erased_rows_total")
+    notes = {"id": "1", "column": "user_id", "actor": "", "reason": "", "time": workspace.now()}
+    with rig.serving(workspace) as client:
+        with workspace.ledger.transaction() as connection:
+            erasures.record(connection, erasures.Erasure(**notes, **erasures.digests_of(["ann"], [])))
+        for users in (["ann"], ["ann", "bob"]):
+            client.post("/predict", json={"rows": [{"user_id": user} for user in users]}).raise_for_status()
+            client.server.log.flush()
+    assert rig.stored(workspace)["user_id"].to_list() == ["bob"]
+    assert REGISTRY.get_sample_value("clickgate_erased_rows_total") == erased + 2
+
+
+def test_a_pinned_bento_deletes_its_own_log_after_the_retention(make_plain, monkeypatch):
+    workspace = make_plain(clock="simulated").workspace
+    with rig.serving(workspace) as client:
+        for day in (0, 10):
+            workspace.set_clock(rig.START + timedelta(days=day))
+            client.post("/predict", json={"rows": [{"impression_id": day}]})
+            client.post("/feedback", json={"shown": [day]})
+            client.server.log.flush()
+    workspace.set_clock(rig.START + timedelta(days=91))
+    monkeypatch.setattr(housekeeping, "PAUSE_SECONDS", 0.01)
+    with closing(housekeeping.Housekeeper(workspace, is_pinned=True)):
+        rig.eventually(lambda: len(workspace.files.find("partitions")) == 2)
+    for kind in (partitions.PREDICTIONS, partitions.FEEDBACK):
+        assert rig.stored(workspace, kind)["_id"].to_list() == ["10"]
 
 
 def test_unknown_values_are_counted_by_field(make_plain):

@@ -161,6 +161,14 @@ def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
         ("/rank", {"candidates": [{"price": 1}, {}], "multiply_by": "price"}, 400, "candidates[1].price"),
         ("/rank", {"candidates": [{"price": 1, "b": "high"}], "multiply_by": "b"}, 400, "candidates[0].b"),
         ("/rank", {"candidates": [{"price": 1, "b": "NaN"}], "multiply_by": "b"}, 400, "candidates[0].b"),
+        (
+            "/rank",
+            {"candidates": [{}, {"price": 1}, {"price": "x"}], "context": {"price": 2}},
+            400,
+            "candidates[2].price",
+        ),
+        ("/rank", {"candidates": [{}], "context": {"impression_id": "x" * 1_001}}, 400, "impression_id"),
+        ("/predict", {"rows": [{"price": 1, **{f"c{n}".ljust(130): 1 for n in range(2_000)}}]}, 413, "rows"),
         ("/rank", {"candidates": [{}] * 301}, 413, "candidates"),
         ("/feedback", {"shown": ["a", " "]}, 400, "shown[1]"),
         ("/feedback", {"clicked": [None]}, 400, "clicked[0]"),
@@ -173,6 +181,11 @@ def test_a_bad_request_is_refused_and_its_field_named(plain, path, body, status,
     reply = plain.client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
     assert (reply.status_code, reply.json()["field"]) == (status, field)
     assert reply.json()["error"].startswith(field)
+
+
+def test_a_wrong_cell_of_a_large_request_is_named_by_its_own_place(plain):
+    rows = [{"interests": "a," * 450}] * 299 + [{"interests": {"a": 1}}]
+    assert plain.client.post("/predict", json={"rows": rows}).json()["field"] == "rows[299].interests"
 
 
 def test_a_body_of_undeclared_length_is_held_to_the_limit_too(plain):
