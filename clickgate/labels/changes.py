@@ -1,7 +1,7 @@
 """What has been delivered or removed since the last join, and which impressions that concerns."""
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import sqlalchemy as sa
@@ -15,6 +15,8 @@ from clickgate.logs.partitions import FEEDBACK, LOG, Partition
 from clickgate.storage import tables
 
 _HOUR = timedelta(hours=1)
+_LATEST = datetime(9000, 1, 1, tzinfo=UTC)
+"""Looking around a later time could leave the calendar."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _newly_named(scope: Scope, new: list[Partition], but: dict[str, Partition]) 
         events = (
             events_in(scope, partition).select(pl.col(ID).hash(), pl.col(TIME).dt.truncate(_HOUR)).collect()
         )
-        hours.update(events[TIME].unique())
+        hours.update(events[TIME].unique().clip(upper_bound=_LATEST))
         hashes.append(events[ID])
     # By the hours that have events, since one stray old click would make its file span all the history.
     near, named = scope.impressions_near((hour, hour + _HOUR) for hour in hours), hashes.unique().sort()

@@ -112,6 +112,10 @@ class _Join:
             for index, partition in enumerate(listed)
         )
         earlier = state.parts(self._scope, (partition.path for partition in listed))
+        # A partition that was rewritten without some of its rows is as complete as it was.
+        gone = {p.path: p.batch for p in self._changed.removed if p.kind == self._scope.kind}
+        rewritten = {gone[path] for path, part in state.parts(self._scope, gone).items() if part.complete}
+        earlier = {p.path: Part(complete=True) for p in listed if p.batch in rewritten} | earlier
         with closing(Database(self._workspace, _FOLDER)) as database:
             database.create("impressions", _KEYS, keys)
             matching.match(self._scope, database, "FROM impressions")

@@ -71,6 +71,21 @@ def test_removing_impressions_takes_their_rows_out_but_not_those_that_another_fi
     assert (labels(workspace), summary.current(workspace).orphaned_clicks) == ({}, CLICKS.height)
 
 
+def test_impressions_that_were_called_complete_stay_so_when_a_row_is_taken_out_of_them(workspace):
+    for rows in (hours(IMPRESSIONS, 0, 2), hours(CLICKS, 0, 2)):
+        send(workspace, rows)
+    ingest(workspace, clicks_complete=True)
+    before, batch = labels(workspace), partitions.last(workspace, partitions.IMPRESSIONS).batch
+    old = partitions.of_batch(workspace, batch)
+    kept = [partitions.scan(workspace, p).filter(pl.col("_id") != "i7").collect() for p in old]
+    new = [partitions.write(workspace, p.kind, rows, batch=batch) for p, rows in zip(old, kept, strict=True)]
+    with workspace.ledger.transaction() as connection:
+        partitions.remove(connection, old)
+        partitions.commit(connection, new)
+    assert ingest(workspace).streams.waiting == 0
+    assert labels(workspace) == {name: label for name, label in before.items() if name != "i7"}
+
+
 def test_redefining_the_zone_and_the_negative_rate_reads_both_streams_again(workspace):
     for rows in (IMPRESSIONS, CLICKS):
         send(workspace, rows.with_columns(pl.col(pl.Datetime(time_zone="*")).dt.replace_time_zone(None)))
