@@ -52,6 +52,7 @@ def test_stopping_after_any_partition_gives_the_bits_of_one_run(workspace_with, 
     machine = FactorizationMachine(SCHEMA, whole.config.ftrl)
     for frame in DAYS:
         machine.learn(frame)
+        machine.export(whole.root / "export", frame)
     assert stored(whole)["online/1/state-00000004.safetensors"] == file.pack(machine.state())
     for stop in (1, 2, 3):
         resumed = workspace_with(DAYS[:stop], **settings)

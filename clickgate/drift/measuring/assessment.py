@@ -25,6 +25,8 @@ from clickgate.storage.workspace import Workspace
 
 DRIFT_ROWS = 20_000
 QUALITY_ROWS = 100_000
+_SAMPLE_BYTES = 512 << 20
+"""Rows with very large cells make the sample smaller."""
 _DRAW = "_draw"
 _NO_LABEL = pl.lit(None, pl.Float32).alias(LABEL)
 
@@ -86,7 +88,7 @@ class Assessor:
             drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
         assessment, skew = Assessment(reading), {}
         if drawn.height:
-            rows = traffic.with_features(drawn, schema, schema.row_fields)
+            rows = traffic.with_features(drawn, schema, schema.row_fields, _SAMPLE_BYTES)
             sample = rows.filter(pl.col(LABEL).is_null())
             if others:
                 sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))

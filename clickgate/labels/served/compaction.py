@@ -22,6 +22,7 @@ from clickgate.labels import scope, state
 from clickgate.labels.gaps import EPOCH
 from clickgate.labels.served.traffic import logged_at
 from clickgate.logs import partitions
+from clickgate.logs.frame_size import bytes_in_memory
 from clickgate.logs.partitions import FEEDBACK, PREDICTIONS, Partition
 from clickgate.logs.two_streams import LOGGED
 from clickgate.runtime.progress import say
@@ -103,7 +104,7 @@ def _mergeable(workspace: Workspace, small: Sequence[Partition]) -> Iterator[lis
             rows = rows.with_columns(logged_at(partition, rows.schema))
         columns = repr(rows.schema)
         groups[columns].append((partition, rows))
-        fullness[columns] += max(rows.height / FULL_ROWS, rows.estimated_size() / FULL_BYTES)
+        fullness[columns] += max(rows.height / FULL_ROWS, bytes_in_memory(rows) / FULL_BYTES)
         if fullness[columns] >= 1:
             del fullness[columns]
             yield groups.pop(columns)

@@ -18,6 +18,7 @@ from clickgate.labels.database import FRAME_ROWS, Database, clear_spilled, combi
 from clickgate.labels.gaps import EPOCH
 from clickgate.logs import partitions, unread
 from clickgate.logs.cells import TIME_TYPE, column, conform
+from clickgate.logs.frame_size import bytes_in_memory
 from clickgate.logs.partitions import Partition
 from clickgate.logs.two_streams import LOGGED
 from clickgate.logs.unread import UNREAD
@@ -111,15 +112,18 @@ class Traffic:
             kept=kept,
         )
 
-    def with_features(self, keys: pl.DataFrame, schema: Schema, fields: Sequence[Field]) -> pl.DataFrame:
+    def with_features(
+        self, keys: pl.DataFrame, schema: Schema, fields: Sequence[Field], most_bytes: int | None = None
+    ) -> pl.DataFrame:
         """One or more rows of keys, in the log's order, with `fields` as they were served, and `UNREAD`.
 
         A field that the serving version did not read is taken from what the request sent.
+        If the rows would take over `most_bytes`, only a random share of them is given.
         """
         keys, place = keys.sort(PLACE), pl.col(PLACE)
-        runs = keys.select(place, run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
-        features = []
-        for _, run in runs.group_by("run", maintain_order=True):
+        runs = keys.with_columns(_run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
+        features, size, step = [], 0, 1
+        for _, run in runs.group_by("_run", maintain_order=True):
             index, first = divmod(run.item(0, PLACE), PLACES)
             wanted = run[PLACE] - run.item(0, PLACE)
             scan = partitions.scan(self.workspace, self.stored[index])
@@ -130,8 +134,13 @@ class Traffic:
             if new := [field for field in fields if field.name not in found]:
                 rows = rows.with_columns(unread.unpacked(rows[UNREAD], [field.name for field in new]))
                 rows = rows.with_columns(conform(rows.schema, new, schema))
-            features.append(rows.select(ID, UNREAD, *conform(rows.schema, fields, schema, stored=True)))
-        return keys.hstack(pl.concat(features).drop(ID))
+            rows = rows.select(UNREAD, *conform(rows.schema, fields, schema, stored=True))
+            features.append(run.drop("_run").hstack(rows).filter(place.hash() % step == 0))
+            if most_bytes and (size := size + bytes_in_memory(features[-1])) > most_bytes:
+                step *= 2
+                features = [some.filter(place.hash() % step == 0) for some in features]
+                size = sum(map(bytes_in_memory, features))
+        return pl.concat(features)
 
 
 @contextmanager
