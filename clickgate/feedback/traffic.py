@@ -1,3 +1,0 @@
-"""Forwards to `clickgate.labels`, until its callers import that."""
-
-from clickgate.labels.gaps import EPOCH  # noqa: F401

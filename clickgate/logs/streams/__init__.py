@@ -1,1 +1,0 @@
-"""Forwards to `clickgate.labels`, until its callers import that."""
