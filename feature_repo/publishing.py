@@ -114,8 +114,7 @@ def _put_online(
     workspace: Workspace, wanted: list[View], before: Published, after: Published, *, comparable: bool
 ) -> None:
     mark = marks.read(workspace)
-    # A killed run's change can be finished. If it was another change, the keys that it touched are unknown.
-    trusted = comparable and (mark[-1:] == [before.digest] or mark == [before.digest, after.digest])
+    trusted = comparable and marks.can_go_on(mark, before, after)
     if trusted or not before.has_rows:
         say("Publishing features to Feast")
     else:
@@ -125,8 +124,10 @@ def _put_online(
     from clickgate.feature_repo import online_writer
 
     if trusted:
-        marks.write(workspace, before, after)
+        marks.write_unfinished(workspace, before, after)
     online_writer.write(workspace, wanted, before if trusted else None, after)
+    if trusted:
+        marks.write(workspace, before, after)
 
 
 @contextmanager
