@@ -31,12 +31,17 @@ _Z = 4.0
 def are_stored(
     workspace: Workspace, frame: pl.DataFrame, schema: Schema, first: datetime, last: datetime
 ) -> pl.Series:
-    """Marks the rows of `frame` that the log holds from `first` through `last`."""
+    """Marks the rows of `frame` that the log holds from `first` through `last`.
+
+    Where the log has been cleared, nothing can be compared, and every row of that time is marked.
+    """
     rows = _with_time_column(frame)
     found = _times_in_log(workspace, rows, rows[TIME].is_null(), schema, first, last)
     if (within := rows[TIME].is_between(first, last).fill_null(False)).any():
         span = rows.filter(within).select(pl.min(TIME), pl.max(TIME).alias("last")).row(0)
         found = found.fill_null(_times_in_log(workspace, rows, within, schema, *span))
+        oldest = min((p.first_time for p in partitions.stored(workspace, partitions.LOG)), default=END)
+        return found.is_not_null() | (within & (rows[TIME] < oldest))
     return found.is_not_null()
 
 

@@ -120,9 +120,13 @@ class Comparisons:
     def _is_off_where_champion_is_not(self, bias: Estimate) -> bool:
         """A champion that is right on these rows shows that their click rate is not to blame.
 
-        Then it is enough that the challenger is beyond the margin and surely off at all.
+        Then it is enough that the challenger is beyond the margin and surely off at all. That does not
+        hold for a challenger whose probabilities are better all the same, as after a shift.
         """
         if "champion" not in self._scores:
+            return False
+        rise = (self._entropy("challenger") - self._entropy("champion")).estimate(self._holdout.users)
+        if rise.interval(Z_95)[1] < -self._settings.entropy_margin:
             return False
         limit, theirs = math.log1p(self._settings.calibration_margin), abs(self._bias("champion").value)
         return theirs <= limit and abs(bias.value) > max(limit, theirs + limit / 2, Z_995 * bias.error)

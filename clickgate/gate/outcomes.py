@@ -49,12 +49,11 @@ def most_telling_part(lists: pl.Series, labels: Floats) -> pl.Series:
 
     It is given as a number for each row, which is missing in the rows that lack it.
     """
+    if lists.dtype == pl.List(pl.Float32):
+        return lists.list.get(_most_telling_place(lists, labels), null_on_oob=True).cast(pl.Float64)
     rows = pl.DataFrame({"item": lists, "label": labels - labels.mean()}).with_row_index("row")
     item, value = pl.col("item"), pl.col("value")
-    if lists.dtype == pl.List(pl.Float32):
-        parts = rows.with_columns(name=pl.int_ranges(item.list.len())).explode("item", "name")
-        parts = parts.with_columns(value=item - item.mean().over("name"))
-    elif lists.dtype == pl.List(pl.String):
+    if lists.dtype == pl.List(pl.String):
         parts = rows.explode("item").with_columns(name=item, value=1.0)
     else:
         parts = rows.explode("item").unnest("item")
@@ -63,6 +62,18 @@ def most_telling_part(lists: pl.Series, labels: Floats) -> pl.Series:
     ranked = parts.group_by("name").agg(strength=((value * pl.col("label")).sum() ** 2 / (spread + 1e-9)))
     best = parts.join(ranked.top_k(1, by=["strength", "name"]), on="name").unique("row", keep="first")
     return pl.Series(lists.name, dtype=pl.Float64).clear(len(lists)).scatter(best["row"], best["value"])
+
+
+def _most_telling_place(vectors: pl.Series, labels: Floats) -> int:
+    """One number at a time, so that long vectors need no more memory than short ones."""
+    strengths = []
+    for place in range(int(vectors.list.len().to_frame().max().item() or 1)):
+        numbers = vectors.list.get(place, null_on_oob=True).cast(pl.Float64)
+        centred = (
+            numbers.to_frame().select((pl.first() - pl.first().mean()).fill_null(0)).to_series().to_numpy()
+        )
+        strengths.append(float((centred @ labels) ** 2 / (centred @ centred + 1e-9)))
+    return int(np.argmax(strengths))
 
 
 class _Labels:

@@ -105,6 +105,12 @@ def judge_candidate(
         suspicions=suspicions,
         seed=workspace.config.seed,
     )
+    if (
+        verdict.rows_needed
+        and (wanted := verdict.rows + verdict.rows_needed) > workspace.config.split.max_rows
+    ):
+        cap = f" A holdout has at most split.max_rows rows, so raise that to {wanted:,} as well."
+        verdict = verdict.model_copy(update={"reason": verdict.reason + cap})
     if scored.scores is None:
         return verdict, rows.clear()
     shuffled = min(_SAMPLE_ROWS, _SHUFFLED_CELLS // len(schema.fields) ** 2)

@@ -71,6 +71,7 @@ CASES = {
     "predicts too many clicks": (lambda t: FIRST | ours(shifted(t.scores(), 0.3)), "fail", "Calibration"),
     "predicts too few clicks": (lambda t: FIRST | ours(shifted(t.scores(), -0.3)), "fail", "Calibration"),
     "a seventh too few clicks on a small holdout": (lambda t: first_rows(t, 4_000) | ours(shifted(t.scores(AUC + 0.01), -0.23)[:4_000]), "fail", "Calibration"),
+    "the same, against a champion that the world has left behind": (lambda t: first_rows(t, 4_000) | ours(shifted(t.scores(), -0.23)[:4_000]) | {"champion": contender("v2", t.scores(0.6)[:4_000])}, "pass", None),
     "off, but less than the champion": (lambda t: ours(shifted(t.scores(), 0.3)) | {"champion": contender("v2", shifted(t.scores(), 0.6))}, "pass", None),
     "better overall, broken on a slice": (lambda t: ours(scrambled(t, t.device == 2)), "fail", "Slices"),
     "broken on new users": (lambda t: newcomers(t, "new_users"), "fail", "Slices"),

@@ -71,6 +71,13 @@ def test_an_outcome_is_named_among_sampled_non_clicks_and_for_a_quantity():
     assert outcomes_among("numeric", SECONDS * np.exp(2 * CHANCE), SECONDS, task="regression") == []
 
 
+@pytest.mark.parametrize("kind", SETTING)
+def test_a_column_without_any_value_is_not_named(kind):
+    assert outcomes_among(kind, [None] * ROWS) == []
+    table = pl.Series("x", [None] * 60, TYPES[kind]).to_frame()
+    assert find_leaks(table, (CHANCE * 60).astype(int), CLICKED * 1.0, np.ones(ROWS), are_clicks=True) == {}
+
+
 def test_strong_columns_that_are_known_beforehand_are_not_named():
     item = (CHANCE * 60).astype(int)
     by_item = OTHER_CHANCE[::-1] < expit(np.random.default_rng(1).normal(-1, 3, 60))[item]

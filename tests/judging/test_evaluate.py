@@ -63,6 +63,13 @@ def test_other_rows_of_the_same_days_are_all_measured(workspace, tmp_path):
     assert (found.rows, found.seen_rows) == (3_000, 0)
 
 
+def test_rows_from_a_time_whose_log_has_been_cleared_count_as_stored(make_workspace):
+    workspace = make_workspace(entities={})
+    rows = as_stored(RAW, schema := workspace.config.log_schema)
+    partitions.append(workspace, partitions.LOG, rows[1_000:])
+    assert are_stored(workspace, rows, schema, START, rows[TIME][1_999]).sum() == 2_000
+
+
 def pairs(seed, values, *, each_once=False):
     random = np.random.default_rng(seed)
     cells = np.arange(5_000) if each_once else random.integers(values, size=5_000)

@@ -82,6 +82,12 @@ def test_a_large_gain_that_does_not_rest_on_the_new_field_passes(workspace, trai
     assert (better.outcome, better.verdict.standing) == ("pass", "better")
 
 
+def test_a_verdict_that_needs_more_rows_than_a_holdout_may_have_names_the_setting(train):
+    judged = train(split={"max_rows": 100})
+    assert judged.outcome == "inconclusive"
+    assert "split.max_rows" in judged.reason
+
+
 def test_a_field_that_no_stored_row_has_is_held_once(workspace, train):
     misspelt = {"numeric": [*NUMBERS, "retired", "prise"]}
     first = train(columns=misspelt)

@@ -57,7 +57,8 @@ def _reason_to_wait(
 ) -> str | None:
     config = workspace.config
     settings = config.monitoring.retraining
-    if state.last_window and (state.last_window.tally.fault or not state.last_window.tally.served):
+    last = state.last_window
+    if last and ((last.tally.fault and not last.provisional) or not last.tally.served):
         return "traffic or clicks have stopped"
     if streak.windows < settings.windows:
         return f"the change has lasted {streak.windows} of {settings.windows} windows"

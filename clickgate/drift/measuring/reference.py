@@ -12,7 +12,6 @@ import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
 from clickgate.drift.measuring.position import PositionScorer
-from clickgate.errors import ClickgateError
 from clickgate.gate.evidence import Holdout
 from clickgate.measures.buckets import Grouping, groupings
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
@@ -101,11 +100,6 @@ class Reference:
         total = sum(moves.values()) or 1
         return {name: move / total for name, move in moves.items()}
 
-    @cached_property
-    def click_scale(self) -> float:
-        """The clicks to expect for each unit of served score."""
-        return float(undo_down_sampling(self.sample)[SCORE].sum()) / float(self.rows[SCORE].sum())
-
     def scores_as_shown(self, rows: pl.DataFrame) -> Floats:
         return self.position.as_shown(rows) if self.position else self.model.score(rows)
 
@@ -146,14 +140,7 @@ class References:
     """Loads each version's reference when it is first needed."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._has_position = workspace.config.columns.position is not None
         self.of = functools.lru_cache(maxsize=4)(functools.partial(Reference.load, workspace))
-
-    def click_scale(self, version: str) -> float:
-        try:
-            return self.of(version).click_scale if self._has_position else 1
-        except ClickgateError:  # A version that cannot be read has an alert of its own.
-            return 1
 
 
 def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
