@@ -146,6 +146,29 @@ def test_a_publisher_that_lost_its_lock_leaves_the_store_to_be_filled_again(
     assert served_owners(workspace, "a") == {"a": "new"}
 
 
+def test_a_snapshot_from_the_middle_of_a_publishing_does_not_pass_for_its_end(
+    make_workspace, redis, monkeypatch
+):
+    """A burst of writes is what makes Redis take a snapshot, so a crash may well bring back such a one."""
+    workspace, snapshots = make_workspace(stores={"online": redis.address}), []
+    publish_owners(workspace, {"a": "old"})
+    from clickgate.feature_repo import online_writer  # only once Feast has been imported
+
+    def write_after_a_snapshot(*arguments, write=online_writer.write):
+        Redis.from_url(redis.address).save()
+        snapshots.append(redis.snapshot.read_bytes())
+        write(*arguments)
+
+    monkeypatch.setattr(online_writer, "write", write_after_a_snapshot)
+    state = publish_owners(workspace, {"a": "new"}, day=1)
+    redis.stop()
+    redis.snapshot.write_bytes(snapshots[0])
+    redis.start()
+    assert FeastStore(workspace).is_stale(state)
+    FeastStore(workspace).publish()
+    assert served_owners(workspace, "a") == {"a": "new"}
+
+
 def test_purging_takes_deleted_keys_out_of_the_snapshot_and_the_append_only_file(make_workspace, redis):
     client, store = (
         Redis.from_url(redis.address),
