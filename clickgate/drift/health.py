@@ -1,16 +1,21 @@
 """Whether today's champion is healthy, and as of when. Every page and command shows this one answer."""
 
+import math
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
 from clickgate.config.values import Frozen
 from clickgate.drift import history
-from clickgate.drift.readings import Window
+from clickgate.drift.readings import MIN_CLICKS, Window
 from clickgate.drift.state import Episode, load_state
 from clickgate.registry import deployments
 from clickgate.storage.workspace import Workspace
+from clickgate.tasks import task_of
 
 Level = Literal["healthy", "alerting", "unknown"]
+_SURELY = 1.645
+"""Standard errors."""
 
 
 class LastMeasured(Frozen):
@@ -51,12 +56,7 @@ def health(workspace: Workspace) -> Health:
     since = _champion_since(changes)
     measured = last_measured(workspace, champion)
     is_measured = measured is not None and measured.end > since
-    # Until the new champion is measured, what was found of another says nothing about it.
-    alerts = tuple(
-        episode
-        for episode in state.episodes.values()
-        if is_measured or episode.alert.version in (None, champion) or episode.alert.kind == "version"
-    )
+    alerts = tuple(episode for episode in state.episodes.values() if episode.concerns(champion))
     doubts = []
     if _is_overdue(workspace, window):
         doubts.append(("Out of date", f"Monitoring has closed no window since {window.end:%F %R} UTC."))
@@ -71,6 +71,8 @@ def health(workspace: Workspace) -> Health:
     if window.provisional:
         late = "Feedback has lately come late, so the last window is judged once its own is in."
         doubts.append(("Waiting for clicks", late))
+    elif not doubts and task_of(workspace.config.log_schema).predicts_clicks:
+        doubts += _doubts_on_quality(workspace, champion, window)
     level: Level = "alerting" if alerts else "unknown" if doubts else "healthy"
     counted = f"{len(alerts)} open alert{'s' * (len(alerts) > 1)}"
     return Health(
@@ -82,6 +84,21 @@ def health(workspace: Workspace) -> Health:
         champion=measured,
         waiting=state.waiting if state.streak and state.streak.version == champion else None,
     )
+
+
+def _doubts_on_quality(workspace: Workspace, champion: str, window: Window) -> Iterator[tuple[str, str]]:
+    """No alert is not enough: the labels must have shown that the champion ranks better than chance."""
+    quality = next(
+        (r.quality for r in window.readings if (r.version, r.role) == (champion, "champion")), None
+    )
+    rows, clicks = (quality.rows, quality.clicks or 0) if quality else (0, 0)
+    is_enough = rows >= workspace.config.monitoring.min_rows and min(clicks, rows - clicks) >= MIN_CLICKS
+    if not (is_enough and quality and quality.auc is not None):
+        counts = f"{rows:,} shown rows and {clicks:,} clicks"
+        yield "Quality not measured", f"The last window had {counts} of {champion}, too few to judge it."
+    # The standard error of the AUC of scores that are random (Mann and Whitney).
+    elif quality.auc <= 0.5 + _SURELY * math.sqrt((rows + 1) / (12 * clicks * (rows - clicks))):
+        yield "No better than chance", f"{champion} had an AUC of {quality.auc:.3f} on {rows:,} shown rows."
 
 
 def last_measured(workspace: Workspace, version: str) -> LastMeasured | None:

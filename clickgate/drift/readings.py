@@ -15,6 +15,8 @@ AlertKind = Literal[
 
 RETRAINABLE: frozenset[AlertKind] = frozenset({"drift", "scores", "auc", "entropy", "calibration"})
 """The world has changed, and a new model could learn it. Every other kind is a fault to repair."""
+MIN_CLICKS = 10
+"""Quality is not judged on fewer clicks, or fewer non-clicks."""
 NEEDS_LABELS: frozenset[AlertKind] = frozenset({"auc", "entropy", "calibration"})
 
 

@@ -15,10 +15,14 @@ _KEPT_EVENTS = 100
 
 
 class Episode(Frozen):
-    """An alert that is still open, as it was first raised."""
+    """An alert that is still open, as it was last raised."""
 
     alert: Alert
     quiet_windows: int = 0
+
+    def concerns(self, champion: str) -> bool:
+        """What was found of one champion says nothing of another. An unreadable version stays a fault."""
+        return self.alert.version in (None, champion) or self.alert.kind == "version"
 
 
 class DriftStreak(Frozen):

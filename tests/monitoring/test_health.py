@@ -6,8 +6,9 @@ import pytest
 
 from clickgate.drift import history
 from clickgate.drift.health import health
-from clickgate.drift.readings import Reading, Window
-from clickgate.drift.state import MonitorState
+from clickgate.drift.readings import Finding, Reading, Window
+from clickgate.drift.revising import with_window
+from clickgate.drift.state import load_state
 from clickgate.logs.simulator import START
 from clickgate.measures.metrics import Measures
 from clickgate.workflows import promoting
@@ -24,12 +25,15 @@ def workspace(make_workspace):
     return workspace
 
 
-def close_window(workspace, version, auc, rows=1_000):
-    start = workspace.now()
-    reading = Reading(version=version, role="champion", rows=rows, quality=Measures(rows=rows, auc=auc))
+def close_window(workspace, version, auc, rows=1_000, shown=None, drift=None):
+    start, shown = workspace.now(), rows if shown is None else shown
+    quality = Measures(rows=shown, clicks=shown // 5, auc=auc) if shown else None
+    findings = [Finding(kind="drift", column="price", detail=drift)] if drift else []
+    reading = Reading(version=version, role="champion", rows=rows, quality=quality, findings=findings)
     window = Window(start=start, end=start + HOUR, tally={"served": rows}, readings=(reading,))
+    state = with_window(workspace, load_state(workspace), window)
     with workspace.ledger.transaction() as connection:
-        MonitorState(last_window=window).put(connection)
+        state.put(connection)
         history.keep(connection, workspace, window)
     workspace.set_clock(window.end)
 
@@ -60,3 +64,34 @@ def test_health_is_unknown_once_monitoring_stops_or_traffic_is_too_thin(workspac
     assert health(workspace).level == "healthy", "the next run is not even due"
     workspace.set_clock(workspace.now() + timedelta(days=7))
     assert (health(workspace).level, health(workspace).headline) == ("unknown", "Out of date")
+
+
+@pytest.mark.parametrize(
+    ("auc", "shown", "headline"),
+    [
+        (0.486, 1_000, "No better than chance"),
+        (0.52, 1_000, "No better than chance"),
+        (0.961, 20, "Quality not measured"),
+        (None, 0, "Quality not measured"),
+    ],
+)
+def test_only_enough_labels_that_beat_chance_are_healthy(workspace, auc, shown, headline):
+    close_window(workspace, "v1", auc, shown=shown)
+    assert (health(workspace).level, health(workspace).headline) == ("unknown", headline)
+
+
+def test_an_open_alert_shows_its_latest_reading(workspace):
+    for drift in ("price has shifted", "price is missing"):
+        close_window(workspace, "v1", 0.7, drift=drift)
+    [episode] = health(workspace).alerts
+    assert (episode.alert.detail, episode.alert.end) == ("price is missing", workspace.now())
+
+
+def test_a_restored_champion_gets_alerts_of_its_own_and_not_the_other_s(workspace):
+    promote(workspace, add_version(workspace))
+    close_window(workspace, "v2", 0.7, drift="as v2 sees it")
+    promoting.rollback(workspace)
+    assert health(workspace).alerts == ()
+    close_window(workspace, "v1", 0.7, drift="as v1 sees it")
+    assert [episode.alert.version for episode in health(workspace).alerts] == ["v1"]
+    assert [event.kind for event in load_state(workspace).events] == ["alert", "recovery", "alert"]

@@ -29,13 +29,17 @@ def window_alerts(window: Window) -> list[Alert]:
 def update_episodes(
     state: MonitorState, window: Window, alerts: Sequence[Alert], settings: Monitoring
 ) -> MonitorState:
-    """Open an episode for each new alert, and end those that have gone quiet."""
+    """Open an episode for each new alert, and end those that have gone quiet or were another champion's."""
     raised = {alert.key: alert for alert in alerts}
+    champion = next((r.version for r in window.readings[:1] if r.role == "champion"), None)
     episodes, events = {}, []
     for key, episode in state.episodes.items():
         quiet = 0 if key in raised else episode.quiet_windows + _can_judge(window, episode.alert, settings)
-        if quiet < _QUIET_WINDOWS:
-            episodes[key] = Episode(alert=episode.alert, quiet_windows=quiet)
+        if champion and not episode.concerns(champion):
+            text = f"Over, since {champion} is the champion: {episode.alert.text}"
+            events.append(Event(time=window.end, kind="recovery", text=text))
+        elif quiet < _QUIET_WINDOWS:
+            episodes[key] = Episode(alert=raised.get(key, episode.alert), quiet_windows=quiet)
         else:
             events.append(Event(time=window.end, kind="recovery", text=f"Over: {episode.alert.text}"))
     new = [alert for key, alert in raised.items() if key not in episodes]

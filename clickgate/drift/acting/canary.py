@@ -7,9 +7,9 @@ from datetime import datetime
 from clickgate.config.gate import Gate
 from clickgate.drift.acting.alerts import queue_for_webhook
 from clickgate.drift.measuring.assessment import Assessment, Assessor
-from clickgate.drift.measuring.quality import MIN_CLICKS, Z, shown_scores
+from clickgate.drift.measuring.quality import Z, shown_scores
 from clickgate.drift.measuring.reference import Reference
-from clickgate.drift.readings import Alert
+from clickgate.drift.readings import MIN_CLICKS, Alert
 from clickgate.drift.state import CanaryEvidence, Event, MonitorState, WeightedSum
 from clickgate.errors import RefusedError
 from clickgate.gate.evidence import Holdout

@@ -8,7 +8,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import SCORE
 from clickgate.drift.measuring.reference import Reference
-from clickgate.drift.readings import Finding
+from clickgate.drift.readings import MIN_CLICKS, Finding
 from clickgate.gate.evidence import Holdout
 from clickgate.gate.slices import column_slices
 from clickgate.measures.intervals import auc_influence, calibration_influence, entropy_influence
@@ -16,7 +16,6 @@ from clickgate.measures.metrics import Floats, Measures
 
 Z = 3.0
 """Standard errors that a change must exceed. More than at the gate, because every window is tested."""
-MIN_CLICKS = 10
 
 
 def shown_scores(labelled: Holdout) -> Floats:
