@@ -9,6 +9,7 @@ from clickgate.config.schema import RESERVED, TIME
 from clickgate.logs import partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.cells import TIME_TYPE
+from clickgate.logs.frame_size import bytes_in_memory
 from clickgate.logs.times import EARLIEST
 from clickgate.storage.workspace import Workspace
 
@@ -40,7 +41,7 @@ class PartitionWriter:
         self._pending.append(rows if TIME in rows.columns else self._stamped(rows))
         while sum(map(len, self._pending)) >= PARTITION_ROWS:
             self._write_one()
-        if sum(frame.estimated_size() for frame in self._pending) >= _PARTITION_BYTES:
+        if sum(map(bytes_in_memory, self._pending)) >= _PARTITION_BYTES:
             self._write_one()
 
     def finish(self) -> list[partitions.Partition]:
