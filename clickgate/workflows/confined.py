@@ -52,7 +52,7 @@ def require_allowed(workspace: Workspace, source: str) -> None:
 def _require_no_link_out(workspace: Workspace) -> None:
     if _is_local(incoming.source_folder(workspace)):
         places = _places([*filter(_is_local, _allowed_folders(workspace))])
-        for _, file in incoming.new_files(workspace):
+        for _, file in incoming.new_files(workspace, [], is_side_table=lambda _: True):
             if not _place(file).startswith(places):
                 raise _refusal(workspace, f"The link {file.address}")
 
