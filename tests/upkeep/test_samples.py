@@ -22,7 +22,7 @@ from tests.upkeep.erasing import traces
 @pytest.fixture
 def world(make_workspace):
     """Its champion's 45,000 rows are stored, the oldest 3,000 as a batch of their own."""
-    world = World(make_workspace, retention={"logs": "30d"})
+    world = World(make_workspace, retention={"logs": "1h"})
     rows = world.history.drop(TRUE_PROBABILITY)
     store_rows(world.workspace, rows[:3_000], "oldest")
     store_rows(world.workspace, rows[3_000:], "rest")
@@ -50,8 +50,8 @@ def test_a_removed_batch_leaves_the_samples_and_their_other_rows_stay(world):
 
 def test_once_retention_has_cleared_its_log_a_champion_is_watched_as_before_without_any_id(world):
     workspace, before = world.workspace, Reference.load(world.workspace, "v1")
-    later = world.history.head(1).with_columns(pl.lit("later").alias(ID), pl.col(TIME) + timedelta(days=40))
-    world.time += timedelta(days=40)
+    world.time += timedelta(hours=2)
+    later = world.history.head(1).with_columns(pl.lit("later").alias(ID), pl.lit(world.time).alias(TIME))
     workspace.set_clock(world.time)
     store_rows(workspace, later.with_columns(user_id=pl.lit("somebody")), "later")
     assert clean(workspace).log_rows == 45_000
@@ -70,7 +70,6 @@ def test_once_retention_has_cleared_its_log_a_champion_is_watched_as_before_with
     np.testing.assert_allclose(after.model.score(probe), probe[SCORE], atol=1e-6)
     assert len(partitions.stored(workspace, partitions.LOG)) == 1
 
-    world.time -= timedelta(days=40)
     world.hour()
     assert world.monitor().drifted == []
     world.hour(lambda rows: rows.with_columns(pl.col("price") * 3, user_id="new-" + pl.col("user_id")))

@@ -198,6 +198,7 @@ def contents(workspace):
     return [stored(workspace, kind)["_id"].sort().to_list() for kind in kinds]
 
 
+@pytest.mark.integration
 def test_killed_at_any_moment_it_finishes_on_a_rerun(tmp_path, monkeypatch):
     original = busy_workspace(tmp_path / "original", monkeypatch)
     hers = {*stored(original).filter(user_id=ANA)["_id"], "r1"}

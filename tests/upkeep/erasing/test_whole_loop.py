@@ -20,6 +20,7 @@ from clickgate.registry import versions
 from clickgate.serving.bento import packaging
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import upkeep
+from clickgate.workflows.monitoring import monitor_file
 from tests.serving import rig
 from tests.stores.conftest import bucket, postgres, redis  # noqa: F401
 from tests.upkeep.erasing import traces
@@ -28,7 +29,7 @@ pytestmark = pytest.mark.integration
 BOT, AD = "crawler-7f3a9@example.org", "banned-ad-41c7"
 ENTITIES = {
     "user": {"key": "user_id", "categorical": ["plan"], "counts": {}, "recent": {"of": "ad_id"}},
-    "ad": {"key": "ad_id", "counts": {}},
+    "ad": {"key": "ad_id", "categorical": [], "counts": {}},
 }
 SETTINGS = {
     "model": "fm",
@@ -108,8 +109,6 @@ def test_nothing_of_an_erased_user_or_ad_is_left_and_the_loop_goes_on(make_works
     workspace.set_clock(launch + timedelta(hours=3))
     assert any(BOT in alert.text for alert in clickgate.monitor(workspace).alerts)
     live.write_csv(tmp_path / "live.csv")
-    from clickgate.workflows.monitoring import monitor_file
-
     monitor_file(workspace, tmp_path / "live.csv")
     places = {"/".join(path.split("/")[:2]) for path in traces.in_folder(workspace.root, BOT)}
     assert {"incoming/user", "state/bentoml", "state/evidently"} <= places
