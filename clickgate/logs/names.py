@@ -17,7 +17,7 @@ def _plural(words: str) -> str:
 LABELS = "click clicked is_click is_clicked isclick clk label target y"
 TIMES = """time timestamp event_time impression_time time_ms ts datetime
     (shown|served|displayed|impression|event)_(at|ts|timestamp)"""
-DATES = "date day datum tag fecha d[ií]a jour data dag дата день 日 日付 日期 날짜"
+DATES = "date day datum fecha d[ií]a jour дата день 日 日付 日期 날짜"
 ROW_IDS = "impression_id imp_id event_id log_id uuid id request_id bid_id"
 WEIGHTS = "sample_weight weight importance"
 USERS = "user_id userid uid user member_id visitor_id customer_id cookie_id"
@@ -42,7 +42,8 @@ ATTRIBUTE = _any("is has in mobile desktop active new weekend holiday premium ge
 TIME = _any("time timestamp ts date datetime day hour at dt epoch when")
 OTHER_TIME = _any(r"""sign_?up signed regist\w+ birth\w* dob join\w* upload\w* publish\w* release\w* expir\w+
     launch\w* last first modified account member since user_created item_created
-    insert\w* load\w* ingest\w* etl processed import(ed)? export\w* extract\w* updated synced fetched""")
+    insert\w* load\w* ingest\w* etl processed import(ed)? export\w* extract\w* updated synced fetched
+    ends? stop until""")
 LIST = _any("tags? ids categories cats genres topics keywords interests segments list seq", "({})$")
 _THING = _any(
     """id uid userid itemid adid sku user item ad app channel site campaign advertiser publisher
@@ -52,12 +53,13 @@ _THING = _any(
 CODE = _any("ids? uid userid itemid adid key code type category cat zip postcode hash sku channel os", _LAST)
 QUANTITY = _any("""count cnt num n total sum avg mean price cost bid amount age days hours minutes seconds
     secs ms duration length width height size depth score rate ratio value clicks views impressions per""")
-CALENDAR = _any(
-    "hour (hour|time)_of_(the_)?day day_of_(the_)?(week|month) weekday week month quarter year", _LAST
+_BREAKDOWN = _any(
+    "hour (hour|time)_of_(the_)?day day_of_(the_)?(week|month) weekday week month quarter year version", _LAST
 )
 _SETTING = _any("bid budget price floor age width height size gebot enchère puja lance", _LAST)
 _LIMIT = _any("^is ^has max ^target ^past ^prev ^previous ^prior")
 _RATIO = _any("avg average mean sum total per by lost spent used rate share of_budget")
+SUMMED = f"{_RATIO}|{_any('lifetime remaining winning clearing')}"
 AT_EXPORT = _any("status delivery ranking results?_(type|indicator)", _LAST)
 """A report gives these as they are when it is exported: an ad may have been paused for its low click rate."""
 PREDICTION = _any("pctr probability prediction predicted")
@@ -104,13 +106,13 @@ def likeliest_counts(names: Iterable[str], patterns: list[str]) -> list[list[str
 
 def suggests_dimension(name: str) -> bool:
     """Whether a report's lines may be divided by a column of this name, even if it holds numbers."""
-    is_named = suggests_id(name) or has(name, f"{CODE}|{CALENDAR}") or among([name], f"{TIMES} {DATES}")
+    is_named = suggests_id(name) or has(name, f"{CODE}|{_BREAKDOWN}") or among([name], f"{TIMES} {DATES}")
     return bool(is_named) and not has(name, _RATIO)
 
 
 def suggests_setting(name: str) -> bool:
     """`Max. CPC` and `Bid` were set before the impressions, while `Avg. CPC` is what came of them."""
-    return has(name, f"{_SETTING}|{_LIMIT}") and not has(name, _RATIO)
+    return has(name, f"{_SETTING}|{_LIMIT}") and not has(name, SUMMED)
 
 
 def suggests_outcome(name: str) -> bool:

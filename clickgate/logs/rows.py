@@ -253,7 +253,7 @@ def binary_labels(values: pl.Series, further: Mapping[str, int]) -> pl.Series:
     spelled = cells.text(pl.first(), [word for word in cells.MISSING if word.lower() not in spellings])
     spelled = spelled.fill_null("").str.to_lowercase().str.replace(r"(\d)[.,]0+(e\+0+)?$", "${1}")
     labels = spelled.replace_strict(spellings, default=None, return_dtype=pl.Int8)
-    return _flat(values).to_frame().select(labels).to_series()
+    return _flat(cells.single(values)).to_frame().select(labels).to_series()
 
 
 def _rounded_ids(ids: pl.Series) -> Problem:

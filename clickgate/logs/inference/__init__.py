@@ -95,7 +95,9 @@ class _Inference:
         self.columns["label"] = target.label
         self._assign("impressions", filter(None, [target.impressions]))
         is_long = self._choose_time(given_names.get("time")) > timedelta(days=7)
-        ids = filter(self._is_row_id, among(self._open().columns, names.ROW_IDS))
+        # In a report of one period an ad's id is unique too, and the next period would repeat it.
+        may_have_id = "time" in self.columns or not target.impressions
+        ids = filter(self._is_row_id, among(self._open().columns, names.ROW_IDS) if may_have_id else ())
         self._assign("id", [hints.id] if hints.id else ids)
         self._assign("weight", filter(self._is_weight, among(self._open().columns, names.WEIGHTS)))
         self.left_out |= reports.outcomes(self._open(), found, target.label, target.impressions)

@@ -1,6 +1,7 @@
 """`init --clicks`: finds the id that joins files of clicks to the impressions, and the clicks' time."""
 
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import polars as pl
@@ -17,6 +18,7 @@ from clickgate.logs.rows import binary_labels
 
 _MOST = 0.9
 _OFTEN = 0.05
+_WAITS = [timedelta(hours=hours) for hours in (1, 2, 6, 12, 24, 72, 168, 720)]
 
 
 @dataclass(frozen=True)
@@ -91,16 +93,22 @@ def settings(
         shown.join(clicked, on="id").group_by("id").agg(delay=(pl.col("clicked") - pl.col("shown")).min())
     )
     late, early = ((far > wait).sum() / delays.height for far in (delays["delay"], -delays["delay"]))
+    usual, warnings = format_duration(wait), []
+    if late >= _OFTEN:
+        wait = next(
+            (one for one in _WAITS if (delays["delay"] > one).sum() <= delays.height / 100), _WAITS[-1]
+        )
+        warnings.append(
+            f"{late:.0%} of the clicks come more than {usual} after their impression, so clicks.wait is "
+            f"{format_duration(wait)}. Check that the time zones agree"
+        )
+    if early >= _OFTEN:
+        warnings.append(
+            f"{early:.0%} of the clicks come more than {usual} before their impression. Check that "
+            f"{link.clicks} is the impression's id (clicks.id), and that the time zones agree"
+        )
     section = {"separate": True, "id": link.clicks, "time": clicked_at.name, "wait": format_duration(wait)}
-    doubts = [
-        (late, "after their impression and would not count. Raise clicks.wait, or check"),
-        (early, f"before their impression. Check that {link.clicks} is the impression's id (clicks.id), and"),
-    ]
-    return section, [
-        f"{share:.0%} of the clicks come more than {section['wait']} {what} that the time zones agree"
-        for share, what in doubts
-        if share >= _OFTEN
-    ]
+    return section, warnings
 
 
 def _possible_ids(rows: pl.DataFrame) -> dict[str, pl.Series]:

@@ -23,6 +23,8 @@ _WORD_PATTERNS = (
 )
 _DIGIT_PATTERNS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",)}
 _DIGIT_PATTERNS |= {14: ("%Y%m%d%H%M%S",), 17: ("%Y%m%d%H%M%S%3f",), 20: ("%Y%m%d%H%M%S%6f",)}
+_DAY_NUMBER = r"^4\d{4}([.,]\d+)?$"
+"""Days since 1900, from 2009 to 2036."""
 _HAS_A_YEAR = r"(19|20)\d\d\D|\D(19|20)\d\d|\d{12}"
 
 
@@ -49,6 +51,9 @@ def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | No
         if times.parse(tried, source).count() >= MOST * as_categories(tried).count() > 0:
             return Clock(column.name, source.time_format, times.parse(column, source))
     is_named = among([column.name], f"{names.TIMES} {names.DATES}")
+    if is_named and texts.count() and texts.str.contains(_DAY_NUMBER).all():
+        way = "Format the column as dates and save the file again, or --exclude it"
+        return Clock(column.name, None, texts, f"{column.name} holds a spreadsheet's day numbers. {way}")
     is_dated = is_named and texts.count() and texts.str.contains(_HAS_A_YEAR).all()
     question = f"{column.name} holds {texts.drop_nulls().first()!r}. Set source.time_format, or --exclude it"
     return Clock(column.name, None, texts, question) if is_given or is_dated else None
@@ -84,7 +89,7 @@ def choose(clocks: list[Clock], found: Sample, fewest_times: int) -> Clock | Non
     own = [clock for clock in filled if ranks[clock.column].is_of_the_row]
     alike = [c for c in own if not c.question and ((c.times - best.times).abs() < timedelta(days=2)).all()]
     # Being sorted does not settle it against a rival: a table is as often in the order of its loading.
-    if not rank.is_of_the_row or len(own) > len(alike):
+    if not rank.is_of_the_row or (len(own) > len(alike) and not among([best.column], names.DATES)):
         raise InputError(f"its time is not evident. Give --time, or --exclude, for: {', '.join(ranks)}")
     # A day's folder gives way to the row's own time.
     return next((clock for clock in alike if ranks[clock.column].distinct > 10 * rank.distinct), best)
@@ -92,7 +97,7 @@ def choose(clocks: list[Clock], found: Sample, fewest_times: int) -> Clock | Non
 
 def _rank(clock: Clock, found: Sample) -> _Rank:
     name, rows, is_sorted = clock.column, found.rows, clock.times.drop_nulls().is_sorted()
-    keys = [] if is_sorted else among(rows.columns, f"{names.USERS} {names.ITEMS}")
+    keys = [] if is_sorted else among(rows.columns, f"{names.USERS} {names.ITEMS} campaign(_id|_name)?")
     is_fixed = any(rows[[key, name]].n_unique() == rows[key].n_unique() < rows.height / 2 for key in keys)
     # The first rows of a busy log span only a few hours.
     distinct = max(clock.times.n_unique(), found.thinned[name].n_unique())

@@ -125,7 +125,7 @@ def outcomes(rows: pl.DataFrame, found: Sample, label: str, total: str | None) -
         column.name
         for column in figures
         if not names.suggests_setting(column.name)
-        and not any(_is_fixed_by(key, column) for key in keys)
+        and (has(column.name, names.SUMMED) or not any(_is_fixed_by(key, column) for key in keys))
         and not _is_code(column, counts, found.decimal)
     ]
     later = [name for name in rows.columns if has(name, names.AT_EXPORT)]

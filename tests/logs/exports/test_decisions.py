@@ -9,7 +9,7 @@ import pytest
 
 from clickgate.config.source import Source
 from clickgate.errors import InputError
-from clickgate.logs.inference import sample
+from clickgate.logs.inference import Hints, infer, sample
 from clickgate.storage.workspace import Workspace
 from tests.logs.exports.samples import (
     CLICKS,
@@ -161,6 +161,13 @@ def test_names_tell_history_from_outcomes_and_find_the_position(tmp_path):
     columns = proposal.settings["columns"]
     assert (columns["multi"], columns["position"]) == (["click_sequence"], "showPos")
     assert list(proposal.left_out) == ["total_conversions"]
+
+
+def test_the_wait_for_a_click_is_as_long_as_the_files_show_that_clicks_take(tmp_path):
+    log = log_with(impression_id=[f"i{number}" for number in range(SIZE)])
+    clicks = log.filter(click=1).select("impression_id", click_time=pl.col("time") + timedelta(hours=3))
+    proposal = infer(str(saved(tmp_path, log.drop("click"))), Hints(), str(saved(tmp_path, clicks, "clicks")))
+    assert proposal.settings["clicks"]["wait"] == "6h"
 
 
 def test_recboles_types_do_not_hide_a_columns_name(tmp_path):

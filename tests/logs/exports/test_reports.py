@@ -132,6 +132,7 @@ def test_what_is_summed_over_a_lines_impressions_is_left_out_under_any_name(tmp_
         "ecpm": RANDOM.uniform(5, 40, SIZE).round(2),
         "Abschlüsse": RANDOM.binomial(CLICKS, 0.03) * 2,
         "sales14d": installs * 9.99,
+        "Lifetime CTR": [0.01 + line % 12 / 1_000 for line in range(SIZE)],
         "Reach": SHOWN * 9 // 10,
         "Position": RANDOM.uniform(1, 9, SIZE).round(1),
         "Search lost IS (budget)": RANDOM.choice(["< 10%", "> 90%", "35.5%"], SIZE),
@@ -150,6 +151,22 @@ def test_what_is_summed_over_a_lines_impressions_is_left_out_under_any_name(tmp_
     columns = proposal.settings["columns"]
     assert set(proposal.left_out) == set(outcomes)
     assert {*columns["numeric"], *columns["categorical"]} == {"Campaign", "Ad name", *known}
+
+
+def test_a_reports_time_is_the_start_of_its_period_and_not_its_end_or_its_campaigns(tmp_path):
+    day, number = pl.col("Day").str.to_date(), pl.col("Campaign").str.tail(1).cast(int)
+    times = {"Reporting starts": day, "Reporting ends": day + timedelta(days=6)}
+    report = REPORT.with_columns(**times, **{"Start date": date(2026, 1, 1) + pl.duration(days=number)})
+    assert columns_of(saved(tmp_path, report.drop("Day")))["time"] == "Reporting starts"
+
+
+def test_a_spreadsheets_day_numbers_are_asked_about(tmp_path):
+    with pytest.raises(InputError, match="Day holds a spreadsheet's day numbers"):
+        proposed(saved(tmp_path, REPORT.with_columns(pl.col("Day").str.to_date().cast(int) + 25_569)))
+
+
+def test_an_id_in_a_report_of_one_period_is_not_taken_for_the_lines_own(tmp_path):
+    assert "id" not in columns_of(saved(tmp_path, SMALL.with_row_index("id")))
 
 
 def test_a_lines_dimensions_include_those_left_out_and_no_figure_or_status():
