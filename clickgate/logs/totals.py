@@ -33,6 +33,9 @@ _MAY_BE_TOTAL = (
 _HAS_NO_COUNTS = "has neither impressions nor clicks"
 _COUNTS = ("impressions", "clicks")
 
+_Step = tuple[Callable[[pl.DataFrame], pl.Expr], str]
+"""A rule that picks from the lines that earlier rules have left, and the reason that they get."""
+
 
 def set_apart(
     read: Callable[[], Iterator[Chunk]], clicks: str | None, impressions: str | None, decimal: str | None
@@ -92,25 +95,29 @@ def _outline(
 
 def _totals(lines: pl.DataFrame) -> pl.DataFrame:
     """The LINE and REASON of each line that is no data."""
-    # A search for "total" fills the same cells as other searches do.
-    is_named = pl.col("is_sure") | pl.col("is_labelled").all().over("empty") & (
-        pl.len() > pl.len().over("empty")
-    )
-    found = []
-    steps: list[tuple[Callable[[pl.DataFrame], pl.Expr], str]] = [
+    levels: list[_Step] = [(partial(_whole_levels, marks), _IS_TOTAL) for marks in ("empty", "open")]
+    steps: list[_Step] = [
         (lambda _: pl.col("has_no_counts"), _HAS_NO_COUNTS),
-        (lambda _: is_named, _IS_TOTAL),
-        (partial(_whole_levels, "empty"), _IS_TOTAL),
-        (partial(_whole_levels, "open"), _IS_TOTAL),
+        *levels,
+        (lambda _: _says_so(), _IS_TOTAL),
+        *levels,  # The total of just a part, such as `Total: Display`, has kept the sums from agreeing so far.
         (lambda _: _equals_the_rest(), _IS_TOTAL),
         (lambda _: _outweighs_the_rest(), _MAY_BE_TOTAL),
     ]
+    found = []
     is_at_an_end = (pl.col(LINE) == pl.col(LINE).min()) | (pl.col(LINE) == pl.col(LINE).max())
     for rule, reason in steps:
         lines = lines.with_columns(is_at_an_end=is_at_an_end & (pl.len() > _FEWEST_LINES))
         found.append(lines.filter(rule(lines)).select(LINE, pl.lit(reason).alias(REASON)))
         lines = lines.join(found[-1], on=LINE, how="anti", maintain_order="left")
     return pl.concat(found)
+
+
+def _says_so() -> pl.Expr:
+    """A search for "total" fills the same cells as other searches do, and stands among them."""
+    is_sure, is_alone = pl.col("is_sure"), pl.col("is_labelled").all().over("empty")
+    is_outside = ((~is_sure).cum_sum() == 0) | ((~is_sure).cum_sum(reverse=True) == 0)
+    return (is_sure & ((pl.col("empty") > 0) | is_outside)) | (is_alone & (pl.len() > pl.len().over("empty")))
 
 
 def _whole_levels(marks: str, lines: pl.DataFrame) -> pl.Expr:

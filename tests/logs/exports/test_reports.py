@@ -63,6 +63,7 @@ WITH_TOTALS = {
     "in an unknown language": pl.concat([REPORT, summed().fill_null("Kokku")]),
     "below each group": by_campaign(REPORT, summed("Campaign"), summed()),
     "above each group": by_campaign(summed("Campaign", **{"Ad name": pl.lit("All")}), REPORT),
+    "named, below each group": by_campaign(REPORT, summed("Campaign").fill_null("Subtotal")),
     "of a pivot table": by_campaign(REPORT, summed("Campaign", Campaign=pl.col("Campaign") + " Total")),
     "of a cube": pl.concat(
         [REPORT, summed("Day"), summed("Campaign"), summed("Day", "Campaign"), summed()]
@@ -94,7 +95,7 @@ def test_a_total_at_the_top_is_found_in_a_file_of_many_blocks(tmp_path, monkeypa
 
 
 def test_a_search_for_total_is_data_and_a_small_total_below_it_is_not(tmp_path):
-    terms = TERMS.with_columns(pl.col("Ad name").replace({"ad0": "total", "ad11": "total gym"}))
+    terms = TERMS.with_columns(pl.col("Ad name").replace({"ad0": "total", "ad4": "subtotal", "ad5": "Total: War", "ad11": "total gym"}))
     path = saved(tmp_path, terms.write_csv() + "Total: Other search terms,600,9\n")
     assert totals(read(path)) == (SHOWN[:12].sum(), CLICKS[:12].sum())
 
