@@ -100,7 +100,7 @@ def _totals(lines: pl.DataFrame) -> pl.DataFrame:
         (lambda _: pl.col("has_no_counts"), _HAS_NO_COUNTS),
         *levels,
         (lambda _: _says_so(), _IS_TOTAL),
-        *levels,  # The total of just a part, such as `Total: Display`, has kept the sums from agreeing so far.
+        *levels,  # The total of just a part, such as `Total: Display`, may have spoilt the sums.
         (lambda _: _equals_the_rest(), _IS_TOTAL),
         (lambda _: _outweighs_the_rest(), _MAY_BE_TOTAL),
     ]

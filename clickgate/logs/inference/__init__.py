@@ -83,9 +83,9 @@ class _Inference:
         found, hints = self.found, self.hints
         given = {"label": hints.label, "impressions": hints.impressions, "time": hints.time}
         given_names = {role: self._named(name, role) for role, name in given.items() if name}
-        counts = [name for role, name in given_names.items() if role != "time" and hints.impressions]
+        counted = [name for role, name in given_names.items() if role != "time" and hints.impressions]
         marks = found.rows[[LINE, TEXT]]
-        found.decimal = found.source.decimal or lists.decimal_mark(self._open(), marks, counts)
+        found.decimal = found.source.decimal or lists.decimal_mark(self._open(), marks, counted)
         target = labels.choose(self._open(), found, hints.task, given_names)
         if target.impressions:
             found = self.found = sample.without_totals(found, target.label, target.impressions)

@@ -95,7 +95,11 @@ def test_a_total_at_the_top_is_found_in_a_file_of_many_blocks(tmp_path, monkeypa
 
 
 def test_a_search_for_total_is_data_and_a_small_total_below_it_is_not(tmp_path):
-    terms = TERMS.with_columns(pl.col("Ad name").replace({"ad0": "total", "ad4": "subtotal", "ad5": "Total: War", "ad11": "total gym"}))
+    terms = TERMS.with_columns(
+        pl.col("Ad name").replace(
+            {"ad0": "total", "ad4": "subtotal", "ad5": "Total: War", "ad11": "total gym"}
+        )
+    )
     path = saved(tmp_path, terms.write_csv() + "Total: Other search terms,600,9\n")
     assert totals(read(path)) == (SHOWN[:12].sum(), CLICKS[:12].sum())
 
