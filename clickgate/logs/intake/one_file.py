@@ -24,16 +24,17 @@ from clickgate.logs.batches import Batch, Check
 from clickgate.logs.deliveries import Delivery
 from clickgate.logs.intake import mending, parts, recognition, table_exports
 from clickgate.logs.intake.ahead import Ahead, Prepared
-from clickgate.logs.intake.duplicates import SeenIds, may_share_lines
+from clickgate.logs.intake.duplicates import SeenIds
 from clickgate.logs.intake.good_rows import GoodRows
 from clickgate.logs.intake.new_rows import NewRows, write_new_rows
 from clickgate.logs.intake.recognition import Recognised
+from clickgate.logs.intake.settling import settle
 from clickgate.logs.intake.sources import as_delivered
 from clickgate.logs.intake.writer import PartitionWriter
 from clickgate.logs.partitions import Partition
 from clickgate.logs.profiles import Profile
 from clickgate.logs.repeats.lines import AmbiguousError
-from clickgate.logs.repeats.superseding import Repeats, Revision
+from clickgate.logs.repeats.superseding import Revision
 from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
 from clickgate.runtime.terminal import printable
@@ -342,44 +343,25 @@ class _Intake:
         )
 
     def _settle_repeats(self) -> Revision:
-        """Write the rows again without those that the log has, and say how the stored ones have to change."""
-        workspace, batch, offered = self._workspace, self._earlier, self._writer
+        """Drop the rows that the log has, and say how the stored ones have to change."""
         if not self._is_log or (self._prepared and self._prepared.is_alone):
             return Revision()
-        stored = may_share_lines(workspace, batch, offered.written, ignored=self._ignored)
-        if not workspace.config.columns.id and self._delivery.folder_values:
-            holders = filter(None, (batches.get(workspace, name) for name in {str(p.batch) for p in stored}))
-            apart = {
-                other.id
-                for other in holders
-                if recognition.has_other_values(workspace, other, self._delivery)
-            }
-            stored = [partition for partition in stored if partition.batch not in apart]
-        if not stored:
-            return Revision()
-        repeats = Repeats(
-            workspace,
+        batch, written, outgoing = self._earlier, self._writer.written, self._company.outgoing
+        settled = settle(
+            self._workspace,
             batch,
-            offered.written,
-            stored,
-            certain=batch.overlaps or (),
-            outgoing=self._company.outgoing if self._delivery.table else (),
-            may_refuse=batch.status == "quarantined",
+            self._delivery,
+            written,
+            self._new.count,
+            ignored=self._ignored,
+            outgoing=outgoing,
         )
-        if not repeats.count:
+        if settled is None:
             return Revision()
-        start = None if workspace.config.columns.time else min(p.first_time for p in offered.written)
-        self._writer = PartitionWriter(workspace, batch, start, attempt="without repeats")
-        for rows in repeats.kept(retimed=start is not None):
-            self._writer.add(rows)
-        self._writer.finish()
-        revision = repeats.revise()
-        offered.discard()
-        self._earlier = batch.model_copy(update={"start": batch.start or start})
-        self._new = NewRows(
-            self._new.count - repeats.count + repeats.moved, repeats.overlaps, repeats.replacing
-        )
-        return revision
+        self._writer.discard()
+        self._new, self._writer.written = settled.new, settled.written
+        self._earlier = batch.model_copy(update={"start": batch.start or settled.start})
+        return settled.revision
 
     def refuse(self, reason: str, **facts: Any) -> Batch:
         self._writer.discard()

@@ -31,7 +31,8 @@ _OFTEN = 0.1
 _SCATTERED_SHARE = 0.25
 """Without times, fewer scattered lines than this may be impressions that really happened again."""
 _TOLERATED_LOSS = 0.01
-_FEWEST_EDITS = 5
+_FEWEST_LINES = 5
+"""Fewer equal or nearly equal lines than this may well be chance."""
 _PROBE_ROWS, _FEWEST_PROBE_ROWS, _PROBED_PARTITIONS = 500, 20, 20
 _KEEP = "If its rows are other impressions, set source.keep_copies to true. Then replay this batch."
 
@@ -87,6 +88,10 @@ class _Search:
     def in_any_order(self, stored: pl.DataFrame) -> None:
         left, stored, is_timed = self.left, self._unpaired(stored), self._is_timed
         is_likely = self.is_mostly_copied or (is_timed and 2 * stored[TIME].n_unique() > stored.height)
+        if min(left.height, stored.height) >= _FEWEST_LINES:  # All of one side is in the other.
+            is_likely |= any(
+                a[KEY].is_in(b[KEY].implode()).all() for a, b in ((left, stored), (stored, left))
+            )
         if not chance.are_copies(left, stored, by_time=is_timed, is_likely=is_likely):
             return
         found, smaller = one_to_one(left, stored, same=True), min(left.height, stored.height)
@@ -141,16 +146,17 @@ class _Search:
         return as_pairs(new, stored.with_columns(place=pl.int_range(pl.len())), ["place"], same=True)
 
     def _edited(self, ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
-        """Pairs lines that differ in one cell, then in a report's counts, and then in all but the time."""
+        """Pairs lines that differ in one cell, then in outcomes or numbers, then in all but the time."""
         places, found = range(len(self._names)), [NO_PAIRS]
         views = [[other for other in places if other != place] for place in places]
         views.sort(key=lambda view: self._is_timed and 0 not in view)  # The time is the least likely edit.
         views.append([place for place in places if self._names[place] not in (LABEL, WEIGHT)])
+        views.append(_without_numbers(self._new, self._names))
         for view in [*views, *([[0]] if self._is_timed else [])]:
             new, old = (cells.select(ID, TIME, HOLDER, combined(view)) for cells in (ours, theirs))
             # One or two near lines among many that are simply other rows may well be chance.
             is_timed = self._is_timed and 0 in view
-            enough = 1 if is_timed or min(new.height, old.height) <= _LONG_RUN else _FEWEST_EDITS
+            enough = 1 if is_timed or min(new.height, old.height) <= _LONG_RUN else _FEWEST_LINES
             is_likely = new[KEY].is_in(old[KEY].implode()).sum() >= enough
             if is_likely and chance.are_copies(new, old, by_time=False, is_likely=True):
                 found.append(one_to_one(new, old, same=False))
@@ -189,10 +195,9 @@ def _require_no_altered_copy(new: Lines, old: Lines, names: list[str], *, but: p
 
     The stored lines in `but` have a pair already.
     """
-    places, kinds = range(len(names)), dict(new.workspace.config.log_schema.log_fields)
+    places = range(len(names))
     views = {name: [p for p in places if p != place] for place, name in enumerate(names)}
-    exact = [p for p in places if names[p] == LABEL or kinds.get(names[p]) in ("categorical", "multi")]
-    views["numbers and times"] = exact
+    views["numbers and times"] = _without_numbers(new, names)
     first, last = min(p.first_time for p in new.partitions), max(p.last_time for p in new.partitions)
     is_near = pl.col(TIME).is_between(first, last) if TIME in names else pl.lit(True)
     probe = pl.concat(old.cells(names, lambda rows: rows.filter(is_near).head(_PROBE_ROWS)))
@@ -222,6 +227,12 @@ def _require_no_altered_copy(new: Lines, old: Lines, names: list[str], *, but: p
                     f"It repeats the rows of batch {holder} with other values of {_shown(new, name)}. If it "
                     f"corrects that file, run `clickgate remove {holder}`. {_KEEP}"
                 )
+
+
+def _without_numbers(lines: Lines, names: list[str]) -> list[int]:
+    """The places of the columns that no rounding changes: the label and the categories."""
+    kinds = dict(lines.workspace.config.log_schema.log_fields)
+    return [p for p, name in enumerate(names) if name == LABEL or kinds.get(name) in ("categorical", "multi")]
 
 
 def _shown(new: Lines, name: str) -> str:

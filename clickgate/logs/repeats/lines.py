@@ -4,6 +4,7 @@ Hashes are computed from the stored rows whenever they are needed, and are never
 """
 
 import functools
+import itertools
 import operator
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -60,16 +61,19 @@ class Lines:
     ) -> Iterator[pl.DataFrame]:
         """`ID`, `TIME`, `HOLDER`, and the hashes of `names` in the columns `0`, `1` and so on.
 
-        One frame for each partition, with those of its lines that `choose` leaves.
+        One frame for each partition, or batch of a report, with those of its lines that `choose` leaves.
         """
         config = self.workspace.config
         kinds = dict(config.log_schema.log_fields)
         fields = [Field(name, kinds.get(name, "categorical")) for name in names if name not in RESERVED]
         hashes = {str(place): _hash(name, kinds.get(name), place) for place, name in enumerate(names)}
-        scans = (partitions.conformed(self.workspace, p, config.log_schema, fields) for p in self.partitions)
-        for partition, rows in zip(self.partitions, scans, strict=True):
-            rows = _as_lines(rows.collect()).lazy() if config.columns.impressions else rows
-            yield choose(rows).select(ID, TIME, pl.lit(partition.batch).alias(HOLDER), **hashes).collect()
+        is_report = bool(config.columns.impressions)
+        # The rows of a report's line may lie in two partitions.
+        for _, group in itertools.groupby(self.partitions, key=lambda p: p.batch if is_report else p.path):
+            some = list(group)
+            scans = [partitions.conformed(self.workspace, p, config.log_schema, fields) for p in some]
+            rows = _as_lines(pl.concat(scans).collect()).lazy() if is_report else scans[0]
+            yield choose(rows).select(ID, TIME, pl.lit(some[0].batch).alias(HOLDER), **hashes).collect()
 
     def keyed(self, names: Sequence[str]) -> pl.DataFrame:
         """`ID`, `TIME`, `HOLDER`, and one hash of all `names` as `KEY`."""
@@ -100,10 +104,13 @@ def combined(places: Sequence[int]) -> pl.Expr:
     return functools.reduce(operator.xor, hashes, pl.repeat(0, pl.len(), dtype=pl.UInt64)).alias(KEY)
 
 
-def line_ids(ids: pl.Series) -> pl.Series:
-    """For the rows of a report. A line's first row has its id, and the others add `#` and their place."""
+def line_ids(ids: pl.Series, lines: pl.Series) -> pl.Series:
+    """For the rows of a report. A line's first row has its id, and the others add `#` and their place.
+
+    An id of the user's may look like that too, so only those are shortened that then name one of `lines`.
+    """
     stripped = ids.str.replace(r"#\d+$", "")
-    return stripped.zip_with(stripped.is_in(ids.implode()), ids)
+    return stripped.zip_with(stripped.is_in(lines.implode()), ids)
 
 
 def as_pairs(new: pl.DataFrame, old: pl.DataFrame, on: list[str], same: bool | pl.Expr) -> pl.DataFrame:
@@ -131,5 +138,5 @@ def _as_lines(rows: pl.DataFrame) -> pl.DataFrame:
     """A report's rows summed up again: the label is a line's clicks, and the weight its impressions."""
     weight = pl.col(WEIGHT).cast(pl.Float64)
     sums = {LABEL: (weight * pl.col(LABEL)).sum(), WEIGHT: weight.sum()}
-    by_line = rows.with_columns(line_ids(rows[ID])).group_by(ID, maintain_order=True)
+    by_line = rows.with_columns(line_ids(rows[ID], rows[ID])).group_by(ID, maintain_order=True)
     return by_line.agg(pl.exclude(LABEL, WEIGHT).first(), **sums)

@@ -123,7 +123,8 @@ class Repeats:
         for partition in self._stored:
             if (partition.batch,) in winners:
                 rows = partitions.scan(workspace, partition).collect()
-                is_stale = self._lines_of(rows).is_in(winners[partition.batch,][OLD].implode())
+                stale = winners[partition.batch,][OLD]
+                is_stale = self._lines_of(rows, stale).is_in(stale.implode())
                 if is_stale.any():
                     write(partition.kind, rows.filter(~is_stale), partition.batch)
                     marked = rows.filter(is_stale).with_columns(pl.lit(self._batch.id).alias(REPLACED_BY))
@@ -137,11 +138,11 @@ class Repeats:
     def _with_fates(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         for partition in self._offered:
             rows = partitions.scan(self._workspace, partition).collect()
-            lines = self._lines_of(rows).to_frame()
+            lines = self._lines_of(rows, self._fates[ID]).to_frame()
             yield rows, lines.join(self._fates, on=ID, how="left", maintain_order="left")
 
-    def _lines_of(self, rows: pl.DataFrame) -> pl.Series:
-        return line_ids(rows[ID]) if self._workspace.config.columns.impressions else rows[ID]
+    def _lines_of(self, rows: pl.DataFrame, lines: pl.Series) -> pl.Series:
+        return line_ids(rows[ID], lines) if self._workspace.config.columns.impressions else rows[ID]
 
 
 def _pairs(new: Lines, stored: Sequence[Partition], certain: set[str], *, may_refuse: bool) -> pl.DataFrame:

@@ -47,6 +47,12 @@ def test_overlapping_exports_give_each_row_once(tmp_path, monkeypatch, time, val
         assert held(workspace) == cells(rows[:last])
 
 
+def test_a_small_file_without_times_is_known_in_another_order(tmp_path):
+    workspace = workspace_for(tmp_path, None)
+    send(workspace, ROWS[:8], "1.csv")
+    assert send(workspace, ROWS[:8].reverse(), "2.csv").duplicates == 8
+
+
 def test_a_single_row_at_the_border_of_two_exports_counts_once(tmp_path):
     workspace = workspace_for(tmp_path)
     send(workspace, ROWS[:501], "1.csv")
@@ -86,7 +92,14 @@ def test_a_lost_file_of_either_batch_is_mended(tmp_path, time):
 
 
 @with_and_without_times
-@pytest.mark.parametrize("values", [FEW_VALUES, {"users": 200, "items": 20, "prices": 1}, {"prices": 1}])
+@pytest.mark.parametrize(
+    "values",
+    [
+        FEW_VALUES,
+        {"users": 200, "items": 20, "prices": 1},
+        pytest.param({"prices": 1}, marks=pytest.mark.slow),
+    ],
+)
 def test_rows_that_repeat_by_nature_all_count_and_a_copy_of_them_does_not(tmp_path, time, values):
     workspace, rows = workspace_for(tmp_path, time), shuffled(log(6_000, seconds=0.001, **values))
     for first, last in ((0, 3_000), (3_000, 5_000), (5_000, 5_900), (5_900, 5_995), (5_995, 6_000)):

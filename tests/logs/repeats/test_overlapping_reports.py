@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from clickgate.logs.intake import writer
 from clickgate.storage.workspace import Workspace
 from tests.logs.files import stored
 from tests.logs.repeats.exports import send, shuffled, take_out, with_edits
@@ -53,6 +54,18 @@ def test_restated_days_replace_the_earlier_lines_until_either_export_is_removed(
     assert totals(workspace) == sums(FIRST[:6], RESTATED)
     assert take_out(workspace, sent[removed]) == []
     assert totals(workspace) == sums([RESTATED, FIRST][removed])
+
+
+@pytest.mark.parametrize("id_column", ["line", "null"])
+def test_a_line_whose_rows_lie_in_two_partitions_is_replaced_whole(tmp_path, monkeypatch, id_column):
+    monkeypatch.setattr(writer, "PARTITION_ROWS", 700)
+    workspace = workspace_for(tmp_path, f"date, id: {id_column}")
+    exports = [
+        report(range(5), seed).with_columns(line=pl.format("#{}", pl.int_range(30))) for seed in (0, 1)
+    ]
+    for number, rows in enumerate(exports):
+        send(workspace, rows, f"{number}.csv")
+    assert totals(workspace) == sums(exports[1])
 
 
 def test_a_single_corrected_line_replaces_its_own(tmp_path):
