@@ -22,8 +22,8 @@ from benchmarks.inputs import aged_workspace
 from benchmarks.inputs.aged_workspace import END, EVERY, ROWS
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
 from clickgate.feature_repo.store import FeastStore
+from clickgate.labels.closing import label_due
 from clickgate.labels.served import windows
-from clickgate.labels.served.closing import label_due
 from clickgate.labels.served.traffic import traffic_lock
 from clickgate.logs import partitions
 from clickgate.registry import deployments, versions

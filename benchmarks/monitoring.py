@@ -21,8 +21,8 @@ from clickgate.drift.measuring.assessment import Assessor
 from clickgate.drift.readings import Window
 from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
+from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic
-from clickgate.labels.served.closing import label_due
 from clickgate.logs import partitions
 from clickgate.logs.cells import TIME_TYPE
 from clickgate.logs.simulator import START

@@ -12,8 +12,8 @@ from clickgate.drift.readings import Monitored, Window
 from clickgate.drift.state import MonitorState
 from clickgate.drift.windows import Closer
 from clickgate.features.store import FeatureStore
+from clickgate.labels.closing import label_due
 from clickgate.labels.served import traffic, windows
-from clickgate.labels.served.closing import label_due
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import traffic_lock
 from clickgate.measures.buckets import Bucketed

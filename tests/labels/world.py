@@ -8,8 +8,8 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.labels import summary
+from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic, windows
-from clickgate.labels.served.closing import label_due
 from clickgate.logs import partitions
 from clickgate.workflows.ingesting import ingest
 from tests.logs.files import START, new_workspace, stored
