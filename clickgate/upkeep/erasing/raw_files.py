@@ -79,13 +79,13 @@ def _clean_delivered_file(
     place = recognition.place(workspace, delivery.address)
     came_from_it = batches.newest(workspace, tables.batches.c.place == place)
     refused = not is_pulled or any(batch.reason for batch in came_from_it[:1])
-    request = redacting.request_for(workspace.config, kind)
-    if not (unwanted := redacting.lines_with_erased(delivery, request, erased, refused=refused)):
+    file = redacting.RawFile(delivery, workspace.config, kind)
+    if not (unwanted := file.lines_with(erased, refused=refused)):
         return
     if delivery.table or delivery.is_open_for_writing():
         raise InputError("it belongs to a Delta table, or is being written")
     with whole_file(Path(delivery.path)) as scratch:
-        redacting.copy_without(delivery, request, unwanted, scratch, delivery.path)
+        file.copy_without(unwanted, scratch, delivery.path)
         shutil.copymode(delivery.path, scratch)
         _note_redaction(workspace, came_from_it, delivery, scratch)
         if is_pulled:

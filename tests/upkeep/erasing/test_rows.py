@@ -159,6 +159,29 @@ def test_a_refused_file_is_cleared_whatever_it_calls_the_column(tmp_path, monkey
     assert len([line for line in kept.read_text().splitlines() if line.strip()]) == 31
 
 
+def test_a_report_loses_its_totals_too_so_that_they_are_never_read_as_rows(tmp_path):
+    columns = {"id": None, "numeric": [], "multi": [], "impressions": "shown"}
+    workspace = new_workspace(tmp_path, columns)
+    lines = [f"2026-03-0{day},{user},Oslo,{10 * day + 3},{day}" for day in (1, 2, 3) for user in (ANA, "bo")]
+    pull(workspace, "\n".join(["time,user_id,city,shown,click", *lines, "2026-03-03,,,138,12\n"]))
+    assert stored(workspace)["_weight"].sum() == pytest.approx(138)
+    erase(workspace)
+    redefine_stored(workspace)
+    workspace.files.remove(partitions.last(workspace, partitions.LOG).file)
+    assert upkeep.reconcile(workspace).problems == ()
+    assert stored(workspace)["_weight"].sum() == pytest.approx(69)
+
+
+def test_a_quarantined_file_in_an_old_encoding_keeps_its_other_bytes(tmp_path):
+    workspace, rows = new_workspace(tmp_path), [row | {"city": "Новосибирск"} for row in with_ana()]
+    assert pull(workspace, as_csv(rows).encode("cp1251")).refused
+    assert erase(workspace).unchanged_files == ()
+    (kept,) = (tmp_path / "store" / "quarantine").glob("*/original")
+    assert [line for line in kept.read_text("cp1251").splitlines() if line.strip()] == as_csv(
+        others(rows)
+    ).splitlines()
+
+
 def test_only_the_files_that_hold_the_value_are_written_again(tmp_path):
     workspace = new_workspace(tmp_path)
     for day in range(5):
