@@ -1,7 +1,5 @@
 """Bids rest on the mean score: routine retrains keep it steady, and still follow a real change."""
 
-from datetime import timedelta
-
 import numpy as np
 import polars as pl
 import pytest
@@ -15,6 +13,8 @@ from tests.simulated import NoFeatures, plain_config, stored_rows
 
 SCHEMA = plain_config().log_schema
 HISTORY, RETRAIN = 50_000, 3_000
+CHANCE = 0.075
+"""Only two retrains' rows show a changed rate, and their own clicks have a standard error of 3%."""
 
 
 def with_rate_times(rows, factor):
@@ -35,7 +35,7 @@ def level(workspace, version, rows):
 
 
 def replay(workspace, seed, calm_retrains, factor):
-    """The levels of the versions without drift, and that of the second one to learn rows after a change."""
+    """The levels of the versions without drift, and those of the first two that learn a changed rate."""
     log = stored_rows(SCHEMA, 100_000, days=10, seed=seed)
     later = stored_rows(SCHEMA, 20_000, day=10, days=1, seed=seed)
     calm_rows = HISTORY + calm_retrains * RETRAIN
@@ -45,22 +45,23 @@ def replay(workspace, seed, calm_retrains, factor):
         assert version.manifest.lineage.continued == bool(levels)
         levels.append(level(workspace, version, later))
 
-    # The newest rows are the gate's holdout, so the first retrains after the change learn none of its rows.
-    changed, retrains = with_rate_times(log[calm_rows:], factor), 0
+    # The newest rows are the gate's holdout, so a retrain counts once most of its own rows are changed ones.
+    changed, followed = with_rate_times(log[calm_rows:], factor), []
     for rows in changed.iter_slices(RETRAIN):
         version, passed = retrained(workspace, rows)
-        retrains += version.manifest.seen_through > changed[TIME][0] + timedelta(hours=1)
-        if retrains == 2:
+        if version.manifest.seen_through > changed[TIME][RETRAIN // 2]:
+            followed.append(level(workspace, version, with_rate_times(later, factor)))
+        if len(followed) == 2:
             break
     assert passed
-    return levels, level(workspace, version, with_rate_times(later, factor))
+    return levels, followed
 
 
 @pytest.mark.integration
 def test_three_routine_retrains_keep_the_level_and_a_real_change_is_followed(make_workspace):
     levels, followed = replay(make_workspace(entities={}, model="lr"), seed=0, calm_retrains=3, factor=1.2)
     assert levels == pytest.approx([1] * 4, abs=0.04)
-    assert followed == pytest.approx(1, abs=0.06)
+    assert followed[1] == pytest.approx(1, abs=CHANCE)
 
 
 @pytest.mark.slow
@@ -70,6 +71,6 @@ def test_ten_routine_retrains_keep_the_level_and_a_real_change_is_followed(
     make_workspace, model, seed, factor
 ):
     levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, 10, factor)
-    print(f"{model}, seed {seed}: {np.round(levels, 3)}; after a change by {factor}: {followed:.3f}")
+    print(f"{model}, seed {seed}: {np.round(levels, 3)}; after a change by {factor}: {np.round(followed, 3)}")
     assert levels == pytest.approx([1] * 11, abs=0.04)
-    assert followed == pytest.approx(1, abs=0.06)
+    assert followed[1] == pytest.approx(1, abs=CHANCE)

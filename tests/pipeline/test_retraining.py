@@ -8,6 +8,7 @@ from statistics import fmean
 import polars as pl
 import pytest
 
+import clickgate
 from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
@@ -152,6 +153,15 @@ def test_a_full_retrain_is_planned_and_says_why(workspace, capfd, change, reason
     assert plan_training(workspace, full=True).continues is None
     assert plan_training(change(workspace) or workspace).continues is None
     assert reason in capfd.readouterr().err
+
+
+def test_no_training_starts_from_a_champion_that_learned_erased_rows(workspace, capfd):
+    store(workspace, day(4))
+    clickgate.erase(workspace.root, "user_id", "user-0", reason="asked")
+    assert plan_training(workspace).continues is None
+    assert "v1 learned from rows that have been erased" in capfd.readouterr().err
+    version, _ = train(changed(workspace, training={"warm_start": True}))
+    assert version.manifest.lineage.started_from is None
 
 
 def test_a_refused_full_retrain_is_tried_again_once_the_rows_have_grown_and_not_every_day(workspace):

@@ -57,11 +57,11 @@ def test_ftrl_on_ratings_in_time_order_passes(tmp_path, seed):
     assert verdict.outcome == "pass", verdict.reason
 
 
-def test_ratings_that_were_turned_round_in_the_validation_rows_are_refused(tmp_path):
+def test_ratings_out_of_ten_in_the_validation_rows_are_refused(tmp_path):
     rows, workspace = ratings(0, 30_000), Workspace.create(tmp_path, RATINGS)
     is_wrong = pl.int_range(pl.len()).is_between(23_600, 26_499)
     verdict = verdict_on(
-        workspace, rows.with_columns(pl.when(~is_wrong).then(LABEL).otherwise(6 - pl.col(LABEL)))
+        workspace, rows.with_columns(pl.when(~is_wrong).then(LABEL).otherwise(2 * pl.col(LABEL)))
     )
     assert choose_boundaries(workspace).holdout_from >= rows[TIME][26_500]
     assert {check.name: check.outcome for check in verdict.checks}["Catching up"] == "fail"
