@@ -109,7 +109,7 @@ class _Labels:
     def rules_out_a_click(self, rows: Mask) -> bool:
         (other_clicks, clicks), (other_rest, rest) = self._totals(rows.astype(np.int64))
         is_common = rest >= _BARREN_SHARE * (rest + other_rest)
-        return bool(is_common and _BARREN_ODDS_RATIO * _at_most(clicks) * other_rest <= other_clicks * rest)
+        return bool(is_common and _BARREN_ODDS_RATIO * _at_most(clicks) * other_rest < other_clicks * rest)
 
     def _totals(self, codes: Codes, weights: Floats | float = 1.0) -> tuple[Floats, Floats]:
         """The clicks and the non-clicks of each code."""
@@ -167,7 +167,8 @@ def _buckets(ranks: Codes, clicked: Mask) -> Codes:
 
 
 def _needed_odds(clicks: Floats, others: Floats) -> Floats:
-    elsewhere = (clicks.sum() - clicks) / np.maximum(others.sum() - others, 1e-9)
+    # A hundredth of all rows is added, so a code that holds nearly all of them is compared with itself.
+    elsewhere = (1.01 * clicks.sum() - clicks) / np.maximum(1.01 * others.sum() - others, 1e-9)
     return np.maximum(_SURE_ODDS, _SURE_ODDS_RATIO * elsewhere)
 
 

@@ -27,8 +27,8 @@ _STRETCHES = ((0.0, 1.0), (0.0, 0.5), (0.5, 1.0), (0.8, 1.0))
 """Parts of the rows in time. A total may have been taken before the log's end, or over its last days."""
 _MOST_ROWS_A_KEY = (4, 30, math.inf)
 """Keys with few rows are also tried apart: among the others, real differences drown what chance explains."""
-_SCATTER = 0.95
-"""A sound column leaves at least this share of the scatter that chance explains."""
+_LEAST_EXPLAINED, _MOST_EXPLAINED = 0.05, 0.25
+"""The bounds on the share of the scatter that a sound column may explain."""
 _Z = 4.5
 _OVERLAP = 1.5
 """Each key is in two differences, which raises the variance of their sum by this factor."""
@@ -77,8 +77,9 @@ def find_leaks(
     whole = stretches[0]
     shuffled = np.random.default_rng(0).permutation(table.height)
     by_rows = _sorted(shuffled, whole.rows)
+    sound = 1 - _explained_by_context(float(np.average(labels, weights=weights)) if are_clicks else None)
     trials = [
-        (totals, most_rows, _least_scatter(*totals.scatter(by_rows, most_rows)))
+        (totals, most_rows, sound * _scatter_by_design(*totals.scatter(by_rows, most_rows)))
         for totals, most_rows in itertools.product(stretches, _MOST_ROWS_A_KEY)
     ]
     amounts = {cells.name: cells.to_numpy() for cells in table if cells.dtype.is_float()}
@@ -140,12 +141,22 @@ def _band(rows: Floats) -> Floats:
     return np.round(np.log(np.maximum(rows, 1)) / math.log(1.2))
 
 
-def _least_scatter(observed: Floats, by_chance: Floats) -> float:
-    """The share of chance's scatter that a sound column leaves, given the scatter without any column.
+def _explained_by_context(click_rate: float | None) -> float:
+    """A key's rows also differ in their context, and a sound column may know which contexts the key meets.
+
+    The share of the labels' variance that context can explain falls as clicks get rarer.
+    """
+    if click_rate is None:
+        return _MOST_EXPLAINED
+    return min(_LEAST_EXPLAINED + 0.6 * min(click_rate, 1 - click_rate), _MOST_EXPLAINED)
+
+
+def _scatter_by_design(observed: Floats, by_chance: Floats) -> float:
+    """The share of chance's scatter that there is without any column.
 
     Where non-clicks were drawn for each click, or a page takes one click, rates are even by design.
     """
-    return _SCATTER * min(observed.sum() / by_chance.sum(), 1) if by_chance.sum() > 1e-9 else 0
+    return min(observed.sum() / by_chance.sum(), 1) if by_chance.sum() > 1e-9 else 0
 
 
 def _is_too_even(observed: Floats, by_chance: Floats, least: float) -> bool:

@@ -73,7 +73,7 @@ def test_an_outcome_is_named_among_sampled_non_clicks_and_for_a_quantity():
 
 @pytest.mark.parametrize("kind", SETTING)
 def test_a_column_without_any_value_is_not_named(kind):
-    assert outcomes_among(kind, [None] * ROWS) == []
+    assert outcomes_among(kind, [None] * ROWS) == outcomes_among(kind, [None] * ROWS, CHANCE < 0.97) == []
     table = pl.Series("x", [None] * 60, TYPES[kind]).to_frame()
     assert find_leaks(table, (CHANCE * 60).astype(int), CLICKED * 1.0, np.ones(ROWS), are_clicks=True) == {}
 
@@ -142,27 +142,28 @@ def test_rates_that_are_even_by_design_are_no_leak():
     )
 
 
+def named_in_sound_world(seed):
+    """Its side tables hold totals from before the log, and the mean true probability of each key's rows."""
+    schema = plain_config().log_schema
+    random = np.random.default_rng(seed)
+    world = Simulator(seed, users=int(random.choice([300, 3_000, 20_000])), ads=int(random.choice([40, 800])))
+    log = world.impressions(START, DAYS, int(random.choice([3_000, 10_000, 30_000])))
+    earlier = world.impressions(START - DAYS, DAYS, 20_000)
+    chance = expit(logit(log[TRUE_PROBABILITY].to_numpy()) + random.choice([-2, 0, 1.5]))
+    log = log.with_columns(
+        pl.Series(TRUE_PROBABILITY, chance), click=(random.random(log.height) < chance).astype(np.int8)
+    )
+    rows = as_stored(log, schema)
+    found = set(find_outcomes([Holdout(rows[-log.height // 5 :], schema), Holdout(rows, schema)]))
+    for key in ("user_id", "ad_id"):
+        truth = log.group_by(key).agg(truth=pl.mean(TRUE_PROBABILITY), country=pl.first("country"))
+        found |= leaks_in(truth.join(totals(earlier, key), on=key, how="left"), log, key)
+    return found
+
+
 @pytest.mark.parametrize("worlds", [5, pytest.param(300, marks=pytest.mark.slow)])
 def test_at_most_one_sound_world_in_a_hundred_is_held(worlds):
-    """The side tables hold totals from before the log, and each key's true rate: the best that can be known."""
-    schema, held = plain_config().log_schema, {}
-    for seed in range(worlds):
-        random = np.random.default_rng(seed)
-        world = Simulator(
-            seed, users=int(random.choice([300, 3_000, 20_000])), ads=int(random.choice([40, 800]))
-        )
-        log = world.impressions(START, DAYS, int(random.choice([3_000, 10_000, 30_000])))
-        earlier = world.impressions(START - DAYS, DAYS, 20_000)
-        chance = expit(logit(log[TRUE_PROBABILITY].to_numpy()) + random.choice([-2, 0, 1.5]))
-        log = log.with_columns(
-            pl.Series(TRUE_PROBABILITY, chance), click=(random.random(log.height) < chance).astype(np.int8)
-        )
-        rows = as_stored(log, schema)
-        found = set(find_outcomes([Holdout(rows[-log.height // 5 :], schema), Holdout(rows, schema)]))
-        for key in ("user_id", "ad_id"):
-            truth = log.group_by(key).agg(truth=pl.mean(TRUE_PROBABILITY), country=pl.first("country"))
-            found |= leaks_in(truth.join(totals(earlier, key), on=key, how="left"), log, key)
-        held |= {seed: found} if found else {}
+    held = {seed: found for seed in range(worlds) if (found := named_in_sound_world(seed))}
     print(f"{len(held)} of {worlds} sound worlds were held: {held}")
     assert len(held) <= worlds // 100
 
