@@ -4,21 +4,27 @@ Starts when a version passes the gate. `package` builds the Bento and checks tha
 own scores. With `promotion.approval: manual` the run then waits under **Required Actions**, with the
 comparison in front of you. A version that you reject is not offered again. Use the form to start a shadow
 or a canary, or to override a verdict.
+
+A run asks one question, even if it is cleared. The question closes when its version is decided on elsewhere,
+or when what is served changes.
 """
 
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskAwaitingInput
 
 from clickgate.dags.forms import filled, reason_field, submitted
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.wording import as_markdown
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.workflows import promoting
+from clickgate.workflows import approving
 
 _APPROVE, _REJECT = "Approve", "Reject"
+_BETWEEN_LOOKS = timedelta(minutes=5)
 _QUESTION = "{{ ti.xcom_pull(task_ids='package').question }}"
 _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.notes }}
@@ -26,6 +32,35 @@ _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 [Open the full report]({{ packaged.report }})
 
 {{ packaged.summary }}"""
+
+
+class Approval(HITLOperator):
+    """Waits for an answer. It wakes now and then, and leaves Required Actions if its question has closed."""
+
+    def __init__(self, *, workspace: AirflowWorkspace, **settings: Any) -> None:
+        super().__init__(
+            subject=_QUESTION,
+            body=_COMPARISON,
+            options=[_APPROVE, _REJECT],
+            response_timeout=_BETWEEN_LOOKS,
+            **settings,
+        )
+        self._workspace = workspace
+
+    def execute(self, context: Any) -> None:
+        self.params["reason"] = None  # Airflow has filled in the requester's, from the field of that name
+        super().execute(context)
+
+    def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:
+        if event.get("error_type") != "timeout":
+            return super().execute_complete(context, event)
+        closed = None
+        with suppress(AirflowException):  # a ledger that is briefly away must not end the question
+            closed = self._workspace.run(approving.why_closed, _asker())
+        if closed:
+            raise AirflowSkipException(closed)
+        # Not `execute` again, which would discard an answer that came while this task was awake.
+        raise TaskAwaitingInput(method_name="execute_complete", timeout=_BETWEEN_LOOKS)
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -47,65 +82,56 @@ def build(workspace: AirflowWorkspace) -> DAG:
         def package() -> dict[str, Any]:
             events = get_current_context()["triggering_asset_events"].get(challenger) or ()
             offered = [event.extra["version"] for event in events if "version" in event.extra]
-            named = filled("version") or next(reversed(offered), None)
-            proposal = workspace.run(promoting.propose, named, **_choices())
+            typed = submitted()
+            proposal = workspace.run(
+                approving.propose,
+                _asker(),
+                filled("version") or next(reversed(offered), None),
+                shadow=typed["role"] == "shadow",
+                canary=typed["canary_share"] if typed["role"] == "canary" else None,
+                override=typed["override"],
+                reason=filled("reason") or "",
+            )
             notes = "\n\n".join(map(as_markdown, proposal.notes))
             return linked(workspace, proposal.gated) | {"question": proposal.question, "notes": notes}
 
         @task.short_circuit
-        def record_answer(packaged: Any, answer: Any) -> bool:
-            said = {"actor": answer["responded_by_user"]["name"], "reason": _reason(answer)}
+        def record_answer(answer: Any) -> bool:
             if answer["chosen_options"] != [_APPROVE]:
-                workspace.run(promoting.reject, packaged["version"], **said)
-                return False
-            workspace.run(promoting.approve, packaged["version"], packaged["question"], **said)
-            return True
+                workspace.run(approving.reject, _asker(), **_signature(answer))
+            return bool(answer["chosen_options"] == [_APPROVE])
 
         @task(outlets=[workspace.asset("champion")])
-        def promote(packaged: Any, approval: Any = None) -> Any:
-            person = approval["responded_by_user"]["name"] if approval else _triggering_person()
-            serving = workspace.run(
-                promoting.promote,
-                packaged["version"],
-                actor=person or "airflow",
-                automatic=not person,
-                **_choices(_reason(approval) if approval else ""),
-            )
+        def promote(approval: Any = None) -> Any:
+            if approval:
+                serving = workspace.run(approving.approve, _asker(), **_signature(approval))
+            else:
+                run = get_current_context()["dag_run"]
+                person = run.triggering_user_name if run.run_type == "manual" else None
+                serving = workspace.run(approving.go_ahead, _asker(), person=person)
             return serving.model_dump(mode="json")
 
-        packaged = VerdictOperator(task_id="package", python_callable=package).output
+        packaged = VerdictOperator(task_id="package", python_callable=package)
         if workspace.config.promotion.approval == "automatic":
-            promote(packaged)
+            packaged >> promote()
         else:
-            approve = HITLOperator(
-                task_id="approve",
-                subject=_QUESTION,
-                body=_COMPARISON,
-                options=[_APPROVE, _REJECT],
-                params={"reason": reason_field()},
-                response_timeout=timedelta(days=7),
-                retries=0,
-            )
+            approve = Approval(task_id="approve", workspace=workspace, params={"reason": reason_field()})
             packaged >> approve
-            record_answer(packaged, approve.output) >> promote(packaged, approve.output)
+            record_answer(approve.output) >> promote(approve.output)
     return dag
 
 
-def _choices(approvers_reason: str = "") -> dict[str, Any]:
-    """The form, as the arguments of a promotion."""
-    params = submitted()
-    return {
-        "shadow": params["role"] == "shadow",
-        "canary": params["canary_share"] if params["role"] == "canary" else None,
-        "override": params["override"],
-        "reason": approvers_reason or filled("reason") or "",
-    }
+def run_of(asker: str) -> str:
+    """The id of the run that asked a question."""
+    return asker.partition(" ")[2]
 
 
-def _reason(answer: Any) -> str:
-    return str(answer["params_input"].get("reason") or "").strip()
-
-
-def _triggering_person() -> str | None:
+def _asker() -> str:
+    """With the run's time, which clearing keeps, because a deleted run's id can be given to a new one."""
     run = get_current_context()["dag_run"]
-    return run.triggering_user_name if run.run_type == "manual" else None
+    return f"{run.run_after.timestamp()} {run.run_id}"
+
+
+def _signature(answer: Any) -> dict[str, str]:
+    reason = str(answer["params_input"].get("reason") or "").strip()
+    return {"actor": answer["responded_by_user"]["name"], "reason": reason}

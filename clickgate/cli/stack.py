@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
+from clickgate.errors import ClickgateError
 from clickgate.runtime.progress import say
 
 app = typer.Typer()
@@ -42,12 +43,20 @@ def demo(
     result = Result({"error": "interrupted"}, "Stopped before the end of the story.", 1)
     with _until_interrupted(), servers.running(workspace) as stack:
         _announce(stack.addresses())
-        told = story.tell(workspace, stack)
-        rows = [
-            (name, act.version, f"{act.auc:.3f}", ", ".join(act.drifted) or "nothing")
-            for name, act in told.traffic.items()
-        ]
-        result = Result(asdict(told), table(("Simulated traffic", "Champion", "Served AUC", "Drifted"), rows))
+        try:
+            told = story.tell(workspace, stack)
+        except ClickgateError as error:
+            if exit_after:
+                raise
+            # Whatever the visitor did to the story, the servers stay for them to go on with.
+            result = Result({"error": str(error)}, f"The story stops here, and the rest is yours. {error}")
+        else:
+            rows = [
+                (name, act.version, f"{act.auc:.3f}", ", ".join(act.drifted) or "nothing")
+                for name, act in told.traffic.items()
+            ]
+            header = ("Simulated traffic", "Champion", "Served AUC", "Drifted")
+            result = Result(asdict(told), table(header, rows))
         if not exit_after:
             _announce(f"{result.text}\n\n{stack.addresses()}")
             result = Result(result.data, "Stopped.")

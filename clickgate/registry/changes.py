@@ -14,12 +14,18 @@ class Described:
     version: str | None
     """The version that was promoted, withdrawn, restored or rejected."""
     text: str
+    moves_traffic: bool
+    """The champion, the shadow, the canary or its share changed."""
 
 
 def every(workspace: Workspace) -> list[Described]:
     """Oldest first."""
     return [
-        Described(made, *_describe(made.action, before.state, made.state))
+        Described(
+            made,
+            *_describe(made.action, before.state, made.state),
+            bool(_role_changes(before.state, made.state)),
+        )
         for before, made in pairwise([Deployment(), *deployments.history(workspace)])
     ]
 
@@ -38,7 +44,9 @@ def percent(share: float) -> str:
 
 def _describe(action: str, before: State, after: State) -> tuple[str | None, str]:
     if action == "reject":
-        return after.rejected[-1], f"{after.rejected[-1]} was rejected"
+        name = after.rejected[-1]
+        role = before.role_of(name) if not after.role_of(name) else None
+        return name, f"{name} was rejected" + (f", and ended as the {role}" if role else "")
     changes = _role_changes(before, after)
     if action.startswith("shadow") and not changes:
         changes = [(after.shadow, f"{after.shadow} stays the shadow")]

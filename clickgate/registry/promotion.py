@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clickgate.errors import InputError, NothingToDoError, RefusedError
-from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry import deployments, questions, verdicts, versions
 from clickgate.registry.deployments import Deployment, State
 from clickgate.registry.manifest import MODEL_FILE
 from clickgate.storage.workspace import Workspace
@@ -24,6 +24,8 @@ class Request:
     """Go ahead although the verdict is not `pass`."""
     automatic: bool = False
     """No person approved it, so a freeze stops it."""
+    question: questions.Question | None = None
+    """The one that this answers, which must still be open."""
 
     def __post_init__(self) -> None:
         if self.override and not self.reason.strip():
@@ -78,12 +80,16 @@ def earlier_champions(workspace: Workspace) -> list[str]:
     return [name for name in names if name and name in kept and name != state.champion]
 
 
-def reject(workspace: Workspace, version: str, *, actor: str, reason: str) -> Deployment:
-    """Turn a version down. What is served stays as it is."""
+def reject(
+    workspace: Workspace, version: str, *, actor: str, reason: str, question: questions.Question | None = None
+) -> Deployment:
+    """Turn a version down. If it is the shadow or the canary, that ends."""
     seen = deployments.current(workspace)
+    if question:
+        questions.require_open(workspace, question)
     if seen.state.champion == version:
         raise RefusedError(f"{version} is the champion. To stop serving it, roll back.")
-    state = seen.state.but(rejected=(*_but_for(version, seen.state.rejected), version))
+    state = seen.state.without(version).but(rejected=(*_but_for(version, seen.state.rejected), version))
     return deployments.change(workspace, seen, "reject", state, actor=actor, reason=reason)
 
 
@@ -100,6 +106,8 @@ def set_frozen(workspace: Workspace, frozen: bool, *, actor: str, reason: str) -
 def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judged:
     """Raise unless the request may go ahead from `state`; return the verdict that it rests on."""
     name = request.version
+    if request.question:
+        questions.require_open(workspace, request.question)
     if request.automatic and state.frozen:
         raise NothingToDoError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
     if request.automatic and name in state.rejected:

@@ -11,7 +11,8 @@ from clickgate.gate.verdict import Difference
 from clickgate.labels import summary
 from clickgate.logs import attention
 from clickgate.logs.batches import Batch
-from clickgate.registry import changes, deployments, promotion, verdicts, versions
+from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
+from clickgate.registry.questions import Question
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import undoing
 from clickgate.workflows.calling import workflow
@@ -43,6 +44,8 @@ class Overview:
     undoable: tuple[undoing.Choice, ...]
     candidate: verdicts.Judged | None
     """The newest version's verdict, if it passed or is held and nobody has decided on it."""
+    questions: list[Question]
+    """The promotions that were put to a person and can still be answered."""
     quarantined: list[Batch]
     join_problems: list[str]
     """Where impressions and clicks come in separate files: what keeps them apart."""
@@ -63,6 +66,7 @@ def overview(workspace: Workspace) -> Overview:
         serving=offered.serving,
         undoable=offered.choices,
         candidate=_candidate(workspace),
+        questions=questions.still_open(workspace),
         quarantined=attention.waiting(workspace),
         join_problems=streams.problems if streams else [],
     )

@@ -1,24 +1,12 @@
 """Changing what is served. `actor` and `reason` go into the ledger; the actor is your login by default."""
 
-from clickgate.config.values import Frozen
 from clickgate.errors import InputError, NothingToDoError
-from clickgate.registry import changes, deployments, promotion, verdicts, versions
-from clickgate.registry.manifest import sparsity_in_words
+from clickgate.registry import changes, deployments, promotion, versions
 from clickgate.runtime.login import login
-from clickgate.storage import journal
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
-
-
-class Proposal(Frozen):
-    """A promotion that has been rehearsed, as it is put to the person who approves it."""
-
-    question: str
-    notes: tuple[str, ...]
-    """Plain sentences on what approving would change."""
-    gated: judging.Gated
 
 
 @workflow
@@ -39,8 +27,8 @@ def promote(
     It becomes the champion, the `shadow`, or a `canary` on that share of traffic. `override` goes ahead
     without a pass. `automatic` says that no person approved it, so a freeze stops it.
     """
-    request = _request(workspace, version, shadow, canary, override, automatic, reason, actor)
-    return Serving.of(promotion.promote(workspace, request, lambda name: _prove(workspace, name)).state)
+    request = request_of(workspace, version, shadow, canary, override, automatic, reason, actor)
+    return Serving.of(promotion.promote(workspace, request, lambda name: prove(workspace, name)).state)
 
 
 @workflow
@@ -55,53 +43,16 @@ def rehearse(
     reason: str = "",
 ) -> judging.Gated:
     """Do all that `promote` does, but change nothing. Returns the verdict that a promotion would rest on."""
-    request = _request(workspace, version, shadow, canary, override, automatic, reason, "")
+    request = request_of(workspace, version, shadow, canary, override, automatic, reason, "")
     promotion.check(workspace, request, deployments.current(workspace).state)
-    _prove(workspace, request.version)
+    prove(workspace, request.version)
     return judging.verdict(workspace, request.version)
-
-
-@workflow
-def propose(
-    workspace: Workspace,
-    version: str | None,
-    *,
-    shadow: bool = False,
-    canary: float | None = None,
-    override: bool = False,
-    reason: str = "",
-) -> Proposal:
-    """Rehearse the promotion of the version named, or else of the newest, and put it as a question."""
-    name = _challenger(workspace, version)
-    _request(workspace, name, shadow, canary, override, False, reason, "")  # refuse a wrong form at once
-    judged = verdicts.latest(workspace, name)
-    if judged is None or judged.champion != deployments.current(workspace).state.champion:
-        judging.judge(workspace, name)
-    gated = rehearse(workspace, name, shadow=shadow, canary=canary, override=override, reason=reason)
-    role = "shadow" if shadow else f"canary on {changes.percent(canary)} of traffic" if canary else "champion"
-    overriding = "" if gated.verdict == "pass" else f", overriding its verdict of {gated.verdict}"
-    rejection = changes.rejections(workspace).get(name)
-    notes = (
-        f"Served when this was asked. {Serving.of(deployments.current(workspace).state).summary}.",
-        reason and f"The reason given: {reason}",
-        rejection and f"{name} was rejected before, {rejection.signature}",
-        gated.sparsity and sparsity_in_words(gated.sparsity),
-    )
-    question = f"Serve {name} as {role}{overriding}?"
-    return Proposal(question=question, notes=tuple(str(note) for note in notes if note), gated=gated)
-
-
-@workflow
-def approve(workspace: Workspace, version: str, question: str, *, reason: str = "", actor: str = "") -> None:
-    """Record that a person said yes to a proposal. `promote` carries it out."""
-    said = {"subject": version, "text": f"Approved: {question}", "actor": actor or login(), "reason": reason}
-    journal.add(workspace, journal.Entry(time=workspace.now(), kind="approval", **said))
 
 
 @workflow
 @tracked
 def reject(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
-    """Turn a version down, so that it is not offered again. A person can still promote it by name."""
+    """Turn a version down, and end it as shadow or canary. Only a person who names it can then promote it."""
     name = versions.get(workspace, version).name
     return Serving.of(promotion.reject(workspace, name, actor=actor or login(), reason=reason).state)
 
@@ -143,21 +94,7 @@ def set_frozen(workspace: Workspace, frozen: bool, *, reason: str = "", actor: s
     return Serving.of(promotion.set_frozen(workspace, frozen, actor=actor or login(), reason=reason).state)
 
 
-def _challenger(workspace: Workspace, version: str | None) -> str:
-    if version:
-        return versions.get(workspace, version).name
-    known = versions.every(workspace)
-    if not known:
-        raise InputError("There is no version yet. Train one first.")
-    if rejection := changes.rejections(workspace).get(known[-1].name):
-        raise NothingToDoError(
-            f"The newest version is offered again only by name: "
-            f"{known[-1].name} was rejected {rejection.signature}"
-        )
-    return known[-1].name
-
-
-def _request(
+def request_of(
     workspace: Workspace,
     version: str,
     shadow: bool,
@@ -180,7 +117,8 @@ def _request(
     )
 
 
-def _prove(workspace: Workspace, version: str) -> None:
+def prove(workspace: Workspace, version: str) -> None:
+    """Build the version's Bento, and raise unless it returns the gate's own scores."""
     from clickgate.serving.bento import smoke
 
     smoke.build_and_try(workspace, version)

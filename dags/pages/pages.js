@@ -41,9 +41,15 @@ async function whyItFailed(run) {
 }
 
 async function questions(dag, run = "~") {
-  const path = `dags/${dag}/dagRuns/${encodeURIComponent(run)}/hitlDetails?response_received=false`;
-  const open = (await call(path)).hitl_details;
-  return open.filter(asked => ["awaiting_input", "deferred"].includes(asked.task_instance.state));
+  // A question's task wakes now and then, and is then in one of the other states for a moment.
+  const states = ["awaiting_input", "scheduled", "queued", "running"].map(state => `&state=${state}`).join("");
+  const path = `dags/${dag}/dagRuns/${encodeURIComponent(run)}/hitlDetails?response_received=false${states}`;
+  const found = [];
+  for (;;) {
+    const page = await call(`${path}&order_by=created_at&offset=${found.length}`);
+    found.push(...page.hitl_details);
+    if (!page.hitl_details.length || found.length >= page.total_entries) return found;
+  }
 }
 
 function questionLink({subject, task_instance: task}) {
@@ -94,10 +100,11 @@ addEventListener("click", event => {
   parent.dispatchEvent(new PopStateEvent("popstate"));
 });
 
-async function waitingIn(dag) {
+async function waitingIn(dag, {promotions, asking}) {
+  const isOpen = asked => dag !== promotions || JSON.parse(asking).includes(asked.task_instance.dag_run_id);
   const item = (tone, word, ...parts) =>
     element("li", {className: tone}, element("span", {className: "badge"}, word), element("div", {}, ...parts));
-  const found = (await questions(dag)).map(asked => item("inconclusive", "question", questionLink(asked)));
+  const found = (await questions(dag)).filter(isOpen).map(asked => item("inconclusive", "question", questionLink(asked)));
   const [last] = (await call(`dags/${dag}/dagRuns?order_by=-id&limit=1`)).dag_runs;
   if (last?.state === "failed") {
     found.push(item("fail", "failed", link(`The last run of ${dag}`, runPath(last, "runs")), `: ${await whyItFailed(last)}`));
@@ -108,7 +115,7 @@ async function waitingIn(dag) {
 async function listWaiting(list) {
   const note = document.getElementById("nothing-waits");
   try {
-    list.prepend(...(await Promise.all(list.dataset.dags.split(" ").map(waitingIn))).flat());
+    list.prepend(...(await Promise.all(list.dataset.dags.split(" ").map(dag => waitingIn(dag, list.dataset)))).flat());
     note.textContent = list.children.length ? "" : "Nothing.";
   } catch (error) {
     note.textContent = `Approvals and failed runs are not known. ${error.message}`;

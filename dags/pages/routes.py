@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, 
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
-from clickgate.dags import catalogue
+from clickgate.dags import catalogue, promote_model
 from clickgate.dags.pages import experiment, trends
 from clickgate.dags.pages.access import ForbiddenError, Visitor
 from clickgate.dags.pages.rendering import Pages, main_part
@@ -59,7 +59,10 @@ _routes = APIRouter(prefix="/{name}", dependencies=[Depends(_pages)])
 @_routes.get("/overview")
 def _overview(pages: Its, workspace: Opened, events: Annotated[int, Query(ge=1, le=1_000)] = 30) -> Response:
     found, happenings = overview.overview(workspace), timeline.timeline(workspace, events)
-    return pages.show("overview", overview=found, happenings=happenings, events=events, now=workspace.now())
+    asking = [promote_model.run_of(question.asker) for question in found.questions]
+    return pages.show(
+        "overview", overview=found, asking=asking, happenings=happenings, events=events, now=workspace.now()
+    )
 
 
 @_routes.get("/experiment")

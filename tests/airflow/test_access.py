@@ -12,10 +12,13 @@ from playwright.sync_api import expect
 from clickgate.logs import batches
 from clickgate.runtime.children import free_port
 from clickgate.storage import journal
-from clickgate.workflows import ingesting
+from clickgate.workflows import ingesting, status
 from clickgate.workflows.stack.airflow import USER, Airflow, Client
 from tests.airflow.hosting import airflow_for, ended
 from tests.airflow.prepared import chromium, sign_in
+from tests.registry.ledgers import promote
+from tests.serving import rig
+from tests.simulated import stored_rows
 
 pytestmark = pytest.mark.integration
 
@@ -43,7 +46,7 @@ def add_fab_users(api, airflow):
 def site(request, make_workspace):
     quiet = {"schedules": {"ingest": None, "train": None, "monitor": None}, "entities": {}}
     ads = make_workspace(name="ads", airflow={"port": free_port(), "users": USERS}, **quiet)
-    feed = make_workspace(name="feed", **quiet)
+    feed = make_workspace(name="feed", promotion={"approval": "automatic"}, **quiet)
     (ads.root / "incoming" / "bad.csv").write_text(f"who,what\n{RAW_ROW},a,b\n")
     (batch,) = ingesting.ingest(ads).batches
     settings, prepare = {"AIRFLOW__CORE__DAG_RUN_CONF_OVERRIDES_PARAMS": "False"}, []
@@ -59,7 +62,7 @@ def site(request, make_workspace):
             add_fab_users(api, airflow)
         users = {name: Client(airflow, name).http for name in airflow.passwords}
         yield SimpleNamespace(
-            manager=request.param, ads=ads, batch=batch.id, airflow=airflow, api=api, users=users
+            manager=request.param, ads=ads, feed=feed, batch=batch.id, airflow=airflow, api=api, users=users
         )
 
 
@@ -78,14 +81,14 @@ def visit(site, browser, user, path):
     return page
 
 
-@pytest.mark.parametrize(("user", "status"), [(USER, 200), ("vera", 200), ("nobody", 403)])
-def test_the_pages_answer_as_airflow_s_own_api_does(site, user, status):
+@pytest.mark.parametrize(("user", "code"), [(USER, 200), ("vera", 200), ("nobody", 403)])
+def test_the_pages_answer_as_airflow_s_own_api_does(site, user, code):
     get = site.users[user].get
-    assert get("/api/v2/dags/ads_ingest_logs").status_code == status
-    assert {page: get(f"/clickgate/ads/{page}").status_code for page in PAGES} == dict.fromkeys(PAGES, status)
+    assert get("/api/v2/dags/ads_ingest_logs").status_code == code
+    assert {page: get(f"/clickgate/ads/{page}").status_code for page in PAGES} == dict.fromkeys(PAGES, code)
     for page in (f"batches/{site.batch}", f"reports/batches/{site.batch}.html"):
         reply = get(f"/clickgate/ads/{page}")
-        assert (reply.status_code, RAW_ROW in reply.text) == (status, status == 200)
+        assert (reply.status_code, RAW_ROW in reply.text) == (code, code == 200)
 
 
 def test_without_a_role_or_a_login_nothing_says_which_reports_exist(site):
@@ -134,3 +137,21 @@ def test_the_ingest_form_reads_nothing_outside_the_allowed_folders(site, tmp_pat
 def test_a_misspelt_field_is_refused_rather_than_left_at_its_default(site):
     run = ended(site.api, site.api.trigger("ads_promote_model", versoin="v2"))
     assert "The form has no field versoin" in run["errors"]
+
+
+@pytest.mark.slow
+def test_v2_as_a_1_percent_canary_does_not_become_the_newest_as_champion(site):
+    rows = stored_rows(site.feed.config.log_schema, 500)
+    rig.add_version(site.feed, rows)
+    promote(site.feed, "v1")
+    rig.add_version(site.feed, rows), rig.add_version(site.feed, rows)
+    site.api.call("PATCH", "dags/feed_monitor_drift", {"is_paused": True})
+
+    run = ended(
+        site.api,
+        site.api.trigger("feed_promote_model", version="v2", role="canary", canary_share=0.01),
+        1_500,
+    )
+
+    served = status.status(site.feed)
+    assert (run["errors"], served.champion, served.canary, served.canary_share) == ("", "v1", "v2", 0.01)

@@ -16,23 +16,37 @@ from clickgate.logs.simulator import Simulator
 from clickgate.registry import deployments
 from clickgate.runtime.children import clickgate_command
 from clickgate.storage.workspace import Workspace
+from clickgate.workflows.stack.airflow import Airflow, Client
 from tests.processes import family, marked_environment, survivors
 from tests.serving.rig import eventually
 
 pytestmark = pytest.mark.integration
 
 MINUTES = 60_000
-PENDING = "/api/v2/dags/~/dagRuns/~/hitlDetails?response_received=false"
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+PENDING = "/api/v2/dags/promote_model/dagRuns/~/hitlDetails?response_received=false"
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+def signed_in(root, printed):
+    """A client of the demo's Airflow, as soon as that has printed its address."""
+    if any(line.startswith("Airflow ") for line in printed):
+        return Client(Airflow.of(Workspace.open(root)))
+    return None
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     root, environment = tmp_path_factory.mktemp("demo"), marked_environment()
     command = clickgate_command("-C", root, "demo", "--exit", "--json")
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=2_400)
-    assert done.returncode == 0, done.stderr
-    return SimpleNamespace(root=root, result=json.loads(done.stdout), left=survivors(environment))
+    with subprocess.Popen(command, env=environment, text=True, **PIPES) as running:
+        # A newcomer presses things before there is a champion, and leaves a question unanswered.
+        if visitor := signed_in(root, running.stderr):
+            visitor.trigger("monitor_drift")
+            visitor.trigger("rollback_model", undo="ask")
+        result, progress = running.communicate(timeout=2_400)
+    assert running.returncode == 0, result + progress
+    return SimpleNamespace(root=root, result=json.loads(result), left=survivors(environment))
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +87,7 @@ def page(demo):
 
 
 def test_the_demo_drives_four_dags_and_leaves_no_process(demo):
-    assert demo.result["runs"] == {"ingest_logs": 1, "train_model": 2, "promote_model": 2, "monitor_drift": 5}
+    assert demo.result["runs"] == {"ingest_logs": 1, "train_model": 2, "promote_model": 2, "monitor_drift": 6}
     assert demo.left == []
     history = deployments.history(Workspace.open(demo.root))
     assert [(event.state.champion, event.actor) for event in history] == [("v1", "admin"), ("v2", "admin")]
@@ -84,6 +98,22 @@ def test_the_demo_s_quality_falls_with_the_shift_and_recovers_with_retraining(de
     assert before["drifted"] == []
     assert {"price", "device"} <= set(shifted["drifted"])
     assert shifted["auc"] < min(before["auc"], mended["auc"]) - 0.05
+
+
+@pytest.mark.slow
+def test_the_servers_stay_when_a_visitor_takes_the_story_off_its_course(tmp_path):
+    command = clickgate_command("-C", tmp_path, "demo")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as running:
+        try:
+            visitor = signed_in(tmp_path, running.stdout)
+            visitor.call("PATCH", "dags/train_model", {"is_paused": True})
+            assert any("The story stops here" in line for line in running.stdout)
+            assert visitor.call("PATCH", "dags/train_model", {"is_paused": False})["is_paused"] is False
+            assert running.poll() is None
+        finally:
+            running.send_signal(signal.SIGINT)
+            running.communicate(timeout=180)
+    assert running.returncode == 0
 
 
 def test_the_demo_never_clears_a_workspace_that_is_not_its_own(make_workspace, cli):

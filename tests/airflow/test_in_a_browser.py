@@ -6,6 +6,8 @@
 import gzip
 import json
 import re
+import sqlite3
+from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
@@ -18,7 +20,7 @@ from clickgate.registry import verdicts
 from clickgate.runtime.children import free_port
 from clickgate.workflows import promoting, status
 from clickgate.workflows.stack.airflow import USER
-from tests.airflow.hosting import PREFIX, airflow_for, hosted, patiently, webhook
+from tests.airflow.hosting import PREFIX, airflow_for, ended, hosted, patiently, webhook
 from tests.airflow.prepared import challenger, chromium, judge, judged_world, new_champion, sign_in
 from tests.monitoring.world import HOUR, LAUNCH, WAIT, with_hour_and_constant
 from tests.registry.ledgers import promote
@@ -210,6 +212,62 @@ def test_a_rejection_is_recorded_and_the_old_run_keeps_its_own_report(site, pers
     person.follow_button(run, "package", "Gate report")
     assert person.page.url.endswith(first.report)
     expect(person.page.get_by_text("There is a later verdict")).to_be_visible()
+
+
+def waiting_in(api, run):
+    """The run's question, once it waits for an answer."""
+    asked = lambda: [t for t in api.awaiting_approval() if t["dag_run_id"] == run["dag_run_id"]]  # noqa: E731
+    return patiently(asked)[0]
+
+
+def let_five_minutes_pass(site):
+    with closing(sqlite3.connect(site.ads.workspace.state("airflow") / "airflow.db", timeout=60)) as database:
+        database.execute(
+            "UPDATE task_instance SET trigger_timeout = '2000-01-01 00:00:00' WHERE state = 'awaiting_input'"
+        )
+        database.commit()
+
+
+def test_a_rejection_has_no_borrowed_reason_and_closes_the_version_s_other_questions(site, person):
+    api, name = person.api, challenger(site.ads)
+    runs = [api.trigger("ads_promote_model", version=name, reason="the requester's") for _ in range(3)]
+    _, second, _ = (waiting_in(api, run) for run in runs)
+    expect(person.ours("overview").get_by_role("link", name=f"Serve {name}")).to_have_count(3)
+
+    person.page.goto(
+        f"{person.url}/dags/ads_promote_model/runs/{runs[0]['dag_run_id']}/tasks/approve/required_actions"
+    )
+    with person.page.expect_response(lambda reply: reply.request.method == "PATCH"):
+        person.page.get_by_role("button", name="Reject", exact=True).click()
+    person.page.goto("about:blank")
+    ended(api, runs[0])
+
+    before = status.history(site.ads.workspace)
+    assert (before[-1].text, before[-1].reason) == (f"{name} was rejected", "")
+    expect(person.ours("overview").locator("#nothing-waits")).to_have_text("Nothing.")
+    api.approve(second, "it looks fine")
+    assert f"is closed: {name} was rejected" in ended(api, runs[1])["errors"]
+    let_five_minutes_pass(site)
+    assert ended(api, runs[2])["tasks"]["approve"] == "skipped"
+    assert (status.history(site.ads.workspace), api.awaiting_approval()) == (before, [])
+    assert f"Approved: Serve {name}" not in person.ours("overview").locator("#timeline").inner_text()
+
+
+def test_a_question_outlasts_a_wait_and_a_cleared_run_and_promotes_the_version_that_it_names(
+    site, person, agree
+):
+    api, earlier, name = person.api, status.status(site.ads.workspace).champion, challenger(site.ads)
+    run = api.trigger("ads_promote_model")
+    asked = waiting_in(api, run)
+    let_five_minutes_pass(site)
+    patiently(lambda: waiting_in(api, run)["scheduled_when"] != asked["scheduled_when"])
+    challenger(site.ads)
+
+    api.call("POST", f"dags/ads_promote_model/dagRuns/{run['dag_run_id']}/clear", {"dry_run": False})
+    person.question(f"Serve {name} as champion?")
+
+    assert person.answer("Approve", "ads_promote_model")["state"] == "success"
+    agree(name, last=f"{name} became the champion in place of {earlier}")
 
 
 def test_mistakes_in_the_promotion_form_are_named_by_their_fields(site, person):

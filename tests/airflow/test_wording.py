@@ -2,13 +2,13 @@ import pytest
 
 from clickgate.dags.wording import as_markdown, for_airflow
 from clickgate.errors import ClickgateError
-from clickgate.workflows import batches, ingesting, monitoring, promoting, training
+from clickgate.workflows import approving, batches, ingesting, monitoring, training
 from tests.registry.ledgers import add_version
 
 MISTAKES = {
-    '"Override the verdict"': lambda w: promoting.propose(w, add_version(w, "fail")),
-    '"Reason"': lambda w: promoting.propose(w, add_version(w, "fail"), override=True),
-    '"Canary\'s share"': lambda w: promoting.propose(w, add_version(w), canary=5),
+    '"Override the verdict"': lambda w: approving.propose(w, "run", add_version(w, "fail")),
+    '"Reason"': lambda w: approving.propose(w, "run", add_version(w, "fail"), override=True),
+    '"Canary\'s share"': lambda w: approving.propose(w, "run", add_version(w), canary=5),
     '"Rows since"': lambda w: training.plan(w, since="yesterday"),
     '"Files"': lambda w: ingesting.ingest(w, clicks=True),
     'in "Reason"': lambda w: batches.remove(w, "a", reason=""),

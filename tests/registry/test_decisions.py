@@ -5,7 +5,7 @@ import json
 import pytest
 
 from clickgate.errors import InputError, NothingToDoError, RefusedError
-from clickgate.workflows import promoting, status, undoing
+from clickgate.workflows import approving, promoting, status, undoing
 from tests.registry.ledgers import promote
 
 
@@ -19,7 +19,10 @@ def test_a_rejected_version_is_recorded_and_only_a_person_naming_it_can_promote_
     assert "rejected  by ann: too slow" in cli("-C", workspace.root, "status").stdout
     last = status.history(workspace)[-1]
     assert (last.action, last.version, last.champion, last.reason) == ("reject", name, "v1", "too slow")
-    for offer in (lambda: promoting.offer(workspace, name), lambda: promoting.propose(workspace, None)):
+    for offer in (
+        lambda: promoting.offer(workspace, name),
+        lambda: approving.propose(workspace, "run", None),
+    ):
         with pytest.raises(NothingToDoError, match="rejected by ann: too slow"):
             offer()
     with pytest.raises(NothingToDoError, match="only a person"):
@@ -51,15 +54,17 @@ def test_the_history_names_the_version_and_share_of_each_change(workspace, versi
 
 
 def test_a_proposal_names_the_share_and_the_override(workspace, version, monkeypatch):
-    monkeypatch.setattr(promoting, "_prove", lambda *_: None)
+    monkeypatch.setattr(promoting, "prove", lambda *_: None)
     promote(workspace, version())
 
-    proposal = promoting.propose(workspace, version("fail"), canary=0.004, override=True, reason="a trial")
+    proposal = approving.propose(
+        workspace, "run", version("fail"), canary=0.004, override=True, reason="a trial"
+    )
 
     assert proposal.question == "Serve v2 as canary on 0.4% of traffic, overriding its verdict of fail?"
     assert "The reason given: a trial" in proposal.notes
     with pytest.raises(InputError, match=r"between 0 and 1.*not 5"):
-        promoting.propose(workspace, "v2", canary=5)
+        approving.propose(workspace, "another run", "v2", canary=5)
 
 
 def test_ending_the_shadow_leaves_the_champion_and_a_stale_choice_changes_nothing(workspace, version):

@@ -18,6 +18,7 @@ from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace, with_environment
 
 USER = "admin"
+_ENDED = ("success", "failed")
 COMMAND = (sys.executable, "-m", "airflow")
 # `airflow standalone` would listen on every interface, and so would the servers of logs.
 WORKERS = {
@@ -72,6 +73,8 @@ class Airflow:
             },
             # A token carries its user's role, so a change to the users must end every earlier sign-in.
             "api_auth": {"jwt_secret": hmac.new(signing_key.encode(), users.encode(), "sha512").hexdigest()},
+            # Training shares this machine, and a task that the API keeps waiting for 5 seconds would fail.
+            "workers": {"execution_api_timeout": 60},
             "logging": {"base_log_folder": home / "logs"},
             "dag_processor": {"parsing_processes": 1, "dag_file_processor_timeout": 180},
         }
@@ -108,12 +111,24 @@ class Client:
         """Oldest first."""
         return list(self.call("GET", f"dags/{dag}/dagRuns", order_by="id", limit=100)["dag_runs"])
 
+    def has_ended(self, run: dict[str, Any]) -> bool:
+        return self.call("GET", f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}")["state"] in _ENDED
+
+    def has_work(self, dag: str, **which_runs: Any) -> bool:
+        """Whether an asset is about to start it, or a run has yet to end."""
+        # In this order, since Airflow turns a queued event into a run in one transaction.
+        return bool(
+            self.call("GET", f"dags/{dag}/assets/queuedEvents")["total_entries"]
+            or self.call("GET", f"dags/{dag}/dagRuns", state=["queued", "running"], **which_runs)["dag_runs"]
+        )
+
     def result(self, run: dict[str, Any], task: str) -> Any:
         path = f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}/taskInstances/{task}/xcomEntries"
         return self.call("GET", f"{path}/return_value", stringify=False)["value"]
 
-    def awaiting_approval(self) -> list[dict[str, Any]]:
-        waiting = self.call("GET", "dags/~/dagRuns/~/hitlDetails", response_received=False)["hitl_details"]
+    def awaiting_approval(self, dag: str = "~") -> list[dict[str, Any]]:
+        path = f"dags/{dag}/dagRuns/~/hitlDetails"
+        waiting = self.call("GET", path, response_received=False, state="awaiting_input")["hitl_details"]
         return [detail["task_instance"] for detail in waiting]
 
     def approve(self, task: dict[str, Any], reason: str) -> None:

@@ -1,6 +1,11 @@
-"""The demo's story. It only does what a person and an ad server would; Airflow does the rest."""
+"""The demo's story. It only does what a person and an ad server would; Airflow does the rest.
+
+The visitor may press any button meanwhile. So the story waits only for the runs that it started itself, and
+for Airflow to fall quiet, and then reads from the ledger what came of it.
+"""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -11,6 +16,7 @@ import polars as pl
 from clickgate.errors import ClickgateError
 from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.measures.metrics import auc
+from clickgate.registry import deployments, verdicts
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 from clickgate.workflows.stack.airflow import Client
@@ -22,6 +28,7 @@ _CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
 _RUN_SECONDS = 1_800
 _READING_SECONDS = 10
 """Airflow fails a task whose approval comes before its scheduler has seen it begin to wait."""
+_BY_ASSET = "asset_triggered"
 _CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
 
 
@@ -48,29 +55,26 @@ class _Story:
         self._workspace, self._stack = workspace, stack
         self._airflow, self._world = Client(stack.airflow), Simulator(workspace.config.seed)
         self.traffic = Traffic(workspace, self._world, stack.service_url, START + _HISTORY)
-        self.finished_runs = dict.fromkeys(_CHAIN, 0)
 
     def deliver_logs(self) -> None:
         incoming = self._workspace.root / self._workspace.config.source.folder
-        (incoming / "ad").mkdir()
+        (incoming / "ad").mkdir(exist_ok=True)
         self._world.ads().write_parquet(incoming / "ad" / "ads.parquet")
         history = self._world.impressions(START, _HISTORY, _HISTORY_ROWS)
         history.drop(TRUE_PROBABILITY).write_parquet(incoming / "impressions.parquet")
         self._workspace.set_clock(self.traffic.time)
-        self._airflow.trigger("ingest_logs")
-        say(f"ingest_logs stored {self._await('ingest_logs', 'ingest')['rows']:,} rows")
+        say(f"ingest_logs stored {self._run('ingest_logs', 'ingest')['rows']:,} rows")
 
-    def follow_training(self) -> str:
-        """Assets start each of these DAGs; the only human step is the approval."""
-        trained = self._await("train_model", "gate")
-        say(f"train_model made {trained['version']}: {trained['verdict']}. {trained['reason']}")
-        if trained["verdict"] != "pass":
-            raise ClickgateError(f"The gate refused {trained['version']}, so the story cannot go on.")
-        champion = str(self._await("promote_model", "promote")["champion"])
-        self._await("monitor_drift", "monitor")
-        self._stack.wait_for(
-            f"the service to load {champion}", lambda: self.traffic.served_version() == champion
-        )
+    def follow_training(self, earlier: str | None) -> str:
+        """The champion after `earlier`. Assets start each DAG; the only human step is the approval."""
+        say("Waiting for train_model and promote_model")
+        self._stack.wait_for("the new champion", self._approve_until_quiet, _RUN_SECONDS)
+        for judged in verdicts.recent(self._workspace, 1):
+            say(f"The latest verdict is on {judged.version}: {judged.outcome}. {judged.reason}")
+        champion = deployments.current(self._workspace).state.champion
+        if champion is None or champion == earlier:
+            raise ClickgateError("No new version became the champion. Overview shows what happened instead.")
+        self._stack.wait_for(f"the service to load {champion}", self._service_is_current)
         say(f"promote_model was approved, and the service answers with {champion}")
         return champion
 
@@ -83,48 +87,58 @@ class _Story:
         served = pl.concat(sent)
         served_auc = float(auc(served["click"].to_numpy(), served["score"].to_numpy()))
         self._workspace.set_clock(self.traffic.time + self._workspace.config.clicks.wait)
-        self._airflow.trigger("monitor_drift")
-        monitored = self._await("monitor_drift", "monitor")
+        monitored = self._run("monitor_drift", "monitor")
         drifted = ", ".join(monitored["drifted"]) or "nothing"
         say(f"Served AUC {served_auc:.3f}; monitor_drift found drift in: {drifted}")
         return Act(version, served_auc, monitored["drifted"], monitored["retrain"])
 
-    def _await(self, dag: str, task: str) -> Any:
-        """Wait for the DAG's next run to end, and return what `task` returned."""
+    def runs(self) -> dict[str, int]:
+        return {dag: len(self._airflow.runs(dag)) for dag in _CHAIN}
 
-        def ended() -> dict[str, Any] | None:
-            if dag == "promote_model":
-                for waiting in self._airflow.awaiting_approval():
-                    time.sleep(_READING_SECONDS)
+    def _run(self, dag: str, task: str) -> Any:
+        """Start the DAG, wait for that very run to end, and return what `task` returned."""
+        run = self._airflow.trigger(dag)
+        is_paused = self._airflow.call("GET", f"dags/{dag}")["is_paused"]
+        say(f"Waiting for {dag}" + (", which is paused. Switch it on in Airflow." if is_paused else ""))
+        self._stack.wait_for(dag, lambda: self._airflow.has_ended(run), _RUN_SECONDS)
+        try:
+            return self._airflow.result(run, task)
+        except ClickgateError:
+            logs = self._workspace.state("airflow") / "logs"
+            raise ClickgateError(f"{dag} ended without a result; its logs are in {logs}.") from None
+
+    def _approve_until_quiet(self) -> bool:
+        """Approve what training offers. A promotion that the visitor started is theirs to answer."""
+        for waiting in self._airflow.awaiting_approval("promote_model"):
+            if waiting["dag_run_id"].startswith(_BY_ASSET):
+                time.sleep(_READING_SECONDS)
+                with suppress(ClickgateError):  # the visitor answered first
                     self._airflow.approve(waiting, "approved by the demo")
-            runs = self._airflow.runs(dag)[self.finished_runs[dag] :]
-            return runs[0] if runs and runs[0]["state"] in ("success", "failed") else None
+        # In the order in which one starts the next, so that work that moves on is seen at its next stop.
+        return not (
+            any(map(self._airflow.has_work, ("ingest_logs", "monitor_drift", "train_model")))
+            or self._airflow.has_work("promote_model", run_type=_BY_ASSET)
+            or self._airflow.has_work("monitor_drift")
+        )
 
-        say(f"Waiting for {dag}")
-        run = self._stack.wait_for(dag, ended, _RUN_SECONDS)
-        if run["state"] == "failed":
-            raise ClickgateError(
-                f"{dag} failed; its logs are in {self._workspace.state('airflow') / 'logs'}."
-            )
-        self.finished_runs[dag] += 1
-        return self._airflow.result(run, task)
+    def _service_is_current(self) -> bool:
+        answering, state = self.traffic.served_version(), deployments.current(self._workspace).state
+        return answering is not None and answering in (state.champion, state.canary)
 
 
 def tell(workspace: Workspace, stack: Stack) -> Told:
     story = _Story(workspace, stack)
     say("1. Two days of logs arrive")
     story.deliver_logs()
-    first = story.follow_training()
+    first = story.follow_training(None)
     say("2. Traffic flows through the service")
     calm = story.serve_and_monitor(first, 2, _CALM_ROWS_AN_HOUR, drift=False)
     say("3. The world shifts")
     shifted = story.serve_and_monitor(first, 3, _SHIFTED_ROWS_AN_HOUR, drift=True)
-    if not shifted.retrain:
-        raise ClickgateError("Monitoring did not ask for retraining, so the story cannot go on.")
     say("4. Monitoring asks for retraining")
-    second = story.follow_training()
+    second = story.follow_training(first)
     say("5. The new champion serves the shifted world")
     mended = story.serve_and_monitor(second, 2, _CALM_ROWS_AN_HOUR, drift=True)
 
     acts = {"before the shift": calm, "after the shift": shifted, "after retraining": mended}
-    return Told(workspace.root, second, story.finished_runs, acts)
+    return Told(workspace.root, second, story.runs(), acts)

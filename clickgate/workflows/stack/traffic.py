@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 import httpx
 import polars as pl
 
+from clickgate.errors import ClickgateError
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY, Simulator
 from clickgate.storage.workspace import Workspace
@@ -34,12 +35,18 @@ class Traffic:
         self._workspace.set_clock(max(self.time, self._workspace.now()))
         shown = self._world.impressions(self.time, HOUR, rows, drift=drift)
         request = shown.drop("click", TRUE_PROBABILITY).with_columns(pl.col("time").dt.to_string("%+"))
-        reply = self._http.post("/predict", json={"rows": request.to_dicts()}).raise_for_status()
+        reply = self._post("/predict", {"rows": request.to_dicts()})
         feedback = {
             "shown": shown["impression_id"].to_list(),
             "clicked": shown.filter(pl.col("click") == 1)["impression_id"].to_list(),
         }
-        self._http.post("/feedback", json=feedback).raise_for_status()
+        self._post("/feedback", feedback)
         self.time += HOUR
         self.rows_sent += rows
         return shown.select("click", score=pl.Series(reply.json()["scores"]))
+
+    def _post(self, route: str, body: object) -> httpx.Response:
+        reply = self._http.post(route, json=body)
+        if reply.is_error:
+            raise ClickgateError(f"The service answered {route} with {reply.status_code}: {reply.text}")
+        return reply

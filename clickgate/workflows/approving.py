@@ -1,0 +1,156 @@
+"""Putting a promotion to a person, and carrying out the answer. `asker` identifies the run that asks."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from clickgate.config.values import Frozen
+from clickgate.errors import InputError, NothingToDoError, RefusedError
+from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
+from clickgate.registry.deployments import Deployment
+from clickgate.registry.manifest import sparsity_in_words
+from clickgate.registry.questions import Question
+from clickgate.storage import journal
+from clickgate.storage.workspace import Workspace
+from clickgate.workflows import judging, promoting
+from clickgate.workflows.calling import tracked, workflow
+from clickgate.workflows.status import Serving
+
+
+class Proposal(Frozen):
+    """A promotion that has been rehearsed, as it is put to the person who approves it."""
+
+    question: str
+    notes: tuple[str, ...]
+    """Plain sentences on what answering would change."""
+    gated: judging.Gated
+
+
+@workflow
+def propose(
+    workspace: Workspace,
+    asker: str,
+    version: str | None,
+    *,
+    shadow: bool = False,
+    canary: float | None = None,
+    override: bool = False,
+    reason: str = "",
+) -> Proposal:
+    """Rehearse the promotion of the version named, or else of the newest, and put it as a question.
+
+    An asker that has asked before gets that same question, or a refusal if it has closed.
+    """
+    question = questions.of(workspace, asker)
+    if question is None:
+        name = _challenger(workspace, version)
+        # Made first, so that a wrong form is refused before any work.
+        promoting.request_of(workspace, name, shadow, canary, override, False, reason, "")
+        judged = verdicts.latest(workspace, name)
+        if judged is None or judged.champion != deployments.current(workspace).state.champion:
+            judging.judge(workspace, name)
+        choices: dict[str, Any] = {"shadow": shadow, "canary": canary, "override": override, "reason": reason}
+        seen = deployments.current(workspace)
+        outcome = promoting.rehearse(workspace, name, **choices).verdict
+        question = Question(
+            asker=asker,
+            text=_worded(name, shadow, canary, outcome),
+            version=name,
+            outcome=outcome,
+            deployment=seen.number,
+            asked=datetime.now(UTC),
+            **choices,
+        )
+        questions.record(workspace, question)
+    questions.require_open(workspace, question)
+    gated = judging.verdict(workspace, question.version)
+    return Proposal(question=question.text, notes=_notes(workspace, question, gated), gated=gated)
+
+
+@workflow
+def why_closed(workspace: Workspace, asker: str) -> str | None:
+    return questions.why_closed(workspace, _asked(workspace, asker))
+
+
+@workflow
+@tracked
+def approve(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
+    """Carry out the promotion. The timeline gains the approval only if the rules let it through."""
+    question, before = _asked(workspace, asker), deployments.current(workspace)
+    made = _promote(workspace, question, actor=actor, reason=reason, automatic=False)
+    if made.created and made.number > before.number:
+        said = {"subject": question.version, "text": f"Approved: {question.text}", "reason": reason}
+        journal.add(workspace, journal.Entry(time=made.created, kind="approval", actor=actor, **said))
+    return Serving.of(made.state)
+
+
+@workflow
+@tracked
+def go_ahead(workspace: Workspace, asker: str, *, person: str | None) -> Serving:
+    """Carry out a promotion that needs no approval. `person` started it; without one, a pause stops it."""
+    question = _asked(workspace, asker)
+    made = _promote(workspace, question, actor=person or "airflow", reason="", automatic=not person)
+    return Serving.of(made.state)
+
+
+@workflow
+@tracked
+def reject(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
+    question = _asked(workspace, asker)
+    made = promotion.reject(workspace, question.version, actor=actor, reason=reason, question=question)
+    return Serving.of(made.state)
+
+
+def _promote(
+    workspace: Workspace, asked: Question, *, actor: str, reason: str, automatic: bool
+) -> Deployment:
+    reason, seen = reason or asked.reason, deployments.current(workspace)
+    request = promoting.request_of(
+        workspace, asked.version, asked.shadow, asked.canary, asked.override, automatic, reason, actor
+    )
+    has_share = request.role != "canary" or request.canary_share == seen.state.canary_share
+    if seen.state.role_of(asked.version) == request.role and has_share:
+        return seen  # this is a retry, or the same thing was asked twice
+    return promotion.promote(
+        workspace, replace(request, question=asked), lambda name: promoting.prove(workspace, name)
+    )
+
+
+def _asked(workspace: Workspace, asker: str) -> Question:
+    question = questions.of(workspace, asker)
+    if question is None:
+        raise RefusedError("The ledger has no question of this run, so nothing was changed. Start a new run.")
+    return question
+
+
+def _challenger(workspace: Workspace, version: str | None) -> str:
+    if version:
+        return versions.get(workspace, version).name
+    known = versions.every(workspace)
+    if not known:
+        raise InputError("There is no version yet. Train one first.")
+    if rejection := changes.rejections(workspace).get(known[-1].name):
+        raise NothingToDoError(
+            f"The newest version is offered again only by name: "
+            f"{known[-1].name} was rejected {rejection.signature}"
+        )
+    return known[-1].name
+
+
+def _worded(name: str, shadow: bool, canary: float | None, outcome: str) -> str:
+    role = "shadow" if shadow else f"canary on {changes.percent(canary)} of traffic" if canary else "champion"
+    overriding = "" if outcome == "pass" else f", overriding its verdict of {outcome}"
+    return f"Serve {name} as {role}{overriding}?"
+
+
+def _notes(workspace: Workspace, question: Question, gated: judging.Gated) -> tuple[str, ...]:
+    name, state = question.version, deployments.current(workspace).state
+    rejection, role = changes.rejections(workspace).get(name), state.role_of(name)
+    notes = (
+        f"Served when this was asked. {Serving.of(state).summary}.",
+        role and f"Rejecting {name} also ends it as the {role}.",
+        question.reason and f"The reason given: {question.reason}",
+        rejection and f"{name} was rejected before, {rejection.signature}",
+        gated.sparsity and sparsity_in_words(gated.sparsity),
+    )
+    return tuple(str(note) for note in notes if note)
