@@ -6,6 +6,7 @@ from pathlib import Path
 from airflow.sdk import DAG
 
 from clickgate.dags import (
+    erase_rows,
     ingest_logs,
     manage_batch,
     monitor_drift,
@@ -26,6 +27,7 @@ _MODULES = (
     rollback_model,
     manage_batch,
     tune_model,
+    erase_rows,
 )
 NAMES = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
 """Each DAG's id, without its workspace's prefix."""

@@ -9,7 +9,7 @@ from clickgate.drift.readings import Window
 from clickgate.errors import InputError
 from clickgate.gate.verdict import Difference
 from clickgate.labels import summary
-from clickgate.logs import attention
+from clickgate.logs import attention, erasures
 from clickgate.logs.batches import Batch
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
 from clickgate.registry.questions import Question
@@ -47,6 +47,7 @@ class Overview:
     questions: list[Question]
     """The promotions that were put to a person and can still be answered."""
     quarantined: list[Batch]
+    unfinished_erasures: int
     join_problems: list[str]
     """Where impressions and clicks come in separate files: what keeps them apart."""
 
@@ -68,6 +69,7 @@ def overview(workspace: Workspace) -> Overview:
         candidate=_candidate(workspace),
         questions=questions.still_open(workspace),
         quarantined=attention.waiting(workspace),
+        unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace)),
         join_problems=streams.problems if streams else [],
     )
 

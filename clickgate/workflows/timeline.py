@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from clickgate.config.values import Frozen
 from clickgate.drift.state import load_state
-from clickgate.logs import batches
+from clickgate.logs import batches, erasures
 from clickgate.logs.batches import Batch
 from clickgate.registry import changes, verdicts
 from clickgate.storage import journal, tables
@@ -16,8 +16,8 @@ from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
 
 Kind = Literal[
-    "ingest", "quarantine", "redelivery", "dismissal", "removal", "recovery", "alert", "retraining",
-    "verdict", "approval", "rejection", "promotion", "withdrawal", "rollback", "pause",
+    "ingest", "quarantine", "redelivery", "dismissal", "removal", "erasure", "recovery", "alert",
+    "retraining", "verdict", "approval", "rejection", "promotion", "withdrawal", "rollback", "pause",
 ]  # fmt: skip
 """In the order in which one leads to the next, which settles a tie in time."""
 
@@ -55,6 +55,7 @@ def timeline(workspace: Workspace, limit: int) -> list[Happening]:
     found = [
         *_of_batches(workspace, limit * _BATCHES_AN_ENTRY),
         *_of_journal(workspace, limit),
+        *_of_erasures(workspace),
         *_of_monitoring(workspace),
         *_of_versions(workspace, limit),
     ]
@@ -66,6 +67,12 @@ def timeline(workspace: Workspace, limit: int) -> list[Happening]:
 
 def file_name(source: str) -> str:
     return posixpath.basename(source) or source
+
+
+def what_is_erased(erasure: erasures.Erasure) -> str:
+    count = len(erasure.digests)
+    values = f"{count:,} value{'' if count == 1 else 's'} of {erasure.column}"
+    return values if count else f"the column {erasure.column}"
 
 
 def _of_batches(workspace: Workspace, limit: int) -> Iterator[Happening]:
@@ -101,6 +108,12 @@ def _of_journal(workspace: Workspace, limit: int) -> Iterator[Happening]:
                 yield Happening(text=entry.text, **said)
             else:
                 yield Happening(text=wording[kind].format(file_name(entry.text)), batch=entry.subject, **said)
+
+
+def _of_erasures(workspace: Workspace) -> Iterator[Happening]:
+    for erasure in erasures.every(workspace):
+        text = f"{'Erased' if erasure.finished else 'Asked to erase'} {what_is_erased(erasure)}"
+        yield Happening(kind="erasure", text=text, **erasure.model_dump(include={"time", "actor", "reason"}))
 
 
 def _of_monitoring(workspace: Workspace) -> Iterator[Happening]:

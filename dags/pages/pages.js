@@ -12,11 +12,14 @@ addEventListener("storage", followTheme);
 const root = () => document.querySelector("nav").dataset.airflow;
 const runPath = (run, part) => `dags/${run.dag_id}/${part}/${encodeURIComponent(run.dag_run_id)}`;
 
-async function call(path, body) {
+const call = (path, body) => send(`${root()}/api/v2/${path}`, body);
+
+async function send(address, body) {
   const sent = body && {method: "POST", headers: {"Content-Type": "application/json"}, body: JSON.stringify(body)};
-  const reply = await fetch(`${root()}/api/v2/${path}`, sent);
+  const reply = await fetch(address, sent);
   if (reply.status === 401) throw new Error("You are signed out. Reload the page to sign in.");
   if (reply.status === 403) throw new Error("Airflow does not allow your user to do this.");
+  if (reply.status === 400) throw new Error((await reply.json()).detail);
   if (!reply.ok) throw new Error(`Airflow answered ${reply.status}: ${await reply.text()}`);
   return reply.json();
 }
@@ -67,7 +70,11 @@ function conf(form) {
 async function start(form, say) {
   const dag = form.dataset.dag;
   if ((await call(`dags/${dag}`)).is_paused) return say("fail", "Nothing was started: ", link(dag, `dags/${dag}`), " is paused.");
-  let run = await call(`dags/${dag}/dagRuns`, {logical_date: null, conf: conf(form)});
+  if (form.dataset.first) {
+    await send(form.dataset.first, conf(form));
+    form.reset();
+  }
+  let run = await call(`dags/${dag}/dagRuns`, {logical_date: null, conf: form.dataset.first ? {} : conf(form)});
   const open = link("Open the run", runPath(run, "runs"));
   say("", "Running. ", open);
   while (!["success", "failed"].includes(run.state)) {

@@ -19,7 +19,7 @@ from clickgate.judging.report import page_templates
 from clickgate.monitoring import content_policy
 from clickgate.registry.changes import percent
 from clickgate.tasks import task_of
-from clickgate.workflows.timeline import file_name
+from clickgate.workflows.timeline import file_name, what_is_erased
 
 _SCRIPT = (files(__package__) / "pages.js").read_text(encoding="utf-8")
 
@@ -61,7 +61,9 @@ def main_part(report: str) -> Markup:
 def _templates() -> Environment:
     templates = page_templates(PackageLoader(__package__))
     templates.globals.update(script=Markup(_SCRIPT), task_of=task_of)
-    templates.filters.update(percent=percent, file_name=file_name, for_airflow=for_airflow, brief=_brief)
+    templates.filters.update(
+        percent=percent, file_name=file_name, for_airflow=for_airflow, brief=_brief, erased=what_is_erased
+    )
     return templates
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
@@ -22,7 +22,7 @@ from clickgate.monitoring import content_policy, dashboard
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.failures import explained
 from clickgate.storage.workspace import Workspace
-from clickgate.workflows import data_checks, overview, timeline
+from clickgate.workflows import data_checks, erasing, overview, timeline
 
 _LISTED, _WINDOWS = 200, 72
 
@@ -115,6 +115,33 @@ def _latest_report(pages: Its, workspace: Opened, version: str) -> Response:
 @_routes.get("/checks")
 def _checks(pages: Its, workspace: Opened) -> Response:
     return pages.show("checks", checks=data_checks.data_checks(workspace, _LISTED))
+
+
+@_routes.get("/erasures")
+def _erasures(pages: Its, workspace: Opened) -> Response:
+    schema = workspace.config.log_schema
+    named = [field.name for field in schema.log_fields if field.kind in ("categorical", "multi")]
+    columns = dict.fromkeys(filter(None, [schema.columns.user, schema.columns.id, *named]))
+    return pages.show("erasures", erasures=erasing.history(workspace), columns=columns)
+
+
+@_routes.post("/erasures")
+def _request_erasure(
+    request: Request,
+    pages: Its,
+    workspace: Opened,
+    column: Annotated[str, Body()],
+    values: Annotated[str, Body()],
+    reason: Annotated[str, Body()],
+) -> dict[str, str]:
+    """`values` has one a line. They come here and not to a DAG, whose run Airflow would keep them with."""
+    if not pages.may_start("erase_rows"):
+        raise ForbiddenError(f"Erasing needs the right to start the DAG {pages.dag('erase_rows')}.")
+    # Another site's page can send the user's cookie, but not with this type.
+    if not request.headers.get("content-type", "").startswith("application/json"):
+        raise InputError("Send the request as application/json.")
+    given = filter(None, map(str.strip, values.split("\n")))
+    return {"id": erasing.request(workspace, column.strip(), *given, reason=reason, actor=pages.visitor.name)}
 
 
 @_routes.get("/batches/{batch}")

@@ -3,16 +3,18 @@
 This Airflow also has `dag_run_conf_overrides_params = False`, under which forms must still work.
 """
 
+import json
 from types import SimpleNamespace
 
 import httpx
+import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from clickgate.logs import batches
+from clickgate.logs import batches, partitions
 from clickgate.runtime.children import free_port
 from clickgate.storage import journal
-from clickgate.workflows import ingesting, status
+from clickgate.workflows import erasing, ingesting, status
 from clickgate.workflows.stack.airflow import USER, Airflow, Client
 from tests.airflow.hosting import airflow_for, ended
 from tests.airflow.prepared import chromium, sign_in
@@ -26,7 +28,7 @@ RAW_ROW = "ann@example.org"
 FAB = "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"
 USERS = {"vera": "viewer", "nobody": "viewer", "adam": "viewer"}
 """`nobody` and `adam` are listed only to get passwords: the fixtures give them other roles."""
-PAGES = ("overview", "monitoring", "versions", "checks", "experiment", "evidently")
+PAGES = ("overview", "monitoring", "versions", "checks", "erasures", "experiment", "evidently")
 
 
 def add_fab_users(api, airflow):
@@ -71,6 +73,10 @@ def browser():
     with chromium() as browser:
         expect.set_options(timeout=300_000)
         yield browser
+
+
+def decoded(path):
+    return pl.read_parquet(path).write_ndjson().encode() if path.suffix == ".parquet" else path.read_bytes()
 
 
 def visit(site, browser, user, path):
@@ -137,6 +143,41 @@ def test_the_ingest_form_reads_nothing_outside_the_allowed_folders(site, tmp_pat
 def test_a_misspelt_field_is_refused_rather_than_left_at_its_default(site):
     run = ended(site.api, site.api.trigger("ads_promote_model", versoin="v2"))
     assert "The form has no field versoin" in run["errors"]
+
+
+def test_only_who_may_start_the_dag_can_ask_for_an_erasure_and_only_from_our_own_page(site):
+    asked, address = {"column": "user_id", "values": RAW_ROW, "reason": "a test"}, "/clickgate/ads/erasures"
+    for user in ("vera", "nobody", "adam"):
+        assert site.users[user].post(address, json=asked).status_code == 403
+    for headers in ({}, {"Content-Type": "text/plain"}):
+        assert site.users[USER].post(address, content=json.dumps(asked), headers=headers).is_client_error
+    assert erasing.history(site.ads) == []
+
+
+def test_an_erased_value_is_in_no_file_of_the_workspace_airflow_s_own_included(site, browser):
+    def holding():
+        files = (path for path in site.ads.root.rglob("*") if path.is_file())
+        return [path for path in files if RAW_ROW.encode() in decoded(path)]
+
+    rows = stored_rows(site.ads.config.log_schema, 50).with_row_index()
+    hers = pl.when(pl.col("index") < 3).then(pl.lit(RAW_ROW)).otherwise("user_id")
+    partitions.append(site.ads, partitions.LOG, rows.with_columns(user_id=hers).drop("index"))
+    assert holding()
+    page = visit(site, browser, USER, "erasures")
+    page.locator("summary", has_text="Erase").click()
+    page.get_by_label("Values").fill(f" {RAW_ROW}\n\n")
+    page.get_by_label("Reason").fill("she asked")
+    page.get_by_label("Column").fill("no_such_column")
+    page.get_by_role("button", name="Erase").click()
+    expect(page.locator("output.fail")).to_contain_text("No stored row has that column")
+
+    page.get_by_label("Column").fill("user_id")
+    page.get_by_role("button", name="Erase").click()
+
+    expect(page.locator(".notice")).to_contain_text("Erased 3 rows", timeout=600_000)
+    expect(page.locator("#erasures")).to_contain_text("By admin: she asked")
+    assert "Erased 1 value of user_id" in site.users["vera"].get("/clickgate/ads/overview").text
+    assert holding() == []
 
 
 @pytest.mark.slow

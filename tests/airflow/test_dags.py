@@ -45,6 +45,7 @@ NAMES = (
     "rollback_model",
     "manage_batch",
     "tune_model",
+    "erase_rows",
 )
 
 
@@ -64,10 +65,12 @@ def loaded(make_workspace, tmp_path_factory):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_each_workspace_gets_eight_described_dags_with_forms_and_no_heavy_import(loaded):
+def test_each_workspace_gets_nine_described_dags_with_forms_and_no_heavy_import(loaded):
     assert (loaded["errors"], loaded["heavy"]) == ({}, [])
     assert set(loaded["dags"]) == {f"{site}_{name}" for site in ("ads", "feed") for name in NAMES}
-    assert all(dag["described"] and dag["form"] for dag in loaded["dags"].values())
+    assert all(dag["described"] for dag in loaded["dags"].values())
+    without_form = {name for name, dag in loaded["dags"].items() if not dag["form"]}
+    assert without_form == {"ads_erase_rows", "feed_erase_rows"}, "Airflow would keep the erased values"
 
 
 @pytest.mark.parametrize(

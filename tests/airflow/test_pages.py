@@ -217,6 +217,6 @@ def test_no_page_or_badge_runs_off_a_phone_s_screen(story, plugin):
         ...[...document.querySelectorAll('.badge')].map(badge => badge.getBoundingClientRect().right))"""
     with hosted(plugin(story.workspace)) as address, chromium() as browser:
         page = browser.new_page(viewport={"width": 390, "height": 800})
-        for path in (*PAGES, "batches/bad", "versions/v3"):
+        for path in (*PAGES, "erasures", "batches/bad", "versions/v3"):
             page.goto(f"{address}/clickgate/demo/{path}")
             assert page.evaluate(widest) <= 390, path
