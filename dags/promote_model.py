@@ -93,7 +93,8 @@ def build(workspace: AirflowWorkspace) -> DAG:
                 reason=filled("reason") or "",
             )
             notes = "\n\n".join(map(as_markdown, proposal.notes))
-            return linked(workspace, proposal.gated) | {"question": proposal.question, "notes": notes}
+            asked = {"question": proposal.question, "notes": notes, "summary": proposal.gated.summary}
+            return linked(workspace, proposal.gated) | asked
 
         @task.short_circuit
         def record_answer(answer: Any) -> bool:

@@ -48,6 +48,10 @@ class ChecksOperator(PythonOperator):
 
 
 def linked(workspace: AirflowWorkspace, gated: Gated) -> dict[str, Any]:
-    """A verdict as a task returns it: with the address of this very report, not of a later one."""
+    """A verdict as a task returns it: with the address of this very report, not of a later one.
+
+    Its sentences are left out: they can name a slice's value, and no erasure reaches Airflow's database.
+    """
     _log.info("%s", gated.summary)
-    return gated.model_dump(mode="json") | {"report": workspace.page(f"reports/versions/{gated.report.name}")}
+    report = workspace.page(f"reports/versions/{gated.report.name}")
+    return gated.model_dump(mode="json", exclude={"reason", "summary"}) | {"report": report}
