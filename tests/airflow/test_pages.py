@@ -220,3 +220,17 @@ def test_no_page_or_badge_runs_off_a_phone_s_screen(story, plugin):
         for path in (*PAGES, "erasures", "batches/bad", "versions/v3"):
             page.goto(f"{address}/clickgate/demo/{path}")
             assert page.evaluate(widest) <= 390, path
+
+
+def test_an_erasure_that_no_run_has_finished_waits_on_overview(make_workspace, plugin):
+    client = TestClient(plugin(make_workspace()), base_url="http://test/clickgate/demo/")
+    asked = {"column": "user_id", "values": "u1\r\nu2\n", "reason": MARKUP}
+    blank = client.post("erasures", json=asked | {"values": " \n"})
+    assert (blank.status_code, "0 were given" in blank.json()["detail"]) == (400, True)
+
+    client.post("erasures", json=asked).raise_for_status()
+
+    overview, erasures = (client.get(page).text for page in ("overview", "erasures"))
+    assert "An erasure has not finished" in text_of(overview)
+    assert "unfinished 2 values of user_id" in text_of(erasures)
+    assert all("Finish erasing" in page and MARKUP not in page for page in (overview, erasures))
