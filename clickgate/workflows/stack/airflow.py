@@ -62,7 +62,7 @@ class Airflow:
             "database": {
                 "sql_alchemy_conn": with_environment(database, "stores.airflow")
                 if database
-                else f"sqlite:///{home / 'airflow.db'}"
+                else f"sqlite:///{home / 'airflow.db'}?timeout=60"  # for another writer; the default is 5 s
             },
             "api": {
                 "host": "127.0.0.1",
