@@ -1,7 +1,11 @@
 """The compiled form of FM by FTRL: only its non-zero weights, and the settings that hash rows for it."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,12 +13,18 @@ from numpy.typing import NDArray
 
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.ftrl import Hashing
-from clickgate.config.schema import Schema
+from clickgate.config.schema import Field, Schema
 from clickgate.encoding.columns import Columns, to_frame
 from clickgate.encoding.hashing import Hasher
+from clickgate.encoding.hashing_kernel import MOST_COMBINATIONS
 from clickgate.native.vectors import WIDTH
 from clickgate.scoring import file, table
 from clickgate.scoring import hashed_kernel as native
+
+_VALUES_AT_ONCE = 200_000
+"""Of lists, which take many times their own size while they are hashed."""
+_MANY_COPIES = {"categorical": 2_000_000, "multi": 20_000, "vector": 20_000, "sparse": 20_000}
+"""A cell that all rows share is hashed only once if its copies would hold so many characters or values."""
 
 
 @dataclass(frozen=True)
@@ -67,19 +77,82 @@ class HashedEngine:
         self._unknown = tensors.get("unknown", np.zeros(len(schema.fields))).astype(np.float32)
         file.require(self._unknown.shape == (len(schema.fields),), "the unknown weights")
         self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
+        self._hashing, self._hasher_of = hashing, lru_cache(64)(self._new_hasher)
+        self._crossed = {name for cross in hashing.crosses for name in cross}
+        self._lists = [name for name, kind in schema.fields if kind not in ("numeric", "categorical")]
         self._masks = lane_masks(self._table.width - 1)
         self._offset, self._scale = tensors["output"]
         self.weight_bytes = table.resident_bytes(self._table)
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float64]:
-        logits = np.empty(frame.height, np.float32)
-        native.score(self._table, self._shift, self._masks, self._unknown, self._hasher.hash(frame), logits)
-        return self._offset + self._scale * logits.astype(np.float64)
+        return self._offset + self._scale * self._outputs(frame, self._hasher, self._unknown)[0]
 
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
-        return self.logits(to_frame(columns, self._fields, rows))
+        """A large cell that all rows share is summed once, and each row's terms then meet that sum."""
+        own, shared = self._divided(columns, rows)
+        if not shared:
+            return self.logits(to_frame(columns, self._fields, rows))
+        if not own:
+            return self.logits(to_frame(shared, self._fields, 1)).repeat(rows)
+        fields, hasher, unknown = self._hasher_of(frozenset(shared), False)
+        alone, sums = self._outputs(to_frame(shared, fields, 1), hasher, unknown)
+        # Each row's output holds the shared linear terms again.
+        outputs = np.full(rows, alone[0] - sums @ self._masks[1])
+        fields, hasher, unknown = self._hasher_of(frozenset(own), True)
+        outputs += self._outputs(to_frame(own, fields, rows), hasher, unknown, sums)[0]
+        return self._offset + self._scale * outputs
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         counts = np.zeros(len(self._fields), np.int64)
-        native.count_unknown(self._table, self._shift, self._hasher.hash(frame), counts)
+        for part in self._parts(frame):
+            native.count_unknown(self._table, self._shift, self._hasher.hash(part), counts)
         return {field.name: count for field, count in zip(self._fields, counts.tolist(), strict=True)}
+
+    def _outputs(
+        self,
+        frame: pl.DataFrame,
+        hasher: Hasher,
+        unknown: NDArray[np.float32],
+        before: NDArray[np.float32] | None = None,
+    ) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
+        """Before the offset and the scale; and the sum of the last row's terms."""
+        outputs, first = np.empty(frame.height, np.float32), 0
+        nothing, after = np.zeros_like(self._masks)
+        start = nothing if before is None else before
+        for part in self._parts(frame):
+            hashed, own = hasher.hash(part), outputs[first : (first := first + part.height)]
+            native.score(self._table, self._shift, self._masks, unknown, hashed, start, after, own)
+        return outputs.astype(np.float64), after
+
+    def _parts(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        lists = (frame.get_column(name, default=None) for name in self._lists)
+        lengths = [own.list.len() for own in lists if own is not None and own.dtype == pl.List]
+        if sum(own.sum() for own in lengths) <= _VALUES_AT_ONCE:
+            yield frame
+            return
+        so_far = np.sum([own.fill_null(0).to_numpy() for own in lengths], axis=0, dtype=np.int64).cumsum()
+        ends = np.flatnonzero(np.diff(so_far // _VALUES_AT_ONCE)) + 1
+        yield from (frame[first:end] for first, end in pairwise([0, *ends.tolist(), frame.height]))
+
+    def _divided(self, columns: Columns, rows: int) -> tuple[Columns, Columns]:
+        """The fields to hash for each row, and those to hash once."""
+        own: dict[str, Sequence[Any]] = {name: columns.get(name, (None,)) for name, _ in self._fields}
+        shared: dict[str, Sequence[Any]] = {}
+        for name, kind in self._fields if rows > 1 else ():
+            cell = own[name][0] if kind != "numeric" and len(own[name]) == 1 else None
+            if cell is None or len(cell) * rows < _MANY_COPIES[kind]:
+                continue
+            if name not in self._crossed:
+                shared[name] = own.pop(name)
+            elif kind == "multi" and len(cell) > MOST_COMBINATIONS:  # No cross reads further than that.
+                own[name], shared[name] = [cell[:MOST_COMBINATIONS]], [cell[MOST_COMBINATIONS:]]
+        return own, shared
+
+    def _new_hasher(
+        self, names: frozenset[str], with_crosses: bool
+    ) -> tuple[list[Field], Hasher, NDArray[np.float32]]:
+        """Some of the fields, with their hasher and their weights for unknown values."""
+        places = [place for place, field in enumerate(self._fields) if field.name in names]
+        fields = [self._fields[place] for place in places]
+        settings = self._hashing if with_crosses else self._hashing.model_copy(update={"crosses": ()})
+        return fields, Hasher(fields, settings), self._unknown[places]

@@ -6,7 +6,7 @@ import numpy as np
 
 from clickgate.native.jit import inline, kernel
 from clickgate.native.memory import at, put, reinterpret
-from clickgate.native.vectors import WIDTH, fma, load, splat, total, zeros
+from clickgate.native.vectors import WIDTH, fma, load, splat, store, total, zeros
 from clickgate.scoring.table_kernel import Table, packed_row, rank
 
 
@@ -21,17 +21,31 @@ def _unknowns(table: Table, shift: np.uint64, hashed: Any, row: int, field: int)
 
 
 @kernel
-def score(table: Table, shift: np.uint64, masks: Any, unknown: Any, hashed: Any, logits: Any) -> None:
-    """`masks[0]` is 1 in the lanes of the embedding, and `masks[1]` in that of the linear weight."""
+def score(
+    table: Table,
+    shift: np.uint64,
+    masks: Any,
+    unknown: Any,
+    hashed: Any,
+    before: Any,
+    after: Any,
+    logits: Any,
+) -> None:
+    """`masks[0]` is 1 in the lanes of the embedding, and `masks[1]` in that of the linear weight.
+
+    Each row's sum of terms starts at `before`: that of features which all rows share, or zeros. The last
+    row's is left in `after`.
+    """
     like, cells = zeros(WIDTH), reinterpret(table.cells, np.float32)
     for row in range(len(logits)):
         logit = like
         for column in range(0, table.width, WIDTH):
-            sums = products = like
+            sums, products = load(before, column, like), like
             for place in range(at(hashed.starts, row), at(hashed.starts, row + 1)):
                 weights = packed_row(table, cells, np.int64(at(hashed.keys, place) >> shift), column)
                 term = weights * splat(at(hashed.values, place), like)
                 products, sums = fma(term, sums, products), sums + term
+            store(after, column, sums)
             logit = fma(load(masks, column, like), products, logit)
             logit = fma(load(masks, masks.shape[1] + column, like), sums, logit)
         output = total(logit)

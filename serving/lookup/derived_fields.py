@@ -17,8 +17,6 @@ from clickgate.serving.requests.errors import RequestError
 
 _PART_BYTES = sizes.LONGEST_CELL_BYTES + (64 << 10)
 """The input of one query. An expression may give several times what it reads: see `config.derived_limits`."""
-_MOST_READ_BYTES = 512 << 20
-"""Over all rows, each with its copy of the context. It bounds the time that they take."""
 
 
 async def derived_columns(
@@ -61,11 +59,7 @@ def _parts(columns: Columns, inputs: Sequence[Field], rows: int) -> Iterable[sli
             f"the cells of one row that derived fields read hold at most {sizes.LONGEST_CELL_BYTES:,} bytes"
         )
         raise RequestError("body", problem, 413)
-    if sum(each) > _MOST_READ_BYTES:
-        problem = (
-            f"derived fields would read over {_MOST_READ_BYTES:,} bytes of copies; send fewer candidates"
-        )
-        raise RequestError("context", problem, 413)
+    sizes.require_few_copies("derived fields read", sum(each))
     return sizes.parts([max(size, _PART_BYTES // most_rows) for size in each], _PART_BYTES)
 
 

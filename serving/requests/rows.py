@@ -1,6 +1,6 @@
 """A request's rows, read as a version's columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from operator import itemgetter
@@ -44,10 +44,10 @@ class RequestRows:
         self._values = 0
         self._partly_shared: dict[str, int] = {}
 
-    @property
-    def partly_shared_bytes(self) -> int:
-        """The size of the context's cells, among those read so far, that only some candidates override."""
-        return sum(self._partly_shared.values())
+    def partly_shared_bytes(self, names: Iterable[str]) -> int:
+        """Of these columns, once read: the size of the context's cells that only some candidates override."""
+        sizes = self._partly_shared
+        return sum(sizes.get(self._spelled(name), 0) for name in names) if sizes else 0
 
     def __len__(self) -> int:
         return len(self._rows)

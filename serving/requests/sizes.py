@@ -19,10 +19,10 @@ SMALL_BODY_BYTES = 256 << 10
 LONGEST_CELL_BYTES = 2 << 20
 """As JSON. It is twice what a whole line of a log may hold."""
 LONGEST_ID = 1_000
-MOST_CONTEXT_BYTES = 16 << 30
-"""The context's size times the candidates. It bounds the time that scoring takes, and not its memory."""
+MOST_COPIED_BYTES = 512 << 20
+"""Of the context's cells that must be copied for each candidate. It bounds the time taken, not the memory."""
 VALUE_BYTES = 16
-"""What a frame takes for a value, besides its text."""
+"""About what a value takes in a frame, or once it is hashed, besides its text."""
 PART_ROWS = 1_024
 """At most so many rows are derived or scored at a time, since each may take far more than its cells."""
 _MOST_COMPUTED_BYTES = 16 << 20
@@ -36,7 +36,7 @@ def size_of(kind: Kind, cells: Column) -> int:
     if kind == "numeric":
         return 8 * len(cells)
     if kind == "vector":
-        return 8 * len(cells) + 4 * sum(map(len, present))
+        return VALUE_BYTES * (len(cells) + sum(map(len, present)))
     values = [*chain.from_iterable(present)]
     texts = values if kind == "multi" else map(itemgetter("name"), values)
     return VALUE_BYTES * (len(cells) + len(values)) + sum(map(len, filter(None, texts)))
@@ -76,6 +76,12 @@ def parts(sizes: Sequence[int], most_bytes: int) -> Iterator[slice]:
             first, taken = place, 0
         taken += size
     yield slice(first, len(sizes))
+
+
+def require_few_copies(which: str, size: int) -> None:
+    if size > MOST_COPIED_BYTES:
+        problem = f"its cells that {which} would take over {MOST_COPIED_BYTES:,} bytes as copies"
+        raise RequestError("context", f"{problem}; send fewer candidates at a time", 413)
 
 
 def require_room(what: str, size: int, settings: Serving) -> None:

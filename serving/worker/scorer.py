@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -96,19 +97,17 @@ class Scorer:
         schema = served.model.schema
         rows.require_known_column(schema)
         columns, times = rows.columns(schema), rows.times(schema.columns.time)
+        copied = rows.partly_shared_bytes(columns)
+        sizes.require_few_copies("only some candidates override", copied * len(rows))
         joined = await self._features.join(served, columns, times, len(rows), rows.received)
-        shared = rows.partly_shared_bytes + sizes.shared_size(joined.columns, schema.row_fields)
-        if shared * len(rows) > sizes.MOST_CONTEXT_BYTES:
-            problem = f"its size times the number of candidates is over {sizes.MOST_CONTEXT_BYTES:,} bytes"
-            raise RequestError("context", problem, 413)
         # Rows compete at one position. The log keeps the one that the request gave, for training.
         held = held_position(schema, self._workspace.config.serving.position)
-        scores = await _scores(served.model, joined.columns | held, len(rows), shared)
-        when, before = [time or rows.received for time in times], rows.partly_shared_bytes
-        unread = rows.texts(kept) if kept else {}
+        scores = await _scores(served.model, joined.columns | held, len(rows), copied)
+        when, unread = [time or rows.received for time in times], rows.texts(kept) if kept else {}
+        shared = copied + sizes.shared_size(joined.columns, schema.row_fields)
         if unread:
             shared += sizes.shared_size(unread, [Field(name, "categorical") for name in unread])
-            shared += rows.partly_shared_bytes - before
+            shared += rows.partly_shared_bytes(unread)
         return Scored(served, rows.route, unit, scores, when, joined, unread, shared)
 
     def _record(self, ids: list[str], scored: Scored, places: list[int] | None) -> None:
@@ -129,18 +128,20 @@ class Scorer:
 
 
 async def _scores(
-    model: CompiledModel, columns: Columns, rows: int, shared_bytes: int
+    model: CompiledModel, columns: Columns, rows: int, copied_bytes: int
 ) -> NDArray[np.float64]:
-    """Scored in parts, so that the memory taken does not grow with the rows times what they share."""
-    step = min(max(_PART_BYTES // max(shared_bytes, 1), 1), sizes.PART_ROWS)
-    if rows <= step:
-        return model.score_columns(columns, rows)
+    """Scored in parts, since each row may take far more than its own cells, such as `copied_bytes`."""
+    step = min(max(_PART_BYTES // max(copied_bytes, 1), 1), sizes.PART_ROWS)
+    # A hashed model makes a frame of its columns, and `to_frame` converts lists in a fraction of the time.
+    fields = model.schema.fields if model.family == ONLINE_FAMILY else ()
+    lists = [f for f in fields if f.kind not in ("numeric", "categorical") and len(columns[f.name]) > 1]
     scores = []
     for first in range(0, rows, step):
-        some, count = part_of(columns, slice(first, first + step)), min(step, rows - first)
-        if model.family == ONLINE_FAMILY:  # It needs a frame, and this one converts a shared cell only once.
-            scores.append(model.score(to_frame(some, model.schema.fields, count)))
-        else:
-            scores.append(model.score_columns(some, count))
-        await asyncio.sleep(0)  # Other callers are answered in between.
-    return np.concatenate(scores)
+        if first:
+            await asyncio.sleep(0)  # Other callers are answered in between.
+        some: dict[str, Any] = part_of(columns, slice(first, first + step)) if rows > step else columns
+        count = min(step, rows - first)
+        scores.append(
+            model.score_columns(some | to_frame(some, lists, count).to_dict() if lists else some, count)
+        )
+    return np.concatenate(scores) if scores[1:] else scores[0]
