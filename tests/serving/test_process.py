@@ -232,3 +232,23 @@ def test_unknown_paths_and_refusals_add_no_series_to_the_metrics(without_token):
         assert client.get(f"/unknown-{number}").status_code == 404
         assert client.get(f"/refused-{number}", headers={"Via": "proxy"}).status_code == 403
     assert series(client) == before
+
+
+def worker_of(pid):
+    family = psutil.Process(pid).children(recursive=True)
+    [worker] = [member for member in family if "--worker-id" in member.cmdline()]
+    return worker
+
+
+def test_a_killed_workers_version_goes_and_its_waiting_rows_count_as_dropped(without_token):
+    client, workspace = without_token.client, without_token.workspace
+    later, _ = rig.add_version(workspace, without_token.rows, seed=2)
+    with workspace.ledger.transaction():  # While it is open, the worker cannot store its log.
+        client.post("/predict", json={"rows": [{}] * 7}).raise_for_status()
+        assert metric(client, "clickgate_waiting_log_rows") == 7
+        worker_of(without_token.server.pid).kill()
+    rig.deploy(workspace, champion=later)
+    rig.eventually(lambda: answers(client, "/readyz"), 300)
+    assert metric(client, "clickgate_version") == metric(client, "clickgate_version", version=later) == 1
+    assert metric(client, "clickgate_dropped_log_rows_total") == 7
+    assert metric(client, "clickgate_waiting_log_rows") == rig.stored(workspace).height == 0
