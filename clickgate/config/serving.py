@@ -18,7 +18,7 @@ class Serving(Frozen):
     max_body_bytes: PositiveInt = 16 * 2**20
     max_rows: PositiveInt = 10_000
     """Rows, candidates or impression ids in one request."""
-    max_values: PositiveInt = 1_000_000
+    max_values: PositiveInt = 750_000
     """Cells, and values inside cells, in one request. A `name: value` pair inside a cell counts as two."""
     cache_entries: Annotated[int, Field(ge=0)] = 200_000
     """Entities remembered for each feature view. 0 asks the online store every time."""

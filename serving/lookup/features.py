@@ -262,7 +262,8 @@ class FeatureLookup:
         rows: int,
     ) -> bool:
         """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
-        size = keys_size(columns, {key for view in views for key in view.keys}, rows)
+        # Twice, because the join passes them through several libraries, which each make a copy.
+        size = 2 * keys_size(columns, {key for view in views for key in view.keys}, rows)
         require_room("the keys of rows that are older than the online store's values", size, self._settings)
         try:
             answers = await self._offline.read(schema, views, columns, times, places)

@@ -108,14 +108,8 @@ def check(service, case):
     settle(service.client)
     assert accounted_rows(service) - rows_before == 2 * rows
     added = 1_024 * int(status.read_text().partition("VmHWM:")[2].split()[0]) - before
-    print(
-        f"{case}: {reply.status_code}, {len(content) / 1e6:.1f} MB sent, {added / 1e6:.0f} MB added",
-        before >> 20,
-        service.worker.cpu_times()[:2],
-        flush=True,
-    )
+    print(f"{case}: {reply.status_code}, {len(content) / 1e6:.1f} MB sent, {added / 1e6:.0f} MB added")
     assert added < MOST_ADDED_BYTES
-    return reply
 
 
 @pytest.fixture(scope="module")

@@ -53,30 +53,30 @@ ANSWERED = {
     "many pairs that one candidate overrides": lambda: overridden("pairs", dict.fromkeys(MANY[:2_000], 1)),
     "a long logged cell that one candidate overrides": lambda: overridden("note", "x" * (MEGABYTE - 1)),
     "a context of many megabytes": lambda: rank(dict.fromkeys(("site", "user_id"), "x" * (2 * MEGABYTE - 9))),
-    "long vectors": lambda: predict(lambda n: {"look": [n + 0.5] * 10_000}, 99),
+    "long vectors": lambda: predict(lambda n: {"look": [n + 0.5] * 10_000}, 74),
     "a long id in the context": lambda: rank({"impression_id": wide(0, 1_000)}),
     "long keys of two columns": lambda: rank({"country": wide(0, 1_600)}, PRICES),
     "long derived values": lambda: rank({"device": wide(0, 1_600)}, PRICES),
     "long ids": lambda: rank({}, [{"impression_id": wide(n, 1_000)} for n in range(ROWS)]),
     "long keys": lambda: predict(lambda n: {"ad_id": wide(n, 1_500)}),
     "long keys of earlier rows": lambda: predict(
-        lambda n: {"user_id": "user-0", "ad_id": wide(n, 1_500), **NOW_AND_THEN[n]}
+        lambda n: {"user_id": "user-0", "ad_id": wide(n, 750), **NOW_AND_THEN[n]}
     ),
     "long cells to be trimmed": lambda: rank({}, [{"site": wide(n, 1_600) + " "} for n in range(ROWS)]),
     "long logged cells": lambda: rank({}, [{"ad_id": n, "note": wide(n, 1_600)} for n in range(ROWS)]),
-    "tiny values": lambda: predict(lambda n: {"interests": [wide(f"{n}-{k}", 10) for k in range(96)]}),
+    "tiny values": lambda: predict(lambda n: {"interests": [wide(f"{n}-{k}", 15) for k in range(71)]}),
     "tiny values in text": lambda: predict(
-        lambda n: {"interests": "|".join(f"{WIDE}{n}-{k}" for k in range(99))}
+        lambda n: {"interests": "|".join(f"{WIDE}{n}-{k}" for k in range(74))}
     ),
-    "tiny numbers": lambda: predict(lambda n: {"look": [n + 0.5] * 97}),
-    "tiny pairs": lambda: pairs(ROWS, 48, WIDE * 4),
+    "tiny numbers": lambda: predict(lambda n: {"look": [n + 0.5] * 71}),
+    "tiny pairs": lambda: pairs(ROWS, 36, WIDE + "x" * 28),
     "tiny pairs in text": lambda: predict(
-        lambda n: {"pairs": " ".join(f"{WIDE * 4}{n}-{k}:2" for k in range(50))}
+        lambda n: {"pairs": " ".join(f"{WIDE * 4}{n}-{k}:2" for k in range(37))}
     ),
     "tiny objects": lambda: predict(
-        lambda n: {"ad_id": n, "junk": [{f"{WIDE}{n}-{k}": wide(k, 8)} for k in range(48)]}
+        lambda n: {"ad_id": n, "junk": [{f"{WIDE}{n}-{k}": wide(k, 8)} for k in range(35)]}
     ),
-    "many columns": lambda: predict(lambda n: {"ad_id": n, **dict.fromkeys(MANY[:1_990], WIDE)}, 500),
+    "many columns": lambda: predict(lambda n: {"ad_id": n, **dict.fromkeys(MANY[:1_990], WIDE)}, 370),
     "long feedback": lambda: (
         "/feedback",
         {kind: [wide(n, 800) for n in range(ROWS)] for kind in ("shown", "clicked")},
@@ -88,10 +88,8 @@ REFUSED = {
     "millions of values in text": lambda: predict(lambda _: {"interests": "ab|" * 500}),
     "millions of pairs in text": lambda: predict(lambda _: {"pairs": "ab " * 500}),
     "millions of pairs in one text": lambda: predict(lambda _: {"pairs": "a " * (MEGABYTE - 9)}, 1),
-    "nearly a million pairs": lambda: pairs(ROWS, 86, WIDE, WIDE),
-    "nearly a million columns": lambda: predict(
-        lambda _: dict.fromkeys(islice(names(WIDE), 870_000), WIDE), 1
-    ),
+    "too many pairs": lambda: pairs(ROWS, 72, WIDE, WIDE),
+    "too many columns": lambda: predict(lambda _: dict.fromkeys(islice(names(WIDE), 740_000), WIDE), 1),
     "a cell of the whole body": lambda: rank({"interests": "ab|" * 5_000_000}),
     "a huge cell that one candidate overrides": lambda: overridden("site", "x" * MEGABYTE),
     "an id of a megabyte": lambda: rank({"impression_id": "x" * MEGABYTE}),
