@@ -16,7 +16,7 @@ from clickgate.gate.evidence import Holdout
 from clickgate.measures.buckets import Grouping, groupings
 from clickgate.measures.intervals import Estimate, auc_influence, entropy_influence
 from clickgate.measures.metrics import Floats, Measures
-from clickgate.registry import verdicts, versions
+from clickgate.registry import deployments, verdicts, versions
 from clickgate.registry.manifest import ANONYMOUS, IN_VALIDATION, REFERENCE_FILE, Anonymous
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage.workspace import Workspace
@@ -44,7 +44,7 @@ class Reference:
         sample = pl.read_parquet(io.BytesIO(content)).sort(TIME, maintain_order=True)
         note = pl.read_parquet_metadata(io.BytesIO(content)).get(ANONYMOUS)
         anonymous = Anonymous.model_validate_json(note) if note else None
-        judged = verdicts.latest(workspace, version.name)
+        judged = _verdict_at_promotion(workspace, version.name)
         gated = judged.verdict.measures.get("challenger") if judged else None
         model, window = versions.load_model(workspace, version), workspace.config.monitoring.window
         position = None
@@ -149,6 +149,16 @@ def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     weights = rows[WEIGHT].to_numpy()
     return rows.filter(np.random.default_rng(0).random(rows.height) * np.quantile(weights, 0.9) <= weights)
+
+
+def _verdict_at_promotion(workspace: Workspace, name: str) -> verdicts.Judged | None:
+    """A later verdict, on a world that has changed, must not lower what is expected of a champion."""
+    promoted = next(
+        (one.created for one in deployments.history(workspace) if one.state.champion == name), None
+    )
+    judged = verdicts.recent(workspace, version=name)
+    then = [one for one in judged if promoted is None or one.created <= promoted] or judged[-1:]
+    return min(then, key=lambda one: one.outcome != "pass", default=None)
 
 
 def _validation(rows: pl.DataFrame) -> pl.DataFrame:
