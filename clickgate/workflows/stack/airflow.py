@@ -18,6 +18,7 @@ from clickgate.storage.files import whole_file
 from clickgate.storage.workspace import Workspace, with_environment
 
 USER = "admin"
+_ATTEMPTS = 5
 _ENDED = ("success", "failed")
 COMMAND = (sys.executable, "-m", "airflow")
 # `airflow standalone` would listen on every interface, and so would the servers of logs.
@@ -62,7 +63,7 @@ class Airflow:
             "database": {
                 "sql_alchemy_conn": with_environment(database, "stores.airflow")
                 if database
-                else f"sqlite:///{home / 'airflow.db'}?timeout=60"  # for another writer; the default is 5 s
+                else f"sqlite:///{home / 'airflow.db'}"
             },
             "api": {
                 "host": "127.0.0.1",
@@ -94,7 +95,11 @@ class Client:
         self.http.headers["Authorization"] = f"Bearer {login.raise_for_status().json()['access_token']}"
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        reply = self.http.request(method, f"/api/v2/{path}", json=body, params=query)
+        # On SQLite, Airflow fails one of two writes that reach it together, and rolls that one back.
+        for _ in range(_ATTEMPTS):
+            reply = self.http.request(method, f"/api/v2/{path}", json=body, params=query)
+            if not reply.is_server_error:
+                break
         if reply.is_error:
             raise ClickgateError(f"Airflow answered {method} {path} with {reply.status_code}: {reply.text}")
         return reply.json()
