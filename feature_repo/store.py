@@ -10,7 +10,7 @@ from clickgate.feature_repo import marks, offline, publishing
 from clickgate.feature_repo.access import project_of
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.redis_store import RedisStore
-from clickgate.features import stages, stored_times
+from clickgate.features import stages
 from clickgate.features.published import Published, published
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
@@ -21,22 +21,19 @@ from clickgate.storage.workspace import Workspace
 
 
 class FeastStore(FeatureStore):
-    def __init__(
-        self, workspace: Workspace, *, catch_up: bool = True, judging: bool = False, workers: Workers = HERE
-    ) -> None:
+    def __init__(self, workspace: Workspace, *, catch_up: bool = True, workers: Workers = HERE) -> None:
         """A join first publishes any stored partition that it would miss, unless `catch_up` is off.
 
         It is off in the service, which cannot wait, and in a pipeline's components, which may run on a
-        machine that does not share the online store. With `judging`, a labelled row without a time is joined
-        as of the time at which the log holds it, so that its counts do not hold its own click.
+        machine that does not share the online store.
         """
-        self._workspace, self._catch_up, self._judging = workspace, catch_up, judging
+        self._workspace, self._catch_up = workspace, catch_up
         self._online, self._workers = OnlineReader(workspace), workers
         self._warnings: set[str] = set()
 
     def __reduce__(self) -> tuple[Callable[[Workspace], "FeastStore"], tuple[Workspace]]:
         """A copy on a worker only joins: publishing is left to the process that sent it."""
-        return partial(FeastStore, catch_up=False, judging=self._judging), (self._workspace,)
+        return partial(FeastStore, catch_up=False), (self._workspace,)
 
     def publish(self) -> Published:
         return publishing.publish(self._workspace, workers=self._workers)
@@ -46,10 +43,11 @@ class FeastStore(FeatureStore):
         return self._workers
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-        state, asked = self._published_for(schema), self._with_stored_times(frame, schema)
-        self._warn_of_trimmed_counts(asked, schema, state)
+        state = self._published_for(schema)
+        self._warn_of_missing_times(frame, schema)
+        self._warn_of_trimmed_counts(frame, schema, state)
         joined = stages.complete(
-            asked, schema, self._workspace.now(), lambda rows, some: self._join(rows, schema, some, state)
+            frame, schema, self._workspace.now(), lambda rows, some: self._join(rows, schema, some, state)
         )
         return frame.with_columns(joined[name] for name, _ in (*schema.derived_fields, *schema.store_fields))
 
@@ -101,25 +99,10 @@ class FeastStore(FeatureStore):
         changes = updating.has_new_partitions, updating.holds_removed_rows
         return any(changed(self._workspace, view, table) for changed in changes)
 
-    def _with_stored_times(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    def _warn_of_missing_times(self, frame: pl.DataFrame, schema: Schema) -> None:
         timed = [name for name, derived in schema.derived.items() if derived.time]
         if timed and LABEL in frame.columns and (TIME not in frame.columns or frame[TIME].has_nulls()):
             self._warn(f"Some labelled rows have no time, so derived.{timed[0]} reads the present for them.")
-        if not stored_times.are_needed(frame, schema):
-            return frame
-        if not self._judging:
-            self._warn(
-                "Labelled rows without a time get the latest counts, which hold the clicks of any row that "
-                "is in the stored log. Measure a model with `clickgate evaluate`, not with these scores."
-            )
-            return frame
-        times = stored_times.filled_in(self._workspace, frame, schema)
-        if schema.columns.time or times.count():
-            self._warn(
-                "Some labelled rows have no time. Those that equal a stored row get the counts from before "
-                "it. The others get the latest, which flatters the model unless they follow the log."
-            )
-        return frame.with_columns(times)
 
     def _warn_of_trimmed_counts(self, frame: pl.DataFrame, schema: Schema, state: Published) -> None:
         for view in views(schema) if TIME in frame.columns else ():
