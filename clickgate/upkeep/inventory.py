@@ -73,7 +73,7 @@ def take(workspace: Workspace, checksum_bytes: float = math.inf) -> Inventory:
         lost_versions=tuple(
             version.name
             for version in versions.kept(workspace)
-            if {f"{version.folder}/{name}" for name in version.manifest.checksums} - of_versions
+            if {versions.path_of(version, name) for name in version.manifest.checksums} - of_versions
         ),
         unknown=tuple(path for path in sizes if path not in known and path.endswith(".parquet")),
     )
