@@ -13,6 +13,7 @@ from clickgate.logs import partitions
 from clickgate.logs.ingest import store_rows
 from clickgate.logs.simulator import TRUE_PROBABILITY
 from clickgate.registry import verdicts
+from clickgate.upkeep import inventory
 from clickgate.upkeep.cleaning import clean
 from clickgate.workflows.batches import remove
 from tests.monitoring.world import World
@@ -44,6 +45,7 @@ def test_a_removed_batch_leaves_the_samples_and_their_other_rows_stay(world):
     reference, probe = carried(world.workspace)
     gone = world.history[ID][:3_000].implode()
     assert reference.equals(before.filter(~pl.col(ID).is_in(gone)))
+    assert inventory.take(world.workspace).problems == []
     assert probe.height > 50
     assert not probe[ID].is_in(gone).any()
 
