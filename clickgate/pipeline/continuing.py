@@ -12,8 +12,8 @@ from clickgate.runtime.importing import large_imports
 from clickgate.runtime.progress import say
 from clickgate.storage.workspace import Workspace
 
-_SURELY = 1.645
-"""Standard errors. A loss within them may be chance, and a full retrain is dear."""
+_SURELY = 2.576
+"""Standard errors. Chance gives such a loss once in 200 retrains, and a full retrain is dear."""
 
 
 def continue_champion(

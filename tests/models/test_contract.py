@@ -112,8 +112,11 @@ def test_it_serves_the_scores_that_it_trained_to(run, dataset, strange, tmp_path
     if run.config.model == "fm-ftrl":
         settings, passes, _ = choose(dataset, run.config.ftrl, run.config.seed, tmp_path / "trial")
         machine = FactorizationMachine(dataset.schema, settings, run.config.seed)
-        for frame in (*dataset.frames("train"), *dataset.frames("validation")) * passes:
-            machine.learn(frame)
+        for part in ("train", "validation") * passes:
+            for frame in dataset.frames(part):
+                machine.learn(frame)
+            if (part, passes) == ("train", 1):  # with one pass, the model before catching up goes on learning
+                freeze(machine, dataset, ["train"], tmp_path / MODEL_FILE)
         shift = freeze(machine, dataset, ["train", "validation"], tmp_path / MODEL_FILE)
         state, trained = {name: value.copy() for name, value in machine.state().items()}, []
         # A new value must not get its embedding in the very step that scores it.

@@ -34,16 +34,17 @@ def level(workspace, version, rows):
     return versions.load_model(workspace, version).score(rows).mean() / rows[TRUE_PROBABILITY].mean()
 
 
-def replay(workspace, seed, calm_retrains, factor):
+def replay(workspace, seed, factor):
     """The levels of the versions without drift, and those of the first two that learn a changed rate."""
     log = stored_rows(SCHEMA, 100_000, days=10, seed=seed)
     later = stored_rows(SCHEMA, 20_000, day=10, days=1, seed=seed)
-    calm_rows = HISTORY + calm_retrains * RETRAIN
+    calm_rows = HISTORY + 10 * RETRAIN
     levels = []
     for rows in (log[:HISTORY], *log[HISTORY:calm_rows].iter_slices(RETRAIN)):
         version, _ = retrained(workspace, rows)
-        assert version.manifest.lineage.continued == bool(levels)
         levels.append(level(workspace, version, later))
+    # Now and then continuing loses on its few validation rows by chance, and a full retrain takes over.
+    assert sum(version.manifest.lineage.continued for version in versions.every(workspace)) >= 9
 
     # The newest rows are the gate's holdout, so a retrain counts once most of its own rows are changed ones.
     changed, followed = with_rate_times(log[calm_rows:], factor), []
@@ -57,20 +58,20 @@ def replay(workspace, seed, calm_retrains, factor):
     return levels, followed
 
 
-@pytest.mark.integration
-def test_three_routine_retrains_keep_the_level_and_a_real_change_is_followed(make_workspace):
-    levels, followed = replay(make_workspace(entities={}, model="lr"), seed=0, calm_retrains=3, factor=1.2)
-    assert levels == pytest.approx([1] * 4, abs=0.04)
-    assert followed[1] == pytest.approx(1, abs=CHANCE)
+SWEEP = [
+    pytest.param(model, seed, factor, marks=pytest.mark.slow)
+    for model in ("fm", "deepfwfm")
+    for seed, factor in ((0, 1.2), (1, 0.8), (2, 1.2))
+]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("seed", "factor"), [(0, 1.2), (1, 0.8), (2, 1.2)])
-@pytest.mark.parametrize("model", ["fm", "deepfwfm"])
+@pytest.mark.parametrize(
+    ("model", "seed", "factor"), [pytest.param("lr", 0, 1.2, marks=pytest.mark.integration), *SWEEP]
+)
 def test_ten_routine_retrains_keep_the_level_and_a_real_change_is_followed(
     make_workspace, model, seed, factor
 ):
-    levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, 10, factor)
+    levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, factor)
     print(f"{model}, seed {seed}: {np.round(levels, 3)}; after a change by {factor}: {np.round(followed, 3)}")
     assert levels == pytest.approx([1] * 11, abs=0.04)
     assert followed[1] == pytest.approx(1, abs=CHANCE)

@@ -240,9 +240,9 @@ def test_after_a_false_alarm_the_model_is_as_good_as_without_one(workspace, mode
 def test_after_a_real_change_older_rows_count_less_and_a_later_false_alarm_keeps_it_so(workspace):
     store(workspace, day(4, 27_000, drift=True))
     record_onset(workspace, ONSET)
-    version, _ = train(workspace)
+    version, verdict = train(workspace)
     (onset,) = version.manifest.lineage.onsets
-    assert onset.older_share < 1 and promote_if_passed(workspace, version.name)
+    assert onset.older_share < 1 and promote_if_passed(workspace, version.name), verdict.reason
     sample = pl.read_parquet(io.BytesIO(versions.read_file(workspace, version, REFERENCE_FILE)))
     assert sample[TIME].min() >= ONSET
 
