@@ -8,7 +8,7 @@ from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.schema import LABEL, TIME
 from clickgate.logs import partitions
 from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.registry import versions
+from clickgate.registry import verdicts, versions
 from tests.simulated import NoFeatures, plain_config, stored_rows
 
 SCHEMA = plain_config().log_schema
@@ -27,7 +27,8 @@ def with_rate_times(rows, factor):
 def retrained(workspace, rows):
     partitions.append(workspace, partitions.LOG, rows)
     version = versions.get(workspace, train_in_process(workspace, NoFeatures()))
-    return version, promote_if_passed(workspace, version.name)
+    promote_if_passed(workspace, version.name)
+    return version
 
 
 def level(workspace, version, rows):
@@ -41,7 +42,7 @@ def replay(workspace, seed, factor):
     calm_rows = HISTORY + 10 * RETRAIN
     levels = []
     for rows in (log[:HISTORY], *log[HISTORY:calm_rows].iter_slices(RETRAIN)):
-        version, _ = retrained(workspace, rows)
+        version = retrained(workspace, rows)
         levels.append(level(workspace, version, later))
     # Now and then continuing loses on its few validation rows by chance, and a full retrain takes over.
     assert sum(version.manifest.lineage.continued for version in versions.every(workspace)) >= 9
@@ -49,12 +50,13 @@ def replay(workspace, seed, factor):
     # The newest rows are the gate's holdout, so a retrain counts once most of its own rows are changed ones.
     changed, followed = with_rate_times(log[calm_rows:], factor), []
     for rows in changed.iter_slices(RETRAIN):
-        version, passed = retrained(workspace, rows)
+        version = retrained(workspace, rows)
         if version.manifest.seen_through > changed[TIME][RETRAIN // 2]:
             followed.append(level(workspace, version, with_rate_times(later, factor)))
         if len(followed) == 2:
             break
-    assert passed
+    checks = verdicts.latest(workspace, version.name).verdict.checks
+    assert {check.name: check.outcome for check in checks}["Calibration"] == "pass"
     return levels, followed
 
 
