@@ -70,7 +70,8 @@ def _series(field: Field, cells: Column, rows: int) -> pl.Series:
         # Polars would build a Series for each inner list.
         series = pl.Series(field.name, pa.array(list(each.values()), _NESTED[field.kind]))
         if 1 < len(each) < rows:
-            return series.gather([*map({key: place for place, key in enumerate(each)}.get, map(id, cells))])
+            places = {key: place for place, key in enumerate(each)}
+            return series.gather([places[id(cell)] for cell in cells])
     else:
         series = pl.Series(field.name, cells, TYPES[field.kind])
     return series if len(series) == rows else series.new_from_index(0, rows)

@@ -70,7 +70,7 @@ class LoggedRows:
             else:
                 own += (cells := picked(cells))
                 size += 0 if kind == "numeric" else size_of(kind, cells)
-        notes = {
+        notes: Columns = {
             "age": joined.ages,
             "degraded": [joined.degraded],
             "route": [scored.route],

@@ -81,7 +81,7 @@ class Scorer:
         if lineup.canary is None:
             return lineup.champion, lineup, None
         user = lineup.champion.model.schema.columns.user
-        first = user and rows and next(filter(None, rows.column(Field(user, "categorical"))), None)
+        first = next(filter(None, rows.column(Field(user, "categorical"))), "") if user and rows else ""
         # It is logged with every row, so it must be short.
         is_short = first and len(first) <= sizes.LONGEST_ID
         unit = (
@@ -141,7 +141,7 @@ async def _scores(
             await asyncio.sleep(0)  # Other callers are answered in between.
         some: dict[str, Any] = part_of(columns, slice(first, first + step)) if rows > step else columns
         count = min(step, rows - first)
-        scores.append(
-            model.score_columns(some | to_frame(some, lists, count).to_dict() if lists else some, count)
-        )
+        if lists:
+            some = {**some, **to_frame(some, lists, count).to_dict()}
+        scores.append(model.score_columns(some, count))
     return np.concatenate(scores) if scores[1:] else scores[0]

@@ -33,7 +33,7 @@ def for_values(
     histories = (
         view for schema in schemas for view in views(schema) if view.recent and view.recent.of == column
     )
-    facts = {
+    facts: dict[str, object] = {
         "aliases": [alias for alias, names in roles.items() if column in names],
         "histories": sorted({view.fields[0].name for view in histories}),
         "separator": workspace.config.columns.separator_of(column) if is_multi else None,

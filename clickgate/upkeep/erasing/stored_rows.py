@@ -117,7 +117,7 @@ def _changes(workspace: Workspace, partition: Partition, erased: Erased, change:
 
 def _rewrite(workspace: Workspace, old: Sequence[Partition], change: Change) -> dict[str, Partition | None]:
     """What became of each path. A batch changes in one transaction, so its impressions and labels agree."""
-    by_batch, renamed = defaultdict(list), {}
+    by_batch, renamed = defaultdict(list), dict[str, Partition | None]()
     for partition in old:
         by_batch[partition.batch or partition.path].append(partition)
     for group in by_batch.values():
