@@ -95,7 +95,7 @@ class _Labels:
             for counted in (self.weights * self.clicked, self.weights)
         )
         prior = self.weights.mean()
-        rates = (clicks + prior * mean(self.clicked * 1.0, self.weights)) / (shown + prior)
+        rates = (clicks + prior * mean(self.clicked.astype(np.float64), self.weights)) / (shown + prior)
         return auc(self.clicked, rates, self.weights)
 
     def share_meaning_a_click(self, codes: Codes) -> float:
@@ -132,7 +132,10 @@ def _signs(cells: pl.Series, labels: _Labels, may_be_strong: bool) -> Iterator[s
         yield from _signs_of_values(cells, labels, may_be_strong)
         return
     yield from _signs_of_values(cells.list.len().cast(pl.Float64), labels, may_be_strong)
-    part, is_sparse = most_telling_part(cells, labels.clicked * 1.0), isinstance(cells.dtype.inner, pl.Struct)
+    part, is_sparse = (
+        most_telling_part(cells, labels.clicked.astype(np.float64)),
+        isinstance(cells.dtype.inner, pl.Struct),
+    )
     yield from _signs_of_values(part, labels, may_be_strong, only_by_auc=is_sparse)
 
 

@@ -71,7 +71,7 @@ def find_leaks(
     `keys` holds the row of `table` for each label. The labels are in time order.
     """
     # Weights of 1 or more stand for that many rows. Smaller ones would understate the rows' number.
-    weights = weights if weights.min() >= 1 else (weights > 0) * 1.0
+    weights = weights if weights.min() >= 1 else (weights > 0).astype(np.float64)
     parts = (slice(int(start * len(keys)), int(end * len(keys))) for start, end in _STRETCHES)
     stretches = [_Totals.of(keys[part], labels[part], weights[part], table.height) for part in parts]
     whole = stretches[0]

@@ -53,7 +53,8 @@ def leak_checks(
 
     `accepted` holds the columns that were suspected in the champion, which a person then promoted.
     """
-    schema, checks, leaks = holdout.schema, [], {}
+    schema, checks = holdout.schema, []
+    leaks: dict[str, str] = {}
     if tables := [view for view in views(schema) if not view.rolling]:
         for view in tables:
             leaks |= _leaks_of(workspace, features, stored, schema, view, since)
