@@ -121,9 +121,6 @@ class Config(Frozen):
         for name, entity in self.entities.items():
             computed |= {field.name: "counted from the log" for field in entity.history_fields(name)}
             read += [(f"entities.{name}.time", entity.time)]
-            read += [
-                (f"entities.{name}", field.name) for field in entity.fields if field.name in self.derived
-            ]
             if self.columns.weight in dict(entity.fields):
                 computed[str(self.columns.weight)] = f"a field of the side table {name}"
         for setting, column in read:

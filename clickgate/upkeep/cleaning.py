@@ -10,7 +10,7 @@ from clickgate.labels import retention as streams
 from clickgate.logs import partitions
 from clickgate.logs.batches import Batch
 from clickgate.logs.partitions import Partition
-from clickgate.registry import versions
+from clickgate.registry import verdicts, versions
 from clickgate.storage import disposal, receipts, tables
 from clickgate.storage.disposal import Disposable
 from clickgate.storage.workspace import Workspace
@@ -137,9 +137,11 @@ def _clear_versions(workspace: Workspace, dry_run: bool) -> tuple[tuple[str, ...
             old = retention.old_versions(workspace)
             for version in old:
                 versions.mark_cleared(connection, version, workspace.now())
-            disposal.schedule(connection, (version.folder for version in old), _VERSIONS)
+            disposal.schedule(connection, _files_of_versions(workspace, old), _VERSIONS)
     names = tuple(version.name for version in old)
-    deleted = _measured(workspace, [Disposable(version.folder, _VERSIONS) for version in old])
+    deleted = _measured(
+        workspace, [Disposable(path, _VERSIONS) for path in _files_of_versions(workspace, old)]
+    )
     for bento in _bentos(workspace, names):
         files = sorted(path for path in bento.rglob("*") if path.is_file())
         deleted += [Deletion(str(path), _VERSIONS, path.stat().st_size) for path in files]
@@ -148,6 +150,12 @@ def _clear_versions(workspace: Workspace, dry_run: bool) -> tuple[tuple[str, ...
     if old and not dry_run:
         disposal.delete_due(workspace, _VERSIONS)
     return names, deleted
+
+
+def _files_of_versions(workspace: Workspace, old: Sequence[versions.Version]) -> list[str]:
+    """Their folders, and the rows that their verdicts kept."""
+    judged = (one for version in old for one in verdicts.recent(workspace, version=version.name))
+    return [*(version.folder for version in old), *(one.probe for one in judged)]
 
 
 def _bentos(workspace: Workspace, going: Sequence[str]) -> list[Path]:

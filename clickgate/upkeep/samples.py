@@ -1,6 +1,6 @@
 """Keeps the rows that versions carry from outliving the log that they were drawn from.
 
-A version has a reference sample, which monitoring compares traffic with, and its latest verdict has a probe,
+A version has a reference sample, which monitoring compares traffic with, and each verdict has a probe,
 on which its Bento and its exports are tried. Rows that leave the log leave both. Where that would leave too
 few, they all stay but become anonymous: only the categories that many of them share are kept.
 """
@@ -80,10 +80,9 @@ def take_out(workspace: Workspace, is_gone: IsGone, erased: Erased) -> None:
         _update_reference(workspace, version, is_gone, erased)
     present = set(workspace.files.find(verdicts.FOLDER))
     for judged in verdicts.recent(workspace):
-        latest_of = kept.pop(judged.version, None)
-        if judged.probe in present and latest_of:
-            _update_probe(workspace, latest_of, judged.probe, is_gone, erased)
-        elif judged.probe in present:  # Only the latest verdict of a kept version is ever tried.
+        if judged.probe in present and judged.version in kept:
+            _update_probe(workspace, kept[judged.version], judged.probe, is_gone, erased)
+        elif judged.probe in present:  # A cleared version is never tried again.
             workspace.files.remove(judged.probe)
 
 

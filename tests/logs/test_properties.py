@@ -92,7 +92,9 @@ def test_rows_in_equal_stored_plus_duplicates_plus_quarantined(files, form, shar
             if not result.refused:
                 known.update({str(key): key for key, fault, _ in drawn if fault is None})
         found = stored(workspace)
-        assert (found.select("_id", "price").rows() if known else found.rows()) == list(known.items())
+        assert (found.sort("_time").select("_id", "price").rows() if known else found.rows()) == list(
+            known.items()
+        )
 
 
 @settings(seeded, max_examples=200)

@@ -85,7 +85,6 @@ def test_a_field_that_no_stored_row_has_is_named(tmp_path, cli, without_checks):
         *((f"columns.{role}", f"{role}: w", "") for role in ("weight", "time", "id", "impressions")),
         ("clicks.time", "", "clicks: {time: w}"),
         ("entities.ad.time", "", "entities: {ad: {key: ad, time: w, numeric: [bid]}}"),
-        ("entities.ad", "", "entities: {ad: {key: ad, numeric: [w]}}"),
         ("columns.weight", "weight: bid", "entities: {ad: {key: ad, numeric: [bid]}}"),
         ("columns.weight", "weight: ad_clicks", "entities: {ad: {key: ad, counts: {}}}"),
     ],

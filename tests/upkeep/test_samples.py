@@ -28,9 +28,8 @@ def world(make_workspace):
     store_rows(world.workspace, rows[:3_000], "oldest")
     store_rows(world.workspace, rows[3_000:], "rest")
     sample = Reference.load(world.workspace, "v1").sample
-    for _ in range(2):
-        verdict = Verdict(outcome="pass", reason="", margin=0.001, champion=None)
-        verdicts.record(world.workspace, "v1", verdict, "", sample.gather_every(400))
+    verdict = Verdict(outcome="pass", reason="", margin=0.001, champion=None)
+    verdicts.record(world.workspace, "v1", verdict, "", sample.gather_every(400))
     return world
 
 

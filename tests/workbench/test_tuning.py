@@ -66,16 +66,17 @@ def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_thos
 
 def test_a_gain_within_noise_is_not_confirmed_and_not_applied(root, monkeypatch):
     """The winner differs from today's settings by a hair, and gains a hair."""
-    text = SETTINGS.replace("model: fwfm", "model: fm-ftrl") + "ftrl: {linear: {alpha: 0.0499}}\n"
-    (root / "clickgate.yaml").write_text(text)
     gains = []
-    for alpha in (0.0498, 0.05001):
+    for today, alpha in ((0.0499, 0.0498), (0.0498, 0.0499)):  # One way round, it is a gain.
+        text = SETTINGS.replace("model: fwfm", "model: fm-ftrl") + f"ftrl: {{linear: {{alpha: {today}}}}}\n"
+        (root / "clickgate.yaml").write_text(text)
         best = Searched(number=1, changes={"ftrl.linear.alpha": alpha}, outcome="finished")
         monkeypatch.setattr(Search, "best", best)
         tuned = clickgate.tune(root, trials=1, apply=True)
         assert tuned.winner.gain.low < 0 and not (tuned.confirmed or tuned.applied)
+        assert (root / "clickgate.yaml").read_text() == text
         gains.append(tuned.winner.gain.value)
-    assert max(gains) > 0 and (root / "clickgate.yaml").read_text() == text
+    assert max(gains) > 0
 
 
 def test_trials_and_the_winner_are_measured_by_user_where_the_gate_is(badly_set):
