@@ -68,7 +68,8 @@ def page(demo):
                 if connection.status == "LISTEN"
             }
             assert listening == {"127.0.0.1"}
-            assert httpx.get(f"{url}/clickgate/demo/versions").status_code in (401, 403)
+            # The first request loads the pages' code.
+            assert httpx.get(f"{url}/clickgate/demo/versions", timeout=120).status_code in (401, 403)
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
                 page = browser.new_page(base_url=url, viewport={"width": 1400, "height": 1000})
