@@ -206,7 +206,8 @@ def test_a_server_with_only_onnx_runtime_and_feast_gets_the_scores_of_predict(ma
     world = rig.with_features(make_workspace("demo"), rows=500)
     done = cli("-C", world.workspace.root, "export", "v1", tmp_path / "model.onnx", "--json")
     described = json.loads((tmp_path / json.loads(done.stdout)["description"]).read_text())
-    frame = pl.concat([world.raw.tail(40), rig.raw_rows(10, day=20)]).drop("time")
+    # As requests come. With their labels, `predict` would know some as stored rows and give them their times.
+    frame = pl.concat([world.raw.tail(40), rig.raw_rows(10, day=20)]).drop("time", "click")
     frame = frame.with_columns(
         site=pl.col("site").shift(2), device=pl.col("device").shift(-2, fill_value="new")
     )
