@@ -162,6 +162,7 @@ def test_a_damaged_version_is_an_alert_and_its_traffic_still_trains(world):
 
 def test_a_large_window_is_sampled_evenly_over_time_and_stored_whole(world, monkeypatch):
     monkeypatch.setattr(assessment, "QUALITY_ROWS", 2_000)
+    monkeypatch.setattr("clickgate.labels.served.traffic.BLOCK_ROWS", 500)
     served = world.impressions(8_000)
     for index, flush in enumerate(served.iter_slices(500)):
         world.serve(rekeyed("market")(flush) if index >= 12 else flush)
