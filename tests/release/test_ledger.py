@@ -106,4 +106,7 @@ def test_a_label_edited_before_the_upgrade_is_noticed(release, cli):
     text = settings.read_text()
     assert "label: click" in text
     settings.write_text(text.replace("label: click", "label: true_probability"))
-    assert "columns.label was another column" in cli("-C", settings.parent, "train").stderr
+    was = (
+        "another column" if release.revision == "0001" else "'click'"
+    )  # The first release did not record it.
+    assert f"columns.label was {was}" in cli("-C", settings.parent, "train").stderr
