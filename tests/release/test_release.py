@@ -67,9 +67,11 @@ def test_every_command_flag_and_setting_is_still_offered(release):
 
 
 def test_every_command_still_prints_the_json_keys_that_it_printed(release, second_day):
-    # That key is null unless a verdict is inconclusive, as the snapshot's happened to be in the release.
+    # These are null unless a verdict is inconclusive, as the snapshot's happened to be in the release, or a
+    # training continues the champion, which the first one after an upgrade never does.
+    may_be_null = {".rows_needed number", ".continued_from text"}
     for command, keys in release.offered["json"].items():
-        assert set(keys) - second_day.keys[command] <= {".rows_needed number"}, command
+        assert set(keys) - second_day.keys[command] <= may_be_null, command
 
 
 def test_every_route_answers_and_refuses_as_it_did(release, served):
