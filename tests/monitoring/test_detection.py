@@ -81,7 +81,8 @@ def test_a_fault_is_caught_in_its_first_window_with_the_right_column(shared_worl
     assert run.reading.drifted == ([column] if column else [])
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_at_most_two_of_a_hundred_windows_without_drift_raise_an_alert(make_world, seed):
     """Four days of the daily rhythm and of new ads, with from 500 to 8,000 rows an hour."""
     world = make_world(seed=seed)
