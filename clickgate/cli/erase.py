@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clickgate.cli.command import Result, command
+from clickgate.errors import InputError
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
@@ -34,7 +35,10 @@ def erase(
     """Take a person's or a bot's rows out of every store, and keep them out. This cannot be undone."""
     from clickgate.workflows import erasing
 
-    given = [*(values or ()), *(line for line in listed or () if line.strip())]
+    try:
+        given = [*(values or ()), *(line for line in listed or () if line.strip())]
+    except UnicodeDecodeError:
+        raise InputError("The file of --from is not UTF-8. Save it as that; nothing was erased.") from None
     return _shown(erasing.erase(workspace, column, *given, reason=reason, actor=actor))
 
 

@@ -111,6 +111,8 @@ def test_the_ledger_says_who_and_why_and_the_command_names_the_versions(tmp_path
     result = json.loads(cli("-C", workspace.root, *arguments, "--json").stdout)
     assert [result[key] for key in ("rows", "versions", "champion")] == [5, ["v2"], "v2"]
     assert "The next training starts afresh" in cli("-C", workspace.root, *arguments).stdout
+    listed.write_text(ANA, "utf-16")
+    assert "is not UTF-8" in cli("-C", workspace.root, *arguments).stderr
     (kept,) = erasing.history(workspace)
     assert (kept.column, kept.actor, kept.reason, kept.rows) == ("user_id", "dpo", "(erased) asked", 5)
     assert [versions.has_learned_erased_rows(workspace, v) for v in versions.every(workspace)] == [
