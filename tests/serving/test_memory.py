@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.integration, pytest.mark.skipif(sys.platform != "linux
 
 MOST_ADDED_BYTES = 300_000_000
 CAP_BYTES = 1 << 30
-"""On the address space that the worker may add, which allocators reserve far ahead of its use."""
+"""On the address space that one request may add, which allocators reserve far ahead of its use."""
 SETTINGS = {
     "model": "fm-ftrl",
     "ftrl": {"choose": False},
@@ -80,7 +80,6 @@ def capped(workspace):
             client.post("/predict", json={"rows": [row]}).raise_for_status()  # Feast's tools load once.
         settle(client)
         worker = worker_of(server.process.pid)
-        worker.rlimit(resource.RLIMIT_DATA, (worker.memory_info().data + CAP_BYTES,) * 2)
         yield SimpleNamespace(client=client, worker=worker, workspace=workspace, server=server)
 
 
@@ -100,7 +99,8 @@ def check(service, case):
     assert len(content) <= service.workspace.config.serving.max_body_bytes
     status, rows_before = Path(f"/proc/{service.worker.pid}/status"), accounted_rows(service)
     status.with_name("clear_refs").write_text("5")  # The peak starts again from the present.
-    before = service.worker.memory_info().rss
+    before, reserved = service.worker.memory_info().rss, service.worker.memory_info().data
+    service.worker.rlimit(resource.RLIMIT_DATA, (reserved + CAP_BYTES, resource.RLIM_INFINITY))
     reply = service.client.post(path, content=content)
     assert reply.status_code in ((200,) if case in ANSWERED else (400, 413)), reply.text[:300]
     rows = len(reply.json().get("scores") or reply.json().get("candidates") or ())
