@@ -25,11 +25,11 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.labels.closing import label_due
 from clickgate.labels.served import windows
 from clickgate.labels.served.traffic import traffic_lock
-from clickgate.logs import partitions
 from clickgate.registry import deployments, versions
 from clickgate.runtime.children import clickgate_command
-from clickgate.storage.workspace import Workspace
-from clickgate.workflows import upkeep
+from clickgate.storage import partitions
+from clickgate.workflows import maintaining
+from clickgate.workflows.workspace import Workspace
 
 HOUR = timedelta(hours=1)
 SERVED_AN_HOUR, FLUSHES_AN_HOUR = 1_200, 20
@@ -56,11 +56,13 @@ def run(workspace: Workspace, name: str) -> tuple[dict, dict[str, float]]:
 
 def scored_traffic(workspace: Workspace, since: datetime, hours: int) -> pl.DataFrame:
     """Rows as the service logs them, with their labels."""
-    champion = versions.get(workspace, str(deployments.current(workspace).state.champion))
+    champion = versions.get(workspace.ledger, str(deployments.current(workspace.ledger).state.champion))
     rows = aged_workspace.impressions(since, hours * HOUR, hours * SERVED_AN_HOUR, "served")
-    rows = FeastStore(workspace).join(aged_workspace.as_stored(rows), workspace.config.log_schema)
+    rows = FeastStore(workspace.storage, workspace.config).join(
+        aged_workspace.as_stored(rows), workspace.config.log_schema
+    )
     return rows.drop(WEIGHT).with_columns(
-        pl.Series(SCORE, versions.load_model(workspace, champion).score(rows)),
+        pl.Series(SCORE, versions.load_model(workspace.files, champion).score(rows)),
         _version=pl.lit(champion.name),
         _role=pl.lit("champion"),
         _route=pl.lit("predict"),
@@ -72,16 +74,18 @@ def scored_traffic(workspace: Workspace, since: datetime, hours: int) -> pl.Data
 
 def log_flushes(workspace: Workspace, rows: pl.DataFrame) -> None:
     for flush in rows.iter_slices(SERVED_AN_HOUR // FLUSHES_AN_HOUR):
-        workspace.set_clock(max(flush[TIME][-1], workspace.now()))
-        partitions.append(workspace, partitions.PREDICTIONS, flush.drop(LABEL))
-        partitions.append(workspace, partitions.FEEDBACK, flush.select(ID, TIME, clicked=pl.col(LABEL) == 1))
+        workspace.storage.set_clock(max(flush[TIME][-1], workspace.now()))
+        partitions.append(workspace.storage, partitions.PREDICTIONS, flush.drop(LABEL))
+        partitions.append(
+            workspace.storage, partitions.FEEDBACK, flush.select(ID, TIME, clicked=pl.col(LABEL) == 1)
+        )
 
 
 def one_more_hour(workspace: Workspace, hour: int) -> dict[str, dict[str, float]]:
     since = END + hour * HOUR
     log_flushes(workspace, scored_traffic(workspace, since, 1))
     aged_workspace.deliver(workspace, since + 3 * EVERY)
-    workspace.set_clock(since + HOUR + workspace.config.clicks.wait)
+    workspace.storage.set_clock(since + HOUR + workspace.config.clicks.wait)
     results, costs = {}, {}
     for name in ("ingest", "monitor", "clean"):
         results[name], costs[name] = run(workspace, name)
@@ -100,14 +104,14 @@ def a_day_of_traffic(workspace: Workspace, since: datetime) -> dict[str, int]:
     before, served = set(workspace.files.find("")), scored_traffic(workspace, since, 24)
     for hour, rows in enumerate(served.iter_slices(SERVED_AN_HOUR), 1):
         log_flushes(workspace, rows)
-        workspace.set_clock(since + hour * HOUR + (hour == 24) * workspace.config.clicks.wait)
-        with traffic_lock(workspace):
-            for _, end in label_due(workspace, workspace.now())[0]:
+        workspace.storage.set_clock(since + hour * HOUR + (hour == 24) * workspace.config.clicks.wait)
+        with traffic_lock(workspace.storage):
+            for _, end in label_due(workspace.storage, workspace.config, workspace.now())[0]:
                 with workspace.ledger.transaction() as connection:
                     windows.advance(connection, end)
-    FeastStore(workspace).publish()
-    upkeep.clean(workspace)
-    stored = partitions.stored(workspace, partitions.LOG, since=since)
+    FeastStore(workspace.storage, workspace.config).publish()
+    maintaining.clean(workspace)
+    stored = partitions.stored(workspace.ledger, partitions.LOG, since=since)
     harness.check(sum(partition.rows for partition in stored) == served.height, "served rows went missing")
     written = 2 * 24 * FLUSHES_AN_HOUR
     return {"files_written": written, "files_left": len(set(workspace.files.find("")) - before)}

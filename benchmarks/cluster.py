@@ -26,19 +26,19 @@ import yaml
 
 from benchmarks import harness
 from benchmarks.servers import postgresql, ray_cluster
-from clickgate.compute import builder_for, workers_for
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.split import choose_boundaries
-from clickgate.logs.ingest import ingest
-from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.pipeline.data import build_dataset
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.storing import ingest
+from clickgate.integrations.ray import builder_for, workers_for
 from clickgate.runtime.importing import large_imports
 from clickgate.scoring.batch import score_file
 from clickgate.scoring.model import load
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.training.data.building import build_dataset
+from clickgate.training.data.split import choose_boundaries
+from clickgate.workflows.workspace import Workspace
 
 _FILE_ROWS, _FILE_SPAN = 250_000, timedelta(hours=1)
 _TO_SCORE, _SCORED_ROWS = "to-score.csv", 2_000_000
@@ -60,8 +60,8 @@ def deliver(folder: Path, rows: int) -> list[str]:
 def drive(root: Path, files: list[str], trains: bool) -> Run:
     """In a process of its own."""
     workspace, run = Workspace.open(root), Run(seconds={}, driver_megabytes={}, facts={})
-    workers, config = workers_for(workspace), workspace.config
-    features = FeastStore(workspace, workers=workers)
+    workers, config = workers_for(workspace.storage, workspace.config.compute), workspace.config
+    features = FeastStore(workspace.storage, workspace.config, workers=workers)
 
     def step(name: str, work: Callable[[], Any]) -> Any:
         with _peak_memory() as sizes:
@@ -73,19 +73,26 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
 
     def load_tools(_: object) -> None:
         with own_duckdb(), large_imports():
-            import clickgate.logs.checks  # noqa: F401
+            import clickgate.ingest.checks.suite  # noqa: F401
 
-    ingest(workspace, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
+    ingest(workspace.storage, workspace.config, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
     step("start", lambda: list(workers.map(load_tools, range(workers.count))))
-    stored = step("ingest", lambda: ingest(workspace, files, workers=workers))
+    stored = step("ingest", lambda: ingest(workspace.storage, workspace.config, files, workers=workers))
     harness.check(stored.rows == len(files) * _FILE_ROWS, "rows went missing")
     step("counts", features.publish)
     dataset = step(
-        "join", lambda: build_dataset(workspace, features, root / "data", choose_boundaries(workspace))
+        "join",
+        lambda: build_dataset(
+            workspace.storage,
+            workspace.config,
+            features,
+            root / "data",
+            choose_boundaries(workspace.storage, workspace.config),
+        ),
     )
     run["facts"]["train_rows"] = dataset.summary.train_rows
     if trains:
-        builder, dense = builder_for(workspace), root / "dense"
+        builder, dense = builder_for(workspace.storage, workspace.config), root / "dense"
         run["facts"] |= step("train", lambda: builder.train(dataset, config, dense, None, None))
         builder.compile(dense, None, root)
         model = load((root / MODEL_FILE).read_bytes(), sendable=True)

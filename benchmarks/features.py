@@ -22,16 +22,16 @@ from benchmarks.inputs.manifests import untrained
 from benchmarks.servers.load import ONE_THREAD, Contender
 from clickgate.config.loading import override
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
-from clickgate.logs import partitions
-from clickgate.logs.cells import conform
-from clickgate.logs.simulator import START, Simulator
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingest.values.cells import conform
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.serving.bento import process
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.workflows.workspace import Workspace
 
 SETTINGS = """
 columns: {label: click, time: time, numeric: [price], categorical: [user_id, ad_id, site, device, country]}
@@ -59,7 +59,7 @@ def build(folder: Path) -> tuple[Workspace, dict[str, str], pl.DataFrame]:
     log = world.impressions(datetime.now(UTC) - timedelta(hours=27), timedelta(days=1), 50_000)
     ads = world.ads().with_columns(pl.lit(START).alias(TIME))
     vectors = pl.Series("embedding", random.normal(size=(ads.height, 32)), pl.Array(pl.Float32, 32))
-    partitions.append(workspace, partitions.side_table("ad"), ads.with_columns(vectors.arr.to_list()))
+    partitions.append(workspace.storage, partitions.side_table("ad"), ads.with_columns(vectors.arr.to_list()))
     schema = workspace.config.log_schema
     reserved: dict[str, Any] = {
         ID: "impression_id",
@@ -68,11 +68,11 @@ def build(folder: Path) -> tuple[Workspace, dict[str, str], pl.DataFrame]:
         WEIGHT: 1.0,
     }
     rows = log.select(*conform(log.schema, schema.log_fields, schema), **reserved)
-    partitions.append(workspace, partitions.LOG, rows)
+    partitions.append(workspace.storage, partitions.LOG, rows)
     names = {}
     for kind, changes in KINDS.items():
         schema = override(workspace.config, changes).log_schema
-        joined = FeastStore(workspace).join(rows.tail(5_000), schema)
+        joined = FeastStore(workspace.storage, workspace.config).join(rows.tail(5_000), schema)
         encoder, fields = (
             Encoder.fit(joined.lazy(), schema.fields, workspace.config.encoding),
             len(schema.fields),
@@ -84,8 +84,10 @@ def build(folder: Path) -> tuple[Workspace, dict[str, str], pl.DataFrame]:
         weights = DeepFwFMWeights(-2.0, None, next(tables), next(tables), next(tables), [], None)
         write_deepfwfm(folder / MODEL_FILE, schema, encoder, weights, family="fwfm")
         manifest = untrained("fwfm", schema, START)
-        names[kind] = versions.register(workspace, {MODEL_FILE: folder / MODEL_FILE}, manifest, kind).name
-    FeastStore(workspace).publish()
+        names[kind] = versions.register(
+            workspace.storage, {MODEL_FILE: folder / MODEL_FILE}, manifest, kind
+        ).name
+    FeastStore(workspace.storage, workspace.config).publish()
     return workspace, names, log
 
 
@@ -101,7 +103,12 @@ def requests(log: pl.DataFrame, seed: int, *, with_unread: bool) -> list[bytes]:
 def serve(workspace: Workspace, name: str) -> None:
     state = deployments.State(champion=name)
     deployments.change(
-        workspace, deployments.current(workspace), "promote", state, actor="benchmark", reason=""
+        workspace.storage,
+        deployments.current(workspace.ledger),
+        "promote",
+        state,
+        actor="benchmark",
+        reason="",
     )
 
 
@@ -111,7 +118,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="clickgate-bench-") as folder, redirect_stdout(sys.stderr):
         workspace, names, log = build(Path(folder))
         serve(workspace, names["plain"])
-        with process.started(workspace, variables=ONE_THREAD) as server:
+        with process.started(workspace.storage, workspace.config.serving, variables=ONE_THREAD) as server:
             harness.check(process.wait_until_ready(server), "the service did not start")
             client = Contender(server, connections=1)
             for turn in range(ROUNDS + 1):

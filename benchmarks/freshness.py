@@ -25,19 +25,19 @@ from benchmarks.inputs.samples import sample
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
-from clickgate.features.dataset import Dataset
-from clickgate.features.onset import record_onset
 from clickgate.features.store import FeatureStore
-from clickgate.logs import partitions
-from clickgate.logs.cells import conform
-from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.measures.metrics import auc
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.values.cells import conform
 from clickgate.models import weights
+from clickgate.objectives.metrics import auc
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
 from clickgate.runtime.workers import HERE, Workers
-from clickgate.storage.workspace import Workspace
-from clickgate.training.fit import fit
+from clickgate.storage import partitions
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.data.onset import record_onset
+from clickgate.training.networks.fit import fit
+from clickgate.workflows.workspace import Workspace
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
 SMALL = {"training": {"hidden": [32, 32]}}
@@ -70,11 +70,11 @@ def new_workspace(config: Config, folder: Path) -> Workspace:
 
 def store(workspace: Workspace, rows: pl.DataFrame) -> None:
     names = [field.name for field in workspace.config.log_schema.log_fields]
-    partitions.append(workspace, partitions.LOG, rows.select(ID, TIME, LABEL, WEIGHT, *names))
+    partitions.append(workspace.storage, partitions.LOG, rows.select(ID, TIME, LABEL, WEIGHT, *names))
 
 
 def auc_of(workspace: Workspace, name: str | None, rows: pl.DataFrame) -> float:
-    model = versions.load_model(workspace, deployments.version_or_champion(workspace, name))
+    model = versions.load_model(workspace.files, deployments.version_or_champion(workspace.ledger, name))
     return auc(rows[LABEL], model.score(rows))
 
 
@@ -109,7 +109,7 @@ def replay(
         start = time.process_time()
         name = train_in_process(workspace, features)
         seconds, passed = time.process_time() - start, promote_if_passed(workspace, name)
-        if continued := versions.get(workspace, name).manifest.lineage.continued:
+        if continued := versions.get(workspace.ledger, name).manifest.lineage.continued:
             routine.append((passed, seconds))
         else:
             full.append(passed)
@@ -179,30 +179,30 @@ def simulated(folder: Path, every: int) -> dict[str, Any]:
 def drift(folder: Path, *, shifts: bool) -> dict[str, float]:
     """The demo's story, without its servers: two days, two calm hours, an alarm, and three more hours."""
     from clickgate.feature_repo.store import FeastStore
-    from clickgate.logs.ingest import ingest
+    from clickgate.ingest.storing import ingest
 
     config, world, onset = override(parse_config(preset_text("demo")), SMALL), Simulator(), START + 50 * HOUR
     workspace, schema = new_workspace(config, folder / "workspace"), config.log_schema
     world.ads().write_parquet(folder / "ads.parquet")
-    ingest(workspace, [str(folder / "ads.parquet")], entity="ad")
+    ingest(workspace.storage, workspace.config, [str(folder / "ads.parquet")], entity="ad")
     spans = ((START, 2 * DAY, 40_000), (onset - 2 * HOUR, 2 * HOUR, 10_000), (onset, 3 * HOUR, 27_000))
     for since, span, count in spans:
         store(
             workspace,
             as_stored(world.impressions(since, span, count, drift=shifts and since >= onset), schema),
         )
-    features = FeastStore(workspace)
+    features = FeastStore(workspace.storage, workspace.config)
     raw = world.impressions(onset + 3 * HOUR, 2 * HOUR, JUDGED_ROWS, drift=shifts)
     later = features.join(as_stored(raw, schema), schema)
     released = {"split": {"validation": 0.1, "holdout": 0.1, "window": "3h"}, "training": {"catch_up": False}}
     names = {
         "no alarm": train_in_process(workspace, features),
-        "8b68a37": train_in_process(Workspace(workspace.root, override(config, released)), features),
+        "8b68a37": train_in_process(Workspace.of(workspace.root, override(config, released)), features),
     }
-    record_onset(workspace, onset)
+    record_onset(workspace.ledger, onset)
     names["clickgate"] = train_in_process(workspace, features)
     found = {arm: round(auc_of(workspace, name, later), 5) for arm, name in names.items()}
-    share = versions.get(workspace, names["clickgate"]).manifest.lineage.onsets[0].older_share
+    share = versions.get(workspace.ledger, names["clickgate"]).manifest.lineage.onsets[0].older_share
     return found | {"best possible": auc(raw["click"], raw[TRUE_PROBABILITY]), "older share": share}
 
 

@@ -27,9 +27,9 @@ from benchmarks.inputs import shaped_logs
 from clickgate.config.encoding import Encoding
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, Columns, Schema
-from clickgate.encoding.encoder import Encoder
-from clickgate.measures.metrics import auc
-from clickgate.online.ftrl import FactorizationMachine
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.models.ftrl.machine import FactorizationMachine
+from clickgate.objectives.metrics import auc
 from clickgate.scoring.model import load
 
 SHAPE = shaped_logs.CRITEO

@@ -20,8 +20,8 @@ from benchmarks.inputs import shaped_logs
 from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import LABEL
-from clickgate.encoding.encoder import Encoder
-from clickgate.logs.reading import read_for_scoring
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingest.reading import read_for_scoring
 from clickgate.runtime.threads import in_parallel, thread_limits
 from clickgate.scoring import file
 

@@ -19,12 +19,12 @@ import psutil
 
 from benchmarks import harness
 from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.labels.join import join
 from clickgate.labels.served import windows
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 
 CONFIG = "clock: simulated\ncolumns: {label: click, time: time, id: id, numeric: [price]}"
 HOUR = timedelta(hours=1)
@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 
 def log_an_hour(folder: Path, rows: int) -> None:
     workspace, random = Workspace.create(folder, CONFIG), np.random.default_rng(0)
-    workspace.set_clock(START)
+    workspace.storage.set_clock(START)
     for first in range(0, rows, FLUSH_ROWS):
         place = pl.int_range(first, min(first + FLUSH_ROWS, rows), eager=True)
         served = pl.select(
@@ -51,10 +51,10 @@ def log_an_hour(folder: Path, rows: int) -> None:
             _feature_age=pl.lit(None, pl.Float64),
             price=random.random(len(place)),
         )
-        partitions.append(workspace, partitions.PREDICTIONS, served)
+        partitions.append(workspace.storage, partitions.PREDICTIONS, served)
         events = served.select(ID, TIME, clicked=random.random(served.height) < 0.1)
-        partitions.append(workspace, partitions.FEEDBACK, events)
-    workspace.set_clock(START + HOUR + workspace.config.clicks.wait)
+        partitions.append(workspace.storage, partitions.FEEDBACK, events)
+    workspace.storage.set_clock(START + HOUR + workspace.config.clicks.wait)
 
 
 def measured(work: Callable[[], Result]) -> tuple[Result, dict[str, float]]:
@@ -72,8 +72,8 @@ def measured(work: Callable[[], Result]) -> tuple[Result, dict[str, float]]:
 
 def store_and_join(folder: Path, rows: int) -> dict[str, dict[str, float]]:
     workspace = Workspace.open(folder)
-    _, storing = measured(lambda: windows.store(workspace, START, START + HOUR))
-    joined, joining = measured(lambda: join(workspace))
+    _, storing = measured(lambda: windows.store(workspace.storage, workspace.config, START, START + HOUR))
+    joined, joining = measured(lambda: join(workspace.storage, workspace.config))
     is_whole = joined and joined.labelled == rows and abs(joined.clicks_in_time / rows - 0.1) < 0.01
     harness.check(is_whole, "rows or clicks went missing")
     return {"joining": joining, "storing": storing}

@@ -17,21 +17,21 @@ import polars as pl
 from benchmarks import harness
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
-from clickgate.drift.measuring.assessment import Assessor
-from clickgate.drift.readings import Window
-from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.health.measuring.assessment import Assessor
+from clickgate.health.readings import Window
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.registry import versions
-from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE, REFERENCE_FILE
+from clickgate.workflows.workspace import Workspace
 
 SIZES = (100_000, 1_000_000)
 NUMBERS = [f"I{n}" for n in range(1, 14)]
@@ -84,10 +84,10 @@ def write_version(folder: Path, workspace: Workspace) -> dict[str, Path]:
 def served_hour(folder: Path, rows: int) -> Workspace:
     """A workspace whose service has logged `rows` predictions and their feedback, in a window now due."""
     workspace = Workspace.create(folder, CONFIG)
-    workspace.set_clock(START)
+    workspace.storage.set_clock(START)
     files = write_version(folder, workspace)
     versions.register(
-        workspace,
+        workspace.storage,
         files,
         untrained("lr", workspace.config.log_schema, START, rows=(45_000, 5_000)),
         "benchmark",
@@ -104,23 +104,25 @@ def served_hour(folder: Path, rows: int) -> Workspace:
             _degraded=pl.lit(False),
             _feature_age=pl.lit(None, pl.Float64),
         )
-        partitions.append(workspace, partitions.PREDICTIONS, served)
+        partitions.append(workspace.storage, partitions.PREDICTIONS, served)
         clicked = pl.Series("clicked", random.random(len(scores)) < scores)
-        partitions.append(workspace, partitions.FEEDBACK, served.select(ID, TIME, clicked))
-    workspace.set_clock(START + HOUR + workspace.config.clicks.wait)
+        partitions.append(workspace.storage, partitions.FEEDBACK, served.select(ID, TIME, clicked))
+    workspace.storage.set_clock(START + HOUR + workspace.config.clicks.wait)
     return workspace
 
 
 def joined(workspace: Workspace) -> traffic.Traffic:
-    served = traffic.read(workspace, START, START + HOUR)
+    served = traffic.read(workspace.storage, workspace.config, START, START + HOUR)
     outcomes.label(served)
     return served
 
 
 def report(workspace: Workspace, served: traffic.Traffic) -> None:
-    project = EvidentlyProject(workspace)
+    project = EvidentlyProject(workspace.storage, workspace.config)
     tally = outcomes.WindowCounts(served=served.impressions, shown=served.impressions)
-    [found] = Assessor(workspace, FeastStore(workspace), project.distance).on_traffic(served, tally)
+    [found] = Assessor(
+        workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config), project.distance
+    ).on_traffic(served, tally)
     reading = found.reading
     project.show_window(
         Window(start=START, end=START + HOUR, tally=tally, readings=(reading,)), [found], closed=True
@@ -147,7 +149,7 @@ def main() -> None:
         storing = {}
         for rows, workspace in hours.items():
             start = time.perf_counter()
-            _, labelled = label_due(workspace, workspace.now())
+            _, labelled = label_due(workspace.storage, workspace.config, workspace.now())
             harness.check(labelled and labelled.newly_labelled == rows, "rows went missing")
             storing[f"{rows:,} rows"] = time.perf_counter() - start
     small, large = reporting.values()

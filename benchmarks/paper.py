@@ -20,13 +20,13 @@ from benchmarks.inputs.samples import Sample, sample
 from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.measures.intervals import auc_influence
-from clickgate.measures.metrics import as_floats
 from clickgate.models.families import FAMILIES
+from clickgate.objectives import CLICKS
+from clickgate.objectives.intervals import auc_influence
+from clickgate.objectives.metrics import as_floats
 from clickgate.scoring.model import CompiledModel
-from clickgate.tasks import CLICKS
-from clickgate.workbench.building import assess, train_dense, train_pruned
-from clickgate.workbench.comparison import Entry, plot
+from clickgate.training.search.building import assess, train_dense, train_pruned
+from clickgate.training.search.comparison import Entry, plot
 
 SHAPES: dict[str, dict[str, Any]] = {
     "criteo": {"embedding_size": 10, "hidden": [400] * 3},

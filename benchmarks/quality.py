@@ -20,10 +20,10 @@ from benchmarks.inputs.samples import Sample, sample
 from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
-from clickgate.measures.intervals import Influence, auc_influence
-from clickgate.registry.manifest import sparsity_label
-from clickgate.tasks import CLICKS
-from clickgate.workbench.building import train_dense, train_pruned
+from clickgate.objectives import CLICKS
+from clickgate.objectives.intervals import Influence, auc_influence
+from clickgate.storage.manifest import sparsity_label
+from clickgate.training.search.building import train_dense, train_pruned
 
 SAMPLES = ("criteo", "kuairand", "frappe", "movielens")
 SEEDS = (0, 1, 2)

@@ -20,7 +20,7 @@ from benchmarks.inputs import shaped_logs
 from clickgate.config.loading import preset_text
 from clickgate.config.schema import LABEL
 from clickgate.runtime.children import child, clickgate_command
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 _CHUNK_ROWS = 500_000
 _FEW_ROWS = 50_000

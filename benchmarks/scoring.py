@@ -23,7 +23,7 @@ from benchmarks.inputs.random_models import World
 from benchmarks.inputs.trained_models import plot, sizes, trained_models
 from benchmarks.peers.scoring import EXACT, Scorer, dense_runtimes
 from clickgate.config.pruning import Pruning
-from clickgate.encoding.encoder import Encoded
+from clickgate.features.encoding.encoder import Encoded
 from clickgate.scoring.engines import FieldEngine
 from clickgate.scoring.model import load
 

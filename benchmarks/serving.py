@@ -25,12 +25,13 @@ from benchmarks import harness
 from benchmarks.inputs import served_workspace
 from benchmarks.peers import release
 from benchmarks.servers.load import ONE_THREAD, Contender
-from clickgate.logs import partitions
+from clickgate.config.loading import CONFIG_FILE
 from clickgate.runtime.children import child, free_port
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
 from clickgate.serving.bento import process
-from clickgate.storage.workspace import CONFIG_FILE, Workspace
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 
 COMPARED = 20
 WARM_UP, PER_ROUND = {"warm": 1_000, "cold": 10}, {"warm": 400, "cold": 30}
@@ -38,10 +39,15 @@ _BUILD_RELEASE = "import pathlib, benchmarks.serving_world as world; world.build
 
 
 def _ours_and_peer(stack: ExitStack, workspace: Workspace, output: IO[str]) -> dict[str, process.Started]:
-    variables = {environment.WORKSPACE: str(workspace.root), "BENTOML_HOME": str(workspace.state("peer"))}
+    variables = {
+        environment.WORKSPACE: str(workspace.root),
+        "BENTOML_HOME": str(workspace.storage.state("peer")),
+    }
     peer = ["bentoml", "serve", "benchmarks.peers.serving:Peer"]
     return {
-        "clickgate": stack.enter_context(process.started(workspace, variables=ONE_THREAD, output=output)),
+        "clickgate": stack.enter_context(
+            process.started(workspace.storage, workspace.config.serving, variables=ONE_THREAD, output=output)
+        ),
         "peer": _serve(stack, peer, release.REPOSITORY, variables, output),
     }
 
@@ -131,7 +137,9 @@ def main() -> None:
         with ExitStack() as stack:
             servers = _ours_and_peer(stack, _without_cache(workspace), sys.stderr)
             details["cold"] = race(servers, bodies, "cold", options.rounds, options.connections)
-        logged = sum(partition.rows for partition in partitions.stored(workspace, partitions.PREDICTIONS))
+        logged = sum(
+            partition.rows for partition in partitions.stored(workspace.ledger, partitions.PREDICTIONS)
+        )
     harness.check(logged == served_workspace.TOP_K * count, "some predictions were not logged")
 
     def lead(cache: str, over: str, ours: str = "clickgate") -> float:

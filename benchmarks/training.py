@@ -23,17 +23,17 @@ from clickgate.config.encoding import Encoding
 from clickgate.config.pruning import Pruning
 from clickgate.config.schema import LABEL
 from clickgate.config.training import Training
-from clickgate.encoding.encoder import Encoder
-from clickgate.measures.metrics import auc
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.weights import Trained
-from clickgate.training.checkpoint import NO_CHECKPOINT
-from clickgate.training.epochs import Epochs
-from clickgate.training.fit import new_trainer
-from clickgate.training.linear.linear_term import fit_linear_term
-from clickgate.training.pruning.pruner import Pruner
-from clickgate.training.pruning.stages import pruning_trainer
-from clickgate.training.rows import EncodedRows, encoding_to_disk
-from clickgate.training.trainer import Trainer, fastest_type, outputs_of
+from clickgate.objectives.metrics import auc
+from clickgate.training.networks.checkpoint import NO_CHECKPOINT
+from clickgate.training.networks.epochs import Epochs
+from clickgate.training.networks.fit import new_trainer
+from clickgate.training.networks.linear.linear_term import fit_linear_term
+from clickgate.training.networks.pruning.pruner import Pruner
+from clickgate.training.networks.pruning.stages import pruning_trainer
+from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
+from clickgate.training.networks.trainer import Trainer, fastest_type, outputs_of
 
 BATCH = 2048
 TEST_ROWS = 30_000

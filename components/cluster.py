@@ -5,6 +5,7 @@ has come is read from what its components write to the file store.
 """
 
 import json
+import logging
 import signal
 import tempfile
 import threading
@@ -17,15 +18,17 @@ from typing import Any
 
 import kfp
 
+from clickgate.components.job import Job, Step
 from clickgate.components.kubeflow_api import KubeflowApi
 from clickgate.components.pipeline import compile_pipeline
 from clickgate.config import Config
+from clickgate.config.operations import Kubeflow
 from clickgate.config.values import format_duration
 from clickgate.errors import ClickgateError, InputError, RefusedError
-from clickgate.pipeline.identity import fingerprint
-from clickgate.pipeline.job import Job, Step
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files
+from clickgate.training.identity import fingerprint
+
+logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 5.0
 SUBMIT_PATIENCE, FOLLOW_PATIENCE = 30.0, 1_800.0
@@ -33,33 +36,30 @@ _OVER = {"SUCCEEDED", "FAILED", "SKIPPED", "CANCELED", "CANCELING"}
 _CLIENT_SIDE = {"token", "token_file", "ca_file", "deadline", "start_timeout"}
 
 
-def run(workspace: Workspace, job: Job, through: Step) -> None:
+def run(files: Files, config: Config, job: Job, through: Step) -> None:
     """Submit the whole pipeline unless it is under way, and follow it until `through` has finished."""
-    config = workspace.config
     if not (config.stores.files and config.stores.ledger):
         raise InputError(
             "kubeflow.host: a cluster cannot see this folder; set stores.files and stores.ledger."
         )
     api = KubeflowApi(config.kubeflow)
-    run_id = api.call(lambda client: _find_or_submit(client, workspace, job), patience=SUBMIT_PATIENCE)
+    run_id = api.call(lambda client: _find_or_submit(client, files, job), patience=SUBMIT_PATIENCE)
     try:
         with _interrupted_by_sigterm():
-            ended = _follow(api, run_id, workspace, job, through)
+            ended = _follow(api, run_id, files, config.kubeflow, job, through)
     except (KeyboardInterrupt, RefusedError):
-        say(f"Ending Kubeflow run {run_id}")
+        logger.info(f"Ending Kubeflow run {run_id}")
         with suppress(ClickgateError):
             api.call(lambda client: client.terminate_run(run_id), patience=0)
         raise
-    if ended.state != "SUCCEEDED" and not job.finished(workspace, through):
-        raise job.failure(
-            workspace, f"Kubeflow run {run_id} ended as {ended.state}. {_silence(workspace, job)}"
-        )
+    if ended.state != "SUCCEEDED" and not job.finished(files, through):
+        raise job.failure(files, f"Kubeflow run {run_id} ended as {ended.state}. {_silence(files, job)}")
 
 
-def check(workspace: Workspace) -> str:
+def check(config: Config) -> str:
     """For `doctor`: make the first request of a submission, with the same certificates and token."""
-    api = KubeflowApi(workspace.config.kubeflow)
-    api.call(lambda client: _experiment(client, workspace.config), patience=0)
+    api = KubeflowApi(config.kubeflow)
+    api.call(lambda client: _experiment(client, config), patience=0)
     return "answers, and lets this client in"
 
 
@@ -74,7 +74,7 @@ def _experiment(client: kfp.Client, config: Config) -> str:
     return str(found.experiment_id)
 
 
-def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
+def _find_or_submit(client: kfp.Client, files: Files, job: Job) -> str:
     """A run is named by its version and its settings. One of that version with other settings is ended."""
     settings = job.config.kubeflow
     version = f"clickgate-{job.config.name}-{job.fingerprint}"
@@ -85,11 +85,11 @@ def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
     earlier = client.list_runs(experiment_id=experiment, filter=json.dumps(named), sort_by="created_at desc")
     for found in (found for found in earlier.runs or () if found.state not in _OVER):
         if found.display_name == name:
-            say(f"Following Kubeflow run {found.run_id}, which is already under way")
+            logger.info(f"Following Kubeflow run {found.run_id}, which is already under way")
             return str(found.run_id)
-        say(f"Ending Kubeflow run {found.run_id}, which has other settings")
+        logger.info(f"Ending Kubeflow run {found.run_id}, which has other settings")
         client.terminate_run(found.run_id)
-    job.forget_progress(workspace)
+    job.forget_progress(files)
     with tempfile.TemporaryDirectory() as folder:
         compiled = Path(folder) / "pipeline.yaml"
         compile_pipeline(settings, compiled)
@@ -104,16 +104,18 @@ def _find_or_submit(client: kfp.Client, workspace: Workspace, job: Job) -> str:
     return str(submitted.run_id)
 
 
-def _follow(api: KubeflowApi, run_id: str, workspace: Workspace, job: Job, through: Step) -> Any:
-    settings, shown, since = workspace.config.kubeflow, None, time.monotonic()
+def _follow(api: KubeflowApi, run_id: str, files: Files, kubeflow: Kubeflow, job: Job, through: Step) -> Any:
+    settings, shown, since = kubeflow, None, time.monotonic()
     while True:
         found = api.call(lambda client: client.get_run(run_id), patience=FOLLOW_PATIENCE)
-        if found.state in _OVER or job.finished(workspace, through):
+        if found.state in _OVER or job.finished(files, through):
             return found
-        step, has_started = job.current_step(workspace)
+        step, has_started = job.current_step(files)
         if (step, has_started) != shown:
             shown, since = (step, has_started), time.monotonic()
-            say(f"Kubeflow run {run_id}: {'running' if has_started else 'waiting for the pod of'} {step}")
+            logger.info(
+                f"Kubeflow run {run_id}: {'running' if has_started else 'waiting for the pod of'} {step}"
+            )
         if not has_started and time.monotonic() - since > settings.start_timeout.total_seconds():
             raise RefusedError(
                 f"The pod of {step} did not start within kubeflow.start_timeout "
@@ -128,8 +130,8 @@ def _follow(api: KubeflowApi, run_id: str, workspace: Workspace, job: Job, throu
         time.sleep(POLL_SECONDS)
 
 
-def _silence(workspace: Workspace, job: Job) -> str:
-    step, has_started = job.current_step(workspace)
+def _silence(files: Files, job: Job) -> str:
+    step, has_started = job.current_step(files)
     if has_started:
         return f"Its {step} step stopped without a word, as when it is killed for passing kubeflow.memory."
     return f"Its {step} step never started; see that pod's events."

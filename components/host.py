@@ -65,7 +65,7 @@ def _load_tools() -> Iterator[None]:
     yield
     load_join_tools()
     yield
-    import clickgate.training.fit  # noqa: F401
+    import clickgate.training.networks.fit  # noqa: F401
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Calls to the Kubeflow Pipelines API that have a time limit, outlast an outage and use today's token."""
 
+import logging
 import ssl
 import threading
 import warnings
@@ -13,10 +14,11 @@ import tenacity
 import urllib3
 from kfp_server_api import ApiException
 
+from clickgate.config.addresses import with_environment
 from clickgate.config.operations import Kubeflow
 from clickgate.errors import ClickgateError, InputError
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import with_environment
+
+logger = logging.getLogger(__name__)
 
 REQUEST_SECONDS, RETRY_SECONDS = 60.0, 5.0
 _FAULTS = (ApiException, urllib3.exceptions.HTTPError, TimeoutError)
@@ -41,7 +43,7 @@ class KubeflowApi:
             retry=tenacity.retry_if_exception(_may_pass),
             stop=tenacity.stop_after_delay(patience),
             wait=tenacity.wait_exponential(RETRY_SECONDS, max=12 * RETRY_SECONDS),
-            before_sleep=lambda _: say("Kubeflow is not answering; trying again"),
+            before_sleep=lambda _: logger.info("Kubeflow is not answering; trying again"),
             reraise=True,
         )
         try:

@@ -16,14 +16,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clickgate.components import handover, host
+from clickgate.components.job import STEPS, Job, Step
+from clickgate.config.operations import Kubeflow
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
-from clickgate.pipeline.job import STEPS, Job, Step
 from clickgate.runtime.children import child
-from clickgate.runtime.progress import say
 from clickgate.runtime.threads import thread_limits
-from clickgate.storage.files import whole_file
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files, whole_file
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 # The executor's own chatter: a tagged line, which may open an indented block of JSON.
 _CHATTER = re.compile(
@@ -47,10 +49,10 @@ class _Child(NamedTuple):
 _waiting: ContextVar[_Child | None] = ContextVar("waiting", default=None)
 
 
-def run(workspace: Workspace, job: Job, through: Step) -> None:
+def run(storage: Storage, kubeflow: Kubeflow, job: Job, through: Step) -> None:
     """Run the steps up to `through` that have not finished. Call with the `train` lock held."""
-    folder = workspace.state("kubeflow")
-    left = handover.left_by_earlier_steps(workspace, job, folder)
+    folder = storage.state("kubeflow")
+    left = handover.left_by_earlier_steps(storage.files, job, folder)
     steps = STEPS[len(left) : STEPS.index(through) + 1]
     if not steps:
         return
@@ -58,7 +60,7 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         shutil.rmtree(folder)
     folder.mkdir(exist_ok=True)
     try:
-        _carry_out(workspace, _Order(job=job, steps=steps, left=left, folder=folder))
+        _carry_out(storage.files, kubeflow, _Order(job=job, steps=steps, left=left, folder=folder))
     except ClickgateError:
         shutil.rmtree(folder / "artifacts", ignore_errors=True)
         raise
@@ -66,13 +68,13 @@ def run(workspace: Workspace, job: Job, through: Step) -> None:
         shutil.rmtree(folder / "artifacts", ignore_errors=True)
         return
     for step in steps:
-        handover.leave(workspace, job, step)
+        handover.leave(storage, job, step)
 
 
 @contextmanager
-def started_early(workspace: Workspace) -> Iterator[None]:
+def started_early(kubeflow: Kubeflow) -> Iterator[None]:
     """The child of the block's one `run` starts now, and loads its tools while other work is done."""
-    with _started(workspace) as waiting:
+    with _started(kubeflow) as waiting:
         earlier = _waiting.set(waiting)
         try:
             yield
@@ -81,9 +83,9 @@ def started_early(workspace: Workspace) -> Iterator[None]:
 
 
 @contextmanager
-def _started(workspace: Workspace) -> Iterator[_Child]:
+def _started(kubeflow: Kubeflow) -> Iterator[_Child]:
     environment = {
-        **thread_limits(workspace.config.kubeflow.cores),
+        **thread_limits(kubeflow.cores),
         "PYTHONUNBUFFERED": "1",
         # torch's idle threads spin. On a machine that also serves, a long spin slows training badly.
         "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "5000"),
@@ -105,20 +107,20 @@ def _started(workspace: Workspace) -> Iterator[_Child]:
         yield _Child(process, Path(name))
 
 
-def _carry_out(workspace: Workspace, order: _Order) -> None:
+def _carry_out(files: Files, kubeflow: Kubeflow, order: _Order) -> None:
     log, waiting = order.folder / "pipeline.log", _waiting.get()
     with (
         log.open("a", encoding="utf-8") as everything,
-        nullcontext(waiting) if waiting else _started(workspace) as (process, folder),
+        nullcontext(waiting) if waiting else _started(kubeflow) as (process, folder),
     ):
         with whole_file(folder / host.ORDER_FILE) as scratch:
             scratch.write_text(order.model_dump_json(), encoding="utf-8")
         for line in process.stdout or ():
             everything.write(line)
             if not _CHATTER.match(text := line.rstrip()):
-                say(text)
+                logger.info(text)
         if process.wait():
-            raise order.job.failure(workspace, f"The training pipeline stopped; its log is {log}.")
+            raise order.job.failure(files, f"The training pipeline stopped; its log is {log}.")
 
 
 def _run_here() -> int:

@@ -11,21 +11,21 @@ from typing import Any
 from kfp import compiler, dsl, kubernetes
 from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
+from clickgate.components.job import STEPS, Step
 from clickgate.config.operations import Kubeflow
-from clickgate.pipeline.job import STEPS, Step
 from clickgate.runtime.threads import thread_limits
 
 
 def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
     """Split the log in time and join features through Feast."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     tool("components.tasks").build_dataset(job, dataset, metrics)
 
 
 def train(job: str, dataset: Input[Dataset], dense: Output[Model], metrics: Output[Metrics]) -> None:
     """Train the dense model, stopping early on validation rows; or continue the champion on the new rows."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     tool("components.tasks").train(job, dataset, dense, metrics)
 
@@ -34,7 +34,7 @@ def prune(
     job: str, dataset: Input[Dataset], dense: Input[Model], pruned: Output[Model], metrics: Output[Metrics]
 ) -> None:
     """Prune in stages and keep the last that holds against the dense parent."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     tool("components.tasks").prune(job, dataset, dense, pruned, metrics)
 
@@ -48,21 +48,21 @@ def compile_model(
     metrics: Output[Metrics],
 ) -> None:
     """Let the pruned model and its parent learn the validation rows, and compile them."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     tool("components.tasks").compile_model(job, dataset, dense, pruned, candidate, metrics)
 
 
 def gate(job: str, candidate: Input[Model], verdict: Output[Artifact], metrics: Output[Metrics]) -> None:
     """Judge the compiled challenger on the holdout."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     tool("components.tasks").gate(job, candidate, verdict, metrics)
 
 
 def register(job: str, candidate: Input[Model], verdict: Input[Artifact]) -> str:
     """Store the version with its verdict and report, and return its name."""
-    from clickgate.folders import tool
+    from clickgate.runtime.folders import tool
 
     return str(tool("components.tasks").register(job, candidate, verdict))
 

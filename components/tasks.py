@@ -1,5 +1,6 @@
 """What each Kubeflow component does with its artifacts: open the job, run one step, report on it."""
 
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -8,108 +9,119 @@ from pathlib import Path
 
 from kfp.dsl import Artifact, Metrics
 
-from clickgate.compute import builder_for, workers_for
+from clickgate.components import checkpoint_copies, modelling
+from clickgate.components.job import Finished, Job, Step
+from clickgate.config import Config
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.pipeline import checkpoints, modelling
-from clickgate.pipeline.identity import code_version
-from clickgate.pipeline.job import Finished, Job, Step
+from clickgate.integrations.ray import builder_for, workers_for
 from clickgate.runtime.importing import claim_process
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files
+from clickgate.storage.stores import Storage
+from clickgate.training.identity import code_version
+
+logger = logging.getLogger(__name__)
 
 _TITLES = {"build_dataset": "data set", "compile_model": "compile"}
 
 
 def build_dataset(job_json: str, dataset: Artifact, metrics: Metrics) -> None:
-    with _opened(job_json, "build_dataset") as (workspace, job):
-        say("Building the data set")
-        rows = modelling.build_dataset(workspace, _features(workspace), job, Path(dataset.path))
-        say(f"{rows['train_rows']:,} rows to train on and {rows['validation_rows']:,} to validate")
-        _report(workspace, job, "build_dataset", dataset, metrics, rows)
+    with _opened(job_json, "build_dataset") as (storage, job):
+        logger.info("Building the data set")
+        rows = modelling.build_dataset(
+            storage, job.config, _features(storage, job.config), job, Path(dataset.path)
+        )
+        logger.info(f"{rows['train_rows']:,} rows to train on and {rows['validation_rows']:,} to validate")
+        _report(storage.files, job, "build_dataset", dataset, metrics, rows)
 
 
 def train(job_json: str, dataset: Artifact, dense: Artifact, metrics: Metrics) -> None:
-    with _opened(job_json, "train") as (workspace, job):
-        say(f"Training {job.config.model}")
+    with _opened(job_json, "train") as (storage, job):
+        logger.info(f"Training {job.config.model}")
         found = modelling.train(
-            workspace,
-            partial(_features, workspace),
+            storage,
+            job.config,
+            partial(_features, storage, job.config),
             job,
             Path(dataset.path),
             Path(dense.path),
-            builder_for(workspace),
+            builder_for(storage, job.config),
         )
-        _report(workspace, job, "train", dense, metrics, found)
+        _report(storage.files, job, "train", dense, metrics, found)
 
 
 def prune(job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, metrics: Metrics) -> None:
-    with _opened(job_json, "prune") as (workspace, job):
-        say("Pruning")
+    with _opened(job_json, "prune") as (storage, job):
+        logger.info("Pruning")
         found = modelling.prune(
-            workspace, job, Path(dataset.path), Path(dense.path), Path(pruned.path), builder_for(workspace)
+            storage,
+            job,
+            Path(dataset.path),
+            Path(dense.path),
+            Path(pruned.path),
+            builder_for(storage, job.config),
         )
-        _report(workspace, job, "prune", pruned, metrics, found)
+        _report(storage.files, job, "prune", pruned, metrics, found)
 
 
 def compile_model(
     job_json: str, dataset: Artifact, dense: Artifact, pruned: Artifact, candidate: Artifact, metrics: Metrics
 ) -> None:
-    with _opened(job_json, "compile_model") as (workspace, job):
-        say(
+    with _opened(job_json, "compile_model") as (storage, job):
+        logger.info(
             "Catching up on the validation rows, and compiling"
             if job.config.training.catch_up
             else "Compiling"
         )
-        found = modelling.compile_candidate(workspace, job, *_paths(dataset, dense, pruned, candidate))
-        _report(workspace, job, "compile_model", candidate, metrics, found)
+        found = modelling.compile_candidate(storage, job, *_paths(dataset, dense, pruned, candidate))
+        _report(storage.files, job, "compile_model", candidate, metrics, found)
 
 
 def gate(job_json: str, candidate: Artifact, verdict: Artifact, metrics: Metrics) -> None:
-    with _opened(job_json, "gate") as (workspace, _):
-        from clickgate.judging import registering
+    with _opened(job_json, "gate") as (storage, job):
+        from clickgate.registry.judging import registering
 
-        say("Judging on the holdout")
-        features = _features(workspace)
+        logger.info("Judging on the holdout")
+        features = _features(storage, job.config)
         # It is not reported as finished: a rerun must judge against the champion of its own moment.
-        _log(metrics, registering.gate(workspace, features, *_paths(candidate, verdict)))
+        _log(metrics, registering.gate(storage, job.config, features, *_paths(candidate, verdict)))
 
 
 def register(job_json: str, candidate: Artifact, verdict: Artifact) -> str:
-    with _opened(job_json, "register") as (workspace, job):
-        from clickgate.judging import registering
+    with _opened(job_json, "register") as (storage, job):
+        from clickgate.registry.judging import registering
 
-        return registering.register(workspace, Path(candidate.path), Path(verdict.path), job.fingerprint)
+        return registering.register(storage, Path(candidate.path), Path(verdict.path), job.fingerprint)
 
 
 @contextmanager
-def _opened(job_json: str, step: Step) -> Iterator[tuple[Workspace, Job]]:
-    """Open the job's workspace. Kubeflow only names a failed task, so the cause is carried out in a file."""
+def _opened(job_json: str, step: Step) -> Iterator[tuple[Storage, Job]]:
+    """Open the job's stores. Kubeflow only names a failed task, so the cause is carried out in a file."""
     claim_process()
     job, title = Job.model_validate_json(job_json), _TITLES.get(step, step)
     with tempfile.TemporaryDirectory(prefix="clickgate-component-") as scratch:
-        workspace = Workspace(job.root or Path(scratch), job.config)
+        storage = Storage.of(job.root or Path(scratch), job.config)
         try:
             if job.code_version not in (None, code_version()):
                 raise InputError(
                     f"This training was planned by clickgate {job.code_version}, but its {title} step has "
                     f"{code_version()}. Build kubeflow.image from the installed code, and train again."
                 )
-            job.report_started(workspace, step)
-            is_resumable = workspace.has_shared_files and step in ("train", "prune")
-            with checkpoints.mirrored(workspace, job.fingerprint) if is_resumable else nullcontext():
-                yield workspace, job
+            job.report_started(storage.files, step)
+            is_resumable = storage.has_shared_files and step in ("train", "prune")
+            with checkpoint_copies.mirrored(storage, job.fingerprint) if is_resumable else nullcontext():
+                yield storage, job
         except ClickgateError as error:
-            job.report_failure(workspace, error)
+            job.report_failure(storage.files, error)
             raise SystemExit(1) from None
         except Exception as error:
             cause = ClickgateError(f"The {title} step failed: {type(error).__name__}: {error}")
-            job.report_failure(workspace, cause)
+            job.report_failure(storage.files, cause)
             raise
 
 
-def _features(workspace: Workspace) -> FeastStore:
-    return FeastStore(workspace, catch_up=False, workers=workers_for(workspace))
+def _features(storage: Storage, config: Config) -> FeastStore:
+    return FeastStore(storage, config, publishes=False, workers=workers_for(storage, config.compute))
 
 
 def _paths(*artifacts: Artifact) -> list[Path]:
@@ -117,10 +129,10 @@ def _paths(*artifacts: Artifact) -> list[Path]:
 
 
 def _report(
-    workspace: Workspace, job: Job, step: Step, made: Artifact, metrics: Metrics, values: Mapping[str, float]
+    files: Files, job: Job, step: Step, made: Artifact, metrics: Metrics, values: Mapping[str, float]
 ) -> None:
     _log(metrics, values)
-    job.report_finished(workspace, step, Finished(address=made.uri, metrics=dict(values)))
+    job.report_finished(files, step, Finished(address=made.uri, metrics=dict(values)))
 
 
 def _log(metrics: Metrics, values: Mapping[str, float]) -> None:

@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from clickgate.dags.forms import fail, submitted
 from clickgate.dags.reporting import ChecksOperator
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.tasks import task_of
+from clickgate.objectives import task_of
 from clickgate.workflows import confined, ingesting, training
 
 

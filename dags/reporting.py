@@ -8,7 +8,7 @@ from airflow.sdk import BaseOperatorLink
 from airflow.sdk.execution_time.xcom import XCom
 
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.workflows.judging import Gated
+from clickgate.workflows.judging import JudgedVersion
 
 _log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class ChecksOperator(PythonOperator):
     operator_extra_links = (ChecksLink(),)
 
 
-def linked(workspace: AirflowWorkspace, gated: Gated) -> dict[str, Any]:
+def linked(workspace: AirflowWorkspace, gated: JudgedVersion) -> dict[str, Any]:
     """A verdict as a task returns it: with the address of this very report, not of a later one.
 
     Its sentences are left out: they can name a slice's value, and no erasure reaches Airflow's database.

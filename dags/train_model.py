@@ -11,13 +11,13 @@ from typing import Any, get_args
 
 from airflow.sdk import DAG, Param, chain, get_current_context, task
 
+from clickgate.components.job import Step
 from clickgate.config.families import Family
 from clickgate.config.pruning import Profile
 from clickgate.dags.forms import submitted
 from clickgate.dags.reporting import VerdictOperator, linked
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.pipeline.job import Step
-from clickgate.workflows import promoting, training, upkeep
+from clickgate.workflows import maintaining, promoting, training
 
 _STEPS: tuple[Step, ...] = ("build_dataset", "train", "prune", "compile_model")
 
@@ -64,7 +64,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
 
         @task
         def apply_retention() -> Any:
-            return asdict(workspace.run(upkeep.clean))
+            return asdict(workspace.run(maintaining.clean))
 
         plan = choose_rows()
         gated = VerdictOperator(task_id="gate", python_callable=gate, op_args=[plan])

@@ -15,10 +15,10 @@ from clickgate.config import Config
 from clickgate.dags.forms import fail
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import worker_folders
 from clickgate.workflows.calling import Arguments, Returned
 from clickgate.workflows.child import in_child
+from clickgate.workflows.workspace import Workspace
 
 PAGES_PREFIX = "/clickgate"
 _log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class AirflowWorkspace:
     ) -> Returned:
         """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
         try:
-            worker_folders.require_stores_that_tasks_share(Workspace(self.root, self.config))
+            worker_folders.require_stores_that_tasks_share(Workspace.of(self.root, self.config))
             return in_child(
                 lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
             )

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from clickgate.config import Config
+from clickgate.config.addresses import with_environment
 from clickgate.feature_repo.importing import import_feast
 from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.feature_repo.sqlite_store import SqliteStore
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.files import whole_file
-from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -30,22 +33,22 @@ globals().update({f"feast_{item.name}": item for item in objects_of(Path(__file_
 _duckdb_lock = threading.Lock()
 
 
-def online_store(workspace: Workspace) -> RedisStore | SqliteStore:
-    return RedisStore(workspace) if workspace.config.stores.online else SqliteStore(workspace)
+def online_store(storage: Storage, config: Config) -> RedisStore | SqliteStore:
+    return RedisStore(storage.ledger, config) if config.stores.online else SqliteStore(storage, config)
 
 
-def project_of(workspace: Workspace) -> str:
+def project_of(ledger: Ledger, config: Config) -> str:
     """The Feast project: the workspace's name, unless another workspace has that name in its Redis."""
-    return RedisStore(workspace).project if workspace.config.stores.online else workspace.config.name
+    return RedisStore(ledger, config).project if config.stores.online else config.name
 
 
-def store_settings(workspace: Workspace) -> dict[str, Any]:
+def store_settings(storage: Storage, config: Config) -> dict[str, Any]:
     """The content of `feature_store.yaml`."""
-    stores, folder = workspace.config.stores, workspace.state("feast")
+    stores, folder = config.stores, storage.state("feast")
     # The file registry loses concurrent updates, and the default offline store drops rows.
     registry = stores.feast_registry or f"sqlite:///{folder / 'registry.db'}"
     return {
-        "project": project_of(workspace),
+        "project": project_of(storage.ledger, config),
         "provider": "local",
         "entity_key_serialization_version": 3,
         "registry": {
@@ -54,24 +57,28 @@ def store_settings(workspace: Workspace) -> dict[str, Any]:
             "sqlalchemy_config_kwargs": {"pool_pre_ping": True},
         },
         "offline_store": {"type": "duckdb"},
-        "online_store": online_store(workspace).feast_settings(),
+        "online_store": online_store(storage, config).feast_settings(),
     }
 
 
-def open_store(workspace: Workspace) -> "FeatureStore":
+def open_store(storage: Storage, config: Config) -> "FeatureStore":
     import_feast()
     from feast import FeatureStore, RepoConfig
 
-    return FeatureStore(config=RepoConfig(repo_path=workspace.state("feast"), **store_settings(workspace)))
+    return FeatureStore(
+        config=RepoConfig(repo_path=storage.state("feast"), **store_settings(storage, config))
+    )
 
 
-def is_laid_out(workspace: Workspace) -> bool:
+def is_laid_out(storage: Storage, config: Config) -> bool:
     """False after a move, an upgrade or a change of stores: the files hold paths and module names."""
-    return all(path.exists() and path.read_text("utf-8") == text for path, text in _repository(workspace))
+    return all(
+        path.exists() and path.read_text("utf-8") == text for path, text in _repository(storage, config)
+    )
 
 
-def lay_out_repository(workspace: Workspace) -> None:
-    for path, text in _repository(workspace):
+def lay_out_repository(storage: Storage, config: Config) -> None:
+    for path, text in _repository(storage, config):
         with whole_file(path) as scratch:
             scratch.touch(mode=0o600)  # the settings may hold passwords
             scratch.write_text(text, encoding="utf-8")
@@ -100,6 +107,9 @@ def own_duckdb() -> Iterator[None]:
             backend.disconnect()
 
 
-def _repository(workspace: Workspace) -> list[tuple[Path, str]]:
-    folder, settings = workspace.state("feast"), yaml.safe_dump(store_settings(workspace), sort_keys=False)
+def _repository(storage: Storage, config: Config) -> list[tuple[Path, str]]:
+    folder, settings = (
+        storage.state("feast"),
+        yaml.safe_dump(store_settings(storage, config), sort_keys=False),
+    )
     return [(folder / "feature_store.yaml", settings), (folder / "definitions.py", _DEFINITIONS)]

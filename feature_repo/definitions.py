@@ -11,11 +11,13 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Array, FeastType, Float32, Float64, String
 
+from clickgate.config.loading import read_config
 from clickgate.features.published import Published, published
 from clickgate.features.tables import contents
 from clickgate.features.views import STAMP, View
 from clickgate.registry.versions import views_in_use
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files
+from clickgate.storage.stores import Storage
 
 _TYPES: dict[str, FeastType] = {
     "numeric": Float64,
@@ -27,18 +29,17 @@ _TYPES: dict[str, FeastType] = {
 
 def objects_of(root: Path) -> list[Entity | FeatureView]:
     """What `feast apply` takes, for the workspace in `root`. Its state/feast/definitions.py calls this."""
-    workspace = Workspace.open(root)
-    return feast_objects(workspace, views_in_use(workspace), published(workspace))
+    config = read_config(root)
+    storage = Storage.of(root, config)
+    return feast_objects(storage.files, views_in_use(storage.ledger, config), published(storage.ledger))
 
 
-def feast_objects(
-    workspace: Workspace, wanted: Iterable[View], state: Published
-) -> list[Entity | FeatureView]:
+def feast_objects(files: Files, wanted: Iterable[View], state: Published) -> list[Entity | FeatureView]:
     """The entities and views of those of `wanted` that have rows. Each reads its table's folder."""
     sources = {}
     for view in wanted:
         if (table := state.tables.get(view.name)) and table.has_rows:
-            fetched = [workspace.files.local(p.path) for p in contents.load(workspace.files, table).rows]
+            fetched = [files.local(p.path) for p in contents.load(files, table).rows]
             sources[view] = fetched[0] if contents.is_single_file(table) else fetched[0].parent
     return objects_over(sources)
 

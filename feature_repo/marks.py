@@ -9,25 +9,27 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from clickgate.config import Config
 from clickgate.feature_repo.access import online_store
 from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.feature_repo.sqlite_store import SqliteStore
 from clickgate.features.published import Published, published
 from clickgate.storage import locks
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.stores import Storage
 
 
-def read(workspace: Workspace) -> list[str]:
+def read(storage: Storage, config: Config) -> list[str]:
     """Raises if the store does not answer."""
-    return (online_store(workspace).read_mark() or "").split()
+    return (online_store(storage, config).read_mark() or "").split()
 
 
-def write(workspace: Workspace, *states: Published) -> None:
-    online_store(workspace).write_mark(" ".join(state.digest for state in states))
+def write(storage: Storage, config: Config, *states: Published) -> None:
+    online_store(storage, config).write_mark(" ".join(state.digest for state in states))
 
 
-def write_unfinished(workspace: Workspace, before: Published, after: Published) -> None:
-    online_store(workspace).write_mark(f"{before.digest} {_unfinished(after)}")
+def write_unfinished(storage: Storage, config: Config, before: Published, after: Published) -> None:
+    online_store(storage, config).write_mark(f"{before.digest} {_unfinished(after)}")
 
 
 def can_go_on(mark: list[str], before: Published, after: Published) -> bool:
@@ -42,25 +44,25 @@ def _unfinished(state: Published) -> str:
 
 
 @contextmanager
-def changing(workspace: Workspace, before: Published) -> Iterator[None]:
+def changing(storage: Storage, config: Config, before: Published) -> Iterator[None]:
     """Around any change to the store. It keeps the change out of the keys of a workspace of the same name.
 
     A publisher that has lost its lock may have written over newer values, so it leaves the store unmarked.
     """
-    if workspace.config.stores.online:
-        RedisStore(workspace).claim(has_published=before.has_rows)
+    if config.stores.online:
+        RedisStore(storage.ledger, config).claim(has_published=before.has_rows)
     try:
         yield
     finally:
         try:
             locks.require_held()
         except locks.LockError:
-            write(workspace)
+            write(storage, config)
             raise
 
 
-def is_stale(workspace: Workspace, store: RedisStore | SqliteStore, state: Published) -> bool:
+def is_stale(ledger: Ledger, store: RedisStore | SqliteStore, state: Published) -> bool:
     """Whether the store holds neither `state` nor what has been published since."""
     if not state.has_rows or state.digest in (store.read_mark() or ""):
         return False
-    return published(workspace).digest not in (store.read_mark() or "")
+    return published(ledger).digest not in (store.read_mark() or "")

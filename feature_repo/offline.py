@@ -7,17 +7,20 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import TIME
+from clickgate.config.values import MICROSECOND
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.features.counts import latest_stamp
 from clickgate.features.published import Published
 from clickgate.features.stages import key_of
 from clickgate.features.tables import contents, pieces
-from clickgate.features.tables.pieces import TICK, Span
+from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
-from clickgate.logs.cells import TIME_TYPE, TYPES
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.values.cells import TIME_TYPE, TYPES
+from clickgate.storage.files import Files
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -25,14 +28,16 @@ if TYPE_CHECKING:
 _NUMBER = "lookup_number"
 
 
-def join(workspace: Workspace, state: Published, frame: pl.DataFrame, views: Sequence[View]) -> pl.DataFrame:
+def join(
+    storage: Storage, config: Config, state: Published, frame: pl.DataFrame, views: Sequence[View]
+) -> pl.DataFrame:
     """`FeatureStore.look_up`, over the tables that `state` names."""
     filled = [view for view in views if state.tables[view.name].has_rows and frame.height]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
-            asked = {view: _keys_and_times(workspace, frame, view, state) for view in filled}
-            store = _temporary_store(workspace, asked, state, Path(folder))
+            asked = {view: _keys_and_times(storage, frame, view, state) for view in filled}
+            store = _temporary_store(storage.files, config, asked, state, Path(folder))
             for view in filled:
                 found |= _look_up(store, view, asked[view]).to_dict()
 
@@ -44,7 +49,7 @@ def join(workspace: Workspace, state: Published, frame: pl.DataFrame, views: Seq
 
 
 def _temporary_store(
-    workspace: Workspace, asked: dict[View, pl.DataFrame], state: Published, folder: Path
+    files: Files, config: Config, asked: dict[View, pl.DataFrame], state: Published, folder: Path
 ) -> "FeatureStore":
     """A Feast store for this join alone, over copies of the feature rows that it can reach.
 
@@ -56,9 +61,9 @@ def _temporary_store(
 
     sources = {view: folder / f"{view.name}.parquet" for view in asked}
     for view, path in sources.items():
-        _reachable_rows(workspace, state, view, asked[view]).write_parquet(path, compression="uncompressed")
+        _reachable_rows(files, state, view, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
-        project=workspace.config.name,
+        project=config.name,
         provider="local",
         repo_path=folder,
         registry=str(folder / "registry.pb"),
@@ -71,7 +76,7 @@ def _temporary_store(
     return store
 
 
-def _reachable_rows(workspace: Workspace, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
+def _reachable_rows(files: Files, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
     """The view's rows that are in force between the first and the last time asked for their key.
 
     Feast pairs each row asked with the whole of its key's history, which grows with the log.
@@ -82,29 +87,29 @@ def _reachable_rows(workspace: Workspace, state: Published, view: View, asked: p
     if spans.height:
         first, last = spans.select(pl.col("_FIRST").min(), pl.col("_LAST").max()).row(0)
         reach = Span(first - view.ttl, last) if view.ttl else Span(last=last)
-    table = _rows(workspace, state, view, reach).join(spans.lazy(), on=key)
+    table = _rows(files, state, view, reach).join(spans.lazy(), on=key)
     rows = table.filter(stamp <= pl.col("_LAST")).collect(engine="streaming")
     standing = pl.when(stamp <= pl.col("_FIRST")).then(stamp).max().over(key)
     return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST")
 
 
-def _rows(workspace: Workspace, state: Published, view: View, span: Span) -> pl.LazyFrame:
-    every = contents.load(workspace.files, state.tables[view.name]).rows
-    return pieces.scan(workspace.files, pieces.overlapping(every, span) or every[:1]).filter(span.holds_row)
+def _rows(files: Files, state: Published, view: View, span: Span) -> pl.LazyFrame:
+    every = contents.load(files, state.tables[view.name]).rows
+    return pieces.scan(files, pieces.overlapping(every, span) or every[:1]).filter(span.holds_row)
 
 
-def _keys_and_times(workspace: Workspace, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
+def _keys_and_times(storage: Storage, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
     """Each row's key, and its time rounded down to the last moment at which the view could have changed.
 
     The features are the same, and many rows then share one look-up, which is what Feast's cost follows.
     """
-    present = pl.lit(state.present(view, workspace.now()), TIME_TYPE)
+    present = pl.lit(state.present(view, storage.now()), TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
     asked = frame.select(key_of(view).alias(view.join_key), time.alias(STAMP))
     if view.rolling:
         # Feast's TTL includes its last instant and ours does not, hence the tick.
-        return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + TICK)
-    stamps = _rows(workspace, state, view, Span()).select(STAMP).unique().collect(engine="streaming")
+        return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + MICROSECOND)
+    stamps = _rows(storage.files, state, view, Span()).select(STAMP).unique().collect(engine="streaming")
     changes = stamps[STAMP].sort()
     passed = changes.search_sorted(asked[STAMP], side="right")
     return asked.with_columns(pl.concat([changes.clear(1), changes]).gather(passed))

@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from clickgate.config import Config
 from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import online_store, open_store
 from clickgate.features.store import Entry, blank
 from clickgate.features.views import View
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from feast import FeatureStore, FeatureView
@@ -28,10 +29,10 @@ _READERS: dict[Kind, Callable[[Any], Any]] = {
 
 
 class OnlineReader:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, storage: Storage, config: Config) -> None:
+        self._storage, self._config = storage, config
         self._store: FeatureStore | None = None
-        self.online_store = online_store(workspace)
+        self.online_store = online_store(storage, config)
         self._opened: int | str | None = None
         self._tables: dict[str, FeatureView] = {}
         self._opening = threading.Lock()
@@ -40,7 +41,7 @@ class OnlineReader:
         with self._opening:
             identity = self.online_store.identity()
             if self._store is None or identity != self._opened:
-                self._store, self._opened = open_store(self._workspace), identity
+                self._store, self._opened = open_store(self._storage, self._config), identity
             if view.name not in self._tables:
                 from clickgate.feature_repo.definitions import feature_view
 

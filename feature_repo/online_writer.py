@@ -8,13 +8,14 @@ import polars as pl
 from feast import FeatureStore, FeatureView
 from feast.protos.feast.types.Value_pb2 import FloatList, StringList, Value
 
+from clickgate.config import Config
 from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import online_store, open_store
 from clickgate.feature_repo.definitions import entity_keys, feast_objects, feature_view, serialized
 from clickgate.features.published import Published, Table
 from clickgate.features.tables import online_rows
 from clickgate.features.views import STAMP, View
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _ROWS_AT_ONCE = 20_000
 _OUR_VIEW = re.compile(r".*_(counts|recent|side)_[0-9a-f]{8}")
@@ -26,9 +27,11 @@ _WRITERS: dict[Kind, Callable[[Any], Value]] = {
 }
 
 
-def write(workspace: Workspace, wanted: Sequence[View], before: Published | None, after: Published) -> None:
+def write(
+    storage: Storage, config: Config, wanted: Sequence[View], before: Published | None, after: Published
+) -> None:
     """Without `before`, nothing that the store holds is trusted, and it is filled afresh."""
-    store, online = open_store(workspace), online_store(workspace)
+    store, online = open_store(storage, config), online_store(storage, config)
     filled = {view: feature_view(view) for view in wanted if after.tables[view.name].has_rows}
     names = {view.name for view in filled}
     retired = [v for v in store.list_feature_views() if _OUR_VIEW.fullmatch(v.name) and v.name not in names]
@@ -37,10 +40,10 @@ def write(workspace: Workspace, wanted: Sequence[View], before: Published | None
     for table in retired:
         online.drop(table)
         store.delete_feature_view(table.name)
-    store.apply(list(feast_objects(workspace, filled, after)))
+    store.apply(list(feast_objects(storage.files, filled, after)))
     for view, table in filled.items():
         earlier = before.tables.get(view.name, Table()) if before else Table()
-        for change in online_rows.changes(workspace.files, view, earlier, after.tables[view.name]):
+        for change in online_rows.changes(storage.files, view, earlier, after.tables[view.name]):
             for rows in change.written.iter_slices(_ROWS_AT_ONCE):
                 _write_rows(store, view, table, rows)
             for keys in change.deleted.iter_slices(_ROWS_AT_ONCE):

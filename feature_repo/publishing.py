@@ -1,11 +1,13 @@
 """Publishes what has changed in the partitions to Feast: its offline tables, registry and online store."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo import marks, offline
@@ -16,39 +18,41 @@ from clickgate.features.published import PUBLISHED_RECORD, Published, Table, pub
 from clickgate.features.tables import contents, online_rows, updating
 from clickgate.features.tables.erasing import without_erased
 from clickgate.features.views import View
-from clickgate.logs.erasures import Erased
+from clickgate.ingest.stored.erasures import Erased
 from clickgate.registry.versions import views_in_use
-from clickgate.runtime.progress import say
 from clickgate.runtime.workers import HERE, Workers
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 
-def publish(workspace: Workspace, *also: Schema, workers: Workers = HERE) -> Published:
+def publish(storage: Storage, config: Config, *also: Schema, workers: Workers = HERE) -> Published:
     """Cheap when nothing is new. The ledger's record is written last, so a killed run is simply redone."""
-    with workspace.ledger.lock("features"):
-        wanted = views_in_use(workspace, *also)
+    with storage.ledger.lock("features"):
+        wanted = views_in_use(storage.ledger, config, *also)
         try:
-            return _publish(workspace, wanted, workers, verify=False)
+            return _publish(storage, config, wanted, workers, verify=False)
         except contents.UNREADABLE:
-            return _publish(workspace, wanted, workers, verify=True)
+            return _publish(storage, config, wanted, workers, verify=True)
 
 
 @contextmanager
-def publish_and_hold(workspace: Workspace, *also: Schema) -> Iterator[Published]:
+def publish_and_hold(storage: Storage, config: Config, *also: Schema) -> Iterator[Published]:
     """Publish, checking every file of every table, and let nobody replace one until the block ends."""
-    with workspace.ledger.lock("features"):
-        yield _publish(workspace, views_in_use(workspace, *also), HERE, verify=True)
+    with storage.ledger.lock("features"):
+        yield _publish(storage, config, views_in_use(storage.ledger, config, *also), HERE, verify=True)
 
 
-def publish_without(workspace: Workspace, erased: Erased) -> None:
+def publish_without(storage: Storage, config: Config, erased: Erased) -> None:
     """Publish, and leave no trace of the erased values in a table or in the online store's files."""
-    with workspace.ledger.lock("features"):
-        _publish(workspace, views_in_use(workspace), HERE, verify=False, erased=erased)
+    with storage.ledger.lock("features"):
+        _publish(storage, config, views_in_use(storage.ledger, config), HERE, verify=False, erased=erased)
 
 
 def _publish(
-    workspace: Workspace,
+    storage: Storage,
+    config: Config,
     wanted: Mapping[View, Schema],
     workers: Workers,
     *,
@@ -56,78 +60,88 @@ def _publish(
     erased: Erased | None = None,
 ) -> Published:
     """A table with a missing file or, with `verify`, a damaged one is computed again from the partitions."""
-    files, before, now = workspace.files, published(workspace), workspace.now()
+    files, before, now = storage.files, published(storage.ledger), storage.now()
     present = set(files.find(contents.FOLDER))
     whole = {n: t for n, t in before.tables.items() if contents.is_whole(files, t, present, verify=verify)}
     lost = before.tables.keys() - whole.keys()
     for name in sorted(lost):
-        say(f"A file of the feature table {name} is missing or damaged; computing it again from the logs")
+        logger.info(
+            f"A file of the feature table {name} is missing or damaged; computing it again from the logs"
+        )
         files.forget_copy(f"{contents.FOLDER}/{name}")
     tables: dict[str, Table] = {}
-    through = updating.horizon(workspace)
+    through = updating.horizon(storage.ledger)
     # Side tables come first, since counts may be kept by one of their columns.
     for view, schema in sorted(wanted.items(), key=lambda pair: pair[0].rolling is not None):
-        add_columns = partial(_with_columns_of, view, workspace, schema, Published(tables=tables))
+        add_columns = partial(_with_columns_of, view, storage, config, schema, Published(tables=tables))
         table = whole.get(view.name, Table())
-        table = updating.update(workspace, schema, view, table, through, add_columns, workers)
+        table = updating.update(storage, config, schema, view, table, through, add_columns, workers)
         table = without_erased(files, view, table, erased) if erased else table
         tables[view.name] = online_rows.as_of(files, view, table, now)
     after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
 
-    needs_store = (before.has_rows or after.has_rows) and not _is_online(workspace, before, after)
+    needs_store = (before.has_rows or after.has_rows) and not _is_online(storage, config, before, after)
     if erased:  # The store may still hold views that no table stands for.
         needs_store = needs_store or after.has_rows or before.revision > 0
     with _explaining_redis():
         if needs_store:
-            with marks.changing(workspace, before):
-                _put_online(workspace, list(wanted), before, after, comparable=not lost)
+            with marks.changing(storage, config, before):
+                _put_online(storage, config, list(wanted), before, after, comparable=not lost)
         if after is not before:
-            with workspace.ledger.transaction() as connection:
-                put_record(connection, PUBLISHED_RECORD, after)
+            with storage.ledger.transaction() as connection:
+                records.put(connection, PUBLISHED_RECORD, after)
         if needs_store:
-            marks.write(workspace, after)
+            marks.write(storage, config, after)
         if needs_store and erased:
-            online_store(workspace).purge()
+            online_store(storage, config).purge()
     contents.remove_unnamed(files, after.tables.values())
     return after
 
 
 def _with_columns_of(
-    view: View, workspace: Workspace, schema: Schema, state: Published, rows: pl.DataFrame
+    view: View, storage: Storage, config: Config, schema: Schema, state: Published, rows: pl.DataFrame
 ) -> pl.DataFrame:
-    return stages.complete(rows, schema, workspace.now(), partial(offline.join, workspace, state), view.reads)
+    return stages.complete(
+        rows, schema, storage.now(), partial(offline.join, storage, config, state), view.reads
+    )
 
 
-def _is_online(workspace: Workspace, before: Published, after: Published) -> bool:
+def _is_online(storage: Storage, config: Config, before: Published, after: Published) -> bool:
     """A Redis that is down is not known to lack anything, and must not stop work that needs none."""
     from redis.exceptions import RedisClusterException, RedisError
 
-    if before.digest != after.digest or not is_laid_out(workspace):
+    if before.digest != after.digest or not is_laid_out(storage, config):
         return False
     try:
-        return marks.read(workspace) == [after.digest]
+        return marks.read(storage, config) == [after.digest]
     except (RedisError, RedisClusterException):
         return True
 
 
 def _put_online(
-    workspace: Workspace, wanted: list[View], before: Published, after: Published, *, comparable: bool
+    storage: Storage,
+    config: Config,
+    wanted: list[View],
+    before: Published,
+    after: Published,
+    *,
+    comparable: bool,
 ) -> None:
-    mark = marks.read(workspace)
+    mark = marks.read(storage, config)
     trusted = comparable and marks.can_go_on(mark, before, after)
     if trusted or not before.has_rows:
-        say("Publishing features to Feast")
+        logger.info("Publishing features to Feast")
     else:
-        say("The online store does not hold what was published to it; filling it again")
-    lay_out_repository(workspace)
+        logger.info("The online store does not hold what was published to it; filling it again")
+    lay_out_repository(storage, config)
     import_feast()
     from clickgate.feature_repo import online_writer
 
     if trusted:
-        marks.write_unfinished(workspace, before, after)
-    online_writer.write(workspace, wanted, before if trusted else None, after)
+        marks.write_unfinished(storage, config, before, after)
+    online_writer.write(storage, config, wanted, before if trusted else None, after)
     if trusted:
-        marks.write(workspace, before, after)
+        marks.write(storage, config, before, after)
 
 
 @contextmanager

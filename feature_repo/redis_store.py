@@ -4,19 +4,23 @@ Feast's own expiry would not do. It goes by the wall clock, and takes an entity'
 """
 
 import itertools
+import logging
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from clickgate.config import Config
+from clickgate.config.addresses import with_environment
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo import redis_address, redis_cluster, redis_persistence
-from clickgate.runtime.progress import say
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace, with_environment
+from clickgate.storage import records
+from clickgate.storage.ledger import Ledger
 
 if TYPE_CHECKING:
     from feast import FeatureView
+
+logger = logging.getLogger(__name__)
 
 _KEYS_AT_ONCE = 10_000
 _LENGTH_BYTES = 4
@@ -30,21 +34,21 @@ class _OwnProject(Frozen):
 
 
 class RedisStore:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._name = workspace, workspace.config.name
+    def __init__(self, ledger: Ledger, config: Config) -> None:
+        self._ledger, self._config, self._name = ledger, config, config.name
         self._record = f"feast_project/{self._name}"
 
     @cached_property
     def project(self) -> str:
         """The Feast project, with which every key ends."""
-        own = self._workspace.ledger.record(self._record, _OwnProject)
+        own = self._ledger.record(self._record, _OwnProject)
         return own.name if own else self._name
 
     def claim(self, *, has_published: bool) -> None:
         """Take the workspace's name in this Redis or, if another workspace has it, a project of its own."""
         if self.project != self._name:
             return
-        ledger, client, key = self._workspace.ledger, self._client, f"clickgate:{self._name}:owner"
+        ledger, client, key = self._ledger, self._client, f"clickgate:{self._name}:owner"
         identifier = ledger.workspace_id()
         # A mark without an owner was written before owners were recorded, by a workspace that has published.
         if has_published or not client.exists(self._mark):
@@ -52,8 +56,10 @@ class RedisStore:
         if client.get(key) != identifier.encode():
             self.project = f"{self._name}_{identifier[:8]}"
             with ledger.transaction(routine=True) as connection:
-                put_record(connection, self._record, _OwnProject(name=self.project))
-            say(f"Another workspace has this name in Redis, so this one's Feast project is {self.project}")
+                records.put(connection, self._record, _OwnProject(name=self.project))
+            logger.info(
+                f"Another workspace has this name in Redis, so this one's Feast project is {self.project}"
+            )
 
     def feast_settings(self) -> dict[str, Any]:
         return redis_address.feast_settings(self._address)
@@ -117,7 +123,7 @@ class RedisStore:
 
     @property
     def _address(self) -> str:
-        return with_environment(self._workspace.config.stores.online or "", "stores.online")
+        return with_environment(self._config.stores.online or "", "stores.online")
 
     @property
     def _client(self) -> Any:

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from clickgate.config import Config
+from clickgate.storage.stores import Storage
 from clickgate.storage.vacuum import vacuum_sqlite
-from clickgate.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from feast import FeatureView
@@ -18,9 +19,9 @@ _SETTLED_SECONDS = 2
 
 
 class SqliteStore:
-    def __init__(self, workspace: Workspace) -> None:
-        self._project = workspace.config.name
-        self._path: Path = workspace.state("feast") / "online.db"
+    def __init__(self, storage: Storage, config: Config) -> None:
+        self._project = config.name
+        self._path: Path = storage.state("feast") / "online.db"
         self._log = self._path.with_name("online.db-wal")
         self._last_read: tuple[object, str | None] = (None, None)
 

@@ -5,7 +5,8 @@ import uuid
 from datetime import datetime
 from pathlib import Path
 
-from clickgate.storage.workspace import Workspace
+from clickgate.config.monitoring import Monitoring
+from clickgate.storage.stores import Storage
 
 PROJECT_ID = uuid.UUID("c11c69a7-e000-4000-8000-000000000001")
 PROJECT_PATH = f"/projects/{PROJECT_ID}"
@@ -14,13 +15,13 @@ FILE_REPORTS = "reports/monitoring"
 """Where the HTML reports on files are, among the workspace's files."""
 
 
-def folder(workspace: Workspace) -> Path:
+def folder(storage: Storage) -> Path:
     """The Evidently workspace."""
-    return workspace.state("evidently")
+    return storage.state("evidently")
 
 
-def address(workspace: Workspace) -> str:
-    settings = workspace.config.monitoring
+def address(monitoring: Monitoring) -> str:
+    settings = monitoring
     return (settings.url or f"http://127.0.0.1:{settings.port}").rstrip("/") + PROJECT_PATH
 
 
@@ -28,11 +29,11 @@ def report_id(name: str) -> uuid.UUID:
     return uuid.uuid5(PROJECT_ID, name)
 
 
-def report_address(workspace: Workspace, start: datetime) -> str:
+def report_address(monitoring: Monitoring, start: datetime) -> str:
     """Of the closed window that began then."""
-    return f"{address(workspace)}/reports/{report_id(start.isoformat())}"
+    return f"{address(monitoring)}/reports/{report_id(start.isoformat())}"
 
 
-def ui_command(workspace: Workspace, port: int) -> list[str]:
+def ui_command(storage: Storage, port: int) -> list[str]:
     """Serves the UI on loopback, read-only, until it is signalled."""
-    return [sys.executable, "-m", "clickgate.monitoring.ui", str(workspace.root), str(port)]
+    return [sys.executable, "-m", "clickgate.monitoring.ui", str(storage.root), str(port)]

@@ -3,18 +3,18 @@
 import json
 import os
 
-from clickgate.logs.erasures import Erased
+from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingest.stored.masking import masked
 from clickgate.monitoring import content_policy, dashboard, shared_copies
 from clickgate.storage.files import whole_file
-from clickgate.storage.workspace import Workspace
-from clickgate.upkeep.erasing.prose import masked
+from clickgate.storage.stores import Storage
 
 
-def mask_reports(workspace: Workspace, erased: Erased) -> None:
-    files, folder = workspace.files, dashboard.folder(workspace)
-    with workspace.ledger.lock("reports"):
-        shared_copies.Receiver(workspace).catch_up()  # Another machine may have written some.
-        copies = {copy.place for copy in shared_copies.stored(workspace)}
+def mask_reports(storage: Storage, erased: Erased) -> None:
+    files, folder = storage.files, dashboard.folder(storage)
+    with storage.ledger.lock("reports"):
+        shared_copies.Receiver(storage).fetch_new()  # Another machine may have written some.
+        copies = {copy.place for copy in shared_copies.stored(storage)}
         for path in sorted(folder.rglob("*.json")):
             content, place = path.read_text("utf-8"), path.relative_to(folder).as_posix()
             if (clean := _masked_json(content, erased)) != content:
@@ -22,7 +22,7 @@ def mask_reports(workspace: Workspace, erased: Erased) -> None:
                     scratch.write_text(clean, "utf-8")
                     os.utime(scratch, (path.stat().st_mtime,) * 2)  # A report expires by this time.
                 if place in copies:
-                    shared_copies.send(workspace, place)
+                    shared_copies.send(storage, place)
         for page in files.find(dashboard.FILE_REPORTS):
             content = files.read(page).decode()
             clean = content_policy.with_other_data(content, lambda data: _masked_json(data, erased))

@@ -15,8 +15,8 @@ from evidently.core.metric_types import (
 )
 from evidently.metrics import ValueDrift
 
-from clickgate.drift.measuring.columns import Distance
-from clickgate.measures.buckets import Bucketed
+from clickgate.health.measuring.columns import Distance
+from clickgate.objectives.buckets import Bucketed
 
 
 class Figure(SingleValueMetric):

@@ -7,11 +7,11 @@ from evidently.sdk.models import DashboardModel, DashboardPanelPlot, DashboardTa
 from evidently.sdk.panels import bar_plot_panel, line_plot_panel, text_panel
 
 from clickgate.config import Config
-from clickgate.drift.state import MonitorState
+from clickgate.health.state import MonitorState
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.monitoring.metrics import Figure
 from clickgate.monitoring.reports import CLOSED, FILE, TRAFFIC
-from clickgate.tasks import task_of
+from clickgate.objectives import task_of
 
 _OWN_PANELS = 6
 # A dashboard is rewritten only when monitoring runs, so anything it said of the present could be stale.

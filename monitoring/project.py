@@ -11,12 +11,13 @@ from evidently import Run
 from evidently.sdk.models import ProjectModel
 from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 
-from clickgate.drift.measuring.assessment import Assessment
-from clickgate.drift.readings import Window
-from clickgate.drift.state import MonitorState
+from clickgate.config import Config
+from clickgate.health.measuring.assessment import Assessment
+from clickgate.health.readings import Window
+from clickgate.health.state import MonitorState
 from clickgate.monitoring import content_policy, dashboard, metrics, panels, reports, shared_copies
 from clickgate.monitoring.dashboard import PROJECT_ID
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _OPEN_WINDOW = "open"
 _REPORTS = f"{PROJECT_ID}/snapshots"
@@ -32,21 +33,21 @@ class EvidentlyProject:
 
     distance = staticmethod(metrics.distance)
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._folder = workspace, dashboard.folder(workspace)
+    def __init__(self, storage: Storage, config: Config) -> None:
+        self._storage, self._config, self._folder = storage, config, dashboard.folder(storage)
         self._reports = self._folder / _REPORTS
 
     def show_state(self, state: MonitorState) -> None:
-        config = self._workspace.config
+        config = self._config
         with self._staged() as staging:
             about = "Drift and quality, from clickgate"
             staging.add_project(ProjectModel(id=PROJECT_ID, name=config.name, description=about))
             staging.save_dashboard(PROJECT_ID, panels.dashboard(config, state))
-            oldest = (self._workspace.now() - config.monitoring.history).timestamp()
+            oldest = (self._storage.now() - config.monitoring.history).timestamp()
             for path in self._reports.glob("*.json"):
                 if path.stat().st_mtime < oldest:
                     path.unlink()
-            shared_copies.remove(self._workspace, lambda copy: copy.time < oldest, _REPORTS)
+            shared_copies.remove(self._storage, lambda copy: copy.time < oldest, _REPORTS)
 
     def show_window(self, window: Window, assessments: Sequence[Assessment], *, closed: bool) -> None:
         name = window.start.isoformat() if closed else _OPEN_WINDOW
@@ -54,17 +55,17 @@ class EvidentlyProject:
 
     def hide_open_window(self) -> None:
         (path := self._path(_OPEN_WINDOW)).unlink(missing_ok=True)
-        shared_copies.remove(self._workspace, lambda _: True, f"{_REPORTS}/{path.name}")
+        shared_copies.remove(self._storage, lambda _: True, f"{_REPORTS}/{path.name}")
 
     def show_file(self, file: Path, assessment: Assessment) -> Path:
         """Also stores the report as one HTML page, and returns that page's path."""
         name = "file-" + hashlib.sha256(f"{file.resolve()}{assessment.reading}".encode()).hexdigest()[:12]
-        report = reports.of_file(file.name, self._workspace.now(), assessment)
+        report = reports.of_file(file.name, self._storage.now(), assessment)
         page = f"{dashboard.FILE_REPORTS}/{name}.html"
         self._add(name, report)
         html, _ = content_policy.safe_report(report.get_html_str(as_iframe=False))
-        self._workspace.files.write(page, html.encode())
-        return self._workspace.files.local(page)
+        self._storage.files.write(page, html.encode())
+        return self._storage.files.local(page)
 
     def _path(self, name: str) -> Path:
         return self._reports / f"{dashboard.report_id(name)}.json"
@@ -73,13 +74,13 @@ class EvidentlyProject:
         """In place of any report of that name. The file bears the workspace's time, by which it expires."""
         with self._staged() as staging:
             written = Path(staging.add_run(PROJECT_ID, report).url)
-            os.utime(written, (self._workspace.now().timestamp(),) * 2)
+            os.utime(written, (self._storage.now().timestamp(),) * 2)
             written.rename(written.with_name(self._path(name).name))
 
     @contextmanager
     def _staged(self) -> Iterator[EvidentlyWorkspace]:
-        folder = self._workspace.state("evidently-scratch")
-        with self._workspace.ledger.lock("reports"):
+        folder = self._storage.state("evidently-scratch")
+        with self._storage.ledger.lock("reports"):
             shutil.rmtree(folder, ignore_errors=True)
             yield EvidentlyWorkspace(str(folder))
             self._reports.mkdir(parents=True, exist_ok=True)
@@ -88,4 +89,4 @@ class EvidentlyProject:
                     os.fsync(file.fileno())
                 place = path.relative_to(folder).as_posix()
                 path.replace(self._folder / place)
-                shared_copies.send(self._workspace, place)
+                shared_copies.send(self._storage, place)

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 from evidently import Report, Run
 
-from clickgate.drift.acting.alerts import window_alerts
-from clickgate.drift.measuring.assessment import Assessment
-from clickgate.drift.readings import ColumnReading, Finding, Reading, Window
+from clickgate.health.acting.alerts import window_alerts
+from clickgate.health.measuring.assessment import Assessment
+from clickgate.health.readings import ColumnReading, Finding, Reading, Window
 from clickgate.monitoring.metrics import Figure, table
 
 TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"

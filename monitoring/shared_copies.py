@@ -4,6 +4,7 @@ A copy is named for its place in the Evidently workspace, its time and its conte
 """
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clickgate.monitoring import dashboard
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 _FOLDER = "reports/dashboard"
 _FOLLOW_SECONDS = 10
@@ -29,23 +31,23 @@ class Copy(NamedTuple):
         return f"{_FOLDER}/{self.place}/{self.time}-{self.digest}"
 
 
-def send(workspace: Workspace, place: str) -> None:
+def send(storage: Storage, place: str) -> None:
     """In place of any earlier copy of that file."""
-    if workspace.has_shared_files:
-        file = dashboard.folder(workspace) / place
+    if storage.has_shared_files:
+        file = dashboard.folder(storage) / place
         copy = Copy(place, int(file.stat().st_mtime), _digest(file))
-        workspace.files.upload(file, copy.path)
-        remove(workspace, lambda other: other != copy, place)
+        storage.files.upload(file, copy.path)
+        remove(storage, lambda other: other != copy, place)
 
 
-def remove(workspace: Workspace, is_unwanted: Callable[[Copy], bool], place: str) -> None:
+def remove(storage: Storage, is_unwanted: Callable[[Copy], bool], place: str) -> None:
     """Of the copies at or under `place`."""
-    for copy in filter(is_unwanted, stored(workspace, place)):
-        workspace.files.remove(copy.path)
+    for copy in filter(is_unwanted, stored(storage, place)):
+        storage.files.remove(copy.path)
 
 
-def stored(workspace: Workspace, place: str = "") -> list[Copy]:
-    paths = workspace.files.find(f"{_FOLDER}/{place}") if workspace.has_shared_files else []
+def stored(storage: Storage, place: str = "") -> list[Copy]:
+    paths = storage.files.find(f"{_FOLDER}/{place}") if storage.has_shared_files else []
     parts = (path.removeprefix(f"{_FOLDER}/").rpartition("/") for path in paths if "/." not in path)
     return [Copy(at, int(name.partition("-")[0]), name.partition("-")[2]) for at, _, name in parts]
 
@@ -53,28 +55,28 @@ def stored(workspace: Workspace, place: str = "") -> list[Copy]:
 class Receiver:
     """Keeps this machine's Evidently workspace level with the copies."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._held = workspace, dict[str, Copy]()
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._held = storage, dict[str, Copy]()
 
     def follow(self) -> None:
         """For as long as the process lives."""
         while True:
             time.sleep(_FOLLOW_SECONDS)
             try:
-                self.catch_up()
+                self.fetch_new()
             except Exception as error:  # The UI still shows what it has.
-                say(f"Warning: new reports could not be fetched from the file store: {error}")
+                logger.warning(f"Warning: new reports could not be fetched from the file store: {error}")
 
-    def catch_up(self) -> None:
-        folder, arriving = dashboard.folder(self._workspace), self._workspace.state("evidently-arriving")
-        wanted = {copy.place: copy for copy in sorted(stored(self._workspace))}
+    def fetch_new(self) -> None:
+        folder, arriving = dashboard.folder(self._storage), self._storage.state("evidently-arriving")
+        wanted = {copy.place: copy for copy in sorted(stored(self._storage))}
         for place in self._held.keys() - wanted.keys():
             (folder / place).unlink(missing_ok=True)
             del self._held[place]
         for place, copy in wanted.items():
             file = folder / place
             if self._held.get(place) != copy and not (file.exists() and _digest(file) == copy.digest):
-                self._workspace.files.download(copy.path, scratch := arriving / copy.digest)
+                self._storage.files.download(copy.path, scratch := arriving / copy.digest)
                 os.utime(scratch, (copy.time, copy.time))
                 file.parent.mkdir(parents=True, exist_ok=True)
                 scratch.replace(file)

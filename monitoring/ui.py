@@ -4,6 +4,7 @@ import secrets
 import sys
 import threading
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -12,25 +13,27 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from clickgate.drift.state import load_state
+from clickgate.config.loading import read_config
+from clickgate.health.state import load_state
 from clickgate.monitoring import content_policy, dashboard, shared_copies
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.runtime.loopback import why_foreign
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 
 def main() -> None:
     """Takes the workspace, the port and, inside a container, the address to listen on."""
     root, port, host = [*sys.argv[1:], "127.0.0.1"][:3]
-    workspace = Workspace.open(root)
-    EvidentlyProject(workspace).show_state(load_state(workspace))
+    config = read_config(Path(root))
+    storage = Storage.of(Path(root), config)
+    EvidentlyProject(storage, config).show_state(load_state(storage.ledger))
     # Writing over HTTP takes the secret, and nobody is told it: reports arrive as files.
-    config = get_config(host, int(port), str(dashboard.folder(workspace)), secrets.token_hex())
-    if workspace.has_shared_files:
-        (receiver := shared_copies.Receiver(workspace)).catch_up()
+    config = get_config(host, int(port), str(dashboard.folder(storage)), secrets.token_hex())
+    if storage.has_shared_files:
+        (receiver := shared_copies.Receiver(storage)).fetch_new()
         threading.Thread(target=receiver.follow, daemon=True).start()
     app = BaseHTTPMiddleware(create_app(config), _with_policy)
-    guarded = BaseHTTPMiddleware(app, partial(_refuse_foreign, workspace.config.monitoring.url))
+    guarded = BaseHTTPMiddleware(app, partial(_refuse_foreign, config.monitoring.url))
     uvicorn.run(guarded, host=host, port=int(port))
 
 

@@ -12,13 +12,13 @@ from typing import Literal
 from clickgate.config.schema import RESERVED, Schema
 from clickgate.features.stages import Stage, stages
 from clickgate.features.views import View, views
-from clickgate.logs.formats.chunks import folded
+from clickgate.ingest.values.chunks import folded
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics
 from clickgate.serving.warming import warmed_up
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.storage.stores import Storage
 
 Role = Literal["champion", "canary", "shadow"]
 
@@ -76,11 +76,11 @@ class Lineup:
 
 class LedgerFollower:
     def __init__(
-        self, workspace: Workspace, prepare: Callable[[Schema], None], on_poll: Callable[[], None]
+        self, storage: Storage, prepare: Callable[[Schema], None], on_poll: Callable[[], None]
     ) -> None:
         """`prepare` is called with a version's schema before the version gets traffic."""
         self.lineup: Lineup | None = None
-        self._workspace, self._prepare, self._on_poll = workspace, prepare, on_poll
+        self._storage, self._prepare, self._on_poll = storage, prepare, on_poll
         self._failed: dict[str, float] = {}
         self._held = False
         self._polling = threading.Lock()
@@ -107,7 +107,7 @@ class LedgerFollower:
             self._on_poll()
             if self._held:
                 return
-            state = deployments.current(self._workspace).state
+            state = deployments.current(self._storage.ledger).state
             old = self.lineup
             champion = self._serve(state.champion, "champion") or (old.champion if old else None)
             if champion is None:
@@ -129,8 +129,8 @@ class LedgerFollower:
             if served.name == name:
                 return served if served.role == role else Served(name, role, served.model)
         try:
-            version = versions.get(self._workspace, name)
-            model = warmed_up(load(versions.read_file(self._workspace, version, MODEL_FILE)))
+            version = versions.get(self._storage.ledger, name)
+            model = warmed_up(load(versions.read_file(self._storage.files, version, MODEL_FILE)))
         except Exception as error:
             self._failed[name] = time.monotonic() + RETRY_SECONDS
             metrics.REFUSED.labels(name).inc()

@@ -1,6 +1,6 @@
 """Runs the kernels that requests need once, so that no request waits for a compiler."""
 
-from clickgate.native.lists import fetch_tuples
+from clickgate.runtime.native.lists import fetch_tuples
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving.requests.columns import to_frame
 

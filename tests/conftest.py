@@ -9,7 +9,7 @@ import yaml
 from typer.testing import CliRunner
 
 from clickgate.config.loading import override, parse_config, preset_text
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -45,7 +45,7 @@ def cli():
 @pytest.fixture
 def without_checks(monkeypatch):
     """Every delivery passes Great Expectations, which is most of a small one's cost. For tests of storage."""
-    monkeypatch.setattr("clickgate.logs.checks.run", lambda *_: ())
+    monkeypatch.setattr("clickgate.ingest.checks.suite.run", lambda *_: ())
 
 
 @pytest.fixture

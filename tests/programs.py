@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from clickgate.folders import TOOL_FOLDERS
+from clickgate.runtime.folders import TOOL_FOLDERS
 
 PROGRAM = """
 import json, sys

@@ -6,10 +6,10 @@ import polars as pl
 
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.features.dataset import Dataset
-from clickgate.logs.cells import conform
-from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.values.cells import conform
 from clickgate.runtime.workers import HERE
+from clickgate.training.data.dataset import Dataset
 
 
 def plain_config(**changes):

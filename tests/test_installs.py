@@ -14,8 +14,8 @@ import httpx
 import pytest
 
 from clickgate.runtime.children import free_port
-from clickgate.storage.workspace import Workspace
-from tests.pipeline.small import QUICK, reconfigured
+from clickgate.workflows.workspace import Workspace
+from tests.components.small import QUICK, reconfigured
 from tests.programs import scores_beside_own_packages
 from tests.serving.rig import eventually
 

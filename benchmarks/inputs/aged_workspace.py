@@ -18,21 +18,21 @@ import sqlalchemy as sa
 
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
-from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
-from clickgate.logs import deliveries, partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.ingest import ingest
-from clickgate.logs.partitions import LOG, Partition
-from clickgate.logs.simulator import START
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingest.sources import deliveries
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.storing import ingest
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE, REFERENCE_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
-from clickgate.upkeep.compaction import FILES_A_MERGE
-from clickgate.workflows import upkeep
+from clickgate.storage import partitions, tables
+from clickgate.storage.manifest import MODEL_FILE, REFERENCE_FILE
+from clickgate.storage.partitions import LOG, Partition
+from clickgate.workflows import maintaining
+from clickgate.workflows.upkeep.compaction import FILES_A_MERGE
+from clickgate.workflows.workspace import Workspace
 
 USERS, ADS, ROWS = 1_000_000, 2_000, 100
 EVERY, A_DAY = timedelta(minutes=15), 96
@@ -78,17 +78,17 @@ def deliver(workspace: Workspace, since: datetime) -> None:
 def build(folder: Path, count: int) -> None:
     """Its clock stands at `END`, after `count` deliveries."""
     workspace, first = Workspace.create(folder, CONFIG), END - count * EVERY
-    workspace.set_clock(first + EVERY)
+    workspace.storage.set_clock(first + EVERY)
     deliver(workspace, first)
-    ingest(workspace, [])
+    ingest(workspace.storage, workspace.config, [])
     old = count - FILES_A_MERGE
     for done in range(1, old, A_DAY):
         _add_deliveries(workspace, first + done * EVERY, min(A_DAY, old - done), merged=True)
     _add_deliveries(workspace, first + old * EVERY, FILES_A_MERGE, merged=False)
-    workspace.set_clock(END)
-    FeastStore(workspace).publish()
+    workspace.storage.set_clock(END)
+    FeastStore(workspace.storage, workspace.config).publish()
     _add_versions(workspace, max(count // A_DAY, 1))
-    upkeep.clean(workspace)
+    maintaining.clean(workspace)
 
 
 def _incoming(workspace: Workspace, since: datetime) -> Path:
@@ -123,7 +123,7 @@ def _add_deliveries(workspace: Workspace, since: datetime, count: int, *, merged
         if merged:
             partition = replace(partition, **place_of_rows, first_row=row)
         else:
-            partition = partitions.write_file(workspace, partition, as_stored(log[row : row + ROWS]))
+            partition = partitions.write_file(workspace.files, partition, as_stored(log[row : row + ROWS]))
         rows[tables.partitions].append({k: v for k, v in vars(partition).items() if k != "number"})
     with workspace.ledger.transaction() as connection:
         for table, values in rows.items():
@@ -142,25 +142,27 @@ def _write_merged(workspace: Workspace, folder: str, rows: pl.DataFrame) -> dict
 def _add_versions(workspace: Workspace, days: int) -> None:
     """Each has random weights, lists the log up to its day, and was champion for that day."""
     schema, random = workspace.config.log_schema, np.random.default_rng(0)
-    rows = FeastStore(workspace).join(as_stored(impressions(END, EVERY, 5_000, "sample")), schema)
+    rows = FeastStore(workspace.storage, workspace.config).join(
+        as_stored(impressions(END, EVERY, 5_000, "sample")), schema
+    )
     encoder = Encoder.fit(rows.lazy(), schema.fields, workspace.config.encoding)
     count, fields = encoder.feature_count, len(schema.fields)
     empty = np.zeros((count, 0)), np.zeros((fields, 0)), np.zeros((fields, fields))
     weights = DeepFwFMWeights(-1.4, random.normal(0, 0.05, count), *empty, [], None)
-    paths = [partition.path for partition in partitions.stored(workspace, LOG)]
+    paths = [partition.path for partition in partitions.stored(workspace.ledger, LOG)]
     with tempfile.TemporaryDirectory() as folder:
         files = {name: Path(folder) / name for name in (MODEL_FILE, REFERENCE_FILE)}
         write_deepfwfm(files[MODEL_FILE], schema, encoder, weights, family="lr")
         scores = pl.Series(SCORE, load(files[MODEL_FILE]).score(rows))
         rows.with_columns(scores).write_parquet(files[REFERENCE_FILE])
         for day in range(1, days + 1):
-            workspace.set_clock(END - timedelta(days=days - day))
+            workspace.storage.set_clock(END - timedelta(days=days - day))
             manifest = untrained("lr", schema, workspace.now(), rows=(4_500, 500))
             lineage = manifest.lineage.model_copy(update={"partitions": tuple(paths[: day * A_DAY])})
             manifest = manifest.model_copy(update={"lineage": lineage})
-            name = versions.register(workspace, files, manifest, f"day-{day}").name
-            seen = deployments.current(workspace)
+            name = versions.register(workspace.storage, files, manifest, f"day-{day}").name
+            seen = deployments.current(workspace.ledger)
             state = seen.state.but(
                 champion=name, previous=(*seen.state.previous, seen.state.champion or name)
             )
-            deployments.change(workspace, seen, "promote", state, actor="benchmark", reason="")
+            deployments.change(workspace.storage, seen, "promote", state, actor="benchmark", reason="")

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from clickgate.config.schema import Schema
-from clickgate.registry.manifest import Lineage, Manifest
+from clickgate.storage.manifest import Lineage, Manifest
 
 
 def untrained(family: str, schema: Schema, time: datetime, rows: tuple[int, int] = (0, 0)) -> Manifest:

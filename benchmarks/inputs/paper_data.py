@@ -11,9 +11,9 @@ import polars as pl
 from benchmarks.inputs.samples import Sample
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import TIME
-from clickgate.features.dataset import Dataset
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.reading import read_for_scoring
+from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.training.data.dataset import Dataset
 
 _LOTS = 100
 _LOT = "_lot"

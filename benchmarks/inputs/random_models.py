@@ -9,7 +9,7 @@ import polars as pl
 
 from benchmarks.inputs import shaped_logs
 from clickgate.config.encoding import Encoding
-from clickgate.encoding.encoder import Encoder
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring.compile import DeepFwFMWeights, Floats, write_deepfwfm
 
 

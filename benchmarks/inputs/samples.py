@@ -11,14 +11,15 @@ from benchmarks.harness import REAL_LOGS, check, progress
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import TIME, Columns
+from clickgate.config.values import MICROSECOND
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.dataset import Dataset
-from clickgate.features.shards import SHARD_ROWS
-from clickgate.features.split import TICK, choose_boundaries, rows_between
-from clickgate.logs import partitions
-from clickgate.logs.reading import read_for_scoring
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingest.sources.simulator import START
+from clickgate.storage import partitions
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.data.shards import SHARD_ROWS
+from clickgate.training.data.split import choose_boundaries, rows_between
+from clickgate.workflows.workspace import Workspace
 
 _FILES: dict[str, dict[str | None, str]] = {
     "criteo": {None: "train.tsv.gz"},
@@ -48,7 +49,7 @@ def sample(name: str, cache: Path) -> Sample:
         progress(f"Ingesting and joining the {name} sample")
         with tempfile.TemporaryDirectory() as root:
             Workspace.create(root, preset_text(name))
-            _build(name, Workspace(Path(root).resolve(), config), folder)
+            _build(name, Workspace.of(Path(root).resolve(), config), folder)
     return Sample(config, Dataset.open(folder), pl.read_parquet(folder / "test.parquet"))
 
 
@@ -76,14 +77,20 @@ def _already_split(name: str, folder: Path) -> Sample:
 
 
 def _build(name: str, workspace: Workspace, folder: Path) -> None:
-    from clickgate.logs.ingest import ingest
-    from clickgate.pipeline.data import build_dataset
+    from clickgate.ingest.storing import ingest
+    from clickgate.training.data.building import build_dataset
 
     for entity, file in _FILES[name].items():
-        ingest(workspace, [str(REAL_LOGS / name / file)], entity=entity)
-    schema, stored = workspace.config.log_schema, partitions.stored(workspace, partitions.LOG)
-    boundaries = choose_boundaries(workspace)
-    build_dataset(workspace, FeastStore(workspace), folder, boundaries)
-    end = max(partition.last_time for partition in stored) + TICK
-    rows = rows_between(workspace, stored, schema, boundaries.holdout_from, end)
-    FeastStore(workspace).join(rows, schema).write_parquet(folder / "test.parquet")
+        ingest(workspace.storage, workspace.config, [str(REAL_LOGS / name / file)], entity=entity)
+    schema, stored = workspace.config.log_schema, partitions.stored(workspace.ledger, partitions.LOG)
+    boundaries = choose_boundaries(workspace.storage, workspace.config)
+    build_dataset(
+        workspace.storage,
+        workspace.config,
+        FeastStore(workspace.storage, workspace.config),
+        folder,
+        boundaries,
+    )
+    end = max(partition.last_time for partition in stored) + MICROSECOND
+    rows = rows_between(workspace.storage, workspace.config, stored, schema, boundaries.holdout_from, end)
+    FeastStore(workspace.storage, workspace.config).join(rows, schema).write_parquet(folder / "test.parquet")

@@ -16,13 +16,13 @@ from benchmarks.inputs.random_models import World
 from benchmarks.inputs.shaped_logs import CRITEO
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import TIME
-from clickgate.encoding.encoder import Encoder
 from clickgate.feature_repo.store import FeastStore
-from clickgate.logs import partitions
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.workflows.workspace import Workspace
 
 CANDIDATES, TOP_K = 200, 10
 USER, ITEM, BID = "C7", "C26", "I9"  # 12,000 users and 45,000 items
@@ -62,14 +62,18 @@ def build(folder: Path, *, counts: bool = True) -> tuple[Workspace, dict[str, pl
     for name, entity in ENTITIES.items():
         side = shaped_logs.rows(CRITEO, len(keys[name])).select(*entity["numeric"], *entity["categorical"])
         side = side.with_columns(keys[name], pl.lit(_BEGINNING).alias(TIME))
-        partitions.append(workspace, partitions.side_table(name), side)
+        partitions.append(workspace.storage, partitions.side_table(name), side)
     schema, log = workspace.config.log_schema, shaped_logs.rows(CRITEO, _LOGGED_ROWS).drop(stored)
     log = log.with_columns(pl.col(TIME) + (workspace.now() - timedelta(hours=27) - _BEGINNING))
-    partitions.append(workspace, partitions.LOG, log)
-    FeastStore(workspace).publish()
+    partitions.append(workspace.storage, partitions.LOG, log)
+    FeastStore(workspace.storage, workspace.config).publish()
 
     if counts:
-        counted = FeastStore(workspace).join(log.tail(5_000), schema).drop(*log.columns, *stored)
+        counted = (
+            FeastStore(workspace.storage, workspace.config)
+            .join(log.tail(5_000), schema)
+            .drop(*log.columns, *stored)
+        )
         values = values.hstack(counted.sample(values.height, with_replacement=True, seed=0))
     encoder = Encoder.fit(values.lazy(), schema.fields, Encoding(min_count=1))
     weights = World.around(encoder, CRITEO, 1).masked(0.99, 0.95, 0.4)
@@ -96,9 +100,11 @@ def _promote(workspace: Workspace, encoder: Encoder, weights: DeepFwFMWeights) -
     write_deepfwfm(path, schema, encoder, weights, family="deepfwfm")
     manifest = untrained("deepfwfm", schema, _BEGINNING)
     state = deployments.State(
-        champion=versions.register(workspace, {MODEL_FILE: path}, manifest, "random").name
+        champion=versions.register(workspace.storage, {MODEL_FILE: path}, manifest, "random").name
     )
-    deployments.change(workspace, deployments.Deployment(), "promote", state, actor="benchmark", reason="")
+    deployments.change(
+        workspace.storage, deployments.Deployment(), "promote", state, actor="benchmark", reason=""
+    )
 
 
 def _export_for_peer(folder: Path, encoder: Encoder, weights: DeepFwFMWeights, values: pl.DataFrame) -> None:

@@ -15,16 +15,16 @@ from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
-from clickgate.encoding.columns import Columns
-from clickgate.encoding.encoder import Encoder
-from clickgate.features.dataset import Dataset
-from clickgate.measures.metrics import Floats, auc
+from clickgate.features.encoding.columns import Columns
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.models import export, weights
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE, sparsity_label
+from clickgate.objectives import CLICKS
+from clickgate.objectives.metrics import Floats, auc
 from clickgate.scoring import file
 from clickgate.scoring.model import load
-from clickgate.tasks import CLICKS
-from clickgate.workbench.building import train_dense, train_pruned
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PARENT_FILE, sparsity_label
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.search.building import train_dense, train_pruned
 
 _BATCH, _TIMED_ROWS, _ROWS_WITHOUT_THE_SAMPLE = 512, 16_384, 150_000
 _SINGLE_ROWS = 2_000

@@ -13,7 +13,7 @@ from fuxictr.pytorch.models import BaseModel
 from numpy.typing import NDArray
 from torch import Tensor
 
-from clickgate.encoding.encoder import Encoded, Encoder
+from clickgate.features.encoding.encoder import Encoded, Encoder
 
 _LABEL = "label"
 _EMBEDDING_SIZE = 10

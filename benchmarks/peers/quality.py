@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import LABEL, Schema
-from clickgate.encoding.encoder import Encoded, Encoder
-from clickgate.measures.metrics import auc
+from clickgate.features.encoding.encoder import Encoded, Encoder
+from clickgate.objectives.metrics import auc
 
 Scores = list[NDArray]
 """Of the validation rows and of the test rows."""

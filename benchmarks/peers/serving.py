@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.features.views import View, views
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 
 @bentoml.service(workers=1, logging={"access": {"enabled": False}}, tracing={"excluded_urls": ".*"})
@@ -32,7 +32,7 @@ class Peer:
         from clickgate.serving.lookup.cache import Cache
 
         workspace = Workspace.open(Path(os.environ["CLICKGATE_WORKSPACE"]))
-        schema, self.store = workspace.config.log_schema, open_store(workspace)
+        schema, self.store = workspace.config.log_schema, open_store(workspace.storage, workspace.config)
         self.model = onnx_session((workspace.root / PEER_GRAPH).read_bytes())
         self.encoding = load_file(workspace.root / PEER_ENCODING)
         self.vocabulary = {
@@ -43,7 +43,9 @@ class Peer:
         self.caches = {view: Cache(workspace.config.serving) for view in views(schema)}
         most = min(workspace.config.serving.preload_entries, workspace.config.serving.cache_entries)
         for view, cache in self.caches.items():
-            keys = online_rows.keys(workspace.files, view, published(workspace).tables[view.name], most)
+            keys = online_rows.keys(
+                workspace.files, view, published(workspace.ledger).tables[view.name], most
+            )
             for first in range(0, len(keys), 1_000):
                 self._features(view, keys[first : first + 1_000])
             if keys:

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import scoring
+from clickgate.workflows.workspace import Workspace
 
 
 class Model:

@@ -16,13 +16,14 @@ from clickgate.cli import (
     predict,
     registry,
     serve,
-    stack,
     train,
+    up,
     upkeep,
     workbench,
 )
 from clickgate.cli.command import AsJson, Folder, Options
 from clickgate.runtime.importing import claim_process
+from clickgate.runtime.progress import show_progress
 from clickgate.runtime.release import VERSION
 
 app = typer.Typer(
@@ -45,7 +46,7 @@ for _module in (
     serve,
     monitor,
     experiment,
-    stack,
+    up,
     upkeep,
 ):
     app.add_typer(_module.app)
@@ -66,6 +67,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the release.")
     ] = False,
 ) -> None:
+    show_progress()
     context.obj = Options(folder, as_json)
 
 

@@ -9,7 +9,7 @@ from clickgate.cli.command import Result, command, table
 from clickgate.config.families import USUALLY_COMPARED
 
 if TYPE_CHECKING:
-    from clickgate.workbench.comparison import Entry
+    from clickgate.training.search.comparison import Entry
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ from clickgate.cli.command import Result, command, table
 from clickgate.errors import InputError
 
 if TYPE_CHECKING:
-    from clickgate.drift.readings import Reading
+    from clickgate.health.readings import Reading
 
 app = typer.Typer()
 

@@ -10,7 +10,7 @@ from clickgate.cli.ingest import show_ingested
 from clickgate.errors import RefusedError
 
 if TYPE_CHECKING:
-    from clickgate.workflows.judging import Gated
+    from clickgate.workflows.judging import JudgedVersion
 
 app = typer.Typer()
 
@@ -82,7 +82,7 @@ def pipeline(workspace: Path, target: Annotated[Path, typer.Argument(metavar="FI
     return Result({"pipeline": target}, f"Wrote {target}.")
 
 
-def show_verdict(gated: "Gated") -> Result:
+def show_verdict(gated: "JudgedVersion") -> Result:
     facts = ", ".join(f"{name.replace('_', ' ')} {value:.6g}" for name, value in gated.facts.items())
     lines = [gated.summary, facts and f"On validation rows: {facts}.", f"Report: {gated.report}"]
     status = 0 if gated.verdict == "pass" else RefusedError.exit_status

@@ -19,9 +19,9 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> Result:
     """Clear old partitions, prediction logs, versions and quarantined files, as `retention` says."""
-    from clickgate.workflows import upkeep
+    from clickgate.workflows import maintaining
 
-    cleared = upkeep.clean(workspace, dry_run=dry_run)
+    cleared = maintaining.clean(workspace, dry_run=dry_run)
     text = (
         f"{'Would clear' if dry_run else 'Cleared'} {cleared.log_partitions:,} log partitions "
         f"({cleared.log_rows:,} rows), {cleared.prediction_partitions:,} of predictions and feedback, "
@@ -48,9 +48,9 @@ def clean(
 @command
 def doctor(named_folder: Path | None) -> Result:
     """Check the install and, in a workspace, its settings, stores and served models."""
-    from clickgate.workflows import upkeep
+    from clickgate.workflows import maintaining
 
-    found = upkeep.doctor(named_folder)
+    found = maintaining.doctor(named_folder)
     text = table(("check", "status", "detail"), map(astuple, found.findings))
     return Result(found.model_dump(mode="json"), text, 0 if found.healthy else 1)
 
@@ -62,9 +62,9 @@ def reconcile(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
 ) -> Result:
     """Make the ledger and the store agree again, after one was lost or restored. Deletes no file."""
-    from clickgate.workflows import upkeep
+    from clickgate.workflows import maintaining
 
-    done = upkeep.reconcile(workspace, dry_run=dry_run)
+    done = maintaining.reconcile(workspace, dry_run=dry_run)
     changes = done.changes
     text = (
         f"The ledger {'would take' if dry_run else 'took'} over from the store {changes.batches:,} batches, "

@@ -10,7 +10,7 @@ from clickgate.cli.command import Result, command, table
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
-    from clickgate.workbench.trials import Trial
+    from clickgate.training.search.trials import Trial
 
 app = typer.Typer()
 
@@ -115,7 +115,7 @@ def explain(
 
 
 def _compared(trials: Sequence["Trial"]) -> str:
-    from clickgate.gate.verdict import MEASURE_TITLES
+    from clickgate.evaluation.verdict import MEASURE_TITLES
 
     rows = [
         (

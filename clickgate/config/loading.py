@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Any, get_args
 
 import yaml
@@ -35,6 +36,17 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def read_config(folder: Path) -> Config:
+    """The settings in a workspace's folder."""
+    path = folder / CONFIG_FILE
+    if not path.is_file():
+        raise InputError(
+            f"There is no {CONFIG_FILE} in {folder}. Make a workspace with `clickgate init`, "
+            "or name one with -C."
+        )
+    return parse_config(path.read_bytes(), str(path))
 
 
 def parse_config(text: str | bytes, origin: str = CONFIG_FILE) -> Config:

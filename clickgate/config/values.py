@@ -8,6 +8,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 _UNIT_SECONDS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
+MICROSECOND = timedelta(microseconds=1)
+"""The smallest step of a stored time."""
+
 
 class Frozen(BaseModel):
     """An immutable value that rejects keys it does not know."""

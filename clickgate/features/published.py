@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from clickgate.config.values import Frozen
 from clickgate.features.views import View
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.ledger import Ledger
 
 PUBLISHED_RECORD = "features"
 AFTER_PAUSE = "\0after the pause\0"
@@ -76,5 +76,5 @@ class Published(Frozen):
         return {"revision": record["revision"], "tables": tables}
 
 
-def published(workspace: Workspace) -> Published:
-    return workspace.ledger.record(PUBLISHED_RECORD, Published) or Published()
+def published(ledger: Ledger) -> Published:
+    return ledger.record(PUBLISHED_RECORD, Published) or Published()

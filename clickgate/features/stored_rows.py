@@ -12,14 +12,16 @@ from datetime import datetime
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import LABEL, TIME, Schema
 from clickgate.features import counts
 from clickgate.features.published import published
 from clickgate.features.tables.pieces import END
 from clickgate.features.views import views
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE, column
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingest.values.cells import TIME_TYPE, column
+from clickgate.storage import partitions
+from clickgate.storage.stores import Storage
 
 _CELLS = "_cells"
 _SAMPLE_ROWS = 1_000_000
@@ -29,31 +31,31 @@ _Z = 4.0
 
 
 def are_stored(
-    workspace: Workspace, frame: pl.DataFrame, schema: Schema, first: datetime, last: datetime
+    storage: Storage, config: Config, frame: pl.DataFrame, schema: Schema, first: datetime, last: datetime
 ) -> pl.Series:
     """Marks the rows of `frame` that the log holds from `first` through `last`.
 
     Where the log has been cleared, nothing can be compared, and every row of that time is marked.
     """
     rows = _with_time_column(frame)
-    found = _times_in_log(workspace, rows, rows[TIME].is_null(), schema, first, last)
+    found = _times_in_log(storage, config, rows, rows[TIME].is_null(), schema, first, last)
     if (within := rows[TIME].is_between(first, last).fill_null(False)).any():
         span = rows.filter(within).select(pl.min(TIME), pl.max(TIME).alias("last")).row(0)
-        found = found.fill_null(_times_in_log(workspace, rows, within, schema, *span))
-        oldest = min((p.first_time for p in partitions.stored(workspace, partitions.LOG)), default=END)
+        found = found.fill_null(_times_in_log(storage, config, rows, within, schema, *span))
+        oldest = min((p.first_time for p in partitions.stored(storage.ledger, partitions.LOG)), default=END)
         return found.is_not_null() | (within & (rows[TIME] < oldest))
     return found.is_not_null()
 
 
-def with_stored_times(workspace: Workspace, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+def with_stored_times(storage: Storage, config: Config, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """`frame`, in which a stored row without a time has the time at which the log first holds it."""
     rows, counted = _with_time_column(frame), [view for view in views(schema) if view.ttl]
     if not counted or not rows[TIME].has_nulls():
         return frame
     # Counts hold for a window and look back over another, so older rows are not in them.
-    state, now = published(workspace), workspace.now()
+    state, now = published(storage.ledger), storage.now()
     since = min(state.present(v, now) - 2 * v.ttl - counts.delay(v) for v in counted if v.ttl)
-    found = _times_in_log(workspace, rows, rows[TIME].is_null(), schema, since, END)
+    found = _times_in_log(storage, config, rows, rows[TIME].is_null(), schema, since, END)
     return rows.with_columns(rows[TIME].fill_null(found)) if found.count() else frame
 
 
@@ -62,7 +64,8 @@ def _with_time_column(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _times_in_log(
-    workspace: Workspace,
+    storage: Storage,
+    config: Config,
     rows: pl.DataFrame,
     asked: pl.Series,
     schema: Schema,
@@ -76,7 +79,7 @@ def _times_in_log(
     """
     nothing, ours = rows[TIME].clear(rows.height), rows.filter(asked)
     fields = [field for field in schema.log_fields if ours[field.name].count()]
-    stored = partitions.stored(workspace, partitions.LOG, since=first, until=last) if fields else []
+    stored = partitions.stored(storage.ledger, partitions.LOG, since=first, until=last) if fields else []
     if not stored:
         return nothing
     have_times = bool(ours[TIME].count())
@@ -85,7 +88,7 @@ def _times_in_log(
     # Sampled by the cells, so that equal rows stay together.
     sampled = pl.col(_CELLS) % math.ceil(sum(partition.rows for partition in stored) / _SAMPLE_ROWS) == 0
     theirs = pl.concat(
-        partitions.scan_as(workspace, [partition], schema, fields)
+        scan_as(storage, config, [partition], schema, fields)
         .filter(pl.col(TIME).is_between(first, last))
         .select(cells, LABEL, TIME)
         .filter(sampled | pl.col(_CELLS).is_in(ours[_CELLS].implode()))

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
-import sqlalchemy as sa
 
 from clickgate.config.schema import ID, TIME
 from clickgate.labels.matching import events_in
 from clickgate.labels.scope import Scope, spans_of
 from clickgate.labels.state import Position, State
-from clickgate.logs import partitions
-from clickgate.logs.partitions import FEEDBACK, LOG, Partition
-from clickgate.storage import tables
+from clickgate.storage import extents, partitions
+from clickgate.storage.ledger import Transaction
+from clickgate.storage.partitions import FEEDBACK, LOG, Partition
 
 _HOUR = timedelta(hours=1)
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC)
@@ -38,37 +37,42 @@ class Changes:
         delivered = any(partition.batch for partition in (*self.impressions, *self.events))
         return delivered or self.new_wait or any(partition.kind != LOG for partition in self.removed)
 
-    def position(self, connection: sa.Connection, before: Position) -> Position:
+    def position(self, connection: Transaction, before: Position) -> Position:
         """Asked for in the join's own transaction, so that it lies past the join's own removals."""
         return Position(
             impressions=max((p.number for p in self.impressions), default=before.impressions),
             clicks=max((p.number for p in self.events), default=before.clicks),
-            removals=connection.scalar(sa.select(sa.func.max(tables.removed_partitions.c.number))) or 0,
+            removals=extents.last_removal(connection),
         )
 
 
 def since(scope: Scope, state: State) -> Changes:
-    workspace, position = scope.workspace, state.position
+    position = state.position
     removed = {
-        kind: partitions.removed(workspace, kind, position.removals) for kind in (scope.kind, FEEDBACK, LOG)
+        kind: partitions.removed(scope.storage.ledger, kind, position.removals)
+        for kind in (scope.kind, FEEDBACK, LOG)
     }
     if not state.totals.duplicates:  # Then only the rows that it made itself matter, not the other scope's.
         of_log = {partition.batch for partition in removed[LOG] if partition.batch}
-        own = {b for b in of_log if any(p.kind == scope.kind for p in partitions.of_batch(workspace, b))}
+        own = {
+            b
+            for b in of_log
+            if any(p.kind == scope.kind for p in partitions.of_batch(scope.storage.ledger, b))
+        }
         removed[LOG] = [partition for partition in removed[LOG] if partition.batch in own]
     return Changes(
-        impressions=partitions.after(workspace, scope.kind, position.impressions),
-        events=partitions.after(workspace, FEEDBACK, position.clicks),
+        impressions=partitions.after(scope.storage.ledger, scope.kind, position.impressions),
+        events=partitions.after(scope.storage.ledger, FEEDBACK, position.clicks),
         removed=[partition for found in removed.values() for partition in found],
         new_wait=state.wait != scope.event.wait,
-        new_shown=scope.is_served and state.shown != workspace.config.clicks.shown,
+        new_shown=scope.is_served and state.shown != scope.config.clicks.shown,
     )
 
 
 def concerned(scope: Scope, changes: Changes, before: Position) -> dict[str, Partition]:
     """The partitions of impressions whose events have to be looked up, by path."""
     if changes.new_wait or not before.impressions:
-        return {p.path: p for p in partitions.stored(scope.workspace, scope.kind)}
+        return {p.path: p for p in partitions.stored(scope.storage.ledger, scope.kind)}
     found = {p.path: p for p in changes.impressions}
     found |= scope.impressions_near(spans_of(p for p in changes.removed if p.kind != scope.kind))
     return found | _newly_named(scope, changes.events, but=found)
@@ -87,7 +91,7 @@ def _newly_named(scope: Scope, new: list[Partition], but: dict[str, Partition]) 
     near, named = scope.impressions_near((hour, hour + _HOUR) for hour in hours), hashes.unique().sort()
 
     def is_named(partition: Partition) -> bool:
-        own = partitions.scan(scope.workspace, partition).select(pl.col(ID).hash()).collect().to_series()
+        own = partitions.scan(scope.storage, partition).select(pl.col(ID).hash()).collect().to_series()
         return bool((named.gather(named.search_sorted(own).clip(upper_bound=len(named) - 1)) == own).any())
 
     return {path: partition for path, partition in near.items() if path not in but and is_named(partition)}

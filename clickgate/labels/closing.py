@@ -2,18 +2,19 @@
 
 from datetime import datetime
 
+from clickgate.config import Config
 from clickgate.labels.join import join
 from clickgate.labels.scope import Span
 from clickgate.labels.served import compaction, upgrade, windows
 from clickgate.labels.summary import Joined
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 
-def label_due(workspace: Workspace, now: datetime) -> tuple[list[Span], Joined | None]:
+def label_due(storage: Storage, config: Config, now: datetime) -> tuple[list[Span], Joined | None]:
     """The due windows, which stay due until `windows.advance`. The caller holds `traffic_lock`."""
-    compaction.compact(workspace)
-    upgrade.adopt_closed_windows(workspace)
-    due = list(windows.due(workspace, windows.cursor(workspace).closed_through, now))
+    compaction.compact(storage, config)
+    upgrade.adopt_closed_windows(storage, config)
+    due = list(windows.due(storage, config, windows.cursor(storage.ledger).closed_through, now))
     for span in due:
-        windows.store(workspace, *span)
-    return due, join(workspace)
+        windows.store(storage, config, *span)
+    return due, join(storage, config)

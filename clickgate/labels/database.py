@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 MEMORY = "256MB"
 FRAME_ROWS = 100_000
@@ -17,14 +17,14 @@ _THREADS = 2
 """Each needs a share of `MEMORY` that cannot go to disk."""
 
 
-def clear_spilled(workspace: Workspace, folder: str) -> None:
+def clear_spilled(storage: Storage, folder: str) -> None:
     """Delete what a killed process left on disk. The caller holds the lock of whoever uses `folder`."""
-    shutil.rmtree(workspace.state(folder))
+    shutil.rmtree(storage.state(folder))
 
 
 class Database:
-    def __init__(self, workspace: Workspace, folder: str) -> None:
-        spill = workspace.state(folder) / uuid.uuid4().hex
+    def __init__(self, storage: Storage, folder: str) -> None:
+        spill = storage.state(folder) / uuid.uuid4().hex
         self._connection = duckdb.connect(
             config={"memory_limit": MEMORY, "threads": _THREADS, "temp_directory": str(spill)}
         )

@@ -6,20 +6,19 @@ from datetime import datetime, timedelta
 from statistics import fmean
 
 import polars as pl
-import sqlalchemy as sa
 
+from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.ingest.stored.two_streams import LOGGED
+from clickgate.ingest.values.times import EARLIEST
 from clickgate.labels import changes, gaps, labelled, matching, scope, state, summary
 from clickgate.labels.database import Database, clear_spilled
 from clickgate.labels.scope import Scope, spans_of, widened
 from clickgate.labels.served.traffic import KEYS, PLACE, PLACES, PRESUMED, ROUTE
 from clickgate.labels.state import Counts, Gap, Part, State, Waiting
-from clickgate.logs import partitions
-from clickgate.logs.partitions import Partition
-from clickgate.logs.times import EARLIEST
-from clickgate.logs.two_streams import LOGGED
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import extents, partitions
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
 
 _CONTEXT = timedelta(days=1)
 """A gap is looked for this far beyond the wait on either side of an impression."""
@@ -28,22 +27,23 @@ _FOLDER = "matching"
 _KEYS = pl.Schema({name: KEYS[name] for name in (PLACE, ID, TIME, LOGGED)})
 
 
-def join(workspace: Workspace, *, complete: bool = False) -> summary.Joined | None:
+def join(storage: Storage, config: Config, *, complete: bool = False) -> summary.Joined | None:
     """None if the workspace has no two streams and no served row has changed.
 
     `complete` says that every click of the impressions that now wait has been delivered.
     """
     revisions = list[labelled.Revision]()
-    if scopes := [one for one in scope.every(workspace) if state.is_in_use(one)]:
-        with workspace.ledger.lock("ingest"):
-            clear_spilled(workspace, _FOLDER)
+    if scopes := [one for one in scope.every(storage, config) if state.is_in_use(one)]:
+        with storage.ledger.lock("ingest"):
+            clear_spilled(storage, _FOLDER)
             for one in scopes:
                 if changed := changes.since(one, joined := state.load(one)):
                     revisions.append(_Join(one, joined, changed, complete=False).run())
                 if complete and (joined := state.load(one)).waiting:
                     revisions.append(_Join(one, joined, changes.since(one, joined), complete=True).run())
     return summary.after_join(
-        workspace,
+        storage,
+        config,
         labelled=sum(revision.new_rows for revision in revisions),
         corrected=sum(revision.corrected for revision in revisions),
         withdrawn=sum(revision.withdrawn for revision in revisions),
@@ -53,7 +53,7 @@ def join(workspace: Workspace, *, complete: bool = False) -> summary.Joined | No
 class _Join:
     def __init__(self, scope: Scope, before: State, changed: changes.Changes, *, complete: bool) -> None:
         self._scope, self._before, self._changed, self._complete = scope, before, changed, complete
-        self._workspace, self._wait = scope.workspace, scope.event.wait
+        self._storage, self._config, self._wait = scope.storage, scope.config, scope.event.wait
         self._heard = before.heard
         self._labels: dict[str, pl.Series] = {}
         """For each row of a partition, whether it was clicked in time, or null if it was not shown."""
@@ -83,10 +83,7 @@ class _Join:
 
     def _end_of_clicks(self) -> datetime | None:
         """How far the clicks of files' impressions have come. A "shown, not clicked" in a file counts too."""
-        table = tables.partitions.c
-        query = sa.select(table.last_time).where(table.kind == partitions.FEEDBACK, table.batch.is_not(None))
-        with self._workspace.ledger.read() as connection:
-            in_files = connection.scalar(query.order_by(table.last_time.desc()).limit(1))
+        in_files = extents.newest_time_in_batches(self._storage.ledger, partitions.FEEDBACK)
         return max(filter(None, (in_files, self._heard)), default=None)
 
     def _newly_due(self, clicks_until: datetime | None) -> dict[str, Partition]:
@@ -97,7 +94,7 @@ class _Join:
 
     def _still_waiting(self) -> dict[str, Partition]:
         owners = {waiting.batch for waiting in self._waiting.values()}
-        own = (p for batch in owners for p in partitions.of_batch(self._workspace, batch))
+        own = (p for batch in owners for p in partitions.of_batch(self._storage.ledger, batch))
         return {p.path: p for p in own if p.path in self._waiting}
 
     def _match(self, wanted: dict[str, Partition]) -> dict[str, Partition]:
@@ -106,7 +103,7 @@ class _Join:
             return wanted
         logged = pl.col(LOGGED if self._scope.is_served else TIME).alias(LOGGED)
         keys = (
-            partitions.scan(self._workspace, partition)
+            partitions.scan(self._storage, partition)
             .select((pl.int_range(pl.len()) + index * PLACES).alias(PLACE), ID, TIME, logged)
             .collect()
             for index, partition in enumerate(listed)
@@ -116,7 +113,7 @@ class _Join:
         gone = {p.path: p.batch for p in self._changed.removed if p.kind == self._scope.kind}
         rewritten = {gone[path] for path, part in state.parts(self._scope, gone).items() if part.complete}
         earlier = {p.path: Part(complete=True) for p in listed if p.batch in rewritten} | earlier
-        with closing(Database(self._workspace, _FOLDER)) as database:
+        with closing(Database(self._storage, _FOLDER)) as database:
             database.create("impressions", _KEYS, keys)
             matching.match(self._scope, database, "FROM impressions")
             for index, partition in enumerate(listed):
@@ -131,10 +128,10 @@ class _Join:
         path, is_served = partition.path, self._scope.is_served
         shown = (pl.col("events").is_not_null() | pl.col(PRESUMED)) if is_served else pl.lit(True)
         # The setting also reaches back to windows for which nobody reported what was shown.
-        if is_served and self._workspace.config.clicks.shown == "predicted" and not found["reported"].any():
+        if is_served and self._config.clicks.shown == "predicted" and not found["reported"].any():
             shown |= pl.col(ROUTE) == "predict"
         rows = (
-            partitions.scan(self._workspace, partition)
+            partitions.scan(self._storage, partition)
             .with_columns(pl.int_range(pl.len()).alias(PLACE))
             .select(PLACE, TIME, *((SCORE, ROUTE, PRESUMED) if is_served else ()))
             .collect()
@@ -187,7 +184,7 @@ class _Join:
     def _settled(self, partition: Partition, due_until: datetime | None) -> pl.DataFrame:
         """Each id with the label that the log is to have for it, or with null."""
         path, label = partition.path, self._scope.event.label
-        part, rows = self._parts[path], partitions.scan(self._workspace, partition).select(ID, TIME).collect()
+        part, rows = self._parts[path], partitions.scan(self._storage, partition).select(ID, TIME).collect()
         # Clicked impressions wait like the others, or the newest rows of the log would all be clicks.
         is_due = pl.lit(True) if due_until is None or part.complete else pl.col(TIME) <= due_until
         rows = rows.with_columns(self._labels.pop(path).cast(pl.Float32).alias(label))
@@ -218,12 +215,12 @@ class _Join:
         replaced = (part.counts for part in state.parts(scope, [*gone, *self._parts]).values())
         totals = before.totals.plus(replaced, -1).plus(part.counts for part in self._parts.values())
         # The service's events are always new, and mostly change nothing that a backup would have to match.
-        with self._workspace.ledger.transaction(routine=not (self._parts or gone)) as connection:
+        with self._storage.ledger.transaction(routine=not (self._parts or gone)) as connection:
             revision.commit(connection)
             after = State(
                 position=self._changed.position(connection, before.position),
                 wait=self._wait,
-                shown=self._workspace.config.clicks.shown,
+                shown=self._config.clicks.shown,
                 clicks_until=clicks_until,
                 heard=self._heard,
                 totals=totals,

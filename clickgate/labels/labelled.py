@@ -3,30 +3,31 @@
 import uuid
 
 import polars as pl
-import sqlalchemy as sa
 
 from clickgate.config.schema import ID, RESERVED, SCORE, TIME, WEIGHT
-from clickgate.labels.scope import Scope, overlapping
+from clickgate.ingest.intake import writer
+from clickgate.ingest.stored import corrections
+from clickgate.ingest.stored.two_streams import LOGGED, derived_from, name_of
+from clickgate.labels.scope import Scope
 from clickgate.labels.served.traffic import PRESUMED, ROUTE
-from clickgate.logs import batches, corrections, partitions
-from clickgate.logs.intake import writer
-from clickgate.logs.partitions import LOG, Partition
-from clickgate.logs.two_streams import LOGGED, derived_from, name_of
-from clickgate.storage import tables
+from clickgate.storage import batches, partitions
+from clickgate.storage.ledger import Transaction
+from clickgate.storage.partitions import LOG, Partition
 
 _STORED = "stored"
 
 
 def held_elsewhere(scope: Scope, impressions: Partition, ids: pl.Series) -> pl.Series:
     """Which of these ids the log has from a labelled file, or from impressions of the other origin."""
-    table, others = tables.partitions.c, tables.partitions.alias().c
-    same_origin = sa.exists().where(others.batch == table.batch, others.kind == scope.kind)
-    is_near = overlapping(impressions.first_time - scope.reach, impressions.last_time + scope.reach)
-    if scope.workspace.config.columns.time is None:
-        is_near = table.created >= impressions.created - scope.reach
+    ledger, reach = scope.storage.ledger, scope.reach
+    if scope.config.columns.time is None:
+        near = partitions.of_log_not_made_from(ledger, scope.kind, written_since=impressions.created - reach)
+    else:
+        span = impressions.first_time - reach, impressions.last_time + reach
+        near = partitions.of_log_not_made_from(ledger, scope.kind, span=span)
     found = ids.clear()
-    for other in partitions.where(scope.workspace, LOG, is_near & ~same_origin):
-        theirs = partitions.scan(scope.workspace, other).select(ID)
+    for other in near:
+        theirs = partitions.scan(scope.storage, other).select(ID)
         found.append(theirs.join(ids.to_frame().lazy(), on=ID, how="semi").collect().to_series())
     return ids.is_in(found.implode())
 
@@ -35,8 +36,13 @@ class Revision:
     """How the log has to change. The new partitions are on disk, and count once it is committed."""
 
     def __init__(self, scope: Scope) -> None:
-        self._workspace, self._scope, self._label = scope.workspace, scope, scope.event.label
-        self._next_tick = None if scope.workspace.config.columns.time else writer.next_tick(scope.workspace)
+        self._storage, self._config, self._scope, self._label = (
+            scope.storage,
+            scope.config,
+            scope,
+            scope.event.label,
+        )
+        self._next_tick = None if scope.config.columns.time else writer.next_tick(scope.storage.ledger)
         self._added: list[Partition] = []
         self._replaced: dict[Partition, Partition | None] = {}
         self.new_rows = self.corrected = self.withdrawn = 0
@@ -45,9 +51,9 @@ class Revision:
     def label(self, impressions: Partition, labels: pl.DataFrame) -> None:
         """Have the log hold these ids with their labels, and not those whose label is null."""
         label, missing = self._label, labels.drop_nulls()
-        for committed in derived_from(self._workspace, impressions):
+        for committed in derived_from(self._storage, impressions):
             if partition := self._replaced.get(committed, committed):
-                stored = partitions.scan(self._workspace, partition).select(ID, stored=label).collect()
+                stored = partitions.scan(self._storage, partition).select(ID, stored=label).collect()
                 own, missing = labels.join(stored, on=ID), missing.join(stored, on=ID, how="anti")
                 if (wrong := own.filter(pl.col(label).ne_missing(pl.col(_STORED)))).height:
                     prefix = f"{name_of(impressions)}-" if own.height == stored.height else ""
@@ -56,11 +62,11 @@ class Revision:
             rows = self._rows(impressions, missing)
             if self._next_tick:
                 rows = writer.stamped(rows, LOG, self._next_tick)
-                self._next_tick += rows.height * writer.TICK
+                self._next_tick += rows.height * writer.CLOCK_STEP
             self._added.append(self._write(impressions, rows, _new_name(f"{name_of(impressions)}-")))
             self.new_rows += rows.height
 
-    def commit(self, connection: sa.Connection) -> None:
+    def commit(self, connection: Transaction) -> None:
         partitions.remove(connection, list(self._replaced))
         partitions.commit(connection, [*filter(None, self._replaced.values()), *self._added])
 
@@ -70,7 +76,7 @@ class Revision:
         label = self._label
         flipped, withdrawn = wrong.drop_nulls(label), wrong.filter(pl.col(label).is_null())
         self.corrected, self.withdrawn = self.corrected + flipped.height, self.withdrawn + withdrawn.height
-        rows = partitions.scan(self._workspace, partition).collect()
+        rows = partitions.scan(self._storage, partition).collect()
         rows = rows.update(self._rows(impressions, flipped.drop(_STORED))[ID, label, WEIGHT], on=ID)
         rows = rows.filter(~pl.col(ID).is_in(withdrawn[ID].implode()))
         # Only late clicks can be a small correction. A label is lost when somebody takes wrong clicks out.
@@ -79,14 +85,16 @@ class Revision:
         return self._write(impressions, rows, small or _new_name(prefix)) if rows.height else None
 
     def _rows(self, impressions: Partition, labels: pl.DataFrame) -> pl.DataFrame:
-        workspace, label = self._workspace, self._label
-        rows = partitions.scan(workspace, impressions).collect().join(labels, on=ID, maintain_order="left")
+        label = self._label
+        rows = (
+            partitions.scan(self._storage, impressions).collect().join(labels, on=ID, maintain_order="left")
+        )
         if self._scope.is_served:  # It is never down-sampled.
             rows, kept = rows.drop(SCORE, LOGGED, ROUTE, PRESUMED), 1.0
         else:
-            batch = batches.get(workspace, str(impressions.batch))
+            batch = batches.get(self._storage.ledger, str(impressions.batch))
             then = batch and batch.settings.get("clicks.negative_rate")
-            kept = then or workspace.config.clicks.negative_rate
+            kept = then or self._config.clicks.negative_rate
         weight = pl.col(WEIGHT) if WEIGHT in rows.columns else pl.lit(1.0)
         rows = rows.with_columns(
             pl.when(pl.col(label) == 0).then(weight / kept).otherwise(weight).cast(pl.Float32).alias(WEIGHT)
@@ -94,7 +102,7 @@ class Revision:
         return rows[[ID, TIME, label, WEIGHT, *(name for name in rows.columns if name not in RESERVED)]]
 
     def _write(self, impressions: Partition, rows: pl.DataFrame, name: str) -> Partition:
-        return partitions.write(self._workspace, LOG, rows, name=name, batch=impressions.batch)
+        return partitions.write(self._storage, LOG, rows, name=name, batch=impressions.batch)
 
 
 def _new_name(prefix: str) -> str:

@@ -6,11 +6,11 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
+from clickgate.ingest.stored.two_streams import UNTIMED
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.labels.database import Database
 from clickgate.labels.scope import Scope, Span, widened
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.two_streams import UNTIMED
+from clickgate.storage import partitions
 
 _HOUR, _MICROSECOND = timedelta(hours=1), timedelta(microseconds=1)
 _DELAY = "epoch_us(events._time) - epoch_us(own._time)"
@@ -50,7 +50,7 @@ def match(scope: Scope, database: Database, impressions: str) -> None:
 
 def events_in(scope: Scope, partition: partitions.Partition) -> pl.LazyFrame:
     """A file's impressions were all shown, so only served ones need the events that say no more than that."""
-    rows = partitions.scan(scope.workspace, partition)
+    rows = partitions.scan(scope.storage, partition)
     untimed = pl.col(UNTIMED) if UNTIMED in rows.collect_schema() else pl.lit(False).alias(UNTIMED)
     rows = rows.select(ID, TIME, untimed, happened=scope.event.name, by_service=partition.batch is None)
     return rows if scope.is_served else rows.filter("happened")
@@ -58,6 +58,8 @@ def events_in(scope: Scope, partition: partitions.Partition) -> pl.LazyFrame:
 
 def _events(scope: Scope, spans: list[Span]) -> Iterator[pl.DataFrame]:
     for since, until in spans:
-        for partition in partitions.stored(scope.workspace, partitions.FEEDBACK, since=since, until=until):
+        for partition in partitions.stored(
+            scope.storage.ledger, partitions.FEEDBACK, since=since, until=until
+        ):
             rows = events_in(scope, partition).filter(pl.col(TIME).is_between(since, until))
             yield rows.collect()[_EVENTS.names()].cast(_EVENTS)

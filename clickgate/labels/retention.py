@@ -2,39 +2,43 @@
 so events stay as long as their impressions, and impressions go no later than their rows in the log.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
-import sqlalchemy as sa
-
+from clickgate.config import Config
+from clickgate.config.monitoring import Monitoring
+from clickgate.ingest.stored.two_streams import SERVED, derived_from, has_two_streams
 from clickgate.labels import changes, scope, state
 from clickgate.labels.served import traffic, windows
-from clickgate.logs import partitions
-from clickgate.logs.partitions import FEEDBACK, IMPRESSIONS, PREDICTIONS, Partition
-from clickgate.logs.two_streams import SERVED, derived_from, has_two_streams
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
-
-_TABLE = tables.partitions.c
+from clickgate.storage import partitions
+from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.partitions import FEEDBACK, IMPRESSIONS, PREDICTIONS, Partition
+from clickgate.storage.stores import Storage
 
 
-def with_their_sources(workspace: Workspace, old: Sequence[Partition]) -> list[Partition]:
+def with_their_sources(storage: Storage, config: Config, old: Sequence[Partition]) -> list[Partition]:
     """Of the `old` partitions of the log those that may go, and the impressions and clicks that go with them.
 
     Impressions go with all the rows that were made from them, and those of a file only once none waits.
     """
     if not old:
         return []
-    files, paths, newest = scope.of_files(workspace), {p.path for p in old}, max(p.last_time for p in old)
+    files, paths, newest = (
+        scope.of_files(storage, config),
+        {p.path for p in old},
+        max(p.last_time for p in old),
+    )
     joined = state.load(files)
-    is_behind = has_two_streams(workspace) and changes.since(files, joined).by_a_person
-    served = (p for batch in {p.batch for p in old if p.batch} for p in partitions.of_batch(workspace, batch))
+    is_behind = has_two_streams(storage.ledger, config.clicks) and changes.since(files, joined).by_a_person
+    served = (
+        p for batch in {p.batch for p in old if p.batch} for p in partitions.of_batch(storage.ledger, batch)
+    )
     sources, needed = [], set[str]()
     for own in (
-        *partitions.stored(workspace, IMPRESSIONS, until=newest),
+        *partitions.stored(storage.ledger, IMPRESSIONS, until=newest),
         *(p for p in served if p.kind == SERVED),
     ):
-        derived = {partition.path for partition in derived_from(workspace, own)}
+        derived = {partition.path for partition in derived_from(storage, own)}
         stays = own.kind == IMPRESSIONS and (
             is_behind or own.path in joined.waiting or own.last_time > newest
         )
@@ -43,49 +47,50 @@ def with_their_sources(workspace: Workspace, old: Sequence[Partition]) -> list[P
         else:
             sources.append(own)
     going, spent = {partition.path for partition in sources}, []
-    if has_two_streams(workspace) and not is_behind:
-        is_old = _serves_files(workspace) & (_TABLE.last_time < newest - files.reach)
-        clicks = _unneeded_by_the_service(workspace, is_old, going)
+    if has_two_streams(storage.ledger, config.clicks) and not is_behind:
+        older = partitions.ending_before(storage.ledger, FEEDBACK, newest - files.reach)
+        events = [*filter(_serves_files(storage, config), older)]
+        clicks = _unneeded_by_the_service(storage.ledger, config.monitoring, events, going)
         spent = [p for p in clicks if files.impressions_near(scope.spans_of([p])).keys() <= going]
     # Impressions first: should they outlast their rows in a kill, a later join would make those again.
     return [*sources, *(partition for partition in old if partition.path not in needed), *spent]
 
 
-def old_traffic(workspace: Workspace, before: datetime) -> list[Partition]:
+def old_traffic(storage: Storage, config: Config, before: datetime) -> list[Partition]:
     """What was logged `before` then. Predictions of windows that are open stay if there is feedback."""
-    closed, is_old = windows.cursor(workspace).closed_through, _TABLE.created < before
-    last, is_closed = (
-        partitions.last(workspace, FEEDBACK),
-        (_TABLE.last_time < closed) & (_TABLE.created < closed),
-    )
-    is_spent = is_old & is_closed if last and last.created >= closed else is_old
-    old = [p for kind in (PREDICTIONS, SERVED) for p in partitions.where(workspace, kind, is_spent)]
-    going = {partition.path for partition in old}
-    return [*old, *_unneeded_by_the_service(workspace, is_old & ~_serves_files(workspace), going)]
+    ledger = storage.ledger
+    closed, last = windows.cursor(ledger).closed_through, partitions.last(ledger, FEEDBACK)
+    old = [p for kind in (PREDICTIONS, SERVED) for p in partitions.written(ledger, kind, before=before)]
+    if last and last.created >= closed:
+        old = [p for p in old if p.last_time < closed and p.created < closed]
+    serves_files = _serves_files(storage, config)
+    events = [p for p in partitions.written(ledger, FEEDBACK, before=before) if not serves_files(p)]
+    return [*old, *_unneeded_by_the_service(ledger, config.monitoring, events, {p.path for p in old})]
 
 
-def forget(connection: sa.Connection, cleared: Sequence[Partition]) -> None:
+def forget(connection: Transaction, cleared: Sequence[Partition]) -> None:
     for kind in (IMPRESSIONS, SERVED):
         state.forget(connection, kind, {p.path for p in cleared if p.batch and p.kind in (kind, FEEDBACK)})
 
 
-def _serves_files(workspace: Workspace) -> sa.ColumnElement[bool]:
+def _serves_files(storage: Storage, config: Config) -> Callable[[Partition], bool]:
     """The condition that a partition of events may label impressions that came in files."""
-    if not has_two_streams(workspace):
-        return sa.false()
-    return sa.true() if state.load(scope.of_files(workspace)).heard else _TABLE.batch.is_not(None)
+    if not has_two_streams(storage.ledger, config.clicks):
+        return lambda _: False
+    is_heard = state.load(scope.of_files(storage, config)).heard
+    return lambda events: bool(is_heard or events.batch)
 
 
 def _unneeded_by_the_service(
-    workspace: Workspace, condition: sa.ColumnElement[bool], going: set[str]
+    ledger: Ledger, monitoring: Monitoring, events: Sequence[Partition], going: set[str]
 ) -> list[Partition]:
     """Of the events that meet `condition`, those that came well before any served impression that stays."""
-    if not (events := partitions.where(workspace, FEEDBACK, condition)):
+    if not events:
         return []
-    unclosed = traffic.logged(workspace, windows.cursor(workspace).closed_through)
-    staying = (p.created for p in (*partitions.stored(workspace, SERVED), *unclosed) if p.path not in going)
+    unclosed = traffic.logged(ledger, windows.cursor(ledger).closed_through)
+    staying = (p.created for p in (*partitions.stored(ledger, SERVED), *unclosed) if p.path not in going)
     oldest, margin = (
         min(staying, default=None),
-        2 * traffic.FURTHEST_AHEAD + workspace.config.monitoring.window,
+        2 * traffic.FURTHEST_AHEAD + monitoring.window,
     )
     return [partition for partition in events if oldest is None or partition.created < oldest - margin]

@@ -4,15 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import sqlalchemy as sa
-
 from clickgate.config import Config
 from clickgate.config.schema import LABEL
-from clickgate.logs import partitions
-from clickgate.logs.partitions import CLICKED, IMPRESSIONS, Partition
-from clickgate.logs.two_streams import SERVED
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.stored.two_streams import SERVED
+from clickgate.storage import partitions
+from clickgate.storage.partitions import CLICKED, IMPRESSIONS, Partition
+from clickgate.storage.stores import Storage
 
 Span = tuple[datetime, datetime]
 _LONGEST = timedelta(days=100_000)
@@ -37,7 +34,8 @@ def click(config: Config) -> Event:
 
 @dataclass(frozen=True)
 class Scope:
-    workspace: Workspace
+    storage: Storage
+    config: Config
     kind: str
     """That of the impressions' partitions: `IMPRESSIONS` for files, or `SERVED`."""
     event: Event
@@ -49,7 +47,7 @@ class Scope:
     @property
     def reach(self) -> timedelta:
         """How long after its impression an event is looked for. One that lies further away is an orphan."""
-        return min(max(self.workspace.config.source.duplicate_window, self.event.wait), _LONGEST)
+        return min(max(self.config.source.duplicate_window, self.event.wait), _LONGEST)
 
     @property
     def lead(self) -> timedelta:
@@ -61,7 +59,7 @@ class Scope:
         return {
             partition.path: partition
             for since, until in widened(spans, timedelta(0))
-            for partition in partitions.stored(self.workspace, self.kind, since=since, until=until)
+            for partition in partitions.stored(self.storage.ledger, self.kind, since=since, until=until)
         }
 
     def impressions_near(self, events: Iterable[Span]) -> dict[str, Partition]:
@@ -69,21 +67,23 @@ class Scope:
         spans = widened(events, max(self.reach, self.lead))
         found = self.impressions_in(spans)
         if self.is_served and spans:
-            logged = tables.partitions.c.created.between(spans[0][0], spans[-1][1])
-            found |= {p.path: p for p in partitions.where(self.workspace, self.kind, logged)}
+            logged = partitions.written(
+                self.storage.ledger, self.kind, since=spans[0][0], before=spans[-1][1] + timedelta.resolution
+            )
+            found |= {partition.path: partition for partition in logged}
         return found
 
 
-def of_files(workspace: Workspace) -> Scope:
-    return Scope(workspace, IMPRESSIONS, click(workspace.config))
+def of_files(storage: Storage, config: Config) -> Scope:
+    return Scope(storage, config, IMPRESSIONS, click(config))
 
 
-def of_service(workspace: Workspace) -> Scope:
-    return Scope(workspace, SERVED, click(workspace.config))
+def of_service(storage: Storage, config: Config) -> Scope:
+    return Scope(storage, config, SERVED, click(config))
 
 
-def every(workspace: Workspace) -> tuple[Scope, ...]:
-    return of_files(workspace), of_service(workspace)
+def every(storage: Storage, config: Config) -> tuple[Scope, ...]:
+    return of_files(storage, config), of_service(storage, config)
 
 
 def spans_of(found: Iterable[Partition]) -> list[Span]:
@@ -99,8 +99,3 @@ def widened(spans: Iterable[Span], margin: timedelta) -> list[Span]:
         else:
             merged.append((first - margin, last + margin))
     return merged
-
-
-def overlapping(since: datetime, until: datetime) -> sa.ColumnElement[bool]:
-    """The condition that a partition has rows of that time."""
-    return (tables.partitions.c.last_time >= since) & (tables.partitions.c.first_time <= until)

@@ -2,23 +2,18 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
-from itertools import islice
 from typing import Literal, Self
 
-import sqlalchemy as sa
-
 from clickgate.config.values import Duration, Frozen
+from clickgate.ingest.stored.two_streams import SERVED
 from clickgate.labels.scope import Scope
-from clickgate.logs import partitions
-from clickgate.logs.partitions import CLICKED, IMPRESSIONS
-from clickgate.logs.two_streams import SERVED
-from clickgate.storage import tables
-from clickgate.storage.ledger import put_record
+from clickgate.storage import partitions, records
+from clickgate.storage.ledger import Transaction
+from clickgate.storage.partitions import CLICKED, IMPRESSIONS
 
 Gap = Literal["no clicks", "only clicks"]
 _FOLDERS = {(IMPRESSIONS, CLICKED): "join", (SERVED, CLICKED): "join/served"}
 """Where the records of each scope lie, by its kind of impressions and its event."""
-_KEYS_AT_ONCE = 500
 
 
 class Counts(Frozen):
@@ -105,41 +100,35 @@ class State(Frozen):
 
 def is_in_use(scope: Scope) -> bool:
     """Whether it has impressions, or had some that may just have been removed."""
-    return bool(partitions.last(scope.workspace, scope.kind) or load(scope).position.impressions) or (
-        scope.workspace.config.clicks.separate and not scope.is_served
+    return bool(partitions.last(scope.storage.ledger, scope.kind) or load(scope).position.impressions) or (
+        scope.config.clicks.separate and not scope.is_served
     )
 
 
 def load(scope: Scope) -> State:
-    return scope.workspace.ledger.record(f"{_folder(scope)}/state", State) or State(wait=scope.event.wait)
+    return scope.storage.ledger.record(f"{_folder(scope)}/state", State) or State(wait=scope.event.wait)
 
 
 def parts(scope: Scope, paths: Iterable[str]) -> dict[str, Part]:
     """Those of `paths` that the join has seen."""
-    prefix, table, found = f"{_folder(scope)}/partition/", tables.records.c, dict[str, Part]()
-    keys = (prefix + path for path in paths)
-    with scope.workspace.ledger.read() as connection:
-        while some := list(islice(keys, _KEYS_AT_ONCE)):
-            rows = connection.execute(sa.select(table.key, table.value).where(table.key.in_(some)))
-            found |= {key.removeprefix(prefix): Part.model_validate(value) for key, value in rows}
-    return found
+    prefix = f"{_folder(scope)}/partition/"
+    found = records.among(scope.storage.ledger, (prefix + path for path in paths), Part)
+    return {key.removeprefix(prefix): part for key, part in found.items()}
 
 
-def save(connection: sa.Connection, scope: Scope, state: State, changed: dict[str, Part]) -> None:
-    put_record(connection, f"{_folder(scope)}/state", state)
+def save(connection: Transaction, scope: Scope, state: State, changed: dict[str, Part]) -> None:
+    records.put(connection, f"{_folder(scope)}/state", state)
     for path, part in changed.items():
-        put_record(connection, f"{_folder(scope)}/partition/{path}", part)
+        records.put(connection, f"{_folder(scope)}/partition/{path}", part)
 
 
-def forget(connection: sa.Connection, kind: str, paths: Collection[str]) -> None:
+def forget(connection: Transaction, kind: str, paths: Collection[str]) -> None:
     """Drop what the joins of that kind of impressions know of these partitions. The totals stay."""
-    table = tables.records.c
     for folder in (folder for (own, _), folder in _FOLDERS.items() if own == kind and paths):
-        delete = tables.records.delete().where(table.key == sa.bindparam("part"))
-        connection.execute(delete, [{"part": f"{folder}/partition/{path}"} for path in paths])
-        if stored := connection.scalar(sa.select(table.value).where(table.key == f"{folder}/state")):
-            waiting = {path: rows for path, rows in stored["waiting"].items() if path not in paths}
-            put_record(connection, f"{folder}/state", State.model_validate(stored | {"waiting": waiting}))
+        records.delete(connection, (f"{folder}/partition/{path}" for path in paths))
+        if stored := records.get(connection, f"{folder}/state", State):
+            waiting = {path: rows for path, rows in stored.waiting.items() if path not in paths}
+            records.put(connection, f"{folder}/state", stored.model_copy(update={"waiting": waiting}))
 
 
 def _folder(scope: Scope) -> str:

@@ -4,11 +4,12 @@ from collections import Counter
 from datetime import datetime, timedelta
 from typing import Any, Self
 
+from clickgate.config import Config
 from clickgate.config.values import Frozen
+from clickgate.ingest.stored.two_streams import has_two_streams
 from clickgate.labels import changes, scope, state
 from clickgate.labels.scope import Scope
-from clickgate.logs.two_streams import has_two_streams
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _ONE_GAP = timedelta(minutes=5)
 _NAMED_GAPS = 3
@@ -43,7 +44,10 @@ class Streams(Frozen):
 
     @classmethod
     def of(cls, own: Scope, **more: Any) -> Self:
-        joined, every = state.load(own), (state.load(one).totals for one in scope.every(own.workspace))
+        joined, every = (
+            state.load(own),
+            (state.load(one).totals for one in scope.every(own.storage, own.config)),
+        )
         totals, waiting = joined.totals, joined.waiting.values()
         gaps = scope.widened((rows.gap for rows in waiting if rows.gap), _ONE_GAP)
         return cls(
@@ -117,31 +121,35 @@ class Joined(Streams):
         return found + self.problems
 
 
-def current(workspace: Workspace) -> Streams | None:
+def current(storage: Storage, config: Config) -> Streams | None:
     """None in a workspace without two streams. It reads only the ledger."""
-    if not has_two_streams(workspace):
+    if not has_two_streams(storage.ledger, config.clicks):
         return None
-    files = scope.of_files(workspace)
+    files = scope.of_files(storage, config)
     return Streams.of(files, behind=changes.since(files, state.load(files)).by_a_person)
 
 
-def after_join(workspace: Workspace, *, labelled: int, corrected: int, withdrawn: int) -> Joined | None:
+def after_join(
+    storage: Storage, config: Config, *, labelled: int, corrected: int, withdrawn: int
+) -> Joined | None:
     """The totals are those of the files' impressions if there are any, and else those of the served ones."""
-    own = scope.of_files(workspace)
+    own = scope.of_files(storage, config)
     if not state.is_in_use(own):
         if not labelled + corrected + withdrawn:
             return None
-        own = scope.of_service(workspace)
+        own = scope.of_service(storage, config)
     return Joined.of(own, newly_labelled=labelled, newly_corrected=corrected, newly_withdrawn=withdrawn)
 
 
-def has_unlabelled_impressions(workspace: Workspace) -> bool:
-    return any(map(state.is_in_use, scope.every(workspace)))
+def has_unlabelled_impressions(storage: Storage, config: Config) -> bool:
+    return any(map(state.is_in_use, scope.every(storage, config)))
 
 
-def waiting_by_batch(workspace: Workspace) -> Counter[str]:
+def waiting_by_batch(storage: Storage, config: Config) -> Counter[str]:
     found = Counter[str]()
-    for waiting in (rows for one in scope.every(workspace) for rows in state.load(one).waiting.values()):
+    for waiting in (
+        rows for one in scope.every(storage, config) for rows in state.load(one).waiting.values()
+    ):
         found[waiting.batch] += waiting.rows
     return found
 

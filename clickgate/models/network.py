@@ -46,7 +46,7 @@ class Lookup:
     """float32 [rows, slots]"""
 
 
-class Table(nn.Module):
+class EmbeddingTable(nn.Module):
     """One vector a feature. Slots are summed into groups: the fields, or one group for linear weights."""
 
     slot_groups: Tensor
@@ -87,10 +87,10 @@ class Network(nn.Module):
         self.tables = nn.ModuleDict()
         features = shape.offsets[-1]
         if shape.linear or not self.linear_is_optional:
-            self.tables["linear"] = Table(torch.zeros(features, 1), (0,) * len(shape.slot_fields))
+            self.tables["linear"] = EmbeddingTable(torch.zeros(features, 1), (0,) * len(shape.slot_fields))
         if self.embedded:
             weight = torch.randn(features, shape.embedding_size) * EMBEDDING_DEVIATION
-            self.tables["embeddings"] = Table(weight, shape.slot_fields)
+            self.tables["embeddings"] = EmbeddingTable(weight, shape.slot_fields)
         # Calibration sets these; for regression they also undo the standardising of the label.
         self.register_buffer("shift", torch.zeros(()))
         self.register_buffer("scale", torch.ones(()))
@@ -102,8 +102,8 @@ class Network(nn.Module):
     def lookup(self, ids: Tensor, values: Tensor) -> Lookup:
         return Lookup(ids, values)
 
-    def named_tables(self) -> dict[str, Table]:
-        return {name: table for name, table in self.tables.items() if isinstance(table, Table)}
+    def named_tables(self) -> dict[str, EmbeddingTable]:
+        return {name: table for name, table in self.tables.items() if isinstance(table, EmbeddingTable)}
 
     def combine(self, pooled: dict[str, Tensor]) -> Tensor:
         """The uncalibrated logit, [rows], from what was read from each table."""

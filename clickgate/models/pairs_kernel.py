@@ -8,8 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clickgate.native.jit import inline, kernel
-from clickgate.native.vectors import WIDTH, fma, load, load_first, splat, store, store_first, total, zeros
+from clickgate.runtime.native.jit import inline, kernel
+from clickgate.runtime.native.vectors import (
+    WIDTH,
+    fma,
+    load,
+    load_first,
+    splat,
+    store,
+    store_first,
+    total,
+    zeros,
+)
 
 _TILE = 8 * WIDTH
 

@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from clickgate.native.jit import inline, kernel
-from clickgate.native.memory import aligned_zeros, at, put
-from clickgate.native.vectors import (
+from clickgate.runtime.native.jit import inline, kernel
+from clickgate.runtime.native.memory import aligned_zeros, at, put
+from clickgate.runtime.native.vectors import (
     WIDTH,
     fma,
     larger,

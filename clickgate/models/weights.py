@@ -15,14 +15,14 @@ from safetensors.numpy import save_file
 from clickgate.config.pruning import Precision
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
-from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
+from clickgate.objectives import task_of
 from clickgate.scoring.file import section, within
 from clickgate.scoring.level import Level
 from clickgate.storage.files import whole_file
-from clickgate.tasks import task_of
 
 SCORING_ROWS = 1024
 # One key only: safetensors writes several in an order that changes from run to run.

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from clickgate.registry import deployments
 from clickgate.registry.deployments import Deployment, State
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Described:
     """The champion, the shadow, the canary or its share changed."""
 
 
-def every(workspace: Workspace) -> list[Described]:
+def every(ledger: Ledger) -> list[Described]:
     """Oldest first."""
     return [
         Described(
@@ -26,14 +26,14 @@ def every(workspace: Workspace) -> list[Described]:
             *_describe(made.action, before.state, made.state),
             bool(_role_changes(before.state, made.state)),
         )
-        for before, made in pairwise([Deployment(), *deployments.history(workspace)])
+        for before, made in pairwise([Deployment(), *deployments.history(ledger)])
     ]
 
 
-def rejections(workspace: Workspace) -> dict[str, Deployment]:
+def rejections(ledger: Ledger) -> dict[str, Deployment]:
     """Each version that stands rejected, with who rejected it and why."""
-    standing = deployments.current(workspace).state.rejected
-    history = deployments.history(workspace) if standing else ()
+    standing = deployments.current(ledger).state.rejected
+    history = deployments.history(ledger) if standing else ()
     rejects = {made.state.rejected[-1]: made for made in history if made.action == "reject"}
     return {version: rejects[version] for version in standing}
 

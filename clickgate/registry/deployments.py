@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-import sqlalchemy as sa
-
+from clickgate.config.gate import Gate
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
 from clickgate.registry import versions
-from clickgate.storage import receipts, tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import version_rows
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.stores import Storage
 
 
 class State(Frozen):
@@ -53,31 +53,29 @@ class Deployment:
         return f"by {self.actor}: {self.reason}" if self.reason else f"by {self.actor}"
 
 
-def current(workspace: Workspace) -> Deployment:
-    query = sa.select(tables.deployments).order_by(tables.deployments.c.number.desc()).limit(1)
-    return next(iter(_read(workspace, query)), Deployment())
+def current(ledger: Ledger) -> Deployment:
+    return next(iter(_newest(ledger, 1)), Deployment())
 
 
-def history(workspace: Workspace) -> list[Deployment]:
+def history(ledger: Ledger) -> list[Deployment]:
     """Oldest first."""
-    return _read(workspace, sa.select(tables.deployments).order_by(tables.deployments.c.number))
+    return _newest(ledger)[::-1]
 
 
 def change(
-    workspace: Workspace, seen: Deployment, action: str, state: State, *, actor: str, reason: str
+    storage: Storage, seen: Deployment, action: str, state: State, *, actor: str, reason: str
 ) -> Deployment:
     """Follow `seen` with `state`, in one transaction. Refused if anything else has followed it first."""
-    deployment = Deployment(seen.number + 1, action, state, actor, reason, workspace.now())
+    deployment = Deployment(seen.number + 1, action, state, actor, reason, storage.now())
     row = vars(deployment) | {"state": state.model_dump(mode="json")}
     try:
-        with workspace.ledger.transaction() as connection:
+        with storage.ledger.transaction() as connection:
             for name in filter(None, (state.champion, state.shadow, state.canary)):
                 if versions.is_cleared(connection, name):
                     raise RefusedError(f"Retention has cleared the files of {name}.")
-            connection.execute(tables.deployments.insert().values(row))
-            receipts.owe(connection, tables.deployments, deployment.number)
-    except sa.exc.IntegrityError:
-        winner = current(workspace)
+            version_rows.add_deployment(connection, row)
+    except version_rows.OvertakenError:
+        winner = current(storage.ledger)
         raise RefusedError(
             f"What is served changed meanwhile ({winner.action} by {winner.actor}; the champion is "
             f"{winner.state.champion}). Look at `clickgate status`, then try again."
@@ -85,35 +83,34 @@ def change(
     return deployment
 
 
-def withdraw(workspace: Workspace, version: str, *, actor: str, reason: str) -> Deployment:
+def withdraw(storage: Storage, version: str, *, actor: str, reason: str) -> Deployment:
     """End a version's run as shadow or canary."""
-    seen = current(workspace)
+    seen = current(storage.ledger)
     if version not in (seen.state.shadow, seen.state.canary):
         raise RefusedError(f"{version} is neither the shadow nor the canary.")
-    return change(workspace, seen, "withdraw", seen.state.without(version), actor=actor, reason=reason)
+    return change(storage, seen, "withdraw", seen.state.without(version), actor=actor, reason=reason)
 
 
-def version_or_champion(workspace: Workspace, name: str | None) -> versions.Version:
-    name = name or current(workspace).state.champion
+def version_or_champion(ledger: Ledger, name: str | None) -> versions.Version:
+    name = name or current(ledger).state.champion
     if name is None:
         raise InputError("There is no champion yet. Make one with `clickgate run FILE`, or name a version.")
-    return versions.get(workspace, name)
+    return versions.get(ledger, name)
 
 
-def anchor(workspace: Workspace) -> str | None:
+def anchor(ledger: Ledger, gate: Gate) -> str | None:
     """The fixed earlier version that every challenger must also hold the line against."""
-    champions = (deployment.state.champion for deployment in history(workspace))
-    return workspace.config.gate.anchor or next(filter(None, champions), None)
+    champions = (deployment.state.champion for deployment in history(ledger))
+    return gate.anchor or next(filter(None, champions), None)
 
 
-def protected(workspace: Workspace, rollbacks: int = 3) -> set[str]:
+def protected(ledger: Ledger, gate: Gate, rollbacks: int = 3) -> set[str]:
     """The versions that are served, that the gate needs, or that `rollbacks` rollbacks would return to."""
-    state = current(workspace).state
-    names = (state.champion, state.shadow, state.canary, anchor(workspace), *state.previous[-rollbacks:])
+    state = current(ledger).state
+    names = (state.champion, state.shadow, state.canary, anchor(ledger, gate), *state.previous[-rollbacks:])
     return {name for name in names if name}
 
 
-def _read(workspace: Workspace, query: sa.Select[Any]) -> list[Deployment]:
-    with workspace.ledger.read() as connection:
-        rows = connection.execute(query).mappings().all()
+def _newest(ledger: Ledger, limit: int | None = None) -> list[Deployment]:
+    rows = version_rows.deployments(ledger, limit)
     return [Deployment(**{**row, "state": State.model_validate(row["state"])}) for row in rows]

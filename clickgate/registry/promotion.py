@@ -7,8 +7,9 @@ from typing import Literal
 from clickgate.errors import InputError, NothingToDoError, RefusedError
 from clickgate.registry import deployments, questions, verdicts, versions
 from clickgate.registry.deployments import Deployment, State
-from clickgate.registry.manifest import MODEL_FILE
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.storage.stores import Storage
 
 Role = Literal["champion", "shadow", "canary"]
 
@@ -37,77 +38,77 @@ class Request:
             )
 
 
-def promote(workspace: Workspace, request: Request, prove: Callable[[str], None]) -> Deployment:
+def promote(storage: Storage, request: Request, prove: Callable[[str], None]) -> Deployment:
     """`prove(version)` packages and tries the version, and raises if it must not be served."""
-    before = deployments.current(workspace)
+    before = deployments.current(storage.ledger)
     if request.role == "champion" and before.state.champion == request.version:
         return before
-    check(workspace, request, before.state)
+    check(storage.ledger, request, before.state)
     prove(request.version)
     # Proving takes a while, so the rules are applied again to the state that the change will follow.
-    seen = deployments.current(workspace)
-    judged = check(workspace, request, seen.state)
+    seen = deployments.current(storage.ledger)
+    judged = check(storage.ledger, request, seen.state)
     action = {"champion": "promote"}.get(request.role, request.role)
     if judged.outcome != "pass":
         action += " (override)"
     reason = request.reason or "passed the gate"
     return deployments.change(
-        workspace, seen, action, _after(request, seen.state), actor=request.actor, reason=reason
+        storage, seen, action, _after(request, seen.state), actor=request.actor, reason=reason
     )
 
 
-def rollback(workspace: Workspace, *, actor: str, reason: str, to: str | None = None) -> Deployment:
+def rollback(storage: Storage, *, actor: str, reason: str, to: str | None = None) -> Deployment:
     """Restore the earlier champion `to`. Without one, withdraw the canary or else restore the previous."""
-    seen = deployments.current(workspace)
+    seen = deployments.current(storage.ledger)
     state = seen.state
     if to is not None:
-        state = _restored(workspace, state, _earlier_champion(workspace, state, to))
+        state = _restored(storage, state, _earlier_champion(storage.ledger, state, to))
     elif state.canary:
         state = state.without(state.canary)
     elif state.previous:
-        state = _restored(workspace, state, state.previous[-1])
+        state = _restored(storage, state, state.previous[-1])
     else:
         raise RefusedError("There is no earlier champion to return to.")
-    return deployments.change(workspace, seen, "rollback", state.but(frozen=True), actor=actor, reason=reason)
+    return deployments.change(storage, seen, "rollback", state.but(frozen=True), actor=actor, reason=reason)
 
 
-def earlier_champions(workspace: Workspace) -> list[str]:
+def earlier_champions(ledger: Ledger) -> list[str]:
     """Those that a rollback can restore: the one that a plain rollback would first, then the latest first."""
-    history = deployments.history(workspace)
+    history = deployments.history(ledger)
     state = history[-1].state if history else State()
     names = dict.fromkeys([*state.previous[-1:], *(made.state.champion for made in reversed(history))])
-    kept = {version.name for version in versions.every(workspace) if not version.cleared}
+    kept = {version.name for version in versions.every(ledger) if not version.cleared}
     return [name for name in names if name and name in kept and name != state.champion]
 
 
 def reject(
-    workspace: Workspace, version: str, *, actor: str, reason: str, question: questions.Question | None = None
+    storage: Storage, version: str, *, actor: str, reason: str, question: questions.Question | None = None
 ) -> Deployment:
     """Turn a version down. If it is the shadow or the canary, that ends."""
-    seen = deployments.current(workspace)
+    seen = deployments.current(storage.ledger)
     if question:
-        questions.require_open(workspace, question)
+        questions.require_open(storage.ledger, question)
     if seen.state.champion == version:
         raise RefusedError(f"{version} is the champion. To stop serving it, roll back.")
     state = seen.state.without(version).but(rejected=(*_but_for(version, seen.state.rejected), version))
-    return deployments.change(workspace, seen, "reject", state, actor=actor, reason=reason)
+    return deployments.change(storage, seen, "reject", state, actor=actor, reason=reason)
 
 
-def set_frozen(workspace: Workspace, frozen: bool, *, actor: str, reason: str) -> Deployment:
-    seen = deployments.current(workspace)
+def set_frozen(storage: Storage, frozen: bool, *, actor: str, reason: str) -> Deployment:
+    seen = deployments.current(storage.ledger)
     if seen.state.frozen == frozen:
         return seen
     action = "freeze" if frozen else "unfreeze"
     return deployments.change(
-        workspace, seen, action, seen.state.but(frozen=frozen), actor=actor, reason=reason
+        storage, seen, action, seen.state.but(frozen=frozen), actor=actor, reason=reason
     )
 
 
-def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judged:
+def check(ledger: Ledger, request: Request, state: State) -> verdicts.Judged:
     """Raise unless the request may go ahead from `state`; return the verdict that it rests on."""
     name = request.version
     if request.question:
-        questions.require_open(workspace, request.question)
+        questions.require_open(ledger, request.question)
     if request.automatic and state.frozen:
         raise NothingToDoError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
     if request.automatic and name in state.rejected:
@@ -116,7 +117,7 @@ def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judg
         raise RefusedError(f"{name} is already the champion.")
     if request.role != "champion" and state.champion is None:
         raise RefusedError(f"A {request.role} runs beside a champion, and there is none yet.")
-    judged = verdicts.latest(workspace, name)
+    judged = verdicts.latest(ledger, name)
     if judged is None:
         raise RefusedError(f"{name} has no verdict. Judge it with `clickgate gate {name}`.")
     if judged.champion != state.champion:
@@ -132,18 +133,18 @@ def check(workspace: Workspace, request: Request, state: State) -> verdicts.Judg
     return judged
 
 
-def _earlier_champion(workspace: Workspace, state: State, name: str) -> str:
+def _earlier_champion(ledger: Ledger, state: State, name: str) -> str:
     if name == state.champion:
         raise RefusedError(f"{name} is already the champion.")
-    if not any(made.state.champion == name for made in deployments.history(workspace)):
-        known = ", ".join(earlier_champions(workspace)) or "none"
+    if not any(made.state.champion == name for made in deployments.history(ledger)):
+        known = ", ".join(earlier_champions(ledger)) or "none"
         raise RefusedError(f"{name} has never been the champion. Earlier champions: {known}.")
     return name
 
 
-def _restored(workspace: Workspace, state: State, target: str) -> State:
+def _restored(storage: Storage, state: State, target: str) -> State:
     """A further rollback goes on from the target's own forerunner, or undoes a step forward."""
-    versions.read_file(workspace, versions.get(workspace, target), MODEL_FILE)
+    versions.read_file(storage.files, versions.get(storage.ledger, target), MODEL_FILE)
     places = [place for place, name in enumerate(state.previous) if name == target]
     previous = state.previous[: places[-1]] if places else (*state.previous, state.champion)
     # As with a promotion, the canary was judged against the champion that is leaving.

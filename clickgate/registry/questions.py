@@ -7,14 +7,11 @@ was asked, so a change from anywhere, the command line included, closes it.
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-import sqlalchemy as sa
-
 from clickgate.config.values import Frozen
 from clickgate.errors import RefusedError
 from clickgate.registry import changes, verdicts
-from clickgate.storage import tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records
+from clickgate.storage.ledger import Ledger
 
 LIFETIME = timedelta(days=7)
 _PREFIX = "questions/"
@@ -37,31 +34,31 @@ class Question(Frozen):
     """By the wall clock, which is the one that people wait by."""
 
 
-def record(workspace: Workspace, question: Question) -> None:
-    with workspace.ledger.transaction() as connection:
-        put_record(connection, _PREFIX + question.asker, question)
+def record(ledger: Ledger, question: Question) -> None:
+    with ledger.transaction() as connection:
+        records.put(connection, _PREFIX + question.asker, question)
 
 
-def of(workspace: Workspace, asker: str) -> Question | None:
-    return next(iter(_read(workspace, tables.records.c.key == _PREFIX + asker)), None)
+def of(ledger: Ledger, asker: str) -> Question | None:
+    return ledger.record(_PREFIX + asker, Question)
 
 
-def still_open(workspace: Workspace) -> list[Question]:
-    asked, history = _read(workspace, tables.records.c.key.startswith(_PREFIX)), changes.every(workspace)
-    return [question for question in asked if not _closed_by(workspace, question, history)]
+def still_open(ledger: Ledger) -> list[Question]:
+    asked, history = records.under(ledger, _PREFIX, Question), changes.every(ledger)
+    return [question for question in asked if not _closed_by(ledger, question, history)]
 
 
-def why_closed(workspace: Workspace, question: Question) -> str | None:
-    cause = _closed_by(workspace, question, changes.every(workspace))
+def why_closed(ledger: Ledger, question: Question) -> str | None:
+    cause = _closed_by(ledger, question, changes.every(ledger))
     return cause and f'The question "{question.text}" is closed: {cause}.'
 
 
-def require_open(workspace: Workspace, question: Question) -> None:
-    if closed := why_closed(workspace, question):
+def require_open(ledger: Ledger, question: Question) -> None:
+    if closed := why_closed(ledger, question):
         raise RefusedError(f"{closed} Nothing was changed. To ask again, start a new run.")
 
 
-def _closed_by(workspace: Workspace, question: Question, history: Sequence[changes.Described]) -> str | None:
+def _closed_by(ledger: Ledger, question: Question, history: Sequence[changes.Described]) -> str | None:
     if datetime.now(UTC) - question.asked > LIFETIME:
         return f"it was asked more than {LIFETIME.days} days ago"
     for change in history:
@@ -69,13 +66,7 @@ def _closed_by(workspace: Workspace, question: Question, history: Sequence[chang
         is_relevant = change.version == question.version or change.moves_traffic
         if change.deployment.number > question.deployment and is_relevant:
             return f"{change.text} ({change.deployment.signature})"
-    judged = verdicts.latest(workspace, question.version)
+    judged = verdicts.latest(ledger, question.version)
     if judged and judged.outcome != question.outcome:
         return f"the verdict on {question.version} is now {judged.outcome}"
     return None
-
-
-def _read(workspace: Workspace, condition: sa.ColumnElement[bool]) -> list[Question]:
-    query = sa.select(tables.records.c.value).where(condition)
-    with workspace.ledger.read() as connection:
-        return [*map(Question.model_validate, connection.scalars(query))]

@@ -6,15 +6,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import sqlalchemy as sa
-
-from clickgate.storage import receipts, tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import version_rows
+from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from clickgate.gate.verdict import Verdict
+    from clickgate.evaluation.verdict import Verdict
 
 FOLDER = "reports/versions"
 TOLERANCE = 1e-5
@@ -34,7 +33,7 @@ class Judged:
 
     @cached_property
     def verdict(self) -> "Verdict":
-        from clickgate.gate.verdict import Verdict
+        from clickgate.evaluation.verdict import Verdict
 
         return Verdict.model_validate(self.body)
 
@@ -48,43 +47,35 @@ class Judged:
         return self.report.removesuffix(".html") + "-probe.parquet"
 
 
-def record(
-    workspace: Workspace, version: str, verdict: "Verdict", report: str, probe: "pl.DataFrame"
-) -> Judged:
+def record(storage: Storage, version: str, verdict: "Verdict", report: str, probe: "pl.DataFrame") -> Judged:
     judged = Judged(
         version=version,
         champion=verdict.champion,
         outcome=verdict.outcome,
         body=verdict.model_dump(mode="json"),
         report=f"{FOLDER}/{version}-{uuid.uuid4().hex[:8]}.html",
-        created=workspace.now(),
+        created=storage.now(),
     )
-    workspace.files.write(judged.report, report.encode())
-    workspace.files.write_frame(judged.probe, probe)
-    with workspace.ledger.transaction() as connection:
-        connection.execute(tables.verdicts.insert().values(vars(judged)))
-        receipts.owe(connection, tables.verdicts, judged.report)
+    storage.files.write(judged.report, report.encode())
+    storage.files.write_frame(judged.probe, probe)
+    version_rows.add_verdict(storage.ledger, vars(judged))
     return judged
 
 
-def latest(workspace: Workspace, version: str) -> Judged | None:
-    with workspace.ledger.read() as connection:
+def latest(ledger: Ledger, version: str) -> Judged | None:
+    with ledger.read() as connection:
         return latest_in(connection, version)
 
 
-def recent(workspace: Workspace, limit: int | None = None, version: str | None = None) -> list[Judged]:
+def recent(ledger: Ledger, limit: int | None = None, version: str | None = None) -> list[Judged]:
     """Newest first: of every version, or of the one named."""
-    with workspace.ledger.read() as connection:
+    with ledger.read() as connection:
         return _newest(connection, limit, version)
 
 
-def latest_in(connection: sa.Connection, version: str) -> Judged | None:
+def latest_in(connection: Transaction, version: str) -> Judged | None:
     return next(iter(_newest(connection, 1, version)), None)
 
 
-def _newest(connection: sa.Connection, limit: int | None, version: str | None) -> list[Judged]:
-    table = tables.verdicts
-    columns = [column for column in table.c if column.name != "number"]
-    query = sa.select(*columns).where(table.c.version == version if version else sa.true())
-    rows = connection.execute(query.order_by(table.c.number.desc()).limit(limit)).mappings()
-    return [Judged(**row) for row in rows]
+def _newest(connection: Transaction, limit: int | None, version: str | None) -> list[Judged]:
+    return [Judged(**row) for row in version_rows.verdicts(connection, limit, version)]

@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import sqlalchemy as sa
-
+from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.views import View, views
-from clickgate.logs import erasures
-from clickgate.registry.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
-from clickgate.storage import disposal, receipts, tables
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.stored import erasures
+from clickgate.storage import disposal, version_rows
+from clickgate.storage.files import Files
+from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.manifest import MANIFEST_FILE, MODEL_FILE, Manifest
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from clickgate.scoring.model import CompiledModel
@@ -35,105 +36,83 @@ class Version:
     """Retention has removed its files; its history stays."""
 
 
-def register(
-    workspace: Workspace, files: Mapping[str, Path], manifest: Manifest, fingerprint: str
-) -> Version:
+def register(storage: Storage, files: Mapping[str, Path], manifest: Manifest, fingerprint: str) -> Version:
     """Store a version. The same `fingerprint` (of data, settings and seed) is the same version."""
-    with workspace.ledger.lock("versions"):
-        if existing := with_fingerprint(workspace, fingerprint):
+    with storage.ledger.lock("versions"):
+        if existing := with_fingerprint(storage.ledger, fingerprint):
             return existing
         folder = f"versions/{fingerprint}"
         checksums = {}
         for name, source in files.items():
             with source.open("rb") as content:
                 checksums[name] = hashlib.file_digest(content, "sha256").hexdigest()
-            workspace.files.upload(source, f"{folder}/{name}")
+            storage.files.upload(source, f"{folder}/{name}")
         manifest = manifest.model_copy(update={"checksums": checksums})
-        workspace.files.write(f"{folder}/{MANIFEST_FILE}", manifest.model_dump_json(indent=1).encode())
-        table = tables.versions
-        with workspace.ledger.transaction() as connection:
-            # A cleared version that is trained again gives up its fingerprint, and keeps its history.
-            renamed = connection.scalars(
-                table.update()
-                .returning(table.c.number)
-                .where(table.c.fingerprint == fingerprint)
-                .values(fingerprint=f"{fingerprint}-" + sa.cast(table.c.number, sa.String), folder="cleared")
-            ).all()
-            number = (connection.scalar(sa.select(sa.func.max(table.c.number))) or 0) + 1
-            connection.execute(
-                table.insert().values(
-                    number=number,
-                    fingerprint=fingerprint,
-                    folder=folder,
-                    manifest=_without_partitions(manifest).model_dump(mode="json"),
-                    created=workspace.now(),
-                )
-            )
-            receipts.owe(connection, table, *renamed, number)
-    return get(workspace, f"v{number}")
+        storage.files.write(f"{folder}/{MANIFEST_FILE}", manifest.model_dump_json(indent=1).encode())
+        row = _without_partitions(manifest).model_dump(mode="json")
+        with storage.ledger.transaction() as connection:
+            number = version_rows.add(connection, fingerprint, folder, row, storage.now())
+    return get(storage.ledger, f"v{number}")
 
 
-def get(workspace: Workspace, name: str) -> Version:
+def get(ledger: Ledger, name: str) -> Version:
     match = re.fullmatch(r"v?(\d{1,9})", name)
-    found = _where(workspace, tables.versions.c.number == int(match[1])) if match else []
+    found = _where(ledger, number=int(match[1])) if match else []
     if not found:
-        known = ", ".join(version.name for version in every(workspace)[-10:]) or "none yet"
+        known = ", ".join(version.name for version in every(ledger)[-10:]) or "none yet"
         raise InputError(f"There is no version {name!r}. Versions: {known}.")
     return found[0]
 
 
-def every(workspace: Workspace) -> list[Version]:
+def every(ledger: Ledger) -> list[Version]:
     """Oldest first."""
-    return _where(workspace, sa.true())
+    return _where(ledger)
 
 
-def kept(workspace: Workspace) -> list[Version]:
+def kept(ledger: Ledger) -> list[Version]:
     """Those that retention has not cleared, oldest first."""
-    return _where(workspace, tables.versions.c.cleared.is_(None))
+    return _where(ledger, cleared=None)
 
 
-def views_in_use(workspace: Workspace, *also: Schema) -> dict[View, Schema]:
+def views_in_use(ledger: Ledger, config: Config, *also: Schema) -> dict[View, Schema]:
     """The feature views of today's configuration, of every version that is still kept, and of `also`."""
     schemas = [
-        *(version.manifest.log_schema for version in kept(workspace)),
+        *(version.manifest.log_schema for version in kept(ledger)),
         *also,
-        workspace.config.log_schema,
+        config.log_schema,
     ]
     return {view: schema for schema in schemas for view in views(schema)}
 
 
-def with_fingerprint(workspace: Workspace, fingerprint: str) -> Version | None:
-    found = _where(workspace, tables.versions.c.fingerprint == fingerprint)
+def with_fingerprint(ledger: Ledger, fingerprint: str) -> Version | None:
+    found = _where(ledger, fingerprint=fingerprint)
     return found[0] if found and not found[0].cleared else None
 
 
-def has_learned_erased_rows(workspace: Workspace, version: Version) -> bool:
+def has_learned_erased_rows(ledger: Ledger, version: Version) -> bool:
     """Itself, or through the weights that it started from. No training may start from its own."""
-    named = {name for erasure in erasures.every(workspace) for name in erasure.versions}
+    named = {name for erasure in erasures.every(ledger) for name in erasure.versions}
     while named and version.name not in named and version.manifest.lineage.started_from:
-        version = get(workspace, version.manifest.lineage.started_from)
+        version = get(ledger, version.manifest.lineage.started_from)
     return version.name in named
 
 
-def mark_cleared(connection: sa.Connection, version: Version, now: datetime) -> None:
-    table = tables.versions
-    connection.execute(table.update().where(table.c.number == int(version.name[1:])).values(cleared=now))
-    receipts.owe(connection, table, version.name[1:])
+def mark_cleared(connection: Transaction, version: Version, now: datetime) -> None:
+    version_rows.update(connection, int(version.name[1:]), cleared=now)
 
 
-def is_cleared(connection: sa.Connection, name: str) -> bool:
-    table = tables.versions
-    return connection.scalar(sa.select(table.c.cleared).where(table.c.number == int(name[1:]))) is not None
+def is_cleared(connection: Transaction, name: str) -> bool:
+    return version_rows.is_cleared(connection, int(name[1:]))
 
 
-def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
+def read_file(files: Files, version: Version, name: str) -> bytes:
     if version.cleared:
         raise ClickgateError(f"Retention has cleared the files of {version.name}.")
     if name not in version.manifest.checksums:
         raise ClickgateError(f"{version.name} has no {name}.")
     path = path_of(version, name)
     try:
-        content = workspace.files.read(path)
+        content = files.read(path)
     except FileNotFoundError:
         raise ClickgateError(f"{version.name} is damaged: {path} is missing.") from None
     if hashlib.sha256(content).hexdigest() != version.manifest.checksums[name]:
@@ -141,39 +120,36 @@ def read_file(workspace: Workspace, version: Version, name: str) -> bytes:
     return content
 
 
-def replace_file(workspace: Workspace, version: Version, name: str, content: bytes) -> None:
+def replace_file(storage: Storage, version: Version, name: str, content: bytes) -> None:
     """Give one of a version's files other content, whole or not at all. Hold the `versions` lock."""
-    checksum, table = hashlib.sha256(content).hexdigest(), tables.versions
+    checksum = hashlib.sha256(content).hexdigest()
     stand_in = f"{checksum[:16]}-{name}"
     changes = {
         "checksums": version.manifest.checksums | {name: checksum},
         "replaced": version.manifest.replaced | {name: stand_in},
     }
-    disposal.expect(workspace, [path := f"{version.folder}/{stand_in}"], disposal.UNFINISHED)
-    workspace.files.write(path, content)
-    with workspace.ledger.transaction() as connection:
+    disposal.expect(storage.ledger, [path := f"{version.folder}/{stand_in}"], disposal.UNFINISHED)
+    storage.files.write(path, content)
+    with storage.ledger.transaction() as connection:
         manifest = version.manifest.model_copy(update=changes).model_dump(mode="json")
-        connection.execute(
-            table.update().where(table.c.number == int(version.name[1:])).values(manifest=manifest)
-        )
-        receipts.owe(connection, table, version.name[1:])
+        version_rows.update(connection, int(version.name[1:]), manifest=manifest)
         disposal.schedule(connection, [path_of(version, name)], REPLACED)
         disposal.cancel(connection, [path])
-    disposal.delete_due(workspace, REPLACED)
+    disposal.delete_due(storage, REPLACED)
 
 
-def whole_manifest(workspace: Workspace, version: Version) -> Manifest:
+def whole_manifest(files: Files, version: Version) -> Manifest:
     """With the lineage's partitions, unless the version's files are gone."""
     try:
-        return Manifest.model_validate_json(workspace.files.read(f"{version.folder}/{MANIFEST_FILE}"))
+        return Manifest.model_validate_json(files.read(f"{version.folder}/{MANIFEST_FILE}"))
     except FileNotFoundError:
         return version.manifest
 
 
-def load_model(workspace: Workspace, version: Version, *, sendable: bool = False) -> "CompiledModel":
+def load_model(files: Files, version: Version, *, sendable: bool = False) -> "CompiledModel":
     from clickgate.scoring.model import load
 
-    return load(read_file(workspace, version, MODEL_FILE), sendable=sendable)
+    return load(read_file(files, version, MODEL_FILE), sendable=sendable)
 
 
 def path_of(version: Version, name: str) -> str:
@@ -184,12 +160,10 @@ def _without_partitions(manifest: Manifest) -> Manifest:
     return manifest.model_copy(update={"lineage": manifest.lineage.model_copy(update={"partitions": ()})})
 
 
-def _where(workspace: Workspace, condition: sa.ColumnElement[bool]) -> list[Version]:
-    query = sa.select(tables.versions).where(condition).order_by(tables.versions.c.number)
-    with workspace.ledger.read() as connection:
-        return [_version(row) for row in connection.execute(query)]
+def _where(ledger: Ledger, **wanted: int | str | None) -> list[Version]:
+    return [*map(_version, version_rows.versions(ledger, **wanted))]
 
 
-def _version(row: Any) -> Version:
-    manifest = Manifest.model_validate(row.manifest)
-    return Version(f"v{row.number}", row.folder, manifest, row.created, row.cleared is not None)
+def _version(row: version_rows.Row) -> Version:
+    manifest = Manifest.model_validate(row["manifest"])
+    return Version(f"v{row['number']}", row["folder"], manifest, row["created"], row["cleared"] is not None)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from clickgate.runtime.progress import show_progress
+
 _claimed = threading.Event()
 
 
@@ -30,6 +32,7 @@ def large_imports() -> Iterator[None]:
 def claim_process() -> None:
     """Say that this process runs nothing but clickgate, so that short cuts here disturb no user's code."""
     _claimed.set()
+    show_progress()
     atexit.register(gc.freeze)  # skips the search for garbage at exit: a second, with the tools loaded
 
 

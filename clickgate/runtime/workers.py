@@ -1,4 +1,4 @@
-"""Where a step's independent pieces of work run. `clickgate.compute` provides a Ray cluster for them."""
+"""Where a step's independent pieces of work run: in this process, or on `integrations.ray`'s cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager

@@ -8,8 +8,8 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import SCORE, Schema
 from clickgate.features.store import FeatureStore
-from clickgate.logs.cells import conform
-from clickgate.logs.reading import read_for_scoring
+from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingest.values.cells import conform
 from clickgate.scoring.model import CompiledModel
 
 

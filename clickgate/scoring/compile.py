@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema
-from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring import file, matrices, table
 
 Floats = NDArray[np.floating[Any]]

@@ -8,8 +8,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import Schema
-from clickgate.encoding.columns import Columns
-from clickgate.encoding.encoder import Encoder
+from clickgate.features.encoding.columns import Columns
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring.file import Tensors, section
 from clickgate.scoring.network import NativeNetwork
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.ftrl import Hashing
 from clickgate.config.schema import Field, Schema
-from clickgate.encoding.columns import Columns, to_frame
-from clickgate.encoding.hashing import Hasher
-from clickgate.encoding.hashing_kernel import MOST_COMBINATIONS
-from clickgate.native.vectors import WIDTH
+from clickgate.features.encoding.columns import Columns, to_frame
+from clickgate.features.encoding.hashing import Hasher
+from clickgate.features.encoding.hashing_kernel import MOST_COMBINATIONS
+from clickgate.runtime.native.vectors import WIDTH
 from clickgate.scoring import file, table
 from clickgate.scoring import hashed_kernel as native
 

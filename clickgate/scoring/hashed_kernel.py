@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from clickgate.native.jit import inline, kernel
-from clickgate.native.memory import at, put, reinterpret
-from clickgate.native.vectors import WIDTH, fma, load, splat, store, total, zeros
-from clickgate.scoring.table_kernel import Table, packed_row, rank
+from clickgate.runtime.native.jit import inline, kernel
+from clickgate.runtime.native.memory import at, put, reinterpret
+from clickgate.runtime.native.vectors import WIDTH, fma, load, splat, store, total, zeros
+from clickgate.scoring.table_kernel import PackedTable, packed_row, rank
 
 
 @inline
-def _unknowns(table: Table, shift: np.uint64, hashed: Any, row: int, field: int) -> int:
+def _unknowns(table: PackedTable, shift: np.uint64, hashed: Any, row: int, field: int) -> int:
     """How many of a cell's features have no weight."""
     count = 0
     for step in range(hashed.field_starts[row, field], hashed.field_starts[row, field + 1]):
@@ -22,7 +22,7 @@ def _unknowns(table: Table, shift: np.uint64, hashed: Any, row: int, field: int)
 
 @kernel
 def score(
-    table: Table,
+    table: PackedTable,
     shift: np.uint64,
     masks: Any,
     unknown: Any,
@@ -57,7 +57,7 @@ def score(
 
 
 @kernel
-def count_unknown(table: Table, shift: np.uint64, hashed: Any, counts: Any) -> None:
+def count_unknown(table: PackedTable, shift: np.uint64, hashed: Any, counts: Any) -> None:
     """For each field, the rows in which one of its features has no weight."""
     for row in range(len(hashed.field_starts)):
         for field in range(len(counts)):

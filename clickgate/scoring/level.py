@@ -17,10 +17,10 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import LABEL, SCORE, TIME, WEIGHT, Schema
-from clickgate.features.dataset import Dataset
-from clickgate.logs.cells import column
-from clickgate.measures.metrics import AnyFloats, Floats, group_numbers
-from clickgate.tasks import task_of
+from clickgate.ingest.values.cells import column
+from clickgate.objectives import task_of
+from clickgate.objectives.metrics import AnyFloats, Floats, group_numbers
+from clickgate.training.data.dataset import Dataset
 
 # Standard deviations, in logits. For a regression, `Task.level_unit` stands for one logit.
 _JUMP, _UNKNOWN = 0.5, 100.0

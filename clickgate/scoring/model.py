@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.encoding.columns import Columns, NotConformedError
 from clickgate.errors import ClickgateError
-from clickgate.logs.cells import conform
+from clickgate.features.encoding.columns import Columns, NotConformedError
+from clickgate.ingest.values.cells import conform
+from clickgate.objectives import objectives_of
 from clickgate.runtime.threads import available_cpus, in_parallel
 from clickgate.scoring import file
 from clickgate.scoring.engines import Engine, FieldEngine
 from clickgate.scoring.hashed import HashedEngine
-from clickgate.tasks import task_of
 
 _CHUNK_ROWS = 4_096
 
@@ -32,7 +32,8 @@ class CompiledModel:
     def __init__(self, header: file.Header, engine: Engine, content: bytes | None = None) -> None:
         self._content = content
         self.schema, self.family, self.engine = header.log_schema, header.family, engine
-        self.task = task_of(self.schema)
+        self.objectives = objectives_of(self.schema)
+        self.task = self.objectives.main.task
         self.weight_bytes = engine.weight_bytes
         self.vocabulary_bytes = engine.vocabulary_bytes
 
@@ -44,6 +45,12 @@ class CompiledModel:
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
         return self.task.scores(self._read(frame, lambda rows: self._logits(rows, threads)))
+
+    def score_objectives(
+        self, frame: pl.DataFrame, *, threads: int | None = None
+    ) -> dict[str, NDArray[np.float64]]:
+        """Each objective's scores, by its name."""
+        return {self.objectives.main.name: self.score(frame, threads=threads)}
 
     def outputs(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """What `task.scores` turns into scores: for clicks, the logits."""

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.encoding.encoder import Encoder
-from clickgate.native.jit import entry_point
-from clickgate.native.memory import aligned_zeros
-from clickgate.native.pinning import Pinned
-from clickgate.native.vectors import WIDTH
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.runtime.native.jit import entry_point
+from clickgate.runtime.native.memory import aligned_zeros
+from clickgate.runtime.native.pinning import Pinned
+from clickgate.runtime.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
-from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, Table
+from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, PackedTable
 
 _CACHED_BYTES = 4_096
 _SMALL_FEATURES = 130
@@ -81,7 +81,7 @@ class _PerThread(threading.local):
         self.address = self._pinned.address
 
 
-def _fields(encoder: Encoder, cells: Table) -> NDArray[np.void]:
+def _fields(encoder: Encoder, cells: PackedTable) -> NDArray[np.void]:
     fields = np.zeros(len(encoder.fields), FIELD)
     fields["slots"] = np.bincount(encoder.slot_fields)
     fields["first_slot"] = np.cumsum(fields["slots"]) - fields["slots"]

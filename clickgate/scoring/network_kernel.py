@@ -10,10 +10,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.native.jit import inline, kernel
-from clickgate.native.memory import at, prefetch
-from clickgate.native.pinning import reader_of
-from clickgate.native.vectors import (
+from clickgate.runtime.native.jit import inline, kernel
+from clickgate.runtime.native.memory import at, prefetch
+from clickgate.runtime.native.pinning import reader_of
+from clickgate.runtime.native.vectors import (
     WIDTH,
     fma,
     larger,
@@ -32,7 +32,7 @@ from clickgate.scoring.table_kernel import (
     BLOCK,
     FIELD,
     NO_BITMAP,
-    Table,
+    PackedTable,
     fetch_ahead,
     gather_block,
     gather_row,
@@ -50,7 +50,7 @@ LAYER = np.dtype([(name, np.int64) for name in _LAYER_MEMBERS.split()])
 
 
 class Network(NamedTuple):
-    table: Table
+    table: PackedTable
     fields: NDArray[np.void]
     far_places: NDArray[np.int32]
     """Among a block's ids, those of fields too large to stay in the cache."""
@@ -77,7 +77,7 @@ class Network(NamedTuple):
 def _type_of_networks() -> Any:
     floats, whole, bitmap = np.empty(0, np.float32), np.empty(0, np.int32), NO_BITMAP
     shapes = dict.fromkeys(Network._fields, floats) | {
-        "table": Table(0, 0, 0, np.empty(0, np.int8), floats, bitmap, bitmap),
+        "table": PackedTable(0, 0, 0, np.empty(0, np.int8), floats, bitmap, bitmap),
         "fields": np.empty(0, FIELD),
         "far_places": whole,
         "bias": 0.0,

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from clickgate.native.memory import aligned_zeros
-from clickgate.native.vectors import WIDTH
+from clickgate.runtime.native.memory import aligned_zeros
+from clickgate.runtime.native.vectors import WIDTH
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.table_kernel import (
     FLOAT16,
@@ -22,7 +22,7 @@ from clickgate.scoring.table_kernel import (
     RUN_WORDS,
     WORD_BITS,
     Bitmap,
-    Table,
+    PackedTable,
 )
 
 _KINDS = {"float32": FLOAT32, "float16": FLOAT16, "int8": INT8}
@@ -59,7 +59,7 @@ def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: boo
     }
 
 
-def from_tensors(tensors: Tensors, features: int) -> Table:
+def from_tensors(tensors: Tensors, features: int) -> PackedTable:
     stored, width = tensors["cells"], len(tensors["scales"])
     kind = _KINDS[stored.dtype.name]
     rows = cells = NO_BITMAP
@@ -73,7 +73,7 @@ def from_tensors(tensors: Tensors, features: int) -> Table:
     # A vector load runs past the end of the last row.
     padded, scales = aligned_zeros(stored.size + WIDTH, stored.dtype), aligned_zeros(width + WIDTH)
     padded[: stored.size], scales[:width] = stored.reshape(-1), tensors["scales"]
-    return Table(
+    return PackedTable(
         kind,
         width,
         0 if kind >= PACKED else width * stored.itemsize,
@@ -97,7 +97,7 @@ def unpacked(tensors: Tensors, features: int) -> NDArray[Any]:
     return whole
 
 
-def resident_bytes(table: Table) -> int:
+def resident_bytes(table: PackedTable) -> int:
     parts = table.cells, table.scales, table.small_rows, *table.filled_rows, *table.filled_cells
     return sum(part.nbytes for part in parts)
 

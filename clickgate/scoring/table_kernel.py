@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.native.jit import inline
-from clickgate.native.memory import LINE_BYTES, at, count_ones, on_stack, prefetch, reinterpret
-from clickgate.native.vectors import (
+from clickgate.runtime.native.jit import inline
+from clickgate.runtime.native.memory import LINE_BYTES, at, count_ones, on_stack, prefetch, reinterpret
+from clickgate.runtime.native.vectors import (
     WIDTH,
     fma,
     load,
@@ -29,7 +29,7 @@ BLOCK = 2 * WIDTH
 
 FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain", "small", "shift")])
 """A plain field has one slot, whose value is always 1, and the table is whole float32. A small field's rows
-are also in `Table.small_rows`, at the feature's id less `shift`."""
+are also in `PackedTable.small_rows`, at the feature's id less `shift`."""
 
 
 class Bitmap(NamedTuple):
@@ -42,7 +42,7 @@ class Bitmap(NamedTuple):
 NO_BITMAP = Bitmap(np.empty(0, np.uint64), np.empty(0, np.int64))
 
 
-class Table(NamedTuple):
+class PackedTable(NamedTuple):
     kind: int
     width: int
     row_bytes: int
@@ -66,7 +66,7 @@ def rank(bitmap: Bitmap, bit: int) -> tuple[int, np.uint64]:
 
 
 @inline
-def packed_row(table: Table, cells: Any, feature: int, column: int) -> Any:
+def packed_row(table: PackedTable, cells: Any, feature: int, column: int) -> Any:
     """A feature's row from `column` on. Lanes past the row's end hold other rows' cells."""
     row, filled = rank(table.filled_rows, feature)
     filled &= np.uint64(1)  # An empty row masks out what is read for it: a branch would be unpredictable.
@@ -75,14 +75,14 @@ def packed_row(table: Table, cells: Any, feature: int, column: int) -> Any:
 
 
 @inline
-def _row_as(table: Table, cells: Any, feature: int, column: int) -> Any:
+def _row_as(table: PackedTable, cells: Any, feature: int, column: int) -> Any:
     if table.kind >= PACKED:
         return packed_row(table, cells, feature, column)
     return load(cells, feature * table.width + column, zeros(WIDTH))
 
 
 @inline
-def _row(table: Table, feature: int, column: int) -> Any:
+def _row(table: PackedTable, feature: int, column: int) -> Any:
     if table.kind & ~PACKED == FLOAT32:
         return _row_as(table, reinterpret(table.cells, np.float32), feature, column)
     if table.kind & ~PACKED == FLOAT16:
@@ -91,7 +91,7 @@ def _row(table: Table, feature: int, column: int) -> Any:
 
 
 @inline
-def _embedding(table: Table, field: Any, ids: Any, values: Any, first: int, column: int) -> Any:
+def _embedding(table: PackedTable, field: Any, ids: Any, values: Any, first: int, column: int) -> Any:
     """Of the row whose slots begin at `first`."""
     embedding = zeros(WIDTH)
     for slot in range(first + field.first_slot, first + field.first_slot + field.slots):
@@ -100,7 +100,7 @@ def _embedding(table: Table, field: Any, ids: Any, values: Any, first: int, colu
 
 
 @inline
-def gather_row(table: Table, fields: Any, ids: Any, values: Any, row: int, inputs: Any) -> None:
+def gather_row(table: PackedTable, fields: Any, ids: Any, values: Any, row: int, inputs: Any) -> None:
     """Each field's row of the table, one after another. What spills past one is overwritten by the next."""
     cells = reinterpret(table.cells, np.float32)
     for index in range(len(fields)):
@@ -115,7 +115,7 @@ def gather_row(table: Table, fields: Any, ids: Any, values: Any, row: int, input
 
 
 @inline
-def _load_plain(lane: int, square: Any, table: Table, ids: Any, slot: int, column: int) -> None:
+def _load_plain(lane: int, square: Any, table: PackedTable, ids: Any, slot: int, column: int) -> None:
     start = at(ids, slot + lane * ids.shape[1]) * table.width + column
     square[lane] = load(reinterpret(table.cells, np.float32), start, zeros(WIDTH))
 
@@ -138,7 +138,7 @@ def _staged(lane: int) -> int:
 
 @inline
 def _stage_packed(
-    table: Table, ids: Any, values: Any, slot: int, rows: int, column: int, inputs: Any, first: int
+    table: PackedTable, ids: Any, values: Any, slot: int, rows: int, column: int, inputs: Any, first: int
 ) -> None:
     """`packed_row` of int8 for a field of one slot, in sweeps: each starts the next one's fetches."""
     places, masks, stride = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint64), ids.shape[1]
@@ -159,7 +159,14 @@ def _stage_packed(
 
 @inline
 def _stage(
-    table: Table, field: Any, ids: Any, values: Any, first_row: int, column: int, inputs: Any, first: int
+    table: PackedTable,
+    field: Any,
+    ids: Any,
+    values: Any,
+    first_row: int,
+    column: int,
+    inputs: Any,
+    first: int,
 ) -> None:
     """Lays a block's embeddings where their squares will be once they are turned over."""
     rows, stride = min(BLOCK, len(ids) - first_row), ids.shape[1]
@@ -177,7 +184,7 @@ def _stage(
 
 
 @inline
-def gather_block(table: Table, fields: Any, ids: Any, values: Any, first_row: int, inputs: Any) -> None:
+def gather_block(table: PackedTable, fields: Any, ids: Any, values: Any, first_row: int, inputs: Any) -> None:
     """As `gather_row` for a block, or for as many rows as are left: a square at a time is turned over."""
     square, stride = registers(WIDTH, zeros(WIDTH)), ids.shape[1]
     is_whole = first_row + BLOCK <= len(ids)
@@ -198,7 +205,7 @@ def gather_block(table: Table, fields: Any, ids: Any, values: Any, first_row: in
 
 
 @inline
-def fetch_ahead(table: Table, ids: Any, first: int, place: int) -> None:
+def fetch_ahead(table: PackedTable, ids: Any, first: int, place: int) -> None:
     """Start bringing the row of `ids.flat[first + place]` into the cache."""
     start = at(ids, first + place) * table.row_bytes
     prefetch(table.cells, start)

@@ -11,7 +11,9 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.stores import Storage
 
 UNFINISHED = "unfinished"
 """Why a partition is listed from before it is written until it is committed."""
@@ -42,43 +44,41 @@ def cancel(connection: sa.Connection, paths: Iterable[str]) -> None:
         connection.execute(table.delete().where(table.c.path == sa.bindparam("listed")), rows)
 
 
-def expect(workspace: Workspace, paths: Iterable[str], why: str) -> None:
+def expect(ledger: Ledger, paths: Iterable[str], why: str) -> None:
     """List files that are about to be written. The transaction that names them calls `cancel`."""
-    with workspace.ledger.transaction(routine=True) as connection:
+    with ledger.transaction(routine=True) as connection:
         schedule(connection, paths, why)
 
 
-def due(workspace: Workspace, why: str | None = None) -> list[Disposable]:
+def due(storage: Storage, why: str | None = None) -> list[Disposable]:
     table, partition, version = tables.disposable.c, tables.partitions.c, tables.versions.c
     query = sa.select(table.path, table.why).where(
-        table.not_before.is_(None) | (table.not_before <= workspace.now()),
+        table.not_before.is_(None) | (table.not_before <= storage.now()),
         sa.true() if why is None else table.why == why,
         # A path that was listed may have come into use again since.
         ~sa.exists().where(partition.path == table.path, partition.merged_into.is_(None)),
         ~sa.exists().where(partition.merged_into == table.path),
         table.path.not_in(sa.select(version.folder).where(version.cleared.is_(None))),
     )
-    with workspace.ledger.read() as connection:
+    with storage.ledger.read() as connection:
         return [Disposable(*row) for row in connection.execute(query.order_by(table.path))]
 
 
-def delete_due(
-    workspace: Workspace, why: str | None = None, *, only: Sequence[Disposable] | None = None
-) -> int:
+def delete_due(storage: Storage, why: str | None = None, *, only: Sequence[Disposable] | None = None) -> int:
     """Say how many were listed. The caller holds the lock of whoever writes such files.
 
     A file that cannot be deleted stays on the list. Its error is raised once the others are gone.
     """
     chosen = None if only is None else set(only)
-    listed = [file for file in due(workspace, why) if chosen is None or file in chosen]
+    listed = [file for file in due(storage, why) if chosen is None or file in chosen]
     remaining, failures = iter(listed), dict[str, OSError]()
     while some := list(itertools.islice(remaining, _AT_ONCE)):
         for file in some:
             try:
-                _delete(workspace, file)
+                _delete(storage.files, file)
             except OSError as error:
                 failures[file.path] = error
-        with workspace.ledger.transaction(routine=True) as connection:
+        with storage.ledger.transaction(routine=True) as connection:
             cancel(connection, (file.path for file in some if file.path not in failures))
     if failures:
         first = next(iter(failures.values()))
@@ -89,7 +89,18 @@ def delete_due(
     return len(listed)
 
 
-def _delete(workspace: Workspace, file: Disposable) -> None:
-    workspace.files.remove(file.path)
-    for scratch in workspace.files.scratch_of(file.path) if file.why == UNFINISHED else ():
-        workspace.files.remove(scratch)
+def _delete(files: Files, file: Disposable) -> None:
+    files.remove(file.path)
+    for scratch in files.scratch_of(file.path) if file.why == UNFINISHED else ():
+        files.remove(scratch)
+
+
+def listed_paths(ledger: Ledger) -> set[str]:
+    with ledger.read() as connection:
+        return set(connection.scalars(sa.select(tables.disposable.c.path)))
+
+
+def make_all_due(ledger: Ledger) -> None:
+    """End every listed file's time of grace."""
+    with ledger.transaction(routine=True) as connection:
+        connection.execute(tables.disposable.update().values(not_before=None))

@@ -4,12 +4,9 @@ import uuid
 from datetime import UTC, datetime
 from typing import Literal
 
-import sqlalchemy as sa
-
 from clickgate.config.values import Frozen
-from clickgate.storage import tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records
+from clickgate.storage.ledger import Ledger
 
 Kind = Literal["approval", "dismissal", "redelivery"]
 
@@ -24,18 +21,15 @@ class Entry(Frozen):
     reason: str = ""
 
 
-def add(workspace: Workspace, entry: Entry) -> None:
+def add(ledger: Ledger, entry: Entry) -> None:
     key = f"{_prefix(entry.kind)}{entry.time.astimezone(UTC):%Y%m%d%H%M%S%f}{uuid.uuid4().hex[:8]}"
-    with workspace.ledger.transaction() as connection:
-        put_record(connection, key, entry)
+    with ledger.transaction() as connection:
+        records.put(connection, key, entry)
 
 
-def recent(workspace: Workspace, kind: Kind, limit: int | None = None) -> list[Entry]:
+def recent(ledger: Ledger, kind: Kind, limit: int | None = None) -> list[Entry]:
     """Newest first."""
-    table = tables.records.c
-    query = sa.select(table.value).where(table.key.startswith(_prefix(kind)))
-    with workspace.ledger.read() as connection:
-        return [*map(Entry.model_validate, connection.scalars(query.order_by(table.key.desc()).limit(limit)))]
+    return records.under(ledger, _prefix(kind), Entry, last=limit)[::-1]
 
 
 def _prefix(kind: Kind) -> str:

@@ -16,6 +16,8 @@ from clickgate.storage.sqlite import Sqlite
 
 _VERSION_TABLE = "clickgate_revision"
 
+Transaction = sa.Connection
+"""An open transaction. Outside `storage` it is only handed on, to the functions that write in it."""
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -179,9 +181,3 @@ class Ledger:
 
 def file_of(address: sa.URL) -> Path | None:
     return Path(str(address.database)).resolve() if address.get_backend_name() == "sqlite" else None
-
-
-def put_record(connection: sa.Connection, key: str, value: BaseModel) -> None:
-    """Keep `value` under `key`, as part of the caller's transaction."""
-    connection.execute(tables.records.delete().where(tables.records.c.key == key))
-    connection.execute(tables.records.insert().values(key=key, value=value.model_dump(mode="json")))

@@ -4,6 +4,7 @@ A holder gives a sign of life from a thread of its own for as long as it works. 
 `SILENCE_SECONDS` is frozen or lost, and nobody waits for it any longer.
 """
 
+import logging
 import os
 import socket
 import threading
@@ -13,7 +14,8 @@ from contextlib import contextmanager
 
 from clickgate.errors import ClickgateError
 from clickgate.runtime.login import login
-from clickgate.runtime.progress import say
+
+logger = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 60.0
 _SIGNS_A_SILENCE = 12
@@ -46,7 +48,7 @@ def attempts(name: str, holder: Callable[[], str | None], *, longest_pause: floa
         if time.monotonic() - looked >= SILENCE_SECONDS / _SIGNS_A_SILENCE:
             looked, found = time.monotonic(), holder()
             if found and found != reported:
-                say(f"Waiting for the `{name}` lock, which is held by {found}")
+                logger.info(f"Waiting for the `{name}` lock, which is held by {found}")
                 reported = found
         time.sleep(pause)
         pause = min(2 * pause, longest_pause)

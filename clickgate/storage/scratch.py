@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clickgate.storage import disposal
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.files import Files
+from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     import polars as pl
@@ -18,28 +19,28 @@ _LONGEST_USE = timedelta(days=7)
 
 
 @contextmanager
-def folder(workspace: Workspace) -> Iterator[str]:
+def folder(storage: Storage) -> Iterator[str]:
     """It lasts as long as the block. If the process is killed, a later `clean` deletes it."""
     path = f"scratch/{uuid.uuid4().hex}"
-    with workspace.ledger.transaction(routine=True) as connection:
-        disposal.schedule(connection, [path], "scratch", not_before=workspace.now() + _LONGEST_USE)
+    with storage.ledger.transaction(routine=True) as connection:
+        disposal.schedule(connection, [path], "scratch", not_before=storage.now() + _LONGEST_USE)
     try:
         yield path
     finally:
-        workspace.files.remove(path)
-        with workspace.ledger.transaction(routine=True) as connection:
+        storage.files.remove(path)
+        with storage.ledger.transaction(routine=True) as connection:
             disposal.cancel(connection, [path])
 
 
-def upload(workspace: Workspace, source: Path, path: str) -> None:
+def upload(files: Files, source: Path, path: str) -> None:
     """The files that lie directly in the folder `source`."""
     for file in filter(Path.is_file, source.iterdir()):
-        workspace.files.upload(file, f"{path}/{file.name}")
+        files.upload(file, f"{path}/{file.name}")
 
 
-def fetch(workspace: Workspace, path: str) -> Path:
+def fetch(files: Files, path: str) -> Path:
     """What `upload` put at `path`, as a folder on this machine."""
-    return [workspace.files.local(file) for file in workspace.files.find(path)][-1].parent
+    return [files.local(file) for file in files.find(path)][-1].parent
 
 
 def as_parquet(frame: "pl.DataFrame") -> bytes:

@@ -8,13 +8,13 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError, NothingToDoError, RefusedError
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
 from clickgate.registry.deployments import Deployment
-from clickgate.registry.manifest import sparsity_in_words
 from clickgate.registry.questions import Question
 from clickgate.storage import journal
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import sparsity_in_words
 from clickgate.workflows import judging, promoting
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
+from clickgate.workflows.workspace import Workspace
 
 
 class Proposal(Frozen):
@@ -23,7 +23,7 @@ class Proposal(Frozen):
     question: str
     notes: tuple[str, ...]
     """Plain sentences on what answering would change."""
-    gated: judging.Gated
+    gated: judging.JudgedVersion
 
 
 @workflow
@@ -41,16 +41,16 @@ def propose(
 
     An asker that has asked before gets that same question, or a refusal if it has closed.
     """
-    question = questions.of(workspace, asker)
+    question = questions.of(workspace.ledger, asker)
     if question is None:
         name = _challenger(workspace, version)
         # Made first, so that a wrong form is refused before any work.
         promoting.request_of(workspace, name, shadow, canary, override, False, reason, "")
-        judged = verdicts.latest(workspace, name)
-        if judged is None or judged.champion != deployments.current(workspace).state.champion:
+        judged = verdicts.latest(workspace.ledger, name)
+        if judged is None or judged.champion != deployments.current(workspace.ledger).state.champion:
             judging.judge(workspace, name)
         choices: dict[str, Any] = {"shadow": shadow, "canary": canary, "override": override, "reason": reason}
-        seen = deployments.current(workspace)
+        seen = deployments.current(workspace.ledger)
         outcome = promoting.rehearse(workspace, name, **choices).verdict
         question = Question(
             asker=asker,
@@ -61,26 +61,26 @@ def propose(
             asked=datetime.now(UTC),
             **choices,
         )
-        questions.record(workspace, question)
-    questions.require_open(workspace, question)
+        questions.record(workspace.ledger, question)
+    questions.require_open(workspace.ledger, question)
     gated = judging.verdict(workspace, question.version)
     return Proposal(question=question.text, notes=_notes(workspace, question, gated), gated=gated)
 
 
 @workflow
 def why_closed(workspace: Workspace, asker: str) -> str | None:
-    return questions.why_closed(workspace, _asked(workspace, asker))
+    return questions.why_closed(workspace.ledger, _asked(workspace, asker))
 
 
 @workflow
 @tracked
 def approve(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
     """Carry out the promotion. The timeline gains the approval only if the rules let it through."""
-    question, before = _asked(workspace, asker), deployments.current(workspace)
+    question, before = _asked(workspace, asker), deployments.current(workspace.ledger)
     made = _promote(workspace, question, actor=actor, reason=reason, automatic=False)
     if made.created and made.number > before.number:
         said = {"subject": question.version, "text": f"Approved: {question.text}", "reason": reason}
-        journal.add(workspace, journal.Entry(time=made.created, kind="approval", actor=actor, **said))
+        journal.add(workspace.ledger, journal.Entry(time=made.created, kind="approval", actor=actor, **said))
     return Serving.of(made.state)
 
 
@@ -97,14 +97,16 @@ def go_ahead(workspace: Workspace, asker: str, *, person: str | None) -> Serving
 @tracked
 def reject(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
     question = _asked(workspace, asker)
-    made = promotion.reject(workspace, question.version, actor=actor, reason=reason, question=question)
+    made = promotion.reject(
+        workspace.storage, question.version, actor=actor, reason=reason, question=question
+    )
     return Serving.of(made.state)
 
 
 def _promote(
     workspace: Workspace, asked: Question, *, actor: str, reason: str, automatic: bool
 ) -> Deployment:
-    reason, seen = reason or asked.reason, deployments.current(workspace)
+    reason, seen = reason or asked.reason, deployments.current(workspace.ledger)
     request = promoting.request_of(
         workspace, asked.version, asked.shadow, asked.canary, asked.override, automatic, reason, actor
     )
@@ -112,12 +114,12 @@ def _promote(
     if seen.state.role_of(asked.version) == request.role and has_share:
         return seen  # this is a retry, or the same thing was asked twice
     return promotion.promote(
-        workspace, replace(request, question=asked), lambda name: promoting.prove(workspace, name)
+        workspace.storage, replace(request, question=asked), lambda name: promoting.prove(workspace, name)
     )
 
 
 def _asked(workspace: Workspace, asker: str) -> Question:
-    question = questions.of(workspace, asker)
+    question = questions.of(workspace.ledger, asker)
     if question is None:
         raise RefusedError("The ledger has no question of this run, so nothing was changed. Start a new run.")
     return question
@@ -125,11 +127,11 @@ def _asked(workspace: Workspace, asker: str) -> Question:
 
 def _challenger(workspace: Workspace, version: str | None) -> str:
     if version:
-        return versions.get(workspace, version).name
-    known = versions.every(workspace)
+        return versions.get(workspace.ledger, version).name
+    known = versions.every(workspace.ledger)
     if not known:
         raise InputError("There is no version yet. Train one first.")
-    if rejection := changes.rejections(workspace).get(known[-1].name):
+    if rejection := changes.rejections(workspace.ledger).get(known[-1].name):
         raise NothingToDoError(
             f"The newest version is offered again only by name: "
             f"{known[-1].name} was rejected {rejection.signature}"
@@ -143,9 +145,9 @@ def _worded(name: str, shadow: bool, canary: float | None, outcome: str) -> str:
     return f"Serve {name} as {role}{overriding}?"
 
 
-def _notes(workspace: Workspace, question: Question, gated: judging.Gated) -> tuple[str, ...]:
-    name, state = question.version, deployments.current(workspace).state
-    rejection, role = changes.rejections(workspace).get(name), state.role_of(name)
+def _notes(workspace: Workspace, question: Question, gated: judging.JudgedVersion) -> tuple[str, ...]:
+    name, state = question.version, deployments.current(workspace.ledger).state
+    rejection, role = changes.rejections(workspace.ledger).get(name), state.role_of(name)
     notes = (
         f"Served when this was asked. {Serving.of(state).summary}.",
         role and f"Rejecting {name} also ends it as the {role}.",

@@ -5,20 +5,19 @@ from pathlib import Path
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.ingest.intake import incoming
+from clickgate.ingest.stored.stored_settings import OtherSettingsError
 from clickgate.labels.summary import waiting_by_batch
-from clickgate.logs import batches
-from clickgate.logs.batches import Removal
-from clickgate.logs.intake import incoming
-from clickgate.logs.partitions import LostFileError
-from clickgate.logs.stored_settings import OtherSettingsError
 from clickgate.registry import deployments
 from clickgate.runtime.login import login
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import redefining, removal, samples
+from clickgate.storage import batches
+from clickgate.storage.batches import Removal
+from clickgate.storage.partitions import LostFileError
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.catching_up import catch_up
 from clickgate.workflows.ingesting import BatchSummary
+from clickgate.workflows.refreshing import refresh_labels_and_features
+from clickgate.workflows.upkeep import redefining, removal, samples
+from clickgate.workflows.workspace import Workspace
 
 
 class ListedBatch(BatchSummary):
@@ -74,7 +73,7 @@ class Removed(Frozen):
 def stored(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
     """Newest first. With `every`, also those that were removed or quarantined whole."""
     statuses = ("stored", "removed", "quarantined") if every else ("stored",)
-    waiting = waiting_by_batch(workspace)
+    waiting = waiting_by_batch(workspace.storage, workspace.config)
     return [
         ListedBatch(
             **BatchSummary.of(batch).model_dump(),
@@ -82,7 +81,7 @@ def stored(workspace: Workspace, limit: int | None = None, *, every: bool = Fals
             incomplete=batch.incomplete,
             waiting=waiting[batch.id],
         )
-        for batch in batches.newest(workspace, tables.batches.c.status.in_(statuses), limit)
+        for batch in batches.newest(workspace.ledger, limit, status=statuses)
     ]
 
 
@@ -95,10 +94,13 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
     _trim_samples(workspace)
     features_wait = None
     try:
-        catch_up(workspace)
+        refresh_labels_and_features(workspace)
     except (LostFileError, OtherSettingsError) as fault:  # Removing batches is one way out of both.
         features_wait = str(fault)
-    saw, champion = removal.versions_that_saw(workspace, gone), deployments.current(workspace).state.champion
+    saw, champion = (
+        removal.versions_that_saw(workspace, gone),
+        deployments.current(workspace.ledger).state.champion,
+    )
     return Removed(
         batch=gone.id,
         source=gone.source,
@@ -125,9 +127,11 @@ def redefine_stored(
 ) -> redefining.Redefined:
     """Read every stored batch again under today's settings. `files` are where else to look for them."""
     drop = _removal(workspace, "it could not be read again under new settings", "") if drop_missing else None
-    redefined = redefining.for_stored_rows(workspace, incoming.named(workspace, [*map(str, files)]), drop)
+    redefined = redefining.for_stored_rows(
+        workspace, incoming.named(workspace.storage, [*map(str, files)]), drop
+    )
     _trim_samples(workspace)
-    catch_up(workspace)
+    refresh_labels_and_features(workspace)
     return redefined
 
 

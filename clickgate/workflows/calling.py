@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+from clickgate.ingest.stored.leftovers import follow_other_machines
+from clickgate.integrations.mlflow import Tracker
 from clickgate.runtime.failures import explained
 from clickgate.storage.pairing import MismatchError
-from clickgate.storage.workspace import Workspace
-from clickgate.tracking import Tracker
-from clickgate.upkeep.erasing.leftovers import follow_other_machines
+from clickgate.workflows.workspace import Workspace
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -28,7 +28,7 @@ def workflow(
         with explained():
             opened = workspace if isinstance(workspace, Workspace) else Workspace.open(workspace)
             with suppress(MismatchError):  # The workflow may be the one that mends it.
-                follow_other_machines(opened)
+                follow_other_machines(opened.storage)
             return function(opened, *args, **kwargs)
 
     return call
@@ -42,7 +42,7 @@ def tracked(
     @functools.wraps(function)
     def call(workspace: Workspace, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         result = function(workspace, *args, **kwargs)
-        Tracker(workspace).catch_up()
+        Tracker(workspace.storage, workspace.config).copy_changes()
         return result
 
     return call

@@ -19,8 +19,8 @@ from clickgate.errors import ClickgateError, pack_error, unpack_error
 from clickgate.runtime.children import child
 from clickgate.runtime.failures import explained
 from clickgate.runtime.importing import claim_process
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import Arguments, Returned
+from clickgate.workflows.workspace import Workspace
 
 _CALL, _RESULT, _FAILURE = "call.json", "result.json", "failure.json"
 

@@ -8,13 +8,14 @@ import os
 from collections.abc import Sequence
 from urllib.parse import unquote
 
+from clickgate.config.addresses import address_in
 from clickgate.errors import InputError
-from clickgate.logs import deliveries
-from clickgate.logs.deliveries import Delivery
-from clickgate.logs.intake import incoming
-from clickgate.storage.workspace import Workspace, address_in
+from clickgate.ingest.intake import incoming
+from clickgate.ingest.sources import deliveries
+from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.workflows import ingesting, monitoring
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 _LOCAL_PROTOCOLS = ("file://", "local://")
 
@@ -45,14 +46,16 @@ def require_allowed(workspace: Workspace, source: str) -> None:
     if _is_local(source):
         folders = [*filter(_is_local, _allowed_folders(workspace))]
     places = _places(folders)
-    if not all(_place(file).startswith(places) for file in incoming.named(workspace, [source])):
+    if not all(_place(file).startswith(places) for file in incoming.named(workspace.storage, [source])):
         raise _refusal(workspace, source)
 
 
 def _require_no_link_out(workspace: Workspace) -> None:
-    if _is_local(incoming.source_folder(workspace)):
+    if _is_local(incoming.source_folder(workspace.storage, workspace.config.source)):
         places = _places([*filter(_is_local, _allowed_folders(workspace))])
-        for _, file in incoming.new_files(workspace, [], is_side_table=lambda _: True):
+        for _, file in incoming.new_files(
+            workspace.storage, workspace.config.source, [], is_side_table=lambda _: True
+        ):
             if not _place(file).startswith(places):
                 raise _refusal(workspace, f"The link {file.address}")
 
@@ -60,7 +63,7 @@ def _require_no_link_out(workspace: Workspace) -> None:
 def _allowed_folders(workspace: Workspace) -> list[str]:
     further = (address_in(folder, "airflow.sources") for folder in workspace.config.airflow.sources)
     return [
-        incoming.source_folder(workspace),
+        incoming.source_folder(workspace.storage, workspace.config.source),
         *(folder if "://" in folder else str(workspace.root / folder) for folder in further),
     ]
 

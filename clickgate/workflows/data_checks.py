@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from clickgate.errors import InputError
-from clickgate.logs import attention, batches, quarantine
-from clickgate.logs.batches import Batch
+from clickgate.ingest.checks import attention, quarantine
 from clickgate.runtime.login import login
-from clickgate.storage import journal
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import batches, journal
+from clickgate.storage.batches import Batch
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 _SHOWN_ROWS = 100
 
@@ -35,25 +35,25 @@ class CheckedBatch:
 @workflow
 def data_checks(workspace: Workspace, limit: int) -> DataChecks:
     return DataChecks(
-        waiting=attention.waiting(workspace),
-        recent=batches.recent(workspace, limit),
-        settled=attention.settled(workspace),
-        redeliveries=journal.recent(workspace, "redelivery", limit),
+        waiting=attention.waiting(workspace.ledger),
+        recent=batches.recent(workspace.ledger, limit),
+        settled=attention.settled(workspace.ledger),
+        redeliveries=journal.recent(workspace.ledger, "redelivery", limit),
     )
 
 
 @workflow
 def checked_batch(workspace: Workspace, batch: str) -> CheckedBatch:
-    found = quarantine.find(workspace, batch)
-    bad_rows = quarantine.bad_rows(workspace, found).head(_SHOWN_ROWS).to_dicts()
-    return CheckedBatch(found, attention.settled(workspace).get(found.id), bad_rows)
+    found = quarantine.find(workspace.ledger, batch)
+    bad_rows = quarantine.bad_rows(workspace.files, found).head(_SHOWN_ROWS).to_dicts()
+    return CheckedBatch(found, attention.settled(workspace.ledger).get(found.id), bad_rows)
 
 
 @workflow
 def dismiss(workspace: Workspace, batch: str, *, reason: str = "", actor: str = "") -> None:
     """Say that a quarantined batch needs nothing more. It stays in quarantine, and can still be replayed."""
-    found = quarantine.find(workspace, batch)
+    found = quarantine.find(workspace.ledger, batch)
     if found.status != "quarantined":
         raise InputError(f"Batch {found.id} is {found.status}; only a quarantined one can be dismissed.")
     said = {"subject": found.id, "text": found.source, "actor": actor or login(), "reason": reason}
-    journal.add(workspace, journal.Entry(time=workspace.now(), kind="dismissal", **said))
+    journal.add(workspace.ledger, journal.Entry(time=workspace.now(), kind="dismissal", **said))

@@ -4,6 +4,7 @@ An erasure has two steps. `request` records digests of the values, and `finish` 
 killed erasure can be finished by anyone, and no scheduler has to carry the values.
 """
 
+import logging
 from collections.abc import Sequence
 
 import polars as pl
@@ -11,20 +12,22 @@ import polars as pl
 from clickgate.config.schema import ID
 from clickgate.config.values import Frozen
 from clickgate.feature_repo.publishing import publish_without
-from clickgate.logs import erasures, partitions
-from clickgate.logs.erasures import Erased as Values
-from clickgate.logs.erasures import Erasure
+from clickgate.ingest.stored import erasures, leftovers
+from clickgate.ingest.stored.erasures import Erased as Values
+from clickgate.ingest.stored.erasures import Erasure
 from clickgate.monitoring.erasing import mask_reports
 from clickgate.registry import deployments, versions
 from clickgate.runtime.login import login
-from clickgate.runtime.progress import say
+from clickgate.storage import partitions
 from clickgate.storage.vacuum import vacuum_ledger
-from clickgate.storage.workspace import Workspace
-from clickgate.upkeep import samples
-from clickgate.upkeep.erasing import bentos, columns, leftovers, prose, raw_files, requests, stored_rows
-from clickgate.upkeep.erasing.learners import versions_that_learned
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.catching_up import catch_up
+from clickgate.workflows.refreshing import refresh_labels_and_features
+from clickgate.workflows.upkeep import samples
+from clickgate.workflows.upkeep.erasing import bentos, columns, prose, raw_files, requests, stored_rows
+from clickgate.workflows.upkeep.erasing.learners import versions_that_learned
+from clickgate.workflows.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 class Erased(Frozen):
@@ -89,7 +92,7 @@ def request(workspace: Workspace, column: str, *values: str | int, reason: str, 
 @workflow
 def history(workspace: Workspace) -> list[Erasure]:
     """Oldest first."""
-    return erasures.every(workspace)
+    return erasures.every(workspace.ledger)
 
 
 @workflow
@@ -97,39 +100,39 @@ def finish(workspace: Workspace) -> Erased:
     """Carry out every erasure that is recorded and not finished. Monitoring and training wait meanwhile."""
     lock = workspace.ledger.lock
     with lock("monitor"), lock("train"):
-        if not (pending := [erasure for erasure in erasures.every(workspace) if not erasure.finished]):
+        if not (pending := [erasure for erasure in erasures.every(workspace.ledger) if not erasure.finished]):
             return Erased()
         values, dropped = Values(pending), tuple(erasure.column for erasure in pending if not erasure.digests)
         with lock("ingest"), lock("features"), lock("versions"):
-            searched = partitions.every(workspace)
+            searched = partitions.every(workspace.ledger)
             pending = _take_out_rows(workspace, pending, values, searched) if values else pending
             if dropped:
                 columns.drop(workspace, dropped)
-            say("Clearing raw files, reports and working copies")
+            logger.info("Clearing raw files, reports and working copies")
             unchanged = _clear_copies(workspace, values, dropped)
-        catch_up(workspace)
+        refresh_labels_and_features(workspace)
         deleted = []
         if values:
-            publish_without(workspace, values)
+            publish_without(workspace.storage, workspace.config, values)
             with lock("packaging"):
                 deleted = bentos.delete_pinned(workspace, values)
         with lock("ingest"), lock("features"), lock("versions"):
             # The service may have been in the middle of a write when the erasure was recorded.
             last = max((partition.number for partition in searched), default=0)
-            late = partitions.after(workspace, partitions.PREDICTIONS, last)
+            late = partitions.after(workspace.ledger, partitions.PREDICTIONS, last)
             stored_rows.take_out(workspace, values, stored_rows.find(workspace, values, late))
             stored_rows.repack_merged_files(workspace)
-            leftovers.clear_store(workspace)
-        leftovers.clear_machine(workspace)
+            leftovers.clear_store(workspace.storage)
+        leftovers.clear_machine(workspace.storage)
         vacuum_ledger(workspace.ledger)
         _record(workspace, [erasure.model_copy(update={"finished": True}) for erasure in pending])
     named = {name for erasure in pending for name in erasure.versions}
-    champion = deployments.current(workspace).state.champion
+    champion = deployments.current(workspace.ledger).state.champion
     return Erased(
         erasures=tuple(erasure.id for erasure in pending),
         rows=sum(erasure.rows for erasure in pending),
         dropped_columns=dropped,
-        versions=tuple(version.name for version in versions.every(workspace) if version.name in named),
+        versions=tuple(version.name for version in versions.every(workspace.ledger) if version.name in named),
         champion=champion if champion in named else None,
         bentos=tuple(deleted),
         unchanged_files=tuple(unchanged),
@@ -140,7 +143,7 @@ def _take_out_rows(
     workspace: Workspace, pending: Sequence[Erasure], values: Values, searched: Sequence[partitions.Partition]
 ) -> list[Erasure]:
     """The erasures, with what they were found to concern. That is recorded before the evidence goes."""
-    say("Looking for the rows to erase")
+    logger.info("Looking for the rows to erase")
     hits, found = stored_rows.find(workspace, values, searched), []
     for erasure in pending:
         own = Values([erasure])
@@ -148,7 +151,7 @@ def _take_out_rows(
         learned = dict.fromkeys([*erasure.versions, *versions_that_learned(workspace, own, hits)])
         found.append(erasure.model_copy(update={"rows": max(rows, erasure.rows), "versions": tuple(learned)}))
     _record(workspace, found)
-    say(f"Writing {len(hits):,} files again without them")
+    logger.info(f"Writing {len(hits):,} files again without them")
     ids = stored_rows.impressions_of(hits)[ID].cast(pl.String).implode()
     samples.take_out(
         workspace, lambda rows: values.holds(rows) | rows[ID].is_in(ids).fill_null(False), values
@@ -159,7 +162,7 @@ def _take_out_rows(
 
 def _clear_copies(workspace: Workspace, values: Values, dropped: Sequence[str]) -> list[str]:
     """Returns the delivered files that could not be cleared."""
-    leftovers.clear_store(workspace)
+    leftovers.clear_store(workspace.storage)
     stored_rows.clean_unnamed_files(workspace, lambda rows: columns.without(dropped, values.without(rows)))
     if not values:
         return []
@@ -169,7 +172,7 @@ def _clear_copies(workspace: Workspace, values: Values, dropped: Sequence[str]) 
     prose.mask_receipts(workspace, values)
     prose.mask_gate_reports(workspace, values)
     prose.mask_server_logs(workspace.root / "state", values)
-    mask_reports(workspace, values)
+    mask_reports(workspace.storage, values)
     return unchanged
 
 

@@ -9,21 +9,21 @@ from typing import Any
 
 import polars as pl
 
-from clickgate.compute import workers_for
 from clickgate.config.families import ONLINE_FAMILY, USUALLY_COMPARED
 from clickgate.config.loading import parse_settings
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.pipeline.planning import PlannedRows, plan_rows
-from clickgate.pipeline.stored_columns import require_usable
-from clickgate.storage.workspace import Workspace
-from clickgate.tasks import task_of
-from clickgate.tracking import Tracker
-from clickgate.workbench import comparison
-from clickgate.workbench.trials import Bench, Trial, with_changes
+from clickgate.integrations.mlflow import Tracker
+from clickgate.integrations.ray import workers_for
+from clickgate.objectives import task_of
+from clickgate.training.data.planning import PlannedRows, plan_rows
+from clickgate.training.data.stored_columns import require_usable
+from clickgate.training.search import comparison
+from clickgate.training.search.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.training import with_choices
+from clickgate.workflows.workspace import Workspace
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -36,7 +36,7 @@ class Compared:
     plot: Path
 
 
-class Tried(Frozen):
+class TrialsResult(Frozen):
     today: Trial
     trials: list[Trial]
     rows: int
@@ -57,30 +57,36 @@ class Tried(Frozen):
 @workflow
 def try_settings(
     workspace: Workspace, *changes: str | Path | Mapping[str, Any], dense: bool = False
-) -> Tried:
+) -> TrialsResult:
     """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows."""
-    rows, track = usable_rows(workspace), Tracker(workspace)
+    rows, track = usable_rows(workspace), Tracker(workspace.storage, workspace.config)
     named = [
         (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
         for number, one in enumerate(changes, 1)
     ]
-    changed = [(name, with_changes(workspace, settings, name)) for name, settings in named]
+    changed = [
+        (name, with_changes(workspace.storage, workspace.config, settings, name)) for name, settings in named
+    ]
     with opened_bench(workspace, rows, pruned=not dense) as bench:
-        today, *trials = map(track.tried, bench.compare(("today's settings", workspace), *changed))
-        return Tried(today=today, trials=trials, rows=bench.datasets(workspace)[1].rows("validation"))
+        today, *trials = map(track.tried, bench.compare(("today's settings", workspace.config), *changed))
+        return TrialsResult(
+            today=today, trials=trials, rows=bench.datasets(workspace.config)[1].rows("validation")
+        )
 
 
 def usable_rows(workspace: Workspace) -> PlannedRows:
-    rows = plan_rows(workspace)
-    require_usable(workspace)
+    rows = plan_rows(workspace.storage, workspace.config)
+    require_usable(workspace.storage, workspace.config)
     return rows
 
 
 @contextmanager
 def opened_bench(workspace: Workspace, rows: PlannedRows, *, pruned: bool = True) -> Iterator[Bench]:
-    features = FeastStore(workspace, workers=workers_for(workspace))
-    with tempfile.TemporaryDirectory(dir=workspace.state("compare")) as folder:
-        yield Bench(workspace, features, rows, Path(folder), pruned)
+    features = FeastStore(
+        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
+    )
+    with tempfile.TemporaryDirectory(dir=workspace.storage.state("compare")) as folder:
+        yield Bench(workspace.storage, workspace.config, features, rows, Path(folder), pruned)
     features.publish()  # It drops the feature views that only a trial had.
 
 
@@ -103,6 +109,6 @@ def compare(
     )
     configs = [with_choices(workspace, name).config for name in names]
     with opened_bench(workspace, usable_rows(workspace), pruned=not dense) as bench:
-        entries, dataset = list(comparison.compare(bench, configs)), bench.datasets(workspace)[1]
+        entries, dataset = list(comparison.compare(bench, configs)), bench.datasets(workspace.config)[1]
     comparison.plot(entries, task_of(dataset.schema), target)
     return Compared(entries, dataset.summary.validation_rows, target)

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from clickgate.evaluation.explaining import contributions, weighing
+from clickgate.evaluation.importance import Shuffling
 from clickgate.feature_repo.store import FeastStore
-from clickgate.gate.importance import Shuffling
-from clickgate.logs.reading import read_for_scoring
+from clickgate.ingest.reading import read_for_scoring
 from clickgate.registry import deployments, versions
 from clickgate.scoring.batch import at_position
 from clickgate.scoring.model import CompiledModel
-from clickgate.storage.workspace import Workspace
-from clickgate.workbench import contributions, explaining
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 _PAIRED_FIELDS, _LISTED_PAIRS = 20, 20
 
@@ -36,15 +36,18 @@ class Explained:
 @workflow
 def explain(workspace: Workspace, file: str | Path | None = None, *, version: str | None = None) -> Explained:
     """Each field's importance and the strongest pairs; with a `file`, also why each row got its score."""
-    chosen, features = deployments.version_or_champion(workspace, version), FeastStore(workspace)
-    model, rows, about = explaining.evidence(workspace, features, chosen)
-    shuffling = Shuffling(rows, model.score, explaining.MOST_ROWS)
+    chosen, features = (
+        deployments.version_or_champion(workspace.ledger, version),
+        FeastStore(workspace.storage, workspace.config),
+    )
+    model, rows, about = weighing.evidence(workspace.storage, workspace.config, features, chosen)
+    shuffling = Shuffling(rows, model.score, weighing.MOST_ROWS)
     importance = shuffling.importance()
-    spare = explaining.dispensable(shuffling, importance, workspace.config.gate.margin)
+    spare = weighing.dispensable(shuffling, importance, workspace.config.gate.margin)
     fields = [(name, d.value, d.low, d.high, name in spare) for name, d in importance.items()]
     pairs = contributions.pair_strengths(model, rows.rows, list(importance)[:_PAIRED_FIELDS])
     strongest = [(*names, strength) for names, strength in pairs.items() if strength > 1e-5][:_LISTED_PAIRS]
-    served = versions.load_model(workspace, chosen)
+    served = versions.load_model(workspace.files, chosen)
     return Explained(
         version=chosen.name,
         measure=model.task.metric,

@@ -6,15 +6,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from clickgate.compute import workers_for
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.ingest import storing as logs
+from clickgate.ingest.checks import quarantine
+from clickgate.integrations.ray import workers_for
 from clickgate.labels.summary import Joined, has_unlabelled_impressions
-from clickgate.logs import batches, quarantine
-from clickgate.logs import ingest as logs
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import batches
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.catching_up import catch_up
+from clickgate.workflows.refreshing import refresh_labels_and_features
+from clickgate.workflows.workspace import Workspace
 
 
 class BatchSummary(Frozen):
@@ -101,10 +102,15 @@ def ingest(
 
     `clicks_complete` says that the impressions which then still wait have had all their clicks.
     """
-    if clicks_complete and not has_unlabelled_impressions(workspace):
+    if clicks_complete and not has_unlabelled_impressions(workspace.storage, workspace.config):
         raise InputError("--clicks-complete is for impressions that were served, or came without labels.")
     outcome = logs.ingest(
-        workspace, [*map(str, files)], entity=entity, clicks=clicks, workers=workers_for(workspace)
+        workspace.storage,
+        workspace.config,
+        [*map(str, files)],
+        entity=entity,
+        clicks=clicks,
+        workers=workers_for(workspace.storage, workspace.config.compute),
     )
     # A file that was not stored may hold the very clicks that are said to be complete.
     is_whole = not (outcome.refused or outcome.unfinished)
@@ -117,7 +123,11 @@ def ingest_streams(
 ) -> Ingested:
     """Check and store impressions without a label and their clicks, and join the two."""
     outcome = logs.ingest(
-        workspace, [*map(str, impressions)], their_clicks=[*map(str, clicks)], workers=workers_for(workspace)
+        workspace.storage,
+        workspace.config,
+        [*map(str, impressions)],
+        their_clicks=[*map(str, clicks)],
+        workers=workers_for(workspace.storage, workspace.config.compute),
     )
     return _publish(workspace, outcome, named=True)
 
@@ -125,28 +135,28 @@ def ingest_streams(
 @workflow
 def replay(workspace: Workspace, batch: str) -> Ingested:
     """Ingest a quarantined batch again, under today's settings."""
-    return _publish(workspace, logs.replay(workspace, batch), named=True)
+    return _publish(workspace, logs.replay(workspace.storage, workspace.config, batch), named=True)
 
 
 @workflow
 def quarantined(workspace: Workspace, limit: int) -> list[BatchSummary]:
     """The batches that were not stored in full, newest first."""
-    return [BatchSummary.of(b) for b in batches.recent(workspace) if b.reason or b.quarantined][:limit]
+    return [BatchSummary.of(b) for b in batches.recent(workspace.ledger) if b.reason or b.quarantined][:limit]
 
 
 @workflow
 def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
-    found = quarantine.find(workspace, batch)
+    found = quarantine.find(workspace.ledger, batch)
     report = workspace.files.local(found.report) if found.report else None
     return BadRows(
-        BatchSummary.of(found), quarantine.bad_rows(workspace, found).head(limit).to_dicts(), report
+        BatchSummary.of(found), quarantine.bad_rows(workspace.files, found).head(limit).to_dicts(), report
     )
 
 
 def _publish(
     workspace: Workspace, outcome: logs.IngestResult, *, named: bool, clicks_complete: bool = False
 ) -> Ingested:
-    streams = catch_up(workspace, clicks_complete=clicks_complete)
+    streams = refresh_labels_and_features(workspace, clicks_complete=clicks_complete)
     return Ingested(
         rows=outcome.rows,
         duplicates=outcome.duplicates,

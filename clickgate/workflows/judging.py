@@ -3,19 +3,19 @@
 from datetime import datetime
 from pathlib import Path
 
-from clickgate.compute import workers_for
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
+from clickgate.evaluation.verdict import Outcome, Role, Standing
 from clickgate.feature_repo.store import FeastStore
-from clickgate.gate.verdict import Outcome, Role, Standing
-from clickgate.measures.metrics import Measures
+from clickgate.integrations.ray import workers_for
+from clickgate.objectives.metrics import Measures
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.registry.manifest import sparsity_label
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import sparsity_label
 from clickgate.workflows.calling import tracked, workflow
+from clickgate.workflows.workspace import Workspace
 
 
-class Gated(Frozen):
+class JudgedVersion(Frozen):
     """A version, with what the gate said of it."""
 
     version: str
@@ -43,10 +43,10 @@ class Gated(Frozen):
 
 
 @workflow
-def verdict(workspace: Workspace, version: str) -> Gated:
+def verdict(workspace: Workspace, version: str) -> JudgedVersion:
     """The latest verdict on a version."""
-    found = versions.get(workspace, version)
-    judged, manifest = verdicts.latest(workspace, found.name), found.manifest
+    found = versions.get(workspace.ledger, version)
+    judged, manifest = verdicts.latest(workspace.ledger, found.name), found.manifest
     if judged is None:
         raise InputError(f"{found.name} has no verdict. Judge it with `clickgate gate {found.name}`.")
     shape = f"{manifest.family} {sparsity_label(manifest.sparsity)}".strip()
@@ -56,7 +56,7 @@ def verdict(workspace: Workspace, version: str) -> Gated:
         shape += f", continued from {continued_from}"
     if lineage.fitted_rows is not None:
         shape += f", fitted to {lineage.fitted_rows:,} rows"
-    return Gated(
+    return JudgedVersion(
         version=found.name,
         verdict=judged.verdict.outcome,
         reason=judged.reason,
@@ -78,12 +78,21 @@ def verdict(workspace: Workspace, version: str) -> Gated:
 
 @workflow
 @tracked
-def judge(workspace: Workspace, version: str) -> Gated:
+def judge(workspace: Workspace, version: str) -> JudgedVersion:
     """Judge a version on the newest rows, against today's champion. The champion keeps the verdict it has."""
-    found = versions.get(workspace, version)
-    is_champion = found.name == deployments.current(workspace).state.champion
-    if not (is_champion and verdicts.latest(workspace, found.name)):
-        from clickgate.judging.registering import judge_again
+    found = versions.get(workspace.ledger, version)
+    is_champion = found.name == deployments.current(workspace.ledger).state.champion
+    if not (is_champion and verdicts.latest(workspace.ledger, found.name)):
+        from clickgate.registry.judging.registering import judge_again
 
-        judge_again(workspace, FeastStore(workspace, workers=workers_for(workspace)), found)
+        judge_again(
+            workspace.storage,
+            workspace.config,
+            FeastStore(
+                workspace.storage,
+                workspace.config,
+                workers=workers_for(workspace.storage, workspace.config.compute),
+            ),
+            found,
+        )
     return verdict(workspace, found.name)

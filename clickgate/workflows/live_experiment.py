@@ -1,9 +1,9 @@
 """The canary against the champion, on live traffic."""
 
-from clickgate.live_experiment import result
-from clickgate.live_experiment.result import Experiment
-from clickgate.storage.workspace import Workspace
+from clickgate.health.experiment import result
+from clickgate.health.experiment.result import Experiment
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 
 @workflow
@@ -12,4 +12,4 @@ def experiment(workspace: Workspace, *, margin: float = 0.02) -> Experiment:
 
     The two are level once the lift is known to lie within `margin` either way.
     """
-    return result.latest(workspace, margin)
+    return result.latest(workspace.storage, workspace.config, margin)

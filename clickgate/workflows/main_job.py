@@ -1,5 +1,6 @@
 """The main job: from raw logs to a champion."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,17 +8,18 @@ from pathlib import Path
 from clickgate.components import local
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.logs import partitions
 from clickgate.registry import deployments
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
 from clickgate.workflows import ingesting, judging, promoting, training
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
-class Ran(Frozen):
+class RunResult(Frozen):
     ingested: ingesting.Ingested
-    trained: judging.Gated | None
+    trained: judging.JudgedVersion | None
     """None if a file was refused: nothing is trained on a part of what was given."""
     champion: str | None
 
@@ -28,21 +30,21 @@ def run(
     *files: str | Path,
     clicks: str | Path | Sequence[str | Path] = (),
     model: str | None = None,
-) -> Ran:
+) -> RunResult:
     """Ingest, train, prune and gate; then package and promote a version that passes.
 
     With `clicks`, the `files` are impressions without a label.
     """
     training.with_choices(workspace, model)  # refuse a wrong name before storing anything
-    with nullcontext() if workspace.config.kubeflow.host else local.started_early(workspace):
+    with nullcontext() if workspace.config.kubeflow.host else local.started_early(workspace.config.kubeflow):
         if click_files := [clicks] if isinstance(clicks, str | Path) else clicks:
             ingested = ingesting.ingest_streams(workspace, files, click_files)
         else:
             ingested = ingesting.ingest(workspace, *files)
         trained = None
         if not (ingested.refused or ingested.unreadable):
-            say(ingested.summary)
-            if ingested.streams and partitions.last(workspace, partitions.LOG) is None:
+            logger.info(ingested.summary)
+            if ingested.streams and partitions.last(workspace.ledger, partitions.LOG) is None:
                 raise InputError(
                     "No impression has its label yet: each waits until the clicks have passed its "
                     "clicks.wait. Deliver later clicks or, if there are no more, run "
@@ -51,4 +53,6 @@ def run(
             trained = training.train(workspace, model=model)
     if trained and trained.verdict == "pass":
         promoting.promote(workspace, trained.version, reason="passed the gate in `clickgate run`")
-    return Ran(ingested=ingested, trained=trained, champion=deployments.current(workspace).state.champion)
+    return RunResult(
+        ingested=ingested, trained=trained, champion=deployments.current(workspace.ledger).state.champion
+    )

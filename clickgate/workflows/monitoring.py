@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from clickgate.config.values import Frozen
-from clickgate.drift.readings import Monitored, Reading
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
+from clickgate.health.readings import Monitored, Reading
 from clickgate.registry import deployments
 from clickgate.runtime.importing import large_imports
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import tracked, workflow
+from clickgate.workflows.workspace import Workspace
 
 
 class MonitoredFile(Frozen):
@@ -22,25 +22,32 @@ class MonitoredFile(Frozen):
 def monitor(workspace: Workspace) -> Monitored:
     """Close the windows of traffic that are due: store their rows, report on them, alert and act."""
     with large_imports():
-        from clickgate.drift.monitor import monitor_traffic
+        from clickgate.health.monitor import monitor_traffic
         from clickgate.monitoring.project import EvidentlyProject
 
     # Skew is measured against the features as they stood, and the run publishes once, at its end.
-    return monitor_traffic(workspace, FeastStore(workspace, catch_up=False), EvidentlyProject(workspace))
+    return monitor_traffic(
+        workspace.storage,
+        workspace.config,
+        FeastStore(workspace.storage, workspace.config, publishes=False),
+        EvidentlyProject(workspace.storage, workspace.config),
+    )
 
 
 @workflow
 def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None = None) -> MonitoredFile:
     """Compare a log with the training rows of the champion, or of the version named. It alerts nobody."""
-    version = version or deployments.current(workspace).state.champion
+    version = version or deployments.current(workspace.ledger).state.champion
     if version is None:
         raise InputError(
             "There is no champion to compare with. Promote a version, or name one with --version."
         )
     with large_imports():
-        from clickgate.drift.measuring.assessment import Assessor
+        from clickgate.health.measuring.assessment import Assessor
         from clickgate.monitoring.project import EvidentlyProject
 
-    project = EvidentlyProject(workspace)
-    found = Assessor(workspace, FeastStore(workspace), project.distance).on_file(file, version)
+    project = EvidentlyProject(workspace.storage, workspace.config)
+    found = Assessor(
+        workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config), project.distance
+    ).on_file(file, version)
     return MonitoredFile(reading=found.reading, report=project.show_file(Path(file), found))

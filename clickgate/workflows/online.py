@@ -2,29 +2,33 @@
 
 from clickgate.errors import NothingToDoError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.online.progressive import Updated
-from clickgate.storage.workspace import Workspace
+from clickgate.training.ftrl.progressive import Updated
 from clickgate.workflows import judging
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 
 @workflow
 def update(workspace: Workspace, *, restart: bool = False) -> Updated:
     """Learn the partitions that are new or have been corrected. `restart` forgets everything first."""
-    from clickgate.online import learner
+    from clickgate.training.ftrl import learner
 
-    return learner.update(workspace, FeastStore(workspace), restart=restart)
+    return learner.update(
+        workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config), restart=restart
+    )
 
 
 @workflow
-def snapshot(workspace: Workspace) -> judging.Gated:
+def snapshot(workspace: Workspace) -> judging.JudgedVersion:
     """Register the newest copy of the learner that has not seen the holdout, and judge it there."""
-    from clickgate.online import learner
-    from clickgate.pipeline.snapshots import register_snapshot
+    from clickgate.training.ftrl import learner
+    from clickgate.workflows.snapshots import register_snapshot
 
-    if (online := learner.current(workspace)) and learner.has_learned_removed_rows(workspace, online):
+    if (online := learner.current(workspace.ledger)) and learner.has_learned_removed_rows(
+        workspace.ledger, online
+    ):
         update(workspace)
-    version = register_snapshot(workspace, FeastStore(workspace))
+    version = register_snapshot(workspace, FeastStore(workspace.storage, workspace.config))
     if version is None:
         raise NothingToDoError(
             "No snapshot has later partitions to be judged on. Ingest more and run `clickgate update`, "

@@ -3,20 +3,21 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from clickgate.drift import history
-from clickgate.drift.health import Health, health
-from clickgate.drift.readings import Window
 from clickgate.errors import InputError
-from clickgate.gate.verdict import Difference
+from clickgate.evaluation.verdict import Difference
+from clickgate.health import history
+from clickgate.health.readings import Window
+from clickgate.health.standing import Health, health
+from clickgate.ingest.checks import attention
+from clickgate.ingest.stored import erasures
 from clickgate.labels import summary
-from clickgate.logs import attention, erasures
-from clickgate.logs.batches import Batch
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
 from clickgate.registry.questions import Question
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.batches import Batch
 from clickgate.workflows import undoing
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.status import Serving
+from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,15 @@ class Watched:
 
 @workflow
 def overview(workspace: Workspace) -> Overview:
-    offered, streams = undoing.choices(workspace), summary.current(workspace)
+    offered, streams = undoing.choices(workspace), summary.current(workspace.storage, workspace.config)
     return Overview(
-        health=health(workspace),
+        health=health(workspace.storage, workspace.config),
         serving=offered.serving,
         undoable=offered.choices,
         candidate=_candidate(workspace),
-        questions=questions.still_open(workspace),
-        quarantined=attention.waiting(workspace),
-        unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace)),
+        questions=questions.still_open(workspace.ledger),
+        quarantined=attention.waiting(workspace.ledger),
+        unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace.ledger)),
         join_problems=streams.problems if streams else [],
     )
 
@@ -77,29 +78,29 @@ def overview(workspace: Workspace) -> Overview:
 @workflow
 def standings(workspace: Workspace, limit: int) -> list[Standing]:
     """The newest versions and those that are served, newest first."""
-    state, rejections = deployments.current(workspace).state, changes.rejections(workspace)
-    earlier = set(promotion.earlier_champions(workspace))
+    state, rejections = deployments.current(workspace.ledger).state, changes.rejections(workspace.ledger)
+    earlier = set(promotion.earlier_champions(workspace.ledger))
     return [
         Standing(
             version=version,
-            judged=verdicts.latest(workspace, version.name),
+            judged=verdicts.latest(workspace.ledger, version.name),
             role=state.role_of(version.name),
             rejection=rejections.get(version.name),
             returning=undoing.returning(workspace, version.name) if version.name in earlier else None,
         )
-        for place, version in enumerate(reversed(versions.every(workspace)))
+        for place, version in enumerate(reversed(versions.every(workspace.ledger)))
         if place < limit or state.role_of(version.name)
     ]
 
 
 @workflow
 def watched(workspace: Workspace, limit: int) -> Watched:
-    return Watched(health(workspace), history.recent(workspace, limit))
+    return Watched(health(workspace.storage, workspace.config), history.recent(workspace.ledger, limit))
 
 
 @workflow
 def window(workspace: Workspace, end: datetime) -> Window:
-    found = history.ending_at(workspace, end)
+    found = history.ending_at(workspace.ledger, end)
     if found is None:
         raise InputError(
             f"No window that ends at {end:%F %R} UTC is kept. It is older than monitoring.history, or an "
@@ -109,8 +110,8 @@ def window(workspace: Workspace, end: datetime) -> Window:
 
 
 def _candidate(workspace: Workspace) -> verdicts.Judged | None:
-    known, made = versions.every(workspace), changes.every(workspace)
+    known, made = versions.every(workspace.ledger), changes.every(workspace.ledger)
     if not known or known[-1].cleared or any(change.version == known[-1].name for change in made):
         return None
-    judged = verdicts.latest(workspace, known[-1].name)
+    judged = verdicts.latest(workspace.ledger, known[-1].name)
     return judged if judged and judged.verdict.word in ("pass", "held") else None

@@ -3,10 +3,10 @@
 from clickgate.errors import InputError, NothingToDoError
 from clickgate.registry import changes, deployments, promotion, versions
 from clickgate.runtime.login import login
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import judging
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
+from clickgate.workflows.workspace import Workspace
 
 
 @workflow
@@ -28,7 +28,9 @@ def promote(
     without a pass. `automatic` says that no person approved it, so a freeze stops it.
     """
     request = request_of(workspace, version, shadow, canary, override, automatic, reason, actor)
-    return Serving.of(promotion.promote(workspace, request, lambda name: prove(workspace, name)).state)
+    return Serving.of(
+        promotion.promote(workspace.storage, request, lambda name: prove(workspace, name)).state
+    )
 
 
 @workflow
@@ -41,10 +43,10 @@ def rehearse(
     override: bool = False,
     automatic: bool = False,
     reason: str = "",
-) -> judging.Gated:
+) -> judging.JudgedVersion:
     """Do all that `promote` does, but change nothing. Returns the verdict that a promotion would rest on."""
     request = request_of(workspace, version, shadow, canary, override, automatic, reason, "")
-    promotion.check(workspace, request, deployments.current(workspace).state)
+    promotion.check(workspace.ledger, request, deployments.current(workspace.ledger).state)
     prove(workspace, request.version)
     return judging.verdict(workspace, request.version)
 
@@ -53,8 +55,8 @@ def rehearse(
 @tracked
 def reject(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
     """Turn a version down, and end it as shadow or canary. Only a person who names it can then promote it."""
-    name = versions.get(workspace, version).name
-    return Serving.of(promotion.reject(workspace, name, actor=actor or login(), reason=reason).state)
+    name = versions.get(workspace.ledger, version).name
+    return Serving.of(promotion.reject(workspace.storage, name, actor=actor or login(), reason=reason).state)
 
 
 @workflow
@@ -63,9 +65,9 @@ def offer(workspace: Workspace, version: str) -> None:
     gated = judging.verdict(workspace, version)
     if gated.verdict != "pass":
         raise NothingToDoError(f"{gated.version}: {gated.verdict}. {gated.reason}")
-    if gated.version == deployments.current(workspace).state.champion:
+    if gated.version == deployments.current(workspace.ledger).state.champion:
         raise NothingToDoError(f"{gated.version} is already the champion.")
-    if rejection := changes.rejections(workspace).get(gated.version):
+    if rejection := changes.rejections(workspace.ledger).get(gated.version):
         raise NothingToDoError(f"{gated.version} was rejected {rejection.signature}")
 
 
@@ -73,8 +75,10 @@ def offer(workspace: Workspace, version: str) -> None:
 @tracked
 def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
     """End a version's run as shadow or canary."""
-    name = versions.get(workspace, version).name
-    return Serving.of(deployments.withdraw(workspace, name, actor=actor or login(), reason=reason).state)
+    name = versions.get(workspace.ledger, version).name
+    return Serving.of(
+        deployments.withdraw(workspace.storage, name, actor=actor or login(), reason=reason).state
+    )
 
 
 @workflow
@@ -84,14 +88,18 @@ def rollback(workspace: Workspace, *, to: str | None = None, reason: str = "", a
 
     `to` restores that earlier champion instead, and ends any canary.
     """
-    name = None if to is None else versions.get(workspace, to).name
-    return Serving.of(promotion.rollback(workspace, to=name, actor=actor or login(), reason=reason).state)
+    name = None if to is None else versions.get(workspace.ledger, to).name
+    return Serving.of(
+        promotion.rollback(workspace.storage, to=name, actor=actor or login(), reason=reason).state
+    )
 
 
 @workflow
 def set_frozen(workspace: Workspace, frozen: bool, *, reason: str = "", actor: str = "") -> Serving:
     """Pause automatic promotion, or resume it."""
-    return Serving.of(promotion.set_frozen(workspace, frozen, actor=actor or login(), reason=reason).state)
+    return Serving.of(
+        promotion.set_frozen(workspace.storage, frozen, actor=actor or login(), reason=reason).state
+    )
 
 
 def request_of(
@@ -107,7 +115,7 @@ def request_of(
     if shadow and canary is not None:
         raise InputError("Choose --shadow or --canary, not both.")
     return promotion.Request(
-        version=versions.get(workspace, version).name,
+        version=versions.get(workspace.ledger, version).name,
         actor=actor or login(),
         reason=reason,
         role="shadow" if shadow else "champion" if canary is None else "canary",
@@ -121,4 +129,4 @@ def prove(workspace: Workspace, version: str) -> None:
     """Build the version's Bento, and raise unless it returns the gate's own scores."""
     from clickgate.serving.bento import smoke
 
-    smoke.build_and_try(workspace, version)
+    smoke.build_and_try(workspace.storage, workspace.config, version)

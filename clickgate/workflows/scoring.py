@@ -1,5 +1,6 @@
 """Scoring files, with the features that each row had at its own time."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -9,19 +10,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.compute import workers_for
 from clickgate.config.schema import LABEL, SCORE, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.features.tables.pieces import BEGINNING
-from clickgate.measures.metrics import Measures, group_numbers
+from clickgate.integrations.ray import workers_for
+from clickgate.objectives.metrics import Measures, group_numbers
 from clickgate.registry import deployments, versions
-from clickgate.runtime.progress import say
 from clickgate.scoring.batch import score_file
 from clickgate.scoring.model import CompiledModel
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 _NO_TIMES = pl.Series(TIME)
 
@@ -41,15 +43,17 @@ class Evaluated(Measures):
 @workflow
 def load(workspace: Workspace, version: str | None = None) -> Loaded:
     """The champion, or the version named."""
-    chosen = deployments.version_or_champion(workspace, version)
+    chosen = deployments.version_or_champion(workspace.ledger, version)
     sendable = bool(workspace.config.compute.ray)
-    return Loaded(chosen.name, versions.load_model(workspace, chosen, sendable=sendable))
+    return Loaded(chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable))
 
 
 @workflow
 def predict(workspace: Workspace, loaded: Loaded, file: str | Path) -> NDArray[np.float64]:
     """One score a row, in input order, as the service would give it or, for a stored row, would have."""
-    features = FeastStore(workspace, workers=workers_for(workspace))
+    features = FeastStore(
+        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
+    )
     prepare = partial(_with_times, workspace, loaded.model.schema)
     scored = score_file(workspace.config, features, loaded.model, file, as_served=True, prepare=prepare)
     return np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
@@ -59,7 +63,7 @@ def predict(workspace: Workspace, loaded: Loaded, file: str | Path) -> NDArray[n
 def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluated:
     """The measures of the champion, or of the version named, on the labelled rows that it has not seen."""
     loaded, seen_rows = load(workspace, version), 0
-    schema, manifest = loaded.model.schema, versions.get(workspace, loaded.version).manifest
+    schema, manifest = loaded.model.schema, versions.get(workspace.ledger, loaded.version).manifest
     # A warm start has also seen whatever its donor had.
     is_warm = manifest.lineage.started_from and not manifest.lineage.continued
     first = BEGINNING if is_warm else manifest.lineage.first_time
@@ -69,12 +73,16 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
         for chunk in chunks:
             if LABEL in chunk.columns:
                 labelled = chunk.drop_nulls(LABEL)
-                seen = are_stored(workspace, labelled, schema, first, manifest.seen_through)
+                seen = are_stored(
+                    workspace.storage, workspace.config, labelled, schema, first, manifest.seen_through
+                )
                 seen_rows += int(seen.sum())
                 yield from () if seen.all() else (labelled.filter(~seen),)
 
     user = schema.columns.user
-    features = FeastStore(workspace, workers=workers_for(workspace))
+    features = FeastStore(
+        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
+    )
     scored = score_file(
         workspace.config,
         features,
@@ -92,7 +100,7 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     if not parts:
         raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")
     if seen_rows:
-        say(f"Left out {seen_rows:,} rows that {loaded.version} was trained on.")
+        logger.info(f"Left out {seen_rows:,} rows that {loaded.version} was trained on.")
     rows = pl.concat(parts)
     measures = loaded.model.task.measure(
         rows[LABEL].to_numpy(),
@@ -109,9 +117,11 @@ def _with_times(
     """Gives the stored rows among `chunks` the times that they lack, and says how many those were."""
     found = 0
     for chunk in chunks:
-        rows = with_stored_times(workspace, chunk, schema)
+        rows = with_stored_times(workspace.storage, workspace.config, chunk, schema)
         found += rows.get_column(TIME, default=_NO_TIMES).count()
         found -= chunk.get_column(TIME, default=_NO_TIMES).count()
         yield rows
     if found:
-        say(f"{found:,} rows have no time and are in the stored log. They got the features of their time.")
+        logger.info(
+            f"{found:,} rows have no time and are in the stored log. They got the features of their time."
+        )

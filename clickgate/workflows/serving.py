@@ -9,8 +9,8 @@ from clickgate.config.loading import override
 from clickgate.errors import RefusedError
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.serving.bento import packaging, process, smoke
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,17 @@ def serve(workspace: Workspace, *, host: str | None, port: int | None) -> Iterat
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
     settings = override(workspace.config, {"serving": given} if given else {}).serving
     _ = workspace.ledger, workspace.files  # a wrong address is better reported here than by a worker
-    with process.started(workspace, settings.host, settings.port) as server:
+    with process.started(workspace.storage, workspace.config.serving, settings.host, settings.port) as server:
         yield server
 
 
 @workflow
 def package(workspace: Workspace, version: str) -> Packaged:
     """Build and try a Bento that carries one version and its features, and needs no workspace."""
-    name = versions.get(workspace, version).name
-    judged = verdicts.latest(workspace, name)
-    promoted = any(deployment.state.champion == name for deployment in deployments.history(workspace))
+    name = versions.get(workspace.ledger, version).name
+    judged = verdicts.latest(workspace.ledger, name)
+    promoted = any(deployment.state.champion == name for deployment in deployments.history(workspace.ledger))
     if not promoted and (judged is None or judged.outcome != "pass"):
         raise RefusedError(f"{name} has neither passed the gate nor been a champion, so it is not packaged.")
-    tag = smoke.build_and_try(workspace, name, pinned=True)
-    return Packaged(name, tag, packaging.folder(workspace, tag))
+    tag = smoke.build_and_try(workspace.storage, workspace.config, name, pinned=True)
+    return Packaged(name, tag, packaging.folder(workspace.storage, tag))

@@ -9,11 +9,11 @@ from typing import Any
 from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text, validate_config
 from clickgate.config.schema import TaskName
 from clickgate.errors import InputError
-from clickgate.logs.inference import Hints, infer
-from clickgate.logs.inference.proposal import Proposal
-from clickgate.logs.simulator import START, Simulator
+from clickgate.ingest.inference import Hints, infer
+from clickgate.ingest.inference.proposal import Proposal
+from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.runtime.failures import explained
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from pydantic import PlainSerializer
 
 from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
-from clickgate.drift.health import Health, health
+from clickgate.health.standing import Health, health
 from clickgate.labels import summary as joining
 from clickgate.registry import changes, deployments, verdicts, versions
-from clickgate.registry.manifest import Lineage
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import Lineage
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
     import polars as pl
@@ -99,17 +99,17 @@ class Change(Serving):
 @workflow
 def status(workspace: Workspace) -> Status:
     """What is served, how it is doing, and every version with its verdict."""
-    rejections = changes.rejections(workspace)
-    every = versions.every(workspace)
+    rejections = changes.rejections(workspace.ledger)
+    every = versions.every(workspace.ledger)
     listed = [
         _summary(workspace, found, before, rejections.get(found.name))
         for before, found in zip([None, *every], every, strict=False)
     ]
     return Status.of(
-        deployments.current(workspace).state,
+        deployments.current(workspace.ledger).state,
         versions=listed,
-        health=health(workspace),
-        streams=joining.current(workspace),
+        health=health(workspace.storage, workspace.config),
+        streams=joining.current(workspace.storage, workspace.config),
     )
 
 
@@ -126,7 +126,7 @@ def history(workspace: Workspace) -> list[Change]:
             version=change.version,
             text=change.text,
         )
-        for change in changes.every(workspace)
+        for change in changes.every(workspace.ledger)
     ]
 
 
@@ -136,7 +136,7 @@ def _summary(
     before: versions.Version | None,
     rejection: deployments.Deployment | None,
 ) -> VersionSummary:
-    judged = verdicts.latest(workspace, version.name)
+    judged = verdicts.latest(workspace.ledger, version.name)
     measures, checks = (
         (judged.body.get("measures", {}), judged.body.get("checks", ())) if judged else ({}, ())
     )

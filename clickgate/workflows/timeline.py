@@ -7,13 +7,13 @@ from itertools import groupby
 from typing import Literal, get_args
 
 from clickgate.config.values import Frozen
-from clickgate.drift.state import load_state
-from clickgate.logs import batches, erasures
-from clickgate.logs.batches import Batch
+from clickgate.health.state import load_state
+from clickgate.ingest.stored import erasures
 from clickgate.registry import changes, verdicts
-from clickgate.storage import journal, tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import batches, journal
+from clickgate.storage.batches import Batch
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.workspace import Workspace
 
 Kind = Literal[
     "ingest", "quarantine", "redelivery", "dismissal", "removal", "erasure", "recovery", "alert",
@@ -76,11 +76,9 @@ def what_is_erased(erasure: erasures.Erasure) -> str:
 
 
 def _of_batches(workspace: Workspace, limit: int) -> Iterator[Happening]:
-    table = tables.batches.c
-    files = (table.source != batches.SERVED) | (table.status != "stored")
-    arrived = batches.newest(workspace, files, limit)
+    arrived = batches.worth_telling(workspace.ledger, limit)
     # A batch may be removed long after it came.
-    removed = batches.newest(workspace, table.status == "removed", limit)
+    removed = batches.newest(workspace.ledger, limit, status="removed")
     yield from map(_arrival, reversed(arrived))
     for batch in {batch.id: batch for batch in (*arrived, *removed)}.values():
         for removal in batch.removals:
@@ -102,7 +100,7 @@ def _arrival(batch: Batch) -> Happening:
 def _of_journal(workspace: Workspace, limit: int) -> Iterator[Happening]:
     wording = {"dismissal": "{} was dismissed", "redelivery": "{} came again, and was not stored twice"}
     for kind in get_args(journal.Kind):
-        for entry in reversed(journal.recent(workspace, kind, limit)):
+        for entry in reversed(journal.recent(workspace.ledger, kind, limit)):
             said = entry.model_dump(include={"time", "kind", "actor", "reason"})
             if kind == "approval":
                 yield Happening(text=entry.text, **said)
@@ -111,26 +109,26 @@ def _of_journal(workspace: Workspace, limit: int) -> Iterator[Happening]:
 
 
 def _of_erasures(workspace: Workspace) -> Iterator[Happening]:
-    for erasure in erasures.every(workspace):
+    for erasure in erasures.every(workspace.ledger):
         text = f"{'Erased' if erasure.finished else 'Asked to erase'} {what_is_erased(erasure)}"
         yield Happening(kind="erasure", text=text, **erasure.model_dump(include={"time", "actor", "reason"}))
 
 
 def _of_monitoring(workspace: Workspace) -> Iterator[Happening]:
-    for event in load_state(workspace).events:
+    for event in load_state(workspace.ledger).events:
         if event.kind != "withdrawal":  # the ledger has it too
             window = None if event.kind == "retraining" else event.time
             yield Happening(time=event.time, kind=event.kind, text=event.text, window=window)
 
 
 def _of_versions(workspace: Workspace, limit: int) -> Iterator[Happening]:
-    for judged in reversed(verdicts.recent(workspace, limit)):
+    for judged in reversed(verdicts.recent(workspace.ledger, limit)):
         against = f" against {judged.champion}" if judged.champion else ""
         text = f"{judged.version}{against}: {judged.verdict.word}. {judged.reason}"
         yield Happening(
             time=judged.created, kind="verdict", text=text, outcome=judged.outcome, report=judged.report
         )
-    for change in changes.every(workspace)[-limit:]:
+    for change in changes.every(workspace.ledger)[-limit:]:
         made = change.deployment
         kind = _KINDS_OF_ACTION.get(made.action, "promotion")
         yield Happening(time=made.created, kind=kind, text=change.text, actor=made.actor, reason=made.reason)

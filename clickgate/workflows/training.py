@@ -1,24 +1,25 @@
 """Training a version on the Kubeflow pipeline: in one call, or a step at a time."""
 
+import logging
 from datetime import UTC, datetime
 from pathlib import Path
 
-from clickgate.components import local
-from clickgate.compute import workers_for
+from clickgate.components import checkpoint_copies, local
+from clickgate.components.job import Job, Step
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.logs import partitions
-from clickgate.pipeline import checkpoints
-from clickgate.pipeline.job import Job, Step
-from clickgate.pipeline.planning import TrainingData, plan_training
+from clickgate.integrations.ray import workers_for
 from clickgate.registry import cadence, versions
-from clickgate.runtime.progress import say
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.training.data.planning import TrainingData, plan_training
 from clickgate.workflows import judging
 from clickgate.workflows.calling import tracked, workflow
-from clickgate.workflows.judging import Gated
+from clickgate.workflows.judging import JudgedVersion
+from clickgate.workflows.workspace import Workspace
+
+logger = logging.getLogger(__name__)
 
 
 class Plan(Frozen):
@@ -38,7 +39,7 @@ def train(
     profile: str | None = None,
     since: datetime | str | None = None,
     full: bool = False,
-) -> Gated:
+) -> JudgedVersion:
     """Train, prune, compile and gate a model, and register it whatever the verdict.
 
     `model` and `profile` replace the configured family and pruning profile. `since` is the first time to use.
@@ -60,8 +61,12 @@ def plan(
     """Fix the rows to train on, for `advance` and `finish`."""
     chosen = with_choices(workspace, model, profile)
     with workspace.ledger.lock("ingest"):  # so that the features match the partitions that the plan names
-        data = plan_training(chosen, _in_utc(since), full=full)
-        FeastStore(workspace, workers=workers_for(workspace)).publish()
+        data = plan_training(chosen.storage, chosen.config, _in_utc(since), full=full)
+        FeastStore(
+            workspace.storage,
+            workspace.config,
+            workers=workers_for(workspace.storage, workspace.config.compute),
+        ).publish()
         return Plan(model=model, profile=profile, data=data)
 
 
@@ -70,15 +75,15 @@ def advance(workspace: Workspace, planned: Plan, step: Step) -> dict[str, float]
     """Run the pipeline as far as `step`, and return that step's metrics. Finished steps are not repeated."""
     with workspace.ledger.lock("train"):
         job = _job(workspace, planned)
-        if not versions.with_fingerprint(workspace, job.fingerprint):
+        if not versions.with_fingerprint(workspace.ledger, job.fingerprint):
             _run(workspace, job, step)
-        done = job.finished(workspace, step)
+        done = job.finished(workspace.files, step)
         return done.metrics if done else {}
 
 
 @workflow
 @tracked
-def finish(workspace: Workspace, planned: Plan) -> Gated:
+def finish(workspace: Workspace, planned: Plan) -> JudgedVersion:
     """Run what is left of the pipeline: at the least, the gate."""
     with workspace.ledger.lock("train"):
         return _finish(workspace, planned)
@@ -87,7 +92,7 @@ def finish(workspace: Workspace, planned: Plan) -> Gated:
 @workflow
 def claim_training(workspace: Workspace) -> bool:
     """Whether `schedules.train` calls for training now. It says yes once a period."""
-    return cadence.claim_training(workspace)
+    return cadence.claim_training(workspace.storage, workspace.config.schedules)
 
 
 @workflow
@@ -97,7 +102,7 @@ def export_pipeline(workspace: Workspace, target: Path) -> None:
 
     if target.suffix not in (".yaml", ".yml"):
         raise InputError(f"{target}: the compiled pipeline's name must end in .yaml.")
-    has_logs = partitions.stored(workspace, partitions.LOG)
+    has_logs = partitions.stored(workspace.ledger, partitions.LOG)
     job = _job(workspace, plan(workspace)).model_dump_json() if has_logs else ""
     compile_pipeline(workspace.config.kubeflow, target, job)
 
@@ -105,23 +110,24 @@ def export_pipeline(workspace: Workspace, target: Path) -> None:
 def with_choices(workspace: Workspace, model: str | None, profile: str | None = None) -> Workspace:
     """The workspace with another family or pruning profile. A wrong name is refused."""
     changes = ({"model": model} if model else {}) | ({"pruning": {"profile": profile}} if profile else {})
-    return Workspace(workspace.root, override(workspace.config, changes, "The choice of model"))
+    return Workspace.of(workspace.root, override(workspace.config, changes, "The choice of model"))
 
 
 def _job(workspace: Workspace, planned: Plan) -> Job:
-    return Job.of(with_choices(workspace, planned.model, planned.profile), planned.data)
+    chosen = with_choices(workspace, planned.model, planned.profile)
+    return Job.of(chosen.storage, chosen.config, planned.data)
 
 
-def _finish(workspace: Workspace, planned: Plan) -> Gated:
+def _finish(workspace: Workspace, planned: Plan) -> JudgedVersion:
     job = _job(workspace, planned)
-    if existing := versions.with_fingerprint(workspace, job.fingerprint):
-        say(f"The same data, settings, seed and code have already given {existing.name}")
-        job.forget_progress(workspace)
+    if existing := versions.with_fingerprint(workspace.ledger, job.fingerprint):
+        logger.info(f"The same data, settings, seed and code have already given {existing.name}")
+        job.forget_progress(workspace.files)
         return judging.judge(workspace, existing.name)
     _run(workspace, job, "register")
-    job.forget_progress(workspace)
-    checkpoints.forget(workspace)
-    version = versions.with_fingerprint(workspace, job.fingerprint)
+    job.forget_progress(workspace.files)
+    checkpoint_copies.forget(workspace.storage)
+    version = versions.with_fingerprint(workspace.ledger, job.fingerprint)
     if version is None:
         raise ClickgateError("The pipeline ended, but this ledger has no version from it. Check `stores`.")
     return judging.verdict(workspace, version.name)
@@ -131,9 +137,9 @@ def _run(workspace: Workspace, job: Job, through: Step) -> None:
     if workspace.config.kubeflow.host:
         from clickgate.components import cluster
 
-        cluster.run(workspace, job, through)
+        cluster.run(workspace.files, workspace.config, job, through)
     else:
-        local.run(workspace, job, through)
+        local.run(workspace.storage, workspace.config.kubeflow, job, through)
 
 
 def _in_utc(time: datetime | str | None) -> datetime | None:

@@ -5,21 +5,22 @@ from typing import Any
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.changes import nested, rewritten
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
-from clickgate.gate.verdict import MEASURE_TITLES
-from clickgate.pipeline.identity import model_settings
+from clickgate.evaluation.verdict import MEASURE_TITLES
+from clickgate.integrations.mlflow import Tracker
+from clickgate.objectives import task_of
 from clickgate.storage.files import whole_file
-from clickgate.storage.workspace import Workspace
-from clickgate.tasks import task_of
-from clickgate.tracking import Tracker
-from clickgate.workbench.search import Search
-from clickgate.workbench.search_trial import Searched
-from clickgate.workbench.trials import Bench, Trial, with_changes
+from clickgate.training.identity import model_settings
+from clickgate.training.search.search import Search
+from clickgate.training.search.search_trial import Searched
+from clickgate.training.search.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.experiments import opened_bench, usable_rows
+from clickgate.workflows.workspace import Workspace
 
 DEFAULT_TRIALS = 30
 _CONFIRMATIONS = 2
@@ -55,7 +56,10 @@ def tune(
     if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
         raise InputError("--trials and --minutes must be above zero.")
     with workspace.ledger.lock("tune"):
-        search, track = Search(workspace, usable_rows(workspace)), Tracker(workspace)
+        search, track = (
+            Search(workspace.storage, workspace.config, usable_rows(workspace)),
+            Tracker(workspace.storage, workspace.config),
+        )
         with opened_bench(workspace, search.rows) as bench:
             search.run(bench, trials or (None if minutes else DEFAULT_TRIALS), minutes, track.searched)
             if (best := search.best) is None:
@@ -80,8 +84,10 @@ def tune(
 def _confirm(bench: Bench, tuned: Tuned, name: str, track: Tracker) -> Tuned:
     """The search chose the winner for its luck too, so these trainings have seeds that it did not use."""
     for turn in range(1, _CONFIRMATIONS + 1):
-        seed = {"seed": bench.today.config.seed + turn}
-        today, winner = (with_changes(bench.today, changes | seed, "tune") for changes in ({}, tuned.best))
+        seed = {"seed": bench.today.seed + turn}
+        today, winner = (
+            with_changes(bench.storage, bench.today, changes | seed, "tune") for changes in ({}, tuned.best)
+        )
         trials = bench.compare(("today's settings", today), (name, winner))
         tuned = _judged(bench.today, tuned, *map(track.tried, trials))
         if not tuned.confirmed:
@@ -89,9 +95,9 @@ def _confirm(bench: Bench, tuned: Tuned, name: str, track: Tracker) -> Tuned:
     return tuned
 
 
-def _judged(workspace: Workspace, tuned: Tuned, today: Trial, winner: Trial) -> Tuned:
+def _judged(config: Config, tuned: Tuned, today: Trial, winner: Trial) -> Tuned:
     assert winner.gain is not None
-    task = task_of(workspace.config.log_schema)
+    task = task_of(config.log_schema)
     gain = task.describe_gain(winner.gain.value, winner.gain.low, winner.gain.high)
     confirmed = winner.within_budget and (winner.gain.low > 0 or not today.within_budget)
     if not confirmed:

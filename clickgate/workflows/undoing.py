@@ -3,13 +3,13 @@
 from typing import Literal
 
 from clickgate.config.values import Frozen
-from clickgate.drift.health import last_measured
 from clickgate.errors import InputError, RefusedError
+from clickgate.health.standing import last_measured
 from clickgate.registry import changes, deployments, promotion, versions
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import promoting
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
+from clickgate.workflows.workspace import Workspace
 
 Undo = Literal["canary", "shadow", "champion", "pause", "resume"]
 _EARLIER_CHAMPIONS = 3
@@ -29,7 +29,7 @@ class Choices(Frozen):
 
 @workflow
 def choices(workspace: Workspace) -> Choices:
-    state, found = deployments.current(workspace).state, []
+    state, found = deployments.current(workspace.ledger).state, []
     if state.canary:
         effect = f"Its {changes.percent(state.canary_share)} of traffic goes back to {state.champion}."
         found.append(
@@ -41,7 +41,8 @@ def choices(workspace: Workspace) -> Choices:
             Choice(undo="shadow", version=state.shadow, title=f"End the shadow {state.shadow}", effect=effect)
         )
     found += [
-        returning(workspace, name) for name in promotion.earlier_champions(workspace)[:_EARLIER_CHAMPIONS]
+        returning(workspace, name)
+        for name in promotion.earlier_champions(workspace.ledger)[:_EARLIER_CHAMPIONS]
     ]
     if state.frozen:
         found.append(Choice(undo="resume", title="Lift the pause", effect="Automatic promotion resumes."))
@@ -54,7 +55,10 @@ def choices(workspace: Workspace) -> Choices:
 @workflow
 def returning(workspace: Workspace, version: str) -> Choice:
     """What it would mean to restore an earlier champion."""
-    state, measured = deployments.current(workspace).state, last_measured(workspace, version)
+    state, measured = (
+        deployments.current(workspace.ledger).state,
+        last_measured(workspace.ledger, workspace.config.monitoring, version),
+    )
     canary = f", the canary {state.canary} ends" if state.canary not in (None, version) else ""
     effect = f"All traffic moves to {version}{canary}, and automatic promotion is paused. " + (
         measured.text if measured else f"No measurement of {version} on live traffic is kept."
@@ -70,7 +74,7 @@ def undo(
     workspace: Workspace, what: Undo, version: str | None = None, *, reason: str = "", actor: str = ""
 ) -> Serving:
     """`version` is the champion to return to (by default the previous), or the canary or shadow to end."""
-    state = deployments.current(workspace).state
+    state = deployments.current(workspace.ledger).state
     if what in ("pause", "resume"):
         return promoting.set_frozen(workspace, what == "pause", reason=reason, actor=actor)
     if what == "champion":
@@ -81,7 +85,7 @@ def undo(
     running = getattr(state, what)
     if running is None:
         raise RefusedError(f"There is no {what} to end. {Serving.of(state).summary}.")
-    if version and versions.get(workspace, version).name != running:
+    if version and versions.get(workspace.ledger, version).name != running:
         raise InputError(f"The {what} is {running}, not {version}.")
     return promoting.withdraw(workspace, running, reason=reason, actor=actor)
 

@@ -8,9 +8,10 @@ run beside it. A task may use stores inside the folder only where it finds that 
 from contextlib import suppress
 from pathlib import Path
 
+from clickgate.config.addresses import address_in, is_shared
 from clickgate.errors import InputError
 from clickgate.storage.files import whole_file
-from clickgate.storage.workspace import Workspace, address_in, is_shared
+from clickgate.workflows.workspace import Workspace
 
 _MARK = "state/tasks-run-here"
 
@@ -33,7 +34,7 @@ def require_stores_that_tasks_share(workspace: Workspace) -> None:
     who = "Airflow's tasks do not run beside its DAG processor, so its other workers"
     way_out = " If every worker mounts this very folder, set airflow.shared_folder to true."
     try:
-        workspace.require_shared_stores(who)
+        workspace.storage.require_shared_stores(who)
     except InputError as error:
         raise InputError(f"{error}{way_out}") from None
     if config.log_schema.store_fields and not config.stores.online:

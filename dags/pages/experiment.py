@@ -6,7 +6,7 @@ from pathlib import Path
 
 from clickgate.errors import NothingToDoError
 from clickgate.registry import deployments
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 _KEPT_SECONDS = 300
 
@@ -14,7 +14,7 @@ _KEPT_SECONDS = 300
 def sentences(workspace: Workspace) -> list[str]:
     now = workspace.now()
     period = datetime.fromtimestamp(now.timestamp() // _KEPT_SECONDS * _KEPT_SECONDS, now.tzinfo)
-    return _sentences(workspace.root, deployments.current(workspace).number, period)
+    return _sentences(workspace.root, deployments.current(workspace.ledger).number, period)
 
 
 @functools.lru_cache(maxsize=32)

@@ -15,10 +15,10 @@ from markupsafe import Markup
 from clickgate.dags.pages.access import Visitor
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
-from clickgate.judging.report import page_templates
+from clickgate.evaluation.report.page import page_templates
 from clickgate.monitoring import content_policy
+from clickgate.objectives import task_of
 from clickgate.registry.changes import percent
-from clickgate.tasks import task_of
 from clickgate.workflows.timeline import file_name, what_is_erased
 
 _SCRIPT = (files(__package__) / "pages.js").read_text(encoding="utf-8")

@@ -16,13 +16,13 @@ from clickgate.dags.pages.access import ForbiddenError, Visitor
 from clickgate.dags.pages.rendering import Pages, main_part
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
-from clickgate.drift.acting.alerts import window_alerts
 from clickgate.errors import ClickgateError, InputError
+from clickgate.health.acting.alerts import window_alerts
 from clickgate.monitoring import content_policy, dashboard
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.failures import explained
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import data_checks, erasing, overview, timeline
+from clickgate.workflows.workspace import Workspace
 
 _LISTED, _WINDOWS = 200, 72
 
@@ -83,13 +83,15 @@ def _window(pages: Its, workspace: Opened, end: int) -> Response:
     if not 0 <= end < 2**35:
         raise InputError("There is no such window.")
     window = overview.window(workspace, datetime.fromtimestamp(end, UTC))
-    framed = dashboard.report_address(workspace, window.start)
+    framed = dashboard.report_address(workspace.config.monitoring, window.start)
     return pages.show("window", window=window, alerts=window_alerts(window), framed=framed)
 
 
 @_routes.get("/evidently")
 def _evidently(pages: Its, workspace: Opened) -> Response:
-    return pages.show("framed", title="Evidently's dashboard", framed=dashboard.address(workspace))
+    return pages.show(
+        "framed", title="Evidently's dashboard", framed=dashboard.address(workspace.config.monitoring)
+    )
 
 
 @_routes.get("/files/{report}")
@@ -106,7 +108,7 @@ def _versions(pages: Its, workspace: Opened) -> Response:
 
 @_routes.get("/versions/{version}")
 def _latest_report(pages: Its, workspace: Opened, version: str) -> Response:
-    judged = verdicts.latest(workspace, version)
+    judged = verdicts.latest(workspace.ledger, version)
     if judged is None:
         raise InputError("That version has no verdict.")
     return _report(pages, workspace, judged.report.removeprefix("reports/"))
@@ -159,8 +161,8 @@ def _report(pages: Its, workspace: Opened, path: str) -> Response:
         page, policy = content_policy.safe_report(page)
         return HTMLResponse(page, headers={content_policy.HEADER: policy})
     version = PurePosixPath(stored).stem.partition("-")[0]
-    found = verdicts.recent(workspace, version=version)
-    sparsity = versions.get(workspace, version).manifest.sparsity if found else {}
+    found = verdicts.recent(workspace.ledger, version=version)
+    sparsity = versions.get(workspace.ledger, version).manifest.sparsity if found else {}
     return pages.show(
         "gate_report", body=main_part(page), path=stored, version=version, verdicts=found, sparsity=sparsity
     )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from clickgate.drift.readings import Reading, Window
+from clickgate.health.readings import Reading, Window
 
 _COLOURS = 6
 

@@ -8,37 +8,42 @@ import sys
 import tempfile
 from pathlib import Path
 
+from clickgate.config import Config
 from clickgate.errors import ClickgateError
-from clickgate.folders import CORE, TOOL_FOLDERS, folder_of
 from clickgate.registry import versions
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.runtime.folders import CORE, TOOL_FOLDERS, folder_of
 from clickgate.serving.bento import pinned as pinning
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.storage.stores import Storage
 
 
-def build(workspace: Workspace, version: str, *, pinned: bool = False) -> str:
+def build(storage: Storage, config: Config, version: str, *, pinned: bool = False) -> str:
     """The tag of the version's Bento. A file store that other machines share gets a copy to import."""
-    found = versions.get(workspace, version)
-    tag = _build_here(workspace, found, pinned)
+    found = versions.get(storage.ledger, version)
+    tag = _build_here(storage, config, found, pinned)
     copy = f"{found.folder}/bentos/{tag.partition(':')[2]}.tar"
-    if workspace.has_shared_files and not pinned and not workspace.files.exists(copy):
+    if storage.has_shared_files and not pinned and not storage.files.exists(copy):
         with tempfile.TemporaryDirectory(prefix="clickgate-bento-") as scratch:
-            archive = shutil.make_archive(f"{scratch}/bento", "tar", folder(workspace, tag))
-            workspace.files.upload(Path(archive), copy)
+            archive = shutil.make_archive(f"{scratch}/bento", "tar", folder(storage, tag))
+            storage.files.upload(Path(archive), copy)
     return tag
 
 
-def _build_here(workspace: Workspace, found: versions.Version, pinned: bool) -> str:
+def _build_here(storage: Storage, config: Config, found: versions.Version, pinned: bool) -> str:
     """Unless the same Bento is there with its model intact."""
-    sources, home = _sources(), workspace.state("bentoml")
+    sources, home = _sources(), storage.state("bentoml")
     digest = hashlib.sha256(found.manifest.model_dump_json().encode())
-    stem = f"{workspace.config.name.rstrip('_')}:{found.name}"
-    model_tag, model = f"{stem}-{digest.hexdigest()[:10]}", versions.read_file(workspace, found, MODEL_FILE)
+    stem = f"{config.name.rstrip('_')}:{found.name}"
+    model_tag, model = (
+        f"{stem}-{digest.hexdigest()[:10]}",
+        versions.read_file(storage.files, found, MODEL_FILE),
+    )
     digest.update(b"".join(name.encode() + path.read_bytes() for name, path in sources.items()))
-    digest.update(pinning.contents(workspace, found).encode() if pinned else b"")
+    digest.update(pinning.contents(storage, config, found).encode() if pinned else b"")
     tag = f"{stem}{'-pinned' * pinned}-{digest.hexdigest()[:10]}"
-    with workspace.ledger.lock("packaging"), tempfile.TemporaryDirectory(prefix="clickgate-bento-") as name:
-        bento, scratch, context = folder(workspace, tag), Path(name), Path(name, "context")
+    with storage.ledger.lock("packaging"), tempfile.TemporaryDirectory(prefix="clickgate-bento-") as name:
+        bento, scratch, context = folder(storage, tag), Path(name), Path(name, "context")
         copies = [_place(root, "models", model_tag) / MODEL_FILE for root in (home, bento)]
         if all(copy.exists() and copy.read_bytes() == model for copy in copies):
             return tag
@@ -46,20 +51,20 @@ def _build_here(workspace: Workspace, found: versions.Version, pinned: bool) -> 
             (context / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, context / name)
         if pinned:
-            pinning.write(workspace, found, tag, context / pinning.FOLDER)
+            pinning.write(storage, config, found, tag, context / pinning.FOLDER)
         (scratch / MODEL_FILE).write_bytes(model)
         _run_builder(context, tag, model_tag)
         # As in an exported Bento, a copy goes inside, so that it starts under any BENTOML_HOME.
         shutil.copytree(scratch / "models", _place(scratch, "bentos", tag) / "models")
         _adopt(scratch, home, "models", model_tag)
         _adopt(scratch, home, "bentos", tag)
-        _drop_cleared(workspace, home)
+        _drop_cleared(storage.ledger, home)
     return tag
 
 
-def folder(workspace: Workspace, tag: str) -> Path:
+def folder(storage: Storage, tag: str) -> Path:
     """Where a Bento lies in the workspace's Bento store."""
-    return _place(workspace.state("bentoml"), "bentos", tag)
+    return _place(storage.state("bentoml"), "bentos", tag)
 
 
 def _place(home: Path, store: str, tag: str) -> Path:
@@ -96,9 +101,9 @@ def _adopt(scratch: Path, home: Path, store: str, tag: str) -> None:
     (target.parent / "latest").write_text(target.name)
 
 
-def _drop_cleared(workspace: Workspace, home: Path) -> None:
+def _drop_cleared(ledger: Ledger, home: Path) -> None:
     """Retention may have cleared a version from another machine. Pinned Bentos were asked for, and stay."""
-    cleared = {version.name for version in versions.every(workspace) if version.cleared}
+    cleared = {version.name for version in versions.every(ledger) if version.cleared}
     for item in list(home.glob("*/*/v*")):
         if item.name.rpartition("-")[0] in cleared:
             shutil.rmtree(item)

@@ -10,19 +10,20 @@ from pathlib import Path
 import yaml
 from filelock import FileLock
 
-from clickgate.config.loading import CONFIG_FILE
+from clickgate.config import Config
+from clickgate.config.loading import CONFIG_FILE, read_config
 from clickgate.feature_repo import publishing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
 from clickgate.features.tables.contents import copy_table
 from clickgate.features.views import views
 from clickgate.registry import deployments, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.registry.versions import Version
 from clickgate.serving.environment import MODEL_ALIAS
-from clickgate.storage import tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records, version_rows
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.storage.stores import Storage
 
 FOLDER = "pinned"
 UNPACKED = "clickgate"
@@ -30,18 +31,16 @@ UNPACKED = "clickgate"
 _TAG_FILE = "tag"
 
 
-def contents(workspace: Workspace, version: Version) -> str:
+def contents(storage: Storage, config: Config, version: Version) -> str:
     """Changes whenever `write` would write something else."""
-    clock = workspace.now() if workspace.config.clock == "simulated" else None
-    return repr((_settings(workspace, version), _feature_tables(workspace, version), clock))
+    clock = storage.now() if config.clock == "simulated" else None
+    return repr((_settings(config, version), _feature_tables(storage.ledger, version), clock))
 
 
-def _settings(workspace: Workspace, version: Version) -> str:
+def _settings(config: Config, version: Version) -> str:
     """Only what serving reads. Stores, webhooks and their secrets stay behind."""
     schema = version.manifest.log_schema.model_dump(mode="json", exclude={"cell_rules", "never_negative"})
-    kept = workspace.config.model_dump(
-        mode="json", include={"name", "clock", "source", "serving", "retention"}
-    )
+    kept = config.model_dump(mode="json", include={"name", "clock", "source", "serving", "retention"})
     del kept["source"]["folder"]
     if derived := version.manifest.log_schema.derived:
         schema["derived"] = {name: one.sql for name, one in derived.items()}
@@ -51,35 +50,37 @@ def _settings(workspace: Workspace, version: Version) -> str:
     )
 
 
-def _feature_tables(workspace: Workspace, version: Version) -> dict[str, Table]:
-    found = published(workspace).tables
+def _feature_tables(ledger: Ledger, version: Version) -> dict[str, Table]:
+    found = published(ledger).tables
     return {view.name: found[view.name] for view in views(version.manifest.log_schema) if view.name in found}
 
 
-def write(workspace: Workspace, version: Version, tag: str, target: Path) -> None:
-    own = Workspace.create(target, _settings(workspace, version))
+def write(storage: Storage, config: Config, version: Version, tag: str, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    (target / CONFIG_FILE).write_text(_settings(config, version), encoding="utf-8")
+    settings = read_config(target)
+    own = Storage.of(target, settings)
     (target / _TAG_FILE).write_text(tag.replace(":", "-"))
-    if own.config.clock == "simulated":
-        own.set_clock(workspace.now())
-    with publishing.publish_and_hold(workspace, version.manifest.log_schema):
-        features = _feature_tables(workspace, version)
+    if own.has_simulated_clock:
+        own.set_clock(storage.now())
+    with publishing.publish_and_hold(storage, config, version.manifest.log_schema):
+        features = _feature_tables(storage.ledger, version)
         for table in features.values():
-            copy_table(workspace.files, own.files, table)
+            copy_table(storage.files, own.files, table)
     with own.ledger.transaction() as connection:
         # Not `register`, which would number the version anew.
-        row = {"number": int(version.name[1:]), "fingerprint": tag, "folder": version.folder}
         manifest = version.manifest.model_dump(mode="json")
-        connection.execute(tables.versions.insert().values(**row, manifest=manifest, created=version.created))
-        put_record(connection, PUBLISHED_RECORD, Published(tables=features))
+        version_rows.insert(connection, int(version.name[1:]), tag, version.folder, manifest, version.created)
+        records.put(connection, PUBLISHED_RECORD, Published(tables=features))
     state = deployments.State(champion=version.name, frozen=True)
     deployments.change(own, deployments.Deployment(), "promote", state, actor="package", reason=tag)
-    FeastStore(own).publish()  # its online store is new, so this fills it
+    FeastStore(own, settings).publish()  # its online store is new, so this fills it
     for database in target.rglob("*.db"):
         with closing(sqlite3.connect(database)) as opened:
             opened.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-def unpack(carried: Path) -> Workspace:
+def unpack(carried: Path) -> Path:
     """Copy the workspace and the model out of the Bento, which is never written to. Logs collect there."""
     home = Path(os.environ.get("BENTOML_HOME") or Path.home() / "bentoml") / UNPACKED
     home.mkdir(parents=True, exist_ok=True)
@@ -88,9 +89,9 @@ def unpack(carried: Path) -> Workspace:
         if not (root / CONFIG_FILE).exists():
             copy = shutil.copytree(carried, Path(scratch) / FOLDER, copy_function=shutil.copyfile)
             copy.rename(root)
-        own = Workspace.open(root)
-        own.files.write(f"{versions.every(own)[0].folder}/{MODEL_FILE}", bento_model())
-    return own
+        own = Storage.of(root, read_config(root))
+        own.files.write(f"{versions.every(own.ledger)[0].folder}/{MODEL_FILE}", bento_model())
+    return root
 
 
 def bento_model() -> bytes:

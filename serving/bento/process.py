@@ -15,12 +15,13 @@ from typing import IO, Any
 
 import httpx
 
+from clickgate.config.serving import Serving
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import child
 from clickgate.runtime.loopback import is_loopback
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 SERVICE = "clickgate.serving.service:Clickgate"
 START_SECONDS = 300
@@ -34,7 +35,8 @@ class Started:
 
 @contextmanager
 def started(
-    workspace: Workspace,
+    storage: Storage,
+    serving: Serving,
     host: str = "127.0.0.1",
     port: int = 0,
     *,
@@ -52,8 +54,8 @@ def started(
     with tempfile.TemporaryDirectory(prefix="clickgate-serve-") as home:
         settings = {
             "BENTOML_HOME": home,
-            environment.WORKSPACE: str(workspace.root),
-            environment.WORKERS: str(workspace.config.serving.workers),
+            environment.WORKSPACE: str(storage.root),
+            environment.WORKERS: str(serving.workers),
             **variables,
         }
         output = output or sys.__stderr__
@@ -63,12 +65,12 @@ def started(
 
 @contextmanager
 def running(
-    workspace: Workspace, *, bento: Path | None = None, variables: Mapping[str, str] = {}
+    storage: Storage, serving: Serving, *, bento: Path | None = None, variables: Mapping[str, str] = {}
 ) -> Iterator[str]:
     """The address of a server on loopback that has its champion loaded."""
     with (
         tempfile.NamedTemporaryFile() as output,
-        started(workspace, bento=bento, variables=variables, output=output.file) as server,
+        started(storage, serving, bento=bento, variables=variables, output=output.file) as server,
     ):
         if not wait_until_ready(server):
             lines = Path(output.name).read_text(errors="replace").splitlines()

@@ -1,5 +1,6 @@
 """The smoke test: a model must give the gate's scores, and its Bento must find training's features."""
 
+import logging
 import secrets
 import shutil
 import tempfile
@@ -11,15 +12,16 @@ import numpy as np
 import polars as pl
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_fixed
 
+from clickgate.config import Config
+from clickgate.config.loading import read_config
 from clickgate.config.schema import SCORE, TIME
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.feature_repo.access import load_join_tools
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.views import views
-from clickgate.folders import CORE
 from clickgate.registry import verdicts, versions
-from clickgate.runtime.progress import say
+from clickgate.runtime.folders import CORE
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
@@ -27,49 +29,55 @@ from clickgate.serving.bento import packaging, pinned, process
 from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.serving.requests.columns import held_position, to_frame
 from clickgate.serving.warming import warmed_up
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-5
 _ROWS_PER_REQUEST = 50
 
 
-def build_and_try(workspace: Workspace, version: str, *, pinned: bool = False) -> str:
+def build_and_try(storage: Storage, config: Config, version: str, *, pinned: bool = False) -> str:
     """The tag of the version's Bento. Raises if the Bento must not be served."""
-    say(f"Packaging {version} and trying its Bento")
-    judged = verdicts.latest(workspace, version)
+    logger.info(f"Packaging {version} and trying its Bento")
+    judged = verdicts.latest(storage.ledger, version)
     if judged is None:
         raise RefusedError(f"{version} has no verdict, so there are no scores to hold its Bento to.")
-    probe = pl.read_parquet(workspace.files.read(judged.probe))
+    probe = pl.read_parquet(storage.files.read(judged.probe))
     if probe.is_empty():
         raise RefusedError(f"The verdict on {version} kept no rows to try its Bento on; train again.")
     try:
         # Warmed up here, its kernels stay in this machine's cache. The Bento's copy of that is thrown away.
-        model = warmed_up(versions.load_model(workspace, versions.get(workspace, version)))
+        model = warmed_up(versions.load_model(storage.files, versions.get(storage.ledger, version)))
         _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
         with ThreadPoolExecutor(1) as pool:
             if model.schema.store_fields:  # the join's tools load while BentoML builds
                 pool.submit(load_join_tools)
-            tag = packaging.build(workspace, version, pinned=pinned)
-        smoke_test(workspace, version, packaging.folder(workspace, tag), model, probe)
+            tag = packaging.build(storage, config, version, pinned=pinned)
+        smoke_test(storage, config, version, packaging.folder(storage, tag), model, probe)
     except (ClickgateError, httpx.HTTPError) as error:
         raise RefusedError(f"{version} failed its smoke test. {error}") from None
     return tag
 
 
 def smoke_test(
-    workspace: Workspace, version: str, bento: Path, model: CompiledModel, probe: pl.DataFrame
+    storage: Storage, config: Config, version: str, bento: Path, model: CompiledModel, probe: pl.DataFrame
 ) -> None:
     with tempfile.TemporaryDirectory(prefix="clickgate-smoke-") as name:
         home, token = Path(name), secrets.token_hex(16)
         variables = {environment.SMOKE_TESTED: version, environment.WORKERS: "1", "BENTOML_HOME": name}
         variables[TOKEN_VARIABLE], headers = token, {"Authorization": f"Bearer {token}"}
         with (
-            process.running(workspace, bento=_with_compiled_kernels(bento, home), variables=variables) as url,
+            process.running(
+                storage, config.serving, bento=_with_compiled_kernels(bento, home), variables=variables
+            ) as url,
             httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client,
         ):
             # A pinned Bento serves from the workspace that it has unpacked.
-            served = next(map(Workspace.open, (home / pinned.UNPACKED).glob("*/")), workspace)
-            _compare(served, client, version, model, probe)
+            if root := next((home / pinned.UNPACKED).glob("*/"), None):
+                config = read_config(root)
+                storage = Storage.of(root, config)
+            _compare(storage, config, client, version, model, probe)
 
 
 # Features may be published during an attempt, or a cold store may answer late.
@@ -80,10 +88,15 @@ def smoke_test(
     reraise=True,
 )
 def _compare(
-    workspace: Workspace, client: httpx.Client, version: str, model: CompiledModel, probe: pl.DataFrame
+    storage: Storage,
+    config: Config,
+    client: httpx.Client,
+    version: str,
+    model: CompiledModel,
+    probe: pl.DataFrame,
 ) -> None:
     """Send the probe's rows without their features, and expect the scores of training's join as of now."""
-    schema, store, settings = model.schema, FeastStore(workspace), workspace.config.serving
+    schema, store, settings = model.schema, FeastStore(storage, config), config.serving
     joined = rows = pl.DataFrame([probe[field.name] for field in schema.log_fields])
     if schema.store_fields or schema.derived:
         store.publish()
@@ -93,8 +106,8 @@ def _compare(
     held = held_position(schema, settings.position)
     joined = joined.with_columns(*to_frame(held, [f for f in schema.fields if f.name in held], rows.height))
     # Counts that have all expired degrade every version's replies, so they are no reason to refuse this one.
-    state, times = published(workspace), joined[TIME].to_list() if TIME in joined.columns else [None]
-    has_expired = any(any(expired_rows(view, state, times, workspace.now())) for view in views(schema))
+    state, times = published(storage.ledger), joined[TIME].to_list() if TIME in joined.columns else [None]
+    has_expired = any(any(expired_rows(view, state, times, storage.now())) for view in views(schema))
     scores = []
     for some in rows.iter_slices(min(_ROWS_PER_REQUEST, settings.max_rows)):
         reply = client.post("/predict", json={"rows": some.to_dicts()})
@@ -114,7 +127,7 @@ def _require_equal(scores: np.ndarray, expected: np.ndarray, what: str) -> None:
 def _with_compiled_kernels(bento: Path, scratch: Path) -> Path:
     """A copy of the Bento beside this machine's numba cache, which numba uses only for identical source."""
     copy = shutil.copytree(bento, scratch / "bento")
-    for cached in CORE.glob("*/__pycache__/*.nb[ic]"):
+    for cached in CORE.glob("**/__pycache__/*.nb[ic]"):
         target = copy / "src" / cached.relative_to(CORE.parent)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(cached, target)

@@ -19,12 +19,13 @@ from operator import iconcat
 import numpy as np
 from numpy.typing import NDArray
 
+from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.features.published import AFTER_PAUSE, Published, Table, published
 from clickgate.features.store import Entry, FeatureStore, blank, read_published
 from clickgate.features.views import View, views
-from clickgate.logs.json_cells import Column
-from clickgate.native.lists import fetch_tuples
+from clickgate.ingest.values.json_cells import Column
+from clickgate.runtime.native.lists import fetch_tuples
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.lookup.cache import Cache
@@ -35,7 +36,7 @@ from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.lookup.publisher import Publisher
 from clickgate.serving.requests.columns import Columns, key_column, keys_size, spread
 from clickgate.serving.requests.sizes import distinct, require_room
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 KEYS_PER_TIMEOUT = 200
 """A request gets `serving.store_timeout_ms` for every so many keys that it must read."""
@@ -81,17 +82,19 @@ class _OnlineState:
 
 
 class FeatureLookup:
-    def __init__(self, workspace: Workspace, store: FeatureStore, preloader: Preloader | None) -> None:
+    def __init__(
+        self, storage: Storage, config: Config, store: FeatureStore, preloader: Preloader | None
+    ) -> None:
         self._preloader = preloader
         self._views: frozenset[View] = frozenset()
-        self._workspace, self._settings = workspace, workspace.config.serving
-        self._store, self._publisher = store, Publisher(workspace, store)
-        self._is_local = not workspace.config.stores.online
+        self._storage, self._config, self._settings = storage, config, config.serving
+        self._store, self._publisher = store, Publisher(storage, config, store)
+        self._is_local = not config.stores.online
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(1 if self._is_local else 8, "online-store")
-        self._offline = OfflineStore(workspace, store)
+        self._offline = OfflineStore(config.serving, store)
         self._online = _OnlineState(Published(), {}, set())
-        self._simulated = workspace.config.clock == "simulated"
+        self._simulated = config.clock == "simulated"
         self._resting_until = 0.0
 
     def prepare(self, schema: Schema) -> None:
@@ -108,7 +111,7 @@ class FeatureLookup:
 
     def follow(self) -> None:
         """Replace the cache of each view that was published anew."""
-        old, new = self._online, published(self._workspace)
+        old, new = self._online, published(self._storage.ledger)
         if new != old.published:
             caches = {
                 name: old.caches[name] if old.published.tables.get(name) == table else Cache(self._settings)

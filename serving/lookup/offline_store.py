@@ -7,27 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from clickgate.config.schema import TIME, Schema
+from clickgate.config.serving import Serving
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.views import View
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.json_cells import Column
+from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingest.values.json_cells import Column
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.requests.columns import Columns, pick, spread
-from clickgate.storage.workspace import Workspace
 
 TIMEOUT_SECONDS = 45
 """Inside the minute after which BentoML gives a request up."""
 
 
 class OfflineStore:
-    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
-        self._workspace, self._store = workspace, store
+    def __init__(self, serving: Serving, store: FeatureStore) -> None:
+        self._serving, self._store = serving, store
         self._joiner = ThreadPoolExecutor(1, "offline-join")
         self.forget()
 
     def forget(self) -> None:
         """Empty the cache. Newly published features may hold late rows, which change the past."""
-        self._cache = Cache(self._workspace.config.serving)
+        self._cache = Cache(self._serving)
 
     def close(self) -> None:
         self._joiner.shutdown(wait=False, cancel_futures=True)

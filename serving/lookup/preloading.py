@@ -5,12 +5,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from clickgate.config.serving import Serving
 from clickgate.features.published import Published
 from clickgate.features.store import FeatureStore, blank, read_published
 from clickgate.features.tables import online_rows
 from clickgate.features.views import View
 from clickgate.serving.lookup.cache import Cache
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _KEYS_AT_ONCE = 50
 _PAUSE_SECONDS = 0.01
@@ -20,9 +21,9 @@ logger = logging.getLogger(__name__)
 
 
 class Preloader:
-    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
+    def __init__(self, storage: Storage, serving: Serving, store: FeatureStore) -> None:
         """`store` is for this alone, so that no request's read waits behind one of these."""
-        self._files, self._store, settings = workspace.files, store, workspace.config.serving
+        self._files, self._store, settings = storage.files, store, serving
         self._most_keys = min(settings.preload_entries, settings.cache_entries)
         self._caches: dict[View, Cache] = {}
         self._thread, self._closing = ThreadPoolExecutor(1, "feature-preloader"), threading.Event()

@@ -13,13 +13,15 @@ from collections.abc import Iterable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from clickgate.config import Config
+from clickgate.config.loading import read_config
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import Published, published
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables import updating
 from clickgate.features.views import View
 from clickgate.runtime.importing import claim_process
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 CHECK_SECONDS = 1
 RETRY_SECONDS = 30
@@ -34,10 +36,10 @@ logger = logging.getLogger(__name__)
 class Publisher:
     """It publishes in a child process, since that would hold the interpreter that serves."""
 
-    def __init__(self, workspace: Workspace, store: FeatureStore) -> None:
+    def __init__(self, storage: Storage, config: Config, store: FeatureStore) -> None:
         self.is_behind = False
         """The served features hold removed rows, or have lacked stored or due ones for too long."""
-        self._workspace, self._store = workspace, store
+        self._storage, self._config, self._store = storage, config, store
         self._views: frozenset[View] = frozenset()
         self._child: BaseProcess | None = None
         self._not_before = 0.0
@@ -69,7 +71,7 @@ class Publisher:
     def _check(self) -> bool:
         """Start publishing if that is needed, and say whether it is."""
         try:
-            state = published(self._workspace)
+            state = published(self._storage.ledger)
             self.is_behind = self._is_behind(state)
             needed = self._is_stale(state) or self.is_behind or self._seconds_due(state) >= 0
             if needed:
@@ -89,27 +91,29 @@ class Publisher:
 
     def _is_behind(self, state: Published) -> bool:
         tables = [(view, state.tables[view.name]) for view in self._views if view.name in state.tables]
-        if not any(updating.has_new_partitions(self._workspace, *table) for table in tables):
+        if not any(updating.has_new_partitions(self._storage.ledger, *table) for table in tables):
             self._complete_at = time.monotonic()
-        removed = any(updating.holds_removed_rows(self._workspace, *table) for table in tables)
+        removed = any(updating.holds_removed_rows(self._storage.ledger, *table) for table in tables)
         return removed or max(time.monotonic() - self._complete_at, self._seconds_due(state)) > LAG_SECONDS
 
     def _seconds_due(self, state: Published) -> float:
         """For how long the next counts have been due. A simulated clock's go through the offline join."""
         stamps = [table.next_stamp for table in state.tables.values() if table.next_stamp]
-        if not stamps or self._workspace.config.clock == "simulated":
+        if not stamps or self._config.clock == "simulated":
             return -math.inf
-        return (self._workspace.now() - min(stamps)).total_seconds()
+        return (self._storage.now() - min(stamps)).total_seconds()
 
     def _publish(self) -> None:
         if (self._child and self._child.is_alive()) or time.monotonic() < self._not_before:
             return
         self._not_before = time.monotonic() + RETRY_SECONDS
         context = multiprocessing.get_context("spawn")
-        self._child = context.Process(target=_publish, args=(self._workspace.root,), daemon=True)
+        self._child = context.Process(target=_publish, args=(self._storage.root,), daemon=True)
         self._child.start()
 
 
 def _publish(root: Path) -> None:
     claim_process()
-    FeastStore(Workspace.open(root)).publish()
+    config = read_config(root)
+    storage = Storage.of(root, config)
+    FeastStore(storage, config).publish()

@@ -7,16 +7,17 @@ from operator import itemgetter
 
 import msgspec
 
+from clickgate.config import Config
 from clickgate.config.schema import MISSING, Field, Schema
-from clickgate.logs.formats.chunks import folded
-from clickgate.logs.json_cells import CellError, Column, read, read_times
-from clickgate.logs.limits import LINE_CHARACTERS
+from clickgate.ingest.values.chunks import folded
+from clickgate.ingest.values.json_cells import CellError, Column, read, read_times
+from clickgate.ingest.values.limits import LINE_CHARACTERS
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Predict, Rank, table_of, too_many_values
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.sizes import LONGEST_CELL_BYTES, SMALL_BODY_BYTES, size_of
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _LONGEST_NAME = 200
 _folded = lru_cache(maxsize=4_096)(folded)
@@ -29,12 +30,12 @@ class _LongCellError(CellError):
 
 
 class RequestRows:
-    def __init__(self, body: Predict | Rank, size: int, workspace: Workspace) -> None:
+    def __init__(self, body: Predict | Rank, size: int, storage: Storage, config: Config) -> None:
         """`size` is the body's length in bytes."""
         self.route, self._is_large = type(body).__name__.lower(), size > SMALL_BODY_BYTES
         self._name, self._rows, self._context = table_of(body)
-        self.received, self._source = workspace.now(), workspace.config.source
-        self._settings = workspace.config.serving
+        self.received, self._source = storage.now(), config.source
+        self._settings = config.serving
         self._own: set[str] = set().union(*self._rows)
         self._given = self._own.union(self._context)
         # As in a file's header, a name may be spelled in another case.

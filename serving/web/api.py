@@ -37,7 +37,7 @@ def json_api(method: Callable[[Any, Any, int, BackgroundTasks], Awaitable[msgspe
 
     @functools.wraps(method)
     async def answer(service: Any, request: Request) -> Response:
-        started, limits = time.perf_counter(), service.server.workspace.config.serving
+        started, limits = time.perf_counter(), service.server.config.serving
         try:
             content = await _content(request, limits.max_body_bytes)
             # Large requests take turns, so that only one at a time is held as Python's objects.

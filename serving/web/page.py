@@ -66,7 +66,7 @@ _PAGE = jinja2.Template(
 
 async def _front_page(_: Request) -> Response:
     service = bentoml.get_current_service()
-    config, lineup = service.server.workspace.config, service.server.follower.lineup
+    config, lineup = service.server.config, service.server.follower.lineup
     schema = lineup.champion.model.schema if lineup else config.log_schema
     row = {field.name: _EXAMPLE_CELLS[field.kind] for field in schema.log_fields}
     item = schema.columns.item or next(reversed(row), "item")

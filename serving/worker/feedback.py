@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
-from clickgate.logs import json_cells, partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.two_streams import UNTIMED
+from clickgate.ingest.stored.two_streams import UNTIMED
+from clickgate.ingest.values import json_cells
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Feedback, Stored
 from clickgate.serving.requests.errors import RequestError
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.stores import Storage
 
 _Event = tuple[str, datetime, bool, bool]
 _TYPES = pl.Schema(
@@ -23,8 +24,8 @@ _TYPES = pl.Schema(
 class FeedbackLog:
     """Replies only once the events are stored. Requests that arrive during a write share the next one."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         self._events: list[_Event] = []
         self._next_write: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
@@ -32,7 +33,7 @@ class FeedbackLog:
     async def store(self, feedback: Feedback) -> Stored:
         if feedback.time and not 1970 <= feedback.time.year < 9999:
             raise RequestError("time", "the year is out of range")
-        time = (feedback.time or self._workspace.now()).astimezone(UTC)
+        time = (feedback.time or self._storage.now()).astimezone(UTC)
         shown, clicked = _ids("shown", feedback.shown), _ids("clicked", feedback.clicked)
         if shown or clicked:
             for ids, is_click in ((shown, False), (clicked, True)):
@@ -53,7 +54,7 @@ class FeedbackLog:
                 raise RequestError(None, problem, 503) from error
 
     def _append(self, events: list[_Event]) -> None:
-        partitions.append(self._workspace, partitions.FEEDBACK, pl.DataFrame(events, _TYPES, orient="row"))
+        partitions.append(self._storage, partitions.FEEDBACK, pl.DataFrame(events, _TYPES, orient="row"))
 
 
 def _ids(name: str, given: list[str | int]) -> list[str]:

@@ -5,19 +5,20 @@ They are those that another served version reads, those that clickgate.yaml give
 """
 
 import logging
+from pathlib import Path
 
-from clickgate.config.loading import CONFIG_FILE
+from clickgate.config import Config
+from clickgate.config.loading import CONFIG_FILE, read_config
 from clickgate.errors import InputError
-from clickgate.logs.formats.chunks import folded
+from clickgate.ingest.values.chunks import folded
 from clickgate.serving.lineup import Lineup, Served
-from clickgate.storage.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
 
 class KeptColumns:
-    def __init__(self, workspace: Workspace) -> None:
-        self._file, self._config = workspace.root / CONFIG_FILE, workspace.config
+    def __init__(self, root: Path, config: Config) -> None:
+        self._file, self._config = root / CONFIG_FILE, config
         self._settings_text = self._file.read_bytes()
         self._chosen: tuple[object, object, dict[Served, list[str]]] = (None, None, {})
 
@@ -26,7 +27,7 @@ class KeptColumns:
         try:
             if (text := self._file.read_bytes()) != self._settings_text:
                 self._settings_text = text
-                self._config = Workspace.open(self._file.parent).config
+                self._config = read_config(self._file.parent)
         except InputError as error:
             logger.warning("The same columns are logged as before: %s", error)
         except OSError:  # An editor may have moved it away for a moment.

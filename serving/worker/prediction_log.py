@@ -8,11 +8,12 @@ from typing import NamedTuple
 import polars as pl
 
 from clickgate.config.schema import SCORE
-from clickgate.logs import erasures, partitions
+from clickgate.ingest.stored import erasures
 from clickgate.serving import metrics
 from clickgate.serving.lineup import Served
 from clickgate.serving.worker.logged_rows import LoggedRows, Scored
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.stores import Storage
 
 FLUSH_SECONDS = 1.5
 MAX_WAITING_ROWS, MAX_WAITING_BYTES = 500_000, 256 << 20
@@ -35,8 +36,8 @@ class _Unwritten(NamedTuple):
 
 
 class PredictionLog:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         self._queued: dict[Served, LoggedRows] = {}
         self._unwritten: list[_Unwritten] = []
         self._waiting_rows = self._waiting_bytes = 0
@@ -78,7 +79,7 @@ class PredictionLog:
                 frame = pl.concat(one.frame for one in some)
                 kept = self._without_erased(frame)
                 if kept.height:
-                    partitions.append(self._workspace, partitions.PREDICTIONS, kept)
+                    partitions.append(self._storage, partitions.PREDICTIONS, kept)
                 metrics.ERASED.inc(frame.height - kept.height)
                 stored = set(map(id, some))
                 with self._queue_lock:
@@ -120,8 +121,8 @@ class PredictionLog:
         return some
 
     def _without_erased(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if (count := erasures.count(self._workspace)) != self._erasures:
-            self._erased, self._erasures = erasures.erased(self._workspace), count
+        if (count := erasures.count(self._storage.ledger)) != self._erasures:
+            self._erased, self._erasures = erasures.erased(self._storage.ledger), count
         return self._erased.without(frame)
 
     def _keep_flushing(self) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from starlette.background import BackgroundTasks
 
+from clickgate.config import Config
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
 from clickgate.scoring.model import CompiledModel
@@ -25,7 +26,7 @@ from clickgate.serving.requests.rows import RequestRows
 from clickgate.serving.worker.kept_columns import KeptColumns
 from clickgate.serving.worker.logged_rows import Scored
 from clickgate.serving.worker.prediction_log import PredictionLog
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 _PART_BYTES = 8 << 20
 
@@ -35,19 +36,26 @@ logger = logging.getLogger(__name__)
 class Scorer:
     def __init__(
         self,
-        workspace: Workspace,
+        storage: Storage,
+        config: Config,
         follower: LedgerFollower,
         features: FeatureLookup,
         log: PredictionLog | None,
         kept: KeptColumns,
     ) -> None:
-        self._workspace, self._follower, self._features, self._log = workspace, follower, features, log
+        self._storage, self._config, self._follower, self._features, self._log = (
+            storage,
+            config,
+            follower,
+            features,
+            log,
+        )
         self._kept = kept
         # A position that its column cannot hold should stop the start, not fail each request.
-        held_position(workspace.config.log_schema, workspace.config.serving.position)
+        held_position(config.log_schema, config.serving.position)
 
     async def predict(self, body: Predict, size: int, later: BackgroundTasks) -> Predictions:
-        rows = RequestRows(body, size, self._workspace)
+        rows = RequestRows(body, size, self._storage, self._config)
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Predictions([], [], served.name, False)
@@ -59,7 +67,7 @@ class Scorer:
         return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded)
 
     async def rank(self, body: Rank, size: int, later: BackgroundTasks) -> Ranking:
-        rows = RequestRows(body, size, self._workspace)
+        rows = RequestRows(body, size, self._storage, self._config)
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Ranking([], served.name, False)
@@ -101,7 +109,7 @@ class Scorer:
         sizes.require_few_copies("only some candidates override", copied * len(rows))
         joined = await self._features.join(served, columns, times, len(rows), rows.received)
         # Rows compete at one position. The log keeps the one that the request gave, for training.
-        held = held_position(schema, self._workspace.config.serving.position)
+        held = held_position(schema, self._config.serving.position)
         scores = await _scores(served.model, joined.columns | held, len(rows), copied)
         when, unread = [time or rows.received for time in times], rows.texts(kept) if kept else {}
         shared = copied + sizes.shared_size(joined.columns, schema.row_fields)

@@ -7,6 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from clickgate.config import Config
+from clickgate.config.loading import read_config
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.runtime.importing import claim_process
@@ -20,32 +22,34 @@ from clickgate.serving.worker.housekeeping import Housekeeper
 from clickgate.serving.worker.kept_columns import KeptColumns
 from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.serving.worker.scorer import Scorer
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.stores import Storage
 
 
 class Server:
     def __init__(
-        self, workspace: Workspace, smoke_tested: str | None = None, *, is_pinned: bool = False
+        self, storage: Storage, config: Config, smoke_tested: str | None = None, *, is_pinned: bool = False
     ) -> None:
         """A server under a smoke test serves that version, whatever the ledger says, and logs nothing."""
-        self.workspace = workspace
+        self.storage, self.config = storage, config
         # Open the stores now: threads must not race to do it, and a wrong address should stop the start.
-        _ = workspace.ledger, workspace.files
-        store = partial(FeastStore, workspace, catch_up=False)
+        _ = storage.ledger, storage.files
+        store = partial(FeastStore, storage, config, publishes=False)
         # A trial is over, and a replay has published again, before reading ahead would pay.
-        is_brief = smoke_tested or workspace.config.clock == "simulated"
-        self.features = FeatureLookup(workspace, store(), None if is_brief else Preloader(workspace, store()))
-        self.kept = KeptColumns(workspace)
-        self.follower = LedgerFollower(workspace, self.features.prepare, self._follow)
-        self.log = PredictionLog(workspace)
+        is_brief = smoke_tested or config.clock == "simulated"
+        self.features = FeatureLookup(
+            storage, config, store(), None if is_brief else Preloader(storage, config.serving, store())
+        )
+        self.kept = KeptColumns(storage.root, config)
+        self.follower = LedgerFollower(storage, self.features.prepare, self._follow)
+        self.log = PredictionLog(storage)
         log = None if smoke_tested else self.log
-        self.scorer = Scorer(workspace, self.follower, self.features, log, self.kept)
+        self.scorer = Scorer(storage, config, self.follower, self.features, log, self.kept)
         self.large_request = asyncio.Lock()
-        self.feedback = FeedbackLog(workspace)
+        self.feedback = FeedbackLog(storage)
         if smoke_tested:
             self.follower.hold(smoke_tested, pinned.bento_model())
         self.follower.start()
-        self._housekeeper = Housekeeper(workspace, is_pinned=is_pinned)
+        self._housekeeper = Housekeeper(storage, config.retention, is_pinned=is_pinned)
 
     def close(self) -> None:
         self.follower.close()
@@ -62,12 +66,14 @@ def start() -> Server:
     """Start the server of a BentoML worker, and tune the interpreter for it."""
     claim_process()
     if (carried := Path(__file__).resolve().parents[3] / pinned.FOLDER).is_dir():
-        workspace = pinned.unpack(carried)
+        root = pinned.unpack(carried)
     elif environment.WORKSPACE in os.environ:
-        workspace = Workspace.open(os.environ[environment.WORKSPACE])
+        root = Path(os.environ[environment.WORKSPACE]).resolve()
     else:
         raise InputError(f"This Bento follows a workspace: set {environment.WORKSPACE} to its folder.")
-    server = Server(workspace, os.environ.get(environment.SMOKE_TESTED), is_pinned=carried.is_dir())
+    config = read_config(root)
+    storage = Storage.of(root, config)
+    server = Server(storage, config, os.environ.get(environment.SMOKE_TESTED), is_pinned=carried.is_dir())
     # Spare the collector the imported modules: one pass over them stalls a request for tens of milliseconds.
     gc.freeze()
     gc.set_threshold(20_000)  # by default it would run inside every large request, and find nothing

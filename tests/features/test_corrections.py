@@ -7,9 +7,9 @@ import pytest
 
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import views
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.sources.simulator import START
 from clickgate.workflows import batches, ingesting
+from clickgate.workflows.workspace import Workspace
 
 pytestmark = pytest.mark.integration
 
@@ -23,7 +23,11 @@ entities: {ad: {key: ad, counts: {window: 1d}}}
 def clicks(root):
     """Each ad's, which must be the same offline and online. Nothing is published here."""
     workspace = Workspace.open(root)
-    store, schema, ads = FeastStore(workspace, catch_up=False), workspace.config.log_schema, ["a", "b"]
+    store, schema, ads = (
+        FeastStore(workspace.storage, workspace.config, publishes=False),
+        workspace.config.log_schema,
+        ["a", "b"],
+    )
     online = [entry[2] for entry in store.latest(views(schema)[0], ads)]
     assert store.join(pl.DataFrame({"ad": ads}), schema)["ad_clicks"].to_list() == online
     return online
@@ -31,7 +35,7 @@ def clicks(root):
 
 def test_counts_follow_a_removed_batch_and_a_changed_label(tmp_path):
     workspace = Workspace.create(tmp_path, SETTINGS)
-    workspace.set_clock(START + timedelta(hours=3))
+    workspace.storage.set_clock(START + timedelta(hours=3))
     for name, ads in (("good", "a"), ("wrong", "ab")):
         rows = [
             {"id": f"{name}{ad}{n}", "time": START + timedelta(minutes=n), "ad": ad}

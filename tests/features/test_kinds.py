@@ -12,14 +12,14 @@ import clickgate
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.dataset import Dataset
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START
-from clickgate.measures.metrics import auc
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.objectives.metrics import auc
 from clickgate.serving.bento import smoke
-from clickgate.storage.workspace import Workspace
-from clickgate.workbench.building import train_dense
+from clickgate.storage import partitions
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.search.building import train_dense
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -68,18 +68,20 @@ def raw_log(rows, hours, *, users=8, ads=12, seed=0):
 
 
 def store(workspace, raw):
-    partitions.append(workspace, partitions.LOG, as_stored(raw, workspace.config.log_schema))
+    partitions.append(workspace.storage, partitions.LOG, as_stored(raw, workspace.config.log_schema))
 
 
 def store_authors(workspace, authors, since):
     rows = pl.DataFrame({"ad": list(authors), "author": list(authors.values())})
-    partitions.append(workspace, partitions.side_table("ad"), rows.with_columns(pl.lit(since).alias(TIME)))
-    return partitions.last(workspace, partitions.side_table("ad"))
+    partitions.append(
+        workspace.storage, partitions.side_table("ad"), rows.with_columns(pl.lit(since).alias(TIME))
+    )
+    return partitions.last(workspace.ledger, partitions.side_table("ad"))
 
 
 def joined(workspace, raw):
     schema = workspace.config.log_schema
-    return FeastStore(workspace).join(as_stored(raw, schema), schema)
+    return FeastStore(workspace.storage, workspace.config).join(as_stored(raw, schema), schema)
 
 
 def plain_features(raw, author_at):
@@ -124,11 +126,11 @@ AUTHORS = {f"a{number}": f"w{number % 4}" for number in range(11)}  # one ad has
 @pytest.fixture
 def filled(tmp_path):
     workspace, raw = new_workspace(tmp_path, EVERY_KIND), raw_log(300, 20)
-    workspace.set_clock(START + 22 * HOUR)
+    workspace.storage.set_clock(START + 22 * HOUR)
     store_authors(workspace, AUTHORS, START - 99 * HOUR)
     for part in (raw[200:], raw[:90], raw[90:200]):
         store(workspace, part)
-        FeastStore(workspace).publish()
+        FeastStore(workspace.storage, workspace.config).publish()
     return workspace, raw
 
 
@@ -171,7 +173,9 @@ def test_the_service_predict_and_training_see_the_same_values_and_none_from_the_
 
     asked = asked.drop("click", "true_probability")
     np.testing.assert_allclose(
-        clickgate.load(workspace.root).predict(asked), model.score(expected), atol=1e-6
+        clickgate.load(workspace.root.storage, workspace.root.config).predict(asked),
+        model.score(expected),
+        atol=1e-6,
     )
     with rig.serving(workspace) as client:
         replies = [
@@ -185,7 +189,9 @@ def test_the_service_predict_and_training_see_the_same_values_and_none_from_the_
     assert_frame_equal(rig.stored(workspace).select(names).head(asked.height), expected.select(names))
     assert untimed["scores"] == replies[1].json()["scores"] and not untimed["degraded"]
     candidates = present[-1:].drop("ad").join(pl.DataFrame(ads), how="cross")
-    scores = model.score(FeastStore(workspace).join(as_stored(candidates, schema), schema))
+    scores = model.score(
+        FeastStore(workspace.storage, workspace.config).join(as_stored(candidates, schema), schema)
+    )
     np.testing.assert_allclose(
         [one["score"] for one in ranked["candidates"]], np.sort(scores)[::-1], atol=1e-6
     )
@@ -195,7 +201,7 @@ def test_the_service_predict_and_training_see_the_same_values_and_none_from_the_
 def test_a_bento_that_stands_alone_computes_them_too(filled):
     workspace, raw = filled
     version, _ = rig.add_version(workspace, joined(workspace, raw))
-    assert smoke.build_and_try(workspace, version, pinned=True)
+    assert smoke.build_and_try(workspace.storage, workspace.config, version, pinned=True)
 
 
 def by_hour(raw, random):

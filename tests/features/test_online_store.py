@@ -9,8 +9,8 @@ import pytest
 from clickgate.feature_repo import online_writer, publishing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.sources.simulator import START
+from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, World
 from tests.stores.conftest import redis  # noqa: F401
 
@@ -32,7 +32,9 @@ def client(world):
 
 
 def is_stale(world):
-    return FeastStore(world.workspace).is_stale(published(world.workspace))
+    return FeastStore(world.workspace.storage, world.workspace.config).is_stale(
+        published(world.workspace.ledger)
+    )
 
 
 def assert_refilled(world, counts):
@@ -53,14 +55,14 @@ def back_up(world, target):
         closing(sqlite3.connect(target / "state/ledger/ledger.db")) as copy,
     ):
         ledger.backup(copy)
-    return Workspace(target, world.workspace.config)
+    return Workspace.of(target, world.workspace.config)
 
 
 def test_an_emptied_store_is_filled_again(world):
     if world.workspace.config.stores.online:
         client(world).flushall()
     else:
-        shutil.rmtree(world.workspace.state("feast"))
+        shutil.rmtree(world.workspace.storage.state("feast"))
     assert_refilled(world, {"a": 1})
 
 
@@ -78,14 +80,14 @@ def test_a_store_that_is_ahead_of_a_restored_ledger_loses_the_later_keys(world, 
     restored = back_up(world, tmp_path / "restored")
     world.log(("a", START, 1), ("b", START, 1))
     world.publish()
-    shutil.copytree(world.workspace.state("feast"), restored.root / "state/feast")
+    shutil.copytree(world.workspace.storage.state("feast"), restored.root / "state/feast")
     world.workspace = restored
     assert_refilled(world, {"a": 1})
 
 
 def test_a_moved_workspace_keeps_its_store_and_feast_reads_the_new_place(world, tmp_path, capsys):
     moved = shutil.copytree(world.workspace.root, tmp_path / "moved [1]")
-    world.workspace = Workspace(moved, world.workspace.config)
+    world.workspace = Workspace.of(moved, world.workspace.config)
     assert not is_stale(world)
     world.publish()
     assert "filling it again" not in capsys.readouterr().err
@@ -122,7 +124,7 @@ def test_a_refill_that_was_cut_off_is_not_taken_for_whole(world, monkeypatch):
 def test_expired_counts_leave_the_store_and_the_side_table_stays(world):
     world.log(("b", START, 1))
     world.publish()
-    world.workspace.set_clock(START + DAY)
+    world.workspace.storage.set_clock(START + DAY)
     world.log(("c", START + DAY - 2 * HOUR, 1))
     world.publish()
 
@@ -147,14 +149,14 @@ def test_a_file_that_is_no_database_is_replaced_and_an_open_reader_follows(make_
     world = World(make_workspace)
     world.side(("a", START, "brand"))
     world.publish()
-    store = FeastStore(world.workspace)
+    store = FeastStore(world.workspace.storage, world.workspace.config)
     assert store.latest(world.side_view, ["a"])[0][1] == "brand"
 
-    folder = world.workspace.state("feast")
+    folder = world.workspace.storage.state("feast")
     for path in folder.glob("online.db*"):
         path.unlink()
     (folder / "online.db").write_text("not a database" * 100)
     world.log(("a", START, 1))
-    world.workspace.set_clock(START + 2 * HOUR)
+    world.workspace.storage.set_clock(START + 2 * HOUR)
     assert_refilled(world, {"a": 1})
     assert store.latest(world.counts_view, ["a"])[0][1] == 1

@@ -14,9 +14,9 @@ from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces, rolling_table
-from clickgate.logs import partitions
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.sources.simulator import START
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, WINDOW, World
 
 ADS = [f"ad-{number}" for number in range(12)]
@@ -39,7 +39,7 @@ def ten_days(make_workspace):
     world = World(make_workspace)
     for half_day in range(20):
         hours = range(half_day * 12, half_day * 12 + 12)
-        world.workspace.set_clock(START + hours.stop * HOUR)
+        world.workspace.storage.set_clock(START + hours.stop * HOUR)
         world.log(*((ADS[(hour + n) % 12], START + hour * HOUR, hour % 2) for hour in hours for n in (0, 1)))
     world.publish(START + 10 * DAY + 2 * HOUR)
     return world
@@ -49,7 +49,7 @@ def ten_days(make_workspace):
 def aged(ten_days, tmp_path):
     world = copy.copy(ten_days)
     root = shutil.copytree(ten_days.workspace.root, tmp_path / "aged")
-    world.workspace = Workspace(root, ten_days.workspace.config)
+    world.workspace = Workspace.of(root, ten_days.workspace.config)
     return world
 
 
@@ -69,11 +69,11 @@ def written_online(monkeypatch):
 )
 def test_after_any_deliveries_and_removals_both_stores_equal_a_plain_reference(world, seed):
     chance, now = random.Random(seed), START + 5 * DAY
-    world.workspace.set_clock(now)
+    world.workspace.storage.set_clock(now)
     removable = []
     for _ in range(20):
         now += timedelta(minutes=chance.randrange(200))
-        world.workspace.set_clock(now)
+        world.workspace.storage.set_clock(now)
         world.log((None, now, 0))
         for action in chance.choices(["log", "late", "snapshot", "backfill", "remove"], k=2):
             ads, back = chance.sample(ADS, 6), chance.choice([3, 10, 100]) if action == "late" else 1
@@ -135,14 +135,14 @@ def test_small_files_are_merged_and_replaced_ones_are_deleted(world):
 def test_counts_that_no_stored_row_can_read_are_trimmed_and_a_join_says_so(aged, capsys):
     workspace, before = aged.workspace, aged.table(aged.counts_view)
     with workspace.ledger.transaction() as connection:
-        partitions.forget(connection, partitions.stored(workspace, partitions.LOG)[:10], "retention")
+        partitions.forget(connection, partitions.stored(workspace.ledger, partitions.LOG)[:10], "retention")
     aged.publish()
 
     assert aged.table(aged.counts_view) == [row for row in before if row[1] + WINDOW > START + 5 * DAY]
     assert aged.contents(aged.counts_view).steps[0].first == aged.contents(aged.counts_view).rows[0].first
     for day, warned in ((5, False), (4, True)):
         asked = pl.DataFrame({"ad_id": ["ad-10"], "_time": [START + day * DAY]})
-        joined = FeastStore(workspace).join(asked, workspace.config.log_schema)
+        joined = FeastStore(workspace.storage, workspace.config).join(asked, workspace.config.log_schema)
         assert ("retention.logs" in capsys.readouterr().err) == warned == joined["ad_clicks"].is_null().all()
 
 
@@ -167,7 +167,12 @@ def test_a_table_with_a_bad_file_is_computed_again(aged, fault):
     path.unlink() if fault == "lost" else path.write_bytes(path.read_bytes()[:100])
 
     asked = pl.DataFrame({"ad_id": ["ad-1"], "_time": [START + 3 * HOUR]})
-    assert FeastStore(workspace).join(asked, workspace.config.log_schema)["ad_impressions"].item() == 2
+    assert (
+        FeastStore(workspace.storage, workspace.config)
+        .join(asked, workspace.config.log_schema)["ad_impressions"]
+        .item()
+        == 2
+    )
     assert aged.table(aged.counts_view) == before
 
 
@@ -176,9 +181,12 @@ def test_a_join_whose_files_are_replaced_meanwhile_reads_the_new_ones(world, mon
     outdated = world.publish(START + 2 * HOUR)
     world.log(("a", START, 1))
     world.publish()
-    states = iter([outdated, published(world.workspace)])
+    states = iter([outdated, published(world.workspace.ledger)])
     monkeypatch.setattr("clickgate.feature_repo.store.published", lambda _: next(states))
-    store, schema = FeastStore(world.workspace, catch_up=False), world.workspace.config.log_schema
+    store, schema = (
+        FeastStore(world.workspace.storage, world.workspace.config, publishes=False),
+        world.workspace.config.log_schema,
+    )
     assert store.join(pl.DataFrame({"ad_id": ["a"]}), schema)["ad_clicks"].item() == 2
 
 
@@ -187,7 +195,7 @@ def test_removing_every_row_empties_the_table_and_a_changed_window_retires_it(wo
     wrong = world.log(("a", START, 1))
     world.publish(START + 2 * HOUR)
     world.remove(wrong)
-    joined = FeastStore(world.workspace).join(
+    joined = FeastStore(world.workspace.storage, world.workspace.config).join(
         pl.DataFrame({"ad_id": ["a"]}), world.workspace.config.log_schema
     )
     assert joined.select("brand", "ad_clicks").row(0) == ("brand", None)
@@ -199,6 +207,8 @@ def test_removing_every_row_empties_the_table_and_a_changed_window_retires_it(wo
     world.change(entities={})
     world.change(entities={"ad": {"key": "ad_id", "counts": {"window": "3h"}}})
     (name,) = world.publish().tables
-    assert [view.name for view in open_store(world.workspace).list_feature_views()] == [name]
+    assert [
+        view.name for view in open_store(world.workspace.storage, world.workspace.config).list_feature_views()
+    ] == [name]
     assert {path.split("/")[1] for path in world.workspace.files.find("features")} == {name}
-    assert published(world.workspace).tables[name].has_rows
+    assert published(world.workspace.ledger).tables[name].has_rows

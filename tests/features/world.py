@@ -11,10 +11,10 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces
 from clickgate.features.views import views
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 WAIT, WINDOW = timedelta(minutes=30), timedelta(hours=6)
@@ -24,8 +24,8 @@ AD = {"key": "ad_id", "counts": {"window": "6h"}, "categorical": ["brand"]}
 class World:
     def __init__(self, make_workspace, **changes):
         empty = make_workspace(entities={}, clock="simulated", **changes)
-        self.workspace = Workspace(empty.root, override(empty.config, {"entities": {"ad": AD}}))
-        self.workspace.set_clock(START)
+        self.workspace = Workspace.of(empty.root, override(empty.config, {"entities": {"ad": AD}}))
+        self.workspace.storage.set_clock(START)
         self.side_view, self.counts_view = views(self.workspace.config.log_schema)
 
     def log(self, *rows):
@@ -40,8 +40,8 @@ class World:
         return self._append(partitions.side_table("ad"), pl.DataFrame(rows, schema, orient="row"))
 
     def _append(self, kind, frame):
-        partitions.append(self.workspace, kind, frame)
-        return partitions.last(self.workspace, kind)
+        partitions.append(self.workspace.storage, kind, frame)
+        return partitions.last(self.workspace.ledger, kind)
 
     def remove(self, partition):
         with self.workspace.ledger.transaction() as connection:
@@ -49,11 +49,11 @@ class World:
 
     def publish(self, at=None):
         if at:
-            self.workspace.set_clock(at)
-        return FeastStore(self.workspace).publish()
+            self.workspace.storage.set_clock(at)
+        return FeastStore(self.workspace.storage, self.workspace.config).publish()
 
     def contents(self, view):
-        return contents.load(self.workspace.files, published(self.workspace).tables[view.name])
+        return contents.load(self.workspace.files, published(self.workspace.ledger).tables[view.name])
 
     def table(self, view):
         found = self.contents(view).rows
@@ -61,12 +61,12 @@ class World:
 
     def online(self, view, keys):
         """The first value of each key that the online store holds."""
-        entries = OnlineReader(self.workspace).read(view, list(keys))
+        entries = OnlineReader(self.workspace.storage, self.workspace.config).read(view, list(keys))
         return {key: entry[1] for key, entry in zip(keys, entries, strict=True) if entry[1] is not None}
 
     def stored(self, kind):
-        found = partitions.stored(self.workspace, kind)
-        return [row[:3] for p in found for row in partitions.scan(self.workspace, p).collect().rows()]
+        found = partitions.stored(self.workspace.ledger, kind)
+        return [row[:3] for p in found for row in partitions.scan(self.workspace.storage, p).collect().rows()]
 
     def plain_counts(self):
         """(ad, stamp, impressions, clicks, rate), in the table's order."""
@@ -90,4 +90,4 @@ class World:
         return {ad: brand for ad, stamp, brand in rows if stamp <= time}
 
     def change(self, **settings):
-        self.workspace = Workspace(self.workspace.root, override(self.workspace.config, settings))
+        self.workspace = Workspace.of(self.workspace.root, override(self.workspace.config, settings))

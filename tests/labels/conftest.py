@@ -1,13 +1,13 @@
 import pytest
 
+from tests.health.conftest import launched, make_world, world  # noqa: F401
 from tests.labels.world import workspace_at
-from tests.monitoring.conftest import launched, make_world, world  # noqa: F401
 
 
 @pytest.fixture
 def unchecked(monkeypatch):
     """Great Expectations takes most of a small file's time, and has no part in the join."""
-    monkeypatch.setattr("clickgate.logs.checks._validate", lambda *_: [])
+    monkeypatch.setattr("clickgate.ingest.checks.suite._validate", lambda *_: [])
 
 
 @pytest.fixture

@@ -36,22 +36,22 @@ def is_delivered():
 
 def main():
     from clickgate.feedback import closing
-    from clickgate.logs import partitions
-    from clickgate.storage.workspace import Workspace
+    from clickgate.storage import partitions
     from clickgate.workflows.ingesting import ingest_streams
+    from clickgate.workflows.workspace import Workspace
 
     workspace = Workspace.create(Path("workspace"), CONFIG)
     noted = {"_version": pl.lit("v1"), "_role": pl.lit("champion"), "_route": pl.lit("rank"), "_score": 0.2}
     noted |= {"_degraded": False, "_feature_age": 0.0}
     for hour, rows in enumerate(impressions("served-").iter_slices(600)):
-        workspace.set_clock(START + hour * HOUR)
+        workspace.storage.set_clock(START + hour * HOUR)
         # One candidate of the first hour is ranked again, and shown only then.
         again = rows.head(hour < 2).with_columns(_id=pl.lit("twice"), clicked=False)
         served = pl.concat([rows, again]).drop("clicked").with_columns(**noted)
-        partitions.append(workspace, partitions.PREDICTIONS, served)
+        partitions.append(workspace.storage, partitions.PREDICTIONS, served)
         events = pl.concat([rows, again.head(hour)]).with_columns(pl.col("clicked") & is_delivered())
-        partitions.append(workspace, partitions.FEEDBACK, events.drop("price"))
-    workspace.set_clock(START + 3.5 * HOUR)
+        partitions.append(workspace.storage, partitions.FEEDBACK, events.drop("price"))
+    workspace.storage.set_clock(START + 3.5 * HOUR)
     while due := closing.next_due(workspace, workspace.now()):
         closing.close(workspace, due, lambda _: None)
 

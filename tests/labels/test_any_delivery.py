@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from clickgate.labels import scope, state
+from tests.ingest.files import START
 from tests.labels.world import HOUR, WAIT, close, labels, send, simulate, workspace_at
-from tests.logs.files import START
 from tests.serving import rig
 
 HOURS = 4
@@ -89,7 +89,7 @@ def test_any_order_splitting_delay_and_repetition_stores_the_plain_labels(tmp_pa
     chance, (impressions, events) = random.Random(seed), happenings(seed)
     shown = "predicted" if seed % 3 == 1 else "reported"
     workspace = workspace_at(tmp_path, {"shown": shown}, clock="simulated")
-    workspace.set_clock(START)
+    workspace.storage.set_clock(START)
     known = pl.DataFrame({"price": [1.0, 2.0], "user_id": ["u1", "u2"]})
     rig.deploy(workspace, champion=rig.add_version(workspace, known)[0])
     world = SimpleNamespace(workspace=workspace)
@@ -100,7 +100,7 @@ def test_any_order_splitting_delay_and_repetition_stores_the_plain_labels(tmp_pa
             for earliest, deliver in deliveries(workspace, client, impressions, events, chance)
         ]
         for time, deliver in sorted(delayed, key=lambda delivery: delivery[0]):
-            workspace.set_clock(time)
+            workspace.storage.set_clock(time)
             if chance.random() < 0.6:
                 close(world, at=time)
             deliver()
@@ -110,4 +110,4 @@ def test_any_order_splitting_delay_and_repetition_stores_the_plain_labels(tmp_pa
     close(world, at=end)
 
     assert labels(workspace) == plain_labels(impressions, events, shown)
-    assert not any(state.load(one).waiting for one in scope.every(workspace))
+    assert not any(state.load(one).waiting for one in scope.every(workspace.storage, workspace.config))

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import clickgate
-from clickgate.logs.simulator import START, Simulator
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.workflows.workspace import Workspace
 from tests.labels.world import HOUR, assert_joined, hours, labels, saved, send, simulate, workspace_at
 
 IMPRESSIONS, CLICKS = simulate()

@@ -19,17 +19,17 @@ from clickgate.config.schema import ID, TIME
 from clickgate.labels import scope, state
 from clickgate.labels.join import join
 from clickgate.labels.served import compaction, traffic, upgrade, windows
-from clickgate.logs import partitions
-from clickgate.logs.partitions import FEEDBACK, PREDICTIONS
+from clickgate.storage import partitions
 from clickgate.storage.files import Files
-from clickgate.storage.workspace import Workspace
-from tests.monitoring.world import HOUR, LAUNCH
+from clickgate.storage.partitions import FEEDBACK, PREDICTIONS
+from clickgate.workflows.workspace import Workspace
+from tests.health.world import HOUR, LAUNCH
 
 DAY = timedelta(days=1)
 COMPACT = """
 import sys
 from clickgate.labels.served.compaction import compact
-from clickgate.storage.workspace import Workspace
+from clickgate.workflows.workspace import Workspace
 
 workspace = Workspace.open(sys.argv[1])
 print(workspace.ledger, flush=True)
@@ -41,7 +41,7 @@ def flushes(world, count, rows=20):
     """An hour of traffic, logged in `count` files of each kind."""
     served = world.impressions(count * rows)
     for flush in served.iter_slices(rows):
-        world.workspace.set_clock(max(flush[TIME].max(), world.workspace.now()))
+        world.workspace.storage.set_clock(max(flush[TIME].max(), world.workspace.now()))
         world.serve(flush)
         world.report(flush)
     return served
@@ -49,9 +49,11 @@ def flushes(world, count, rows=20):
 
 def contents(workspace):
     """Every prediction with the time when it was logged; feedback that has been read; and the rest."""
-    read, found = state.load(scope.of_service(workspace)).position.clicks, {}
-    for partition in partitions.stored(workspace, PREDICTIONS) + partitions.stored(workspace, FEEDBACK):
-        rows = partitions.scan(workspace, partition).collect()
+    read, found = state.load(scope.of_service(workspace.storage, workspace.config)).position.clicks, {}
+    for partition in partitions.stored(workspace.ledger, PREDICTIONS) + partitions.stored(
+        workspace.ledger, FEEDBACK
+    ):
+        rows = partitions.scan(workspace.storage, partition).collect()
         assert rows.height == partition.rows
         if partition.kind == PREDICTIONS:
             rows = rows.with_columns(traffic.logged_at(partition, rows.schema))
@@ -67,20 +69,24 @@ def files(workspace):
 
 
 def named(workspace):
-    return sorted(p.path for kind in (PREDICTIONS, FEEDBACK) for p in partitions.stored(workspace, kind))
+    return sorted(
+        p.path for kind in (PREDICTIONS, FEEDBACK) for p in partitions.stored(workspace.ledger, kind)
+    )
 
 
 def close_due(workspace):
     """As monitoring does, but without merging first."""
-    upgrade.adopt_closed_windows(workspace)
-    for span in windows.due(workspace, windows.cursor(workspace).closed_through, workspace.now()):
-        windows.store(workspace, *span)
-    join(workspace)
+    upgrade.adopt_closed_windows(workspace.storage, workspace.config)
+    for span in windows.due(
+        workspace.storage, workspace.config, windows.cursor(workspace.ledger).closed_through, workspace.now()
+    ):
+        windows.store(workspace.storage, workspace.config, *span)
+    join(workspace.storage, workspace.config)
 
 
 def assert_recovers(workspace, before, merged):
     assert contents(workspace) == before
-    compaction.compact(workspace)
+    compaction.compact(workspace.storage, workspace.config)
     assert contents(workspace) == before
     assert files(workspace) == named(workspace)
     assert len(named(workspace)) == merged
@@ -106,7 +112,7 @@ def test_a_day_of_steady_traffic_leaves_few_files_and_every_training_row(world):
 @pytest.mark.integration
 def test_a_failure_at_any_step_loses_and_doubles_nothing(world, tmp_path, monkeypatch):
     flushes(world, 2)
-    world.workspace.set_clock(LAUNCH + 2 * HOUR)
+    world.workspace.storage.set_clock(LAUNCH + 2 * HOUR)
     close_due(world.workspace)
     world.time += HOUR
     flushes(world, 2)
@@ -129,7 +135,7 @@ def test_a_failure_at_any_step_loses_and_doubles_nothing(world, tmp_path, monkey
             with monkeypatch.context() as patch:
                 for name in ("write", "remove"):
                     patch.setattr(Files, name, interrupted(getattr(Files, name)))
-                compaction.compact(workspace)
+                compaction.compact(workspace.storage, workspace.config)
         except KeyboardInterrupt:
             assert_recovers(Workspace.open(workspace.root), before, merged=3)
         else:
@@ -171,26 +177,26 @@ def test_full_files_other_columns_delivered_clicks_and_damaged_files_are_kept_ap
     for _ in range(2):
         world.serve(served.head(5), price=pl.lit("text"))
     delivered = partitions.write(
-        workspace, FEEDBACK, served.select(ID, TIME, clicked=True).head(3), batch="b"
+        workspace.storage, FEEDBACK, served.select(ID, TIME, clicked=True).head(3), batch="b"
     )
     with workspace.ledger.transaction() as connection:
         partitions.commit(connection, [delivered])
-    workspace.files.write(partitions.stored(workspace, FEEDBACK)[0].path, b"damaged")
+    workspace.files.write(partitions.stored(workspace.ledger, FEEDBACK)[0].path, b"damaged")
 
-    compaction.compact(workspace)
-    assert [p.rows for p in partitions.stored(workspace, PREDICTIONS)] == [60, 60, 40, 10]
-    assert [p.rows for p in partitions.stored(workspace, FEEDBACK)] == [20, 60, 60, 20, 3]
+    compaction.compact(workspace.storage, workspace.config)
+    assert [p.rows for p in partitions.stored(workspace.ledger, PREDICTIONS)] == [60, 60, 40, 10]
+    assert [p.rows for p in partitions.stored(workspace.ledger, FEEDBACK)] == [20, 60, 60, 20, 3]
     assert "cannot be read, and was not merged" in capsys.readouterr().err
 
 
 def test_earlier_days_are_not_read_again(world, monkeypatch):
     world.serve(flushes(world, 2), price=pl.lit("text"))
-    compaction.compact(world.workspace)
+    compaction.compact(world.workspace.storage, world.workspace.config)
     world.time += DAY
     flushes(world, 2)
     scan, read = partitions.scan, []
     monkeypatch.setattr(partitions, "scan", lambda workspace, p: read.append(p.created) or scan(workspace, p))
-    compaction.compact(world.workspace)
+    compaction.compact(world.workspace.storage, world.workspace.config)
     assert len(read) == 4
     assert min(read) > LAUNCH + DAY
 
@@ -200,20 +206,20 @@ def test_a_workspace_of_the_release_closes_the_same_windows_once_merged(tmp_path
         archive.extractall(tmp_path, filter="data")
     merged = Workspace.open(tmp_path / "workspace")
     for kind in (PREDICTIONS, FEEDBACK):
-        [released] = partitions.stored(merged, kind)
-        rows = partitions.scan(merged, released).collect()
-        partitions.append(merged, kind, rows.with_columns(pl.col(ID) + "-since"))
+        [released] = partitions.stored(merged.ledger, kind)
+        rows = partitions.scan(merged.storage, released).collect()
+        partitions.append(merged.storage, kind, rows.with_columns(pl.col(ID) + "-since"))
     plain = Workspace.open(shutil.copytree(merged.root, tmp_path / "plain"))
     before, count = contents(merged), len(named(merged))
-    compaction.compact(merged)
+    compaction.compact(merged.storage, merged.config)
     assert contents(merged) == before
     assert len(files(merged)) < count
 
     stored = []
     for workspace in (plain, merged):
-        last = partitions.last(workspace, partitions.LOG).number
-        workspace.set_clock(workspace.now() + DAY)
+        last = partitions.last(workspace.ledger, partitions.LOG).number
+        workspace.storage.set_clock(workspace.now() + DAY)
         close_due(workspace)
-        new = partitions.after(workspace, partitions.LOG, last)
-        stored.append(pl.concat([partitions.scan(workspace, p).collect() for p in new]))
+        new = partitions.after(workspace.ledger, partitions.LOG, last)
+        stored.append(pl.concat([partitions.scan(workspace.storage, p).collect() for p in new]))
     assert_frame_equal(*stored)

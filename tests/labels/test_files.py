@@ -11,8 +11,9 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.labels import summary
-from clickgate.logs import partitions
+from clickgate.storage import partitions
 from clickgate.workflows.ingesting import ingest, replay
+from tests.ingest.files import START, stored
 from tests.labels.world import (
     HOUR,
     assert_joined,
@@ -24,7 +25,6 @@ from tests.labels.world import (
     simulate,
     workspace_at,
 )
-from tests.logs.files import START, stored
 
 IMPRESSIONS, CLICKS = simulate()
 
@@ -56,7 +56,7 @@ def test_files_in_order_label_each_row_once_and_only_after_its_wait(workspace):
     send(workspace, hours(CLICKS, 2, 4))
     send(workspace, hours(IMPRESSIONS, 2, 6))
     assert_joined(workspace, IMPRESSIONS, hours(CLICKS, 0, 4))
-    assert partitions.removed(workspace, partitions.LOG) == []
+    assert partitions.removed(workspace.ledger, partitions.LOG) == []
 
 
 def test_impressions_around_a_missing_file_of_clicks_wait_for_it(workspace):
@@ -89,12 +89,14 @@ def test_a_click_that_comes_after_its_row_was_labelled_corrects_it_and_says_so(w
     stray = pl.col("impression_id") == next(name for name, label in expected.items() if label)
     for rows in (hours(IMPRESSIONS, 0, 3), hours(IMPRESSIONS, 3, 6), CLICKS.filter(~stray)):
         send(workspace, rows)
-    first, untouched = partitions.stored(workspace, partitions.LOG)
+    first, untouched = partitions.stored(workspace.ledger, partitions.LOG)
     streams = send(workspace, CLICKS.filter(stray)).streams
     assert (streams.newly_corrected, streams.newly_labelled) == (1, 0)
     assert "Corrected 1 stored labels" in "".join(capsys.readouterr())
-    assert [partition.path for partition in partitions.removed(workspace, partitions.LOG)] == [first.path]
-    assert untouched in partitions.stored(workspace, partitions.LOG)
+    assert [partition.path for partition in partitions.removed(workspace.ledger, partitions.LOG)] == [
+        first.path
+    ]
+    assert untouched in partitions.stored(workspace.ledger, partitions.LOG)
     assert_joined(workspace, IMPRESSIONS, CLICKS)
 
 
@@ -120,7 +122,7 @@ def test_a_new_wait_is_reported_and_the_next_ingest_labels_every_row_by_it(works
     for rows in (IMPRESSIONS, CLICKS):
         send(workspace, rows)
     patient = with_clicks(workspace, wait="2h")
-    assert summary.current(patient).behind
+    assert summary.current(patient.storage, patient.config).behind
     assert ingest(patient).streams.newly_corrected > 0
     assert_joined(patient, IMPRESSIONS, CLICKS, 2 * HOUR)
 
@@ -161,7 +163,7 @@ def test_impressions_that_were_refused_for_lacking_a_label_are_replayed_once_it_
 def test_a_damaged_file_of_labelled_rows_is_made_again_when_its_impressions_are_delivered(workspace):
     for rows in (IMPRESSIONS, CLICKS):
         send(workspace, rows)
-    workspace.files.write(partitions.last(workspace, partitions.LOG).path, b"damaged")
+    workspace.files.write(partitions.last(workspace.ledger, partitions.LOG).path, b"damaged")
     send(workspace, IMPRESSIONS)
     assert_joined(workspace, IMPRESSIONS, CLICKS)
 
@@ -197,7 +199,7 @@ def test_kuairand_in_shuffled_pieces_stores_the_labels_of_the_joined_file(make_w
     pieces = [*log.drop("is_click").sort("time_ms").iter_slices(32_000), *clicks.iter_slices(11_000)]
     for place in random.permutation(len(pieces)):
         ingest(workspace, saved(workspace.root, pieces[place]), clicks=pieces[place].width == 2)
-    streams = summary.current(workspace)
+    streams = summary.current(workspace.storage, workspace.config)
     last_wait = log.filter(pl.col("time_ms") + 1_800_000 > clicks["click_time"].max())
     assert (streams.waiting, streams.waiting_in_gaps) == (last_wait.height, 0)
     ingest(workspace, clicks_complete=True)

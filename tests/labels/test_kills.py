@@ -5,12 +5,13 @@ import signal
 
 import pytest
 
+from clickgate.ingest import storing as logs
 from clickgate.labels import summary
-from clickgate.logs import ingest as logs
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows.ingesting import ingest
+from clickgate.workflows.workspace import Workspace
+from tests.ingest import disturbed
 from tests.labels.world import assert_joined, hours, labels, saved, send, simulate, workspace_at
-from tests.logs import disturbed
+from tests.workspaces import parts_of
 
 pytestmark = pytest.mark.slow
 
@@ -21,10 +22,12 @@ def test_a_kill_at_any_moment_loses_and_doubles_nothing(tmp_path, unchecked):
         send(before, rows)
     saved(before.root / "incoming", hours(impressions, 2, 3))
     saved(before.root / "incoming" / "clicks", clicks[:10])
-    logs.ingest(before, [])  # This stores the files, and leaves the join to the command.
+    logs.ingest(
+        before.storage, before.config, []
+    )  # This stores the files, and leaves the join to the command.
     calm = shutil.copytree(before.root, tmp_path / "calm")
     assert disturbed.run(calm, [], "count") == 0
-    assert summary.current(Workspace.open(calm)).corrected > 0
+    assert summary.current(*parts_of(Workspace.open(calm))).corrected > 0
     sizes = len(labels(before)), len(labels(Workspace.open(calm)))
     for moment in range(1, len(disturbed.moments(calm)) + 1):
         root = shutil.copytree(before.root, tmp_path / str(moment))

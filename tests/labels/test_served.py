@@ -8,17 +8,18 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from clickgate.config.schema import ID, LABEL, TIME
-from clickgate.drift.outcomes import shown_since
+from clickgate.health.outcomes import shown_since
+from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingest.stored import corrections
 from clickgate.labels import database, labelled, scope, state
 from clickgate.labels.served import traffic, windows
-from clickgate.logs import corrections, partitions
-from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.storage.workspace import Workspace
-from clickgate.workflows import batches, upkeep
+from clickgate.storage import partitions
+from clickgate.workflows import batches, maintaining
 from clickgate.workflows.ingesting import ingest
+from clickgate.workflows.workspace import Workspace
+from tests.components.small import reconfigured
+from tests.health.world import HOUR, LAUNCH, WAIT
 from tests.labels.world import close, saved
-from tests.monitoring.world import HOUR, LAUNCH, WAIT
-from tests.pipeline.small import reconfigured
 from tests.serving import rig
 
 SECOND, DAY = timedelta(seconds=1), timedelta(days=1)
@@ -110,19 +111,19 @@ def test_an_id_that_is_served_again_in_a_later_window_stays_the_first_impression
 def test_a_few_late_clicks_let_a_model_go_on_and_more_of_them_or_a_removal_do_not(world, unchecked):
     served, workspace = world.hour(), world.workspace
     close(world)
-    [learned] = (p.path for p in partitions.stored(workspace, partitions.LOG))
+    [learned] = (p.path for p in partitions.stored(workspace.ledger, partitions.LOG))
     more, outdated = served.filter(pl.col(LABEL) == 0).with_columns(pl.col(LABEL) + 1), []
     for some in (more[:2], more[2:4], more[4:12]):
         world.report(some)
         close(world)
-        outdated.append(corrections.any_outdated(workspace, [learned]))
+        outdated.append(corrections.any_outdated(workspace.ledger, [learned]))
     assert outdated == [False, False, True]
 
     wrong = ingest(workspace, saved(workspace.root, more[12:13].select(id=ID, time=TIME)), clicks=True)
     assert wrong.streams.newly_corrected == 1
-    [learned] = (p.path for p in partitions.stored(workspace, partitions.LOG))
+    [learned] = (p.path for p in partitions.stored(workspace.ledger, partitions.LOG))
     batches.remove(workspace, wrong.batches[0].id, reason="a bot")
-    assert corrections.any_outdated(workspace, [learned])
+    assert corrections.any_outdated(workspace.ledger, [learned])
     assert_stored(world, with_clicks_on(served, more[:12]))
 
 
@@ -130,7 +131,7 @@ def test_a_removed_window_stays_out_whatever_clicks_come(world):
     first, second = world.hour(), world.hour()
     close(world)
     batches.remove(
-        world.workspace, partitions.stored(world.workspace, partitions.LOG)[0].batch, reason="bots"
+        world.workspace, partitions.stored(world.workspace.ledger, partitions.LOG)[0].batch, reason="bots"
     )
     world.report(first.with_columns(pl.col(LABEL) * 0 + 1)[:10])
     close(world)
@@ -152,12 +153,12 @@ def test_a_corrected_row_keeps_its_place_in_a_log_without_times(make_world):
 def test_a_lost_ledger_closes_the_windows_again_and_changes_no_row(world):
     served = pl.concat([world.hour(), world.hour()])
     close(world)
-    paths = [p.path for p in partitions.stored(world.workspace, partitions.LOG)]
+    paths = [p.path for p in partitions.stored(world.workspace.ledger, partitions.LOG)]
     shutil.rmtree(world.workspace.root / "state" / "ledger")
-    upkeep.reconcile(world.workspace.root)
+    maintaining.reconcile(world.workspace.root)
     world.workspace = Workspace.open(world.workspace.root)
     assert [tally.shown for tally in close(world)] == [3_000, 3_000]
-    assert [p.path for p in partitions.stored(world.workspace, partitions.LOG)] == paths
+    assert [p.path for p in partitions.stored(world.workspace.ledger, partitions.LOG)] == paths
     assert_stored(world, served)
 
 
@@ -170,10 +171,10 @@ def test_clean_clears_old_traffic_and_keeps_what_newer_labels_are_made_from(worl
     world.time += 80 * DAY
     new = world.hour()
     close(world, at=world.time + 15 * DAY)
-    upkeep.clean(world.workspace)
+    maintaining.clean(world.workspace)
     for kind in (partitions.PREDICTIONS, partitions.FEEDBACK, "served"):
-        assert [p.rows for p in partitions.stored(world.workspace, kind)] == [new.height]
-    assert state.load(scope.of_service(world.workspace)).waiting == {}
+        assert [p.rows for p in partitions.stored(world.workspace.ledger, kind)] == [new.height]
+    assert state.load(scope.of_service(world.workspace.storage, world.workspace.config)).waiting == {}
     world.workspace = reconfigured(world.workspace, clicks={"wait": "1h"})  # which labels every row again
     close(world, at=world.workspace.now())
     assert_stored(world, pl.concat([old.join(labelled_then, on=ID, how="semi"), new]))
@@ -185,7 +186,7 @@ def test_rows_that_retention_has_cleared_are_not_made_again(world):
     world.time += 3 * DAY
     new = world.hour()
     close(world)
-    assert upkeep.clean(world.workspace).log_rows == old.height
+    assert maintaining.clean(world.workspace).log_rows == old.height
     world.report(old)
     close(world)
     assert_stored(world, new)
@@ -297,8 +298,8 @@ def test_outcomes_are_the_training_labels_whether_or_not_their_windows_have_clos
     close(world)
     world.time += 30 * HOUR
     second, still_waiting = world.hour(), world.hour()
-    world.workspace.set_clock(still_waiting[TIME].min() + WAIT)
-    found = pl.concat(shown_since(world.workspace, LAUNCH + HOUR))
+    world.workspace.storage.set_clock(still_waiting[TIME].min() + WAIT)
+    found = pl.concat(shown_since(world.workspace.storage, world.workspace.config, LAUNCH + HOUR))
     assert_frame_equal(found[ID, LABEL, "user_id"], pl.concat([first, second])[ID, LABEL, "user_id"])
     assert found["_version", "_role"].unique().rows() == [("v1", "champion")]
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import polars as pl
 
-from clickgate.logs import partitions
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 from tests.labels.record_served import HOUR, START, impressions, is_delivered
 from tests.labels.world import close, labels, send
 
@@ -17,7 +17,7 @@ def test_late_clicks_correct_the_served_and_the_delivered_rows_that_a_release_st
         archive.extractall(tmp_path, filter="data")
     workspace = Workspace.open(tmp_path / "workspace")
     world, before = SimpleNamespace(workspace=workspace), labels(workspace)
-    first_hour = partitions.of_batch(workspace, "served-20260301T010000")
+    first_hour = partitions.of_batch(workspace.ledger, "served-20260301T010000")
     assert (before["served-605"], before["filed-605"], "served-1500" in before) == (0, 0, False)
 
     assert close(world, at=START + 4 * HOUR) == []
@@ -28,5 +28,5 @@ def test_late_clicks_correct_the_served_and_the_delivered_rows_that_a_release_st
     send(workspace, pl.concat([late, end]))
 
     assert labels(workspace) == dict(every["_id", "clicked"].rows()) | {"twice": 0}
-    assert set(first_hour) <= set(partitions.stored(workspace, partitions.LOG))
+    assert set(first_hour) <= set(partitions.stored(workspace.ledger, partitions.LOG))
     assert workspace.files.find("feedback") == []

@@ -8,12 +8,12 @@ import polars as pl
 
 from clickgate.config.loading import override
 from clickgate.labels import summary
-from clickgate.logs import partitions
-from clickgate.storage.workspace import Workspace
-from clickgate.workflows import batches, upkeep
+from clickgate.storage import partitions
+from clickgate.workflows import batches, maintaining
 from clickgate.workflows.ingesting import ingest
+from clickgate.workflows.workspace import Workspace
+from tests.ingest.files import START, stored
 from tests.labels.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
-from tests.logs.files import START, stored
 
 IMPRESSIONS, CLICKS = simulate()
 
@@ -23,17 +23,17 @@ def test_clean_clears_both_streams_with_their_rows_but_nothing_that_waiting_rows
     workspace = workspace_at(
         tmp_path, retention=retention, source={"duplicate_window": "1d"}, clock="simulated"
     )
-    workspace.set_clock(START + timedelta(days=30))
+    workspace.storage.set_clock(START + timedelta(days=30))
     done, unfinished, new = (simulate(first_hour=24 * day) for day in (0, 5, 20))
     for rows in (*done, unfinished[0], hours(unfinished[1], 120, 122), *new):
         send(workspace, rows)
-    workspace.set_clock(START + timedelta(days=60))
-    waiting = summary.current(workspace).waiting
+    workspace.storage.set_clock(START + timedelta(days=60))
+    waiting = summary.current(workspace.storage, workspace.config).waiting
 
-    assert upkeep.clean(workspace).log_rows == done[0].height
+    assert maintaining.clean(workspace).log_rows == done[0].height
     for kind in (partitions.LOG, partitions.IMPRESSIONS, partitions.FEEDBACK):
-        assert min(p.first_time for p in partitions.stored(workspace, kind)).day == START.day + 5
-    assert summary.current(workspace).waiting == waiting > 1_000
+        assert min(p.first_time for p in partitions.stored(workspace.ledger, kind)).day == START.day + 5
+    assert summary.current(workspace.storage, workspace.config).waiting == waiting > 1_000
     send(workspace, unfinished[1])
     expected = reference(*(pl.concat(pair) for pair in zip(unfinished, new, strict=True)))[0]
     assert labels(workspace) == expected
@@ -42,12 +42,12 @@ def test_clean_clears_both_streams_with_their_rows_but_nothing_that_waiting_rows
 def test_a_lost_ledger_is_made_again_with_the_same_labels_and_counts(workspace):
     for rows in (IMPRESSIONS, CLICKS[5:], CLICKS[:5]):
         send(workspace, rows)
-    paths = [partition.path for partition in partitions.stored(workspace, partitions.LOG)]
+    paths = [partition.path for partition in partitions.stored(workspace.ledger, partitions.LOG)]
     shutil.rmtree(workspace.root / "state" / "ledger")
-    upkeep.reconcile(workspace.root)
+    maintaining.reconcile(workspace.root)
     restored = Workspace.open(workspace.root)
     assert_joined(restored, IMPRESSIONS, CLICKS)
-    assert [partition.path for partition in partitions.stored(restored, partitions.LOG)] == paths
+    assert [partition.path for partition in partitions.stored(restored.ledger, partitions.LOG)] == paths
 
 
 def test_removing_clicks_makes_their_rows_wait_again_until_they_come_back(workspace):
@@ -68,17 +68,23 @@ def test_removing_impressions_takes_their_rows_out_but_not_those_that_another_fi
     batches.remove(workspace, first.id, reason="a test")
     assert_joined(workspace, hours(IMPRESSIONS, 3, 6), CLICKS)
     batches.remove(workspace, second.id, reason="a test")
-    assert (labels(workspace), summary.current(workspace).orphaned_clicks) == ({}, CLICKS.height)
+    assert (labels(workspace), summary.current(workspace.storage, workspace.config).orphaned_clicks) == (
+        {},
+        CLICKS.height,
+    )
 
 
 def test_impressions_that_were_called_complete_stay_so_when_a_row_is_taken_out_of_them(workspace):
     for rows in (hours(IMPRESSIONS, 0, 2), hours(CLICKS, 0, 2)):
         send(workspace, rows)
     ingest(workspace, clicks_complete=True)
-    before, batch = labels(workspace), partitions.last(workspace, partitions.IMPRESSIONS).batch
-    old = partitions.of_batch(workspace, batch)
-    kept = [partitions.scan(workspace, p).filter(pl.col("_id") != "i7").collect() for p in old]
-    new = [partitions.write(workspace, p.kind, rows, batch=batch) for p, rows in zip(old, kept, strict=True)]
+    before, batch = labels(workspace), partitions.last(workspace.ledger, partitions.IMPRESSIONS).batch
+    old = partitions.of_batch(workspace.ledger, batch)
+    kept = [partitions.scan(workspace.storage, p).filter(pl.col("_id") != "i7").collect() for p in old]
+    new = [
+        partitions.write(workspace.storage, p.kind, rows, batch=batch)
+        for p, rows in zip(old, kept, strict=True)
+    ]
     with workspace.ledger.transaction() as connection:
         partitions.remove(connection, old)
         partitions.commit(connection, new)

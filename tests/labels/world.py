@@ -10,9 +10,9 @@ import polars as pl
 from clickgate.labels import summary
 from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic, windows
-from clickgate.logs import partitions
+from clickgate.storage import partitions
 from clickgate.workflows.ingesting import ingest
-from tests.logs.files import START, new_workspace, stored
+from tests.ingest.files import START, new_workspace, stored
 
 WAIT = timedelta(minutes=30)
 HOUR = timedelta(hours=1)
@@ -82,7 +82,7 @@ def labels(workspace):
 
 def assert_joined(workspace, impressions, clicks, wait=WAIT):
     expected, kinds = reference(impressions, clicks, wait)
-    streams = summary.current(workspace)
+    streams = summary.current(workspace.storage, workspace.config)
     assert labels(workspace) == expected
     assert streams.model_dump(include=set(kinds)) == kinds
     assert (streams.labelled, streams.waiting) == (len(expected), impressions.height - len(expected))
@@ -92,11 +92,14 @@ def assert_joined(workspace, impressions, clicks, wait=WAIT):
 def close(world, at=None):
     """Label the served windows that are due, without monitoring's reports, and give their tallies."""
     workspace = world.workspace
-    workspace.set_clock(at or world.time + WAIT)
-    due, _ = label_due(workspace, workspace.now())
-    counted, tallies = outcomes.Outcomes(workspace, [end for _, end in due]), []
+    workspace.storage.set_clock(at or world.time + WAIT)
+    due, _ = label_due(workspace.storage, workspace.config, workspace.now())
+    counted, tallies = outcomes.Outcomes(workspace.storage, workspace.config, [end for _, end in due]), []
     for start, end in due:
-        served, orphans = traffic.read(workspace, start, end), outcomes.count_orphans(workspace, start, end)
+        served, orphans = (
+            traffic.read(workspace.storage, workspace.config, start, end),
+            outcomes.count_orphans(workspace.storage, start, end),
+        )
         known = outcomes.WindowCounts(served=served.impressions, orphaned_clicks=orphans)
         tallies.append(counted.counted(end, known))
         with workspace.ledger.transaction() as connection:

@@ -12,16 +12,16 @@ from scipy.special import expit, logit
 from clickgate.config import Config
 from clickgate.config.families import Family
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.features.dataset import Dataset
-from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.measures.metrics import auc, rmse
+from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
 from clickgate.models import weights
-from clickgate.online.choosing import choose
-from clickgate.online.freezing import freeze
-from clickgate.online.ftrl import FactorizationMachine
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.models.ftrl.machine import FactorizationMachine
+from clickgate.objectives.metrics import auc, rmse
 from clickgate.scoring.model import CompiledModel, load
-from clickgate.workbench.building import train_dense, train_pruned
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, MODEL_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.ftrl.choosing import choose
+from clickgate.training.ftrl.freezing import freeze
+from clickgate.training.search.building import train_dense, train_pruned
 from tests.models.small import small_config
 
 PARTS = {

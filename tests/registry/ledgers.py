@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.inputs.manifests import untrained
-from clickgate.gate.verdict import Verdict
-from clickgate.logs.simulator import START
+from clickgate.evaluation.verdict import Verdict
+from clickgate.ingest.sources.simulator import START
 from clickgate.registry import deployments, promotion, verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.storage.manifest import MODEL_FILE
 
 
 def add_version(workspace, outcome="pass", partitions=()):
@@ -20,16 +20,16 @@ def add_version(workspace, outcome="pass", partitions=()):
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / MODEL_FILE
         model.write_bytes(b"weights")
-        name = versions.register(workspace, {MODEL_FILE: model}, manifest, uuid.uuid4().hex).name
+        name = versions.register(workspace.storage, {MODEL_FILE: model}, manifest, uuid.uuid4().hex).name
     judge(workspace, name, outcome)
     return name
 
 
 def judge(workspace, name, outcome):
-    champion = deployments.current(workspace).state.champion
+    champion = deployments.current(workspace.ledger).state.champion
     verdict = Verdict(outcome=outcome, reason="It lost AUC.", margin=0.001, champion=champion)
-    verdicts.record(workspace, name, verdict, "<html></html>", pl.DataFrame({"_score": [0.5]}))
+    verdicts.record(workspace.storage, name, verdict, "<html></html>", pl.DataFrame({"_score": [0.5]}))
 
 
 def promote(workspace, name, prove=lambda name: None, **request):
-    return promotion.promote(workspace, promotion.Request(name, "tester", **request), prove).state
+    return promotion.promote(workspace.storage, promotion.Request(name, "tester", **request), prove).state

@@ -6,17 +6,17 @@ import pytest
 
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.registry import deployments, promotion, versions
-from clickgate.registry.manifest import MODEL_FILE
-from clickgate.storage.workspace import Workspace
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.workflows.workspace import Workspace
 from tests.registry.ledgers import judge, promote
 
 
 def champion(workspace):
-    return deployments.current(workspace).state.champion
+    return deployments.current(workspace.ledger).state.champion
 
 
 def roll_back(workspace):
-    return promotion.rollback(workspace, actor="tester", reason="").state
+    return promotion.rollback(workspace.storage, actor="tester", reason="").state
 
 
 @pytest.mark.parametrize("outcome", ["fail", "inconclusive"])
@@ -30,7 +30,7 @@ def test_without_a_pass_only_an_override_with_a_reason_promotes(workspace, versi
 
     promote(workspace, name, override=True, reason="the champion is on fire")
 
-    (event,) = deployments.history(workspace)
+    (event,) = deployments.history(workspace.ledger)
     assert (event.action, event.actor, event.reason) == (
         "promote (override)",
         "tester",
@@ -53,7 +53,7 @@ def test_a_bento_that_fails_its_trial_changes_nothing(workspace, version):
 
     with pytest.raises(RefusedError, match="wrong scores"):
         promote(workspace, version(), wrong_scores)
-    assert deployments.history(workspace) == []
+    assert deployments.history(workspace.ledger) == []
 
 
 def test_of_two_promotions_at_once_exactly_one_wins(workspace, version, monkeypatch):
@@ -72,7 +72,7 @@ def test_of_two_promotions_at_once_exactly_one_wins(workspace, version, monkeypa
         (loser,) = [attempt.exception() for attempt in attempts if attempt.exception()]
         (winner,) = [attempt.result().champion for attempt in attempts if not attempt.exception()]
         assert isinstance(loser, RefusedError)
-        assert (champion(workspace), len(deployments.history(workspace))) == (winner, round_number)
+        assert (champion(workspace), len(deployments.history(workspace.ledger))) == (winner, round_number)
 
 
 def test_a_champion_that_changes_during_the_trial_refuses_the_promotion(workspace, version):
@@ -92,7 +92,7 @@ def test_rollbacks_go_back_one_champion_at_a_time_and_pause_automatic_promotion(
     newer = version()
     with pytest.raises(RefusedError, match="paused"):
         promote(workspace, newer, automatic=True)
-    promotion.set_frozen(workspace, False, actor="tester", reason="")
+    promotion.set_frozen(workspace.storage, False, actor="tester", reason="")
     assert promote(workspace, newer, automatic=True).champion == newer
 
 
@@ -102,7 +102,7 @@ def test_a_rollback_withdraws_the_canary_before_it_touches_the_champion(workspac
     promote(workspace, version(), role="shadow")
     state = promote(workspace, version(), role="canary", canary_share=0.1)
     assert (state.champion, state.shadow, state.canary, state.canary_share) == ("v2", "v3", "v4", 0.1)
-    assert deployments.protected(workspace) == {"v1", "v2", "v3", "v4"}
+    assert deployments.protected(workspace.ledger, workspace.config.gate) == {"v1", "v2", "v3", "v4"}
 
     state = roll_back(workspace)
     assert (state.champion, state.shadow, state.canary) == ("v2", "v3", None)
@@ -113,7 +113,7 @@ def test_a_rollback_withdraws_the_canary_before_it_touches_the_champion(workspac
 def test_a_rollback_to_a_damaged_version_is_refused(workspace, version):
     promote(workspace, version())
     promote(workspace, version())
-    workspace.files.write(f"{versions.get(workspace, 'v1').folder}/{MODEL_FILE}", b"wrights")
+    workspace.files.write(f"{versions.get(workspace.ledger, 'v1').folder}/{MODEL_FILE}", b"wrights")
     with pytest.raises(ClickgateError, match="checksum"):
         roll_back(workspace)
     assert champion(workspace) == "v2"
@@ -122,7 +122,7 @@ def test_a_rollback_to_a_damaged_version_is_refused(workspace, version):
 def test_a_version_that_retention_clears_during_its_trial_is_never_served(workspace, version):
     def clear(name):
         with workspace.ledger.transaction() as connection:
-            versions.mark_cleared(connection, versions.get(workspace, name), workspace.now())
+            versions.mark_cleared(connection, versions.get(workspace.ledger, name), workspace.now())
 
     with pytest.raises(RefusedError, match="cleared"):
         promote(workspace, version(), clear)
@@ -171,11 +171,11 @@ def test_a_rollback_to_a_chosen_champion_ends_the_canary_and_keeps_the_way_back(
     promote(workspace, version(), role="canary", canary_share=0.1)
     promote(workspace, version(), role="shadow")
 
-    state = promotion.rollback(workspace, to="v2", actor="tester", reason="").state
+    state = promotion.rollback(workspace.storage, to="v2", actor="tester", reason="").state
 
     assert (state.champion, state.canary, state.shadow, state.frozen) == ("v2", None, "v5", True)
-    assert promotion.earlier_champions(workspace) == ["v1", "v3"]
-    assert promotion.rollback(workspace, to="v3", actor="tester", reason="").state.champion == "v3"
+    assert promotion.earlier_champions(workspace.ledger) == ["v1", "v3"]
+    assert promotion.rollback(workspace.storage, to="v3", actor="tester", reason="").state.champion == "v3"
     assert [roll_back(workspace).champion for _ in range(2)] == ["v2", "v1"]
 
 
@@ -183,5 +183,5 @@ def test_a_rollback_to_a_chosen_champion_ends_the_canary_and_keeps_the_way_back(
 def test_a_rollback_is_no_way_around_the_gate(workspace, version, target, why):
     promote(workspace, version()), promote(workspace, version()), version("fail")
     with pytest.raises(RefusedError, match=why):
-        promotion.rollback(workspace, to=target, actor="tester", reason="")
+        promotion.rollback(workspace.storage, to=target, actor="tester", reason="")
     assert champion(workspace) == "v2"

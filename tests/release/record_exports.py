@@ -8,8 +8,8 @@ import sys
 import tarfile
 from pathlib import Path
 
-from clickgate.logs.ingest import ingest
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.storing import ingest
+from clickgate.workflows.workspace import Workspace
 
 FIELDS = "categorical: [ad, site]"
 SETTINGS = {
@@ -32,10 +32,10 @@ def record(folder: Path, target: Path) -> None:
     for name, settings in SETTINGS.items():
         workspace = Workspace.create(folder / name, f"{settings}\n{ADS}")
         (workspace.root / "log.csv").write_text(log)
-        ingest(workspace, [str(workspace.root / "log.csv")])
+        ingest(workspace.storage, workspace.config, [str(workspace.root / "log.csv")])
         for brand in "AB":
             (workspace.root / f"{brand}.csv").write_text(f"ad,brand\na0,{brand}\n")
-            ingest(workspace, [str(workspace.root / f"{brand}.csv")], entity="ad")
+            ingest(workspace.storage, workspace.config, [str(workspace.root / f"{brand}.csv")], entity="ad")
     with tarfile.open(target, "w:xz") as archive:
         for name in SETTINGS:
             archive.add(folder / name, name)

@@ -6,10 +6,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from clickgate.logs.ingest import ingest
-from clickgate.storage.workspace import Workspace
-from tests.logs.files import stored
-from tests.logs.repeats.exports import send, shuffled, take_out, with_edits
+from clickgate.ingest.storing import ingest
+from clickgate.workflows.workspace import Workspace
+from tests.ingest.files import stored
+from tests.ingest.repeats.exports import send, shuffled, take_out, with_edits
 
 pytestmark = pytest.mark.usefixtures("without_checks")
 
@@ -37,7 +37,10 @@ def test_an_edited_copy_corrects_the_stored_rows_until_it_is_removed(tmp_path, n
 
 def test_a_side_table_changes_back(tmp_path):
     workspace = unpacked(tmp_path, "timed")
-    assert [ingest(workspace, [str(workspace.root / f"{name}.csv")], entity="ad").rows for name in "BA"] == [
+    assert [
+        ingest(workspace.storage, workspace.config, [str(workspace.root / f"{name}.csv")], entity="ad").rows
+        for name in "BA"
+    ] == [
         0,
         1,
     ]

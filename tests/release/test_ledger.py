@@ -7,10 +7,10 @@ import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
-from clickgate.logs import batches, partitions
 from clickgate.registry import deployments, versions
-from clickgate.storage.workspace import Workspace
-from tests.logs.files import stored
+from clickgate.storage import batches, partitions
+from clickgate.workflows.workspace import Workspace
+from tests.ingest.files import stored
 from tests.stores import servers
 
 pytestmark = pytest.mark.integration
@@ -65,8 +65,13 @@ def released(release, request):
 
 def everything(root):
     workspace = Workspace.open(root)
-    known = sorted(batches.recent(workspace), key=lambda batch: batch.id)
-    return stored(workspace).rows(), known, versions.every(workspace), deployments.history(workspace)
+    known = sorted(batches.recent(workspace.ledger), key=lambda batch: batch.id)
+    return (
+        stored(workspace).rows(),
+        known,
+        versions.every(workspace.ledger),
+        deployments.history(workspace.ledger),
+    )
 
 
 def test_every_row_survives_and_the_ledger_can_then_be_lost_and_a_batch_removed(released, cli):
@@ -86,7 +91,7 @@ def test_every_row_survives_and_the_ledger_can_then_be_lost_and_a_batch_removed(
     assert cli("-C", root, "reconcile").exit_code == 0
     assert everything(root) == whole
 
-    first = partitions.stored(Workspace.open(root), partitions.LOG)[0]
+    first = partitions.stored(Workspace.open(root).ledger, partitions.LOG)[0]
     removed = json.loads(cli("-C", root, "remove", first.batch, "--reason", "bots", "--json").stdout)
     assert (removed["versions"], removed["champion"]) == (["v1", "v2", "v3"], "v2")
     assert stored(Workspace.open(root)).height == len(whole[0]) - first.rows

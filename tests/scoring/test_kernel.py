@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.encoding import Encoding
-from clickgate.encoding.encoder import Encoder
+from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, without_dead_neurons, write_deepfwfm
 from clickgate.scoring.model import load
 from tests.simulated import plain_config, stored_rows
@@ -152,5 +152,10 @@ def test_threads_sharing_a_model_get_the_scores_of_one_thread(tmp_path, encoder)
 @pytest.mark.parametrize(("cpu", "features"), [("x86-64", ""), ("haswell", "+avx2,+fma,+bmi2")])
 def test_kernels_compiled_for_an_older_cpu_pass_the_same_tests(tmp_path, cpu, features):
     environment = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
-    tests = [__file__, "tests/encoding", "tests/online/test_equations.py", "tests/models/test_equations.py"]
+    tests = [
+        __file__,
+        "tests/features/encoding",
+        "tests/training/ftrl/test_equations.py",
+        "tests/models/test_equations.py",
+    ]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], env=os.environ | environment, check=True)

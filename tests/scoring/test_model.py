@@ -8,13 +8,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from clickgate.config.encoding import Encoding
 from clickgate.config.ftrl import Ftrl
-from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
-from clickgate.online.ftrl import FactorizationMachine
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.models.ftrl.machine import FactorizationMachine
+from clickgate.objectives import CLICKS
 from clickgate.scoring import file
 from clickgate.scoring.compile import write_deepfwfm, write_onnx
 from clickgate.scoring.model import load
-from clickgate.tasks import CLICKS
 from tests.scoring.test_kernel import random_weights
 from tests.simulated import plain_config, stored_rows
 

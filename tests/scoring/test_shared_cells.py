@@ -5,8 +5,8 @@ import pytest
 
 from clickgate.config.ftrl import Hashing
 from clickgate.config.schema import Columns, Schema
-from clickgate.encoding.columns import to_frame
-from clickgate.encoding.hashing import Hasher
+from clickgate.features.encoding.columns import to_frame
+from clickgate.features.encoding.hashing import Hasher
 from clickgate.scoring import hashed
 from clickgate.scoring.model import load
 

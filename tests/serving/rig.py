@@ -17,16 +17,16 @@ from starlette.testclient import TestClient
 
 from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import SCORE, TIME
-from clickgate.encoding.encoder import Encoder
+from clickgate.evaluation.verdict import Verdict
 from clickgate.feature_repo.store import FeastStore
-from clickgate.gate.verdict import Verdict
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
 from tests.simulated import as_stored
 
 
@@ -53,11 +53,11 @@ def add_version(workspace, joined, *, seed=0, schema=None, probe_error=0.0):
 def register(workspace, path, joined, probe_error=0.0):
     model = load(path)
     manifest = untrained(model.family, model.schema, START)
-    version = versions.register(workspace, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
+    version = versions.register(workspace.storage, {MODEL_FILE: path}, manifest, uuid.uuid4().hex)
     probe = joined.tail(60).with_columns(pl.Series(SCORE, model.score(joined.tail(60)) + probe_error))
-    champion = deployments.current(workspace).state.champion
+    champion = deployments.current(workspace.ledger).state.champion
     verdict = Verdict(outcome="pass", reason="", margin=0.001, champion=champion)
-    verdicts.record(workspace, version.name, verdict, "", probe)
+    verdicts.record(workspace.storage, version.name, verdict, "", probe)
     return version.name, model
 
 
@@ -65,19 +65,19 @@ def with_features(workspace, rows=2_000):
     """Fill a `demo` workspace's log and feature store, and give it a champion."""
     raw, schema = raw_rows(rows), workspace.config.log_schema
     log = as_stored(raw, schema).drop(TRUE_PROBABILITY)
-    partitions.append(workspace, partitions.LOG, log)
+    partitions.append(workspace.storage, partitions.LOG, log)
     ads = Simulator().ads().with_columns(pl.lit(0, TIME_TYPE).alias(TIME))
-    partitions.append(workspace, partitions.side_table("ad"), ads)
-    FeastStore(workspace).publish()
-    joined = FeastStore(workspace).join(log, schema)
+    partitions.append(workspace.storage, partitions.side_table("ad"), ads)
+    FeastStore(workspace.storage, workspace.config).publish()
+    joined = FeastStore(workspace.storage, workspace.config).join(log, schema)
     name, model = add_version(workspace, joined)
     deploy(workspace, champion=name)
     return SimpleNamespace(workspace=workspace, raw=raw, rows=joined, model=model, schema=schema)
 
 
 def deploy(workspace, **state):
-    seen = deployments.current(workspace)
-    deployments.change(workspace, seen, "promote", seen.state.but(**state), actor="test", reason="")
+    seen = deployments.current(workspace.ledger)
+    deployments.change(workspace.storage, seen, "promote", seen.state.but(**state), actor="test", reason="")
 
 
 @contextmanager
@@ -86,9 +86,9 @@ def serving(workspace):
     from clickgate.serving.service import Clickgate
     from clickgate.serving.worker.server import Server
 
-    with mock.patch.dict(os.environ, BENTOML_HOME=str(workspace.state("bentoml"))):
+    with mock.patch.dict(os.environ, BENTOML_HOME=str(workspace.storage.state("bentoml"))):
         client = TestClient(Clickgate.to_asgi(), base_url="http://127.0.0.1")
-    client.server = Server(workspace)
+    client.server = Server(workspace.storage, workspace.config)
     with mock.patch("clickgate.serving.worker.server.start", lambda: client.server), client:
         # BentoML knows one service in a process, and would forget this one when a later one has closed.
         service = _unpatched_getter()()
@@ -113,7 +113,9 @@ def as_json(frame):
 
 
 def stored(workspace, kind=partitions.PREDICTIONS):
-    frames = [partitions.scan(workspace, p).collect() for p in partitions.stored(workspace, kind)]
+    frames = [
+        partitions.scan(workspace.storage, p).collect() for p in partitions.stored(workspace.ledger, kind)
+    ]
     return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame({TIME: []})
 
 

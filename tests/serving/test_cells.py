@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from clickgate.config.schema import Field
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
-from clickgate.logs import cells, times
-from clickgate.logs.formats.chunks import LINE, MARKS, REASON
-from clickgate.logs.rows import Roles, RowTyper
+from clickgate.ingest.rows import Roles, RowTyper
+from clickgate.ingest.values import cells, times
+from clickgate.ingest.values.chunks import LINE, MARKS, REASON
 from clickgate.serving.requests.bodies import Predict
 from clickgate.serving.requests.columns import to_frame
 from clickgate.serving.requests.errors import RequestError
@@ -42,7 +42,7 @@ def columns_of(*kinds):
 
 def request(rows, source):
     workspace = SimpleNamespace(now=lambda: None, config=SimpleNamespace(source=source, serving=Serving()))
-    return RequestRows(Predict(rows=rows), 0, workspace)
+    return RequestRows(Predict(rows=rows), 0, workspace.storage, workspace.config)
 
 
 def in_request(kind, column, source):

@@ -9,9 +9,9 @@ from clickgate.config.schema import Field
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import Published, Table
 from clickgate.features.views import Rolling, View
-from clickgate.logs import partitions
-from clickgate.logs.simulator import START, TRUE_PROBABILITY
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.serving.lookup.expiry import expired_rows
+from clickgate.storage import partitions
 from tests.serving import rig
 from tests.serving.test_features import served
 from tests.simulated import as_stored
@@ -38,19 +38,21 @@ def test_after_training_on_an_old_log_a_row_with_todays_time_is_degraded(feature
 
 def test_replies_are_degraded_once_nothing_has_fed_the_counts_for_a_window(make_workspace):
     workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.set_clock(START + timedelta(days=2, hours=2))
+    workspace.storage.set_clock(START + timedelta(days=2, hours=2))
     world = rig.with_features(workspace, rows=500)
     row = [{"ad_id": "ad-0"}]
     with rig.serving(workspace) as client:
         assert not served(client, [*row, {"ad_id": "never seen"}])["_degraded"].any()
-        workspace.set_clock(START + timedelta(days=5))
+        workspace.storage.set_clock(START + timedelta(days=5))
         assert served(client, row).select("ad_impressions", "_degraded").row(0) == (None, True)
-        FeastStore(workspace).publish()  # which takes the expired counts out of the online store
+        FeastStore(
+            workspace.storage, workspace.config
+        ).publish()  # which takes the expired counts out of the online store
         assert served(client, row)["_degraded"][0]
 
         newer = as_stored(rig.raw_rows(50, day=4, days=0.5), world.schema).drop(TRUE_PROBABILITY)
-        partitions.append(workspace, partitions.LOG, newer.with_columns(ad_id=pl.lit("ad-1")))
-        FeastStore(workspace).publish()
+        partitions.append(workspace.storage, partitions.LOG, newer.with_columns(ad_id=pl.lit("ad-1")))
+        FeastStore(workspace.storage, workspace.config).publish()
         assert served(client, row).select("ad_impressions", "_degraded").row(0) == (None, False)
 
 

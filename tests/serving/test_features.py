@@ -14,9 +14,10 @@ from clickgate.feature_repo import offline
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.simulator import START
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -33,7 +34,7 @@ def served(client, rows):
     """The logged form of a request's rows."""
     reply = client.post("/predict", json={"rows": rows}).json()
     client.server.log.flush()
-    logged = rig.stored(client.server.workspace).tail(len(rows))
+    logged = rig.stored(Workspace(client.server.config, client.server.storage)).tail(len(rows))
     assert logged["_score"].to_list() == reply["scores"]
     assert set(logged["_degraded"]) == {reply["degraded"]}
     return logged
@@ -49,7 +50,9 @@ def test_rows_of_any_time_get_what_the_offline_join_gives(featured, monkeypatch)
     raw = rig.raw_rows(400, days=6).with_columns(
         pl.when(pl.int_range(pl.len()) % 5 > 0).then("time"), pl.col("ad_id").shift(2)
     )
-    expected = FeastStore(featured.workspace).join(as_stored(raw, featured.schema), featured.schema)
+    expected = FeastStore(featured.workspace.storage, featured.workspace.config).join(
+        as_stored(raw, featured.schema), featured.schema
+    )
     assert 0 < expected["ad_impressions"].null_count() < 400
     with rig.serving(featured.workspace) as client:
         found = served(client, rig.as_json(raw))
@@ -108,31 +111,33 @@ def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(f
 
 def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_workspace, reads):
     workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.set_clock(START + timedelta(days=2, hours=2))
+    workspace.storage.set_clock(START + timedelta(days=2, hours=2))
     world = rig.with_features(workspace, rows=500)
     row = [{"ad_id": "ad-0"}]
     with rig.serving(workspace) as client:
         before = served(client, row)
         changed = {"ad_id": "ad-0", "advertiser": "new", "ad_category": None, "_time": workspace.now()}
-        partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([changed]))
-        FeastStore(workspace).publish()
+        partitions.append(workspace.storage, partitions.side_table("ad"), pl.DataFrame([changed]))
+        FeastStore(workspace.storage, workspace.config).publish()
         assert served(client, row).select("advertiser", "ad_category").row(0) == ("new", None)
 
         earlier = [{"ad_id": "ad-0", "time": (START + timedelta(days=1)).isoformat()}]
         assert served(client, earlier)["advertiser"][0] == before["advertiser"][0]
         backfill = changed | {"advertiser": "corrected", "_time": START}
-        partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([backfill]))
-        FeastStore(workspace).publish()
+        partitions.append(workspace.storage, partitions.side_table("ad"), pl.DataFrame([backfill]))
+        FeastStore(workspace.storage, workspace.config).publish()
         assert served(client, earlier + row)["advertiser"].to_list() == ["corrected", "new"]
 
         expiry = before["_time"][0] - timedelta(seconds=before["_feature_age"][0]) + timedelta(days=2)
         reads.clear()
         for time, holds in ((expiry - timedelta(microseconds=1), True), (expiry, False)):
-            workspace.set_clock(time)
+            workspace.storage.set_clock(time)
             found = served(client, row)
             assert (found["ad_impressions"][0] is not None) == holds
             assert_same_features(
-                found, FeastStore(workspace).join(found["ad_id", "user_id"], world.schema), world.schema
+                found,
+                FeastStore(workspace.storage, workspace.config).join(found["ad_id", "user_id"], world.schema),
+                world.schema,
             )
         assert reads == []
 
@@ -145,15 +150,17 @@ def test_counts_go_online_when_they_fall_due_without_waiting_for_an_ingest(make_
     then = datetime.now(UTC) - timedelta(minutes=5)
     log = as_stored(rig.raw_rows(50), workspace.config.log_schema)
     partitions.append(
-        workspace, partitions.LOG, log.with_columns(_time=pl.lit(then, TIME_TYPE), ad_id=pl.lit("a"))
+        workspace.storage, partitions.LOG, log.with_columns(_time=pl.lit(then, TIME_TYPE), ad_id=pl.lit("a"))
     )
     with monkeypatch.context() as patch:
-        patch.setattr(type(workspace), "now", lambda _: then)
-        FeastStore(workspace).publish()
-    assert any(table.next_stamp for table in published(workspace).tables.values())
+        patch.setattr(type(workspace.storage), "now", lambda _: then)
+        FeastStore(workspace.storage, workspace.config).publish()
+    assert any(table.next_stamp for table in published(workspace.ledger).tables.values())
     rig.deploy(
         workspace,
-        champion=rig.add_version(workspace, FeastStore(workspace).join(log, workspace.config.log_schema))[0],
+        champion=rig.add_version(
+            workspace, FeastStore(workspace.storage, workspace.config).join(log, workspace.config.log_schema)
+        )[0],
     )
     with rig.serving(workspace) as client:
         rig.eventually(lambda: served(client, [{"ad_id": "a"}])["ad_impressions"][0] == 50, seconds=240)

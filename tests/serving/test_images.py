@@ -68,7 +68,9 @@ def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, 
 
     world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
     rows = world.rows.select(name for name, _ in world.schema.log_fields)
-    expected = world.model.score(FeastStore(world.workspace).join(rows, world.schema))
+    expected = world.model.score(
+        FeastStore(world.workspace.storage, world.workspace.config).join(rows, world.schema)
+    )
     mounted = shutil.copytree(world.workspace.root, tmp_path / "workspace")
     run("chown", "-R", image["User"], mounted)
     container = run(*buildah, "from", "--pull-never", "serving")

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 
 from clickgate.config.loading import override
 from clickgate.registry import versions
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.storage.manifest import MODEL_FILE
 from tests.serving import rig
 
 
@@ -15,7 +15,7 @@ def version_for(client, row):
 
 
 def damage(workspace, name):
-    path = workspace.files.local(f"{versions.get(workspace, name).folder}/{MODEL_FILE}")
+    path = workspace.files.local(f"{versions.get(workspace.ledger, name).folder}/{MODEL_FILE}")
     content = bytearray(path.read_bytes())
     content[-9] ^= 1
     path.write_bytes(content)

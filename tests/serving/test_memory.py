@@ -13,12 +13,12 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.dataset import Dataset
-from clickgate.logs import partitions
-from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.online.fit import fit
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
 from clickgate.serving.bento import process
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.ftrl.fit import fit
 from tests.serving import rig
 from tests.serving.test_process import metric, worker_of
 from tests.serving.worst_requests import ANSWERED, REFUSED, encoded
@@ -57,8 +57,8 @@ def with_both_kinds_of_model(make_workspace):
         look=pl.concat_list("price", "price"), pairs=pl.lit("a:1 b"), seen="ad_id"
     )
     log = as_stored(raw, schema).drop(TRUE_PROBABILITY)
-    partitions.append(workspace, partitions.LOG, log)
-    rows = FeastStore(workspace).join(log, schema)
+    partitions.append(workspace.storage, partitions.LOG, log)
+    rows = FeastStore(workspace.storage, workspace.config).join(log, schema)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         fit(Dataset.write(folder / "data", schema, [rows[:800]], [rows[800:]]), workspace.config, folder)
@@ -72,7 +72,7 @@ def with_both_kinds_of_model(make_workspace):
 @contextmanager
 def capped(workspace):
     with (
-        process.started(workspace) as server,
+        process.started(workspace.storage, workspace.config.serving) as server,
         httpx.Client(base_url=server.url, trust_env=False, timeout=600) as client,
     ):
         assert process.wait_until_ready(server)
@@ -89,7 +89,9 @@ def settle(client):
 
 
 def accounted_rows(service):
-    logged = sum(partition.rows for partition in partitions.stored(service.workspace, partitions.PREDICTIONS))
+    logged = sum(
+        partition.rows for partition in partitions.stored(service.workspace.ledger, partitions.PREDICTIONS)
+    )
     return logged + metric(service.client, "clickgate_dropped_log_rows_total")
 
 

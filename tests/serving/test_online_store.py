@@ -8,14 +8,15 @@ import pytest
 
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.logs import partitions
-from clickgate.logs.ingest import store_rows
-from clickgate.logs.simulator import START, TRUE_PROBABILITY
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
+from clickgate.ingest.storing import store_rows
 from clickgate.serving.lookup import publisher
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.serving.test_features import assert_same_features, served
 from tests.simulated import as_stored
+from tests.workspaces import parts_of
 
 ROWS = [{"ad_id": f"ad-{number}"} for number in range(8)]
 
@@ -27,7 +28,7 @@ def publishing(monkeypatch):
 
     def publish(self):
         if allowed:
-            FeastStore(Workspace.open(self._workspace.root)).publish()
+            FeastStore(*parts_of(Workspace.open(self._storage.root))).publish()
 
     monkeypatch.setattr(publisher.Publisher, "_publish", publish)
     monkeypatch.setattr(publisher, "CHECK_SECONDS", 0.05)
@@ -36,7 +37,7 @@ def publishing(monkeypatch):
 
 def world_at(make_workspace, now):
     workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.set_clock(now)
+    workspace.storage.set_clock(now)
     return rig.with_features(workspace, rows=500)
 
 
@@ -44,7 +45,9 @@ def assert_served_as_joined(client, world, rows):
     found = rig.eventually(lambda: not (logged := served(client, rows))["_degraded"].any() and [logged])[0]
     asked = found["ad_id", "user_id", "_time"] if "time" in rows[0] else found["ad_id", "user_id"]
     assert_same_features(
-        found, FeastStore(Workspace.open(world.workspace.root)).join(asked, world.schema), world.schema
+        found,
+        FeastStore(*parts_of(Workspace.open(world.workspace.root))).join(asked, world.schema),
+        world.schema,
     )
     return found
 
@@ -56,18 +59,20 @@ def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_
 
     def rename_and_ingest():
         settings.write_text(settings.read_text().replace("name: demo", "name: other"))
-        partitions.append(workspace, partitions.LOG, partitions.scan(workspace, log).collect().tail(50))
-        FeastStore(Workspace.open(workspace.root)).publish()
+        partitions.append(
+            workspace.storage, partitions.LOG, partitions.scan(workspace.storage, log).collect().tail(50)
+        )
+        FeastStore(*parts_of(Workspace.open(workspace.root))).publish()
 
     def remove_and_die():
         with workspace.ledger.transaction() as connection:
             partitions.remove(connection, [log])
 
-    log = partitions.last(workspace, partitions.LOG)
+    log = partitions.last(workspace.ledger, partitions.LOG)
     with rig.serving(workspace) as client:
         assert_served_as_joined(client, world, ROWS[:1])
         for rows, fault in (
-            (ROWS[1:4], lambda: shutil.rmtree(workspace.state("feast"))),
+            (ROWS[1:4], lambda: shutil.rmtree(workspace.storage.state("feast"))),
             (ROWS, remove_and_die),
         ):
             if fault is remove_and_die:
@@ -84,7 +89,7 @@ def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_
 def test_a_service_that_starts_without_its_online_store_fills_it_first(make_workspace, monkeypatch):
     monkeypatch.setattr(publisher, "START_SECONDS", 300)
     world = world_at(make_workspace, START + timedelta(days=2, hours=2))
-    shutil.rmtree(world.workspace.state("feast"))
+    shutil.rmtree(world.workspace.storage.state("feast"))
     with rig.serving(world.workspace) as client:
         found = served(client, ROWS)
     assert not found["_degraded"].any()
@@ -93,8 +98,8 @@ def test_a_service_that_starts_without_its_online_store_fills_it_first(make_work
 
 def test_a_row_from_before_its_counts_left_the_online_store_still_gets_them(make_workspace):
     world = world_at(make_workspace, START + timedelta(days=2, hours=2))
-    world.workspace.set_clock(START + timedelta(days=9))
-    FeastStore(world.workspace).publish()
+    world.workspace.storage.set_clock(START + timedelta(days=9))
+    FeastStore(world.workspace.storage, world.workspace.config).publish()
     earlier = [row | {"time": (START + timedelta(days=3)).isoformat()} for row in ROWS]
     with rig.serving(world.workspace) as client:
         assert assert_served_as_joined(client, world, earlier)["ad_impressions"].count() == len(ROWS)
@@ -105,10 +110,15 @@ def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_win
     workspace = world.workspace
 
     def monitor_stores(rows, day, days):
-        workspace.set_clock(START + timedelta(days=day + days, hours=2))
+        workspace.storage.set_clock(START + timedelta(days=day + days, hours=2))
         traffic = as_stored(rig.raw_rows(rows, day=day, days=days), world.schema).drop(TRUE_PROBABILITY)
-        store_rows(workspace, [traffic.with_columns(pl.col("_id") + f"-{day}")], f"served-{day}")
-        FeastStore(workspace).publish()
+        store_rows(
+            workspace.storage,
+            workspace.config,
+            [traffic.with_columns(pl.col("_id") + f"-{day}")],
+            f"served-{day}",
+        )
+        FeastStore(workspace.storage, workspace.config).publish()
 
     with rig.serving(workspace) as client:
         before = served(client, ROWS)
@@ -124,5 +134,5 @@ def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_win
 
         monitor_stores(600, 366, 2)
         assert "expire" in capsys.readouterr().err
-        assert not any(table.paused_at for table in published(workspace).tables.values())
+        assert not any(table.paused_at for table in published(workspace.ledger).tables.values())
         assert assert_served_as_joined(client, world, ROWS)["ad_impressions"].count()

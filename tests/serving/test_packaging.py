@@ -14,14 +14,14 @@ import pytest
 import yaml
 
 from clickgate.errors import RefusedError
+from clickgate.evaluation.verdict import Verdict
 from clickgate.feature_repo.store import FeastStore
-from clickgate.gate.verdict import Verdict
-from clickgate.logs import partitions
 from clickgate.registry import verdicts, versions
-from clickgate.registry.manifest import MODEL_FILE
 from clickgate.runtime.children import child, free_port
 from clickgate.serving.bento import packaging, process, smoke
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 
 pytestmark = pytest.mark.integration
@@ -30,32 +30,32 @@ pytestmark = pytest.mark.integration
 def stored_models(workspace):
     """What BentoML itself lists in the workspace's model store."""
     command = [sys.executable, "-m", "bentoml", "models", "list", "--output", "json"]
-    home = {"BENTOML_HOME": str(workspace.state("bentoml"))}
+    home = {"BENTOML_HOME": str(workspace.storage.state("bentoml"))}
     return [model["tag"] for model in json.loads(subprocess.check_output(command, env=os.environ | home))]
 
 
 def test_a_bento_is_built_once_refers_to_a_stored_model_and_goes_with_its_version(make_plain, monkeypatch):
     plain = make_plain()
-    workspace, first = plain.workspace, versions.get(plain.workspace, "v1")
-    tag = packaging.build(workspace, "v1")
-    bento = packaging.folder(workspace, tag)
+    workspace, first = plain.workspace, versions.get(plain.workspace.ledger, "v1")
+    tag = packaging.build(workspace.storage, workspace.config, "v1")
+    bento = packaging.folder(workspace.storage, tag)
     with monkeypatch.context() as patch:
         patch.setattr(packaging, "_run_builder", lambda *_: pytest.fail("it was built again"))
-        assert packaging.build(workspace, "v1") == tag
+        assert packaging.build(workspace.storage, workspace.config, "v1") == tag
     (model,) = yaml.safe_load((bento / "bento.yaml").read_text())["models"]
     assert stored_models(workspace) == [model["tag"]]
     requirements = (bento / "env" / "python" / "requirements.txt").read_text()
     assert "feast" in requirements
     assert not any(tool in requirements for tool in ("torch", "airflow", "kfp", "expectations"))
 
-    (copy,) = (workspace.state("bentoml") / "models").rglob(MODEL_FILE)
+    (copy,) = (workspace.storage.state("bentoml") / "models").rglob(MODEL_FILE)
     copy.write_bytes(b"cut short")
-    assert packaging.build(workspace, "v1") == tag
-    assert copy.read_bytes() == versions.read_file(workspace, first, MODEL_FILE)
+    assert packaging.build(workspace.storage, workspace.config, "v1") == tag
+    assert copy.read_bytes() == versions.read_file(workspace.files, first, MODEL_FILE)
 
     with workspace.ledger.transaction() as connection:
         versions.mark_cleared(connection, first, workspace.now())
-    packaging.build(workspace, rig.add_version(workspace, plain.rows)[0])
+    packaging.build(workspace.storage, workspace.config, rig.add_version(workspace, plain.rows)[0])
     assert not bento.exists()
     assert [tag.partition("-")[0] for tag in stored_models(workspace)] == ["demo:v2"]
 
@@ -64,10 +64,12 @@ def test_a_version_is_refused_if_it_is_damaged_or_its_scores_are_not_the_gates(m
     plain = make_plain()
     workspace = plain.workspace
     with pytest.raises(RefusedError, match=r"0\.001 off the gate's scores"):
-        smoke.build_and_try(workspace, rig.add_version(workspace, plain.rows, probe_error=1e-3)[0])
-    workspace.files.write(f"{versions.get(workspace, 'v1').folder}/{MODEL_FILE}", b"cut short")
+        smoke.build_and_try(
+            workspace.storage, workspace.config, rig.add_version(workspace, plain.rows, probe_error=1e-3)[0]
+        )
+    workspace.files.write(f"{versions.get(workspace.ledger, 'v1').folder}/{MODEL_FILE}", b"cut short")
     with pytest.raises(RefusedError, match="v1 is damaged"):
-        smoke.build_and_try(workspace, "v1")
+        smoke.build_and_try(workspace.storage, workspace.config, "v1")
 
 
 @pytest.fixture(scope="module")
@@ -81,13 +83,13 @@ def republished(make_workspace):
     rig.with_features(workspace, rows=500)
     ads = rig.stored(workspace, partitions.side_table("ad"))
     changed = ads.with_columns(pl.col("advertiser").reverse(), _time=workspace.now() - timedelta(hours=1))
-    partitions.append(workspace, partitions.side_table("ad"), changed)
+    partitions.append(workspace.storage, partitions.side_table("ad"), changed)
     return workspace
 
 
 def test_the_smoke_test_passes_after_features_have_changed_and_logs_nothing(republished):
-    assert smoke.build_and_try(republished, "v1").startswith("demo:v1-")
-    assert partitions.stored(republished, partitions.PREDICTIONS) == []
+    assert smoke.build_and_try(republished.storage, republished.config, "v1").startswith("demo:v1-")
+    assert partitions.stored(republished.ledger, partitions.PREDICTIONS) == []
 
 
 @pytest.mark.slow
@@ -105,12 +107,17 @@ def test_the_smoke_test_passes_after_features_have_changed_and_logs_nothing(repu
     ids=["failing look-up", "empty look-up", "failing start"],
 )
 def test_a_broken_bento_is_refused_with_the_reason(republished, file, fault, reason):
-    source = packaging.folder(republished, packaging.build(republished, "v1")) / "src" / "clickgate" / file
+    source = (
+        packaging.folder(republished.storage, packaging.build(republished.storage, republished.config, "v1"))
+        / "src"
+        / "clickgate"
+        / file
+    )
     sound = source.read_text()
     source.write_text(f"{sound}\n{fault}\n")
     try:
         with pytest.raises(RefusedError, match=reason):
-            smoke.build_and_try(republished, "v1")
+            smoke.build_and_try(republished.storage, republished.config, "v1")
     finally:
         source.write_text(sound)
 
@@ -118,14 +125,16 @@ def test_a_broken_bento_is_refused_with_the_reason(republished, file, fault, rea
 def test_a_version_that_failed_the_gate_is_not_packaged(make_plain, cli):
     plain = make_plain()
     name, _ = rig.add_version(plain.workspace, plain.rows)
-    verdicts.record(plain.workspace, name, Verdict(outcome="fail", reason="", margin=0.001), "", plain.rows)
+    verdicts.record(
+        plain.workspace.storage, name, Verdict(outcome="fail", reason="", margin=0.001), "", plain.rows
+    )
     assert cli("-C", plain.workspace.root, "package", name).exit_code == 3
 
 
 def test_a_pinned_bento_scores_with_its_features_after_its_workspace_is_gone(make_workspace, cli, tmp_path):
     world = rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
     name, model = rig.add_version(world.workspace, world.rows, seed=2)
-    latest = FeastStore(world.workspace).join(
+    latest = FeastStore(world.workspace.storage, world.workspace.config).join(
         world.rows.select(n for n, _ in world.schema.log_fields), world.schema
     )
     built = json.loads(cli("-C", world.workspace.root, "package", name, "--json").stdout)

@@ -10,9 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY
 
-from clickgate.logs import erasures, partitions
+from clickgate.ingest.stored import erasures
 from clickgate.serving import metrics
 from clickgate.serving.worker import housekeeping, prediction_log
+from clickgate.storage import partitions
 from tests.serving import rig
 
 
@@ -141,13 +142,13 @@ def test_a_pinned_bento_deletes_its_own_log_after_the_retention(make_plain, monk
     workspace = make_plain(clock="simulated").workspace
     with rig.serving(workspace) as client:
         for day in (0, 10):
-            workspace.set_clock(rig.START + timedelta(days=day))
+            workspace.storage.set_clock(rig.START + timedelta(days=day))
             client.post("/predict", json={"rows": [{"impression_id": day}]})
             client.post("/feedback", json={"shown": [day]})
             client.server.log.flush()
-    workspace.set_clock(rig.START + timedelta(days=91))
+    workspace.storage.set_clock(rig.START + timedelta(days=91))
     monkeypatch.setattr(housekeeping, "PAUSE_SECONDS", 0.01)
-    with closing(housekeeping.Housekeeper(workspace, is_pinned=True)):
+    with closing(housekeeping.Housekeeper(workspace.storage, workspace.config.retention, is_pinned=True)):
         rig.eventually(lambda: len(workspace.files.find("partitions")) == 2)
     for kind in (partitions.PREDICTIONS, partitions.FEEDBACK):
         assert rig.stored(workspace, kind)["_id"].to_list() == ["10"]

@@ -10,12 +10,12 @@ from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.views import views
-from clickgate.logs import partitions
-from clickgate.logs.cells import TIME_TYPE
-from clickgate.logs.ingest import store_rows
-from clickgate.logs.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingest.storing import store_rows
+from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.preloading import Preloader
+from clickgate.storage import partitions
 from tests.serving import rig
 from tests.serving.test_features import assert_same_features, served
 from tests.simulated import as_stored
@@ -41,7 +41,11 @@ def assert_served_as_joined_without_the_store(client, world, rows, monkeypatch):
         found = served(client, rows)
     assert not found["_degraded"].any()
     asked = found["ad_id", "user_id", "_time"] if "time" in rows[0] else found["ad_id", "user_id"]
-    assert_same_features(found, FeastStore(world.workspace).join(asked, world.schema), world.schema)
+    assert_same_features(
+        found,
+        FeastStore(world.workspace.storage, world.workspace.config).join(asked, world.schema),
+        world.schema,
+    )
     return found
 
 
@@ -57,8 +61,8 @@ def test_known_and_unknown_keys_need_no_read_and_follow_each_publish(world, monk
             .head(1)
             .with_columns(ad_id=pl.lit(ROWS[-1]["ad_id"]), _time=pl.lit(0, TIME_TYPE))
         )
-        partitions.append(workspace, partitions.side_table("ad"), new)
-        FeastStore(workspace).publish()
+        partitions.append(workspace.storage, partitions.side_table("ad"), new)
+        FeastStore(workspace.storage, workspace.config).publish()
         after = assert_served_as_joined_without_the_store(client, world, ROWS, monkeypatch)
         assert after["advertiser"][-1] == new["advertiser"].item()
 
@@ -66,8 +70,13 @@ def test_known_and_unknown_keys_need_no_read_and_follow_each_publish(world, monk
 def test_the_counts_that_traffic_makes_after_an_old_log_are_read_ahead_too(world, monkeypatch):
     day = (datetime.now(UTC) - START) / timedelta(days=1) - 0.5
     traffic = as_stored(rig.raw_rows(300, day=day, days=0.25), world.schema).drop(TRUE_PROBABILITY)
-    store_rows(world.workspace, [traffic.with_columns(pl.col("_id") + "-later")], "served")
-    FeastStore(world.workspace).publish()
+    store_rows(
+        world.workspace.storage,
+        world.workspace.config,
+        [traffic.with_columns(pl.col("_id") + "-later")],
+        "served",
+    )
+    FeastStore(world.workspace.storage, world.workspace.config).publish()
     timed = [row | {"time": datetime.now(UTC).isoformat()} for row in ROWS]
     with rig.serving(world.workspace) as client:
         untimed = assert_served_as_joined_without_the_store(client, world, ROWS, monkeypatch)
@@ -79,13 +88,18 @@ def test_the_counts_that_traffic_makes_after_an_old_log_are_read_ahead_too(world
 def test_a_view_that_is_not_read_whole_leaves_other_keys_to_the_store(world, obstacle):
     workspace, view = world.workspace, next(view for view in views(world.schema) if not view.rolling)
     if obstacle == "an emptied store":
-        shutil.rmtree(workspace.state("feast"))
+        shutil.rmtree(workspace.storage.state("feast"))
     else:
         settings = workspace.config.serving.model_copy(
             update={obstacle: 5 if "entries" in obstacle else 9_000}
         )
         workspace = type(workspace)(workspace.root, workspace.config.model_copy(update={"serving": settings}))
-    cache, preloader = Cache(workspace.config.serving), Preloader(workspace, FeastStore(workspace))
-    preloader.fill(view, published(workspace), cache)
+    cache, preloader = (
+        Cache(workspace.config.serving),
+        Preloader(
+            workspace.storage, workspace.config.serving, FeastStore(workspace.storage, workspace.config)
+        ),
+    )
+    preloader.fill(view, published(workspace.ledger), cache)
     preloader._thread.shutdown(wait=True)
     assert cache.get(["ad-0", "no such key"]) == [None, None]

@@ -18,11 +18,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
 
-from clickgate.logs import partitions
 from clickgate.registry import deployments, promotion
 from clickgate.runtime.children import clickgate_command, free_port
 from clickgate.serving.access import TOKEN_VARIABLE, RequireToken
 from clickgate.serving.bento import process
+from clickgate.storage import partitions
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -96,7 +96,9 @@ def test_bentomls_own_client_calls_all_three_routes(make_plain):
     plain = make_plain()
     rows, expected = rig.as_json(plain.raw.head(5)), plain.model.score(plain.rows.head(5))
     with (
-        process.running(plain.workspace, variables={TOKEN_VARIABLE: "sesame"}) as url,
+        process.running(
+            plain.workspace.storage, plain.workspace.config.serving, variables={TOKEN_VARIABLE: "sesame"}
+        ) as url,
         bentoml.SyncHTTPClient(url, token="sesame") as client,
     ):
         predicted = client.predict(rows=rows)
@@ -130,16 +132,16 @@ def test_twenty_promotions_and_rollbacks_under_load_fail_no_request_and_mix_no_s
             while not done.is_set():
                 replies.append(client.post(f"{url}/predict", json=body).raise_for_status().json())
 
-    with process.running(workspace) as url, ThreadPoolExecutor(3) as pool:
+    with process.running(workspace.storage, workspace.config.serving) as url, ThreadPoolExecutor(3) as pool:
         loads = [pool.submit(load, url) for _ in range(3)]
         try:
             for turn in range(40):
                 if turn % 2:
-                    promotion.rollback(workspace, actor="test", reason="")
+                    promotion.rollback(workspace.storage, actor="test", reason="")
                 else:
                     request = promotion.Request(f"v{2 + turn % 3}", actor="test")
-                    promotion.promote(workspace, request, prove=lambda _: None)
-                champion, since = deployments.current(workspace).state.champion, len(replies)
+                    promotion.promote(workspace.storage, request, prove=lambda _: None)
+                champion, since = deployments.current(workspace.ledger).state.champion, len(replies)
                 rig.eventually(lambda: champion in (r["version"] for r in replies[since:]), 30)  # noqa: B023
         finally:
             done.set()
@@ -216,7 +218,7 @@ def test_without_a_token_a_request_from_elsewhere_is_refused_and_stores_nothing(
         assert (refusal.status_code, TOKEN_VARIABLE in refusal.json()["error"]) == (403, True)
     assert {client.get(path, headers=headers).status_code for path in ("/", "/metrics")} == {403}
     assert client.get("/readyz", headers=headers).is_success
-    assert partitions.stored(without_token.workspace, partitions.FEEDBACK) == []
+    assert partitions.stored(without_token.workspace.ledger, partitions.FEEDBACK) == []
 
 
 @pytest.mark.parametrize("host", ["localhost:3000", "LOCALHOST", "127.0.0.1:3000", "[::1]:3000"])

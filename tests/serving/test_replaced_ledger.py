@@ -8,10 +8,10 @@ from contextlib import closing
 import httpx
 import pytest
 
-from clickgate.logs import partitions
 from clickgate.serving.bento import process
 from clickgate.serving.worker import prediction_log
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 
 
@@ -47,7 +47,7 @@ def test_feedback_is_stored_or_refused_and_every_prediction_is_logged_once(make_
     copy_ledger(ledger, tmp_path / "older")
     rig.deploy(Workspace.open(root), frozen=True)
     with (
-        process.running(Workspace.open(root)) as url,
+        process.running((opened := Workspace.open(root)).storage, opened.config.serving) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
         assert visit() == 200

@@ -12,12 +12,12 @@ import polars as pl
 import pytest
 
 from clickgate.errors import InputError
-from clickgate.features.dataset import Dataset
-from clickgate.logs import partitions
-from clickgate.logs.reading import read_for_scoring
-from clickgate.online.fit import fit
-from clickgate.registry.manifest import MODEL_FILE
+from clickgate.ingest.reading import read_for_scoring
 from clickgate.serving.worker.scorer import Scorer
+from clickgate.storage import partitions
+from clickgate.storage.manifest import MODEL_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.ftrl.fit import fit
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -128,7 +128,7 @@ def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
 def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
     workspace = make_workspace("demo", columns={"position": "price"}, serving={"position": "top"})
     with pytest.raises(InputError, match=r"serving\.position"):
-        Scorer(workspace, None, None, None, None)
+        Scorer(workspace.storage, workspace.config, None, None, None, None)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from alembic.migration import MigrationContext
 
 from clickgate.config.split import Split
 from clickgate.errors import ClickgateError
-from clickgate.storage import tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records, tables
+from clickgate.workflows.workspace import Workspace
 
 
 def test_the_migrations_build_exactly_today_s_tables(make_workspace):
@@ -20,7 +19,7 @@ def test_the_migrations_build_exactly_today_s_tables(make_workspace):
 def test_a_failed_transaction_leaves_nothing(make_workspace):
     ledger = make_workspace().ledger
     with pytest.raises(ZeroDivisionError), ledger.transaction() as connection:
-        put_record(connection, "key", Split())
+        records.put(connection, "key", Split())
         raise ZeroDivisionError
     assert ledger.record("key", Split) is None
 

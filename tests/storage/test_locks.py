@@ -14,9 +14,8 @@ import sqlalchemy as sa
 
 from clickgate.config.split import Split
 from clickgate.errors import ClickgateError
-from clickgate.storage import disposal, locks, tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import disposal, locks, records, tables
+from clickgate.workflows.workspace import Workspace
 from tests.serving.rig import eventually
 from tests.stores import servers
 
@@ -24,8 +23,8 @@ HOLDER = """
 import sys
 from clickgate.config.split import Split
 from clickgate.storage import locks, pairing
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import records
+from clickgate.workflows.workspace import Workspace
 
 root, where, locks.SILENCE_SECONDS = sys.argv[1], sys.argv[2], float(sys.argv[3])
 ledger = Workspace.open(root).ledger
@@ -48,7 +47,7 @@ pairing.confirm = confirm
 with ledger.lock("train"):
     pause("lock")
 with ledger.transaction() as connection:
-    put_record(connection, f"holder in {where}", Split())
+    records.put(connection, f"holder in {where}", Split())
     pause("transaction")
     if where == "statement":
         connection.connection.cursor().executemany("SELECT %s", statements())
@@ -72,7 +71,7 @@ def write(root, key):
     """Take both locks that a holder may have."""
     ledger = Workspace.open(root).ledger
     with ledger.lock("train"), ledger.transaction() as connection:
-        put_record(connection, key, Split())
+        records.put(connection, key, Split())
 
 
 @pytest.fixture
@@ -82,17 +81,17 @@ def impatient(monkeypatch):
 
 def require_that_it_stops(workspace, lose_the_lock):
     workspace.files.write("litter", b"")
-    disposal.expect(workspace, ["litter"], disposal.UNFINISHED)
+    disposal.expect(workspace.ledger, ["litter"], disposal.UNFINISHED)
     with pytest.raises(ClickgateError, match="lost its `train` lock"), workspace.ledger.lock("train"):
         lose_the_lock()
         with pytest.raises(ClickgateError, match="lost"), workspace.ledger.transaction() as connection:
-            put_record(connection, "key", Split())
+            records.put(connection, "key", Split())
         with pytest.raises(ClickgateError, match="lost"):
-            disposal.delete_due(workspace)
+            disposal.delete_due(workspace.storage)
     assert workspace.ledger.record("key", Split) is None
     assert workspace.files.exists("litter")
     with workspace.ledger.lock("train"):
-        assert disposal.delete_due(workspace) == 1
+        assert disposal.delete_due(workspace.storage) == 1
 
 
 def test_a_holder_whose_lock_file_was_deleted_neither_commits_nor_deletes(make_workspace):

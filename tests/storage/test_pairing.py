@@ -9,13 +9,11 @@ import pytest
 
 from clickgate.config.split import Split
 from clickgate.errors import ClickgateError
-from clickgate.logs import batches, partitions
 from clickgate.registry import deployments, verdicts, versions
-from clickgate.storage import pairing
-from clickgate.storage.ledger import put_record
+from clickgate.storage import batches, pairing, partitions, records
 from clickgate.storage.pairing import MismatchError
-from clickgate.storage.workspace import Workspace
-from tests.logs.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
+from clickgate.workflows.workspace import Workspace
+from tests.ingest.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
 LEDGER, STORE = "state/ledger", "store"
@@ -29,7 +27,7 @@ def root(tmp_path, without_checks):
     for day in range(2):
         deliver(workspace, as_csv(impressions(20, first=20 * day)), f"{day}.csv")
         promote(workspace, add_version(workspace))
-        partitions.append(workspace, partitions.FEEDBACK, EVENT)
+        partitions.append(workspace.storage, partitions.FEEDBACK, EVENT)
         if day == 0:
             shutil.copytree(workspace.root, tmp_path / "backup")
     return workspace.root
@@ -45,9 +43,11 @@ def everything(root):
     return {
         "rows": stored(workspace).rows(),
         "events": stored(workspace, partitions.FEEDBACK).rows(),
-        "batches": batches.recent(workspace),
-        "versions": [(v, verdicts.latest(workspace, v.name)) for v in versions.every(workspace)],
-        "history": deployments.history(workspace),
+        "batches": batches.recent(workspace.ledger),
+        "versions": [
+            (v, verdicts.latest(workspace.ledger, v.name)) for v in versions.every(workspace.ledger)
+        ],
+        "history": deployments.history(workspace.ledger),
     }
 
 
@@ -100,7 +100,7 @@ def test_a_ledger_that_was_moved_away_can_be_moved_back(root, cli):
 
 def test_an_older_store_is_refused_and_then_told_what_it_lacks(root, cli):
     rows = everything(root)["rows"]
-    lost = batches.recent(Workspace.open(root))[0]
+    lost = batches.recent(Workspace.open(root).ledger)[0]
     (root / "1.csv").rename(root / "elsewhere.csv")
     restore(root, STORE)
     assert "The store is an older copy" in cli("-C", root, "clean").stderr
@@ -135,20 +135,20 @@ def test_a_commit_that_the_store_never_heard_of_is_no_mismatch(root, monkeypatch
         patch.setattr(pairing, "confirm", full)
         for _ in range(2):
             add_version(Workspace.open(root))
-    assert len(versions.every(Workspace.open(root))) == 4
+    assert len(versions.every(Workspace.open(root).ledger)) == 4
 
 
 @pytest.mark.parametrize("how", ["folder", "file", "in place"])
 def test_a_running_process_writes_to_the_ledger_that_has_taken_the_place_of_its_own(root, how):
     running = Workspace.open(root)
-    partitions.append(running, partitions.FEEDBACK, EVENT)
+    partitions.append(running.storage, partitions.FEEDBACK, EVENT)
     copy = shutil.copytree(root / LEDGER, root / "copy")
     if how == "folder":
         (root / LEDGER).rename(root / "aside")
         copy.rename(root / LEDGER)
     else:
         (shutil.move if how == "file" else shutil.copyfile)(copy / "ledger.db", root / LEDGER / "ledger.db")
-    partitions.append(running, partitions.FEEDBACK, EVENT)
+    partitions.append(running.storage, partitions.FEEDBACK, EVENT)
     assert len(everything(root)["events"]) == 4
 
 
@@ -157,18 +157,18 @@ def test_a_running_process_writes_to_the_ledger_that_has_taken_the_place_of_its_
 )
 def test_a_running_process_refuses_a_ledger_that_is_gone_or_older(root, accident):
     running = Workspace.open(root)
-    assert deployments.current(running).state.champion == "v2"
+    assert deployments.current(running.ledger).state.champion == "v2"
     accident(root)
     with pytest.raises(MismatchError):
-        partitions.append(running, partitions.FEEDBACK, EVENT)
+        partitions.append(running.storage, partitions.FEEDBACK, EVENT)
     with pytest.raises(MismatchError):
-        deployments.current(running)
+        deployments.current(running.ledger)
 
 
 def test_a_ledger_replaced_during_a_transaction_fails_it(root):
     ledger = Workspace.open(root).ledger
     with pytest.raises(ClickgateError, match="was replaced"), ledger.transaction() as connection:
-        put_record(connection, "key", Split())
+        records.put(connection, "key", Split())
         (root / LEDGER).rename(root / "aside")
         shutil.copytree(root.parent / "backup" / LEDGER, root / LEDGER)
 
@@ -178,8 +178,8 @@ def test_writers_and_readers_at_once_never_see_a_mismatch(root):
         workspace = Workspace.open(root)
         for _ in range(10):
             with workspace.ledger.transaction() as connection:
-                put_record(connection, name, Split())
-            partitions.append(workspace, partitions.FEEDBACK, EVENT)
+                records.put(connection, name, Split())
+            partitions.append(workspace.storage, partitions.FEEDBACK, EVENT)
             assert Workspace.open(root).ledger.record(name, Split) == Split()
 
     with ThreadPoolExecutor(4) as pool:

@@ -14,17 +14,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from benchmarks.servers import ray_cluster
-from clickgate.compute import workers_for
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features import shards
-from clickgate.features.split import choose_boundaries
-from clickgate.logs import batches, partitions
-from clickgate.logs.ingest import ingest
-from clickgate.logs.intake import one_file
-from clickgate.logs.simulator import START, Simulator
-from clickgate.pipeline.data import build_dataset
+from clickgate.ingest.intake import one_file
+from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingest.storing import ingest
+from clickgate.integrations.ray import workers_for
 from clickgate.runtime.children import clickgate_command
+from clickgate.storage import batches, partitions
+from clickgate.training.data import shards
+from clickgate.training.data.building import build_dataset
+from clickgate.training.data.split import choose_boundaries
 from clickgate.workflows import scoring
 from tests.serving.rig import eventually
 from tests.stores import servers
@@ -63,12 +63,22 @@ def run(workspace, *arguments):
 
 
 def log_of(workspace):
-    return pl.concat(partitions.scan(workspace, p).collect() for p in partitions.stored(workspace, "log"))
+    return pl.concat(
+        partitions.scan(workspace.storage, p).collect() for p in partitions.stored(workspace.ledger, "log")
+    )
 
 
 def joined(workspace, folder):
-    features = FeastStore(workspace, workers=workers_for(workspace))
-    dataset = build_dataset(workspace, features, folder / workspace.root.name, choose_boundaries(workspace))
+    features = FeastStore(
+        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
+    )
+    dataset = build_dataset(
+        workspace.storage,
+        workspace.config,
+        features,
+        folder / workspace.root.name,
+        choose_boundaries(workspace.storage, workspace.config),
+    )
     return pl.concat([dataset.scan("train"), dataset.scan("validation")]).collect()
 
 
@@ -110,22 +120,29 @@ def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch):
         outcomes = []
         for workspace in pair(columns=columns | time_column, entities={}):
             read_here.clear()
-            result = ingest(workspace, [str(folder)], workers=workers_for(workspace))
+            result = ingest(
+                workspace.storage,
+                workspace.config,
+                [str(folder)],
+                workers=workers_for(workspace.storage, workspace.config.compute),
+            )
             told = [b.model_dump(exclude={"created", "overlaps"}) for b in result.batches]
             outcomes.append((told, log_of(workspace)))
         assert outcomes[0][0] == outcomes[1][0]
         assert_frame_equal(outcomes[0][1], outcomes[1][1])
         assert result.duplicates > 1_500 and result.refused and any(b.warnings for b in result.batches)
         assert set(read_here) <= {str(folder / f"{number}.csv") for number in (5, 6, 7)}
-        assert result.batches[0].id in batches.get(workspace, result.batches[1].id).overlaps
+        assert result.batches[0].id in batches.get(workspace.ledger, result.batches[1].id).overlaps
         assert not workspace.files.find("scratch")
-        assert workspace.files.find("partitions") == sorted(p.path for p in partitions.every(workspace))
+        assert workspace.files.find("partitions") == sorted(
+            p.path for p in partitions.every(workspace.ledger)
+        )
 
     def refuse(_):
         raise InputError("That is wrong.")
 
     with pytest.raises(InputError, match=r"^That is wrong\.$"):
-        list(workers_for(workspace).map(refuse, [1]))
+        list(workers_for(workspace.storage, workspace.config.compute).map(refuse, [1]))
 
 
 def test_the_main_job_gives_the_same_rows_features_and_quality(pair, cluster, tmp_path, monkeypatch):
@@ -175,7 +192,10 @@ def test_a_growing_cluster_always_has_tasks_that_wait_for_another_node(make_work
         nodes.add_node()
         client_server = urlsplit(nodes.client_address)  # It starts after the node has said that it is up.
         eventually(lambda: servers.listening(client_server.port, client_server.hostname))
-        workers = workers_for(make_workspace(stores=stores, compute={"ray": nodes.client_address}))
+        workers = workers_for(
+            (opened := make_workspace(stores=stores, compute={"ray": nodes.client_address})).storage,
+            opened.config.compute,
+        )
         try:
             assert workers.count == 2  # so that a round of `tune`'s trials leaves one waiting
             answers = pool.submit(list, workers.map(work, range(12)))

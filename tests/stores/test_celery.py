@@ -12,13 +12,13 @@ import fsspec
 import polars as pl
 import pytest
 
+from clickgate.cli.stack.airflow import COMMAND
 from clickgate.config.loading import CONFIG_FILE, WORKSPACES_VARIABLE
-from clickgate.logs.simulator import START, Simulator
+from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.runtime.children import child, free_port
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import overview, status
-from clickgate.workflows.stack.airflow import COMMAND
-from tests.airflow.hosting import airflow_for, ended, patiently
+from clickgate.workflows.workspace import Workspace
+from tests.dags.hosting import airflow_for, ended, patiently
 from tests.serving import rig
 
 pytestmark = pytest.mark.slow
@@ -89,7 +89,7 @@ def test_logs_become_an_approved_served_and_watched_model(
 
         def set_clocks(time):
             for machine in machines:
-                machine.set_clock(time)
+                machine.storage.set_clock(time)
 
         def succeeds(run):
             run = ended(api, run, A_RUN)

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import overview
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 
 pytestmark = pytest.mark.integration

@@ -10,13 +10,13 @@ import httpx
 import polars as pl
 import pytest
 
-from clickgate.logs.simulator import START, Simulator
+from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.monitoring import dashboard
 from clickgate.runtime.children import child, free_port
-from clickgate.storage.workspace import Workspace
 from clickgate.workflows import ingesting, status
-from tests.airflow import dag_runs
-from tests.monitoring.test_dashboard import plotted
+from clickgate.workflows.workspace import Workspace
+from tests.dags import dag_runs
+from tests.health.test_dashboard import plotted
 from tests.serving import rig
 
 pytestmark = pytest.mark.slow
@@ -52,7 +52,7 @@ def test_logs_become_a_served_and_watched_model(make_workspace, redis, postgres,
 
     def set_clocks(time):
         for machine in (worker, server, viewer):
-            machine.set_clock(time)
+            machine.storage.set_clock(time)
 
     def run(*names):
         runs, log = run_dags(worker, *names, before=ON_A_NEW_MACHINE)
@@ -90,10 +90,10 @@ def test_logs_become_a_served_and_watched_model(make_workspace, redis, postgres,
         run("monitor_drift")
 
     serve_an_hour(LAUNCH)
-    shutil.rmtree(dashboard.folder(worker))
+    shutil.rmtree(dashboard.folder(worker.storage))
     port = free_port()
     with (
-        child(dashboard.ui_command(viewer, port)),
+        child(dashboard.ui_command(viewer.storage, port)),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
     ):
 

@@ -7,14 +7,14 @@ import pytest
 
 from clickgate.errors import ClickgateError
 from clickgate.storage import disposal
-from clickgate.workflows import upkeep
+from clickgate.workflows import maintaining
 
 pytestmark = pytest.mark.integration
 
 
 def test_a_refused_deletion_fails_clean_stays_listed_and_holds_up_no_other(make_workspace, bucket):
     workspace, s3 = make_workspace(stores={"files": f"{bucket}/ads"}), fsspec.filesystem("s3")
-    disposal.expect(workspace, ["old/a-held", "old/b", "old/folder"], "logs")
+    disposal.expect(workspace.ledger, ["old/a-held", "old/b", "old/folder"], "logs")
     for path in ("old/a-held", "old/b", "old/folder/held", "old/folder/other"):
         workspace.files.write(path, b"rows")
     copy = workspace.files.local("old/a-held")
@@ -24,11 +24,11 @@ def test_a_refused_deletion_fails_clean_stays_listed_and_holds_up_no_other(make_
     s3.call_s3("put_bucket_policy", Bucket="clicks", Policy=policy)
 
     with pytest.raises(ClickgateError, match=r"2 of 3 deletions failed.*refused to delete old/a-held"):
-        upkeep.clean(workspace)
+        maintaining.clean(workspace)
     assert workspace.files.find("old") == ["old/a-held", "old/folder/held"]
-    assert [file.path for file in disposal.due(workspace)] == ["old/a-held", "old/folder"]
+    assert [file.path for file in disposal.due(workspace.storage)] == ["old/a-held", "old/folder"]
     assert not copy.exists()
 
     s3.call_s3("delete_bucket_policy", Bucket="clicks")
-    upkeep.clean(workspace)
-    assert (workspace.files.find("old"), disposal.due(workspace)) == ([], [])
+    maintaining.clean(workspace)
+    assert (workspace.files.find("old"), disposal.due(workspace.storage)) == ([], [])

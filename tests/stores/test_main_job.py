@@ -14,14 +14,14 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from clickgate.cli.stack.airflow import COMMAND, Airflow
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.feature_repo.store import FeastStore
-from clickgate.logs.simulator import START, Simulator
+from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.registry import versions
 from clickgate.runtime.children import clickgate_command
 from clickgate.serving.bento import process
-from clickgate.storage.workspace import Workspace
-from clickgate.workflows.stack.airflow import COMMAND, Airflow
+from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.simulated import as_stored
 
@@ -61,12 +61,14 @@ def test_two_servers_follow_the_main_job_and_a_promotion_and_ride_out_restarts_o
     result = run(workspace, "run", f"{bucket}/raw/log.csv")
     assert (result["rows"], result["verdict"], result["champion"]) == (20_000, "pass", "v1")
     assert not (workspace.root / "store").exists()
-    assert not [path for name in ("ledger", "feast") for path in workspace.state(name).glob("*.db")]
+    assert not [path for name in ("ledger", "feast") for path in workspace.storage.state(name).glob("*.db")]
 
     schema = workspace.config.log_schema
-    joined = FeastStore(workspace).join(as_stored(raw.tail(40), schema).drop("_time"), schema)
+    joined = FeastStore(workspace.storage, workspace.config).join(
+        as_stored(raw.tail(40), schema).drop("_time"), schema
+    )
     assert joined["ad_clicks"].null_count() < 40
-    models = {"v1": versions.load_model(workspace, versions.get(workspace, "v1"))}
+    models = {"v1": versions.load_model(workspace.files, versions.get(workspace.ledger, "v1"))}
     body = {"rows": rig.as_json(raw.tail(40).drop("time", "impression_id"))}
     # The second server stands for another machine: it has the configuration and nothing else.
     elsewhere = Workspace.create(tmp_path, (workspace.root / CONFIG_FILE).read_text())
@@ -90,7 +92,10 @@ def test_two_servers_follow_the_main_job_and_a_promotion_and_ride_out_restarts_o
             )
 
     with ExitStack() as stack:
-        replies |= {stack.enter_context(process.running(each)): [] for each in (workspace, elsewhere)}
+        replies |= {
+            stack.enter_context(process.running(each.storage, each.config.serving)): []
+            for each in (workspace, elsewhere)
+        }
         pool = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(done.set)
         loads = [pool.submit(keep_asking, url) for url in replies]

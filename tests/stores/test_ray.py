@@ -9,10 +9,10 @@ from unittest import mock
 import pytest
 
 from benchmarks.servers import ray_cluster
-from clickgate.compute import workers_for
-from clickgate.compute.connection import connect
-from clickgate.compute.training import ranks_for
 from clickgate.errors import ClickgateError, InputError
+from clickgate.integrations.ray import workers_for
+from clickgate.integrations.ray.connection import connect
+from clickgate.integrations.ray.training import ranks_for
 from clickgate.runtime.children import free_port
 
 SHARED = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:1/unused"}
@@ -40,19 +40,31 @@ def test_on_a_cluster(name, tmp_path):
 @pytest.mark.parametrize("stores", [{}, SHARED | {"files": "store"}, SHARED | {"ledger": "sqlite:///l.db"}])
 def test_stores_that_workers_cannot_see_are_refused(make_workspace, stores):
     with pytest.raises(InputError, match="cannot see this folder"):
-        workers_for(make_workspace(compute={"ray": "auto"}, stores=stores))
+        workers_for(
+            (opened := make_workspace(compute={"ray": "auto"}, stores=stores)).storage, opened.config.compute
+        )
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1", "http://127.0.0.1:8265", "127.0.0.1:port"])
 def test_an_address_that_names_no_cluster_starts_none(make_workspace, address):
     with pytest.raises(InputError, match="Name a running cluster"):
-        list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+        list(
+            workers_for(
+                (opened := make_workspace(compute={"ray": address}, stores=SHARED)).storage,
+                opened.config.compute,
+            ).map(str, [1])
+        )
 
 
 def test_a_cluster_that_is_not_there_is_named(make_workspace):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(ClickgateError, match=f"cannot connect to the cluster at {address}"):
-        list(workers_for(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
+        list(
+            workers_for(
+                (opened := make_workspace(compute={"ray": address}, stores=SHARED)).storage,
+                opened.config.compute,
+            ).map(str, [1])
+        )
 
 
 def test_a_machine_that_is_no_node_is_told_the_address_that_works_from_it(make_workspace, monkeypatch):
@@ -61,7 +73,11 @@ def test_a_machine_that_is_no_node_is_told_the_address_that_works_from_it(make_w
         socket.create_server(("127.0.0.1", 0)) as head,
         pytest.raises(ClickgateError, match="ray://HOST:10001"),
     ):
-        connect(make_workspace(compute={"ray": f"127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED))
+        connect(
+            make_workspace(
+                compute={"ray": f"127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED
+            ).config.compute
+        )
 
 
 @pytest.mark.parametrize(
@@ -83,18 +99,24 @@ def test_ranks_fit_the_running_nodes_unless_settings_ask_for_more(
 
 def test_a_connection_that_the_head_drops_at_once_is_made_again(make_workspace, monkeypatch):
     monkeypatch.setattr("ray.init", init := mock.Mock(side_effect=[ConnectionAbortedError, None]))
-    monkeypatch.setattr("clickgate.compute.connection._connected_to", [])
+    monkeypatch.setattr("clickgate.integrations.ray.connection._connected_to", [])
     with socket.create_server(("127.0.0.1", 0)) as head:
-        connect(make_workspace(compute={"ray": f"ray://127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED))
+        connect(
+            make_workspace(
+                compute={"ray": f"ray://127.0.0.1:{head.getsockname()[1]}"}, stores=SHARED
+            ).config.compute
+        )
     assert init.call_count == 2
 
 
 def test_without_the_setting_ray_is_not_imported(make_workspace):
     program = (
         "import sys, clickgate.components.tasks, clickgate.workflows.main_job, clickgate.workflows.tuning\n"
-        "from clickgate.compute import Workspace, builder_for, workers_for\n"
+        "from clickgate.integrations.ray import builder_for, workers_for\n"
+        "from clickgate.workflows.workspace import Workspace\n"
         "workspace = Workspace.open(sys.argv[1])\n"
-        "builder_for(workspace), list(workers_for(workspace).map(str, [1]))\n"
+        "builder_for(workspace.storage, workspace.config)\n"
+        "list(workers_for(workspace.storage, workspace.config.compute).map(str, [1]))\n"
         "sys.exit('ray' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, make_workspace().root], check=True)

@@ -18,8 +18,8 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.store import read_published
 from clickgate.features.views import views
-from clickgate.logs import partitions
-from clickgate.logs.simulator import START
+from clickgate.ingest.sources.simulator import START
+from clickgate.storage import partitions
 from tests.stores import servers
 
 pytestmark = pytest.mark.integration
@@ -32,14 +32,16 @@ def side_view(workspace):
 
 def publish_owners(workspace, owners, day=0):
     rows = {"ad_id": list(owners), "advertiser": list(owners.values()), "_time": START + timedelta(days=day)}
-    partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame(rows))
-    return FeastStore(workspace).publish()
+    partitions.append(workspace.storage, partitions.side_table("ad"), pl.DataFrame(rows))
+    return FeastStore(workspace.storage, workspace.config).publish()
 
 
 def served_owners(workspace, ads, store=None):
     """As the service reads them: it raises rather than answer from a store that lacks what was published."""
     asked = [(side_view(workspace), list(ads))]
-    (entries,) = read_published(store or FeastStore(workspace), published(workspace), asked)
+    (entries,) = read_published(
+        store or FeastStore(workspace.storage, workspace.config), published(workspace.ledger), asked
+    )
     return {ad: entry[1] for ad, entry in entries.items()}
 
 
@@ -49,28 +51,33 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
 
     def deliver(ad, day):
         row = {"ad_id": ad, "advertiser": f"owner of {ad}", "_time": START + timedelta(days=day)}
-        partitions.append(workspace, partitions.side_table("ad"), pl.DataFrame([row]))
+        partitions.append(workspace.storage, partitions.side_table("ad"), pl.DataFrame([row]))
 
     def advertisers():
-        return [entry[1] for entry in OnlineReader(workspace).read(side, ["first", "second"])]
+        return [
+            entry[1]
+            for entry in OnlineReader(workspace.storage, workspace.config).read(side, ["first", "second"])
+        ]
 
     deliver("first", 0)
-    before = FeastStore(workspace).publish()
+    before = FeastStore(workspace.storage, workspace.config).publish()
     redis.stop()
     snapshot = redis.snapshot.read_bytes()
-    assert FeastStore(workspace).publish() == before  # with nothing new, it needs no Redis
+    assert (
+        FeastStore(workspace.storage, workspace.config).publish() == before
+    )  # with nothing new, it needs no Redis
     deliver("second", 1)
     with pytest.raises(ClickgateError, match=r"stores\.online"):
-        FeastStore(workspace).publish()
-    assert published(workspace) == before
+        FeastStore(workspace.storage, workspace.config).publish()
+    assert published(workspace.ledger) == before
 
     redis.start()
-    FeastStore(workspace).publish()
+    FeastStore(workspace.storage, workspace.config).publish()
     redis.stop()
     redis.snapshot.write_bytes(snapshot)
     redis.start()
     assert advertisers() == ["owner of first", None]
-    FeastStore(workspace).publish()
+    FeastStore(workspace.storage, workspace.config).publish()
     assert advertisers() == ["owner of first", "owner of second"]
 
 
@@ -80,7 +87,9 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
 )
 def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, address):
     with pytest.raises(InputError, match="redis://"):
-        RedisStore(make_workspace("demo", stores={"online": address})).feast_settings()
+        RedisStore(
+            (opened := make_workspace("demo", stores={"online": address})).ledger, opened.config
+        ).feast_settings()
 
 
 @pytest.mark.parametrize("how", [{"tls": True}, {"host": "::1"}], ids=["tls", "ipv6"])
@@ -106,7 +115,7 @@ def test_two_workspaces_of_one_name_keep_their_own_features_in_one_redis(
 ):
     stores = {"online": redis.address, "feast_registry": f"sqlite:///{tmp_path / 'shared.db'}"}
     first, second = (make_workspace(name="ctr", stores=stores) for _ in range(2))
-    client, started_early = Redis.from_url(redis.address), FeastStore(second)
+    client, started_early = Redis.from_url(redis.address), FeastStore(second.storage, second.config)
     publish_owners(first, {"a": "first's", "b": "first's"})
     if not first_is_recorded:
         assert client.delete("clickgate:ctr:owner")
@@ -116,14 +125,14 @@ def test_two_workspaces_of_one_name_keep_their_own_features_in_one_redis(
     def require_their_own():
         assert served_owners(first, "ab") == {"a": "first's", "b": "first's"}
         assert served_owners(second, "ab", started_early) == {"a": "second's", "b": None}
-        assert open_store(first).project == "ctr"
+        assert open_store(first.storage, first.config).project == "ctr"
 
-    assert started_early.is_stale(published(second))
+    assert started_early.is_stale(published(second.ledger))
     started_early.reconnect()
     require_their_own()
     client.flushall()
     for workspace in (second, first):
-        FeastStore(workspace).publish()
+        FeastStore(workspace.storage, workspace.config).publish()
     require_their_own()
 
 
@@ -141,8 +150,8 @@ def test_a_publisher_that_lost_its_lock_leaves_the_store_to_be_filled_again(
     with monkeypatch.context() as patch, pytest.raises(ClickgateError, match="lost its `features` lock"):
         patch.setattr(online_writer, "write", write_late)
         publish_owners(workspace, {"a": "new"}, day=1)
-    assert FeastStore(workspace).is_stale(published(workspace))
-    FeastStore(workspace).publish()
+    assert FeastStore(workspace.storage, workspace.config).is_stale(published(workspace.ledger))
+    FeastStore(workspace.storage, workspace.config).publish()
     assert served_owners(workspace, "a") == {"a": "new"}
 
 
@@ -164,15 +173,15 @@ def test_a_snapshot_from_the_middle_of_a_publishing_does_not_pass_for_its_end(
     redis.stop()
     redis.snapshot.write_bytes(snapshots[0])
     redis.start()
-    assert FeastStore(workspace).is_stale(state)
-    FeastStore(workspace).publish()
+    assert FeastStore(workspace.storage, workspace.config).is_stale(state)
+    FeastStore(workspace.storage, workspace.config).publish()
     assert served_owners(workspace, "a") == {"a": "new"}
 
 
 def test_purging_takes_deleted_keys_out_of_the_snapshot_and_the_append_only_file(make_workspace, redis):
     client, store = (
         Redis.from_url(redis.address),
-        RedisStore(make_workspace(stores={"online": redis.address})),
+        RedisStore((opened := make_workspace(stores={"online": redis.address})).ledger, opened.config),
     )
 
     def files_with_the_key():
@@ -204,12 +213,12 @@ def test_a_cluster_of_three_serves_and_drops_features_and_doctor_tells_how_to_na
         (side,) = (view for view in views(workspace.config.log_schema) if not view.rolling)
         for day, some in enumerate((ads[:1], ads[1:])):
             rows = pl.DataFrame({"ad_id": some, "advertiser": some, "_time": START + timedelta(days=day)})
-            partitions.append(workspace, partitions.side_table("ad"), rows)
-        store = FeastStore(workspace)
+            partitions.append(workspace.storage, partitions.side_table("ad"), rows)
+        store = FeastStore(workspace.storage, workspace.config)
         assert not store.is_stale(store.publish())
         assert [entry[1] for entry in store.latest(side, ads)] == ads
         with workspace.ledger.transaction() as connection:
-            partitions.remove(connection, [partitions.last(workspace, partitions.side_table("ad"))])
+            partitions.remove(connection, [partitions.last(workspace.ledger, partitions.side_table("ad"))])
         store.publish()
         assert [entry[1] for entry in store.latest(side, ads)] == [ads[0], *[None] * 49]
 
@@ -222,7 +231,7 @@ def test_any_emptied_shard_is_noticed_and_filled_again_and_moved_slots_need_no_f
         workspace = make_workspace(stores={"online": f"{address}?cluster=true"})
         state, store, cluster = (
             publish_owners(workspace, owners),
-            FeastStore(workspace),
+            FeastStore(workspace.storage, workspace.config),
             RedisCluster.from_url(address),
         )
         shards = [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
@@ -240,5 +249,5 @@ def test_any_emptied_shard_is_noticed_and_filled_again_and_moved_slots_need_no_f
         time.sleep(1)
         assert served_owners(workspace, owners, store) == owners
 
-        RedisStore(workspace).purge()
+        RedisStore(workspace.ledger, workspace.config).purge()
         assert len(list(tmp_path.glob("*.rdb"))) == 3

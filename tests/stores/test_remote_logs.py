@@ -8,8 +8,8 @@ from datetime import timedelta
 import fsspec
 import pytest
 
-from clickgate.logs.ingest import ingest
-from clickgate.logs.simulator import START, Simulator
+from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingest.storing import ingest
 
 pytestmark = pytest.mark.integration
 
@@ -37,4 +37,4 @@ def test_every_form_of_log_is_read_from_a_bucket(make_workspace, bucket, without
     for day, (suffix, saved) in enumerate(forms.items()):
         with fsspec.open(f"{bucket}/raw/{day}.{suffix}", "wb") as target:
             target.write(saved(Simulator().impressions(START + timedelta(days=day), timedelta(days=1), 200)))
-    assert ingest(workspace, [f"{bucket}/raw"]).rows == 1_000
+    assert ingest(workspace.storage, workspace.config, [f"{bucket}/raw"]).rows == 1_000

@@ -5,13 +5,13 @@ from scipy.special import expit
 
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.encoding.encoder import Encoder
-from clickgate.training.fit import new_trainer
-from clickgate.training.linear import backfitting
-from clickgate.training.linear.linear_term import fit_linear_term
-from clickgate.training.linear.priors import Curve, Independent, Quadratic
-from clickgate.training.rows import encoding_to_disk
-from clickgate.training.trainer import outputs_of
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.training.networks.fit import new_trainer
+from clickgate.training.networks.linear import backfitting
+from clickgate.training.networks.linear.linear_term import fit_linear_term
+from clickgate.training.networks.linear.priors import Curve, Independent, Quadratic
+from clickgate.training.networks.rows import encoding_to_disk
+from clickgate.training.networks.trainer import outputs_of
 
 ROWS = 40_000
 COLUMNS = {"label": "y", "categorical": ["strong", "weak", "noise"], "numeric": ["x"], "multi": ["tags"]}

@@ -6,17 +6,17 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
-from clickgate.features.dataset import Dataset
 from clickgate.models.export import compile_model
 from clickgate.models.families import FAMILIES
 from clickgate.models.weights import load
-from clickgate.registry.manifest import PRUNED_WEIGHTS_FILE
+from clickgate.objectives import task_of
 from clickgate.scoring.model import load as load_compiled
-from clickgate.tasks import task_of
-from clickgate.training.catch_up import catch_up, levelled
-from clickgate.training.fit import fit
-from clickgate.training.pruning.magnitude import sparsity_of
-from clickgate.training.pruning.stages import prune
+from clickgate.storage.manifest import PRUNED_WEIGHTS_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.networks.catch_up import catch_up, levelled
+from clickgate.training.networks.fit import fit
+from clickgate.training.networks.pruning.magnitude import sparsity_of
+from clickgate.training.networks.pruning.stages import prune
 from tests.models.small import small_config
 from tests.simulated import stored_rows
 

@@ -6,17 +6,17 @@ import pytest
 import torch
 
 from clickgate.config.schema import LABEL
-from clickgate.features.dataset import Dataset
-from clickgate.measures.metrics import auc
 from clickgate.models import weights
 from clickgate.models.export import compile_model
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.objectives.metrics import auc
 from clickgate.scoring.model import load
-from clickgate.training.fit import fit
-from clickgate.training.pruning import pruner
-from clickgate.training.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
-from clickgate.training.pruning.stages import prune, pruning_trainer
-from clickgate.training.rows import encoding_to_disk
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.networks.fit import fit
+from clickgate.training.networks.pruning import pruner
+from clickgate.training.networks.pruning.magnitude import prune_exactly, prune_roughly, scheduled, sparsity_of
+from clickgate.training.networks.pruning.stages import prune, pruning_trainer
+from clickgate.training.networks.rows import encoding_to_disk
 from tests.models.small import small_config
 
 

@@ -11,13 +11,13 @@ import pytest
 
 from clickgate.config.schema import ID, LABEL
 from clickgate.errors import ClickgateError
-from clickgate.measures.metrics import auc
 from clickgate.models import weights
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
-from clickgate.training.fit import fit
-from clickgate.training.pruning.stages import prune
-from clickgate.training.ranks import Ranks
-from clickgate.training.rows import Batch, EncodedRows
+from clickgate.objectives.metrics import auc
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.networks.fit import fit
+from clickgate.training.networks.pruning.stages import prune
+from clickgate.training.networks.ranks import Ranks
+from clickgate.training.networks.rows import Batch, EncodedRows
 from tests.models.small import small_config
 
 pytestmark = pytest.mark.integration

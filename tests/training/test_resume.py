@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
-from clickgate.training.fit import fit
-from clickgate.training.pruning.stages import prune
-from clickgate.training.trainer import Trainer
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.networks.fit import fit
+from clickgate.training.networks.pruning.stages import prune
+from clickgate.training.networks.trainer import Trainer
 from tests.models.small import small_config
 
 

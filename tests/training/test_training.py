@@ -8,20 +8,20 @@ import torch
 from scipy.special import expit
 
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.encoding.encoder import Encoder
 from clickgate.errors import ClickgateError
-from clickgate.features.dataset import Dataset
-from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.measures.metrics import auc
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
 from clickgate.models import weights
-from clickgate.registry.manifest import DENSE_WEIGHTS_FILE
-from clickgate.tasks import CLICKS
-from clickgate.training import rows as rows_module
-from clickgate.training.fit import fit, new_network, new_trainer
-from clickgate.training.objective import LogLoss
-from clickgate.training.recipe import recipe_for
-from clickgate.training.rows import EncodedRows, encoding_to_disk
-from clickgate.training.warm_start import copy_weights
+from clickgate.objectives import CLICKS
+from clickgate.objectives.metrics import auc
+from clickgate.storage.manifest import DENSE_WEIGHTS_FILE
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.networks import rows as rows_module
+from clickgate.training.networks.fit import fit, new_network, new_trainer
+from clickgate.training.networks.loss import LogLoss
+from clickgate.training.networks.recipe import recipe_for
+from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
+from clickgate.training.networks.warm_start import copy_weights
 from tests import simulated
 from tests.models.small import small_config
 

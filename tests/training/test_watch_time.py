@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL
-from clickgate.features.dataset import Dataset
-from clickgate.logs import partitions
-from clickgate.logs.simulator import TRUE_PROBABILITY
-from clickgate.online import learner
+from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
 from clickgate.scoring.model import load
-from clickgate.workbench.building import train_dense
+from clickgate.storage import partitions
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.ftrl import learner
+from clickgate.training.search.building import train_dense
 from tests.simulated import NoFeatures, plain_config, stored_rows
 
 
@@ -38,9 +38,13 @@ def test_the_learner_stops_at_zero_until_it_meets_a_negative_target(make_workspa
     schema, lowest = workspace.config.log_schema, []
     for day, less in enumerate((0, 5, 0)):
         rows = watch_times(schema, 3_000, day, less)
-        partitions.append(workspace, partitions.LOG, rows)
-        learner.update(workspace, NoFeatures())
+        partitions.append(workspace.storage, partitions.LOG, rows)
+        learner.update(workspace.storage, workspace.config, NoFeatures())
         lowest.append(
-            np.sign(load(learner.snapshot_before(workspace, rows["_time"].max()).content).score(rows).min())
+            np.sign(
+                load(learner.snapshot_before(workspace.storage, rows["_time"].max()).content)
+                .score(rows)
+                .min()
+            )
         )
     assert lowest == [0, -1, -1]

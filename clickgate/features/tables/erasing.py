@@ -9,7 +9,7 @@ from clickgate.features.published import Table
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Pieces, Span
 from clickgate.features.views import KEY_SEPARATOR, STAMP, View
-from clickgate.logs.erasures import Erased
+from clickgate.ingest.stored.erasures import Erased
 from clickgate.storage.files import Files
 
 

@@ -11,9 +11,10 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from clickgate.config.values import MICROSECOND
 from clickgate.features.published import AFTER_PAUSE, Table
 from clickgate.features.tables import contents, pieces
-from clickgate.features.tables.pieces import BEGINNING, TICK, Pieces, Span
+from clickgate.features.tables.pieces import BEGINNING, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.storage.files import Files
 
@@ -82,8 +83,8 @@ def _online_span(table: Table, prefix: str) -> Span:
     """The stamps of the rows from which those under `prefix` are taken."""
     last = table.online_through or BEGINNING
     if prefix:
-        return Span((table.paused_at or last) + TICK, last)
-    return Span((table.expired_through or BEGINNING) + TICK, table.paused_at or last)
+        return Span((table.paused_at or last) + MICROSECOND, last)
+    return Span((table.expired_through or BEGINNING) + MICROSECOND, table.paused_at or last)
 
 
 def _changed_keys(files: Files, key: str, old: tuple[Pieces, Span], new: tuple[Pieces, Span]) -> pl.DataFrame:

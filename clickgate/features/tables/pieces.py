@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from clickgate.config.values import Frozen
+from clickgate.config.values import MICROSECOND, Frozen
 from clickgate.features.views import STAMP
 from clickgate.storage.files import Files, as_parquet
 
 PIECE_ROWS = 100_000
 """Files are merged up to about this size. The rows of one stamp are never divided."""
 BEGINNING, END = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
-TICK = timedelta(microseconds=1)
 
 
 class Span(NamedTuple):
@@ -84,7 +83,7 @@ def last_stamp(files: Files, pieces: Pieces, at_most: datetime) -> datetime | No
 
 
 def first_stamp(files: Files, pieces: Pieces, after: datetime) -> datetime | None:
-    span = Span(first=after + TICK)
+    span = Span(first=after + MICROSECOND)
     found = overlapping(pieces, span)[:1]
     if not found or found[0].first > after:
         return found[0].first if found else None

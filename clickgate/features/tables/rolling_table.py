@@ -12,17 +12,20 @@ from itertools import chain
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import TIME, Schema
+from clickgate.config.values import MICROSECOND
 from clickgate.features import counts, recent
 from clickgate.features.counts import KEY
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder, steps_folder
-from clickgate.features.tables.pieces import BEGINNING, END, TICK, Pieces, Span
+from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
-from clickgate.logs import partitions
-from clickgate.logs.partitions import LOG, Partition
+from clickgate.ingest.stored.fields import scan_as
 from clickgate.runtime.workers import Workers
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.partitions import LOG, Partition
+from clickgate.storage.stores import Storage
 
 _ROWS_AT_ONCE = 2_000_000
 _PARTITIONS_AT_ONCE = 200
@@ -36,10 +39,22 @@ AddColumns = Callable[[pl.DataFrame], pl.DataFrame]
 
 class RollingTable:
     def __init__(
-        self, workspace: Workspace, schema: Schema, view: View, add_columns: AddColumns, workers: Workers
+        self,
+        storage: Storage,
+        config: Config,
+        schema: Schema,
+        view: View,
+        add_columns: AddColumns,
+        workers: Workers,
     ) -> None:
         self._add_columns, self._workers = add_columns, workers
-        self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
+        self._storage, self._config, self._files, self._schema, self._view = (
+            storage,
+            config,
+            storage.files,
+            schema,
+            view,
+        )
         self._window = counts.settings(view).window
         self._gap = max(self._window, _SHORTEST_GAP)
 
@@ -47,7 +62,7 @@ class RollingTable:
         changed = self._stamps_of(new, removed)
         steps, rows = self._total_again(before.steps, changed), before.rows
         for span in changed:
-            reached = Span(span.first, span.last + self._window - TICK)
+            reached = Span(span.first, span.last + self._window - MICROSECOND)
             work = sum(piece.rows for piece in pieces.overlapping(steps, reached))
             rows = self._replaced(rows_folder(self._view), rows, reached, work, partial(self._sum, steps))
         return Contents(rows=rows, steps=steps)
@@ -68,7 +83,7 @@ class RollingTable:
             if partition.last_time - partition.first_time <= self._gap:
                 times.append(Span(partition.first_time, partition.last_time))
             else:  # It may be a few very old rows among recent ones, with nothing in between.
-                stored = partitions.scan(self._workspace, partition).select(TIME).collect()
+                stored = partitions.scan(self._storage, partition).select(TIME).collect()
                 times += pieces.spans_of(stored[TIME], self._gap)
         spans = pieces.merged(times, self._gap)
         return [Span(*(counts.stamp_of(self._view, time) for time in span)) for span in spans]
@@ -105,7 +120,7 @@ class RollingTable:
 
     def _log_for(self, stamps: Span) -> list[Partition]:
         since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.click_wait
-        return partitions.stored(self._workspace, LOG, since=since, until=until)
+        return partitions.stored(self._storage.ledger, LOG, since=since, until=until)
 
     def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
         """The log's rows whose steps have these stamps."""
@@ -114,7 +129,7 @@ class RollingTable:
         within = counts.first_stamp(self._view, pl.col(TIME)).is_between(*stamps)
         while stored:
             count = max(min(_PARTITIONS_AT_ONCE, _ROWS_AT_ONCE // max(p.rows for p in stored)), 1)
-            rows = partitions.scan_as(self._workspace, stored[:count], self._schema, fields).filter(within)
+            rows = scan_as(self._storage, self._config, stored[:count], self._schema, fields).filter(within)
             yield self._add_columns(rows.collect()).lazy() if self._view.computed_by else rows
             stored = stored[count:]
 
@@ -124,7 +139,7 @@ class RollingTable:
         if not own:
             return None
         keys = pl.concat(own).unique().collect().lazy()
-        reach = Span(span.first - self._window + TICK, span.last)
+        reach = Span(span.first - self._window + MICROSECOND, span.last)
         earlier = pieces.scan(self._files, pieces.overlapping(steps, reach)).filter(reach.holds_row)
         of_keys = earlier.join(keys, on=KEY, how="semi").collect(engine="streaming")
         if self._view.recent:
@@ -136,10 +151,10 @@ class RollingTable:
 
     def _divided(self, span: Span, rows: int) -> Iterator[Span]:
         """Parts of `span` that each fit in memory, and are a window long unless workers share them."""
-        whole = span.last - span.first + TICK
+        whole = span.last - span.first + MICROSECOND
         length = min(max(whole / max(math.ceil(rows / _ROWS_AT_ONCE), 1), self._window), whole)
         sharing = min(self._workers.count, math.ceil(rows / pieces.PIECE_ROWS)) or 1
-        first, length = span.first, max(length / sharing + TICK, counts.settings(self._view).step)
+        first, length = span.first, max(length / sharing + MICROSECOND, counts.settings(self._view).step)
         while first <= span.last:
-            yield Span(first, min(first + length - TICK, span.last))
+            yield Span(first, min(first + length - MICROSECOND, span.last))
             first += length

@@ -9,30 +9,38 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import TIME, Field, Schema
 from clickgate.features.stages import key_of
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import Contents, rows_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
-from clickgate.logs import batches, partitions
-from clickgate.logs.cells import column
-from clickgate.logs.partitions import Partition
-from clickgate.storage.workspace import Workspace
+from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingest.values.cells import column
+from clickgate.storage import batches, partitions
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
 
 _GAP = timedelta(days=30)
 """Rows that lie further apart are written apart, which spares rewriting what is between them."""
 
 
 class SideTable:
-    def __init__(self, workspace: Workspace, schema: Schema, view: View) -> None:
-        self._workspace, self._files, self._schema, self._view = workspace, workspace.files, schema, view
+    def __init__(self, storage: Storage, config: Config, schema: Schema, view: View) -> None:
+        self._storage, self._config, self._files, self._schema, self._view = (
+            storage,
+            config,
+            storage.files,
+            schema,
+            view,
+        )
 
     def updated(self, before: Contents, new: Sequence[Partition], removed: Sequence[Partition]) -> Contents:
         # A row that was left out as a repeat may be none once the rows before it have changed.
         if removed or any(partition.first_time < before.thinned_through for partition in new):
             before = Contents()
-            new = partitions.stored(self._workspace, partitions.side_table(self._view.entity))
+            new = partitions.stored(self._storage.ledger, partitions.side_table(self._view.entity))
         rows, thinned_through = before.rows, before.thinned_through
         earliest_to_come = [*itertools.accumulate((p.first_time for p in reversed(new)), min, initial=END)]
         for partition in new:
@@ -53,12 +61,11 @@ class SideTable:
 
     def _whole_export_ending_in(self, partition: Partition) -> list[Partition]:
         """Its partitions, if all its parts are stored and this one came last."""
-        workspace = self._workspace
-        batch = batches.get(workspace, str(partition.batch))
+        batch = batches.get(self._storage.ledger, str(partition.batch))
         if batch is None or batch.export is None or not batch.export.whole:
             return []
-        parts = batches.of_export(workspace, batch)
-        found = [p for part in parts for p in partitions.of_batch(workspace, part.id)]
+        parts = batches.of_export(self._storage.ledger, batch)
+        found = [p for part in parts for p in partitions.of_batch(self._storage.ledger, part.id)]
         is_last = all(other.number <= partition.number for other in found)
         return found if is_last and len(parts) >= batch.export.parts else []
 
@@ -83,7 +90,7 @@ class SideTable:
         fields = [*(Field(key, "categorical") for key in view.keys), *view.fields]
         values = (column(f.name).alias(name) for f, name in zip(view.fields, view.stored_names, strict=True))
         return (
-            partitions.scan_as(self._workspace, [partition], self._schema, fields)
+            scan_as(self._storage, self._config, [partition], self._schema, fields)
             .select(key_of(view).alias(view.join_key), pl.col(TIME).alias(STAMP), *values)
             .drop_nulls(view.join_key)
             .unique([view.join_key, STAMP], keep="last")

@@ -1,10 +1,10 @@
 """Brings a view's table up to date with the partitions that were stored, removed or cleared since."""
 
+import logging
 from datetime import datetime
 from typing import NamedTuple
 
-import sqlalchemy as sa
-
+from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.features.published import Table
 from clickgate.features.tables import contents, pausing, pieces
@@ -13,12 +13,13 @@ from clickgate.features.tables.pieces import Span
 from clickgate.features.tables.rolling_table import AddColumns, RollingTable
 from clickgate.features.tables.side_table import SideTable
 from clickgate.features.views import View
-from clickgate.logs import partitions
-from clickgate.logs.partitions import Partition
-from clickgate.runtime.progress import say
 from clickgate.runtime.workers import Workers
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import extents, partitions
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 
 class Horizon(NamedTuple):
@@ -28,18 +29,16 @@ class Horizon(NamedTuple):
     removal: int
 
 
-def horizon(workspace: Workspace) -> Horizon:
+def horizon(ledger: Ledger) -> Horizon:
     # Removals first: one that happens in between is then seen again next time.
-    last = (
-        sa.select(sa.func.max(table.c.number)) for table in (tables.removed_partitions, tables.partitions)
-    )
-    with workspace.ledger.read() as connection:
-        removal, partition = (connection.scalar(query) or 0 for query in last)
-    return Horizon(partition, removal)
+    with ledger.read() as connection:
+        removal = extents.last_removal(connection)
+    return Horizon(extents.last_number(ledger), removal)
 
 
 def update(
-    workspace: Workspace,
+    storage: Storage,
+    config: Config,
     schema: Schema,
     view: View,
     before: Table,
@@ -49,8 +48,8 @@ def update(
 ) -> Table:
     """Write the files of the new table. It counts once the ledger names it."""
     kinds = _source_kinds(view)
-    removed = [p for kind in kinds for p in partitions.removed(workspace, kind, before.last_removal)]
-    new = [p for kind in kinds for p in partitions.after(workspace, kind, before.last_partition)]
+    removed = [p for kind in kinds for p in partitions.removed(storage.ledger, kind, before.last_removal)]
+    new = [p for kind in kinds for p in partitions.after(storage.ledger, kind, before.last_partition)]
     removed = [partition for partition in removed if partition.number <= through.removal]
     new = [partition for partition in new if partition.number <= through.partition]
     facts: dict[str, object] = {
@@ -58,33 +57,33 @@ def update(
         "last_removal": max((partition.number for partition in removed), default=before.last_removal),
     }
     if view.side_tables:
-        new, removed = _as_changes_of_the_log(workspace, new, removed)
-    rolling = RollingTable(workspace, schema, view, add_columns, workers) if view.rolling else None
-    stored = found = contents.load(workspace.files, before)
+        new, removed = _as_changes_of_the_log(storage.ledger, new, removed)
+    rolling = RollingTable(storage, config, schema, view, add_columns, workers) if view.rolling else None
+    stored = found = contents.load(storage.files, before)
     if contents.is_single_file(before):
-        found = _cut_into_pieces(workspace, view, stored, rolling)
+        found = _cut_into_pieces(storage, view, stored, rolling)
     if new or removed:
-        table = rolling or SideTable(workspace, schema, view)
+        table = rolling or SideTable(storage, config, schema, view)
         found = table.updated(found, new, removed if before.path else [])
-    if rolling and (stamp := _last_unreadable_stamp(workspace, view, found)):
+    if rolling and (stamp := _last_unreadable_stamp(storage, view, found)):
         found, facts["trimmed_through"] = rolling.trimmed(found, stamp), stamp
     if view.rolling and (new or removed):
-        facts["paused_at"] = pausing.paused_at(workspace, schema, view, found)
+        facts["paused_at"] = pausing.paused_at(storage, schema, view, found)
     if found != stored:
-        facts["path"] = contents.save(workspace.files, view, found)
+        facts["path"] = contents.save(storage.files, view, found)
         facts["last_stamp"] = found.rows[-1].last if found.rows else None
     after = before.model_copy(update=facts)
     _tell_of_clock(schema, view, before, after)
     return after
 
 
-def has_new_partitions(workspace: Workspace, view: View, table: Table) -> bool:
-    newest = (partitions.last(workspace, kind) for kind in _source_kinds(view))
+def has_new_partitions(ledger: Ledger, view: View, table: Table) -> bool:
+    newest = (partitions.last(ledger, kind) for kind in _source_kinds(view))
     return any(last is not None and last.number > table.last_partition for last in newest)
 
 
-def holds_removed_rows(workspace: Workspace, view: View, table: Table) -> bool:
-    return any(partitions.removed(workspace, kind, table.last_removal) for kind in _source_kinds(view))
+def holds_removed_rows(ledger: Ledger, view: View, table: Table) -> bool:
+    return any(partitions.removed(ledger, kind, table.last_removal) for kind in _source_kinds(view))
 
 
 def _source_kinds(view: View) -> list[str]:
@@ -94,35 +93,32 @@ def _source_kinds(view: View) -> list[str]:
 
 
 def _as_changes_of_the_log(
-    workspace: Workspace, new: list[Partition], removed: list[Partition]
+    ledger: Ledger, new: list[Partition], removed: list[Partition]
 ) -> tuple[list[Partition], list[Partition]]:
     """A change to a side table may give another key to every row of the log from its first time on."""
     since = min((p.first_time for p in (*new, *removed) if p.kind != partitions.LOG), default=None)
-    reached = partitions.stored(workspace, partitions.LOG, since=since) if since else []
+    reached = partitions.stored(ledger, partitions.LOG, since=since) if since else []
     logs = {p.number: p for p in (*new, *reached) if p.kind == partitions.LOG}
     return list(logs.values()), [p for p in removed if p.kind == partitions.LOG]
 
 
 def _cut_into_pieces(
-    workspace: Workspace, view: View, single: Contents, rolling: RollingTable | None
+    storage: Storage, view: View, single: Contents, rolling: RollingTable | None
 ) -> Contents:
     """The rows are kept as they are, since retention may have cleared the logs that they came from."""
-    rows = pieces.scan(workspace.files, single.rows).collect()
+    rows = pieces.scan(storage.files, single.rows).collect()
     return Contents(
-        rows=pieces.splice(workspace.files, contents.rows_folder(view), (), Span(), rows),
-        steps=rolling.steps_of(partitions.stored(workspace, partitions.LOG)) if rolling else (),
+        rows=pieces.splice(storage.files, contents.rows_folder(view), (), Span(), rows),
+        steps=rolling.steps_of(partitions.stored(storage.ledger, partitions.LOG)) if rolling else (),
     )
 
 
-def _last_unreadable_stamp(workspace: Workspace, view: View, found: Contents) -> datetime | None:
+def _last_unreadable_stamp(storage: Storage, view: View, found: Contents) -> datetime | None:
     """That of the newest counts that had expired before the oldest row that the log still holds."""
     if view.ttl is None or not found.rows:
         return None
-    stored = tables.partitions.c
-    query = sa.select(sa.func.min(stored.first_time)).where(stored.kind == partitions.LOG)
-    with workspace.ledger.read() as connection:
-        oldest = connection.scalar(query)
-    return pieces.last_stamp(workspace.files, found.rows, oldest - view.ttl) if oldest else None
+    oldest = extents.oldest_time(storage.ledger, partitions.LOG)
+    return pieces.last_stamp(storage.files, found.rows, oldest - view.ttl) if oldest else None
 
 
 def _tell_of_clock(schema: Schema, view: View, before: Table, after: Table) -> None:
@@ -130,12 +126,12 @@ def _tell_of_clock(schema: Schema, view: View, before: Table, after: Table) -> N
         return
     features = f"{view.entity}'s {'recent clicks' if view.recent else 'counts'}"
     if after.paused_at:
-        say(
+        logger.info(
             f"The log is older than the window of {features}, so a row without a time gets them "
             f"as of its end, {after.paused_at:%Y-%m-%d %H:%M} UTC."
         )
     else:
-        say(
+        logger.info(
             f"There are recent rows, so {features} now follow the clock. Those of the old log, "
             f"which stood at {before.paused_at:%Y-%m-%d %H:%M} UTC, expire."
         )

@@ -5,30 +5,29 @@ disposable, so a kill at any moment leaves every row counted once. It takes the 
 which keeps it among the events that the join has read, or among those that it has not.
 """
 
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from datetime import timedelta
 from typing import Literal
 
 import polars as pl
-import sqlalchemy as sa
 
+from clickgate.config import Config
 from clickgate.config.schema import TIME
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
+from clickgate.ingest.stored.two_streams import LOGGED
 from clickgate.labels import scope, state
 from clickgate.labels.gaps import EPOCH
 from clickgate.labels.served.traffic import logged_at
-from clickgate.logs import partitions
-from clickgate.logs.frame_size import bytes_in_memory
-from clickgate.logs.partitions import FEEDBACK, PREDICTIONS, Partition
-from clickgate.logs.two_streams import LOGGED
-from clickgate.runtime.progress import say
-from clickgate.storage import disposal, tables
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import disposal, extents, partitions, records
+from clickgate.storage.frame_size import bytes_in_memory
+from clickgate.storage.partitions import FEEDBACK, PREDICTIONS, Partition
+from clickgate.storage.stores import Storage
+
+logger = logging.getLogger(__name__)
 
 FULL_ROWS = 250_000
 FULL_BYTES = 128 << 20
@@ -48,57 +47,51 @@ class _Progress(Frozen):
     """The days of the partitions up to this number have been merged."""
 
 
-def compact(workspace: Workspace) -> None:
+def compact(storage: Storage, config: Config) -> None:
     """The caller holds `traffic_lock`. Only the days that have gained a partition are looked at."""
-    table = tables.partitions.c
     for kind in (PREDICTIONS, FEEDBACK):
         record = f"compaction/{kind}"
-        through = (workspace.ledger.record(record, _Progress) or _Progress()).through
-        day = sa.type_coerce(table.created, sa.BigInteger) // (_DAY // timedelta(microseconds=1))
-        new = sa.select(day.label("day"), sa.func.max(table.number)).where(
-            table.kind == kind, table.number > through
-        )
-        with workspace.ledger.read() as connection:
-            days = dict(connection.execute(new.group_by("day")).all())
+        through = (storage.ledger.record(record, _Progress) or _Progress()).through
+        days = extents.last_number_by_day(storage.ledger, kind, after=through)
         for number in sorted(days):
-            _merge_day(workspace, kind, number)
+            _merge_day(storage, config, kind, number)
         if days:
-            with workspace.ledger.transaction() as connection:
-                put_record(connection, record, _Progress(through=max(days.values())))
+            with storage.ledger.transaction() as connection:
+                records.put(connection, record, _Progress(through=max(days.values())))
     # What a killed run left.
-    for unfinished in disposal.due(workspace, _MERGING):
-        for scratch in workspace.files.scratch_of(unfinished.path):
-            workspace.files.remove(scratch)
+    for unfinished in disposal.due(storage, _MERGING):
+        for scratch in storage.files.scratch_of(unfinished.path):
+            storage.files.remove(scratch)
     for why in (_MERGING, _MERGED):
-        disposal.delete_due(workspace, why)
+        disposal.delete_due(storage, why)
 
 
-def _merge_day(workspace: Workspace, kind: str, day: int) -> None:
-    table, start = tables.partitions.c, EPOCH + day * _DAY
-    # A delivered file of clicks stays a batch of its own, so that it can be removed.
-    small = table.batch.is_(None) & (table.rows < FULL_ROWS)
-    small &= sa.func.coalesce(table.size, 0) < FULL_BYTES // _COMPRESSION
+def _merge_day(storage: Storage, config: Config, kind: str, day: int) -> None:
+    start = EPOCH + day * _DAY
     # `clean` and the ingest of clicks use these partitions under this lock.
-    with workspace.ledger.lock("ingest"):
-        found = partitions.where(
-            workspace, kind, small & (table.created >= start) & (table.created < start + _DAY)
-        )
-        read = state.load(scope.of_service(workspace)).position.clicks if kind == FEEDBACK else 0
+    with storage.ledger.lock("ingest"):
+        # A delivered file of clicks stays a batch of its own, so that it can be removed.
+        found = [
+            p
+            for p in partitions.written(storage.ledger, kind, since=start, before=start + _DAY)
+            if p.batch is None and p.rows < FULL_ROWS and (p.size or 0) < FULL_BYTES // _COMPRESSION
+        ]
+        read = state.load(scope.of_service(storage, config)).position.clicks if kind == FEEDBACK else 0
         for side in ([p for p in found if p.number <= read], [p for p in found if p.number > read]):
-            for sources in _mergeable(workspace, side):
+            for sources in _mergeable(storage, side):
                 if len(sources) > 1:
-                    _merge(workspace, sources)
+                    _merge(storage, sources)
 
 
-def _mergeable(workspace: Workspace, small: Sequence[Partition]) -> Iterator[list[_Source]]:
+def _mergeable(storage: Storage, small: Sequence[Partition]) -> Iterator[list[_Source]]:
     """Partitions with their rows, in groups that each fill one file. Versions may log different columns."""
     groups: dict[str, list[_Source]] = defaultdict(list)
     fullness: dict[str, float] = defaultdict(float)
     for partition in small if len(small) > 1 else ():
         try:
-            rows = partitions.scan(workspace, partition).collect()
+            rows = partitions.scan(storage, partition).collect()
         except (ClickgateError, OSError, pl.exceptions.PolarsError) as error:
-            say(f"Warning: {partition.path} cannot be read, and was not merged. {error}")
+            logger.warning(f"Warning: {partition.path} cannot be read, and was not merged. {error}")
             continue
         if partition.kind == PREDICTIONS:
             rows = rows.with_columns(logged_at(partition, rows.schema))
@@ -111,7 +104,7 @@ def _mergeable(workspace: Workspace, small: Sequence[Partition]) -> Iterator[lis
     yield from groups.values()
 
 
-def _merge(workspace: Workspace, sources: Sequence[_Source]) -> None:
+def _merge(storage: Storage, sources: Sequence[_Source]) -> None:
     old, rows = (
         [partition for partition, _ in sources],
         pl.concat([rows for _, rows in sources], rechunk=True),
@@ -123,11 +116,10 @@ def _merge(workspace: Workspace, sources: Sequence[_Source]) -> None:
     ).item()
     last = max(partition.last_time for partition in old)
     path = f"partitions/{kind}/{created:%Y-%m-%d}/merged-{uuid.uuid4().hex}.parquet"
-    disposal.expect(workspace, [path], _MERGING)
+    disposal.expect(storage.ledger, [path], _MERGING)
     merged = Partition(kind, path, rows.height, first, last, created, number=old[-1].number)
-    merged = partitions.write_file(workspace, merged, rows)
-    with workspace.ledger.transaction() as connection:
+    merged = partitions.write_file(storage.files, merged, rows)
+    with storage.ledger.transaction() as connection:
         partitions.forget(connection, old, _MERGED)
-        connection.execute(tables.partitions.insert().values(asdict(merged)))
-        disposal.cancel(connection, [path])
-    disposal.delete_due(workspace, _MERGED)
+        partitions.commit_merged(connection, merged)
+    disposal.delete_due(storage, _MERGED)

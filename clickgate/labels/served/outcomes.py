@@ -6,18 +6,17 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 import polars as pl
-import sqlalchemy as sa
 
+from clickgate.config import Config
 from clickgate.config.schema import ID, TIME
 from clickgate.config.values import Frozen
 from clickgate.labels import gaps, matching, scope, state
 from clickgate.labels.served import traffic, windows
 from clickgate.labels.served.traffic import Traffic
 from clickgate.labels.state import Gap, Part
-from clickgate.logs import partitions
-from clickgate.logs.partitions import FEEDBACK
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import extents, partitions
+from clickgate.storage.partitions import FEEDBACK
+from clickgate.storage.stores import Storage
 
 _SLOT = f"epoch_ms(least(_time, _served)) // {gaps.SLOT // timedelta(milliseconds=1)}"
 
@@ -36,16 +35,14 @@ class WindowCounts(Frozen):
 class Outcomes:
     """What the join has made of the windows that end at `ends`. It reads only the ledger."""
 
-    def __init__(self, workspace: Workspace, ends: Collection[datetime]) -> None:
-        self._config, table, own = workspace.config, tables.partitions.c, scope.of_service(workspace)
-        since = table.batch >= windows.batch_of(min(ends, default=workspace.now()))
-        stored = partitions.where(workspace, own.kind, since)
+    def __init__(self, storage: Storage, config: Config, ends: Collection[datetime]) -> None:
+        self._config, own = config, scope.of_service(storage, config)
+        first = windows.batch_of(min(ends, default=storage.now()))
+        stored = partitions.from_batch_on(storage.ledger, own.kind, first)
         known, self._parts = state.parts(own, (p.path for p in stored)), defaultdict[str, list[Part]](list)
         for partition in (p for p in stored if p.path in known):
             self._parts[str(partition.batch)].append(known[partition.path])
-        with workspace.ledger.read() as connection:
-            first = sa.select(sa.func.min(table.created)).where(table.kind == FEEDBACK)
-            self._first_feedback: datetime | None = connection.scalar(first)
+        self._first_feedback = extents.first_written(storage.ledger, FEEDBACK)
 
     def held(self, end: datetime) -> set[int]:
         return {slot for part in self._parts[windows.batch_of(end)] for slot in part.held}
@@ -74,7 +71,7 @@ def label(served: Traffic, held: Collection[int] | None = None) -> None:
 
     Without `held`, gaps are looked for in these rows alone.
     """
-    own, database = scope.of_service(served.workspace), served.database
+    own, database = scope.of_service(served.storage, served.config), served.database
     real = "SELECT * REPLACE (least(_time, _served) AS _time) FROM served WHERE _role != 'shadow'"
     matching.match(own, database, real)
     database.run(
@@ -83,7 +80,7 @@ def label(served: Traffic, held: Collection[int] | None = None) -> None:
         FROM served LEFT JOIN found USING (_place)
         WHERE events IS NOT NULL OR (_role != 'shadow' AND _route = 'predict' AND $presumed)
         """,
-        presumed=served.workspace.config.clicks.shown == "predicted",
+        presumed=served.config.clicks.shown == "predicted",
     )
     if held is None:
         slots = database.frame("SELECT slot, count(*), sum(_label)::BIGINT FROM shown GROUP BY slot").rows()
@@ -92,19 +89,19 @@ def label(served: Traffic, held: Collection[int] | None = None) -> None:
     database.run("DELETE FROM shown WHERE slot IN (SELECT unnest($held::BIGINT[]))", held=list(held))
 
 
-def count_orphans(workspace: Workspace, start: datetime, end: datetime) -> int:
+def count_orphans(storage: Storage, start: datetime, end: datetime) -> int:
     """How many of the ids that were clicked in [start, end) were neither served nor stored about then."""
 
     def ids(found: Sequence[partitions.Partition], wanted: pl.Expr) -> pl.Series:
-        rows = (partitions.scan(workspace, p).filter(wanted).select(ID).collect() for p in found)
+        rows = (partitions.scan(storage, p).filter(wanted).select(ID).collect() for p in found)
         return pl.concat([pl.DataFrame(schema={ID: pl.String}), *rows])[ID].unique()
 
     is_click = pl.col(partitions.CLICKED) & pl.col(TIME).is_between(start, end, closed="left")
-    left = ids(partitions.stored(workspace, FEEDBACK, since=start, until=end), is_click)
+    left = ids(partitions.stored(storage.ledger, FEEDBACK, since=start, until=end), is_click)
     since, until = start - traffic.FURTHEST_AHEAD, end + traffic.FURTHEST_AHEAD
     kinds = (partitions.IMPRESSIONS, partitions.LOG)
-    stored = [p for kind in kinds for p in partitions.stored(workspace, kind, since=since, until=until)]
-    for partition in reversed([*stored, *traffic.logged(workspace, since, until)]):
+    stored = [p for kind in kinds for p in partitions.stored(storage.ledger, kind, since=since, until=until)]
+    for partition in reversed([*stored, *traffic.logged(storage.ledger, since, until)]):
         if len(left):
             left = left.filter(~left.is_in(ids([partition], pl.col(ID).is_in(left.implode())).implode()))
     return len(left)

@@ -13,17 +13,19 @@ from typing import NamedTuple
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME, Field, Schema
+from clickgate.ingest.stored import unread
+from clickgate.ingest.stored.two_streams import LOGGED
+from clickgate.ingest.stored.unread import UNREAD
+from clickgate.ingest.values.cells import TIME_TYPE, column, conform
 from clickgate.labels.database import FRAME_ROWS, Database, clear_spilled, combined
 from clickgate.labels.gaps import EPOCH
-from clickgate.logs import partitions, unread
-from clickgate.logs.cells import TIME_TYPE, column, conform
-from clickgate.logs.frame_size import bytes_in_memory
-from clickgate.logs.partitions import Partition
-from clickgate.logs.two_streams import LOGGED
-from clickgate.logs.unread import UNREAD
-from clickgate.storage import tables
-from clickgate.storage.workspace import Workspace
+from clickgate.storage import partitions
+from clickgate.storage.frame_size import bytes_in_memory
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
 
 VERSION, ROLE, ROUTE, DEGRADED, FEATURE_AGE = "_version", "_role", "_route", "_degraded", "_feature_age"
 UNIT = "_unit"
@@ -70,7 +72,8 @@ class Stream(NamedTuple):
 class Traffic:
     """The rows served in a span. The table `served` has their keys; features are read when asked for."""
 
-    workspace: Workspace
+    storage: Storage
+    config: Config
     stored: Sequence[Partition]
     database: Database
 
@@ -126,7 +129,7 @@ class Traffic:
         for _, run in runs.group_by("_run", maintain_order=True):
             index, first = divmod(run.item(0, PLACE), PLACES)
             wanted = run[PLACE] - run.item(0, PLACE)
-            scan = partitions.scan(self.workspace, self.stored[index])
+            scan = partitions.scan(self.storage, self.stored[index])
             found = scan.collect_schema()
             pairs = pl.col(UNREAD) if UNREAD in found else pl.lit(None, unread.PAIRS).alias(UNREAD)
             scan = scan.select(ID, pairs, *(column(field.name) for field in fields if field.name in found))
@@ -144,10 +147,10 @@ class Traffic:
 
 
 @contextmanager
-def traffic_lock(workspace: Workspace) -> Iterator[None]:
+def traffic_lock(storage: Storage) -> Iterator[None]:
     """Whoever reads or merges the prediction log holds it."""
-    with workspace.ledger.lock("monitor"):
-        clear_spilled(workspace, _FOLDER)
+    with storage.ledger.lock("monitor"):
+        clear_spilled(storage, _FOLDER)
         yield
 
 
@@ -155,11 +158,13 @@ def window_start(time: datetime, window: timedelta) -> datetime:
     return time - (time - EPOCH) % window
 
 
-def read(workspace: Workspace, start: datetime, end: datetime | None = None) -> Traffic:
+def read(storage: Storage, config: Config, start: datetime, end: datetime | None = None) -> Traffic:
     """The rows served in [start, end). A request that was repeated counts once."""
-    stored, database = logged(workspace, start, end), Database(workspace, _FOLDER)
+    stored, database = logged(storage.ledger, start, end), Database(storage, _FOLDER)
     within = (pl.col(SERVED) >= start) & (pl.col(SERVED) < end if end else True)
-    database.create("served", KEYS, (frame.filter(within)[KEYS.names()] for frame in keys(workspace, stored)))
+    database.create(
+        "served", KEYS, (frame.filter(within)[KEYS.names()] for frame in keys(storage, config, stored))
+    )
     database.run("""
         DELETE FROM served USING (
             SELECT _id, _role = 'shadow' AS shadow, min(_place) AS earliest
@@ -167,30 +172,27 @@ def read(workspace: Workspace, start: datetime, end: datetime | None = None) -> 
         ) repeated
         WHERE served._id = repeated._id AND (_role = 'shadow') = shadow AND _place > earliest
     """)
-    return Traffic(workspace, stored, database)
+    return Traffic(storage, config, stored, database)
 
 
-def first_served(workspace: Workspace, since: datetime) -> datetime | None:
+def first_served(storage: Storage, config: Config, since: datetime) -> datetime | None:
     earliest: datetime | None = None
     candidates = sorted(
-        ((max(min(p.first_time, p.created), since), p) for p in logged(workspace, since)), key=lambda c: c[0]
+        ((max(min(p.first_time, p.created), since), p) for p in logged(storage.ledger, since)),
+        key=lambda c: c[0],
     )
     for soonest, partition in candidates:
         if earliest is not None and soonest >= earliest:
             break
-        [rows] = keys(workspace, [partition])
+        [rows] = keys(storage, config, [partition])
         found = rows.filter(pl.col(SERVED) >= since).select(pl.min(SERVED)).item()
         earliest = min(filter(None, (earliest, found)), default=None)
     return earliest
 
 
-def logged(workspace: Workspace, start: datetime, end: datetime | None = None) -> list[Partition]:
+def logged(ledger: Ledger, start: datetime, end: datetime | None = None) -> list[Partition]:
     """The partitions that may hold rows served in [start, end)."""
-    table = tables.partitions.c
-    overlaps = (table.last_time >= start) | (table.created >= start)
-    if end is not None:
-        overlaps &= (table.first_time < end) | (table.created < end)
-    return partitions.where(workspace, partitions.PREDICTIONS, overlaps)
+    return partitions.touching(ledger, partitions.PREDICTIONS, start, end)
 
 
 def logged_at(partition: Partition, found: pl.Schema) -> pl.Expr:
@@ -198,16 +200,16 @@ def logged_at(partition: Partition, found: pl.Schema) -> pl.Expr:
     return pl.col(LOGGED) if LOGGED in found else pl.lit(partition.created, TIME_TYPE).alias(LOGGED)
 
 
-def keys(workspace: Workspace, stored: Sequence[Partition]) -> Iterator[pl.DataFrame]:
+def keys(storage: Storage, config: Config, stored: Sequence[Partition]) -> Iterator[pl.DataFrame]:
     """What the service notes about each row, without its features; and `_logged` and `_served`."""
 
     def of_partition(index: int, partition: Partition) -> pl.DataFrame:
-        scan = partitions.scan(workspace, partition)
+        scan = partitions.scan(storage, partition)
         noted = (pl.col(name).cast(kind) for name, kind in _STORED_KEYS.items())
         rows = scan.select(*noted, logged_at(partition, scan.collect_schema()))
         return rows.with_columns((pl.int_range(pl.len()) + index * PLACES).alias(PLACE)).collect()
 
-    window, wait = workspace.config.monitoring.window, workspace.config.clicks.wait
+    window, wait = config.monitoring.window, config.clicks.wait
     time, written = pl.col(TIME), pl.col(LOGGED)
     into_window = pl.duration(microseconds=time.dt.epoch("us") % (window // timedelta(microseconds=1)))
     replayed = (written >= time - into_window + window + wait) | (time > written + FURTHEST_AHEAD)

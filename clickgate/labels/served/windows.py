@@ -8,23 +8,24 @@ from contextlib import closing
 from datetime import datetime, timedelta
 
 import polars as pl
-import sqlalchemy as sa
 from pydantic import ConfigDict
 
+from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.config.values import Frozen
+from clickgate.ingest.stored import unread
+from clickgate.ingest.stored.two_streams import LOGGED
+from clickgate.ingest.storing import store_rows
+from clickgate.ingest.values.cells import column
+from clickgate.ingest.values.chunks import folded
 from clickgate.labels.gaps import EPOCH
 from clickgate.labels.scope import Span
 from clickgate.labels.served import traffic
 from clickgate.labels.served.traffic import PRESUMED, ROUTE, SERVED, Traffic, window_start
-from clickgate.logs import unread
-from clickgate.logs.cells import column
-from clickgate.logs.formats.chunks import folded
-from clickgate.logs.ingest import store_rows
-from clickgate.logs.two_streams import LOGGED
-from clickgate.storage.ledger import put_record
-from clickgate.storage.workspace import Workspace
-from clickgate.tasks import task_of
+from clickgate.objectives import task_of
+from clickgate.storage import records
+from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.stores import Storage
 
 _RECORD = "feedback-cursor"
 _PARTITION = pl.col(traffic.PLACE) // traffic.PLACES
@@ -38,25 +39,25 @@ class Cursor(Frozen):
     closed_through: datetime = EPOCH
 
 
-def cursor(workspace: Workspace) -> Cursor:
-    return workspace.ledger.record(_RECORD, Cursor) or Cursor()
+def cursor(ledger: Ledger) -> Cursor:
+    return ledger.record(_RECORD, Cursor) or Cursor()
 
 
-def advance(connection: sa.Connection, end: datetime) -> None:
-    put_record(connection, _RECORD, Cursor(closed_through=end))
+def advance(connection: Transaction, end: datetime) -> None:
+    records.put(connection, _RECORD, Cursor(closed_through=end))
 
 
 def batch_of(end: datetime) -> str:
     return f"served-{end:%Y%m%dT%H%M%S}"
 
 
-def due(workspace: Workspace, start: datetime, now: datetime) -> Iterator[Span]:
+def due(storage: Storage, config: Config, start: datetime, now: datetime) -> Iterator[Span]:
     """The windows from `start` on whose wait has passed. Consecutive ones without traffic count as one."""
-    config, window = workspace.config, workspace.config.monitoring.window
+    window = config.monitoring.window
     grace = _COMMIT_GRACE if config.clock == "wall" else timedelta(0)
     latest_end = window_start(now - config.clicks.wait - grace, window)
     while start < latest_end:
-        first = traffic.first_served(workspace, start)
+        first = traffic.first_served(storage, config, start)
         busy_from = latest_end if first is None else min(window_start(first, window), latest_end)
         if busy_from > start > EPOCH:
             yield start, busy_from
@@ -65,19 +66,23 @@ def due(workspace: Workspace, start: datetime, now: datetime) -> Iterator[Span]:
         start = busy_from + window
 
 
-def store(workspace: Workspace, start: datetime, end: datetime, only: pl.Series | None = None) -> None:
+def store(
+    storage: Storage, config: Config, start: datetime, end: datetime, only: pl.Series | None = None
+) -> None:
     """Store a window's impressions, or `only` those ids. The caller holds `traffic_lock`."""
-    if task_of(workspace.config.log_schema).predicts_clicks:
-        served = traffic.read(workspace, start, end)
+    if task_of(config.log_schema).predicts_clicks:
+        served = traffic.read(storage, config, start, end)
         with closing(served.database):
             if served.impressions:
                 wanted = pl.lit(True) if only is None else pl.col(ID).is_in(only.implode())
-                store_rows(workspace, (rows.filter(wanted) for rows in _impressions(served)), batch_of(end))
+                store_rows(
+                    storage, config, (rows.filter(wanted) for rows in _impressions(served)), batch_of(end)
+                )
 
 
 def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
     """The columns of `serving.log_columns` are stored as text."""
-    config, schema = served.workspace.config, served.workspace.config.log_schema
+    config, schema = served.config, served.config.log_schema
     taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
     kept = [*{folded(n): n for n in config.serving.log_columns if folded(n) not in taken}.values()]
     frames = served.database.frames(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from clickgate.models.network import Lookup, Network, Shape, Table
+from clickgate.models.network import EmbeddingTable, Lookup, Network, Shape
 
 _BUCKETS = 1_048_573
 _MULTIPLIER = 648_055
@@ -25,7 +25,7 @@ class Poly2(Network):
         self.register_buffer("second", second.contiguous(), persistent=False)
         # The pairs' weights follow the features' own in one table.
         weight = torch.zeros(shape.offsets[-1] + _BUCKETS, 1)
-        self.tables["linear"] = Table(weight, (0,) * (len(fields) + len(first)))
+        self.tables["linear"] = EmbeddingTable(weight, (0,) * (len(fields) + len(first)))
 
     def lookup(self, ids: Tensor, values: Tensor) -> Lookup:
         wide = ids.long()

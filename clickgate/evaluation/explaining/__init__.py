@@ -1,0 +1,1 @@
+"""Measures which fields a model's scores rest on."""

@@ -1,0 +1,163 @@
+"""The gate: may this challenger replace the champion? It fails closed."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from clickgate.config.gate import Gate
+from clickgate.config.schema import TIME
+from clickgate.evaluation.comparisons import Comparisons
+from clickgate.evaluation.evidence import Contender, Holdout
+from clickgate.evaluation.fields import field_checks
+from clickgate.evaluation.preconditions import budgets, score_problem, sound_holdout, sound_scores
+from clickgate.evaluation.slices import judge_slices
+from clickgate.evaluation.verdict import (
+    CalibrationBin,
+    Check,
+    Entrant,
+    Outcome,
+    Role,
+    SliceResult,
+    Verdict,
+    standing,
+)
+from clickgate.objectives.metrics import Floats, defined, mean
+
+__all__ = ["Contender", "Holdout", "Verdict", "judge"]
+
+_CALIBRATION_BINS = 10
+
+
+def judge(
+    holdout: Holdout,
+    challenger: Contender,
+    settings: Gate,
+    *,
+    parent: Contender | None = None,
+    champion: Contender | None = None,
+    anchor: Contender | None = None,
+    earlier: Contender | None = None,
+    suspicions: Sequence[Check] = (),
+    seed: int = 0,
+) -> Verdict:
+    """`suspicions` are the checks that needed more of the stored rows than the holdout."""
+    if anchor and champion and anchor.name == champion.name:
+        anchor = None
+    offered: dict[Role, Contender | None] = {
+        "challenger": challenger,
+        "champion": champion,
+        "anchor": anchor,
+        "parent": parent,
+        "earlier": earlier,
+    }
+    contenders = {role: contender for role, contender in offered.items() if contender}
+    scores = {
+        role: np.asarray(contender.scores, dtype=np.float64)
+        for role, contender in contenders.items()
+        if score_problem(holdout, contender) is None
+    }
+    checks = [sound_scores(holdout, contenders), sound_holdout(holdout, contenders, settings)]
+    slices: list[SliceResult] = []
+    comparable = all(check.outcome == "pass" for check in checks)
+    if comparable:
+        slice_checks, slices = judge_slices(holdout, scores, settings)
+        of_fields = field_checks(holdout, challenger, champion, settings, seed)
+        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *of_fields, *checks]
+    checks += [*suspicions, *budgets(challenger, settings)]
+
+    outcome, reason, rows_needed = _decide(checks, champion.name if champion else None)
+    times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
+    by_user = settings.measure == "grouped_auc"
+    method = holdout.task.interval_method(by_user=holdout.users is not None)
+    return Verdict.model_validate(
+        {
+            "outcome": outcome,
+            "reason": reason,
+            "margin": settings.margin,
+            "rows_needed": rows_needed,
+            "champion": champion.name if champion else None,
+            "checks": checks,
+            "measures": {role: holdout.measure(values) for role, values in scores.items()},
+            "task": holdout.schema.task,
+            "by_user": by_user,
+            "method": "paired by user" if by_user else method,
+            "rows": holdout.rows.height,
+            "first_time": times.min(),
+            "last_time": times.max(),
+            "entrants": {role: _entrant(contender) for role, contender in contenders.items()},
+            "slices": slices,
+            "calibration": {
+                role: _calibration_bins(holdout, values)
+                for role, values in scores.items()
+                if comparable and role in ("challenger", "champion")
+            },
+        }
+    )
+
+
+def _quality(
+    holdout: Holdout,
+    contenders: Mapping[Role, Contender],
+    scores: Mapping[Role, Floats],
+    settings: Gate,
+    seed: int,
+) -> list[Check]:
+    compare = Comparisons(holdout, scores, settings, seed)
+    rivals = [role for role in contenders if role not in ("challenger", "earlier")]
+    checks = [*(compare.against(role, contenders[role].name) for role in rivals), compare.base_rate()]
+    if "earlier" in contenders:
+        checks.append(compare.catching_up())
+    if holdout.task.predicts_clicks:
+        checks += [*(compare.entropy(role) for role in rivals), compare.calibration()]
+    return checks
+
+
+def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str, int | None]:
+    if failed := sorted((check for check in checks if check.outcome == "fail"), key=lambda check: check.held):
+        # A suspicion names a column, and is often the cause of the other failures.
+        others = "".join(f" {check.detail}" for check in failed[1:] if check.held)
+        if faults := [check.name for check in failed[1:] if not check.held]:
+            others += f" Also failed: {', '.join(faults)}."
+        way_out = " A person may promote it with an override." if failed[0].held else ""
+        return "fail", _sentence(failed[0]) + others + way_out, None
+    if unsettled := [check for check in checks if check.outcome == "inconclusive"]:
+        hardest = max(unsettled, key=lambda check: check.rows_needed or 0)
+        rows = _round_up(hardest.rows_needed or 1)
+        return "inconclusive", f"{hardest.detail} About {rows:,} more holdout rows would settle it.", rows
+    stands = standing(checks)
+    headline = (
+        f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. " if stands else ""
+    )
+    notes = "".join(f" {check.detail}" for check in checks if check.kind == "empty_fields")
+    return "pass", f"{headline}All {len(checks)} checks pass. {checks[0].detail}{notes}", None
+
+
+def _sentence(check: Check) -> str:
+    return f"{check.name}: {check.detail}" if check.name in ("Size", "Speed", "Base rate") else check.detail
+
+
+def _round_up(rows: int) -> int:
+    """To two figures: the estimate is no better than that."""
+    step = 10 ** max(len(str(rows)) - 2, 0)
+    return int(math.ceil(rows / step) * step)
+
+
+def _entrant(contender: Contender) -> Entrant:
+    return Entrant(
+        name=contender.name,
+        weight_bytes=contender.weight_bytes,
+        microseconds_per_row=defined(contender.microseconds_per_row),
+    )
+
+
+def _calibration_bins(holdout: Holdout, scores: Floats) -> list[CalibrationBin]:
+    bins = []
+    for rows in np.array_split(np.argsort(scores, kind="stable"), _CALIBRATION_BINS):
+        labels, weights = holdout.labels[rows], holdout.weights[rows]
+        if weights.sum() > 0:
+            observed = mean(labels, weights)
+            error = float(np.sqrt(np.square(weights * (labels - observed)).sum()) / weights.sum())
+            bins.append(CalibrationBin(predicted=mean(scores[rows], weights), observed=observed, error=error))
+    return bins

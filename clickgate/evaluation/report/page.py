@@ -1,0 +1,58 @@
+"""One self-contained HTML page for a version: its verdict, and the evidence behind it."""
+
+import numpy as np
+import yaml
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from numpy.typing import NDArray
+
+from clickgate.evaluation.report.charts import Axis, heat_map
+from clickgate.evaluation.verdict import Verdict
+from clickgate.objectives import task_of
+from clickgate.storage.manifest import Manifest, sparsity_in_words, sparsity_label
+
+
+def render(
+    version: str, manifest: Manifest, verdict: Verdict, pair_strengths: NDArray[np.floating] | None
+) -> str:
+    names = [field.name for field in manifest.log_schema.fields]
+    has_pairs = pair_strengths is not None and len(pair_strengths) == len(names) > 1
+    return (
+        page_templates()
+        .get_template("report.html")
+        .render(
+            version=version,
+            manifest=manifest,
+            verdict=verdict,
+            measure=task_of(manifest.log_schema).metric,
+            pairs=heat_map(names, pair_strengths) if has_pairs and pair_strengths is not None else None,
+            settings=yaml.safe_dump(manifest.lineage.model_dump(mode="json")["settings"], sort_keys=False),
+        )
+    )
+
+
+def page_templates(*others: BaseLoader) -> Environment:
+    """Templates that may extend `page.html`. Text from a log is always escaped."""
+    templates = Environment(
+        loader=ChoiceLoader([*others, PackageLoader("clickgate.evaluation.report")]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals["axis"] = Axis.around
+    templates.filters.update(
+        figure=lambda value, form=".4f": "–" if value is None else format(value, form),
+        count=lambda value: "–" if value is None else f"{value:,}",
+        time=lambda value: "–" if value is None else f"{value:%Y-%m-%d %H:%M} UTC",
+        size=_size,
+        sparsity_label=sparsity_label,
+        sparsity_in_words=sparsity_in_words,
+    )
+    return templates
+
+
+def _size(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.4g} {unit}" if count >= 100 * size else f"{count / size:.3g} {unit}"
+    return f"{count:g} B"

@@ -1,0 +1,125 @@
+"""Measures each version on a window of traffic, or one version on a file. Samples bound the cost."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from clickgate.config import Config
+from clickgate.config.schema import LABEL, SCORE
+from clickgate.errors import ClickgateError, InputError
+from clickgate.evaluation.evidence import Holdout
+from clickgate.features.store import FeatureStore
+from clickgate.features.stored_rows import are_stored, with_stored_times
+from clickgate.health.measuring import feature_health
+from clickgate.health.measuring.columns import MeasureDistance, measure_drift
+from clickgate.health.measuring.quality import measure_quality, quality_findings
+from clickgate.health.measuring.reference import References, undo_down_sampling
+from clickgate.health.readings import Finding, Reading
+from clickgate.ingest.reading import read_for_scoring
+from clickgate.labels.served.outcomes import WindowCounts
+from clickgate.labels.served.traffic import Stream, Traffic
+from clickgate.registry import versions
+from clickgate.storage.stores import Storage
+
+DRIFT_ROWS = 20_000
+QUALITY_ROWS = 100_000
+_SAMPLE_BYTES = 512 << 20
+"""Rows with very large cells make the sample smaller."""
+_DRAW = "_draw"
+_NO_LABEL = pl.lit(None, pl.Float32).alias(LABEL)
+
+
+class Assessment(NamedTuple):
+    reading: Reading
+    charts: Sequence[Any] = ()
+    labelled: Holdout | None = None
+
+
+class Assessor:
+    def __init__(
+        self, storage: Storage, config: Config, features: FeatureStore, distance: MeasureDistance
+    ) -> None:
+        self._storage, self._config, self._features, self._distance = storage, config, features, distance
+        self.references = References(storage, config)
+
+    def on_file(self, path: str | Path, version: str) -> Assessment:
+        reference, random = self.references.of(version), np.random.default_rng(0)
+        sample, total = pl.DataFrame(), 0
+        for frame in read_for_scoring(path, self._config, reference.schema, to_measure=True):
+            total += frame.height
+            drawn = frame.with_columns(pl.Series(_DRAW, random.random(frame.height)))
+            sample = pl.concat([sample, drawn], how="diagonal").bottom_k(QUALITY_ROWS, by=_DRAW)
+        if not total:
+            raise InputError("The file has no rows to monitor.")
+        rows = sample.sort(_DRAW)
+        if LABEL not in rows.columns:
+            rows = rows.head(DRIFT_ROWS).with_columns(_NO_LABEL)
+        manifest, schema = versions.get(self._storage.ledger, version).manifest, reference.schema
+        seen = are_stored(
+            self._storage, self._config, rows, schema, manifest.lineage.first_time, manifest.seen_through
+        )
+        rows = self._features.join(with_stored_times(self._storage, self._config, rows, schema), schema)
+        rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
+        reading = Reading(version=reference.version, role="file", rows=total)
+        labelled = rows.filter(~seen).drop_nulls(LABEL)  # Rows that it was trained on would flatter it.
+        return self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), labelled)
+
+    def on_traffic(self, traffic: Traffic, tally: WindowCounts | None) -> list[Assessment]:
+        """One for each version in each role. `tally` is None while the window is open."""
+        return [self._on_stream(traffic, stream, tally) for stream in traffic.streams]
+
+    def _on_stream(self, traffic: Traffic, stream: Stream, tally: WindowCounts | None) -> Assessment:
+        reading = Reading(
+            version=stream.version,
+            role=stream.role,
+            rows=stream.rows,
+            degraded=stream.degraded,
+            feature_age=stream.feature_age,
+        )
+        try:
+            reference = self.references.of(reading.version)
+        except ClickgateError as error:
+            # An alert and not a failure, so that its traffic still becomes training data.
+            detail = f"{reading.version} cannot be monitored: {str(error).rstrip('.')}"
+            return Assessment(reading.with_findings([Finding(kind="version", detail=detail)]))
+        # A canary takes whole users, so either side of the split alone would seem to drift.
+        others = [other for other in traffic.streams if self._shares_split(reading, other)]
+        drawn, schema = traffic.sample([stream, *others], QUALITY_ROWS), reference.schema
+        drawn = drawn.sample(min(drawn.height, DRIFT_ROWS), seed=0).with_columns(_NO_LABEL)
+        if tally and tally.shown:
+            drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
+        assessment, skew = Assessment(reading), {}
+        if drawn.height:
+            rows = traffic.with_features(drawn, schema, schema.row_fields, _SAMPLE_BYTES)
+            sample = rows.filter(pl.col(LABEL).is_null())
+            if others:
+                sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
+            skew = feature_health.skew(sample, schema, self._features) if tally else {}
+            assessment = self._measure(reading, sample, rows.drop_nulls(LABEL))
+        reading = assessment.reading.with_findings((), skew=skew)
+        faults = feature_health.faults(reading, self._config.monitoring)
+        return assessment._replace(reading=reading.with_findings(faults))
+
+    def _shares_split(self, reading: Reading, other: Stream) -> bool:
+        """Whether that is the other side of a canary's split, logged with every field that we need."""
+        if {reading.role, other.role} != {"champion", "canary"}:
+            return False
+        logged = versions.get(self._storage.ledger, other.version).manifest.log_schema
+        return self.references.of(reading.version).schema.can_score_rows_of(logged)
+
+    def _measure(self, reading: Reading, sample: pl.DataFrame, labelled: pl.DataFrame) -> Assessment:
+        reference, config = self.references.of(reading.version), self._config
+        if position := reference.position:
+            sample = sample.with_columns(pl.Series(SCORE, position.as_served(sample)))
+        reading, charts = measure_drift(reading, reference, sample, config.monitoring, self._distance)
+        if labelled.is_empty():
+            return Assessment(reading, charts)
+        if position:
+            labelled = labelled.with_columns(pl.Series(SCORE, position.as_shown(labelled)))
+        rows = Holdout(labelled, reference.schema)
+        quality, slices = measure_quality(reference, rows, config.gate.slices)
+        findings = quality_findings(reference, rows, config)
+        return Assessment(reading.with_findings(findings, quality=quality, slices=slices), charts, rows)

@@ -1,0 +1,1 @@
+"""Reports whose lines count many impressions each."""

@@ -1,0 +1,222 @@
+"""Has a cluster's workers read, check and write files before their turn to be committed comes.
+
+Workers first read a group of files side by side. Each file is then prepared as if those before it were
+stored. If that proves untrue it is prepared again, so the outcome is always that of one machine. A
+file that may repeat rows of another is compared with them in its turn.
+"""
+
+import itertools
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+
+from clickgate.config import Config
+from clickgate.config.schema import TIME, Columns
+from clickgate.errors import InputError
+from clickgate.ingest.checks import profiles
+from clickgate.ingest.checks.profiles import Profile
+from clickgate.ingest.checks.tally import Tally
+from clickgate.ingest.intake import plausible_times, recognition, writer
+from clickgate.ingest.intake.duplicates import SeenIds, may_share_lines
+from clickgate.ingest.intake.good_rows import GoodRows
+from clickgate.ingest.intake.new_rows import NewRows, write_new_rows
+from clickgate.ingest.intake.recognition import Recognised
+from clickgate.ingest.sources import deliveries
+from clickgate.ingest.sources.deliveries import Delivery
+from clickgate.runtime.importing import large_imports
+from clickgate.runtime.workers import Workers
+from clickgate.storage import batches, disposal, partitions, scratch
+from clickgate.storage.batches import Batch, Check
+from clickgate.storage.ledger import Ledger
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
+
+_ROUNDS_AT_ONCE = 2
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A new batch that lacks only its commit."""
+
+    tally: Tally
+    new: NewRows
+    written: list[Partition]
+    checks: tuple[Check, ...] | None
+    """None if the other parts of its export must be asked."""
+    is_alone: bool
+    """No stored row, and none of the files before it, can be repeated by it."""
+
+
+@dataclass(frozen=True)
+class Ahead:
+    """What is known of a file before its turn."""
+
+    stamp: str
+    file: Recognised
+    prepared: Prepared | None = None
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """A file's good rows, in scratch files."""
+
+    batch: Batch
+    tally: Tally
+    chunks: list[Partition]
+    asked: dict[plausible_times.Span, bool]
+    is_part: bool
+
+
+@dataclass(frozen=True)
+class _Assumed:
+    """How the ledger will stand at a file's turn."""
+
+    profile: Profile
+    start: datetime | None
+    """Only for a log without times."""
+
+
+def read_ahead(
+    storage: Storage, config: Config, workers: Workers, files: Sequence[tuple[Delivery, str]]
+) -> Iterator[Ahead | None]:
+    """One answer a file. The caller holds the `ingest` lock, and deals with each before it takes the next."""
+    if not workers.are_remote or not any(_can_go_ahead(config.columns, kind) for _, kind in files):
+        yield from [None] * len(files)
+        return
+    remaining = iter(files)
+    while some := list(itertools.islice(remaining, _ROUNDS_AT_ONCE * workers.count)):
+        with scratch.folder(storage) as folder:
+            sent = (_sent(storage, config.columns, folder, *file) for file in some)
+            found = list(workers.map(partial(_read, storage, config, folder), sent))
+            yield from _in_turn(storage, config, workers, found)
+    disposal.delete_due(storage, disposal.UNFINISHED)
+
+
+def _can_go_ahead(columns: Columns, kind: str) -> bool:
+    return kind == partitions.LOG or (kind == partitions.IMPRESSIONS and bool(columns.time))
+
+
+def _sent(
+    storage: Storage, columns: Columns, folder: str, delivery: Delivery, kind: str
+) -> tuple[Delivery, Batch, str, str | None] | None:
+    """The file, a draft of its batch, its stamp, and its copy in the store if it lies on this machine."""
+    if _can_go_ahead(columns, kind) and not delivery.refusal:
+        with suppress(OSError):  # It is met again in the file's turn.
+            stamp, copy = delivery.stamp(), f"{folder}/{uuid.uuid4().hex}" if delivery.is_local else None
+            if copy:
+                storage.files.upload(Path(delivery.path), copy)
+            draft = Batch(
+                id="",
+                kind=kind,
+                source=delivery.address,
+                place=recognition.place(storage, delivery.address),
+                status="quarantined",
+                created=storage.now(),
+            )
+            return delivery, draft, stamp, copy
+    return None
+
+
+def _read(
+    storage: Storage, config: Config, folder: str, sent: tuple[Delivery, Batch, str, str | None] | None
+) -> tuple[Ahead | None, _Staged | None]:
+    """On a worker. A file that is known or damaged is left for its turn."""
+    if sent is None:
+        return None, None
+    delivery, batch, stamp, copy = sent
+    is_part = delivery.export is not None
+    if copy:
+        delivery = Delivery(
+            *deliveries.locate(str(storage.files.local(copy))),
+            copy_of=delivery.address,
+            values=delivery.values,
+        )
+    file = recognition.recognise(delivery, batch.kind)
+    ahead, earlier = Ahead(stamp, file), batches.get(storage.ledger, file.id)
+    if file.damage or (earlier and earlier.status != "quarantined"):
+        return ahead, None
+    batch = batch.model_copy(update={"id": file.id})
+    good, chunks = GoodRows(storage, config, delivery, batch), []
+    try:
+        for rows in (rows for rows in good if rows.height):
+            first, last = rows[TIME].sort()[[0, -1]] if TIME in rows.columns else [batch.created] * 2
+            path = f"{folder}/{uuid.uuid4().hex}.parquet"
+            chunk = Partition(batch.kind, path, rows.height, first, last, batch.created, batch.id)
+            storage.files.write(path, scratch.as_parquet(rows))
+            chunks.append(chunk)
+    except InputError:
+        return ahead, None
+    return ahead, _Staged(batch, good.tally, chunks, good.times.asked if good.times else {}, is_part)
+
+
+def _in_turn(
+    storage: Storage, config: Config, workers: Workers, found: Sequence[tuple[Ahead | None, _Staged | None]]
+) -> Iterator[Ahead | None]:
+    under_way: Iterator[tuple[_Assumed, Prepared]] = iter(())
+    for place, (ahead, staged) in enumerate(found):
+        if ahead is None or staged is None or not _has_same_times(storage.ledger, staged):
+            under_way = iter(())
+            yield ahead
+            continue
+        today, (assumed, prepared) = (
+            _standing(storage.ledger, config.columns, staged.batch.kind),
+            next(under_way, (None, None)),
+        )
+        if assumed != today:
+            under_way = _prepare_all(storage, config, workers, [one for _, one in found[place:]], today)
+            _, prepared = next(under_way)
+        yield replace(ahead, prepared=prepared)
+        outcome = batches.get(storage.ledger, staged.batch.id)
+        if outcome is None or outcome.status != "stored":
+            under_way = iter(())
+
+
+def _has_same_times(ledger: Ledger, staged: _Staged) -> bool:
+    """Whether the files stored since it was read leave each doubtful time as believed as it was."""
+    kind, asked = staged.batch.kind, staged.asked
+    return asked == {span: plausible_times.is_stored(ledger, kind, span) for span in asked}
+
+
+def _standing(ledger: Ledger, columns: Columns, kind: str) -> _Assumed:
+    start = None if columns.time else writer.next_tick(ledger)
+    return _Assumed(profiles.current(ledger, kind), start)
+
+
+def _prepare_all(
+    storage: Storage, config: Config, workers: Workers, files: Sequence[_Staged | None], assumed: _Assumed
+) -> Iterator[tuple[_Assumed, Prepared]]:
+    """The first of `files` and those after it, up to one that was not staged."""
+    turns: list[tuple[_Staged, _Assumed, list[Partition]]] = []
+    coming: list[Partition] = []
+    for staged in filter(None, takewhile(bool, files)):
+        turns.append((staged, assumed, coming))
+        coming, rows = [*coming, *staged.chunks], sum(chunk.rows for chunk in staged.chunks)
+        profile = profiles.after(staged.tally, config, assumed.profile)
+        assumed = _Assumed(profile, assumed.start and assumed.start + rows * writer.CLOCK_STEP)
+    answers = workers.map(lambda turn: _prepare(storage, config, *turn), turns)
+    return zip((assumed for _, assumed, _ in turns), answers, strict=True)
+
+
+def _prepare(
+    storage: Storage, config: Config, staged: _Staged, assumed: _Assumed, coming: list[Partition]
+) -> Prepared:
+    """On a worker."""
+    with large_imports():  # of Great Expectations
+        from clickgate.ingest.checks import suite
+
+    batch, tally = staged.batch, staged.tally
+    target = writer.PartitionWriter(storage, config.columns, batch, assumed.start, attempt=uuid.uuid4().hex)
+    good = (partitions.scan(storage, chunk).collect() for chunk in staged.chunks)
+    new = write_new_rows(
+        good, SeenIds(storage, config, batch, own_only=True), target, config.clicks.negative_rate
+    )
+    tally.doubts.update(new.doubts)
+    results = suite.run(tally, config, assumed.profile)
+    needs_others = staged.is_part and suite.is_doubtful(tally, config, results)
+    is_alone = not may_share_lines(storage, config, batch, target.written, coming=coming)
+    return Prepared(tally, new, target.written, None if needs_others else results, is_alone)

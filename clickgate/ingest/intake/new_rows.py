@@ -1,0 +1,38 @@
+"""Writes those of a file's good rows whose ids are new."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from clickgate.ingest.aggregated import aggregates
+from clickgate.ingest.intake.duplicates import SeenIds
+from clickgate.ingest.intake.writer import PartitionWriter
+
+
+@dataclass(frozen=True)
+class NewRows:
+    count: int = 0
+    overlaps: tuple[str, ...] = ()
+    """The batches that hold the others."""
+    replaced: int = 0
+    """Of the others, those that took the place of a stored row."""
+    doubts: tuple[str, ...] = ()
+
+
+def write_new_rows(
+    good: Iterable[pl.DataFrame], seen: SeenIds | None, writer: PartitionWriter, negative_rate: float
+) -> NewRows:
+    """Without `seen` all are new."""
+    count = 0
+    for rows in good:
+        new = rows if seen is None else seen.new_rows(rows)
+        count += new.height
+        for frame in aggregates.spread(new, negative_rate):
+            writer.add(frame)
+    written = writer.finish()
+    return (
+        NewRows(count)
+        if seen is None
+        else NewRows(count, seen.overlaps, doubts=tuple(seen.conflicts(written)))
+    )

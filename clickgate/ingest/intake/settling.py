@@ -1,0 +1,68 @@
+"""Compares the rows that a file has just written with the stored ones, and writes those again that stay."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from clickgate.config import Config
+from clickgate.ingest.intake import recognition
+from clickgate.ingest.intake.duplicates import may_share_lines
+from clickgate.ingest.intake.new_rows import NewRows
+from clickgate.ingest.intake.writer import PartitionWriter
+from clickgate.ingest.repeats.superseding import Repeats, Revision
+from clickgate.ingest.sources.deliveries import Delivery
+from clickgate.storage import batches
+from clickgate.storage.batches import Batch
+from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
+
+
+@dataclass(frozen=True)
+class Settled:
+    new: NewRows
+    written: list[Partition]
+    """In place of those that were offered."""
+    revision: Revision
+    start: datetime | None
+    """In a log without times, the time of its first new row."""
+
+
+def settle(
+    storage: Storage,
+    config: Config,
+    batch: Batch,
+    delivery: Delivery,
+    offered: list[Partition],
+    lines: int,
+    *,
+    ignored: Callable[[Partition], bool],
+    outgoing: Collection[str],
+) -> Settled | None:
+    """None if the log has none of the `lines` in `offered`. A new file may raise `AmbiguousError`."""
+    stored = may_share_lines(storage, config, batch, offered, ignored=ignored)
+    if not config.columns.id and delivery.folder_values:
+        holders = filter(None, (batches.get(storage.ledger, name) for name in {str(p.batch) for p in stored}))
+        apart = {
+            other.id for other in holders if recognition.has_other_values(config.log_schema, other, delivery)
+        }
+        stored = [partition for partition in stored if partition.batch not in apart]
+    if not stored:
+        return None
+    repeats = Repeats(
+        storage,
+        config,
+        batch,
+        offered,
+        stored,
+        certain=batch.overlaps or (),
+        outgoing=outgoing if delivery.table else (),
+        may_refuse=batch.status == "quarantined",
+    )
+    if not repeats.count:
+        return None
+    start = None if config.columns.time else min(partition.first_time for partition in offered)
+    writer = PartitionWriter(storage, config.columns, batch, start, attempt="without repeats")
+    for rows in repeats.kept(retimed=start is not None):
+        writer.add(rows)
+    new = NewRows(lines - repeats.count + repeats.moved, repeats.overlaps, repeats.replacing)
+    return Settled(new, writer.finish(), repeats.revise(), start)

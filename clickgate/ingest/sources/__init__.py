@@ -1,0 +1,1 @@
+"""Where delivered rows come from."""

@@ -1,0 +1,1 @@
+"""How stored rows are read back, and what is on record about them."""

@@ -1,0 +1,1 @@
+"""Optional tools, each installed as an extra."""

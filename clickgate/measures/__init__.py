@@ -1,1 +1,0 @@
-"""How good scores are (AUC, log loss, calibration, RMSE), and how sure each figure is."""

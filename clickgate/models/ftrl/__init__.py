@@ -1,0 +1,1 @@
+"""The factorization machine that learns by FTRL-Proximal."""

@@ -1,1 +1,0 @@
-"""The steps from stored rows to a compiled model. Kubeflow runs them, and so do experiments."""

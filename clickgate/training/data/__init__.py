@@ -1,0 +1,1 @@
+"""Chooses the stored rows that a training reads, and joins their features."""

@@ -1,0 +1,1 @@
+"""Fits and prunes the torch families."""

@@ -1,0 +1,95 @@
+"""The dense run: epochs with weight averaging, stopped early on validation rows."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+from clickgate.config.values import Frozen
+from clickgate.errors import ClickgateError
+from clickgate.models.network import Network
+from clickgate.scoring.file import within
+from clickgate.training.networks.checkpoint import Checkpoint, Tensors, restore
+from clickgate.training.networks.rows import EncodedRows
+from clickgate.training.networks.trainer import Trainer, outputs_of
+
+_SNAPSHOTS_PER_EPOCH = 16
+_RECENCY = 4
+"""The average leans toward the last 1 / _RECENCY of the run so far."""
+
+
+class Progress(Frozen):
+    steps: int = 0
+    epochs: int = 0
+    """Those that have been validated."""
+    best_epoch: int = 0
+    best_loss: float | None = None
+    curve: tuple[float, ...] = ()
+
+
+class Epochs:
+    def __init__(self, trainer: Trainer, validation: EncodedRows, checkpoint: Checkpoint) -> None:
+        self._trainer, self._validation, self._checkpoint = trainer, validation, checkpoint
+        self._average = copy.deepcopy(trainer.network) if trainer.recipe.adaptive else None
+        self.best: Network = copy.deepcopy(trainer.network)
+        self.progress = Progress()
+
+    def run(self, watch: Callable[[float], None] | None = None) -> None:
+        """`watch` gets each epoch's validation measure, and may end the run by raising."""
+        trainer, recipe = self._trainer, self._trainer.recipe
+        if saved := self._checkpoint.load(Progress):
+            self.progress, trainer.steps = saved[0], saved[0].steps
+            restore(self._state(), saved[1])
+            trainer.ranks.say(f"Resuming training after step {trainer.steps:,}")
+        while self.progress.epochs < min(recipe.epochs, self.progress.best_epoch + recipe.patience):
+            epoch = self.progress.epochs + 1
+            left = max(epoch * trainer.steps_per_epoch - trainer.steps, 0)  # it may resume on other ranks
+            with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
+                for _ in itertools.islice(self.take_steps(), left):
+                    self._save()
+                    advance(1)
+            self._validate()
+            if watch:
+                watch(self.progress.curve[-1])
+        self._save(force=True)
+
+    def take_steps(self) -> Iterator[None]:
+        """Take step after step, yielding after each."""
+        trainer = self._trainer
+        interval = max(trainer.steps_per_epoch // _SNAPSHOTS_PER_EPOCH, 1)
+        for batch in trainer.batches():
+            trainer.step(batch)
+            if self._average is not None and trainer.steps % interval == 0:
+                share = _RECENCY / (trainer.steps // interval + _RECENCY - 1)
+                for mean, weight in zip(
+                    self._average.parameters(), trainer.network.parameters(), strict=True
+                ):
+                    mean.data.lerp_(weight.data, share)
+            yield
+
+    def _validate(self) -> None:
+        trainer, objective, epoch = self._trainer, self._trainer.objective, self.progress.epochs + 1
+        candidate = trainer.network if self._average is None else self._average
+        outputs = outputs_of(candidate, self._validation)
+        # The level and the scale are left out of the choice, since calibration sets them.
+        rows, tempered = self._validation, objective.tempered(self._validation, outputs)
+        loss = trainer.ranks.broadcast(tempered.loss(rows, tempered.centred(rows, outputs)))
+        if not math.isfinite(loss):
+            raise ClickgateError(
+                f"The validation loss is NaN after epoch {epoch}. Lower training.learning_rate."
+            )
+        measure = objective.metric(self._validation, outputs)
+        trainer.ranks.say(f"Epoch {epoch}: validation {objective.task.metric} {measure:.4f}")
+        changes: dict[str, object] = {"epochs": epoch, "curve": (*self.progress.curve, measure)}
+        if self.progress.best_loss is None or loss < self.progress.best_loss:
+            restore(self.best.state_dict(), candidate.state_dict())
+            changes |= {"best_epoch": epoch, "best_loss": loss}
+        self.progress = self.progress.model_copy(update=changes)
+
+    def _save(self, *, force: bool = False) -> None:
+        progress = self.progress.model_copy(update={"steps": self._trainer.steps})
+        self._checkpoint.save(progress, self._state, force=force)
+
+    def _state(self) -> Tensors:
+        average = {} if self._average is None else self._average.state_dict()
+        return self._trainer.state() | within("average", average) | within("best", self.best.state_dict())

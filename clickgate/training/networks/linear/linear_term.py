@@ -1,0 +1,45 @@
+"""Before the epochs: fit the linear term, freeze it, and scale each field's embedding penalty by its own."""
+
+from pathlib import Path
+
+import numpy as np
+
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.models.parts import FieldPairs
+from clickgate.training.networks.linear.backfitting import backfit, first_priors
+from clickgate.training.networks.linear.priors import Independent, LinearEvidence
+from clickgate.training.networks.optimisers.row_optimiser import RowAdagrad
+from clickgate.training.networks.trainer import Trainer
+
+_USUAL_PENALTY, _PENALTY_SPREAD = 30.0, 30.0
+
+
+def fit_linear_term(
+    trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False
+) -> LinearEvidence | None:
+    """`warm`: the network has an earlier model's weights, to be corrected. `method: paper` skips all this."""
+    network = trainer.network
+    linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
+    if not isinstance(linear, RowAdagrad):
+        return None
+    outputs = (
+        trainer.training_outputs() if warm else np.full(len(trainer.rows), network.bias.item(), np.float32)
+    )
+    priors = first_priors(encoder)
+    curvatures = backfit(trainer, encoder, priors, outputs, folder)
+    by_field = zip(priors, np.split(curvatures, encoder.offsets[1:-1]), strict=True)
+    fitted = LinearEvidence(np.concatenate([prior.precisions(own) for prior, own in by_field]), curvatures)
+    penalties = {field: prior.penalty for field, prior in enumerate(priors) if isinstance(prior, Independent)}
+    linear.freeze(encoder.feature_count)
+    if warm or not isinstance(embeddings, RowAdagrad):
+        return fitted
+    # A field that predicts little alone seldom predicts much in pairs.
+    for field, penalty in penalties.items():
+        factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
+        embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= factor
+    if any(isinstance(module, FieldPairs) for module in network.modules()):
+        share, mean = trainer.recipe.linear_share, network.bias.new_tensor(outputs.mean(dtype=np.float64))
+        trainer.ranks.sum_in_place([mean])
+        linear.table.weight.data *= share
+        network.bias.data.mul_(share).add_((1 - share) * mean / trainer.ranks.size)
+    return fitted

@@ -1,0 +1,78 @@
+"""The processes that train one model together. With one process, these operations do nothing."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import polars as pl
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from clickgate.errors import ClickgateError
+from clickgate.runtime import progress
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Each rank learns from its own rows. All apply the same summed step, so their weights stay equal."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "Ranks":
+        return cls(dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else cls()
+
+    @property
+    def is_first(self) -> bool:
+        """Only the first rank writes files and prints progress."""
+        return self.rank == 0
+
+    def say(self, message: str) -> None:
+        if self.is_first:
+            progress.logger.info(message)
+
+    def progress_bar(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        return progress.progress_bar(title, total) if self.is_first else nullcontext(lambda _: None)
+
+    def share(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Equally many rows for each rank, so that they keep in step; a frame's odd rows are left out."""
+        for frame in frames:
+            whole = frame.head(frame.height - frame.height % self.size)
+            yield frame if self.size == 1 else whole.gather_every(self.size, self.rank)
+
+    def sum_in_place(self, tensors: Sequence[Tensor]) -> None:
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors])
+            dist.all_reduce(flat)
+            for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(total.view_as(tensor))
+
+    def concatenate(self, tensor: Tensor) -> Tensor:
+        if self.size == 1:
+            return tensor
+        parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(self.size)]
+        dist.all_gather(parts, tensor.contiguous())
+        return torch.cat(parts)
+
+    def broadcast(self, value: Value) -> Value:
+        """The first rank's `value`."""
+        if self.size == 1:
+            return value
+        box = [value]
+        dist.broadcast_object_list(box)
+        return box[0]
+
+    def check_weights_equal(self, network: nn.Module) -> None:
+        if self.size == 1:
+            return
+        digest = hashlib.sha256()
+        for weight in network.parameters():
+            digest.update(weight.detach().cpu().numpy().tobytes())
+        if self.broadcast(digest.hexdigest()) != digest.hexdigest():
+            raise ClickgateError(f"Rank {self.rank}'s weights differ from rank 0's. Set training.ranks to 1.")

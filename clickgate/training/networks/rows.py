@@ -1,0 +1,113 @@
+"""Encoded rows, kept on disk and read back a chunk at a time, so that memory does not grow with the data."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.features.encoding.encoder import Encoder
+from clickgate.runtime.threads import in_parallel
+
+CHUNK_ROWS = 262_144
+"""Chunks follow each other in time, so that the newest rows are learned last. Each is shuffled within."""
+_ENCODED_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Batch:
+    ids: Tensor
+    values: Tensor
+    targets: Tensor
+    weights: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in (self.ids, self.values, self.targets, self.weights)))
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """Labels and weights, 8 bytes a row, stay in memory; ids and values do not."""
+
+    file: IO[bytes]
+    slots: int
+    targets: NDArray[np.float32]
+    weights: NDArray[np.float32]
+    """Scaled to a mean of 1, so that a penalty means the same whatever their unit."""
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def with_targets(self, targets: NDArray[np.floating]) -> "EncodedRows":
+        return replace(self, targets=targets.astype(np.float32))
+
+    def steps_per_epoch(self, batch_size: int) -> int:
+        return sum(math.ceil(len(chunk) / batch_size) for chunk in self._chunks())
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        for start in range(0, len(self), batch_size):
+            rows = range(start, min(start + batch_size, len(self)))
+            yield self._batch(self._read(rows), rows, np.arange(len(rows)))
+
+    def shuffled(self, batch_size: int, seed: int, first_step: int = 0) -> Iterator[Batch]:
+        """Epoch after epoch without end. The batch at a step depends on nothing but the seed."""
+        skip = first_step
+        for turn, chunk in enumerate(itertools.cycle(self._chunks())):
+            steps = math.ceil(len(chunk) / batch_size)
+            if skip < steps:
+                records = self._read(chunk)
+                order = np.random.default_rng([seed % 2**32, turn]).permutation(len(chunk))
+                for picked in np.array_split(order, steps)[skip:]:
+                    yield self._batch(records, chunk, picked)
+            skip = max(skip - steps, 0)
+
+    def _chunks(self) -> list[range]:
+        count = math.ceil(len(self) / CHUNK_ROWS)
+        return [range(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
+
+    def _read(self, rows: range) -> NDArray[np.int32]:
+        """[rows, 2, slots]: the ids, and the bits of the values."""
+        self.file.seek(rows.start * self.slots * 8)
+        return np.frombuffer(self.file.read(len(rows) * self.slots * 8), np.int32).reshape(-1, 2, self.slots)
+
+    def _batch(self, records: NDArray[np.int32], rows: range, picked: NDArray[np.int64]) -> Batch:
+        both = records.take(picked, axis=0)
+        ids, values = both[:, 0].copy(), both[:, 1].view(np.float32).copy()
+        arrays = ids, values, self.targets[rows.start + picked], self.weights[rows.start + picked]
+        return Batch(*map(torch.from_numpy, arrays))
+
+
+@contextmanager
+def encoding_to_disk(
+    encoder: Encoder, folder: Path
+) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
+    """Yields a function that encodes frames to a nameless file in `folder`, which no killed run leaves."""
+    with ExitStack() as files:
+        yield lambda frames: _encode(frames, encoder, files.enter_context(tempfile.TemporaryFile(dir=folder)))
+
+
+def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -> EncodedRows:
+    labels, weights = [], []
+    pieces = (piece for frame in frames for piece in [*frame.iter_slices(_ENCODED_ROWS)] or [frame])
+    for frame, records in in_parallel(lambda piece: (piece, _records(encoder, piece)), pieces):
+        file.write(records.data)
+        labels.append(frame[LABEL].to_numpy())
+        weights.append(frame[WEIGHT].to_numpy())
+    weight = np.concatenate(weights, dtype=np.float32)
+    weight /= weight.mean(dtype=np.float64) or 1
+    return EncodedRows(file, len(encoder.slot_fields), np.concatenate(labels, dtype=np.float32), weight)
+
+
+def _records(encoder: Encoder, frame: pl.DataFrame) -> NDArray[np.int32]:
+    ids, values = encoder.encode(frame)
+    return np.stack([ids, values.view(np.int32)], axis=1).reshape(-1)

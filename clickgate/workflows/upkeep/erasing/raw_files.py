@@ -1,0 +1,110 @@
+"""Takes erased rows out of the raw files that a workspace has: those in quarantine, and in its own folder."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+from fsspec.implementations.local import LocalFileSystem
+
+from clickgate.errors import InputError
+from clickgate.ingest import redacting
+from clickgate.ingest.checks import quarantine, report
+from clickgate.ingest.formats.parquet import is_parquet
+from clickgate.ingest.intake import incoming, recognition
+from clickgate.ingest.sources import deliveries
+from clickgate.ingest.sources.deliveries import Delivery
+from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingest.stored.masking import masked
+from clickgate.ingest.storing import kind_in_source_folder
+from clickgate.storage import batches
+from clickgate.storage.batches import Batch, Redacted
+from clickgate.storage.files import whole_file
+from clickgate.workflows.workspace import Workspace
+
+
+def clean_quarantine(workspace: Workspace, erased: Erased) -> None:
+    """The kept files, their bad rows, and the reports that show those. Hold the `ingest` lock."""
+    for batch in batches.recent(workspace.ledger):
+        if batch.reason or batch.quarantined:
+            _clean_kept_file(workspace, batch, erased)
+            bad_rows = quarantine.bad_rows(workspace.files, batch)
+            if (kept := redacting.bad_rows_without(bad_rows, erased)).height < bad_rows.height:
+                quarantine.keep_bad_rows(workspace.files, batch.id, kept)
+        may_quote = batch.reason or batch.quarantined or batch.warnings
+        if may_quote and batch.report and workspace.files.exists(batch.report):
+            page = report.render(batch, quarantine.bad_rows(workspace.files, batch))
+            workspace.files.write(batch.report, page.encode())
+            workspace.files.forget_copy(batch.report)
+
+
+def clean_source_folder(workspace: Workspace, erased: Erased) -> list[str]:
+    """Only if it lies inside the workspace. Returns the files that could not be searched or changed."""
+    folder, left = Path(incoming.source_folder(workspace.storage, workspace.config.source)), []
+    if "://" in workspace.config.source.folder or not folder.resolve().is_relative_to(workspace.root):
+        return []
+    unpulled = {
+        delivery.address
+        for _, delivery in incoming.new_files(workspace.storage, workspace.config.source, [], lambda _: False)
+    }
+    for inside, delivery, _ in list(deliveries.in_folder(str(folder), [])):
+        if not Path(delivery.path).resolve().is_relative_to(workspace.root):
+            continue
+        try:
+            kind = kind_in_source_folder(workspace.config, inside)
+            _clean_delivered_file(
+                workspace, delivery, kind, erased, is_pulled=delivery.address not in unpulled
+            )
+        except (*redacting.UNSEARCHABLE, PermissionError):
+            left.append(masked(delivery.address, erased))
+    return left
+
+
+def _clean_kept_file(workspace: Workspace, batch: Batch, erased: Erased) -> None:
+    """One that cannot be searched, such as a damaged archive, is deleted."""
+    if not workspace.files.exists(path := f"{batch.folder}/original"):
+        return
+    kept = quarantine.original(workspace.files, batch)
+    if batch.source == batches.SERVED:
+        workspace.files.write_frame(path, erased.without(pl.read_parquet(kept.path, glob=False)))
+    else:
+        with redacting.without_erased(kept, batch, workspace.config, erased) as clean:
+            if clean is None:
+                workspace.files.remove(path)
+            elif clean != kept:
+                _note_redaction(workspace, [batch], kept, Path(clean.path))
+                workspace.files.upload(Path(clean.path), path)
+    workspace.files.forget_copy(path)
+
+
+def _clean_delivered_file(
+    workspace: Workspace, delivery: Delivery, kind: str, erased: Erased, *, is_pulled: bool
+) -> None:
+    place = recognition.place(workspace.storage, delivery.address)
+    came_from_it = batches.newest(workspace.ledger, place=place)
+    refused = not is_pulled or any(batch.reason for batch in came_from_it[:1])
+    file = redacting.RawFile(delivery, workspace.config, kind)
+    if not (unwanted := file.lines_with(erased, refused=refused)):
+        return
+    if delivery.table or delivery.is_open_for_writing():
+        raise InputError("it belongs to a Delta table, or is being written")
+    with whole_file(Path(delivery.path)) as scratch:
+        file.copy_without(unwanted, scratch, delivery.path)
+        shutil.copymode(delivery.path, scratch)
+        _note_redaction(workspace, came_from_it, delivery, scratch)
+        if is_pulled:
+            incoming.mark_pulled(
+                workspace.storage, delivery.address, replace(delivery, path=str(scratch)).stamp()
+            )
+
+
+def _note_redaction(workspace: Workspace, some: Sequence[Batch], before: Delivery, after: Path) -> None:
+    """So that the file can still be known as theirs, when one of these batches must be read again."""
+    copy = Delivery(LocalFileSystem(), str(after))
+    for batch in (batch for batch in some if recognition.begins_with(before, batch)):
+        # Text keeps its length, so each batch that a growing file has been is still a start of it.
+        size = copy.content().size if is_parquet(copy) else batch.size
+        redacted = Redacted(size=size, digest=str(copy.content(size).prefix_digest))
+        with workspace.ledger.transaction() as connection:
+            batches.record(connection, batch.model_copy(update={"redacted": redacted}))

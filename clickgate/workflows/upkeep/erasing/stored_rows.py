@@ -1,0 +1,154 @@
+"""Takes erased rows out of partitions of every kind. Only the files that hold one are written again."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import polars as pl
+import pyarrow.parquet as arrow_parquet
+
+from clickgate.config.schema import ID, TIME
+from clickgate.ingest.stored.erasures import Erased
+from clickgate.registry import verdicts, versions
+from clickgate.storage import batches, merging, partitions
+from clickgate.storage.manifest import REFERENCE_FILE
+from clickgate.storage.partitions import Partition
+from clickgate.workflows.workspace import Workspace
+
+Change = Callable[[pl.DataFrame], pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A partition that names erased values."""
+
+    partition: Partition
+    rows: pl.DataFrame
+    """The ids, times and erased columns of the rows that must go. It is empty if only a history changes."""
+
+
+def find(workspace: Workspace, erased: Erased, among: Sequence[Partition]) -> list[Hit]:
+    """Of each partition it reads only the erased columns."""
+    hits = []
+    for partition in among:
+        stored = partitions.scan(workspace.storage, partition)
+        names = stored.collect_schema().names()
+        if wanted := erased.reads(names):
+            cells = stored.select(pl.selectors.by_name(wanted)).collect()
+            holds = erased.holds(cells)
+            if holds.any() or not erased.with_clean_histories(cells).equals(cells):
+                kept = pl.selectors.by_name({ID, TIME, *wanted} & {*names})
+                hits.append(Hit(partition, stored.select(kept).collect().filter(holds)))
+    return hits
+
+
+def impressions_of(hits: Sequence[Hit]) -> pl.DataFrame:
+    """The ids and times of the erased impressions."""
+    found = [hit.rows.select(ID, TIME) for hit in hits if ID in hit.rows.columns]
+    return pl.concat(found) if found else pl.DataFrame(schema=[ID, TIME])
+
+
+def take_out(workspace: Workspace, erased: Erased, hits: Sequence[Hit]) -> None:
+    """The caller holds the `ingest` lock."""
+    impressions = impressions_of(hits)
+    ids = impressions[ID].unique().implode()
+
+    def without_namesakes(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(~rows[ID].is_in(ids).fill_null(False) | erased.holds(rows))
+
+    # Clicks, and predictions that lack the column, are known only by their impression's id. They go first,
+    # because after a kill nothing would say whose they were.
+    near = [p for p in _near(workspace, impressions) if _changes(workspace, p, erased, without_namesakes)]
+    renamed = _rewrite(workspace, near, without_namesakes)
+    holding = (renamed.get(hit.partition.path, hit.partition) for hit in hits)
+    _rewrite(workspace, [partition for partition in holding if partition], erased.without)
+
+
+def repack_merged_files(workspace: Workspace) -> None:
+    """A merged file goes on holding the rows of those of its partitions that were replaced or cleared."""
+    sharing = defaultdict(list)
+    for partition in (p for p in partitions.every(workspace.ledger) if p.merged_into):
+        sharing[partition.file].append(partition)
+    for file, group in sharing.items():
+        if arrow_parquet.read_metadata(workspace.files.local(file)).num_rows > sum(p.rows for p in group):
+            merging.merge(workspace.storage, group)
+
+
+def clean_unnamed_files(workspace: Workspace, change: Change) -> None:
+    """What killed commands left is unknown to the ledger, but `reconcile` may yet want its other rows."""
+    files, kept = workspace.files, versions.kept(workspace.ledger)
+    found = {path for folder in ("partitions", "versions", verdicts.FOLDER) for path in files.find(folder)}
+    named = {partition.file for partition in partitions.every(workspace.ledger)}
+    named |= {judged.probe for judged in verdicts.recent(workspace.ledger)}
+    named |= {versions.path_of(version, REFERENCE_FILE) for version in kept}
+    for path in sorted(found - named):
+        if path.endswith(".part"):  # If the service is writing it just now, it writes those rows again.
+            files.remove(path)
+        elif path.endswith(".parquet"):
+            rows = pl.read_parquet(files.read(path))
+            if (clean := change(rows)).is_empty():
+                files.remove(path)
+            elif not clean.equals(rows):
+                files.write_frame(path, clean)
+                files.forget_copy(path)
+
+
+def _near(workspace: Workspace, impressions: pl.DataFrame) -> Iterator[Partition]:
+    """The partitions in which the ids of these impressions mean the same impressions."""
+    config, times = workspace.config, impressions[TIME].sort()
+    reach = max(config.source.duplicate_window, config.clicks.wait, timedelta(days=1))
+    for partition in partitions.every(workspace.ledger) if impressions.height else ():
+        is_near = times.is_between(partition.first_time - reach, partition.last_time + reach).any()
+        if is_near or config.columns.time is None:
+            yield partition
+
+
+def _changes(workspace: Workspace, partition: Partition, erased: Erased, change: Change) -> bool:
+    stored = partitions.scan(workspace.storage, partition)
+    names = stored.collect_schema().names()
+    if ID not in names:
+        return False
+    rows = stored.select(pl.selectors.by_name({ID, *erased.reads(names)})).collect()
+    return change(rows).height < rows.height
+
+
+def _rewrite(workspace: Workspace, old: Sequence[Partition], change: Change) -> dict[str, Partition | None]:
+    """What became of each path. A batch changes in one transaction, so its impressions and labels agree."""
+    by_batch, renamed = defaultdict(list), dict[str, Partition | None]()
+    for partition in old:
+        by_batch[partition.batch or partition.path].append(partition)
+    for group in by_batch.values():
+        new, lost = dict[str, Partition | None](), 0
+        batch = batches.get(workspace.ledger, group[0].batch) if group[0].batch else None
+        for partition in group:
+            rows = partitions.scan(workspace.storage, partition).collect()
+            new[partition.path] = _written(workspace, partition, kept := change(rows))
+            lost += _lines(rows) - _lines(kept) if batch and batch.kind == partition.kind else 0
+        with workspace.ledger.transaction() as connection:
+            partitions.remove(connection, group)
+            partitions.commit(connection, filter(None, new.values()))
+            for was, now in zip(group, new.values(), strict=True):
+                # Of two deliveries of a side table the later wins, so each keeps its place in their order.
+                if now and was.kind.startswith(partitions.side_table("")):
+                    partitions.renumber(connection, now.path, was.number)
+            if batch:
+                counts = {"rows": max(batch.rows - lost, 0), "erased": batch.erased + lost}
+                batches.record(connection, batch.model_copy(update=counts))
+        renamed |= new
+    return renamed
+
+
+def _written(workspace: Workspace, old: Partition, rows: pl.DataFrame) -> Partition | None:
+    if rows.is_empty():
+        return None
+    new = partitions.write(workspace.storage, old.kind, rows, name=uuid.uuid4().hex, batch=old.batch)
+    # The prediction log's span also covers when its rows were logged.
+    first = old.first_time if old.kind == partitions.PREDICTIONS else new.first_time
+    return replace(new, created=old.created, first_time=first)
+
+
+def _lines(rows: pl.DataFrame) -> int:
+    """A line of a report is stored as several rows, whose ids differ only after a `#`."""
+    return rows[ID].str.replace(r"#\d+$", "").n_unique() if ID in rows.columns else rows.height
