@@ -8,7 +8,7 @@ from clickgate.config.values import Frozen
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger
 
-Kind = Literal["approval", "dismissal", "redelivery"]
+Kind = Literal["approval", "dismissal", "redelivery", "tuning"]
 
 
 class Entry(Frozen):
