@@ -84,3 +84,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _CallablePackage(type(os)):  # type: ignore[misc]
+    """The package `ingest` hides the function of that name once it is imported."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return __getattr__("ingest")(*args, **kwargs)
+
+
+import_module("clickgate.ingest").__class__ = _CallablePackage
