@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
@@ -25,24 +25,31 @@ logger = logging.getLogger(__name__)
 
 
 class FeastStore(FeatureStore):
-    def __init__(
-        self, storage: Storage, config: Config, *, publishes: bool = True, workers: Workers = HERE
-    ) -> None:
-        """A join first publishes any stored partition that it would miss, unless `publishes` is off.
+    """A workspace's features, kept in Feast.
 
-        It is off in the service, which cannot wait, and in a pipeline's components, which may run on a
-        machine that does not share the online store.
-        """
+    A join first publishes any stored partition that it would miss, unless `publishes` is off. It is off in
+    the service, which cannot wait, and in a pipeline's components, which may not share the online store.
+
+    `warn` is called once with each warning about the joined rows. A workflow passes a list's `append`, and
+    puts that list in its result.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        config: Config,
+        *,
+        publishes: bool = True,
+        workers: Workers = HERE,
+        warn: Callable[[str], None] = lambda message: logger.warning(f"Warning: {message}"),
+    ) -> None:
         self._storage, self._config, self._publishes = storage, config, publishes
         self._online, self._workers = OnlineReader(storage, config), workers
-        self._warnings: set[str] = set()
+        self._warn = cache(lambda message: warn(message))  # so that each message is given once
 
     def __reduce__(self) -> tuple[Callable[[Storage, Config], "FeastStore"], tuple[Storage, Config]]:
-        """A copy on a worker only joins: publishing is left to the process that sent it."""
-        return partial(FeastStore, publishes=False), (
-            self._storage,
-            self._config,
-        )
+        """A copy on a worker only joins, and logs its warnings. The process that sent it publishes."""
+        return partial(FeastStore, publishes=False), (self._storage, self._config)
 
     def publish(self) -> Published:
         return publishing.publish(self._storage, self._config, workers=self._workers)
@@ -122,8 +129,3 @@ class FeastStore(FeatureStore):
                     f"Rows from before {trimmed + view.ttl:%Y-%m-%d %H:%M} UTC may lack {view.entity}'s "
                     "counts: retention.logs has cleared the logs that those came from."
                 )
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            logger.warning(f"Warning: {message}")
