@@ -23,4 +23,5 @@ def release(request, tmp_path_factory):
         return tour.Commands(target / "workspace")
 
     recorded = {name: json.loads((folder / f"{name}.json").read_text()) for name in ("scores", "offered")}
-    return SimpleNamespace(unpack=unpack, revision=LEDGER_REVISIONS[request.param], **recorded)
+    shown = set((folder / "shown.txt").read_text().split())
+    return SimpleNamespace(unpack=unpack, shown=shown, revision=LEDGER_REVISIONS[request.param], **recorded)

@@ -9,6 +9,7 @@ import json
 import shutil
 import sys
 import tarfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -77,6 +78,10 @@ def main(root, target):
         "metrics": metrics,
         "settings": tour.settings(),
     }
+    manual = [page.read_text() for page in (Path("README.md"), *Path("docs").rglob("*.md"))]
+    (target / "shown.txt").write_text(
+        textwrap.fill(" ".join(tour.shown_words(manual)), 110, break_on_hyphens=False) + "\n"
+    )
     (target / "scores.json").write_text(json.dumps(scores) + "\n")
     (target / "offered.json").write_text(json.dumps(offered, indent=0) + "\n")
 

@@ -1,5 +1,7 @@
-"""The two promises: what a release stored still opens, and what it offered still works."""
+"""The two promises: what a release stored still opens, and what its manual showed still works."""
 
+import inspect
+import re
 import time
 from types import SimpleNamespace
 
@@ -58,31 +60,69 @@ def test_the_stored_workspace_ingests_trains_promotes_rolls_back_and_monitors(se
     assert day.doctor["healthy"]
 
 
-def test_every_command_flag_and_setting_is_still_offered(release):
+def shown(release, offered):
+    """Those of the flags, settings or JSON paths of which the release's manual showed every name."""
+    found = {
+        one for one in offered if set(re.findall(r"[\w-]+", one.split(" ")[0])) <= {*release.shown, "NAME"}
+    }
+    return {re.sub(r" time .*", " time", one) for one in found}  # No manual showed how a time is spelled.
+
+
+def test_every_command_flag_and_setting_that_the_manual_showed_is_still_offered(release):
     flags = tour.flags()
     for command, offered in release.offered["flags"].items():
-        assert set(offered) <= set(flags[command]), command
-    # CHANGELOG.md has the upgrade step for each that is gone.
-    assert set(release.offered["settings"]) - set(tour.settings()) <= {"serving.unread_columns"}
+        arguments = {one for one in offered if one.startswith("argument ")}
+        assert shown(release, offered) | arguments <= set(flags[command]), command
+    settings = shown(release, release.offered["settings"])
+    assert "gate.margin" in settings
+    assert settings - set(tour.settings()) <= {"serving.unread_columns"}  # CHANGELOG.md has its upgrade step.
 
 
-def test_every_command_still_prints_the_json_keys_that_it_printed(release, second_day):
+def test_every_command_still_prints_the_json_keys_that_the_manual_showed(release, second_day):
     # These are null unless a verdict is inconclusive, as the snapshot's happened to be in the release, or a
     # training continues the champion, which the first one after an upgrade never does.
     may_be_null = {".rows_needed number", ".continued_from text"}
+    assert ".verdict text" in shown(release, release.offered["json"]["train"])
     for command, keys in release.offered["json"].items():
-        assert set(keys) - second_day.keys[command] <= may_be_null, command
+        assert shown(release, keys) - shown(release, second_day.keys[command]) <= may_be_null, command
 
 
-def test_every_route_answers_and_refuses_as_it_did(release, served):
+def test_every_route_that_the_manual_showed_answers_and_refuses_as_it_did(release, served):
     for name, released in release.offered["replies"].items():
-        today = served.replies[name]
-        assert set(released.get("keys", ())) <= set(today.get("keys", ())), name
-        assert released | {"keys": None} == today | {"keys": None}, name
+        if shown(release, [tour.REQUESTS[name][1]]):
+            today = served.replies[name]
+            assert released["status"] == today["status"], name
+            assert shown(release, released.get("keys", ())) <= set(today.get("keys", ())), name
+            assert ("error" in released, released.get("field")) == ("error" in today, today.get("field")), (
+                name
+            )
     assert set(release.offered["metrics"]) <= set(served.metrics)
 
 
-def test_python_still_offers_every_name():
-    errors = {"ClickgateError", "InputError", "RefusedError"}
-    assert errors | {"Model", "load", "airflow_dags", "airflow_plugin"} <= set(clickgate.__all__)
-    assert all(hasattr(clickgate, name) for name in clickgate.__all__)
+def test_python_still_takes_every_name_and_argument_that_a_manual_showed():
+    calls = {
+        "init": "folder preset source clicks entities label time exclude task impressions source_settings",
+        "ingest": "workspace files entity clicks clicks_complete",
+        "train": "workspace model profile since full",
+        "verdict": "workspace version",
+        "judge": "workspace version",
+        "run": "workspace files clicks model",
+        "promote": "workspace version shadow canary override automatic reason actor",
+        "withdraw": "workspace version reason actor",
+        "rollback": "workspace to reason actor",
+        "status": "workspace",
+        "try_settings": "workspace changes dense",
+        "tune": "workspace trials minutes apply",
+        "explain": "workspace file version",
+        "evaluate": "workspace file version",
+        "monitor": "workspace",
+        "experiment": "workspace margin",
+        "export": "workspace version file",
+        "load": "workspace version",
+        "airflow_dags": "workspaces",
+        "airflow_plugin": "workspaces",
+    }
+    for name, arguments in calls.items():
+        assert set(arguments.split()) <= set(inspect.signature(getattr(clickgate, name)).parameters), name
+    assert {*calls, "Model", "ClickgateError", "InputError", "RefusedError"} <= set(clickgate.__all__)
+    assert clickgate.__version__

@@ -10,9 +10,10 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 
 import httpx
+from typer.testing import CliRunner
 
 # The keys under these depend on the data or on what training found.
 FREE_KEYS = {"sparsity", "facts", "skew", "slices", "left_out", "settings"}
@@ -45,9 +46,12 @@ class Commands:
         self.root, self.keys = root, {}
 
     def __call__(self, *arguments, statuses=(0,), called=None):
-        command = [sys.executable, "-m", "clickgate", "-C", self.root, "--json", *map(str, arguments)]
-        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True)
-        assert done.returncode in statuses, (arguments, done.stdout, done.stderr)
+        from clickgate.cli.app import app
+
+        words = [str(word) for word in ("-C", self.root, "--json", *arguments)]
+        with chdir(self.root):
+            done = CliRunner().invoke(app, words, catch_exceptions=False)
+        assert done.exit_code in statuses, (arguments, done.stdout, done.stderr)
         result = json.loads(done.stdout)
         self.keys.setdefault(called or arguments[0], set()).update(keys_of(result))
         return result
@@ -67,6 +71,12 @@ def keys_of(value, path=""):
         yield f"{path} time {spelled[1]!r} {spelled[2]}" if spelled else f"{path} text"
     elif value is not None:
         yield f"{path} {'boolean' if isinstance(value, bool) else 'number'}"
+
+
+def shown_words(manual):
+    """The words in the code spans and code blocks of a manual's pages: the names that it shows."""
+    code = re.findall(r"```.*?```|`[^`]+`", "\n".join(manual), re.DOTALL)
+    return sorted(set(re.findall(r"-{0,2}\w[\w-]*", " ".join(code))))
 
 
 def set_clock(root, moment):
