@@ -29,7 +29,6 @@ from clickgate.runtime.release import VERSION
 app = typer.Typer(
     help="From raw click logs to a small, fast, gated and monitored model.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
 )
 for _module in (

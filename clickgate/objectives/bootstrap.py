@@ -1,4 +1,7 @@
-"""A paired bootstrap of AUC that draws whole users."""
+"""A paired bootstrap of AUC that draws whole users, because one user's rows are not independent.
+
+Field and Welsh (2007), "Bootstrapping Clustered Data".
+"""
 
 import numba
 import numpy as np

@@ -33,11 +33,13 @@ _MISSING = 0
 
 @dataclass(frozen=True)
 class Bucketed:
+    """One column's bucket for each row of a reference sample, and for each current row."""
+
     names: list[str]
     reference: Codes
     current: Codes
     chosen_from: tuple["Bucketed", ...] = ()
-    """For a vector: the buckets of each of its numbers. This one has moved the furthest."""
+    """For a vector, the buckets of each of its numbers. The fields above are those of the most moved."""
 
     def distance(self) -> float:
         """The Jensen-Shannon distance between the current rows and the reference."""

@@ -52,7 +52,7 @@ class Clicks:
     def _fitted_offset(
         self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats
     ) -> tuple[float, float]:
-        """By Newton's method. Also returns the loss's second derivative by the offset."""
+        """Fit the offset by Newton's method. Also return the loss's second derivative by the offset."""
         offset, information = 0.0, 1.0
         for _ in range(10):
             scores = self.scores(outputs.astype(np.float64) + offset)

@@ -3,6 +3,9 @@
 To first order a measure's error is a sum of one term a row, its influence. The influence of a paired
 difference is the difference of the influences, and the variance is the sum of their squares: for AUC
 that is DeLong's method. Rows of one user are not independent, so their terms are added before squaring.
+
+DeLong, DeLong and Clarke-Pearson (1988), "Comparing the Areas under Two or More Correlated Receiver Operating
+Characteristic Curves: A Nonparametric Approach".
 """
 
 import math
@@ -30,6 +33,8 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Influence:
+    """A measure's value, and one term a row for how far that row moves it."""
+
     value: float
     terms: Floats
 
@@ -56,7 +61,7 @@ def auc_interval(
 
 
 def auc_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
-    """Needs both classes. A row's placement is the share of the other class that it is right against."""
+    """AUC, with each row's influence on it. The rows must hold both classes."""
     _, level = np.unique(scores, return_inverse=True)
     clicked = labels > 0.5
     share = weights / np.where(clicked, weights[clicked].sum(), weights[~clicked].sum())
@@ -71,7 +76,7 @@ def auc_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
 def grouped_auc_influence(
     labels: Floats, scores: Floats, weights: Floats, groups: NDArray[np.int64]
 ) -> Influence:
-    """AUC by group; needs a group with both classes.
+    """AUC by group, with each row's influence on it. At least one group must hold both classes.
 
     A row's term is its influence on its own group's AUC, plus its share of how far that is from the mean.
     """
@@ -84,7 +89,7 @@ def grouped_auc_influence(
 
 
 def entropy_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
-    """Normalised entropy; needs both classes."""
+    """Normalised entropy, with each row's influence on it. The rows must hold both classes."""
     loss, rate = _mean_influence(row_losses(labels, scores), weights), _mean_influence(labels, weights)
     base = entropy(rate.value)
     slope = math.log((1 - rate.value) / rate.value)
@@ -93,7 +98,7 @@ def entropy_influence(labels: Floats, scores: Floats, weights: Floats) -> Influe
 
 
 def calibration_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
-    """ln(predicted / observed); needs a click."""
+    """ln(predicted / observed), with each row's influence on it. The rows must hold a click."""
     return _logarithm(_mean_influence(scores, weights)) - _logarithm(_mean_influence(labels, weights))
 
 

@@ -1,4 +1,4 @@
-"""How good scores are. Every measure takes row weights."""
+"""Measures of how well scores fit their labels: AUC, log loss and RMSE. Each takes row weights."""
 
 import math
 
@@ -15,14 +15,15 @@ _SMALLEST_PROBABILITY = 1e-7
 
 
 class Measures(Frozen):
-    """A measure is None where it is undefined: another task's, or without both classes."""
+    """The measures of some scores. One is None if it is another task's, or if the rows lack a class."""
 
     rows: int
     clicks: int | None = None
     auc: float | None = None
     log_loss: float | None = None
     normalised_entropy: float | None = None
-    """Log loss over the entropy of these rows' own click rate."""
+    """Log loss over the entropy of these rows' own click rate (He et al., 2014, "Practical Lessons from
+    Predicting Clicks on Ads at Facebook")."""
     calibration: float | None = None
     """Predicted over observed clicks."""
     grouped_auc: float | None = None
@@ -40,7 +41,11 @@ def auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None) 
 
 
 def grouped_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None, groups: ArrayLike) -> float:
-    """The mean of each group's own AUC, weighted by its rows' weight, over groups with both classes."""
+    """The mean of each group's own AUC, weighted by its rows' weight, over groups with both classes.
+
+    This is the user-weighted AUC of Zhou et al. (2018), "Deep Interest Network for Click-Through Rate
+    Prediction".
+    """
     y, p, w = as_floats(labels, scores, weights)
     if not len(y) or not np.isfinite(p).all():
         return math.nan
@@ -52,8 +57,10 @@ def grouped_auc(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None,
 def placements_in_groups(
     labels: Floats, scores: Floats, weights: Floats, group: NDArray[np.int64]
 ) -> tuple[Floats, Floats]:
-    """For each row, within its group: the share of the other class that it is right against, and its own
-    share of its class. The second is 0 in a group that lacks a class.
+    """Return each row's placement and its share of its class's weight, both within the row's group.
+
+    A placement is the share of the other class against which the row is ordered rightly. The share is 0 in a
+    group that lacks a class.
     """
     levels, level = np.unique(scores, return_inverse=True)
     _, cell = np.unique(group * len(levels) + level, return_inverse=True)

@@ -54,5 +54,5 @@ class Regression:
         return "paired squared errors, by user" if by_user else "paired squared errors"
 
     def evidence(self, labels: Floats) -> int:
-        """Half the rows, as if they were two equal classes."""
+        """Count half the rows as evidence, as if they were two classes of equal size."""
         return len(labels) // 2

@@ -1,4 +1,4 @@
-"""Who is running this command, for the ledger."""
+"""Finds the name of the user who runs this process, which the ledger records as the actor."""
 
 import getpass
 

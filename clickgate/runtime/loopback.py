@@ -35,7 +35,7 @@ def is_loopback(host: str) -> bool:
 
 
 def why_foreign(asgi_headers: Iterable[tuple[bytes, bytes]], public_address: str | None = None) -> str | None:
-    """What shows that a request comes from another machine or from another site's page; None if nothing does.
+    """Say what shows that a request comes from another machine or site, or return None if nothing does.
 
     With the `public_address` at which a proxy offers the server, that proxy and its host's name are expected.
     """

@@ -1,3 +1,3 @@
-"""Which release this is."""
+"""The version number of this release. pyproject.toml reads it from here."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"

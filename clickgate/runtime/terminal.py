@@ -1,4 +1,4 @@
-"""Text from a log on its way to a terminal."""
+"""Makes text from a log safe to print at a terminal."""
 
 
 def printable(text: str) -> str:

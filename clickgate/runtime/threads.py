@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 CPUS_VARIABLE = "CLICKGATE_CPUS"
-"""Set for a Kubeflow component that has a limit."""
+"""The environment variable that tells a process how many CPUs it may use, where it has a limit."""
 _MOST_UNDER_WAY = 4
 """An item may be a large frame, so their number does not grow with the machine."""
 
@@ -30,7 +30,7 @@ def thread_limits(cores: int | None) -> dict[str, str]:
 def in_parallel(
     work: Callable[[Item], Answer], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Answer]:
-    """As `map`, in order. Unlike a pool's own, it takes only a few items ahead of its caller."""
+    """Like `map`, on several threads. It reads only a few items ahead, so memory stays bounded."""
     threads = threads or min(available_cpus(), _MOST_UNDER_WAY)
     under_way: deque[Future[Answer]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -43,7 +43,7 @@ def in_parallel(
 
 
 def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """The next item is made while the caller works on this one. No item may be None."""
+    """Yield `items`, making each next one on another thread meanwhile. No item may be None."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

@@ -10,7 +10,7 @@ Answer = TypeVar("Answer")
 
 
 class Workers:
-    """This process, which takes one piece after another."""
+    """Runs the pieces in this process, one after another. `RayWorkers` runs them on a cluster."""
 
     are_remote = False
 
@@ -20,7 +20,7 @@ class Workers:
         return 1
 
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-        """The answers in order. On a cluster `work` sees only the stores, and may be run more than once."""
+        """Apply `work` to each item, in order. On a cluster it sees only the stores, and may run twice."""
         return map(work, items)
 
     @contextmanager

@@ -30,7 +30,7 @@ class Disposable:
 def schedule(
     connection: sa.Connection, paths: Iterable[str], why: str, *, not_before: datetime | None = None
 ) -> None:
-    """`not_before` leaves time for readers that were told of the file earlier."""
+    """List files for deletion. `not_before` leaves time for readers that may still use them."""
     listed = list(dict.fromkeys(paths))
     cancel(connection, listed)
     if listed:
@@ -65,8 +65,9 @@ def due(storage: Storage, why: str | None = None) -> list[Disposable]:
 
 
 def delete_due(storage: Storage, why: str | None = None, *, only: Sequence[Disposable] | None = None) -> int:
-    """Say how many were listed. The caller holds the lock of whoever writes such files.
+    """Delete the listed files whose time has come, and return how many there were.
 
+    The caller holds the lock of whoever writes such files.
     A file that cannot be deleted stays on the list. Its error is raised once the others are gone.
     """
     chosen = None if only is None else set(only)

@@ -1,4 +1,4 @@
-"""What a frame takes in memory."""
+"""Estimates how much memory a frame takes."""
 
 import polars as pl
 

@@ -28,7 +28,7 @@ def add(ledger: Ledger, entry: Entry) -> None:
 
 
 def recent(ledger: Ledger, kind: Kind, limit: int | None = None) -> list[Entry]:
-    """Newest first."""
+    """The latest entries of one kind, newest first."""
     return records.under(ledger, _prefix(kind), Entry, last=limit)[::-1]
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from clickgate.errors import ClickgateError
-from clickgate.storage import locks, pairing, receipts, tables
+from clickgate.storage import locks, pairing, receipts, tables, upgrades
 from clickgate.storage.files import Files
 from clickgate.storage.postgresql import Postgresql
 from clickgate.storage.sqlite import Sqlite
@@ -22,7 +22,10 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Ledger:
-    """It refuses to be read or written while it does not match its store, unless it is `reconciling`."""
+    """A workspace's database, in SQLite or PostgreSQL.
+
+    It refuses to be read or written while it does not match its file store, unless it is `reconciling`.
+    """
 
     def __init__(self, address: sa.URL, locks: Path, files: Files, *, reconciling: bool = False) -> None:
         self._files, self._reconciling = files, reconciling
@@ -76,7 +79,7 @@ class Ledger:
         return None if value is None else kind.model_validate(value)
 
     def workspace_id(self) -> str:
-        """Tells this workspace from every other but a copy of it. It outlasts a move and `reconcile`."""
+        """An id that only this workspace and its copies have. It survives a move and `reconcile`."""
         with self.read() as connection:
             paired = pairing.of_ledger(connection)
         if paired is None:
@@ -102,7 +105,7 @@ class Ledger:
         with self._turn() as connection:
             if pairing.of_ledger(connection) is None:
                 pairing.require_match(None, pairing.of_store(self._files))
-                pairing.require_likely_match(connection, self._files)
+                upgrades.require_likely_match(connection, self._files)
                 receipts.owe_all(connection)
                 pairing.advance(connection, None, None)
         self._confirm()
@@ -117,14 +120,14 @@ class Ledger:
             raise ClickgateError(f"{self.file} was replaced while it was written to. Try again.")
 
     def _require_file(self) -> int | None:
-        """The inode of an embedded ledger."""
+        """Return the inode of an embedded ledger, and refuse if its file is gone."""
         try:
             return self.file.stat().st_ino if self.file else None
         except FileNotFoundError:
             raise pairing.ledger_is_new() from None
 
     def _require_match(self, connection: sa.Connection) -> None:
-        """The store is asked only when the ledger has changed since it last was."""
+        """Refuse if the file store does not match. It is read only if the ledger has changed since."""
         paired = None if self._reconciling else pairing.of_ledger(connection)
         while not self._reconciling and (paired is None or paired.mark.token != self._matched_token):
             mark = pairing.of_store(self._files)
@@ -136,6 +139,7 @@ class Ledger:
                 self._matched_token = paired.mark.token
 
     def _confirm(self) -> None:
+        """Write the mark and the receipts of the last commit to the file store."""
         # The commit stands either way. On a full disk, say, the next transaction catches up.
         with suppress(OSError, sa.exc.OperationalError, locks.LockError):
             paired = None
@@ -177,6 +181,12 @@ class Ledger:
                     command.upgrade(settings, "head")
                 except util.CommandError as error:
                     raise ClickgateError(f"A newer clickgate wrote this ledger; upgrade. ({error})") from None
+
+
+def try_address(address: str) -> None:
+    """Connect to the database at a SQLAlchemy address, and raise the driver's error if that fails."""
+    with sa.create_engine(address, poolclass=sa.NullPool).connect() as connection:
+        connection.execute(sa.select(1))
 
 
 def file_of(address: sa.URL) -> Path | None:

@@ -36,7 +36,7 @@ _held = _Held()
 
 
 def this_process() -> str:
-    """How a holder names itself. The end may be cut off, since PostgreSQL keeps 63 characters."""
+    """The name under which this process holds a lock. PostgreSQL keeps only its first 63 characters."""
     return f"clickgate process {os.getpid()} on {socket.gethostname()}, user {login()}"
 
 

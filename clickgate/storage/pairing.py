@@ -17,7 +17,6 @@ from clickgate.storage.files import Files
 MARK_FILE = "pairing.json"
 _RECORD = "pairing"
 _NO_MARK = ""
-_FILES_TRIED = 20
 _WAY_OUT = (
     "Nothing was changed. Put back the {}, or check stores.files and stores.ledger. To go on with these two, "
     "run `clickgate reconcile`: it deletes nothing, and `--dry-run` shows what it would do."
@@ -29,7 +28,7 @@ class MismatchError(ClickgateError):
 
 
 class Mark(Frozen):
-    """What the store holds."""
+    """The file store's record of the last transaction that it was told of."""
 
     format: int = 1
     workspace: str
@@ -39,11 +38,11 @@ class Mark(Frozen):
 
 
 class Pairing(Frozen):
-    """What the ledger holds."""
+    """The ledger's record of its last transaction, and of whether the file store knows of it."""
 
     mark: Mark
     unconfirmed_after: str | None = None
-    """The token that the store had, for as long as it is not known to have this one."""
+    """The store's previous token, which stays valid until the new one is known to be written."""
 
 
 def of_ledger(connection: sa.Connection) -> Pairing | None:
@@ -69,7 +68,7 @@ def require_match(pairing: Pairing | None, mark: Mark | None) -> None:
     elif (mark.token if mark else _NO_MARK) in (pairing.mark.token, pairing.unconfirmed_after):
         return
     elif mark is None:
-        raise _mismatch("The store is empty, or not the one that this ledger describes.", "store")
+        raise store_is_new()
     elif are_strangers(pairing, mark):
         raise MismatchError(
             "The store and the ledger belong to different workspaces. Nothing was changed. Check "
@@ -82,15 +81,8 @@ def require_match(pairing: Pairing | None, mark: Mark | None) -> None:
         raise _mismatch("The ledger is an older copy than the store.", "newer ledger")
 
 
-def require_likely_match(connection: sa.Connection, files: Files) -> None:
-    """For two that were never paired, because they are new or an earlier clickgate made them."""
-    table = tables.partitions.c
-    paths = connection.scalars(sa.select(table.path).order_by(table.number.desc()).limit(_FILES_TRIED)).all()
-    if paths and not any(map(files.exists, paths)):
-        raise _mismatch("The store is empty, or not the one that this ledger describes.", "store")
-    is_used = paths or any(connection.scalar(t.select().limit(1)) for t in (tables.batches, tables.versions))
-    if not is_used and (files.find("partitions") or files.find("versions")):
-        raise ledger_is_new()
+def store_is_new() -> MismatchError:
+    return _mismatch("The store is empty, or not the one that this ledger describes.", "store")
 
 
 def ledger_is_new() -> MismatchError:
@@ -98,7 +90,7 @@ def ledger_is_new() -> MismatchError:
 
 
 def advance(connection: sa.Connection, pairing: Pairing | None, mark: Mark | None) -> Pairing:
-    """Take a step past both, as part of the caller's transaction."""
+    """Give the ledger a new mark, later than its own and the store's, in the caller's transaction."""
     known = [found for found in (mark, pairing and pairing.mark) if found]
     new = Mark(
         workspace=known[0].workspace if known else uuid.uuid4().hex,

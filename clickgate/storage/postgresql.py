@@ -110,7 +110,7 @@ class Postgresql:
 
 @cache
 def _shared(address: sa.URL, _process: int) -> tuple[sa.Engine, "threading.RLock"]:
-    """A forked process must not use its parent's connection, so each has its own entry."""
+    """One engine and its lock for each address and process: a fork must not use its parent's connection."""
     return sa.create_engine(address, pool_pre_ping=True, pool_size=1, max_overflow=-1), threading.RLock()
 
 
@@ -124,7 +124,7 @@ def _request(name: str) -> dict[str, Any]:
 
 
 def _answers(connection: Any) -> bool:
-    """Ask through the driver's own connection, which threads may share; SQLAlchemy's they may not."""
+    """Whether the server answers on a driver's connection. Threads may share those, unlike SQLAlchemy's."""
     try:
         with closing(connection.cursor()) as cursor:
             cursor.execute("SELECT 1")

@@ -39,10 +39,10 @@ class Receipt(Frozen):
     format: int = 1
     table: str
     step: int
-    """Of the pairing. Of two receipts for one row, that with the higher step holds."""
+    """The number of the transaction that wrote it. Of two receipts for one row, the later holds."""
     row: Row
     partitions: tuple[Row, ...] = ()
-    """Those of a batch."""
+    """If the row is a batch, the rows of its partitions."""
 
     @property
     def key(self) -> Any:
@@ -79,12 +79,12 @@ def merge(files: Files, recent: Sequence[str]) -> None:
 
 
 def paths(files: Files) -> list[str]:
-    """Oldest first."""
+    """The files of receipts in the store, oldest first."""
     return [path for path in (*files.find(_MERGED), *files.find(RECENT)) if path.endswith(".gz")]
 
 
 def newest(files: Files) -> list[Receipt]:
-    """One for each row, in the order in which the rows first appeared."""
+    """Each row's latest receipt, in the order in which the rows first appeared."""
     found: dict[tuple[str, Any], Receipt] = {}
     for path in paths(files):
         try:
@@ -98,7 +98,7 @@ def newest(files: Files) -> list[Receipt]:
 
 
 def typed(table: sa.Table, row: Mapping[str, Any]) -> Row:
-    """A receipt's row with its times as times again."""
+    """A receipt's row, with the times that JSON made into text parsed again."""
     times = {name for name, value in row.items() if value and isinstance(table.c[name].type, tables.Instant)}
     return {name: datetime.fromisoformat(value) if name in times else value for name, value in row.items()}
 

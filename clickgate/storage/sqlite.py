@@ -68,7 +68,10 @@ class Sqlite:
 
 
 class _HolderFile:
-    """Names a lock's holder; its time is the last sign of life. A full disk must not stop the holder."""
+    """A file that names a lock's holder. The time of its last change is the holder's last sign of life.
+
+    Failures to write it are ignored, because a full disk must not stop the holder.
+    """
 
     def __init__(self, folder: Path, name: str) -> None:
         self._name, self._path = name, folder / f"{name}.holder"
@@ -90,7 +93,10 @@ class _HolderFile:
             self._path.touch()
 
     def unless_silent(self) -> str | None:
-        """The holder. Silence is timed by the waiter's own clock, which stands while the machine sleeps."""
+        """Return the holder's name, or give up if it has been silent for too long.
+
+        Silence is timed by the waiter's own clock, which stands still while the machine sleeps.
+        """
         try:
             sign = self._path.stat().st_mtime_ns
         except OSError:

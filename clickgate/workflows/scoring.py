@@ -29,7 +29,9 @@ _NO_TIMES = pl.Series(TIME)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedVersion:
+    """A version's name, with its compiled model."""
+
     version: str
     model: CompiledModel
 
@@ -41,15 +43,15 @@ class Evaluated(Measures):
 
 
 @workflow
-def load(workspace: Workspace, version: str | None = None) -> Loaded:
+def load(workspace: Workspace, version: str | None = None) -> LoadedVersion:
     """The champion, or the version named."""
     chosen = deployments.version_or_champion(workspace.ledger, version)
     sendable = bool(workspace.config.compute.ray)
-    return Loaded(chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable))
+    return LoadedVersion(chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable))
 
 
 @workflow
-def predict(workspace: Workspace, loaded: Loaded, file: str | Path) -> NDArray[np.float64]:
+def predict(workspace: Workspace, loaded: LoadedVersion, file: str | Path) -> NDArray[np.float64]:
     """One score a row, in input order, as the service would give it or, for a stored row, would have."""
     features = FeastStore(
         workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)

@@ -4,6 +4,9 @@ import sys
 
 import pytest
 import sqlalchemy as sa
+from typer.testing import CliRunner
+
+from clickgate.cli.app import app
 
 HEAVY = {"airflow", "bentoml", "evidently", "feast", "great_expectations", "kfp", "numba", "pandas", "torch"}
 
@@ -42,3 +45,16 @@ def test_a_full_or_damaged_ledger_gets_a_message_and_no_traceback(make_workspace
     (other.storage.state("ledger") / "ledger.db").write_bytes(b"not a database" * 100)
     damaged = cli("-C", other.root, "status")
     assert (damaged.exit_code, "file is not a database" in damaged.stderr) == (1, True)
+
+
+def test_a_shell_completes_commands_and_their_flags():
+    def completed(line):
+        asking = {
+            "COMP_WORDS": line,
+            "COMP_CWORD": str(line.count(" ")),
+            "_CLICKGATE_COMPLETE": "complete_bash",
+        }
+        return CliRunner().invoke(app, prog_name="clickgate", env=asking).stdout.split()
+
+    assert completed("clickgate prom") == ["promote"]
+    assert completed("clickgate promote --can") == ["--canary"]
