@@ -1,4 +1,4 @@
-"""`clickgate.yaml`: one section a concern, each validating itself."""
+"""The settings of `clickgate.yaml`. Their docstrings are also the manual's reference of settings."""
 
 from functools import cached_property
 from typing import Annotated, Literal, Self
@@ -23,19 +23,31 @@ from clickgate.config.values import Frozen
 
 
 class Config(Frozen):
+    """The settings of one workspace. Only `columns` is required."""
+
     format: Literal[1] = 1
+    """The format of this file. A release refuses a number that it does not know."""
     name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]{0,39}$")] = "ctr"
+    """Names the Feast project, the Bento, the MLflow experiment and Airflow's assets."""
     task: TaskName = "binary"
+    """`binary` predicts a click, and `regression` a number. A regression model that has learned no negative
+    target never predicts below zero.
+    """
     model: Family = DEFAULT_FAMILY
+    """The family of models that `train` and `run` fit."""
     seed: int = 0
+    """Seeds every random choice in training."""
     clock: Literal["wall", "simulated"] = "wall"
-    """`simulated` lets a replay or the demo set the workspace's time."""
+    """Where the workspace's time comes from. `simulated` lets a replay or the demo set it."""
 
     source: Source = Source()
     derived: dict[Annotated[str, StringConstraints(min_length=1)], str] = {}
-    """SQL expressions over a row's columns and features. Each is listed in `columns` like any other."""
+    """Fields that are computed from each row, as a name and a SQL expression in Polars's dialect. An
+    expression reads the row's columns and features. List its name under `columns` like any other column.
+    """
     columns: Columns
     entities: dict[EntityName, Entity] = {}
+    """The things that rows point at by a key, such as users and ads, each under a name of your choice."""
     clicks: Clicks = Clicks()
 
     split: Split = Split()
@@ -58,6 +70,7 @@ class Config(Frozen):
 
     @cached_property
     def log_schema(self) -> Schema:
+        """The part of these settings that says what a model reads. Each version stores a copy."""
         return Schema(
             task=self.task,
             columns=self.columns,

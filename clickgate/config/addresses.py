@@ -8,12 +8,12 @@ from clickgate.errors import InputError
 
 
 def is_shared(address: str) -> bool:
-    """Whether it names the same place from any workspace's folder."""
+    """Whether the address names the same place from any workspace's folder."""
     return "://" in address or Path(address).is_absolute()
 
 
 def with_environment(setting: str, key: str) -> str:
-    """Fill in each `${NAME}`. It is done at the point of use, so no secret reaches stored lineage."""
+    """Fill in each `${NAME}`. Call it at the point of use, so that no secret is stored with a model."""
 
     def look_up(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
@@ -24,7 +24,7 @@ def with_environment(setting: str, key: str) -> str:
 
 
 def address_in(setting: str, key: str) -> str:
-    """A setting that names a place. A blank one must not come to mean the folder that it is relative to."""
+    """Fill in a setting that names a place. Refuse a blank one, which would mean the current folder."""
     address = with_environment(setting, key)
     if not address.strip():
         raise InputError(f"{key} is blank ({setting!r}). Give it a value, or leave it out.")

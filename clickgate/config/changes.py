@@ -10,7 +10,7 @@ from clickgate.errors import InputError
 
 
 def differences(before: Mapping[str, Any], after: Mapping[str, Any], *, prefix: str = "") -> dict[str, str]:
-    """For each setting that differs, by its dotted name, the change in a few words."""
+    """Describe each setting that differs in a few words, under its dotted name."""
     found: dict[str, str] = {}
     for key in {**before, **after}:
         old, new = before.get(key), after.get(key)
@@ -22,7 +22,7 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any], *, prefix: 
 
 
 def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    """Turn `{"a.b": 1}` into `{"a": {"b": 1}}`."""
     found: dict[str, Any] = {}
     for key, value in dotted.items():
         *sections, name = key.split(".")
@@ -34,7 +34,7 @@ def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def rewritten(text: bytes, changes: Mapping[str, Any]) -> bytes:
-    """The text of a configuration with `changes` laid over it. Its comments and its order stay."""
+    """Lay `changes` over the text of a configuration, and keep its comments and its order."""
     from ruamel.yaml import YAML
 
     yaml, written = YAML(), io.BytesIO()

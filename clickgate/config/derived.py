@@ -28,16 +28,19 @@ _REFUSED_PARTS: dict[tuple[type, ...], str] = {
     (exp.Localtime, exp.Localtimestamp): _CHANGING,
 }
 _DIGITS = (9, 10, 200)
-"""As numbers and as text they sort differently."""
+"""Made-up values that sort differently as numbers and as text, which shows how an expression reads them."""
 _FAULTS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
-class _WrongError(ValueError):
+class _ExpressionError(ValueError):
     """Why an expression cannot be used."""
 
 
 def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Kind]) -> dict[str, Derived]:
-    """Each expression after those that it reads. `kinds` has every column and feature that is listed."""
+    """Check the expressions, and return each after those that it reads.
+
+    `kinds` holds the kind of every listed column and feature.
+    """
     found: dict[str, Derived] = {}
     kinds, reads, name = dict(kinds), {}, ""
     clock = {columns.time, *({"time"} - {*kinds, *written})} if columns.time else set()
@@ -66,7 +69,7 @@ def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Ki
         raise ValueError(
             f"derived.{circle[0]}: it reads itself ({' → '.join(circle)}); give it a name that no column has"
         ) from None
-    except (_WrongError, LimitError) as error:
+    except (_ExpressionError, LimitError) as error:
         raise ValueError(f"derived.{name}: {error}") from None
     return found
 
@@ -77,79 +80,81 @@ def _parsed(sql: str, limits: Limits) -> exp.Expr:
     except sqlglot.errors.SqlglotError as error:
         detail = getattr(error, "errors", None)
         near = f" near {detail[0]['highlight']!r}" if detail else ""
-        raise _WrongError(f"{sql[:200]!r} is not a SQL expression{near}") from None
+        raise _ExpressionError(f"{sql[:200]!r} is not a SQL expression{near}") from None
 
 
 def _columns_in(tree: exp.Expr) -> list[str]:
     for part in tree.walk():
         for classes, why in _REFUSED_PARTS.items():
             if isinstance(part, classes):
-                raise _WrongError(f"{part.sql('duckdb')[:60]} cannot be used: {why}")
+                raise _ExpressionError(f"{part.sql('duckdb')[:60]} cannot be used: {why}")
         if isinstance(part, exp.Anonymous):
             _require_one_row(part)
         if isinstance(part, exp.Column) and part.table:
-            raise _WrongError(f'put a name with a dot in double quotes: "{part.table}.{part.name}"')
+            raise _ExpressionError(f'put a name with a dot in double quotes: "{part.table}.{part.name}"')
     return list(dict.fromkeys(column.name for column in tree.find_all(exp.Column)))
 
 
 def _require_one_row(call: exp.Anonymous) -> None:
-    """For a function that only Polars knows."""
+    """Refuse a function that sqlglot does not know, if Polars says that it reads other rows."""
     if call.name.lower() == "now":
-        raise _WrongError(f"now() cannot be used: {_CHANGING}")
+        raise _ExpressionError(f"now() cannot be used: {_CHANGING}")
     arguments = (one.sql("duckdb") if isinstance(one, exp.Literal) else "x" for one in call.expressions)
     with suppress(*_FAULTS):
         if not pl.sql_expr(f"{call.name}({', '.join(arguments)})").meta.is_row_separable():
-            raise _WrongError(f"{call.name} cannot be used: {_OTHER_ROWS}")
+            raise _ExpressionError(f"{call.name} cannot be used: {_OTHER_ROWS}")
 
 
 def _require_readable(names: list[str], columns: Columns, kinds: Mapping[str, Kind]) -> None:
     outcomes = {name.casefold() for name in (columns.label, columns.impressions, columns.weight) if name}
     for name in names:
         if name in RESERVED or (name.casefold() in outcomes and name not in kinds):
-            raise _WrongError(f"it cannot read {name!r}, which is not known until after the impression")
+            raise _ExpressionError(f"it cannot read {name!r}, which is not known until after the impression")
         if name == columns.position:
-            raise _WrongError(f"it cannot read {name!r}: the service holds the position at one value")
+            raise _ExpressionError(f"it cannot read {name!r}: the service holds the position at one value")
         if name == columns.id and name not in kinds:
-            raise _WrongError(f"it cannot read {name!r}, which is the row's id")
+            raise _ExpressionError(f"it cannot read {name!r}, which is the row's id")
         if kinds.get(name) == "sparse":
-            raise _WrongError(f"it cannot read the sparse column {name!r}")
+            raise _ExpressionError(f"it cannot read the sparse column {name!r}")
 
 
 def _unlisted(name: str, derived: Mapping[str, Derived], kinds: Mapping[str, Kind]) -> tuple[Field, ...]:
-    """A column that is listed nowhere is text, unless the expression works only if it is a number."""
+    """Give a kind to each unlisted column that it reads: text, unless only a number works."""
     unknown = [read for read in derived[name].reads if read not in kinds and read not in derived]
     if len(unknown) > _MOST_UNLISTED:
-        raise _WrongError(f"it reads more than {_MOST_UNLISTED} columns that are not listed; divide it")
+        raise _ExpressionError(f"it reads more than {_MOST_UNLISTED} columns that are not listed; divide it")
     readings, problems = [], []
     for reading in _readings(unknown):
         try:
-            _require_suitable(_tried(name, derived, {**kinds, **dict(reading)}, odd=True), kinds.get(name))
+            _require_suitable(_evaluate(name, derived, {**kinds, **dict(reading)}, odd=True), kinds.get(name))
             readings.append(reading)
-        except (*_FAULTS, _WrongError) as error:
+        except (*_FAULTS, _ExpressionError) as error:
             problems.append(str(error).partition("\n")[0])
     if not readings:
         texts = [read for read in derived[name].reads if kinds.get(read) == "categorical"]
         hints = [f"Categories are text: to compute with one, write try_cast({t} as double)" for t in texts]
-        raise _WrongError(". ".join([problems[-1], *hints[:1]]))
-    results = [_tried(name, derived, {**kinds, **dict(one)}, odd=False).to_list() for one in readings]
+        raise _ExpressionError(". ".join([problems[-1], *hints[:1]]))
+    results = [_evaluate(name, derived, {**kinds, **dict(one)}, odd=False).to_list() for one in readings]
     for reading, result in zip(readings, results, strict=True):
         if _as_text(result) != _as_text(results[0]):
             either = next(field.name for field in reading if field not in readings[0])
-            raise _WrongError(
+            raise _ExpressionError(
                 f"{either!r} could be a number or text; write {either}::double or {either}::text"
             )
     return readings[0]
 
 
 def _readings(names: list[str]) -> Iterator[tuple[Field, ...]]:
-    """With the fewest numbers first."""
+    """Every way to read the columns as numbers or as text, those with the fewest numbers first."""
     for count in range(len(names) + 1):
         for numbers in itertools.combinations(names, count):
             yield tuple(Field(name, "numeric" if name in numbers else "categorical") for name in names)
 
 
-def _tried(name: str, derived: Mapping[str, Derived], kinds: Mapping[str, Kind], *, odd: bool) -> pl.Series:
-    """Its values on made-up rows. With `odd`, text is not only digits and numbers are not only whole."""
+def _evaluate(
+    name: str, derived: Mapping[str, Derived], kinds: Mapping[str, Kind], *, odd: bool
+) -> pl.Series:
+    """Evaluate an expression on made-up rows. With `odd`, they hold letters and fractions too."""
     needed = Derived.needed(derived, [name])
     reads = dict.fromkeys(read for one in needed.values() for read in one.reads if read not in derived)
     cells: dict[str, list[Any]] = {
@@ -180,7 +185,7 @@ def _require_suitable(values: pl.Series, kind: Kind | None) -> None:
         "vector": found in (pl.List, pl.Array),
     }
     if not suits.get(kind):
-        raise _WrongError(f"it gives {found}, which cannot be a {kind} field")
+        raise _ExpressionError(f"it gives {found}, which cannot be a {kind} field")
 
 
 def _as_text(values: list[Any]) -> list[str]:

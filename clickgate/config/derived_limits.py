@@ -22,18 +22,18 @@ from clickgate.config.schema import Kind
 
 MOST_CHARACTERS = 100_000
 MOST_PARTS = 50_000
-"""These two are for all the expressions together. The parts are counted as Polars writes them out."""
+"""This limit and the one above are for all expressions together. Parts count as Polars writes them out."""
 MOST_DEPTH = 500
 """Each term of a sum, and each `when` of a `case`, is a level."""
 MOST_NESTED_BRACKETS = 50
 MOST_NESTED_TYPES = 6
-"""Of calls such as `date(...)`. sqlglot reads each twice, first as a type."""
+"""How deep calls such as `date(...)` may be nested. sqlglot reads each twice, first as a type."""
 MOST_READS = 1_000
-"""The ways in which an expression reads others, directly or not."""
+"""The most ways in which an expression may read others, directly or not."""
 MOST_COPIES = 32
-"""Of one column, in any value that an expression makes."""
+"""The most copies of one column that any value of an expression may hold."""
 MOST_ADDED_CHARACTERS = 4_096
-"""What such a value holds besides those copies."""
+"""The most characters that such a value may hold besides those copies."""
 
 _NUMBER_CHARACTERS = 8
 _UNKNOWN_REPETITION = 5
@@ -51,11 +51,11 @@ Length = Counter[str]
 
 
 class LimitError(ValueError):
-    """Which limit an expression is past."""
+    """An expression is past a limit. The message says which."""
 
 
 class Limits:
-    """Keeps count over the expressions of one configuration."""
+    """Counts what the expressions of one configuration cost, and refuses the one that passes a limit."""
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
         self._characters = self._parts = 0
@@ -65,7 +65,7 @@ class Limits:
         }
 
     def parse(self, sql: str) -> exp.Expr:
-        """Raises sqlglot's errors for what is not SQL."""
+        """Parse an expression and check its size. Text that is not SQL raises sqlglot's errors."""
         self._characters += len(sql)
         if self._characters > MOST_CHARACTERS:
             raise LimitError(f"the expressions together hold at most {MOST_CHARACTERS:,} characters")
@@ -90,7 +90,7 @@ class Limits:
         return tree
 
     def admit(self, name: str, tree: exp.Expr, reads: Iterable[str]) -> None:
-        """Check what the expression gives. Those that it reads must have been admitted."""
+        """Check the size of the expression's value. The expressions that it reads must be admitted first."""
         self._reads[name] = sum(1 + self._reads[read] for read in reads if read in self._reads)
         if self._reads[name] > MOST_READS:
             raise LimitError(f"it reads other expressions in over {MOST_READS:,} ways")
@@ -139,7 +139,7 @@ def _is_constant(node: exp.Expr) -> bool:
 
 
 def _repetitions(node: exp.Expr) -> list[tuple[exp.Expr, int]]:
-    """How often Polars writes each argument out. It is asked, with a column in the place of each."""
+    """Ask Polars how often it writes out each argument, by putting a column in the place of each."""
     children = [*node.iter_expressions()]
     if isinstance(node, exp.Case):
         return [(child, len(node.args["ifs"]) if child is node.this else 1) for child in children]
@@ -164,7 +164,7 @@ def _repetitions(node: exp.Expr) -> list[tuple[exp.Expr, int]]:
 
 
 def _length(node: exp.Expr, known: Mapping[int, Length]) -> Length:
-    """From those of its arguments."""
+    """The longest value that a node can give, worked out from the `known` lengths of its arguments."""
     if isinstance(node, exp.Literal):
         return _added(len(node.name) if node.is_string else _NUMBER_CHARACTERS)
     is_cast_to_number = isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.NUMERIC_TYPES, "boolean")
@@ -179,7 +179,7 @@ def _length(node: exp.Expr, known: Mapping[int, Length]) -> Length:
 
 
 def _grown(node: exp.Expr, joined: Length, known: Mapping[int, Length]) -> Length:
-    """Most functions give no more than their arguments `joined`. These may give more."""
+    """The length of a call's value. Most are no longer than the arguments `joined`, but these can be."""
     if isinstance(node, exp.Repeat):
         return _times(known[id(node.this)], _number(node, node.args["times"]))
     if isinstance(node, exp.Pad):

@@ -7,6 +7,6 @@ Family = Literal[
 ]
 
 ONLINE_FAMILY: Family = "fm-ftrl"
-"""The one that learns partition by partition, and the only one that reads sparse columns."""
+"""The family that learns partition by partition. No other reads sparse columns."""
 DEFAULT_FAMILY: Family = "deepfwfm"
 USUALLY_COMPARED: tuple[Family, ...] = ("lr", "fm", "fwfm", "deepfm", "deepfwfm", ONLINE_FAMILY)

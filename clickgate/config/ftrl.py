@@ -1,4 +1,4 @@
-"""FM by FTRL-Proximal."""
+"""The `ftrl` section of the settings."""
 
 from typing import Annotated
 
@@ -11,16 +11,22 @@ Knots = Annotated[int, Field(ge=1, le=MOST_KNOTS)]
 
 
 class Hashing(Frozen):
-    """How rows become features. A model carries these with it."""
+    """How `fm-ftrl` turns rows into features. A model carries these settings with it."""
 
     bits: Annotated[int, Field(ge=4, le=28)] = 22
-    """Features are hashed into 2^bits slots."""
+    """Features are hashed into 2^bits slots. Learning takes 4 bytes for every slot, and 8 × (`embedding_size`
+    + 2) + 4 more for each slot in use.
+    """
     knots_per_doubling: Knots = 1
-    """A number is shared between the two nearest knots of a logarithmic scale."""
+    """The resolution of numbers. A number is shared between the two nearest knots of a logarithmic scale."""
     knots_by_field: dict[str, Knots] = Field({}, exclude_if=lambda knots: not knots)
-    """Replaces that for the fields named. The first rows learned add those whose numbers need more knots."""
+    """Replaces `knots_per_doubling` for the fields named, as in `{year: 256}`. The learner adds any field
+    whose numbers span less than a doubling in the first rows.
+    """
     crosses: tuple[tuple[str, ...], ...] = ()
-    """Each names two or more fields whose values together are one more feature."""
+    """Each cross lists two or more numeric, categorical or multi-valued fields whose values together are one
+    more feature, as in `[[site, device]]`.
+    """
 
     @field_validator("crosses")
     @classmethod
@@ -31,43 +37,70 @@ class Hashing(Frozen):
 
 
 class Rates(Frozen):
-    """A weight's step is alpha / (beta + sqrt(n)), where n sums its squared gradients."""
+    """FTRL's rates for the linear weights. A weight's step is alpha / (beta + √n), where n sums its squared
+    gradients.
+    """
 
     alpha: PositiveFloat = 0.05
+    """Scales every step."""
     beta: PositiveFloat = 0.3
+    """Damps a weight's first steps."""
     l1: NonNegativeFloat = 0.1
+    """The L1 penalty. Raising it shrinks the model, which holds only the weights that are not zero."""
     l2: NonNegativeFloat = 1.0
+    """The L2 penalty."""
 
 
 class EmbeddingRates(Rates):
+    """FTRL's rates for the embeddings, and how an embedding starts."""
+
     alpha: PositiveFloat = 0.03
+    """Scales every step."""
     beta: PositiveFloat = 1.0
+    """Damps a weight's first steps."""
     l1: NonNegativeFloat = 0.01
+    """The L1 penalty. It seldom removes a whole embedding once that has started."""
     l2: NonNegativeFloat = 1.0
+    """The L2 penalty."""
     min_count: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """A feature has no embedding until it has been seen this often. By default it follows `l1`."""
+    """A feature has no embedding until it has been seen this often. By default it is 100 × `l1`, and at least
+    10.
+    """
     start: PositiveFloat = 0.01
-    """The standard deviation of a new embedding."""
+    """The standard deviation of a new embedding, which is drawn from `seed`."""
 
     @property
     def count_to_start(self) -> int:
-        """A start has to lie beyond L1's reach, so it waits until the gradients could have got there too."""
+        """How often a feature is seen before it gets an embedding.
+
+        A new embedding must lie beyond L1's reach, so it waits until gradients could have carried it there
+        too.
+        """
         return self.min_count or round(min(max(10, 100 * self.l1), 1_000_000))
 
 
 class Ftrl(Frozen):
+    """The factorization machine that learns by FTRL-Proximal, which is the family `fm-ftrl`."""
+
     embedding_size: Annotated[int, Field(ge=0, le=256)] = 8
-    """0 is logistic regression."""
+    """The length of each feature's embedding. With 0 the model is a logistic regression."""
     hashing: Hashing = Hashing()
     linear: Rates = Rates()
     embeddings: EmbeddingRates = EmbeddingRates()
     batch_rows: Annotated[int, Field(ge=1, le=65_536)] = 1
-    """Rows whose gradients are averaged for one update."""
+    """The gradients of this many rows are averaged for one update. Beta, L1 and L2 are divided by it, so the
+    same rates suit any size.
+    """
     passes: Annotated[int, Field(ge=1, le=100)] = 1
-    """Over each partition."""
+    """How often each partition is learned. The progressive measures come from the first pass."""
     choose: bool = True
-    """Let `train` choose the rates and passes on a small log, unless some are set."""
+    """Lets `train` choose the rates and passes on a log of up to 1.5 million rows. Setting any rate,
+    `embedding_size` or `passes` also turns that off.
+    """
     half_life: Annotated[int, Field(ge=100)] | None = None
-    """Rows after which earlier evidence counts half. Without it nothing is forgotten."""
+    """After this many rows, earlier gradients count half. Weights then stay able to move, and those of ids
+    that have gone fall to zero under L1. By default nothing is forgotten.
+    """
     threads: Annotated[int, Field(ge=1, le=256)] = 1
-    """Several learn without locks, so their result differs a little from run to run."""
+    """The threads that learn. Several work without locks, so their result differs a little from run to run.
+    """

@@ -14,7 +14,7 @@ from clickgate.errors import InputError
 
 CONFIG_FILE = "clickgate.yaml"
 WORKSPACES_VARIABLE = "CLICKGATE_WORKSPACES"
-"""Tells an Airflow which workspaces to load."""
+"""The environment variable that tells an Airflow which workspaces to load."""
 PRESETS = ("avazu", "criteo", "demo", "kuairand")
 
 
@@ -39,7 +39,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def read_config(folder: Path) -> Config:
-    """The settings in a workspace's folder."""
+    """Read the settings in a workspace's folder."""
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise InputError(
@@ -72,7 +72,7 @@ def validate_config(settings: Mapping[str, Any], origin: str = CONFIG_FILE) -> C
 
 
 def override(config: Config, changes: Mapping[str, Any], origin: str = CONFIG_FILE) -> Config:
-    """`config` with nested `changes` laid over it, validated again."""
+    """Lay nested `changes` over `config`, and validate the result."""
     return validate_config(_merge(config.model_dump(mode="json", exclude_unset=True), changes), origin)
 
 

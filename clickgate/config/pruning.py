@@ -1,4 +1,4 @@
-"""How far a model is pruned."""
+"""The `pruning` section of the settings."""
 
 from typing import Annotated, Literal
 
@@ -19,18 +19,34 @@ _PROFILES: dict[Profile, dict[Part, float]] = {
 
 
 class Pruning(Frozen):
+    """How far a network is pruned. Its parts are D (the MLP), C (the CIN or the cross layers), R (the field
+    pairs), F (the embeddings) and L (the linear weights).
+    """
+
     profile: Profile = "latency"
+    """The share of each part that becomes zero. `accuracy` is D-90 C-90 R-90 F-40, `latency` is D-99 C-99
+    R-95 F-40, and `memory` is D-99 C-99 R-95 F-90 L-70.
+    """
     sparsity: dict[Part, Annotated[float, Field(ge=0, lt=1)]] = {}
-    """Replaces the profile's target for the parts named. 0 leaves a part dense."""
+    """Replaces the profile's target for the parts named, as in `{D: 0.98, F: 0}`. 0 leaves a part dense."""
     precision: Precision | None = None
-    """Of the pruned model's embeddings. By default int8 in the `memory` profile, else float32."""
+    """The precision of the pruned model's per-feature tables, in the families that the native kernel scores.
+    By default it is `int8` in the `memory` profile, and otherwise `float32`.
+    """
     tolerance: NonNegativeFloat | None = None
-    """How much validation AUC (or relative RMSE) a stage may lose. By default half of `gate.margin`."""
+    """The validation AUC that a stage may lose or, for regression, the share by which RMSE may rise. By
+    default it is half of `gate.margin`.
+    """
     epochs: PositiveFloat | None = None
-    """Passes over the training rows, for all stages together. By default chosen from the data's size."""
+    """The passes over the training rows, for all stages together. By default there is one, but with at least
+    300 steps a stage (600 for R) and over at most the newest 3 million rows.
+    """
     distillation: Share = 1.0
-    """The share of the training target that is the dense parent's score, the rest being the label."""
+    """The share of the training target that is the dense parent's score. The rest is the label. On small logs
+    the label overfits, and fewer stages hold.
+    """
     embedding_threshold: Literal["global", "field"] = "global"
+    """`global` prunes all embeddings by one threshold. `field` prunes each field's by the same share."""
 
     @property
     def targets(self) -> dict[Part, float]:

@@ -1,4 +1,4 @@
-"""How long stored things are kept. Only `clickgate clean` removes anything; `null` keeps for ever."""
+"""The `retention` section of the settings."""
 
 from datetime import timedelta
 
@@ -8,13 +8,23 @@ from clickgate.config.values import Duration, Frozen
 
 
 class Retention(Frozen):
+    """How long stored things are kept. `clickgate clean` applies these, and `null` keeps for ever."""
+
     logs: Duration | None = None
-    """Counted back from the newest stored row."""
+    """Partitions are cleared once they are this much, plus the longest window of counts, older than the
+    newest row. Side tables stay, and so do partitions that a running FTRL learner has not learned.
+    """
     predictions: Duration | None = timedelta(days=90)
-    """The prediction log and feedback."""
+    """How long the prediction log, served impressions and their feedback are kept. Traffic that `monitor` has
+    not joined stays.
+    """
     quarantine: Duration | None = timedelta(days=30)
-    """Kept originals and bad rows. A file that was quarantined whole stays until it is resolved."""
+    """How long kept originals and bad rows stay. A file that was quarantined whole stays until it is
+    replayed, dismissed or followed by a mended one. Reports are never cleared.
+    """
     versions: PositiveInt | None = 20
-    """How many of the newest versions keep their files."""
+    """This many of the newest versions keep their files and Bentos. The champion, the shadow, the canary, the
+    gate's anchor and pinned Bentos always stay, as do all verdicts and the history.
+    """
     rollbacks: PositiveInt = 3
-    """How many earlier champions keep theirs, however old."""
+    """This many earlier champions keep their files too, however old they are."""

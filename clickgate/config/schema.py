@@ -21,7 +21,7 @@ Separator = Annotated[str, StringConstraints(min_length=1)]
 ID, TIME, LABEL, WEIGHT = "_id", "_time", "_label", "_weight"
 RESERVED = (ID, TIME, LABEL, WEIGHT)
 SCORE = "_score"
-"""Where rows have been scored."""
+"""The column that holds the scores of rows that have been scored."""
 MISSING = ("NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None", "\\N")
 COUNT_MEASURES = ("impressions", "clicks", "click_rate")
 
@@ -31,13 +31,17 @@ class Field(NamedTuple):
     kind: Kind
 
 
-class _Typed(Frozen):
+class _FieldLists(Frozen):
+    """Lists a model's fields by their kind."""
+
     numeric: tuple[str, ...] = ()
+    """The fields that hold a quantity."""
     categorical: tuple[str, ...] = ()
+    """The fields that hold one category, such as an id or a country."""
     multi: tuple[str, ...] = ()
-    """Columns that hold several categories in one cell."""
+    """The fields that hold several categories in one cell."""
     vectors: tuple[str, ...] = pydantic.Field((), exclude_if=lambda names: not names)
-    """Columns that hold a fixed number of numbers in one cell, such as a pretrained embedding."""
+    """The fields that hold a fixed number of numbers in one cell, such as a pretrained embedding."""
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -49,25 +53,45 @@ class _Typed(Frozen):
         )
 
 
-class Columns(_Typed):
+class Columns(_FieldLists):
+    """The role of each column of the log. A column that is not named here is stored as text, and no model
+    reads it.
+    """
+
     label: str
+    """The column that holds the click, or the target of a regression."""
     time: str | None = None
+    """The column that holds the impression's time. Without one, rows are taken in order, on a synthetic clock
+    of one row a second from 2000-01-01.
+    """
     id: str | None = None
+    """The column that identifies a row. Without one, a row that is delivered again is known by its content.
+    """
     weight: str | None = None
+    """The column that holds a row's weight in training and in every measure."""
     # A setting that is left out of dumps at its default does not change the identity of existing versions.
     impressions: str | None = pydantic.Field(None, exclude_if=lambda name: name is None)
-    """For aggregated rows: the label counts the clicks out of this many impressions."""
+    """In a report of aggregated rows, the column that counts impressions. The label then counts clicks."""
     user: str | None = None
-    """Groups rows for the gate's bootstrap and keeps a canary sticky."""
+    """The column that names the user. It groups rows for the gate's intervals, keeps a user with the same
+    version during a canary, and gives the slice of new users.
+    """
     item: str | None = None
+    """The column that names what was shown. It gives the gate's slice of new items."""
     position: str | None = None
-    """A field that is trained on, and held fixed when serving."""
+    """The field that says where the item was shown. It is trained on, and held at `serving.position` for
+    scoring. List it under `numeric` or `categorical` too.
+    """
     sparse: tuple[str, ...] = ()
-    """Columns of name:value pairs, as in libsvm, libffm and Vowpal Wabbit files."""
+    """The fields that hold name:value pairs, as libsvm, libffm and Vowpal Wabbit files do. Only `fm-ftrl`
+    reads them.
+    """
     multi_separator: Separator | dict[str, Separator] = ","
-    """One for all the multi-valued columns, or one for each that does not use a comma."""
+    """What separates the values of a multi-valued cell. Give one for all columns, or one for each column that
+    does not use a comma, as in `{tags: "|"}`.
+    """
     missing: tuple[str, ...] = pydantic.Field(MISSING, exclude_if=lambda words: words == MISSING)
-    """The words that, like an empty cell, stand for no category."""
+    """The words that stand for no category, as an empty cell does, in files and in requests alike."""
 
     def separator_of(self, name: str) -> str:
         given = self.multi_separator
@@ -85,13 +109,17 @@ class Columns(_Typed):
 
 
 class Counts(Frozen):
-    """Impressions and clicks over a trailing `window`, or over several, brought up to date every `step`."""
+    """Gives the entity the fields `NAME_impressions`, `NAME_clicks` and `NAME_click_rate`, which are computed
+    from the log over a trailing window.
+    """
 
     window: Duration | tuple[Duration, ...] = timedelta(days=7)
+    """The length of the window. A list, such as `[1d, 7d]`, gives `NAME_clicks_1d` and so on for each."""
     step: Duration = timedelta(hours=1)
+    """How often the counts are brought up to date. A window must be a whole number of steps."""
 
     def fields_by_window(self, entity: str) -> dict[timedelta, tuple[Field, ...]]:
-        """In a list, each window's fields end in its length: `user_clicks_7d`."""
+        """The fields of each window. With a list of windows, a name ends in the length: `user_clicks_7d`."""
         if isinstance(self.window, timedelta):
             endings = {self.window: ""}
         else:
@@ -108,12 +136,16 @@ class Counts(Frozen):
 
 
 class Recent(Frozen):
-    """The `last` values of the column `of` that were clicked within a trailing `window`."""
+    """Gives the entity the multi-valued field `NAME_recent`: what it clicked last, oldest first."""
 
     of: str
+    """The column whose values are listed, such as the item's id."""
     last: int = pydantic.Field(20, ge=1, le=1_000)
+    """The most values that the list holds."""
     window: Duration = timedelta(days=30)
+    """Clicks that are older than this leave the list."""
     step: Duration = timedelta(hours=1)
+    """How often the list is brought up to date. The window must be a whole number of steps."""
 
     @model_validator(mode="after")
     def _window_is_whole_steps(self) -> Self:
@@ -126,15 +158,23 @@ def _require_whole_steps(windows: list[timedelta], step: timedelta) -> None:
         raise ValueError("window must be a whole number of steps, and neither may be zero")
 
 
-class Entity(_Typed):
-    """Something that rows point at by a key. Its fields come from a side table, its counts from the log."""
+class Entity(_FieldLists):
+    """Something that rows point at by a key, such as a user or an ad. The fields that it lists come from its
+    side table, and its counts and recent clicks from the log.
+    """
 
     key: str | Annotated[tuple[str, ...], pydantic.Field(min_length=1)]
-    """One column or several. Each is the log's, derived, or a field of another entity's side table."""
+    """The column that names the entity, or a list of such columns. Each is the log's, is derived, or is a
+    field of another entity's side table. A row that lacks one of them has no key.
+    """
     time: str | None = None
-    """The side table's column that says from when a row holds."""
+    """The side table's column that says from when a row holds. Without one, the first delivery holds from the
+    beginning, and each later one from when it was ingested.
+    """
     exports: Literal["whole", "changes"] | None = pydantic.Field(None, exclude_if=lambda said: said is None)
-    """Whether the keys that a delivery of the side table leaves out lose their values, or keep them."""
+    """What becomes of the keys that a delivery of the side table leaves out. With `whole` they lose their
+    values, and with `changes` they keep them. By default a file that could be either is quarantined.
+    """
     counts: Counts | None = None
     recent: Recent | None = pydantic.Field(None, exclude_if=lambda recent: recent is None)
 
@@ -148,14 +188,14 @@ class Entity(_Typed):
         return (*self.keys, self.recent.of) if self.recent else self.keys
 
     def history_fields(self, name: str) -> tuple[Field, ...]:
-        """Those that are computed from the log: its counts and its recent clicks."""
+        """The fields that are computed from the log: the entity's counts and its recent clicks."""
         counts = self.counts.fields_by_window(name).values() if self.counts else ()
         recent = [Field(f"{name}_recent", "multi")] if self.recent else []
         return (*(field for fields in counts for field in fields), *recent)
 
 
 def key_columns(columns: Columns, entities: Mapping[str, Entity]) -> list[str]:
-    """The user, the item, and whatever the entities read."""
+    """The columns that name the user and the item, and those that the entities read."""
     named = columns.user, columns.item, *(name for entity in entities.values() for name in entity.reads)
     return list(dict.fromkeys(filter(None, named)))
 
@@ -166,13 +206,13 @@ class Derived(Frozen):
     sql: str
     reads: tuple[str, ...]
     time: tuple[str, ...] = ()
-    """The names by which it reads the row's time."""
+    """The names by which the expression reads the row's time."""
     unlisted: tuple[Field, ...] = ()
-    """Those of `reads` that come from the log and have no other role."""
+    """The columns among `reads` that come from the log and have no other role."""
 
     @staticmethod
     def needed(every: "Mapping[str, Derived]", names: Iterable[str]) -> "dict[str, Derived]":
-        """Those among `names`, after the other expressions that they read."""
+        """The expressions among `names`, each after the other expressions that it reads."""
         found: dict[str, Derived] = {}
         for name in names:
             if name in every:
@@ -181,7 +221,7 @@ class Derived(Frozen):
 
     @staticmethod
     def query(needed: "Mapping[str, Derived]") -> str:
-        """It adds a column for each to the table `self`."""
+        """A SQL query that adds a column for each expression to the table `self`."""
         table = "self"
         for place, (name, derived) in enumerate(needed.items()):
             quoted = name.replace('"', '""')
@@ -191,13 +231,15 @@ class Derived(Frozen):
 
 
 class Schema(Frozen):
+    """The fields that a model reads, and how each is made. Each version carries its own copy."""
+
     task: TaskName = "binary"
     columns: Columns
     entities: dict[EntityName, Entity] = {}
     derived: dict[str, Derived] = pydantic.Field({}, exclude_if=lambda derived: not derived)
     click_wait: Duration = timedelta(minutes=30)
     never_negative: bool = pydantic.Field(False, exclude_if=lambda found: not found)
-    """Of a regression model: none of the targets that it learned was below zero, so no score is."""
+    """True of a regression model that learned no target below zero. It then gives no score below zero."""
     cell_rules: Literal[1, 2] = 1
     """A model reads raw cells as its training rows were read, so that its scores never change.
 
@@ -207,7 +249,7 @@ class Schema(Frozen):
     @pydantic.field_validator("entities")
     @classmethod
     def _without_how_tables_are_delivered(cls, entities: dict[str, Entity]) -> dict[str, Entity]:
-        """A model does not depend on it, so choosing it must not outdate the stored ones."""
+        """Drop `exports`. No model depends on it, so setting it must not make stored models out of date."""
         return {name: entity.model_copy(update={"exports": None}) for name, entity in entities.items()}
 
     @cached_property
@@ -233,7 +275,7 @@ class Schema(Frozen):
 
     @cached_property
     def derived_fields(self) -> tuple[Field, ...]:
-        """Those that are the model's fields or keys. Other expressions are only parts of these."""
+        """The derived columns that are fields or keys. Other expressions are only parts of these."""
         return tuple(field for field in self._fields_and_keys if field.name in self.derived)
 
     @cached_property
@@ -248,7 +290,7 @@ class Schema(Frozen):
 
     @cached_property
     def history_names(self) -> frozenset[str]:
-        """Those of the fields that are computed from earlier rows of the log."""
+        """The names of the fields that are computed from earlier rows of the log."""
         return frozenset(f.name for name, one in self.entities.items() for f in one.history_fields(name))
 
     @property

@@ -1,45 +1,55 @@
-"""The service's limits and behaviour."""
+"""The `serving` section of the settings."""
 
 import ipaddress
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
 
 from clickgate.config.operations import Port
+from clickgate.config.upgrades import without_unread_columns
 from clickgate.config.values import Frozen
 
 
 class Serving(Frozen):
+    """Where the service listens, what it accepts, and what it remembers."""
+
     host: str = "127.0.0.1"
     """The IP address to listen on. Any but loopback needs a token in `CLICKGATE_TOKEN`."""
     port: Port = 3000
+    """The port to listen on."""
     workers: Annotated[int, Field(ge=1, le=256)] = 1
-    """Processes that answer requests. Each holds its own copy of the models and the cache."""
+    """The processes that answer requests. Each holds its own models and cache. Use up to one for each core.
+    """
     max_body_bytes: PositiveInt = 16 * 2**20
+    """The largest body that a request may have."""
     max_rows: PositiveInt = 10_000
-    """Rows, candidates or impression ids in one request."""
+    """The most rows, candidates or impression ids that one request may hold."""
     max_values: PositiveInt = 750_000
-    """Cells, and values inside cells, in one request. A `name: value` pair inside a cell counts as two."""
+    """The most cells, and values inside cells, that one request may hold. A `name: value` pair inside a cell
+    counts as two. They are counted before the body is decoded, so a comma or an opening bracket inside a text
+    counts as one.
+    """
     cache_entries: Annotated[int, Field(ge=0)] = 200_000
-    """Entities remembered for each feature view. 0 asks the online store every time."""
+    """The entities that a worker remembers for each feature view. With 0 it asks the online store every time.
+    """
     cache_bytes: Annotated[int, Field(ge=0)] = 128 * 2**20
-    """The memory that they may take, for each feature view."""
+    """The memory that they may take for each view, keys included. An entry of over 256 KiB is never kept."""
     preload_entries: Annotated[int, Field(ge=0)] = 100_000
-    """A view with no more keys than this is read into the cache ahead of requests."""
+    """A view with no more keys than this is read into the cache ahead of requests, and with 0 none is. Lower
+    it if you publish every few minutes.
+    """
     store_timeout_ms: PositiveFloat = 500
-    """How long a request waits for the online store before it is scored without it."""
+    """How long a request waits for the online store, for every 200 keys that it must read. After that it is
+    scored without them.
+    """
     log_columns: tuple[Annotated[str, StringConstraints(min_length=1, max_length=200)], ...] = ()
-    """Columns that no model reads yet, to be kept with served rows. Any other such column is not stored."""
+    """Columns that no model reads yet, and that are to be stored with served rows. Any other such column of a
+    request is stored nowhere.
+    """
     position: int | str = 1
-    """The value at which `columns.position` is held."""
+    """The value at which `predict`, the service and exports hold `columns.position`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_unread_columns(cls, settings: Any) -> Any:
-        """Stored settings may hold this limit, whose place `log_columns` has taken."""
-        if isinstance(settings, dict):
-            return {name: value for name, value in settings.items() if name != "unread_columns"}
-        return settings
+    _upgrade = model_validator(mode="before")(without_unread_columns)
 
     @field_validator("host")
     @classmethod

@@ -1,4 +1,4 @@
-"""Where raw logs arrive and how they are read."""
+"""The `source` section of the settings."""
 
 import codecs
 from datetime import timedelta
@@ -13,33 +13,48 @@ Format = Literal["csv", "jsonl", "parquet", "libsvm", "libsvm-fields", "libffm",
 
 
 class Source(Frozen):
-    """A setting left at `null` is worked out from each file."""
+    """Where raw logs arrive and how they are read. A setting left at `null` is worked out from each file.
+    `format`, `separator` and `header` apply to logs, and not to side tables or clicks.
+    """
 
     folder: Annotated[str, StringConstraints(min_length=1)] = "incoming"
-    """The folder that `ingest` without a file, and the `ingest_logs` DAG, pull from."""
+    """The folder or fsspec address that `ingest` without a file, and the `ingest_logs` DAG, pull from.
+    `${NAME}` reads the environment. The workspace's own files are never read.
+    """
     format: Format | None = None
-    """Of text files. Parquet is always recognised."""
+    """The format of text files. Parquet is always recognised."""
     encoding: str | None = None
+    """The encoding of text files: any Python codec, such as `cp1252` or `gb18030`."""
     separator: Annotated[str, StringConstraints(pattern=r"^( |[\t!#-/:-@\[-`{-~\x01\x1f]{1,3})$")] | None = (
         None
     )
+    """What separates cells: a space, which stands for any run of spaces, or up to three other characters."""
     quotes: Literal["doubled", "backslash", "none"] = "doubled"
-    """How a quote stands inside a quoted cell. With `none` no cell is quoted, and a quote is plain text."""
+    """How a quote stands inside a quoted cell. Spark writes `backslash`. With `none` no cell is quoted, and a
+    quote is plain text.
+    """
     header: tuple[str, ...] | None = None
-    """Column names, for files that have no header line."""
+    """The names of the columns, for files that have no header line."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers."""
     labels: dict[str, Literal[0, 1]] = {}
-    """Further spellings of a click (1) or of none (0). The empty one stands for a missing label."""
+    """Further spellings of a click (1) or of none (0), as in `{click: 1, view: 0}`. `{"": 0}` takes an empty
+    label as no click.
+    """
     time_format: str | None = None
-    """A strftime pattern, for times that are neither ISO 8601 nor epoch numbers."""
+    """A strftime pattern, such as `"%d/%m/%Y %H:%M"`, for times that are neither ISO 8601 nor epoch numbers.
+    """
     time_zone: str = "UTC"
-    """The zone of times that do not name their own."""
+    """The zone of times that do not name their own. A time that a change of the clocks repeats or skips makes
+    a bad row.
+    """
     max_bad_share: Share = 0.05
     """A batch with a larger share of bad rows is quarantined whole."""
     duplicate_window: Duration = timedelta(days=7)
-    """Two rows with one id are duplicates at least as long as their times are this close."""
+    """A row's id is looked for among the stored rows at least this far from its time."""
     keep_copies: bool = False
-    """Without `columns.id`: store every row of every new file, even where it repeats another file."""
+    """In a log without `columns.id`, stores every row of every new file, even where it repeats another file.
+    """
     max_time_gap: Duration | None = timedelta(days=90)
     """A few rows this far in time from all others are bad rows. `null` believes every time."""
 

@@ -1,4 +1,4 @@
-"""How stored rows are divided, in time, into training, validation and holdout."""
+"""The `split` section of the settings."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -29,11 +29,17 @@ Size = Annotated[
 
 
 class Split(Frozen):
+    """How stored rows are divided, in time, into training rows, validation rows and the gate's holdout."""
+
     validation: Size | None = None
-    """A share of the rows, or a duration. By default a tenth."""
+    """The size of the validation set, as a share of the rows (at most 0.4) or a duration such as `12h`. By
+    default it is a tenth.
+    """
     holdout: Size | None = None
-    """A share of the rows, or a duration. By default what `gate.margin` needs."""
+    """The size of the holdout, as a share of the rows (at most 0.4) or a duration such as `1d`. By default it
+    is what `gate.margin` needs. A share grows with the log, which keeps ever more new rows from the model.
+    """
     max_rows: PositiveInt = 500_000
-    """Neither validation nor holdout takes more rows than this, so that recent rows get trained on."""
+    """Neither validation nor the holdout takes more rows than this, so that recent rows get trained on."""
     window: Duration | None = None
-    """Use only rows this close to the newest one."""
+    """Training uses only rows this close to the newest one. By default it uses all."""
