@@ -124,13 +124,16 @@ def withdraw(workspace: Path, version: VersionArgument, reason: Reason = "", act
 def rollback(
     workspace: Path,
     to: Annotated[str | None, typer.Option(metavar="V", help="Restore this earlier champion.")] = None,
+    override: Annotated[
+        bool, typer.Option("--override", help="Restore a version that is marked by a removed batch.")
+    ] = False,
     reason: Reason = "",
     actor: Actor = "",
 ) -> Result:
     """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion."""
     from clickgate.workflows import promoting
 
-    return _show(promoting.rollback(workspace, to=to, reason=reason, actor=actor))
+    return _show(promoting.rollback(workspace, to=to, override=override, reason=reason, actor=actor))
 
 
 @app.command()

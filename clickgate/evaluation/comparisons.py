@@ -42,12 +42,12 @@ class Comparisons:
             entropy = self._entropy("challenger").estimate(holdout.users)
             detail += f", and normalised entropy is {entropy.value:.4f} (it must be under 1)"
             if entropy.interval(Z_999)[0] > 1:
-                return Check(name="Base rate", outcome="fail", detail=f"{detail}.")
+                return Check.of("base_rate", "fail", f"{detail}.")
             if entropy.value >= 1 and gain.value > 0:
-                return self._inconclusive("Base rate", f"{detail}.", entropy.error, entropy.value - 1)
+                return self._unsettled_base_rate(f"{detail}.", entropy.error, entropy.value - 1)
         if gain.value > 0 and gain.interval(Z_999)[0] <= 0:
-            return self._inconclusive("Base rate", f"{detail}.", gain.error, gain.value)
-        return Check(name="Base rate", outcome="pass" if gain.value > 0 else "fail", detail=f"{detail}.")
+            return self._unsettled_base_rate(f"{detail}.", gain.error, gain.value)
+        return Check.of("base_rate", "pass" if gain.value > 0 else "fail", f"{detail}.")
 
     def against(self, role: Role, name: str) -> Check:
         """The parent never serves, so against it the observed loss decides and no proof is asked for.
@@ -71,6 +71,8 @@ class Comparisons:
             outcome, finding = "fail", "the loss is beyond the margin of {}"
         rival = "its parent" if role == "parent" else name
         return Check(
+            kind="quality",
+            rival=role,
             name=f"{self._metric(by_user)} against the {role}",
             outcome=outcome,
             detail=f"{self._change(gain, z, by_user)} against {rival}: {finding.format(f'{margin:g}')}.",
@@ -85,6 +87,7 @@ class Comparisons:
         harmed = gain.value < -margin and high < 0
         finding = "Check the labels of those rows" if harmed else f"A sure loss of more than {margin:g} fails"
         return Check(
+            kind="catching_up",
             name="Catching up",
             outcome="fail" if harmed else "pass",
             detail=f"{self._change(gain, ONE_SIDED_995, False)} by learning the validation rows. {finding}.",
@@ -96,6 +99,8 @@ class Comparisons:
         low, high = rise.interval(Z_999)
         margin = self._settings.entropy_margin
         return Check(
+            kind="entropy",
+            rival=role,
             name=f"Entropy against the {role}",
             outcome="fail" if low > margin else "pass",
             detail=f"Normalised entropy changes by {rise.value:+.4f} ({low:+.4f} to {high:+.4f}); "
@@ -108,14 +113,14 @@ class Comparisons:
         detail = f"It predicts {math.exp(bias.value):.3f} times the observed clicks ({low:.3f} to {high:.3f})"
         if self._is_off_where_champion_is_not(bias):
             detail += f": off by more than {margin:.0%}, where the champion is not."
-            return Check(name="Calibration", outcome="fail", detail=detail)
+            return Check.of("calibration", "fail", detail)
         if low <= 1 + margin and high >= 1 / (1 + margin):
-            return Check(name="Calibration", outcome="pass", detail=f"{detail}; the margin is {margin:.0%}.")
+            return Check.of("calibration", "pass", f"{detail}; the margin is {margin:.0%}.")
         # When the click rate has moved under both models, refusing would keep the one that is further off.
         if "champion" in self._scores and abs(bias.value) < abs(self._bias("champion").value):
             detail += f": off by more than {margin:.0%}, but closer than the champion."
-            return Check(name="Calibration", outcome="pass", detail=detail)
-        return Check(name="Calibration", outcome="fail", detail=f"{detail}: off by more than {margin:.0%}.")
+            return Check.of("calibration", "pass", detail)
+        return Check.of("calibration", "fail", f"{detail}: off by more than {margin:.0%}.")
 
     def _is_off_where_champion_is_not(self, bias: Estimate) -> bool:
         """A champion that is right on these rows shows that their click rate is not to blame.
@@ -164,10 +169,10 @@ class Comparisons:
             ) ** 2
         return math.ceil(len(self._holdout.labels) * (growth - 1))
 
-    def _inconclusive(self, name: str, detail: str, error: float, distance: float) -> Check:
+    def _unsettled_base_rate(self, detail: str, error: float, distance: float) -> Check:
         growth = ((Z_999 + _Z_POWER) * error / max(distance, error, 1e-12)) ** 2
         more = math.ceil(len(self._holdout.labels) * max(growth - 1, 1))
-        return Check(name=name, outcome="inconclusive", detail=detail, rows_needed=more)
+        return Check.of("base_rate", "inconclusive", detail, rows_needed=more)
 
     def _metric(self, by_user: bool) -> str:
         return MEASURE_TITLES["grouped_auc"] if by_user else self._holdout.task.metric

@@ -101,7 +101,7 @@ def earlier_traffic_check(doubtful: Iterable[EarlierTraffic], today: Holdout, ch
                 "what they did. If that is a caller's mistake, mend the caller and keep the champion."
             )
             return Check.holding("earlier_traffic", detail, changes)
-    return Check.passing("earlier_traffic", detail)
+    return Check.of("earlier_traffic", "pass", detail)
 
 
 def _loss(rows: Holdout, ours: Scorer, theirs: Scorer, touched: Collection[str]) -> _Loss | None:

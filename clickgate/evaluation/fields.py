@@ -33,7 +33,7 @@ def _empty_fields(holdout: Holdout, champion: Contender | None) -> Check | None:
         )
         return Check.holding("empty_fields", detail, new)
     detail = f"No stored row has {listed(holdout.never_stored)} yet, so the model does without."
-    return Check.passing("empty_fields", detail)
+    return Check.of("empty_fields", "pass", detail)
 
 
 def _gain_from_new_fields(
@@ -48,14 +48,14 @@ def _gain_from_new_fields(
     found = f"It gains {gain:+.4f} in {holdout.task.metric} over {champion.name}"
     if gain <= settings.max_gain:
         detail = f"{found} with {listed(new)}; more than {settings.max_gain:g} would be too good to be true."
-        return Check.passing("new_fields", detail)
+        return Check.of("new_fields", "pass", detail)
 
     sample = Holdout(holdout.rows.sample(min(holdout.rows.height, _ROWS_TO_SHUFFLE), seed=0), holdout.schema)
     intact = _quality_with_shuffled(sample, challenger, [], seed)
     together = intact - _quality_with_shuffled(sample, challenger, new, seed)
     if together < gain / 2:
         detail = f"{found}, but shuffling {listed(new)} costs only {together:.4f} of that."
-        return Check.passing("new_fields", detail)
+        return Check.of("new_fields", "pass", detail)
     # Two fields that tell the same story hide each other, so each is tried as the only new one left intact.
     floor = intact - together
     worth = {

@@ -135,7 +135,7 @@ def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str
 
 
 def _sentence(check: Check) -> str:
-    return f"{check.name}: {check.detail}" if check.name in ("Size", "Speed", "Base rate") else check.detail
+    return f"{check.name}: {check.detail}" if check.kind in ("size", "speed", "base_rate") else check.detail
 
 
 def _round_up(rows: int) -> int:

@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.config.gate import Gate
 from clickgate.config.schema import TIME
 from clickgate.evaluation.evidence import Contender, Holdout
-from clickgate.evaluation.verdict import Check, Role
+from clickgate.evaluation.verdict import Check, CheckKind, Role
 
 _ASSUMED_CLICK_RATE = 0.05
 """For estimating the rows needed while there are none to go by."""
@@ -35,17 +35,17 @@ def sound_scores(holdout: Holdout, contenders: Mapping[Role, Contender]) -> Chec
         if (problem := score_problem(holdout, contender))
     ]
     if problems:
-        return Check(name="Scores", outcome="fail", detail=" ".join(problems))
-    return Check(name="Scores", outcome="pass", detail="Every model was read and scored every row.")
+        return Check.of("scores", "fail", " ".join(problems))
+    return Check.of("scores", "pass", "Every model was read and scored every row.")
 
 
 def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate) -> Check:
     if fault := _label_fault(holdout) or _overlap(holdout, contenders):
-        return Check(name="Holdout", outcome="fail", detail=fault)
+        return Check.of("holdout", "fail", fault)
     by_user = settings.measure == "grouped_auc"
     if by_user and (holdout.schema.columns.user is None or not holdout.task.predicts_clicks):
         detail = "gate.measure is AUC by user, but this version was not trained on clicks with columns.user."
-        return Check(name="Holdout", outcome="fail", detail=detail)
+        return Check.of("holdout", "fail", detail)
     rows, scarcest = holdout.rows.height, holdout.scarcest_by_user if by_user else holdout.scarcest
     if holdout.task.predicts_clicks:
         found = f"{rows:,} rows and {int((holdout.labels > 0.5).sum()):,} clicks"
@@ -55,8 +55,9 @@ def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settin
     else:
         found, wanted, rate = f"{rows:,} rows", f"{2 * settings.min_clicks} rows", 0.5
     if scarcest >= settings.min_clicks:
-        return Check(name="Holdout", outcome="pass", detail=f"{found}, all later than any model has seen.")
+        return Check.of("holdout", "pass", f"{found}, all later than any model has seen.")
     return Check(
+        kind="holdout",
         name="Holdout",
         outcome="inconclusive",
         detail=f"The holdout has {found}; the gate needs at least {wanted}.",
@@ -66,15 +67,15 @@ def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settin
 
 def budgets(challenger: Contender, settings: Gate) -> list[Check]:
     return [
-        _budget("Size", challenger.weight_bytes / 1e6, settings.max_megabytes, "MB of weights"),
-        _budget("Speed", challenger.microseconds_per_row, settings.max_microseconds_per_row, "µs a row"),
+        _budget("size", challenger.weight_bytes / 1e6, settings.max_megabytes, "MB of weights"),
+        _budget("speed", challenger.microseconds_per_row, settings.max_microseconds_per_row, "µs a row"),
     ]
 
 
-def _budget(name: str, used: float, allowed: float, unit: str) -> Check:
+def _budget(kind: CheckKind, used: float, allowed: float, unit: str) -> Check:
     within = used <= allowed
     detail = f"{used:,.2f} {unit}, {'within' if within else 'over'} the budget of {allowed:,g}."
-    return Check(name=name, outcome="pass" if within else "fail", detail=detail)
+    return Check.of(kind, "pass" if within else "fail", detail)
 
 
 def _label_fault(holdout: Holdout) -> str | None:

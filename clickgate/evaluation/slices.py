@@ -45,7 +45,7 @@ def judge_slices(
     usable = set(holdout.schema.sliceable) & set(holdout.rows.columns)
     if absent := [name for name in settings.slices if name not in usable]:
         detail = f"gate.slices names {', '.join(absent)}, which the holdout cannot be divided by."
-        return [Check(name="Slices", outcome="fail", detail=detail)], []
+        return [Check.of("slices", "fail", detail)], []
     masks = {name: mask for name, mask in _slices(holdout, settings) if mask.any()}
     rival: Role | None = "champion" if "champion" in scores else "parent" if "parent" in scores else None
     z = -float(ndtri(_FALSE_FAILURE_RATE / max(len(masks), 1)))
@@ -66,12 +66,12 @@ def judge_slices(
     if failed := [result for result in judged if result.failed]:
         losses = "; ".join(f"{r.name} ({r.difference.value:+.4f})" for r in failed if r.difference)
         detail = f"It is worse than the {rival} by more than {settings.slice_margin:g} on: {losses}."
-        return [Check(name="Slices", outcome="fail", detail=detail)], results
+        return [Check.of("slices", "fail", detail)], results
     detail = (
         f"{len(judged)} of {len(results)} had enough rows; none is surely worse than under the {rival} "
         f"by more than {settings.slice_margin:g}."
     )
-    return [Check(name="Slices", outcome="pass", detail=detail)], results
+    return [Check.of("slices", "pass", detail)], results
 
 
 def _judge_one(

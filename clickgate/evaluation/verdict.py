@@ -2,19 +2,44 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
 
 from clickgate.config.schema import TaskName
 from clickgate.config.values import Frozen
+from clickgate.evaluation.upgrades import identify_check
 from clickgate.objectives.intervals import Estimate
 from clickgate.objectives.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 Standing = Literal["better", "level", "slightly worse", "worse"]
-Role = Literal["challenger", "parent", "champion", "anchor", "earlier"]
-"""`earlier` is the challenger before it caught up on the validation rows."""
-CheckKind = Literal["empty_fields", "new_fields", "outcomes", "side_tables", "earlier_traffic"]
-"""The checks that can hold a version."""
+Role = Literal["challenger", "parent", "champion", "predecessor", "anchor", "earlier"]
+"""The part that a model plays in a verdict.
+
+`parent` is the challenger before pruning, and `earlier` is the challenger before it caught up on the
+validation rows. `predecessor` is an earlier champion that stands in for a champion that cannot be compared.
+"""
+CheckKind = Literal[
+    "quality",
+    "entropy",
+    "base_rate",
+    "catching_up",
+    "calibration",
+    "slices",
+    "scores",
+    "holdout",
+    "size",
+    "speed",
+    "rivals",
+    "empty_fields",
+    "new_fields",
+    "outcomes",
+    "side_tables",
+    "earlier_traffic",
+    "removed_batch",
+]
+"""Identifies a check. Code decides on this, and never on a check's `name`, which is its title for people."""
 
 MEASURE_TITLES = {
     "auc": "AUC",
@@ -35,31 +60,39 @@ class Difference(Frozen):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "Difference":
-        """With a two-sided 95% interval."""
+        """The estimate with its two-sided 95% interval."""
         low, high = estimate.interval(1.96)
         return cls(value=estimate.value, low=low, high=high)
 
 
 class Check(Frozen):
+    kind: CheckKind
     name: str
     outcome: Outcome
     detail: str
+    rival: Role | None = None
+    """The model that the challenger was compared with, for `quality` and `entropy`."""
+    objective: str | None = Field(None, exclude_if=lambda name: name is None)
+    """The name of the objective that was checked. It is None for the main one, and for the whole model."""
     difference: Difference | None = None
     rows_needed: int | None = None
     held: bool = False
-    """It failed on suspicion, which a person may clear by an override."""
-    kind: CheckKind | None = None
+    """The check failed on a suspicion, which a person may clear by an override."""
     columns: tuple[str, ...] = ()
-    """Those under suspicion, together with those that a person has accepted before."""
+    """The columns under suspicion, together with those that a person has accepted before."""
+
+    _upgrade = model_validator(mode="before")(identify_check)
 
     @classmethod
-    def passing(cls, kind: CheckKind, detail: str, columns: Iterable[str] = ()) -> "Check":
-        name = kind.replace("_", " ").capitalize()
-        return cls(name=name, outcome="pass", detail=detail, kind=kind, columns=tuple(columns))
+    def of(cls, kind: CheckKind, outcome: Outcome, detail: str, **more: Any) -> "Check":
+        """A check whose title is its kind in words, unless `more` has a `name`."""
+        title = kind.replace("_", " ").capitalize()
+        return cls(kind=kind, outcome=outcome, detail=detail, **{"name": title, **more})
 
     @classmethod
-    def holding(cls, kind: CheckKind, detail: str, columns: Iterable[str]) -> "Check":
-        return cls.passing(kind, detail, columns).model_copy(update={"outcome": "fail", "held": True})
+    def holding(cls, kind: CheckKind, detail: str, columns: Iterable[str] = ()) -> "Check":
+        """A check that holds the challenger back for a person to decide."""
+        return cls.of(kind, "fail", detail, held=True, columns=tuple(columns))
 
     @property
     def word(self) -> str:
@@ -94,6 +127,7 @@ class Verdict(Frozen):
     rows_needed: int | None = None
     """About how many more holdout rows would settle an inconclusive verdict."""
     champion: str | None = None
+    """The champion at the time. It is among the `entrants` unless it could not be compared."""
     checks: tuple[Check, ...] = ()
     measures: dict[Role, Measures] = {}
 
@@ -108,11 +142,27 @@ class Verdict(Frozen):
     slices: tuple[SliceResult, ...] = ()
     calibration: dict[Role, tuple[CalibrationBin, ...]] = {}
     importance: dict[str, Difference] = {}
-    """What the challenger loses when each field is shuffled, the most first."""
+    """What the challenger loses when each field is shuffled, the greatest loss first."""
 
     @property
     def standing(self) -> Standing | None:
         return standing(self.checks)
+
+    @property
+    def gain(self) -> Difference | None:
+        """The challenger's gain over the champion on the main objective, if the two were compared."""
+        check = _against_the_champion(self.checks)
+        return check.difference if check else None
+
+    def held_for_removed_batch(self, detail: str) -> "Verdict":
+        """This verdict once it is known to rest on a removed batch: it no longer lets the version through."""
+        reason = f"{detail} A person may promote it with an override."
+        if self.outcome != "pass":
+            reason = f"{detail} {self.reason}"
+        checks = (Check.holding("removed_batch", detail), *self.checks)
+        return self.model_copy(
+            update={"outcome": "fail", "reason": reason, "rows_needed": None, "checks": checks}
+        )
 
     @property
     def word(self) -> str:
@@ -130,7 +180,7 @@ class Verdict(Frozen):
         }
 
     def summary(self) -> str:
-        """Markdown that also reads well as plain text."""
+        """The verdict as Markdown that also reads well as plain text."""
         lines = [f"**{self.word.capitalize()}.** {self.reason}", ""]
         if titles := self.measure_titles:
             rows = [
@@ -152,16 +202,23 @@ class Verdict(Frozen):
 
 def standing(checks: Sequence[Check]) -> Standing | None:
     """How the challenger stands against the champion. It is level while the interval holds zero."""
-    for check in checks:
-        if check.difference and check.name.endswith(" against the champion"):
-            if check.difference.high < 0:
-                return "slightly worse" if check.outcome == "pass" else "worse"
-            return "better" if check.difference.low > 0 else "level"
-    return None
+    check = _against_the_champion(checks)
+    if check is None or check.difference is None:
+        return None
+    if check.difference.high < 0:
+        return "slightly worse" if check.outcome == "pass" else "worse"
+    return "better" if check.difference.low > 0 else "level"
+
+
+def _against_the_champion(checks: Sequence[Check]) -> Check | None:
+    """The main objective's comparison with the champion, unless the verdict rests on a removed batch."""
+    if any(check.kind == "removed_batch" for check in checks):
+        return None
+    return next((c for c in checks if (c.kind, c.rival, c.objective) == ("quality", "champion", None)), None)
 
 
 def listed(names: Sequence[str]) -> str:
-    """Such as `fields 'a', 'b'`."""
+    """Name some fields within a sentence, as in `fields 'a', 'b'`."""
     return f"{'fields' if names[1:] else 'field'} {', '.join(map(repr, names))}"
 
 

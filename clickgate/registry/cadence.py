@@ -1,4 +1,4 @@
-"""Training at a cadence: new partitions ask for it, but only so often."""
+"""Decides when scheduled training is due: after new logs have come, but at most once a period."""
 
 from datetime import datetime
 
@@ -17,7 +17,7 @@ class _Claim(Frozen):
 
 
 def claim_training(storage: Storage, schedules: Schedules) -> bool:
-    """True once a period, if logs have come since the last time. Training done by hand counts too."""
+    """Return True if training is due, and record that it has been claimed. Training by hand counts too."""
     period = schedules.train
     stored = partitions.stored(storage.ledger, partitions.LOG)
     if period is None or not stored:
@@ -26,9 +26,8 @@ def claim_training(storage: Storage, schedules: Schedules) -> bool:
         claim, now = storage.ledger.record(_RECORD, _Claim), storage.now()
         if claim and claim.last_partition >= stored[-1].number:
             return False
-        earlier = [version.created for version in versions.every(storage.ledger)] + (
-            [claim.time] if claim else []
-        )
+        earlier = [version.created for version in versions.every(storage.ledger)]
+        earlier += [claim.time] if claim else []
         if earlier and (now - max(earlier) < period or stored[-1].created < max(earlier)):
             return False
         with storage.ledger.transaction() as connection:

@@ -1,4 +1,4 @@
-"""Says in words what each row of the ledger changed. A row itself holds only the state after it."""
+"""Says in words what each deployment changed. A deployment itself holds only the state after it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,7 +9,7 @@ from clickgate.storage.ledger import Ledger
 
 
 @dataclass(frozen=True)
-class Described:
+class DescribedChange:
     deployment: Deployment
     version: str | None
     """The version that was promoted, withdrawn, restored or rejected."""
@@ -18,10 +18,10 @@ class Described:
     """The champion, the shadow, the canary or its share changed."""
 
 
-def every(ledger: Ledger) -> list[Described]:
-    """Oldest first."""
+def every(ledger: Ledger) -> list[DescribedChange]:
+    """Every change to what is served, in words, oldest first."""
     return [
-        Described(
+        DescribedChange(
             made,
             *_describe(made.action, before.state, made.state),
             bool(_role_changes(before.state, made.state)),
@@ -53,13 +53,14 @@ def _describe(action: str, before: State, after: State) -> tuple[str | None, str
     if action.startswith("canary") and not changes:
         changes = [(after.canary, f"{after.canary} stays the canary")]
     if before.frozen != after.frozen:
-        changes.append((None, f"automatic promotion was {'paused' if after.frozen else 'resumed'}"))
+        subject = "automatic" if changes else "Automatic"
+        changes.append((None, f"{subject} promotion was {'paused' if after.frozen else 'resumed'}"))
     text = "; ".join(text for _, text in changes) + (", by an override" if "override" in action else "")
-    return (changes[0][0] if changes else None), text.replace("automatic", "Automatic", text.startswith("a"))
+    return (changes[0][0] if changes else None), text
 
 
 def _role_changes(before: State, after: State) -> list[tuple[str | None, str]]:
-    """The new roles first, then those that ended."""
+    """Each version whose role changed, with a phrase for it. New roles come before ended ones."""
     changes: list[tuple[str | None, str]] = []
     if after.champion != before.champion:
         in_place = f" in place of {before.champion}" if before.champion else ""

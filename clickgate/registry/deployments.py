@@ -7,13 +7,15 @@ from typing import Any
 from clickgate.config.gate import Gate
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
-from clickgate.registry import versions
+from clickgate.registry import marks, versions
 from clickgate.storage import version_rows
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
 
 
 class State(Frozen):
+    """Which versions are served, and what a rollback or an automatic promotion may do next."""
+
     champion: str | None = None
     shadow: str | None = None
     canary: str | None = None
@@ -41,6 +43,8 @@ class State(Frozen):
 
 @dataclass(frozen=True)
 class Deployment:
+    """One action on what is served, with the state that it led to."""
+
     number: int = 0
     action: str = ""
     state: State = State()  # noqa: RUF009 (it is frozen)
@@ -58,7 +62,7 @@ def current(ledger: Ledger) -> Deployment:
 
 
 def history(ledger: Ledger) -> list[Deployment]:
-    """Oldest first."""
+    """Every change to what is served, oldest first."""
     return _newest(ledger)[::-1]
 
 
@@ -99,9 +103,16 @@ def version_or_champion(ledger: Ledger, name: str | None) -> versions.Version:
 
 
 def anchor(ledger: Ledger, gate: Gate) -> str | None:
-    """The fixed earlier version that every challenger must also hold the line against."""
-    champions = (deployment.state.champion for deployment in history(ledger))
-    return gate.anchor or next(filter(None, champions), None)
+    """The fixed earlier version that every challenger is also held to: `gate.anchor`, or the first champion.
+
+    A version that learned from a removed batch sets no standard, so the next champion takes its place.
+    """
+    marked = marks.learners(ledger)
+    if gate.anchor and gate.anchor not in marked:
+        return gate.anchor
+    champions = dict.fromkeys(made.state.champion for made in history(ledger))
+    clean = (name for name in champions if name and name not in marked)
+    return next((name for name in clean if not versions.get(ledger, name).cleared), None)
 
 
 def protected(ledger: Ledger, gate: Gate, rollbacks: int = 3) -> set[str]:

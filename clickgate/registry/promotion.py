@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clickgate.errors import InputError, NothingToDoError, RefusedError
-from clickgate.registry import deployments, questions, verdicts, versions
+from clickgate.registry import deployments, marks, questions, verdicts, versions
 from clickgate.registry.deployments import Deployment, State
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.manifest import MODEL_FILE
@@ -16,6 +16,8 @@ Role = Literal["champion", "shadow", "canary"]
 
 @dataclass(frozen=True)
 class Request:
+    """A request to serve a version as the champion, the shadow or a canary."""
+
     version: str
     actor: str
     reason: str = ""
@@ -26,7 +28,7 @@ class Request:
     automatic: bool = False
     """No person approved it, so a freeze stops it."""
     question: questions.Question | None = None
-    """The one that this answers, which must still be open."""
+    """The question that this request answers. It must still be open."""
 
     def __post_init__(self) -> None:
         if self.override and not self.reason.strip():
@@ -39,7 +41,8 @@ class Request:
 
 
 def promote(storage: Storage, request: Request, prove: Callable[[str], None]) -> Deployment:
-    """`prove(version)` packages and tries the version, and raises if it must not be served."""
+    """Serve a version if the rules allow. `prove(version)` packages and tries it, and raises on a fault."""
+    marks.update(storage)
     before = deployments.current(storage.ledger)
     if request.role == "champion" and before.state.champion == request.version:
         return before
@@ -51,29 +54,39 @@ def promote(storage: Storage, request: Request, prove: Callable[[str], None]) ->
     action = {"champion": "promote"}.get(request.role, request.role)
     if judged.outcome != "pass":
         action += " (override)"
-    reason = request.reason or "passed the gate"
+    reason = _with_marks(storage.ledger, request.version, request.reason or "passed the gate")
     return deployments.change(
         storage, seen, action, _after(request, seen.state), actor=request.actor, reason=reason
     )
 
 
-def rollback(storage: Storage, *, actor: str, reason: str, to: str | None = None) -> Deployment:
-    """Restore the earlier champion `to`. Without one, withdraw the canary or else restore the previous."""
+def rollback(
+    storage: Storage, *, actor: str, reason: str, to: str | None = None, override: bool = False
+) -> Deployment:
+    """Restore the earlier champion `to`. Without one, withdraw the canary or else restore the previous.
+
+    A version whose verdict rests on a removed batch is restored only with `override`.
+    """
+    marks.update(storage)
     seen = deployments.current(storage.ledger)
     state = seen.state
-    if to is not None:
-        state = _restored(storage, state, _earlier_champion(storage.ledger, state, to))
-    elif state.canary:
+    if to is None and state.canary:
         state = state.without(state.canary)
-    elif state.previous:
-        state = _restored(storage, state, state.previous[-1])
-    else:
+    elif to is None and not state.previous:
         raise RefusedError("There is no earlier champion to return to.")
+    else:
+        target = state.previous[-1] if to is None else _earlier_champion(storage.ledger, state, to)
+        judged = verdicts.latest(storage.ledger, target)
+        if judged and judged.marks and not override:
+            raise RefusedError(
+                f"{marks.in_words(judged.marks)} To return to it all the same, add --override."
+            )
+        state, reason = _restored(storage, state, target), _with_marks(storage.ledger, target, reason)
     return deployments.change(storage, seen, "rollback", state.but(frozen=True), actor=actor, reason=reason)
 
 
 def earlier_champions(ledger: Ledger) -> list[str]:
-    """Those that a rollback can restore: the one that a plain rollback would first, then the latest first."""
+    """The versions that a rollback can restore. The previous champion is first, then the latest others."""
     history = deployments.history(ledger)
     state = history[-1].state if history else State()
     names = dict.fromkeys([*state.previous[-1:], *(made.state.champion for made in reversed(history))])
@@ -120,6 +133,10 @@ def check(ledger: Ledger, request: Request, state: State) -> verdicts.Judged:
     judged = verdicts.latest(ledger, name)
     if judged is None:
         raise RefusedError(f"{name} has no verdict. Judge it with `clickgate gate {name}`.")
+    if judged.marks and not request.override:
+        raise RefusedError(
+            f"{marks.in_words(judged.marks)} To go ahead all the same, add --override and --reason."
+        )
     if judged.champion != state.champion:
         raise RefusedError(
             f"The champion changed since the verdict on {name}: it was {judged.champion or 'none'} and is "
@@ -133,6 +150,12 @@ def check(ledger: Ledger, request: Request, state: State) -> verdicts.Judged:
     return judged
 
 
+def _with_marks(ledger: Ledger, version: str, reason: str) -> str:
+    """The reason for the ledger, which also says if a version with a mark is being put into service."""
+    found = marks.in_words(marks.of(ledger, version))
+    return f"{reason} ({found})".strip() if found else reason
+
+
 def _earlier_champion(ledger: Ledger, state: State, name: str) -> str:
     if name == state.champion:
         raise RefusedError(f"{name} is already the champion.")
@@ -143,7 +166,10 @@ def _earlier_champion(ledger: Ledger, state: State, name: str) -> str:
 
 
 def _restored(storage: Storage, state: State, target: str) -> State:
-    """A further rollback goes on from the target's own forerunner, or undoes a step forward."""
+    """The state with `target` as its champion again.
+
+    A further rollback then goes to the champion before `target` or, if this was a step forward, undoes it.
+    """
     versions.read_file(storage.files, versions.get(storage.ledger, target), MODEL_FILE)
     places = [place for place, name in enumerate(state.previous) if name == target]
     previous = state.previous[: places[-1]] if places else (*state.previous, state.champion)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from clickgate.config.values import Frozen
 from clickgate.errors import RefusedError
-from clickgate.registry import changes, verdicts
+from clickgate.registry import changes, marks, verdicts
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger
 
@@ -27,11 +27,13 @@ class Question(Frozen):
     override: bool
     reason: str
     outcome: str
-    """Of the version's verdict when this was asked."""
+    """The outcome of the version's verdict when this was asked."""
+    marks: int = 0
+    """How many marks of removed batches the version had when this was asked."""
     deployment: int
     """The number of the ledger's last change when this was asked."""
     asked: datetime
-    """By the wall clock, which is the one that people wait by."""
+    """This is a time on the wall clock, even where the workspace has a clock of its own."""
 
 
 def record(ledger: Ledger, question: Question) -> None:
@@ -58,7 +60,7 @@ def require_open(ledger: Ledger, question: Question) -> None:
         raise RefusedError(f"{closed} Nothing was changed. To ask again, start a new run.")
 
 
-def _closed_by(ledger: Ledger, question: Question, history: Sequence[changes.Described]) -> str | None:
+def _closed_by(ledger: Ledger, question: Question, history: Sequence[changes.DescribedChange]) -> str | None:
     if datetime.now(UTC) - question.asked > LIFETIME:
         return f"it was asked more than {LIFETIME.days} days ago"
     for change in history:
@@ -66,6 +68,8 @@ def _closed_by(ledger: Ledger, question: Question, history: Sequence[changes.Des
         is_relevant = change.version == question.version or change.moves_traffic
         if change.deployment.number > question.deployment and is_relevant:
             return f"{change.text} ({change.deployment.signature})"
+    if unsaid := marks.of(ledger, question.version)[question.marks :]:
+        return marks.in_words(unsaid).removesuffix(".")
     judged = verdicts.latest(ledger, question.version)
     if judged and judged.outcome != question.outcome:
         return f"the verdict on {question.version} is now {judged.outcome}"

@@ -1,13 +1,16 @@
 """Stored verdicts. A version may be judged again, on more rows or against a new champion."""
 
 import uuid
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from clickgate.registry import marks
+from clickgate.registry.marks import Mark
 from clickgate.storage import version_rows
-from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
@@ -22,14 +25,18 @@ TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Judged:
+    """A verdict as the ledger holds it."""
+
     version: str
     champion: str | None
     """The champion at the time."""
     outcome: str
     body: dict[str, Any]
     report: str
-    """The HTML report's path in the workspace's files."""
+    """The HTML report's path in the file store."""
     created: datetime
+    marks: tuple[Mark, ...] = ()
+    """The marks of removed batches that stand against this verdict."""
 
     @cached_property
     def verdict(self) -> "Verdict":
@@ -43,7 +50,7 @@ class Judged:
 
     @property
     def probe(self) -> str:
-        """A Parquet file of a few joined rows with the `_score` that the gate got for each."""
+        """The path of a Parquet file of a few joined rows with the `_score` that the gate got for each."""
         return self.report.removesuffix(".html") + "-probe.parquet"
 
 
@@ -58,24 +65,26 @@ def record(storage: Storage, version: str, verdict: "Verdict", report: str, prob
     )
     storage.files.write(judged.report, report.encode())
     storage.files.write_frame(judged.probe, probe)
-    version_rows.add_verdict(storage.ledger, vars(judged))
-    return judged
+    version_rows.add_verdict(storage.ledger, {k: v for k, v in vars(judged).items() if k != "marks"})
+    return _with_marks(judged, marks.every(storage.ledger))
 
 
 def latest(ledger: Ledger, version: str) -> Judged | None:
-    with ledger.read() as connection:
-        return latest_in(connection, version)
+    return next(iter(recent(ledger, 1, version)), None)
 
 
 def recent(ledger: Ledger, limit: int | None = None, version: str | None = None) -> list[Judged]:
-    """Newest first: of every version, or of the one named."""
-    with ledger.read() as connection:
-        return _newest(connection, limit, version)
+    """The verdicts on every version, or on the one named, newest first.
+
+    A verdict that rests on a removed batch comes back as failed, with a first check that says why.
+    """
+    rows, every_mark = version_rows.verdicts(ledger, limit, version), marks.every(ledger)
+    return [_with_marks(Judged(**row), every_mark) for row in rows]
 
 
-def latest_in(connection: Transaction, version: str) -> Judged | None:
-    return next(iter(_newest(connection, 1, version)), None)
-
-
-def _newest(connection: Transaction, limit: int | None, version: str | None) -> list[Judged]:
-    return [Judged(**row) for row in version_rows.verdicts(connection, limit, version)]
+def _with_marks(judged: Judged, every_mark: Sequence[Mark]) -> Judged:
+    own = tuple(mark for mark in every_mark if mark.version == judged.version and mark.touches(judged.report))
+    if not own:
+        return judged
+    held = judged.verdict.held_for_removed_batch(marks.in_words(own))
+    return replace(judged, outcome=held.outcome, body=held.model_dump(mode="json"), marks=own)

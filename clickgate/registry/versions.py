@@ -30,7 +30,7 @@ class Version:
     name: str
     folder: str
     manifest: Manifest
-    """Without the lineage's list of partitions, which grows with the log. `whole_manifest` has it."""
+    """It lacks the lineage's list of partitions, which grows with the log. `whole_manifest` has that."""
     created: datetime
     cleared: bool = False
     """Retention has removed its files; its history stays."""
@@ -65,12 +65,12 @@ def get(ledger: Ledger, name: str) -> Version:
 
 
 def every(ledger: Ledger) -> list[Version]:
-    """Oldest first."""
+    """All versions, oldest first."""
     return _where(ledger)
 
 
 def kept(ledger: Ledger) -> list[Version]:
-    """Those that retention has not cleared, oldest first."""
+    """The versions that retention has not cleared, oldest first."""
     return _where(ledger, cleared=None)
 
 
@@ -90,7 +90,7 @@ def with_fingerprint(ledger: Ledger, fingerprint: str) -> Version | None:
 
 
 def has_learned_erased_rows(ledger: Ledger, version: Version) -> bool:
-    """Itself, or through the weights that it started from. No training may start from its own."""
+    """Whether the version learned rows that were later erased, itself or through inherited weights."""
     named = {name for erasure in erasures.every(ledger) for name in erasure.versions}
     while named and version.name not in named and version.manifest.lineage.started_from:
         version = get(ledger, version.manifest.lineage.started_from)
@@ -121,7 +121,7 @@ def read_file(files: Files, version: Version, name: str) -> bytes:
 
 
 def replace_file(storage: Storage, version: Version, name: str, content: bytes) -> None:
-    """Give one of a version's files other content, whole or not at all. Hold the `versions` lock."""
+    """Replace one of a version's files, whole or not at all. The caller holds the `versions` lock."""
     checksum = hashlib.sha256(content).hexdigest()
     stand_in = f"{checksum[:16]}-{name}"
     changes = {
@@ -139,7 +139,7 @@ def replace_file(storage: Storage, version: Version, name: str, content: bytes) 
 
 
 def whole_manifest(files: Files, version: Version) -> Manifest:
-    """With the lineage's partitions, unless the version's files are gone."""
+    """The manifest with the lineage's list of partitions, or without it if the version's files are gone."""
     try:
         return Manifest.model_validate_json(files.read(f"{version.folder}/{MANIFEST_FILE}"))
     except FileNotFoundError:

@@ -67,12 +67,12 @@ def add_verdict(ledger: Ledger, row: Mapping[str, Any]) -> None:
         receipts.owe(connection, tables.verdicts, row["report"])
 
 
-def verdicts(transaction: Transaction, limit: int | None, version: str | None) -> list[Row]:
+def verdicts(ledger: Ledger, limit: int | None = None, version: str | None = None) -> list[Row]:
     """The newest verdicts first: on every version, or on the one named."""
     table = tables.verdicts
     query = sa.select(*(column for column in table.c if column.name != "number"))
     query = query.where(table.c.version == version if version else sa.true())
-    return [*map(dict, transaction.execute(query.order_by(table.c.number.desc()).limit(limit)).mappings())]
+    return _read(ledger, query.order_by(table.c.number.desc()).limit(limit))
 
 
 def add_deployment(transaction: Transaction, row: Mapping[str, Any]) -> None:

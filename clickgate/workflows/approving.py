@@ -44,19 +44,20 @@ def propose(
     question = questions.of(workspace.ledger, asker)
     if question is None:
         name = _challenger(workspace, version)
-        # Made first, so that a wrong form is refused before any work.
+        # The request is built first, so that a wrong form is refused before any work.
         promoting.request_of(workspace, name, shadow, canary, override, False, reason, "")
         judged = verdicts.latest(workspace.ledger, name)
         if judged is None or judged.champion != deployments.current(workspace.ledger).state.champion:
             judging.judge(workspace, name)
         choices: dict[str, Any] = {"shadow": shadow, "canary": canary, "override": override, "reason": reason}
         seen = deployments.current(workspace.ledger)
-        outcome = promoting.rehearse(workspace, name, **choices).verdict
+        gated = promoting.rehearse(workspace, name, **choices)
         question = Question(
             asker=asker,
-            text=_worded(name, shadow, canary, outcome),
+            text=_question_text(shadow, canary, gated),
             version=name,
-            outcome=outcome,
+            outcome=gated.verdict,
+            marks=len(gated.marks),
             deployment=seen.number,
             asked=datetime.now(UTC),
             **choices,
@@ -69,6 +70,7 @@ def propose(
 
 @workflow
 def why_closed(workspace: Workspace, asker: str) -> str | None:
+    """Why the asker's question can no longer be answered, or None while it is open."""
     return questions.why_closed(workspace.ledger, _asked(workspace, asker))
 
 
@@ -96,6 +98,7 @@ def go_ahead(workspace: Workspace, asker: str, *, person: str | None) -> Serving
 @workflow
 @tracked
 def reject(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
+    """Turn down the version of the asker's question, and end it as shadow or canary."""
     question = _asked(workspace, asker)
     made = promotion.reject(
         workspace.storage, question.version, actor=actor, reason=reason, question=question
@@ -139,16 +142,18 @@ def _challenger(workspace: Workspace, version: str | None) -> str:
     return known[-1].name
 
 
-def _worded(name: str, shadow: bool, canary: float | None, outcome: str) -> str:
+def _question_text(shadow: bool, canary: float | None, gated: judging.JudgedVersion) -> str:
     role = "shadow" if shadow else f"canary on {changes.percent(canary)} of traffic" if canary else "champion"
-    overriding = "" if outcome == "pass" else f", overriding its verdict of {outcome}"
-    return f"Serve {name} as {role}{overriding}?"
+    overriding = "" if gated.verdict == "pass" else f", overriding its verdict of {gated.verdict}"
+    marked = ", although it is marked by a removed batch" if gated.marks else ""
+    return f"Serve {gated.version} as {role}{overriding}{marked}?"
 
 
 def _notes(workspace: Workspace, question: Question, gated: judging.JudgedVersion) -> tuple[str, ...]:
     name, state = question.version, deployments.current(workspace.ledger).state
     rejection, role = changes.rejections(workspace.ledger).get(name), state.role_of(name)
     notes = (
+        *gated.marks,
         f"Served when this was asked. {Serving.of(state).summary}.",
         role and f"Rejecting {name} also ends it as the {role}.",
         question.reason and f"The reason given: {question.reason}",

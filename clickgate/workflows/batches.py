@@ -8,7 +8,7 @@ from clickgate.errors import InputError
 from clickgate.ingest.intake import incoming
 from clickgate.ingest.stored.stored_settings import OtherSettingsError
 from clickgate.labels.summary import waiting_by_batch
-from clickgate.registry import deployments
+from clickgate.registry import deployments, marks
 from clickgate.runtime.login import login
 from clickgate.storage import batches
 from clickgate.storage.batches import Removal
@@ -26,19 +26,23 @@ class ListedBatch(BatchSummary):
     incomplete: bool
     """It repeats rows of a removed batch, and must be delivered again for those to be stored."""
     waiting: int
-    """Of its rows, the impressions that wait for their clicks."""
+    """How many of its impressions still wait for their clicks."""
 
 
 class Removed(Frozen):
+    """A batch that has been removed, and what had already been made from it."""
+
     batch: str
     source: str
     rows: int
     actor: str
     reason: str
     versions: tuple[str, ...]
-    """Those that were trained on it."""
+    """The versions that learned from it, themselves or through the weights that they started from."""
+    judged: tuple[str, ...]
+    """The other versions that were judged on it."""
     champion: str | None
-    """If it is one of them."""
+    """The champion, if it learned from the batch."""
     learner: bool
     """The FTRL learner has learned it."""
     incomplete: tuple[str, ...]
@@ -55,6 +59,8 @@ class Removed(Frozen):
             )
         else:
             lines.append("No version was trained on it.")
+        if self.judged:
+            lines.append(f"Judged on it: {', '.join(self.judged)}. Those verdicts no longer count.")
         if self.champion:
             lines.append(f"{self.champion} is the champion, and is still served.")
         if self.learner:
@@ -71,7 +77,7 @@ class Removed(Frozen):
 
 @workflow
 def stored(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
-    """Newest first. With `every`, also those that were removed or quarantined whole."""
+    """List the stored batches, newest first. `every` adds the removed and the quarantined ones."""
     statuses = ("stored", "removed", "quarantined") if every else ("stored",)
     waiting = waiting_by_batch(workspace.storage, workspace.config)
     return [
@@ -97,18 +103,20 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
         refresh_labels_and_features(workspace)
     except (LostFileError, OtherSettingsError) as fault:  # Removing batches is one way out of both.
         features_wait = str(fault)
-    saw, champion = (
-        removal.versions_that_saw(workspace, gone),
-        deployments.current(workspace.ledger).state.champion,
-    )
+    new = [
+        m for m in marks.every(workspace.ledger) if (m.batch, m.removed) == (gone.id, gone.removals[-1].time)
+    ]
+    learned, judged = (tuple(m.version for m in new if m.kind == kind) for kind in ("learned", "judged"))
+    champion = deployments.current(workspace.ledger).state.champion
     return Removed(
         batch=gone.id,
         source=gone.source,
         rows=gone.rows + gone.replaced,
         actor=gone.removals[-1].actor,
         reason=gone.removals[-1].reason,
-        versions=tuple(saw),
-        champion=champion if champion in saw else None,
+        versions=learned,
+        judged=judged,
+        champion=champion if champion in learned else None,
         learner=removal.learner_saw(workspace, gone),
         incomplete=tuple(other.id for other in incomplete),
         features_wait=features_wait,
@@ -130,6 +138,7 @@ def redefine_stored(
     redefined = redefining.for_stored_rows(
         workspace, incoming.named(workspace.storage, [*map(str, files)]), drop
     )
+    marks.update(workspace.storage)
     _trim_samples(workspace)
     refresh_labels_and_features(workspace)
     return redefined

@@ -9,7 +9,7 @@ from clickgate.evaluation.verdict import Outcome, Role, Standing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.integrations.ray import workers_for
 from clickgate.objectives.metrics import Measures
-from clickgate.registry import deployments, verdicts, versions
+from clickgate.registry import deployments, marks, verdicts, versions
 from clickgate.storage.manifest import sparsity_label
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.workspace import Workspace
@@ -24,7 +24,9 @@ class JudgedVersion(Frozen):
     rows_needed: int | None
     compared_with: str | None
     standing: Standing | None
-    """Against that champion."""
+    """How it stands against the champion that it was `compared_with`."""
+    marks: tuple[str, ...] = ()
+    """A sentence for each removed batch that it learned from, or was ever judged on."""
     model: str
     sparsity: dict[str, float]
     continued_from: str | None = None
@@ -38,7 +40,7 @@ class JudgedVersion(Frozen):
     """Figures from training and pruning, on validation rows."""
     measures: dict[Role, Measures]
     summary: str
-    """Markdown."""
+    """The verdict and its checks as Markdown."""
     report: Path
 
 
@@ -56,6 +58,9 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
         shape += f", continued from {continued_from}"
     if lineage.fitted_rows is not None:
         shape += f", fitted to {lineage.fitted_rows:,} rows"
+    own_marks = marks.of(workspace.ledger, found.name)
+    # The verdict itself names the marks that stand against it. The others are about earlier verdicts.
+    past = "".join(f" Earlier, {mark.text}" for mark in own_marks if mark not in judged.marks)
     return JudgedVersion(
         version=found.name,
         verdict=judged.verdict.outcome,
@@ -63,6 +68,7 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
         rows_needed=judged.verdict.rows_needed,
         compared_with=judged.champion,
         standing=judged.verdict.standing,
+        marks=tuple(mark.text for mark in own_marks),
         model=manifest.family,
         sparsity=manifest.sparsity,
         continued_from=continued_from,
@@ -71,7 +77,7 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
         seen_through=manifest.seen_through,
         facts=manifest.facts,
         measures=judged.verdict.measures,
-        summary=f"{found.name}: {shape}\n\n{judged.verdict.summary()}",
+        summary=f"{found.name}: {shape}{past and '.'}{past}\n\n{judged.verdict.summary()}",
         report=workspace.files.local(judged.report),
     )
 
@@ -85,14 +91,7 @@ def judge(workspace: Workspace, version: str) -> JudgedVersion:
     if not (is_champion and verdicts.latest(workspace.ledger, found.name)):
         from clickgate.registry.judging.registering import judge_again
 
-        judge_again(
-            workspace.storage,
-            workspace.config,
-            FeastStore(
-                workspace.storage,
-                workspace.config,
-                workers=workers_for(workspace.storage, workspace.config.compute),
-            ),
-            found,
-        )
+        storage, config = workspace.storage, workspace.config
+        features = FeastStore(storage, config, workers=workers_for(storage, config.compute))
+        judge_again(storage, config, features, found)
     return verdict(workspace, found.name)

@@ -83,15 +83,19 @@ def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str
 
 @workflow
 @tracked
-def rollback(workspace: Workspace, *, to: str | None = None, reason: str = "", actor: str = "") -> Serving:
+def rollback(
+    workspace: Workspace, *, to: str | None = None, override: bool = False, reason: str = "", actor: str = ""
+) -> Serving:
     """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion.
 
-    `to` restores that earlier champion instead, and ends any canary.
+    `to` restores that earlier champion instead, and ends any canary. `override` is needed to restore a
+    version that learned from a removed batch, or whose verdict rests on one.
     """
     name = None if to is None else versions.get(workspace.ledger, to).name
-    return Serving.of(
-        promotion.rollback(workspace.storage, to=name, actor=actor or login(), reason=reason).state
+    made = promotion.rollback(
+        workspace.storage, to=name, override=override, actor=actor or login(), reason=reason
     )
+    return Serving.of(made.state)
 
 
 @workflow
@@ -113,7 +117,7 @@ def request_of(
     actor: str,
 ) -> promotion.Request:
     if shadow and canary is not None:
-        raise InputError("Choose --shadow or --canary, not both.")
+        raise InputError("A version can be the shadow or the canary, not both.")
     return promotion.Request(
         version=versions.get(workspace.ledger, version).name,
         actor=actor or login(),

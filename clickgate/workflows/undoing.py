@@ -1,11 +1,11 @@
-"""What can be undone in serving right now, so that a person chooses it by name."""
+"""Lists what can be undone in serving right now, and carries out a person's choice."""
 
 from typing import Literal
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
 from clickgate.health.standing import last_measured
-from clickgate.registry import changes, deployments, promotion, versions
+from clickgate.registry import changes, deployments, marks, promotion, verdicts, versions
 from clickgate.workflows import promoting
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
@@ -16,10 +16,24 @@ _EARLIER_CHAMPIONS = 3
 
 
 class Choice(Frozen):
+    """One thing that can be undone. `key` identifies it; `title` and `effect` are for people."""
+
     undo: Undo
     version: str | None = None
+    instead_of: str | None = None
+    """For a return to an earlier champion: the champion that would stop serving."""
+    marks: tuple[str, ...] = ()
+    """A sentence for each removed batch that marks the version to return to. `effect` includes them."""
+    needs_override: bool = False
+    """Because of a mark, `undo` refuses this choice without `override`."""
     title: str
     effect: str
+
+    @property
+    def key(self) -> str:
+        """Such as `canary:v3` or `resume`. It changes whenever the choice comes to mean something else."""
+        parts = (self.undo, self.version, self.instead_of, len(self.marks))
+        return ":".join(str(part) for part in parts if part)
 
 
 class Choices(Frozen):
@@ -29,6 +43,7 @@ class Choices(Frozen):
 
 @workflow
 def choices(workspace: Workspace) -> Choices:
+    """What is served, and everything about it that can be undone."""
     state, found = deployments.current(workspace.ledger).state, []
     if state.canary:
         effect = f"Its {changes.percent(state.canary_share)} of traffic goes back to {state.champion}."
@@ -55,25 +70,45 @@ def choices(workspace: Workspace) -> Choices:
 @workflow
 def returning(workspace: Workspace, version: str) -> Choice:
     """What it would mean to restore an earlier champion."""
-    state, measured = (
-        deployments.current(workspace.ledger).state,
-        last_measured(workspace.ledger, workspace.config.monitoring, version),
+    ledger, state = workspace.ledger, deployments.current(workspace.ledger).state
+    measured, judged = (
+        last_measured(ledger, workspace.config.monitoring, version),
+        verdicts.latest(ledger, version),
     )
+    marked = [mark.text for mark in marks.of(ledger, version)]
     canary = f", the canary {state.canary} ends" if state.canary not in (None, version) else ""
-    effect = f"All traffic moves to {version}{canary}, and automatic promotion is paused. " + (
-        measured.text if measured else f"No measurement of {version} on live traffic is kept."
+    sentences = (
+        *marked,
+        f"All traffic moves to {version}{canary}, and automatic promotion is paused.",
+        measured.text if measured else f"No measurement of {version} on live traffic is kept.",
     )
     return Choice(
-        undo="champion", version=version, title=f"Return from {state.champion} to {version}", effect=effect
+        undo="champion",
+        version=version,
+        instead_of=state.champion,
+        marks=tuple(marked),
+        needs_override=bool(judged and judged.marks),
+        title=f"Return from {state.champion} to {version}"
+        + (", marked by a removed batch" if marked else ""),
+        effect=" ".join(sentences),
     )
 
 
 @workflow
 @tracked
 def undo(
-    workspace: Workspace, what: Undo, version: str | None = None, *, reason: str = "", actor: str = ""
+    workspace: Workspace,
+    what: Undo,
+    version: str | None = None,
+    *,
+    override: bool = False,
+    reason: str = "",
+    actor: str = "",
 ) -> Serving:
-    """`version` is the champion to return to (by default the previous), or the canary or shadow to end."""
+    """End the canary or the shadow, return to an earlier champion, or pause or resume automatic promotion.
+
+    `version` is the champion to return to (by default the previous one), or the canary or shadow to end.
+    """
     state = deployments.current(workspace.ledger).state
     if what in ("pause", "resume"):
         return promoting.set_frozen(workspace, what == "pause", reason=reason, actor=actor)
@@ -81,7 +116,7 @@ def undo(
         target = version or next(reversed(state.previous), None)
         if target is None:
             raise RefusedError("There is no earlier champion to return to.")
-        return promoting.rollback(workspace, to=target, reason=reason, actor=actor)
+        return promoting.rollback(workspace, to=target, override=override, reason=reason, actor=actor)
     running = getattr(state, what)
     if running is None:
         raise RefusedError(f"There is no {what} to end. {Serving.of(state).summary}.")
@@ -91,10 +126,13 @@ def undo(
 
 
 @workflow
-def undo_chosen(workspace: Workspace, title: str, *, reason: str = "", actor: str = "") -> Serving:
-    """Carry out the choice of that title, unless what is served has changed since it was offered."""
+def undo_chosen(workspace: Workspace, key: str, *, reason: str = "", actor: str = "") -> Serving:
+    """Carry out the choice with that `key`, unless it has changed since it was offered.
+
+    The person has been shown its marks, so choosing it counts as an override.
+    """
     offered = choices(workspace)
     for choice in offered.choices:
-        if choice.title == title:
-            return undo(workspace, choice.undo, choice.version, reason=reason, actor=actor)
-    raise RefusedError(f'"{title}" no longer applies, so nothing was changed. {offered.serving.summary}.')
+        if choice.key == key:
+            return undo(workspace, choice.undo, choice.version, override=True, reason=reason, actor=actor)
+    raise RefusedError(f"That choice no longer applies, so nothing was changed. {offered.serving.summary}.")

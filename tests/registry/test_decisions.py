@@ -70,18 +70,18 @@ def test_a_proposal_names_the_share_and_the_override(workspace, version, monkeyp
 def test_ending_the_shadow_leaves_the_champion_and_a_stale_choice_changes_nothing(workspace, version):
     promote(workspace, version()), promote(workspace, version())
     promote(workspace, version(), role="shadow")
-    titles = [choice.title for choice in undoing.choices(workspace).choices]
-    assert titles == ["End the shadow v3", "Return from v2 to v1", "Pause automatic promotion"]
+    keys, titles = zip(*((it.key, it.title) for it in undoing.choices(workspace).choices), strict=True)
+    assert titles == ("End the shadow v3", "Return from v2 to v1", "Pause automatic promotion")
     with pytest.raises(InputError, match="The shadow is v3, not v1"):
         undoing.undo(workspace, "shadow", "v1")
 
-    serving = undoing.undo_chosen(workspace, titles[0])
+    serving = undoing.undo_chosen(workspace, keys[0])
 
     assert (serving.champion, serving.shadow, serving.frozen) == ("v2", None, False)
     with pytest.raises(RefusedError, match="no shadow to end"):
         undoing.undo(workspace, "shadow")
     promote(workspace, version())
     with pytest.raises(RefusedError, match="no longer applies"):
-        undoing.undo_chosen(workspace, titles[1])
+        undoing.undo_chosen(workspace, keys[1])
     assert undoing.undo(workspace, "champion").champion == "v2"
     assert not undoing.undo(workspace, "resume").frozen

@@ -78,7 +78,7 @@ def _check(kind: CheckKind, signs: Mapping[str, str], accepted: Mapping[CheckKin
         clean = (
             f"The {listed(list(signs))} may give the label away, but a person accepted that for the champion."
         )
-    return Check.passing(kind, clean, accepted.get(kind, ()))
+    return Check.of(kind, "pass", clean, columns=tuple(accepted.get(kind, ())))
 
 
 def _samples(holdout: Holdout, reference: bytes | None) -> list[Holdout]:
