@@ -1,9 +1,9 @@
-"""What a run's form says, and how a task reports that it cannot do what was asked."""
+"""Reads the form that started a run, and lets a task say why it failed or had nothing to do."""
 
 from typing import Any, NoReturn
 
 from airflow.sdk import Param, get_current_context
-from airflow.sdk.exceptions import AirflowFailException, ParamValidationError
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, ParamValidationError
 
 from clickgate.dags.wording import for_airflow
 
@@ -31,6 +31,11 @@ def filled(field: str) -> str | None:
     return (submitted()[field] or "").strip() or None
 
 
+def starter() -> str:
+    """The name under which the ledger records this run's action: the user who started it, or `airflow`."""
+    return get_current_context()["dag_run"].triggering_user_name or "airflow"
+
+
 def reason_field() -> Param:
     return Param(None, type=["null", "string"], title="Reason", description="For the ledger.")
 
@@ -39,3 +44,9 @@ def fail(message: str, kind: type[Exception] = AirflowFailException) -> NoReturn
     """Fail the task. The pages show its `error`, so that nobody has to search the log."""
     get_current_context()["ti"].xcom_push("error", for_airflow(message))
     raise kind(for_airflow(message)) from None
+
+
+def skip(message: str) -> NoReturn:
+    """Skip the task. The page whose button started the run shows the message in place of "Done"."""
+    get_current_context()["ti"].xcom_push("skipped", for_airflow(message))
+    raise AirflowSkipException(for_airflow(message)) from None

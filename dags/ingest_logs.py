@@ -14,13 +14,13 @@ from airflow.sdk.exceptions import AirflowSkipException
 from clickgate.dags.forms import fail, submitted
 from clickgate.dags.reporting import ChecksOperator
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.workflows import confined, ingesting, training
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
     config = workspace.config
-    clicks = ["clicks"] if task_of(config.log_schema).predicts_clicks else []
+    clicks = ["clicks"] if objectives_of(config.log_schema).main.task.predicts_clicks else []
     side_tables = [f"side table: {name}" for name, entity in config.entities.items() if entity.fields]
     form = {
         "files": Param(
@@ -41,14 +41,19 @@ def build(workspace: AirflowWorkspace) -> DAG:
             params = submitted()
             files = filter(None, map(str.strip, params["files"] or ()))
             entity, clicks = params["holds"].partition(": ")[2] or None, params["holds"] == "clicks"
-            return linked(workspace, workspace.run(confined.ingest, *files, entity=entity, clicks=clicks))
+            return task_result(
+                workspace, workspace.run(confined.ingest, *files, entity=entity, clicks=clicks)
+            )
 
         follow_up(workspace, ChecksOperator(task_id="ingest", python_callable=ingest).output)
     return dag
 
 
-def linked(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[str, Any]:
-    """Without the checks' findings: they can quote a log, and no erasure reaches Airflow's database."""
+def task_result(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[str, Any]:
+    """What an ingesting task returns: the counts, a summary and the address of Data checks.
+
+    The checks' findings are left out, because they can quote a log and no erasure reaches Airflow's database.
+    """
     batches = [batch.model_copy(update={"reason": None, "warnings": []}) for batch in ingested.batches]
     unquoted = ingested.model_copy(update={"batches": tuple(batches)})
     return unquoted.model_dump(mode="json") | {
@@ -58,7 +63,7 @@ def linked(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[st
 
 
 def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
-    """Add the tasks that come after one which stored logs and returned `linked`. None waits for another."""
+    """Add the tasks that follow one which stored logs and returned a `task_result`."""
 
     @task(outlets=[workspace.asset("partitions")])
     def announce_partitions(ingested: Any) -> None:
@@ -82,5 +87,5 @@ def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
     fail_on_quarantine(ingested)
 
 
-def _outcome(linked: dict[str, Any]) -> ingesting.Ingested:
-    return ingesting.Ingested.model_validate(linked, extra="ignore")
+def _outcome(returned: dict[str, Any]) -> ingesting.Ingested:
+    return ingesting.Ingested.model_validate(returned, extra="ignore")

@@ -7,10 +7,10 @@ nothing more. *Remove* takes a stored batch out of everything that is made from 
 
 from typing import Any
 
-from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk import DAG, Param, task
 
 from clickgate.dags import ingest_logs
-from clickgate.dags.forms import fail, filled, reason_field, submitted
+from clickgate.dags.forms import fail, filled, reason_field, starter, submitted
 from clickgate.dags.reporting import ChecksOperator
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace
@@ -32,15 +32,15 @@ def build(workspace: AirflowWorkspace) -> DAG:
             return str(submitted()["action"])
 
         def replay() -> Any:
-            return ingest_logs.linked(workspace, workspace.run(ingesting.replay, str(filled("batch"))))
+            return ingest_logs.task_result(workspace, workspace.run(ingesting.replay, str(filled("batch"))))
 
         @task
         def dismiss() -> None:
-            workspace.run(data_checks.dismiss, str(filled("batch")), **_signature())
+            workspace.run(data_checks.dismiss, str(filled("batch")), **_who_and_why())
 
         @task
         def remove() -> Any:
-            removed = workspace.run(batches.remove, str(filled("batch")), **_signature())
+            removed = workspace.run(batches.remove, str(filled("batch")), **_who_and_why())
             return removed.model_dump(mode="json") | {"summary": for_airflow(removed.summary)}
 
         replayed = ChecksOperator(task_id="replay", python_callable=replay)
@@ -49,6 +49,5 @@ def build(workspace: AirflowWorkspace) -> DAG:
     return dag
 
 
-def _signature() -> dict[str, str]:
-    actor = get_current_context()["dag_run"].triggering_user_name or "airflow"
-    return {"reason": filled("reason") or "", "actor": actor}
+def _who_and_why() -> dict[str, str]:
+    return {"reason": filled("reason") or "", "actor": starter()}

@@ -10,13 +10,13 @@ from typing import Any
 from airflow.sdk import DAG, AssetOrTimeSchedule, DeltaTriggerTimetable, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from clickgate.dags.forms import filled
+from clickgate.dags.forms import filled, skip
 from clickgate.dags.reporting import DriftOperator
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import confined, monitoring, status
 
 _KEPT = {"health", "drifted", "stored_rows", "retrain", "waiting"}
-"""Not the alerts or slices: they can quote a log, and no erasure reaches Airflow's database."""
+"""What the task returns. Alerts and slices can quote a log, and no erasure reaches Airflow's database."""
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -37,7 +37,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
 
         def monitor() -> Any:
             if workspace.run(status.status).champion is None:
-                raise AirflowSkipException("There is no champion to watch yet.")
+                skip("There is no champion to watch yet.")
             if file := filled("file"):
                 found = workspace.run(confined.monitor_file, file)
                 return {

@@ -16,7 +16,7 @@ _PAGES = {
     "versions": ("Versions", "M4 4h11v11H4zM9 20h11V9"),
     "checks": ("Data checks", "M4 4h16v16H4zM8 12l3 3 5-6"),
 }
-"""Each one's title, and its icon as an SVG path."""
+"""The title of each page in the navigation, and its icon as an SVG path."""
 
 
 class _Pages:
@@ -47,7 +47,7 @@ def build(roots: Sequence[Path]) -> type[AirflowPlugin]:
 
 
 def _view(workspace: AirflowWorkspace, page: str) -> dict[str, Any]:
-    """Of several workspaces, only the overviews stand in the navigation itself."""
+    """A page's entry in the navigation. With several workspaces, all but the overviews go into a menu."""
     title, drawing = _PAGES[page]
     return {
         "name": f"{workspace.config.name}: {title}" if workspace.prefix else title,
@@ -55,12 +55,14 @@ def _view(workspace: AirflowWorkspace, page: str) -> dict[str, Any]:
         "url_route": f"{workspace.prefix}{page}",
         "destination": "nav",
         "nav_top_level": page == "overview" or not workspace.prefix,
-        "icon": _icon(drawing, "#3b5578"),
-        "icon_dark_mode": _icon(drawing, "#c9d6ea"),
+        # Airflow shows the same image on the selected entry's dark ground, so the light one has its own.
+        "icon": _icon(drawing, "#3b5578", ground="#fff"),
+        "icon_dark_mode": _icon(drawing, "#e6ecf5", ground="none"),
     }
 
 
-def _icon(drawing: str, colour: str) -> str:
+def _icon(drawing: str, colour: str, *, ground: str) -> str:
     pen = f'fill="none" stroke="{colour}" stroke-width="2" stroke-linecap="round" stroke-linejoin="round"'
-    svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24"><path {pen} d="{drawing}"/></svg>'
+    shapes = f'<rect x="-1" y="-1" width="26" height="26" rx="5" fill="{ground}"/><path {pen} d="{drawing}"/>'
+    svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="-1 -1 26 26">{shapes}</svg>'
     return f"data:image/svg+xml,{quote(svg)}"

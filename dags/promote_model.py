@@ -9,22 +9,26 @@ A run asks one question, even if it is cleared. The question closes when its ver
 or when what is served changes.
 """
 
+import asyncio
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
+from airflow.providers.standard.triggers.hitl import HITLTrigger
 from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowException, AirflowSkipException, TaskAwaitingInput
+from airflow.sdk.exceptions import TaskAwaitingInput
+from airflow.triggers.base import TriggerEvent
 
-from clickgate.dags.forms import filled, reason_field, submitted
-from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.forms import filled, reason_field, skip, submitted
+from clickgate.dags.reporting import VerdictOperator, verdict_result
 from clickgate.dags.wording import as_markdown
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.workflows import approving
+from clickgate.errors import ClickgateError
+from clickgate.workflows import approving, worker_folders
+from clickgate.workflows.workspace import Workspace
 
 _APPROVE, _REJECT = "Approve", "Reject"
-_BETWEEN_LOOKS = timedelta(minutes=5)
 _QUESTION = "{{ ti.xcom_pull(task_ids='package').question }}"
 _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.notes }}
@@ -34,33 +38,61 @@ _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.summary }}"""
 
 
+class UntilAnsweredOrClosed(HITLTrigger):
+    """Airflow's trigger for an answer. It also fires when the ledger shows that the question has closed."""
+
+    def __init__(self, *, root: str, asker: str, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._root, self._asker = root, asker
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        settings = super().serialize()[1] | {"root": self._root, "asker": self._asker}
+        return f"{__name__}.{type(self).__name__}", settings
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        answer = asyncio.ensure_future(anext(super().run()))
+        try:
+            while not answer.done() and not (closed := await asyncio.to_thread(self._why_closed)):
+                await asyncio.wait([answer], timeout=self.poke_interval)
+            yield answer.result() if answer.done() else TriggerEvent({"closed": closed})
+        finally:
+            answer.cancel()
+
+    def _why_closed(self) -> str | None:
+        try:
+            workspace = Workspace.open(self._root)
+            worker_folders.require_stores_that_tasks_share(workspace)
+            return approving.why_closed(workspace, self._asker)
+        except ClickgateError as error:  # a ledger that is briefly away must not end the question
+            self.log.warning("The triggerer cannot tell whether the question has closed: %s", error)
+            return None
+
+
 class Approval(HITLOperator):
-    """Waits for an answer. It wakes now and then, and leaves Required Actions if its question has closed."""
+    """Waits under Required Actions for an answer, and is skipped as soon as its question closes."""
 
     def __init__(self, *, workspace: AirflowWorkspace, **settings: Any) -> None:
-        super().__init__(
-            subject=_QUESTION,
-            body=_COMPARISON,
-            options=[_APPROVE, _REJECT],
-            response_timeout=_BETWEEN_LOOKS,
-            **settings,
-        )
+        super().__init__(subject=_QUESTION, body=_COMPARISON, options=[_APPROVE, _REJECT], **settings)
         self._workspace = workspace
 
     def execute(self, context: Any) -> None:
         self.params["reason"] = None  # Airflow has filled in the requester's, from the field of that name
-        super().execute(context)
+        with suppress(TaskAwaitingInput):  # it puts the question, and would then wait for an answer alone
+            super().execute(context)
+        trigger = UntilAnsweredOrClosed(
+            root=str(self._workspace.root),
+            asker=_asker(),
+            ti_id=context["ti"].id,
+            options=self.options,
+            params=self.serialized_params,
+            timeout_datetime=None,
+        )
+        self.defer(trigger=trigger, method_name="execute_complete")
 
     def execute_complete(self, context: Any, event: dict[str, Any]) -> Any:
-        if event.get("error_type") != "timeout":
-            return super().execute_complete(context, event)
-        closed = None
-        with suppress(AirflowException):  # a ledger that is briefly away must not end the question
-            closed = self._workspace.run(approving.why_closed, _asker())
-        if closed:
-            raise AirflowSkipException(closed)
-        # Not `execute` again, which would discard an answer that came while this task was awake.
-        raise TaskAwaitingInput(method_name="execute_complete", timeout=_BETWEEN_LOOKS)
+        if "closed" in event:
+            skip(event["closed"])
+        return super().execute_complete(context, event)
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -94,18 +126,18 @@ def build(workspace: AirflowWorkspace) -> DAG:
             )
             notes = "\n\n".join(map(as_markdown, proposal.notes))
             asked = {"question": proposal.question, "notes": notes, "summary": proposal.gated.summary}
-            return linked(workspace, proposal.gated) | asked
+            return verdict_result(workspace, proposal.gated) | asked
 
         @task.short_circuit
         def record_answer(answer: Any) -> bool:
             if answer["chosen_options"] != [_APPROVE]:
-                workspace.run(approving.reject, _asker(), **_signature(answer))
+                workspace.run(approving.reject, _asker(), **_who_and_why(answer))
             return bool(answer["chosen_options"] == [_APPROVE])
 
         @task(outlets=[workspace.asset("champion")])
         def promote(approval: Any = None) -> Any:
             if approval:
-                serving = workspace.run(approving.approve, _asker(), **_signature(approval))
+                serving = workspace.run(approving.approve, _asker(), **_who_and_why(approval))
             else:
                 run = get_current_context()["dag_run"]
                 person = run.triggering_user_name if run.run_type == "manual" else None
@@ -128,11 +160,14 @@ def run_of(asker: str) -> str:
 
 
 def _asker() -> str:
-    """With the run's time, which clearing keeps, because a deleted run's id can be given to a new one."""
+    """What identifies this run's question in the ledger.
+
+    A deleted run's id can be given to a new one, so the run's time is part of it. Clearing keeps both.
+    """
     run = get_current_context()["dag_run"]
     return f"{run.run_after.timestamp()} {run.run_id}"
 
 
-def _signature(answer: Any) -> dict[str, str]:
+def _who_and_why(answer: Any) -> dict[str, str]:
     reason = str(answer["params_input"].get("reason") or "").strip()
     return {"actor": answer["responded_by_user"]["name"], "reason": reason}

@@ -1,4 +1,4 @@
-"""Tasks that end in a report carry a button to it."""
+"""Operators whose page in Airflow has a button that opens the report which the task made."""
 
 import logging
 from typing import Any
@@ -30,24 +30,24 @@ class ChecksLink(ReportLink):
 
 
 class VerdictOperator(PythonOperator):
-    """Its callable returns what `linked` does."""
+    """A task with a "Gate report" button. Its callable returns a `verdict_result`."""
 
     operator_extra_links = (ReportLink(),)
 
 
 class DriftOperator(PythonOperator):
-    """Its callable returns a `report`'s address."""
+    """A task with a "Drift report" button. Its callable returns the address under the key `report`."""
 
     operator_extra_links = (DriftLink(),)
 
 
 class ChecksOperator(PythonOperator):
-    """Its callable returns a `report`'s address."""
+    """A task with a "Data checks" button. Its callable returns the address under the key `report`."""
 
     operator_extra_links = (ChecksLink(),)
 
 
-def linked(workspace: AirflowWorkspace, gated: JudgedVersion) -> dict[str, Any]:
+def verdict_result(workspace: AirflowWorkspace, gated: JudgedVersion) -> dict[str, Any]:
     """A verdict as a task returns it: with the address of this very report, not of a later one.
 
     Its sentences are left out: they can name a slice's value, and no erasure reaches Airflow's database.

@@ -3,9 +3,6 @@
 By default the run shows what is served under **Required Actions**, and asks what to undo. The buttons on
 **Overview** go straight to it. The service follows without a restart. Returning to an earlier champion
 pauses automatic promotion until you lift the pause.
-
-A run that a program starts without `undo` does what `clickgate rollback` does: it withdraws the canary or,
-without one, restores the previous champion.
 """
 
 from datetime import timedelta
@@ -15,9 +12,10 @@ from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Param, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from clickgate.dags.forms import filled, reason_field
+from clickgate.dags.forms import fail, filled, reason_field, skip, starter, submitted
+from clickgate.dags.wording import as_markdown, for_airflow
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.workflows import promoting, undoing
+from clickgate.workflows import undoing
 
 _LEAVE = "Change nothing"
 _UNDO = {
@@ -31,23 +29,25 @@ _UNDO = {
 
 
 class AskWhatToUndo(HITLOperator):
-    """A DAG's form is fixed when its file is parsed, so the question is put from the ledger as it is now."""
+    """Offers what can be undone right now. A form cannot, because it is fixed when the DAG is parsed."""
 
     def __init__(self, *, workspace: AirflowWorkspace, **settings: Any) -> None:
         super().__init__(subject="What is to be undone?", options=[_LEAVE], defaults=_LEAVE, **settings)
         self._workspace = workspace
 
     def execute(self, context: Any) -> None:
-        if _given("undo", context) != "ask":
+        if submitted()["undo"] != "ask":
             raise AirflowSkipException("The run already says what to undo.")
         offered = self._workspace.run(undoing.choices)
         self.options = [*(choice.title for choice in offered.choices), _LEAVE]
-        effects = (f"- **{choice.title}.** {choice.effect}" for choice in offered.choices)
+        # Airflow answers with the text of a button, so what each one stands for is kept beside the question.
+        context["ti"].xcom_push("keys", {choice.title: choice.key for choice in offered.choices})
+        effects = (f"- **{c.title}.** {as_markdown(for_airflow(c.effect))}" for c in offered.choices)
         self.body = "\n".join([f"{offered.serving.summary}.", "", *effects])
         super().execute(context)
 
     def validate_chosen_options(self, chosen_options: list[str]) -> None:
-        """`undoing.undo_chosen` checks the answer, against what is served by then."""
+        """Accept any answer. `undoing.undo_chosen` checks it, against what is served by then."""
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -66,6 +66,12 @@ def build(workspace: AirflowWorkspace) -> DAG:
             title="Version",
             description="The earlier champion to return to. Empty: the previous one.",
         ),
+        "override": Param(
+            False,
+            type="boolean",
+            title="Override the verdict",
+            description="Return to a version even though a removed batch has marked it.",
+        ),
         "reason": reason_field(),
     }
     # A run that waits for its answer must not hold up an urgent one.
@@ -73,20 +79,18 @@ def build(workspace: AirflowWorkspace) -> DAG:
 
         @task(retries=0, trigger_rule="none_failed")  # a retry after a lost reply would go back twice
         def rollback() -> dict[str, Any]:
-            context = get_current_context()
-            undo, version, reason = _given("undo", context), filled("version"), filled("reason") or ""
-            actor = context["dag_run"].triggering_user_name or "airflow"
-            if undo is None:
-                serving = workspace.run(promoting.rollback, to=version, reason=reason, actor=actor)
-            elif undo != "ask":
-                serving = workspace.run(undoing.undo, undo, version, reason=reason, actor=actor)
+            typed, reason = submitted(), filled("reason") or ""
+            if typed["undo"] == "ask":
+                key, actor = _answer()
+                serving = workspace.run(undoing.undo_chosen, key, reason=reason, actor=actor)
             else:
-                answer = context["ti"].xcom_pull(task_ids="ask")
-                if answer["chosen_options"] == [_LEAVE]:
-                    raise AirflowSkipException("Nothing was changed.")
-                actor = answer["responded_by_user"]["name"]
                 serving = workspace.run(
-                    undoing.undo_chosen, *answer["chosen_options"], reason=reason, actor=actor
+                    undoing.undo,
+                    typed["undo"],
+                    filled("version"),
+                    override=typed["override"],
+                    reason=reason,
+                    actor=starter(),
                 )
             return serving.model_dump(mode="json")
 
@@ -97,6 +101,13 @@ def build(workspace: AirflowWorkspace) -> DAG:
     return dag
 
 
-def _given(field: str, context: Any) -> Any:
-    """What the run was started with. The form sends every field, and a program only those that it means."""
-    return (context["dag_run"].conf or {}).get(field)
+def _answer() -> tuple[str, str]:
+    """The key of the choice that was made, and who made it."""
+    this_task = get_current_context()["ti"]
+    answer, keys = this_task.xcom_pull(task_ids="ask"), this_task.xcom_pull(task_ids="ask", key="keys")
+    (title,) = answer["chosen_options"]
+    if title == _LEAVE:
+        skip("Nothing was changed.")
+    if title not in keys:  # Airflow goes on showing a cleared task's first question
+        fail(f'"{title}" no longer applies, so nothing was changed.')
+    return keys[title], answer["responded_by_user"]["name"]

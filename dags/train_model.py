@@ -15,7 +15,7 @@ from clickgate.components.job import Step
 from clickgate.config.families import Family
 from clickgate.config.pruning import Profile
 from clickgate.dags.forms import submitted
-from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.reporting import VerdictOperator, verdict_result
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import maintaining, promoting, training
 
@@ -55,7 +55,9 @@ def build(workspace: AirflowWorkspace) -> DAG:
             return workspace.run(training.advance, training.Plan.model_validate(plan), step)
 
         def gate(plan: Any) -> dict[str, Any]:
-            return linked(workspace, workspace.run(training.finish, training.Plan.model_validate(plan)))
+            return verdict_result(
+                workspace, workspace.run(training.finish, training.Plan.model_validate(plan))
+            )
 
         @task(outlets=[challenger])
         def offer_for_promotion(gated: Any) -> None:

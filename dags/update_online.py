@@ -11,7 +11,7 @@ from airflow.sdk import DAG, Param, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from clickgate.dags.forms import submitted
-from clickgate.dags.reporting import VerdictOperator, linked
+from clickgate.dags.reporting import VerdictOperator, verdict_result
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.workflows import online, promoting
 
@@ -29,7 +29,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
         def gate_snapshot() -> dict[str, Any]:
             if not submitted()["gate"]:
                 raise AirflowSkipException("No snapshot was asked for.")
-            return linked(workspace, workspace.run(online.snapshot))
+            return verdict_result(workspace, workspace.run(online.snapshot))
 
         @task(outlets=[workspace.asset("champion")])
         def promote(gated: Any) -> Any:

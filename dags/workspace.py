@@ -9,10 +9,10 @@ from typing import Any, Concatenate
 from urllib.parse import urlsplit
 
 from airflow.sdk import DAG, Asset, conf, get_parsing_context
-from airflow.sdk.exceptions import AirflowException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowException
 
 from clickgate.config import Config
-from clickgate.dags.forms import fail
+from clickgate.dags.forms import fail, skip
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
 from clickgate.workflows import worker_folders
@@ -29,7 +29,7 @@ class AirflowWorkspace:
     root: Path
     config: Config
     prefix: str
-    """Of its DAGs' ids. It is empty unless this Airflow has several workspaces."""
+    """What its DAGs' ids start with. It is empty unless this Airflow has several workspaces."""
 
     @classmethod
     def all(cls, roots: Sequence[Path]) -> list["AirflowWorkspace"]:
@@ -45,7 +45,7 @@ class AirflowWorkspace:
         return Asset(name=f"{self.config.name}_{what}", uri=f"x-clickgate://{self.config.name}/{what}")
 
     def dag(self, name: str, manual: str, *, max_active_runs: int = 1, **settings: Any) -> DAG:
-        """`manual` is Markdown whose first line describes the DAG."""
+        """Declare a DAG. `manual` is the Markdown that Airflow shows; its first line is the summary."""
         return DAG(
             dag_id=self.prefix + name,
             description=manual.splitlines()[0],
@@ -74,14 +74,17 @@ class AirflowWorkspace:
                 lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
             )
         except NothingToDoError as reason:
-            raise AirflowSkipException(for_airflow(str(reason))) from None
+            skip(str(reason))
         except (InputError, RefusedError) as error:  # they would only come back on a retry
             fail(str(error))
         except ClickgateError as error:
             fail(str(error), AirflowException)
 
     def mark_if_tasks_run_here(self) -> None:
-        """Called as the DAGs are parsed. A task parses them too, but its settings may name any executor."""
+        """Record in the workspace's folder whether the executor is local (see `worker_folders`).
+
+        Only the DAG processor does so. A task parses the DAGs too, but its settings may name any executor.
+        """
         if get_parsing_context().task_id is None:
             executors = conf.get("core", "executor", fallback="").replace(";", ",").split(",")
             are_local = all(name.strip().endswith("LocalExecutor") for name in executors if name.strip())

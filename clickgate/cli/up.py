@@ -54,8 +54,8 @@ def demo(
             result = Result({"error": str(error)}, f"The story stops here, and the rest is yours. {error}")
         else:
             rows = [
-                (name, act.version, f"{act.auc:.3f}", ", ".join(act.drifted) or "nothing")
-                for name, act in told.traffic.items()
+                (name, phase.version, f"{phase.auc:.3f}", ", ".join(phase.drifted) or "nothing")
+                for name, phase in told.traffic.items()
             ]
             header = ("Simulated traffic", "Champion", "Served AUC", "Drifted")
             result = Result(asdict(told), table(header, rows))
@@ -80,5 +80,5 @@ def _until_interrupted() -> Iterator[None]:
 
 
 def _announce(text: str) -> None:
-    """Addresses are a result, yet are needed before the command ends. With `--json` they are progress."""
+    """Print text that is needed before the command ends: to standard output, unless that is for JSON."""
     print(f"\n{text}\n", file=sys.stderr if "--json" in sys.argv else sys.__stdout__, flush=True)

@@ -37,16 +37,17 @@ async function stored(run, task, key) {
   return (await call(path).catch(() => ({}))).value;
 }
 
-async function whyItFailed(run) {
-  const failed = (await call(`${runPath(run, "dagRuns")}/taskInstances?state=failed`)).task_instances;
-  const reasons = await Promise.all(failed.map(task => stored(run, task.task_id, "error")));
-  return reasons.filter(Boolean).join(" ") || "Its log says why.";
+// What the run's tasks in that state have left for the pages under `key`.
+async function notes(run, state, key) {
+  const tasks = (await call(`${runPath(run, "dagRuns")}/taskInstances?state=${state}`)).task_instances;
+  return (await Promise.all(tasks.map(task => stored(run, task.task_id, key)))).filter(Boolean).join(" ");
 }
 
+const whyItFailed = async run => (await notes(run, "failed", "error")) || "Its log says why.";
+
 async function questions(dag, run = "~") {
-  // A question's task wakes now and then, and is then in one of the other states for a moment.
-  const states = ["awaiting_input", "scheduled", "queued", "running"].map(state => `&state=${state}`).join("");
-  const path = `dags/${dag}/dagRuns/${encodeURIComponent(run)}/hitlDetails?response_received=false${states}`;
+  const waiting = "response_received=false&state=awaiting_input&state=deferred";
+  const path = `dags/${dag}/dagRuns/${encodeURIComponent(run)}/hitlDetails?${waiting}`;
   const found = [];
   for (;;) {
     const page = await call(`${path}&order_by=created_at&offset=${found.length}`);
@@ -80,12 +81,13 @@ async function start(form, say) {
   while (!["success", "failed"].includes(run.state)) {
     await new Promise(done => setTimeout(done, 2000));
     const [asked] = await questions(dag, run.dag_run_id);
-    if (asked) return say("inconclusive", "It waits for approval: ", questionLink(asked));
+    if (asked) return say("inconclusive", "It waits for an answer: ", questionLink(asked));
     run = await call(runPath(run, "dagRuns"));
   }
   if (run.state === "failed") return say("fail", `${await whyItFailed(run)} `, open);
   const result = form.dataset.result && (await stored(run, form.dataset.result, "return_value"));
-  sessionStorage.setItem("clickgate-done", result?.summary ?? `Done: ${form.querySelector("button").textContent}.`);
+  const said = result?.summary || (await notes(run, "skipped", "skipped"));
+  sessionStorage.setItem("clickgate-done", said || `Done: ${form.querySelector("button").textContent}.`);
   location.reload();
 }
 
@@ -139,7 +141,7 @@ addEventListener("DOMContentLoaded", () => {
   document.querySelectorAll("#experiment").forEach(showExperiment);
   const done = sessionStorage.getItem("clickgate-done"), list = document.getElementById("waiting");
   sessionStorage.removeItem("clickgate-done");
-  if (done) document.querySelector("nav").after(element("section", {className: "notice pass", role: "status"}, done));
+  if (done) document.querySelector("nav").after(element("section", {className: "notice", role: "status"}, done));
   if (list) {
     listWaiting(list);
     setInterval(() => document.hidden || document.querySelector("details[open]") || location.reload(), 60_000);

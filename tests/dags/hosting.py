@@ -96,8 +96,8 @@ def airflow_for(*workspaces, settings=None, prepare=()):
         assert start("database", "db", "migrate").wait() == 0
         assert not prepare or start("prepare", *prepare).wait() == 0
         start("api-server", "api-server")
-        for name in ("scheduler", "dag-processor"):
-            start(name, *WORKERS[name])
+        for name, arguments in WORKERS.items():
+            start(name, *arguments)
         patiently(lambda: httpx.get(f"{url}/api/v2/monitor/health", timeout=60, trust_env=False).is_success)
         airflow = replace(own, url=url, environment=environment)
         client = Client(airflow)

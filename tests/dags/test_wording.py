@@ -29,3 +29,17 @@ def test_a_mistake_in_a_form_names_a_field_or_page_and_no_flag_or_command(make_w
 
 def test_a_person_s_reason_makes_no_link_or_heading_in_an_approval():
     assert as_markdown("see [this](x)\n# now") == r"see \[this\](x) \# now"
+
+
+@pytest.mark.parametrize(
+    ("message", "reworded"),
+    [
+        ("--trials and --minutes must be above zero.", '"Trials" and "Minutes" must be above zero.'),
+        ("Start one with `clickgate promote V --canary 0.1`.", "Start one with promote_model."),
+        ("Run `clickgate remove 1a2b`.", "Run manage_batch to remove batch 1a2b."),
+        ("Run `clickgate redefine --stored`.", "Run `clickgate redefine --stored` at a terminal."),
+        ("The file a--reason.csv is empty.", "The file a--reason.csv is empty."),
+    ],
+)
+def test_a_command_becomes_what_does_its_work_in_airflow_or_is_sent_to_a_terminal(message, reworded):
+    assert for_airflow(message) == for_airflow(reworded) == reworded

@@ -21,6 +21,7 @@ from clickgate.workflows.workspace import Workspace
 USER = "admin"
 _ATTEMPTS = 5
 _ENDED = ("success", "failed")
+_WAITING = ["awaiting_input", "deferred"]
 COMMAND = (sys.executable, "-m", "airflow")
 # `airflow standalone` would listen on every interface, and so would the servers of logs.
 WORKERS = {
@@ -32,9 +33,11 @@ WORKERS = {
 
 @dataclass(frozen=True)
 class Airflow:
+    """Where a workspace's own Airflow listens, who may sign in, and the environment of its processes."""
+
     url: str
     passwords: dict[str, str]
-    """By user."""
+    """Each user's password, by the user's name."""
     roles: dict[str, str]
     environment: dict[str, str]
 
@@ -90,6 +93,8 @@ class Airflow:
 
 
 class Client:
+    """Calls Airflow's REST API as one user."""
+
     def __init__(self, airflow: Airflow, user: str = USER) -> None:
         self.http = httpx.Client(base_url=airflow.url, timeout=60, trust_env=False)
         login = self.http.post("/auth/token", json={"username": user, "password": airflow.passwords[user]})
@@ -108,21 +113,21 @@ class Client:
     def dags(self) -> list[str]:
         if broken := self.call("GET", "importErrors")["import_errors"]:
             raise ClickgateError(f"Airflow cannot load the DAGs:\n{broken[0]['stack_trace']}")
-        return [dag["dag_id"] for dag in self.call("GET", "dags")["dags"]]
+        return [dag["dag_id"] for dag in self.call("GET", "dags", limit=100)["dags"]]
 
     def trigger(self, dag: str, **form: Any) -> dict[str, Any]:
         return dict(self.call("POST", f"dags/{dag}/dagRuns", {"logical_date": None, "conf": form}))
 
     def runs(self, dag: str) -> list[dict[str, Any]]:
-        """Oldest first."""
+        """The DAG's first hundred runs, oldest first."""
         return list(self.call("GET", f"dags/{dag}/dagRuns", order_by="id", limit=100)["dag_runs"])
 
     def has_ended(self, run: dict[str, Any]) -> bool:
         return self.call("GET", f"dags/{run['dag_id']}/dagRuns/{run['dag_run_id']}")["state"] in _ENDED
 
     def has_work(self, dag: str, **which_runs: Any) -> bool:
-        """Whether an asset is about to start it, or a run has yet to end."""
-        # In this order, since Airflow turns a queued event into a run in one transaction.
+        """Whether an asset is about to start the DAG, or one of its runs has yet to end."""
+        # Events are read first: one that Airflow turns into a run meanwhile is then seen as that run.
         return bool(
             self.call("GET", f"dags/{dag}/assets/queuedEvents")["total_entries"]
             or self.call("GET", f"dags/{dag}/dagRuns", state=["queued", "running"], **which_runs)["dag_runs"]
@@ -134,7 +139,7 @@ class Client:
 
     def awaiting_approval(self, dag: str = "~") -> list[dict[str, Any]]:
         path = f"dags/{dag}/dagRuns/~/hitlDetails"
-        waiting = self.call("GET", path, response_received=False, state="awaiting_input")["hitl_details"]
+        waiting = self.call("GET", path, response_received=False, state=_WAITING)["hitl_details"]
         return [detail["task_instance"] for detail in waiting]
 
     def approve(self, task: dict[str, Any], reason: str) -> None:
@@ -144,7 +149,7 @@ class Client:
 
 
 def _secrets(path: Path, names: Iterable[str], size: int) -> dict[str, str]:
-    """A secret for each name, kept in a file that only its owner can read. Other names' are forgotten."""
+    """A secret for each name, in a file that only its owner can read. Other names leave the file."""
     kept = json.loads(path.read_bytes()) if path.exists() else {}
     wanted = {name: kept.get(name) or secrets.token_hex(size) for name in names}
     if wanted != kept:

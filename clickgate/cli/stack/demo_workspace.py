@@ -16,6 +16,7 @@ _MARK = "# Written by `clickgate demo`, which starts this workspace afresh each 
 
 
 def prepare(named: Path | None) -> Workspace:
+    """A fresh workspace in the named folder, which must be empty or hold an earlier demo."""
     root = named or DEFAULT_FOLDER
     preset = preset_text("demo")
     if root.is_dir() and any(path.is_file() for path in root.rglob("*")):

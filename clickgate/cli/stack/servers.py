@@ -25,6 +25,8 @@ Found = TypeVar("Found")
 
 
 class Stack:
+    """The running servers of one workspace: Airflow's four, the service and the dashboards."""
+
     def __init__(self, workspace: Workspace, cleanup: ExitStack) -> None:
         self._workspace, self._cleanup = workspace, cleanup
         self._processes: dict[str, subprocess.Popen[str]] = {}
@@ -66,7 +68,7 @@ class Stack:
         )
 
     def wait_for(self, what: str, look: Callable[[], Found | None], seconds: float = _START_SECONDS) -> Found:
-        """The first true value that `look` gives. A server that stops meanwhile is an error."""
+        """Call `look` until it returns a true value, and return that. It is an error if a server stops."""
         deadline = time.monotonic() + seconds
         while not (found := look()):
             if time.monotonic() > deadline:
@@ -108,6 +110,7 @@ class Stack:
 @workflow
 @contextmanager
 def running(workspace: Workspace) -> Iterator[Stack]:
+    """Start the workspace's servers, wait until they answer, and stop them when the block ends."""
     config = workspace.config
     for section in ("airflow", "serving", "monitoring"):
         if not is_free(port := getattr(config, section).port):

@@ -30,13 +30,15 @@ _CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
 _RUN_SECONDS = 1_800
 _READING_SECONDS = 10
 """Airflow fails a task whose approval comes before its scheduler has seen it begin to wait."""
+_BETWEEN_LOOKS_SECONDS = 3
+"""A look at all the DAGs is up to eleven requests, and Airflow shares this machine with the training."""
 _BY_ASSET = "asset_triggered"
 _CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
 
 
 @dataclass(frozen=True)
-class Act:
-    """One stretch of simulated traffic."""
+class TrafficPhase:
+    """One stretch of simulated traffic: who served it, how well, and what monitoring found."""
 
     version: str
     auc: float
@@ -49,7 +51,7 @@ class StoryResult:
     workspace: Path
     champion: str
     runs: dict[str, int]
-    traffic: dict[str, Act]
+    traffic: dict[str, TrafficPhase]
 
 
 class _Story:
@@ -68,7 +70,7 @@ class _Story:
         logger.info(f"ingest_logs stored {self._run('ingest_logs', 'ingest')['rows']:,} rows")
 
     def follow_training(self, earlier: str | None) -> str:
-        """The champion after `earlier`. Assets start each DAG; the only human step is the approval."""
+        """Wait until a champion other than `earlier` is served, and return it. The story only approves."""
         logger.info("Waiting for train_model and promote_model")
         self._stack.wait_for("the new champion", self._approve_until_quiet, _RUN_SECONDS)
         for judged in verdicts.recent(self._workspace.ledger, 1):
@@ -80,7 +82,7 @@ class _Story:
         logger.info(f"promote_model was approved, and the service answers with {champion}")
         return champion
 
-    def serve_and_monitor(self, version: str, hours: int, rows_an_hour: int, *, drift: bool) -> Act:
+    def serve_and_monitor(self, version: str, hours: int, rows_an_hour: int, *, drift: bool) -> TrafficPhase:
         sent = []
         for _ in range(hours):
             sent.append(self.traffic.send_hour(rows_an_hour, drift=drift))
@@ -92,7 +94,7 @@ class _Story:
         monitored = self._run("monitor_drift", "monitor")
         drifted = ", ".join(monitored["drifted"]) or "nothing"
         logger.info(f"Served AUC {served_auc:.3f}; monitor_drift found drift in: {drifted}")
-        return Act(version, served_auc, monitored["drifted"], monitored["retrain"])
+        return TrafficPhase(version, served_auc, monitored["drifted"], monitored["retrain"])
 
     def runs(self) -> dict[str, int]:
         return {dag: len(self._airflow.runs(dag)) for dag in _CHAIN}
@@ -113,12 +115,13 @@ class _Story:
 
     def _approve_until_quiet(self) -> bool:
         """Approve what training offers. A promotion that the visitor started is theirs to answer."""
+        time.sleep(_BETWEEN_LOOKS_SECONDS)
         for waiting in self._airflow.awaiting_approval("promote_model"):
             if waiting["dag_run_id"].startswith(_BY_ASSET):
                 time.sleep(_READING_SECONDS)
                 with suppress(ClickgateError):  # the visitor answered first
                     self._airflow.approve(waiting, "approved by the demo")
-        # In the order in which one starts the next, so that work that moves on is seen at its next stop.
+        # The DAGs are asked in the order in which one starts the next, so work that moves on is not missed.
         return not (
             any(map(self._airflow.has_work, ("ingest_logs", "monitor_drift", "train_model")))
             or self._airflow.has_work("promote_model", run_type=_BY_ASSET)
@@ -144,5 +147,5 @@ def tell(workspace: Workspace, stack: Stack) -> StoryResult:
     logger.info("5. The new champion serves the shifted world")
     mended = story.serve_and_monitor(second, 2, _CALM_ROWS_AN_HOUR, drift=True)
 
-    acts = {"before the shift": calm, "after the shift": shifted, "after retraining": mended}
-    return StoryResult(workspace.root, second, story.runs(), acts)
+    phases = {"before the shift": calm, "after the shift": shifted, "after retraining": mended}
+    return StoryResult(workspace.root, second, story.runs(), phases)

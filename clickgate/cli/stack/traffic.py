@@ -21,12 +21,13 @@ class Traffic:
         self.rows_sent = 0
 
     def served_version(self) -> str | None:
-        """Who answers now. The question is logged like any other request."""
+        """The version that answers a request now, if any. This request is logged like any other."""
         reply = self._http.post("/predict", json={"rows": [{}]})
         self.rows_sent += reply.is_success
         return str(reply.json()["version"]) if reply.is_success else None
 
     def is_logged(self) -> bool:
+        """Whether the service has written every row that was sent to the prediction log."""
         logged = partitions.stored(self._workspace.ledger, partitions.PREDICTIONS)
         return sum(partition.rows for partition in logged) >= self.rows_sent
 
