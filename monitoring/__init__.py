@@ -1,1 +1,1 @@
-"""Evidently's reports, dashboard and UI, and the pages beside them."""
+"""Evidently's reports, dashboard and UI, and the content policy that every page is served under."""

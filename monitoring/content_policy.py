@@ -20,7 +20,7 @@ _OWN_SCRIPT = re.compile(r"^ *<script>(.*?)</script>$", re.MULTILINE | re.DOTALL
 
 
 def safe_report(page: str) -> tuple[str, str]:
-    """One of Evidently's HTML reports made safe, also as a file; and the policy to serve it under.
+    """Make one of Evidently's HTML reports safe to open, and return it with the policy to serve it under.
 
     Evidently puts a report's JSON into a script as it is, where `</script>` in a value would end that script.
     """
@@ -40,7 +40,7 @@ def with_other_data(page: str, change: Callable[[str], str]) -> str:
 
 
 def with_script(script: str, frames: str) -> str:
-    """For our own pages: that one script may run and call Airflow, and frames may come from `frames`."""
+    """The policy of our own pages: only `script` may run and call Airflow, and frames come from `frames`."""
     allowed = _script_hashes(f"<script>{script}</script>")
     framing = f"frame-src {frames}; frame-ancestors 'self'"
     return f"{WITHOUT_SCRIPTS}; script-src {allowed}; connect-src 'self'; {framing}"

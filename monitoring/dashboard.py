@@ -16,13 +16,12 @@ FILE_REPORTS = "reports/monitoring"
 
 
 def folder(storage: Storage) -> Path:
-    """The Evidently workspace."""
+    """The folder of the Evidently workspace."""
     return storage.state("evidently")
 
 
 def address(monitoring: Monitoring) -> str:
-    settings = monitoring
-    return (settings.url or f"http://127.0.0.1:{settings.port}").rstrip("/") + PROJECT_PATH
+    return (monitoring.url or f"http://127.0.0.1:{monitoring.port}").rstrip("/") + PROJECT_PATH
 
 
 def report_id(name: str) -> uuid.UUID:
@@ -30,10 +29,10 @@ def report_id(name: str) -> uuid.UUID:
 
 
 def report_address(monitoring: Monitoring, start: datetime) -> str:
-    """Of the closed window that began then."""
+    """The address of the report on the closed window that began at `start`."""
     return f"{address(monitoring)}/reports/{report_id(start.isoformat())}"
 
 
 def ui_command(storage: Storage, port: int) -> list[str]:
-    """Serves the UI on loopback, read-only, until it is signalled."""
+    """The command that serves the UI on loopback, read-only, until it is signalled."""
     return [sys.executable, "-m", "clickgate.monitoring.ui", str(storage.root), str(port)]

@@ -31,6 +31,6 @@ def mask_reports(storage: Storage, erased: Erased) -> None:
 
 
 def _masked_json(text: str, erased: Erased) -> str:
-    """The same text if it names no erased value."""
+    """The JSON with erased values masked. It is the very same text if it names none."""
     before = json.dumps(value := json.loads(text))
     return text if (after := json.dumps(masked(value, erased))) == before else after

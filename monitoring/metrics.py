@@ -47,12 +47,13 @@ class TableCalculation(DataframeCalculation[Table]):
 
 
 def table(title: str, header: Sequence[str], lines: Sequence[Sequence[str]]) -> list[Any]:
-    """The widgets that draw it; none if it has no lines."""
+    """The widgets that draw a table. A table without lines has none."""
     rows = Dataset.from_pandas(pd.DataFrame(lines, columns=header), DataDefinition(text_columns=[*header]))
     return Report([Table(title=title)]).run(rows).to_snapshot_model().widgets if lines else []
 
 
 def distance(name: str, buckets: Bucketed, limit: float) -> Distance:
+    """Have Evidently measure and draw the Jensen-Shannon distance between a column's two sets of buckets."""
     # The numbering keeps buckets apart and in order, whatever their names. Plotly reads tags in a label.
     titles = pd.Index(
         [f"{index:02}: {html.escape(text, quote=False)}" for index, text in enumerate(buckets.names)]

@@ -14,7 +14,7 @@ from evidently.ui.workspace import Workspace as EvidentlyWorkspace
 from clickgate.config import Config
 from clickgate.health.measuring.assessment import Assessment
 from clickgate.health.readings import Window
-from clickgate.health.state import MonitorState
+from clickgate.health.window_state import judge_window
 from clickgate.monitoring import content_policy, dashboard, metrics, panels, reports, shared_copies
 from clickgate.monitoring.dashboard import PROJECT_ID
 from clickgate.storage.stores import Storage
@@ -37,12 +37,12 @@ class EvidentlyProject:
         self._storage, self._config, self._folder = storage, config, dashboard.folder(storage)
         self._reports = self._folder / _REPORTS
 
-    def show_state(self, state: MonitorState) -> None:
+    def show_trends(self, windows: Sequence[Window]) -> None:
         config = self._config
         with self._staged() as staging:
             about = "Drift and quality, from clickgate"
             staging.add_project(ProjectModel(id=PROJECT_ID, name=config.name, description=about))
-            staging.save_dashboard(PROJECT_ID, panels.dashboard(config, state))
+            staging.save_dashboard(PROJECT_ID, panels.dashboard(config, windows))
             oldest = (self._storage.now() - config.monitoring.history).timestamp()
             for path in self._reports.glob("*.json"):
                 if path.stat().st_mtime < oldest:
@@ -50,15 +50,18 @@ class EvidentlyProject:
             shared_copies.remove(self._storage, lambda copy: copy.time < oldest, _REPORTS)
 
     def show_window(self, window: Window, assessments: Sequence[Assessment], *, closed: bool) -> None:
-        name = window.start.isoformat() if closed else _OPEN_WINDOW
-        self._add(name, reports.of_window(window, assessments, closed=closed))
+        if closed:
+            judged = judge_window(window, self._config)
+            self._add(window.start.isoformat(), reports.of_closed_window(judged, assessments))
+        else:
+            self._add(_OPEN_WINDOW, reports.of_open_window(window, assessments))
 
     def hide_open_window(self) -> None:
         (path := self._path(_OPEN_WINDOW)).unlink(missing_ok=True)
         shared_copies.remove(self._storage, lambda _: True, f"{_REPORTS}/{path.name}")
 
     def show_file(self, file: Path, assessment: Assessment) -> Path:
-        """Also stores the report as one HTML page, and returns that page's path."""
+        """Add the report on a file, store it also as one HTML page, and return that page's path."""
         name = "file-" + hashlib.sha256(f"{file.resolve()}{assessment.reading}".encode()).hexdigest()[:12]
         report = reports.of_file(file.name, self._storage.now(), assessment)
         page = f"{dashboard.FILE_REPORTS}/{name}.html"
@@ -71,7 +74,7 @@ class EvidentlyProject:
         return self._reports / f"{dashboard.report_id(name)}.json"
 
     def _add(self, name: str, report: Run) -> None:
-        """In place of any report of that name. The file bears the workspace's time, by which it expires."""
+        """Add a report in place of any of that name. It expires by its file's time, set from our clock."""
         with self._staged() as staging:
             written = Path(staging.add_run(PROJECT_ID, report).url)
             os.utime(written, (self._storage.now().timestamp(),) * 2)

@@ -1,4 +1,4 @@
-"""The Evidently report behind a point: the figures that panels plot, our tables, and its drift charts."""
+"""Builds the Evidently report on a window or file: the figures that panels plot, tables, and charts."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,35 +8,46 @@ from typing import Any
 import pandas as pd
 from evidently import Report, Run
 
+from clickgate.config.schema import SCORE
 from clickgate.health.acting.alerts import window_alerts
 from clickgate.health.measuring.assessment import Assessment
-from clickgate.health.readings import ColumnReading, Finding, Reading, Window
+from clickgate.health.readings import Finding, JudgedWindow, Reading, Window
 from clickgate.monitoring.metrics import Figure, table
 
 TRAFFIC, CLOSED, FILE = "traffic", "closed", "file"
+PLOTTED_COLUMNS = 6
+"""A panel has at most this many lines, because the UI has six colours."""
 
 _Point = tuple[str, str, float | None]
 """The name that a panel asks for, the series within the panel, and the value."""
 
-_PLOTTED_COLUMNS = 4
-"""The UI has six colours, and drifted columns are plotted too."""
 _QUALITY = ("auc", "normalised_entropy", "calibration")
 
 
-def of_window(window: Window, assessments: Sequence[Assessment], *, closed: bool) -> Run:
-    title = f"{window.start:%F %R} to {window.end:%F %R} UTC" + ("" if closed else ", still open")
-    alerts = window_alerts(window)
+def of_closed_window(window: JudgedWindow, assessments: Sequence[Assessment]) -> Run:
+    """The report bears the window's end as its time, as the window does on our own pages."""
+    counts = window.tally.model_dump(exclude={"served", "fault"})
     points: list[_Point] = [] if window.readings else [("rows", "no traffic", 0)]
-    if closed:
-        counts = window.tally.model_dump(exclude={"served", "fault"})
-        points += [("feedback", name.replace("_", " "), count) for name, count in counts.items()]
-        points += [("alerts", *kind) for kind in (Counter(a.kind for a in alerts) or {"drift": 0}).items()]
-    tags = [TRAFFIC, CLOSED if closed else "open", *(["alert"] if alerts else [])]
-    return _report(title, window.start, tags, assessments, alerts, points)
+    points += [("feedback", name.replace("_", " "), count) for name, count in counts.items()]
+    points += [("alerts", *kind) for kind in (Counter(a.kind for a in window.alerts) or {"drift": 0}).items()]
+    lines = _lines(window.alerts)
+    if window.doubt or not lines:
+        lines.append([window.doubt or window.state, window.explanation])
+    tags = [TRAFFIC, CLOSED, "alert" if window.alerts else window.state]
+    return _report(_span(window), window.end, tags, assessments, lines, points)
+
+
+def of_open_window(window: Window, assessments: Sequence[Assessment]) -> Run:
+    alerts = window_alerts(window)
+    lines = [*_lines(alerts), ["not judged", "The window is judged once it has closed."]]
+    tags = [TRAFFIC, "open", *(["alert"] if alerts else [])]
+    return _report(f"{_span(window)}, still open", window.end, tags, assessments, lines, [])
 
 
 def of_file(name: str, now: datetime, assessment: Assessment) -> Run:
-    return _report(name, now, [FILE], [assessment], assessment.reading.findings, [])
+    reading = assessment.reading
+    calm = ["", "Nothing is out of line."] if reading.is_drift_judged else ["not judged", "Too few rows."]
+    return _report(name, now, [FILE], [assessment], _lines(reading.findings) or [calm], [])
 
 
 def _report(
@@ -44,7 +55,7 @@ def _report(
     time: datetime,
     tags: list[str],
     assessments: Sequence[Assessment],
-    findings: Sequence[Finding],
+    findings: list[list[str]],
     points: list[_Point],
 ) -> Run:
     readings = [assessment.reading for assessment in assessments]
@@ -57,12 +68,22 @@ def _report(
     run = Report(figures, roles, tags).run(pd.DataFrame({"value": values}), timestamp=time, name=title)
 
     # Figures are for the dashboard. The report's own page shows tables and charts in their place.
-    report = run.to_snapshot_model()
-    found = [[finding.kind, finding.detail] for finding in findings] or [["", "Nothing is out of line."]]
-    report.widgets = [*table(f"Findings: {title}", ["Kind", "What"], found), *_quality_table(readings)]
+    report, charted = run.to_snapshot_model(), set[str]()
+    report.widgets = [*table(f"Findings: {title}", ["Kind", "What"], findings), *_quality_table(readings)]
     for reading, charts, _ in assessments:
-        report.widgets += [*_column_table(reading), *(widget for chart in charts for widget in chart)]
+        # The versions of one window see the same traffic, so a calm column is drawn only for the first.
+        wanted = [name for name in charts if name not in charted or name in (SCORE, *reading.drifted)]
+        report.widgets += [*_column_table(reading), *(widget for name in wanted for widget in charts[name])]
+        charted.update(wanted)
     return Run.load_model(report)
+
+
+def _span(window: Window) -> str:
+    return f"{window.start:%F %R} to {window.end:%F %R} UTC"
+
+
+def _lines(findings: Sequence[Finding]) -> list[list[str]]:
+    return [[finding.kind, finding.detail] for finding in findings]
 
 
 def _version_figures(reading: Reading) -> Iterator[_Point]:
@@ -79,20 +100,16 @@ def _version_figures(reading: Reading) -> Iterator[_Point]:
 
 
 def _column_figures(reading: Reading) -> Iterator[_Point]:
-    """Of many columns, a panel shows those that matter; the report behind it has them all."""
-    judged = [column for column in reading.columns if column.limit is not None]
-    for column in _notable(judged or reading.columns):
-        yield "drift", column.name, column.distance
-    for rate in ("unknown", "missing"):
-        for column in _notable([column for column in reading.columns if getattr(column, rate)]):
-            yield rate, column.name, getattr(column, rate)
+    """A window has figures for every column, so that a column's line begins before anything goes wrong."""
+    for column in reading.columns:
+        if reading.role != FILE:
+            yield "unknown", column.name, column.unknown
+            yield "missing", column.name, column.missing
+        # The panel of files plots all that it finds, so a file gives only its leading columns.
+        if reading.role != FILE or column.drifted or column in reading.columns[:PLOTTED_COLUMNS]:
+            yield "drift", column.name, column.distance
     for name, share in reading.skew.items():
         yield "skew", name, share
-
-
-def _notable(columns: Sequence[ColumnReading]) -> list[ColumnReading]:
-    leaned_on = sorted(columns, key=lambda column: -column.reliance)[:_PLOTTED_COLUMNS]
-    return [column for column in columns if column.drifted or column in leaned_on]
 
 
 def _quality_table(readings: Sequence[Reading]) -> list[Any]:

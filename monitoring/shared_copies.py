@@ -22,7 +22,7 @@ _FOLLOW_SECONDS = 10
 
 class Copy(NamedTuple):
     place: str
-    """In the Evidently workspace."""
+    """The file's path within the Evidently workspace."""
     time: int
     digest: str
 
@@ -32,7 +32,7 @@ class Copy(NamedTuple):
 
 
 def send(storage: Storage, place: str) -> None:
-    """In place of any earlier copy of that file."""
+    """Copy a file of the Evidently workspace to the shared store, in place of any earlier copy."""
     if storage.has_shared_files:
         file = dashboard.folder(storage) / place
         copy = Copy(place, int(file.stat().st_mtime), _digest(file))
@@ -41,7 +41,7 @@ def send(storage: Storage, place: str) -> None:
 
 
 def remove(storage: Storage, is_unwanted: Callable[[Copy], bool], place: str) -> None:
-    """Of the copies at or under `place`."""
+    """Remove the unwanted copies among those at or under `place`."""
     for copy in filter(is_unwanted, stored(storage, place)):
         storage.files.remove(copy.path)
 
@@ -59,13 +59,13 @@ class Receiver:
         self._storage, self._held = storage, dict[str, Copy]()
 
     def follow(self) -> None:
-        """For as long as the process lives."""
+        """Fetch new copies every few seconds, for as long as the process lives."""
         while True:
             time.sleep(_FOLLOW_SECONDS)
             try:
                 self.fetch_new()
             except Exception as error:  # The UI still shows what it has.
-                logger.warning(f"Warning: new reports could not be fetched from the file store: {error}")
+                logger.warning(f"New reports could not be fetched from the file store: {error}")
 
     def fetch_new(self) -> None:
         folder, arriving = dashboard.folder(self._storage), self._storage.state("evidently-arriving")

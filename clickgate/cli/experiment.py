@@ -18,7 +18,7 @@ def experiment(
         float, typer.Option(help="A lift within this share either way counts as level.")
     ] = 0.02,
 ) -> Result:
-    """Compare the canary's click rate with the champion's. It may be looked at as often as you like."""
+    """Compare the click rate of the canary (`promote V --canary 0.1`) with the champion's, at any time."""
     from clickgate.workflows import live_experiment
 
     found = live_experiment.experiment(workspace, margin=margin)
@@ -38,6 +38,7 @@ def experiment(
         table(["", "Version", "Users", "Impressions", "Clicks", "Click rate"], rows),
         "",
         f"It began {found.started:%Y-%m-%d %H:%M}{ended} UTC, at a share of {100 * found.split.share:g}%.",
+        *filter(None, [found.ending]),
     ]
     if found.split.matches and found.split.observed is not None:
         lines.append(f"The split matches: the canary has {found.split.observed:.1%} of the users.")

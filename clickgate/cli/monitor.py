@@ -60,6 +60,8 @@ def _traffic(workspace: Path) -> Result:
         "retrain": run.retrain,
         "waiting": run.waiting,
         "health": run.health,
+        "health_level": run.health_level,
+        "window_state": run.window_state,
         "stored_rows": run.stored_rows,
         "corrected_labels": run.corrected_labels,
         "windows": [
@@ -70,21 +72,25 @@ def _traffic(workspace: Path) -> Result:
     }
     lines = [f"{run.health}. Closed {len(run.windows)} windows and stored {run.stored_rows:,} training rows."]
     lines += [f"Corrected {run.corrected_labels:,} stored labels."] if run.corrected_labels else []
+    if run.windows and run.windows[-1].doubt:
+        lines.append(run.windows[-1].explanation)
     lines += _describe(latest) if latest else ["The service has logged no recent traffic."]
     lines += [f"- {alert.text}" for alert in {alert.key: alert for alert in run.alerts}.values()]
     if run.retrain:
-        lines.append("It is time to retrain: `clickgate train` now chooses how much older rows count.")
+        lines.append("It is time to retrain. Run `clickgate train`, or let the DAG monitor_drift start it.")
     elif run.waiting:
         lines.append(f"Retraining waits: {run.waiting}.")
     return Result(data, "\n".join(lines))
 
 
 def _describe(reading: "Reading") -> list[str]:
-    lines = [
-        f"{reading.version} on {reading.rows:,} rows. Drifted: {', '.join(reading.drifted) or 'nothing'}."
-    ]
-    if reading.quality and reading.quality.auc is not None:
-        lines.append(f"AUC {reading.quality.auc:.4f}, calibration {reading.quality.calibration:.3f}.")
+    drifted = f"Drifted: {', '.join(reading.drifted) or 'nothing'}."
+    found = drifted if reading.is_drift_judged else "Drift is not judged."
+    lines = [f"{reading.version} on {reading.rows:,} rows. {found}"]
+    if (quality := reading.quality) and quality.auc is not None:
+        lines.append(
+            f"AUC {quality.auc:.4f}, calibration {quality.calibration:.3f}, on {quality.rows:,} labels."
+        )
     rows = [
         (
             c.name,

@@ -1,1 +1,1 @@
-"""The rules of monitoring: drift limits, alerts, and when to withdraw a canary or retrain."""
+"""Watches what is served: measures its traffic, raises alerts, withdraws a bad canary, asks to retrain."""

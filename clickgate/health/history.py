@@ -1,9 +1,10 @@
-"""The closed windows of `monitoring.history`, and the last in which each version was the champion."""
+"""Keeps the closed windows for `monitoring.history`, and for good each champion's last judged window."""
 
 from datetime import UTC, datetime
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.health.readings import Window
+from clickgate.health import upgrades
+from clickgate.health.readings import Reading, Window
 from clickgate.health.state import load_state
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger, Transaction
@@ -11,40 +12,38 @@ from clickgate.storage.ledger import Ledger, Transaction
 _WINDOWS, _MEASURED = "windows/", "measured/"
 
 
-def keep(connection: Transaction, monitoring: Monitoring, window: Window) -> None:
-    """Call it in the transaction that closes the window, or measures it again."""
-    records.delete_before(connection, _WINDOWS, _key(window.end - monitoring.history))
-    records.put(connection, _key(window.end), window)
-    for reading in window.readings:
-        if reading.role == "champion" and reading.rows >= monitoring.min_rows:
-            last = records.get(connection, _MEASURED + reading.version, Window)
-            if last is None or last.end <= window.end:
-                records.put(connection, _MEASURED + reading.version, window)
+def keep(transaction: Transaction, monitoring: Monitoring, window: Window) -> None:
+    """Store a window that has just been closed or measured again, and drop those that have expired."""
+    records.delete_before(transaction, _WINDOWS, _key(window.end - monitoring.history))
+    records.put(transaction, _key(window.end), window)
+    for version in _judged_champions(window, monitoring):
+        last = records.get(transaction, _MEASURED + version, Window)
+        if last is None or last.end <= window.end:
+            records.put(transaction, _MEASURED + version, window)
 
 
 def recent(ledger: Ledger, limit: int | None = None) -> list[Window]:
-    """Oldest first."""
-    return records.under(ledger, _WINDOWS, Window, last=limit) or _from_before_history(ledger)
+    """The newest `limit` windows, or all that are kept, oldest first."""
+    kept = records.under(ledger, _WINDOWS, Window, last=limit)
+    return kept or upgrades.history_from(load_state(ledger).last_window)
 
 
 def ending_at(ledger: Ledger, end: datetime) -> Window | None:
-    kept = ledger.record(_key(end), Window)
-    return kept or next((window for window in _from_before_history(ledger) if window.end == end), None)
+    return ledger.record(_key(end), Window) or next((w for w in recent(ledger, 1) if w.end == end), None)
 
 
-def last_as_champion(ledger: Ledger, monitoring: Monitoring, version: str) -> Window | None:
-    """The last window in which it served enough rows to be judged."""
-    kept, fewest = ledger.record(_MEASURED + version, Window), monitoring.min_rows
-    for window in [kept] if kept else _from_before_history(ledger):
-        if any((r.version, r.role) == (version, "champion") and r.rows >= fewest for r in window.readings):
-            return window
+def last_as_champion(ledger: Ledger, monitoring: Monitoring, version: str) -> tuple[Window, Reading] | None:
+    """The last window in which a version served enough rows as champion to be judged, and its reading."""
+    kept = ledger.record(_MEASURED + version, Window)
+    for window in [kept] if kept else recent(ledger, 1):
+        if reading := _judged_champions(window, monitoring).get(version):
+            return window, reading
     return None
 
 
-def _from_before_history(ledger: Ledger) -> list[Window]:
-    """Earlier releases kept only the last window."""
-    last = load_state(ledger).last_window
-    return [last] if last else []
+def _judged_champions(window: Window, monitoring: Monitoring) -> dict[str, Reading]:
+    min_rows = window.min_rows or monitoring.min_rows
+    return {r.version: r for r in window.readings if r.role == "champion" and r.rows >= min_rows}
 
 
 def _key(end: datetime) -> str:

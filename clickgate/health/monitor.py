@@ -6,18 +6,19 @@ from typing import Protocol
 
 from clickgate.config import Config
 from clickgate.features.store import FeatureStore
-from clickgate.health.acting import canary, retraining, webhook
+from clickgate.health.acting import retraining, webhook
 from clickgate.health.measuring.assessment import Assessment, Assessor
 from clickgate.health.measuring.columns import Distance
-from clickgate.health.readings import Monitored, Window
+from clickgate.health.readings import MonitoringRun, Window
 from clickgate.health.standing import health
-from clickgate.health.state import MonitorState
-from clickgate.health.windows import Closer
+from clickgate.health.window_state import judge_window
+from clickgate.health.windows import WindowCloser
 from clickgate.labels.closing import label_due
 from clickgate.labels.served import traffic, windows
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import traffic_lock
 from clickgate.objectives.buckets import Bucketed
+from clickgate.runtime.progress import progress_bar
 from clickgate.storage.stores import Storage
 
 
@@ -26,45 +27,57 @@ class Reporter(Protocol):
 
     def distance(self, name: str, buckets: Bucketed, limit: float) -> Distance: ...
 
-    def show_state(self, state: MonitorState) -> None:
-        """Bring the dashboard up to date, and drop the reports older than `monitoring.history`."""
+    def show_trends(self, windows: Sequence[Window]) -> None:
+        """Lay out the dashboard for these windows, and drop the reports older than `monitoring.history`."""
 
     def show_window(self, window: Window, assessments: Sequence[Assessment], *, closed: bool) -> None:
-        """Replaces an earlier report of the same closed window, or of whichever window was open."""
+        """Store a report in place of any earlier one on the same closed window, or on the open window."""
 
     def hide_open_window(self) -> None: ...
 
 
 def monitor_traffic(
-    storage: Storage, config: Config, features: FeatureStore, reporter: Reporter
-) -> Monitored:
-    assessor, settings = Assessor(storage, config, features, reporter.distance), config.monitoring
+    storage: Storage,
+    config: Config,
+    features: FeatureStore,
+    reporter: Reporter,
+    *,
+    starts_training: bool = False,
+) -> MonitoringRun:
+    """`starts_training` says that the caller will start a training if the result asks for one."""
+    assessor = Assessor(storage, config, features, reporter.distance)
     with traffic_lock(storage):
         now = storage.now()
         due, joined = label_due(storage, config, now)
-        closer = Closer(storage, config, assessor, partial(reporter.show_window, closed=True), due)
+        closer = WindowCloser(storage, config, assessor, partial(reporter.show_window, closed=True), due)
         closer.revise_earlier()
-        closed = [closer.close(*span) for span in due]
-        state, alerts = closer.state, closer.alerts
+        with progress_bar("Closing windows", len(due)) as advance:
+            for span in due:
+                closer.close(*span)
+                advance(1)
+        closer.withdraw_worse_canary()
+        closed = [closer.windows[end] for _, end in due]
 
-        state, withdrawal = canary.withdraw_if_worse(storage, config, state)
-        state = webhook.deliver(storage.ledger, config, state.save(storage.ledger))
+        state = webhook.deliver(storage.ledger, config, closer.state.save(storage.ledger))
         if state.last_window or (joined and joined.newly_labelled + joined.newly_corrected):
             features.publish()
-        fewest_rows = settings.min_rows if any(window.readings for window in closed) else 1
+        fewest_rows = config.monitoring.min_rows if any(window.readings for window in closed) else 1
         still_open = _report_open_window(storage, config, assessor, reporter, fewest_rows)
-        # Last, so that no later failure can use up the cool-down without anyone hearing of it.
-        state, retrain = retraining.decide(storage, config, state, now)
-        reporter.show_state(state)
+        reporter.show_trends([*closer.windows.values(), *filter(None, [still_open])])
+        # This comes last, so that no later failure can begin the cool-down without anyone hearing of it.
+        state, retrain = retraining.decide(storage, config, state, now, starts_training=starts_training)
         state.save(storage.ledger)
     recent = (still_open, *reversed(closed), state.last_window)
     reading = next((window.readings[0] for window in recent if window and window.readings), None)
-    return Monitored(
-        health=health(storage, config).headline,
+    standing = health(storage, config)
+    return MonitoringRun(
+        health=standing.headline,
+        health_level=standing.level,
+        window_state=standing.window_state,
         drifted=reading.drifted if reading else [],
         reading=reading,
-        windows=tuple(closed),
-        alerts=(*alerts, *filter(None, [withdrawal])),
+        windows=tuple(judge_window(window, config) for window in closed),
+        alerts=tuple(closer.alerts),
         stored_rows=joined.newly_labelled if joined else 0,
         corrected_labels=joined.newly_corrected if joined else 0,
         retrain=retrain,
@@ -75,7 +88,7 @@ def monitor_traffic(
 def _report_open_window(
     storage: Storage, config: Config, assessor: Assessor, reporter: Reporter, fewest_rows: int
 ) -> Window | None:
-    """The traffic since the last closed window is shown, but raises no alert until it closes."""
+    """Report on the traffic since the last closed window. It raises no alert until its window closes."""
     served = traffic.read(storage, config, windows.cursor(storage.ledger).closed_through)
     tally = WindowCounts(served=served.impressions)
     if tally.served < fewest_rows:

@@ -16,9 +16,9 @@ _SHOWN = "SELECT _id, _served, _version, _role, _route, _score, _label, _place F
 
 
 def shown_since(storage: Storage, config: Config, since: datetime) -> Generator[pl.DataFrame, None, None]:
-    """The shown impressions whose click wait has passed, labelled as training rows are, a frame at a time.
+    """Yield frames of the shown impressions whose click wait has passed, labelled as training rows are.
 
-    Each has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
+    A row has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
     Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
     """
     fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]

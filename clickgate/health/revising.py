@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 
 from clickgate.config import Config
 from clickgate.health.acting import retraining
-from clickgate.health.acting.alerts import queue_for_webhook, update_episodes, window_alerts
+from clickgate.health.acting.alerts import could_raise, queue_for_webhook, update_episodes, window_alerts
 from clickgate.health.readings import NEEDS_LABELS, Alert, Reading, Window
 from clickgate.health.state import Event, Lateness, MonitorState
+from clickgate.health.window_state import judge_window
 from clickgate.ingest.stored.corrections import is_small
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.storage.ledger import Ledger
@@ -27,7 +28,7 @@ def has_changed(before: WindowCounts, after: WindowCounts) -> bool:
 
 
 def noting_lateness(state: MonitorState, window: Window, today: WindowCounts, now: datetime) -> MonitorState:
-    """Feedback that came this late is expected to do so again, for twice as long as it took."""
+    """Remember that feedback came this late. That is expected to recur for twice as long as it took."""
     before, delay = window.tally, min(now - window.end, _LONGEST_DELAY)
     if today.clicks <= before.clicks and today.shown <= before.shown:
         return state
@@ -44,7 +45,7 @@ def noting_lateness(state: MonitorState, window: Window, today: WindowCounts, no
 
 
 def is_early(state: MonitorState, window: Window, now: datetime) -> bool:
-    """Whether much of its feedback may be still to come. One outage is no reason to wait for the next."""
+    """Whether much of the window's feedback may be still to come. A single outage does not predict that."""
     late = state.lateness
     if late is None or now >= min(late.until, window.end + late.delay):
         return False
@@ -52,23 +53,24 @@ def is_early(state: MonitorState, window: Window, now: datetime) -> bool:
 
 
 def without_early_findings(window: Window) -> Window:
-    """It is `provisional` if that takes any away, or if it has a gap."""
+    """The window without findings that rest on labels. It is `provisional` if it had any, or has a gap."""
     readings = tuple(_with_quality_of(reading, None) for reading in window.readings)
     provisional = readings != window.readings or bool(window.tally.fault)
     return window.model_copy(update={"readings": readings, "provisional": provisional})
 
 
 def remeasured(old: Reading, new: Reading) -> Reading:
-    """Only what rests on labels is taken from `new`. The features, say, have been corrected since."""
-    return _with_quality_of(old, new).model_copy(update={"quality": new.quality, "slices": new.slices})
+    """`old` with the figures of `new` that rest on labels. Its skew, say, cannot be measured again later."""
+    figures = {"quality": new.quality, "slices": new.slices, "limits": old.limits | new.limits}
+    return _with_quality_of(old, new).model_copy(update=figures)
 
 
 def with_window(ledger: Ledger, config: Config, state: MonitorState, window: Window) -> MonitorState:
-    """The episodes and the streak of drift, once this window has followed the others."""
-    raised = window_alerts(window)
-    state = update_episodes(state.but(last_window=window), window, raised, config.monitoring)
-    is_judged = bool(raised) or not window.provisional
-    return retraining.update_streak(ledger, config, state, window, raised) if is_judged else state
+    """The state, with its episodes and its streak of drift, once this window has followed the others."""
+    raised, judged = window_alerts(window), judge_window(window, config)
+    state = update_episodes(state.but(last_window=window), judged, raised, config.monitoring)
+    counts = bool(raised) or not window.provisional
+    return retraining.update_streak(ledger, config, state, window, raised) if counts else state
 
 
 def replayed(
@@ -78,10 +80,17 @@ def replayed(
     fresh = MonitorState()
     for window in windows:
         fresh = with_window(ledger, config, fresh, window)
-    episodes = {key: one for key, one in state.episodes.items() if one.alert.kind not in _REVISED}
+
+    def is_revised(alert: Alert) -> bool:
+        """A trickle of late feedback hides an alert without showing that it was wrong, so it stays open."""
+        since = (judge_window(window, config) for window in windows if window.end >= alert.end)
+        return alert.kind in _REVISED and any(one.provisional or could_raise(one, alert) for one in since)
+
+    episodes = {key: one for key, one in state.episodes.items() if not is_revised(one.alert)}
     episodes |= {key: one for key, one in fresh.episodes.items() if one.alert.kind in _REVISED}
     ended = {key: one.alert for key, one in state.episodes.items() if key not in episodes}
     new = [one.alert for key, one in episodes.items() if key not in state.episodes]
+    corrected = "Over, now that the labels are corrected"
     state = state.but(
         last_window=fresh.last_window,
         episodes=episodes,
@@ -89,15 +98,16 @@ def replayed(
         undelivered=tuple(alert for alert in state.undelivered if alert.key not in ended),
     ).with_events(
         *(
-            Event(time=now, kind="recovery", text=f"Over, now that the labels are corrected: {alert.text}")
-            for alert in ended.values()
+            Event(time=now, kind="recovery", text=f"{corrected}: {a.text}", window=a.end)
+            for a in ended.values()
         ),
-        *(Event(time=now, kind="alert", text=alert.text) for alert in new),
+        *(Event(time=now, kind="alert", text=alert.text, window=alert.end) for alert in new),
     )
     return queue_for_webhook(state, new, config.monitoring), new
 
 
 def _with_quality_of(reading: Reading, other: Reading | None) -> Reading:
+    """`reading` with the findings of `other` that rest on labels, in place of its own."""
     own = (finding for finding in reading.findings if finding.kind not in NEEDS_LABELS)
     theirs = (finding for finding in (other.findings if other else ()) if finding.kind in NEEDS_LABELS)
     return reading.model_copy(update={"findings": (*own, *theirs)})

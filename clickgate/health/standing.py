@@ -1,32 +1,34 @@
 """Whether today's champion is healthy, and as of when. Every page and command shows this one answer."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import takewhile
 from typing import Literal
 
 from clickgate.config import Config
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.values import Frozen
-from clickgate.health import history
-from clickgate.health.readings import MIN_CLICKS, Window
-from clickgate.health.state import Episode, load_state
-from clickgate.objectives import task_of
-from clickgate.registry import deployments
+from clickgate.config.values import Frozen, format_duration
+from clickgate.health import history, training_runs
+from clickgate.health.readings import JudgedWindow, WindowState, judged_quality
+from clickgate.health.state import Episode, MonitorState, load_state
+from clickgate.health.training_runs import TrainingRun
+from clickgate.health.window_state import judge_window
+from clickgate.registry import deployments, marks
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
 
 Level = Literal["healthy", "alerting", "unknown"]
-_SURELY = 1.645
-"""Standard errors."""
+_Reason = tuple[str, str]
+"""Why a champion cannot be called healthy: a headline, and the sentences that explain it."""
 
 
 class LastMeasured(Frozen):
-    """How a version did in the last window that it served as champion."""
+    """How a version did in the last window in which it was judged as champion."""
 
     version: str
     end: datetime
     auc: float | None
+    """This and `calibration` are None if that window had too few labels."""
     calibration: float | None
     findings: int
 
@@ -43,100 +45,100 @@ class Health(Frozen):
     explanation: str
     as_of: datetime | None = None
     """The end of the last window that closed."""
+    window_state: WindowState | None = None
+    """The state of that window."""
     alerts: tuple[Episode, ...] = ()
     champion: LastMeasured | None = None
     waiting: str | None = None
     """Why lasting drift has not yet led to retraining."""
+    retraining: str | None = None
+    """A sentence that says that retraining is due, or what it waits for."""
+    training: TrainingRun | None = None
+    """The training that is running now."""
 
 
 def health(storage: Storage, config: Config) -> Health:
-    changes, state = deployments.history(storage.ledger), load_state(storage.ledger)
-    champion, window = changes[-1].state.champion if changes else None, state.last_window
+    ledger = storage.ledger
+    changes, state, run = deployments.history(ledger), load_state(ledger), training_runs.latest(ledger)
+    training = run if run and run.is_running else None
+    champion = changes[-1].state.champion if changes else None
     if champion is None:
-        return Health(level="unknown", headline="No champion yet", explanation="Nothing is served.")
-    if window is None:
-        return Health(level="unknown", headline="No window has closed yet", explanation=_windows(config))
-    since = _champion_since(changes)
-    measured = last_measured(storage.ledger, config.monitoring, champion)
-    is_measured = measured is not None and measured.end > since
+        nothing = "Nothing is served."
+        return Health(level="unknown", headline="No champion yet", explanation=nothing, training=training)
+    window = judge_window(state.last_window, config) if state.last_window else None
+    measured = last_measured(ledger, config.monitoring, champion)
     alerts = tuple(episode for episode in state.episodes.values() if episode.concerns(champion))
-    doubts = []
-    if _is_overdue(storage, config, window):
-        doubts.append(("Out of date", f"Monitoring has closed no window since {window.end:%F %R} UTC."))
-    if not is_measured:
-        unmeasured = (
-            f"{champion} has been the champion since {since:%F %R} UTC, and no window has judged it since."
+    reasons = [*_reasons_for_doubt(config, storage.now(), changes, window, measured)]
+    if marked := marks.of(ledger, champion):
+        reasons.insert(
+            0, ("Rests on a removed batch", f"{marks.in_words(marked)} Train a version to replace it.")
         )
-        doubts.append(("Not measured yet", f"{unmeasured} {measured.text}" if measured else unmeasured))
-    elif measured and measured.end < window.end:
-        too_few = f"The last window had fewer than {config.monitoring.min_rows:,} rows to judge."
-        doubts.append(("Too little traffic", f"{too_few} {measured.text}"))
-    if window.provisional:
-        late = "Feedback has lately come late, so the last window is judged once its own is in."
-        doubts.append(("Waiting for clicks", late))
-    elif not doubts and task_of(config.log_schema).predicts_clicks:
-        doubts += _doubts_on_quality(config.monitoring, champion, window)
-    level: Level = "alerting" if alerts else "unknown" if doubts else "healthy"
+    level: Level = "alerting" if alerts else "unknown" if reasons else "healthy"
     counted = f"{len(alerts)} open alert{'s' * (len(alerts) > 1)}"
+    as_of = f"{champion} as of {window.end:%F %R} UTC." if window else ""
+    has_drifted = state.streak is not None and state.streak.version == champion
     return Health(
         level=level,
-        headline=counted if alerts else doubts[0][0] if doubts else "Healthy",
-        explanation=" ".join(text for _, text in doubts) or f"{champion} as of {window.end:%F %R} UTC.",
-        as_of=window.end,
+        headline=counted if alerts else reasons[0][0] if reasons else "Healthy",
+        explanation=" ".join(text for _, text in reasons) or as_of,
+        as_of=window.end if window else None,
+        window_state=window.state if window else None,
         alerts=alerts,
         champion=measured,
-        waiting=state.waiting if state.streak and state.streak.version == champion else None,
+        waiting=state.waiting if has_drifted else None,
+        retraining=_retraining(state, run) if has_drifted else None,
+        training=training,
     )
-
-
-def _doubts_on_quality(monitoring: Monitoring, champion: str, window: Window) -> Iterator[tuple[str, str]]:
-    """No alert is not enough: the labels must have shown that the champion ranks better than chance."""
-    quality = next(
-        (r.quality for r in window.readings if (r.version, r.role) == (champion, "champion")), None
-    )
-    rows, clicks = (quality.rows, quality.clicks or 0) if quality else (0, 0)
-    is_enough = rows >= monitoring.min_rows and min(clicks, rows - clicks) >= MIN_CLICKS
-    if not (is_enough and quality and quality.auc is not None):
-        counts = f"{rows:,} shown rows and {clicks:,} clicks"
-        yield "Quality not measured", f"The last window had {counts} of {champion}, too few to judge it."
-    # The standard error of the AUC of scores that are random (Mann and Whitney).
-    elif quality.auc <= 0.5 + _SURELY * math.sqrt((rows + 1) / (12 * clicks * (rows - clicks))):
-        yield "No better than chance", f"{champion} had an AUC of {quality.auc:.3f} on {rows:,} shown rows."
 
 
 def last_measured(ledger: Ledger, monitoring: Monitoring, version: str) -> LastMeasured | None:
-    window = history.last_as_champion(ledger, monitoring, version)
-    if window is None:
+    found = history.last_as_champion(ledger, monitoring, version)
+    if found is None:
         return None
-    reading = next(r for r in window.readings if (r.version, r.role) == (version, "champion"))
+    window, reading = found
+    quality = judged_quality(reading, window.min_rows or monitoring.min_rows)
     return LastMeasured(
         version=version,
         end=window.end,
-        auc=reading.quality.auc if reading.quality else None,
-        calibration=reading.quality.calibration if reading.quality else None,
+        auc=quality.auc if quality else None,
+        calibration=quality.calibration if quality else None,
         findings=len(reading.findings),
     )
 
 
-def _champion_since(changes: list[deployments.Deployment]) -> datetime:
-    first = changes[-1]
-    for change in reversed(changes):
-        if change.state.champion != first.state.champion:
-            break
-        first = change
-    assert first.created  # only the state before the first row has none
-    return first.created
+def _reasons_for_doubt(
+    config: Config,
+    now: datetime,
+    changes: Sequence[deployments.Deployment],
+    window: JudgedWindow | None,
+    measured: LastMeasured | None,
+) -> Iterator[_Reason]:
+    """Yields nothing only if the last window is recent, judged today's champion, and left no doubt."""
+    length, wait = config.monitoring.window, config.clicks.wait
+    if window is None:
+        windows = f"Monitoring judges served traffic in windows of {format_duration(length)}."
+        first = f"The first closes when monitoring runs {format_duration(wait)} or more after its end"
+        yield "No window has closed yet", f"{windows} {first}, so that its clicks are in."
+        return
+    # Monitoring is overdue once the next window has been ready to close for two of its periods.
+    if now > window.end + length + wait + 2 * (config.schedules.monitor or length):
+        yield "Out of date", f"Monitoring has closed no window since {window.end:%F %R} UTC."
+    champion, earlier = changes[-1].state.champion, f" {measured.text}" if measured else ""
+    *_, promotion = takewhile(lambda change: change.state.champion == champion, reversed(changes))
+    assert promotion.created  # Only the state before the ledger's first row has no time.
+    if measured is None or measured.end <= promotion.created:
+        since = f"{champion} has been the champion since {promotion.created:%F %R} UTC"
+        yield "Not measured yet", f"{since}, and no window has judged it since.{earlier}"
+    elif window.champion and window.champion.version != champion:
+        other = f"At the end of the last window, {window.champion.version} was serving and not {champion}."
+        yield "Not measured yet", other + earlier
+    elif window.doubt:
+        yield window.doubt.capitalize(), window.explanation + earlier * (measured.end < window.end)
 
 
-def _is_overdue(storage: Storage, config: Config, last: Window) -> bool:
-    """The next window has been ready to close for two of monitoring's periods."""
-    ready = last.end + config.monitoring.window + config.clicks.wait
-    return storage.now() > ready + 2 * (config.schedules.monitor or config.monitoring.window)
-
-
-def _windows(config: Config) -> str:
-    shown = config.model_dump(mode="json", include={"monitoring": {"window"}, "clicks": {"wait"}})
-    return (
-        f"Monitoring judges served traffic in windows of {shown['monitoring']['window']}. The first closes "
-        f"when monitoring runs {shown['clicks']['wait']} or more after its end, so that its clicks are in."
-    )
+def _retraining(state: MonitorState, run: TrainingRun | None) -> str | None:
+    if not state.retraining_due:
+        return state.waiting and f"Retraining waits: {state.waiting}."
+    if run and run.answers == state.retraining_due and (run.finished or run.is_running):
+        return None
+    return "Retraining is due. The next run of monitor_drift starts it, unless you train first."

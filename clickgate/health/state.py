@@ -3,7 +3,10 @@
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from pydantic import model_validator
+
 from clickgate.config.values import Frozen
+from clickgate.health import upgrades
 from clickgate.health.readings import Alert, Window
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger, Transaction
@@ -17,9 +20,10 @@ class Episode(Frozen):
 
     alert: Alert
     quiet_windows: int = 0
+    """How many windows since then could have raised it and did not."""
 
     def concerns(self, champion: str) -> bool:
-        """What was found of one champion says nothing of another. An unreadable version stays a fault."""
+        """Whether it applies to this champion. An unreadable version is a fault whoever the champion is."""
         return self.alert.version in (None, champion) or self.alert.kind == "version"
 
 
@@ -48,6 +52,8 @@ class WeightedSum(Frozen):
 
 
 class CanaryEvidence(Frozen):
+    """How much worse than the champion the canary has been, summed over its windows."""
+
     canary: str
     champion: str
     auc_loss: WeightedSum = WeightedSum()
@@ -57,34 +63,47 @@ class CanaryEvidence(Frozen):
 
 
 class Lateness(Frozen):
-    """Much of some window's feedback came `delay` after its end. Up to `until` that is expected again."""
+    """Much of a window's feedback came `delay` after its end, and until `until` that is expected again."""
 
     delay: timedelta
     since: datetime
     until: datetime
     was_unnoticed: bool
-    """No gap showed that it was missing."""
+    """True if no gap in the click stream showed that the feedback was missing."""
     is_habit: bool
-    """It has happened again, to traffic that was served after it was first seen."""
+    """True if it has happened again, to traffic that was served after it was first seen."""
 
 
 class Event(Frozen):
+    """Something that monitoring found or did, for the timeline."""
+
     time: datetime
     kind: Literal["alert", "recovery", "retraining", "withdrawal"]
     text: str
+    window: datetime | None = None
+    """The end of the window that is its evidence."""
+    deployment: int | None = None
+    """For a withdrawal, the number of that change in the history of deployments."""
+
+    _upgraded = model_validator(mode="before")(upgrades.event_with_window)
 
 
 class MonitorState(Frozen):
     format: Literal[1] = 1
     last_window: Window | None = None
     episodes: dict[str, Episode] = {}
+    """The open alerts, by their keys."""
     undelivered: tuple[Alert, ...] = ()
+    """The alerts that the webhook has not taken yet."""
     webhook_paused_until: datetime | None = None
-    """On the wall clock, as its Retry-After asked."""
+    """The wall time before which the webhook, by Retry-After, asked not to be called."""
     streak: DriftStreak | None = None
+    retraining_due: datetime | None = None
+    """When retraining fell due, for as long as no training has been asked for or has finished."""
     retrained: datetime | None = None
+    """When the cool-down began: a training was asked for, or one that was due finished."""
     waiting: str | None = None
-    """Why sustained drift has not yet led to retraining."""
+    """Why lasting drift has not yet led to retraining."""
     canary: CanaryEvidence | None = None
     lateness: Lateness | None = None
     events: tuple[Event, ...] = ()
@@ -95,12 +114,12 @@ class MonitorState(Frozen):
     def with_events(self, *events: Event) -> "MonitorState":
         return self.but(events=(*self.events, *events)[-_KEPT_EVENTS:])
 
-    def put(self, connection: Transaction) -> None:
-        records.put(connection, _RECORD, self)
+    def put(self, transaction: Transaction) -> None:
+        records.put(transaction, _RECORD, self)
 
     def save(self, ledger: Ledger) -> "MonitorState":
-        with ledger.transaction() as connection:
-            self.put(connection)
+        with ledger.transaction() as transaction:
+            self.put(transaction)
         return self
 
 

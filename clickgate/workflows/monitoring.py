@@ -5,7 +5,7 @@ from pathlib import Path
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.health.readings import Monitored, Reading
+from clickgate.health.readings import MonitoringRun, Reading
 from clickgate.registry import deployments
 from clickgate.runtime.importing import large_imports
 from clickgate.workflows.calling import tracked, workflow
@@ -19,19 +19,20 @@ class MonitoredFile(Frozen):
 
 @workflow
 @tracked
-def monitor(workspace: Workspace) -> Monitored:
-    """Close the windows of traffic that are due: store their rows, report on them, alert and act."""
+def monitor(workspace: Workspace, *, starts_training: bool = False) -> MonitoringRun:
+    """Close the windows of traffic that are due: store their rows, report on them, alert and act.
+
+    The result's `retrain` stays true from run to run until a training has finished. A scheduler that starts
+    one whenever it is true passes `starts_training`, which records the request and begins the cool-down.
+    """
     with large_imports():
         from clickgate.health.monitor import monitor_traffic
         from clickgate.monitoring.project import EvidentlyProject
 
+    storage, config = workspace.storage, workspace.config
     # Skew is measured against the features as they stood, and the run publishes once, at its end.
-    return monitor_traffic(
-        workspace.storage,
-        workspace.config,
-        FeastStore(workspace.storage, workspace.config, publishes=False),
-        EvidentlyProject(workspace.storage, workspace.config),
-    )
+    features, project = FeastStore(storage, config, publishes=False), EvidentlyProject(storage, config)
+    return monitor_traffic(storage, config, features, project, starts_training=starts_training)
 
 
 @workflow
@@ -39,15 +40,12 @@ def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None 
     """Compare a log with the training rows of the champion, or of the version named. It alerts nobody."""
     version = version or deployments.current(workspace.ledger).state.champion
     if version is None:
-        raise InputError(
-            "There is no champion to compare with. Promote a version, or name one with --version."
-        )
+        raise InputError("There is no champion to compare with, and no version was named. Promote a version.")
     with large_imports():
         from clickgate.health.measuring.assessment import Assessor
         from clickgate.monitoring.project import EvidentlyProject
 
-    project = EvidentlyProject(workspace.storage, workspace.config)
-    found = Assessor(
-        workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config), project.distance
-    ).on_file(file, version)
+    storage, config = workspace.storage, workspace.config
+    project = EvidentlyProject(storage, config)
+    found = Assessor(storage, config, FeastStore(storage, config), project.distance).on_file(file, version)
     return MonitoredFile(reading=found.reading, report=project.show_file(Path(file), found))

@@ -1,13 +1,15 @@
 """A workspace at a glance: its health, what serves, what waits for a person, and each version's standing."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from clickgate.errors import InputError
 from clickgate.evaluation.verdict import Difference
 from clickgate.health import history
-from clickgate.health.readings import Window
+from clickgate.health.experiment.period import latest_period
+from clickgate.health.readings import JudgedWindow
 from clickgate.health.standing import Health, health
+from clickgate.health.window_state import judge_window
 from clickgate.ingest.checks import attention
 from clickgate.ingest.stored import erasures
 from clickgate.labels import summary
@@ -16,58 +18,79 @@ from clickgate.registry.questions import Question
 from clickgate.storage.batches import Batch
 from clickgate.workflows import undoing
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.status import Serving
+from clickgate.workflows.status import Serving, removal_marks
 from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Standing:
+class VersionStanding:
     """A version, and where it stands today."""
 
     version: versions.Version
     judged: verdicts.Judged | None
     role: str | None
     rejection: deployments.Deployment | None
+    removed: str | None
+    """Says which removed batches it learned from or was judged on."""
     returning: undoing.Choice | None
-    """If it is an earlier champion."""
+    """What a return to it would do, if it is an earlier champion."""
 
     @property
     def gain(self) -> Difference | None:
-        """Over its verdict's champion, on the same rows: measures on different holdouts do not compare."""
-        checks = self.judged.verdict.checks if self.judged else ()
-        return next((c.difference for c in checks if c.name.endswith(" against the champion")), None)
+        """Its gain over the champion of its verdict, measured on the same rows."""
+        return self.judged.verdict.gain if self.judged else None
 
 
 @dataclass(frozen=True)
 class Overview:
     health: Health
     serving: Serving
+    experiment_of: str | None
+    """The running canary, or else the last one if the champion has not changed since it ended."""
     undoable: tuple[undoing.Choice, ...]
     candidate: verdicts.Judged | None
     """The newest version's verdict, if it passed or is held and nobody has decided on it."""
+    removed: dict[str, str]
+    """For the served versions and the candidate, which removed batches each rests on, if any."""
     questions: list[Question]
     """The promotions that were put to a person and can still be answered."""
     quarantined: list[Batch]
     unfinished_erasures: int
     join_problems: list[str]
-    """Where impressions and clicks come in separate files: what keeps them apart."""
+    """What keeps impressions from being joined to their clicks, where the two come in separate files."""
 
 
 @dataclass(frozen=True)
-class Watched:
+class ServingChange:
+    """A promotion, rollback or withdrawal, as a chart marks it."""
+
+    time: datetime
+    action: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Trends:
+    """What the charts of one period show. Both lists begin with the oldest."""
+
     health: Health
-    windows: list[Window]
-    """Oldest first."""
+    windows: list[JudgedWindow]
+    """They follow each other without gaps. A version that served nothing in one has no reading there."""
+    promotions: list[ServingChange]
 
 
 @workflow
 def overview(workspace: Workspace) -> Overview:
     offered, streams = undoing.choices(workspace), summary.current(workspace.storage, workspace.config)
+    serving, candidate = offered.serving, _candidate(workspace)
+    shown = (serving.champion, serving.canary, serving.shadow, candidate and candidate.version)
     return Overview(
         health=health(workspace.storage, workspace.config),
-        serving=offered.serving,
+        serving=serving,
+        experiment_of=_canary_to_show(workspace),
         undoable=offered.choices,
-        candidate=_candidate(workspace),
+        candidate=candidate,
+        removed={name: text for name, text in removal_marks(workspace).items() if name in shown},
         questions=questions.still_open(workspace.ledger),
         quarantined=attention.waiting(workspace.ledger),
         unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace.ledger)),
@@ -76,16 +99,17 @@ def overview(workspace: Workspace) -> Overview:
 
 
 @workflow
-def standings(workspace: Workspace, limit: int) -> list[Standing]:
+def standings(workspace: Workspace, limit: int) -> list[VersionStanding]:
     """The newest versions and those that are served, newest first."""
     state, rejections = deployments.current(workspace.ledger).state, changes.rejections(workspace.ledger)
-    earlier = set(promotion.earlier_champions(workspace.ledger))
+    earlier, marked = set(promotion.earlier_champions(workspace.ledger)), removal_marks(workspace)
     return [
-        Standing(
+        VersionStanding(
             version=version,
             judged=verdicts.latest(workspace.ledger, version.name),
             role=state.role_of(version.name),
             rejection=rejections.get(version.name),
+            removed=marked.get(version.name),
             returning=undoing.returning(workspace, version.name) if version.name in earlier else None,
         )
         for place, version in enumerate(reversed(versions.every(workspace.ledger)))
@@ -94,19 +118,45 @@ def standings(workspace: Workspace, limit: int) -> list[Standing]:
 
 
 @workflow
-def watched(workspace: Workspace, limit: int) -> Watched:
-    return Watched(health(workspace.storage, workspace.config), history.recent(workspace.ledger, limit))
+def current_health(workspace: Workspace) -> Health:
+    return health(workspace.storage, workspace.config)
 
 
 @workflow
-def window(workspace: Workspace, end: datetime) -> Window:
+def watched(workspace: Workspace, period: timedelta | None = None) -> Trends:
+    """The windows and changes of the `period` that ends with the last closed window, or of all kept."""
+    limit = period // workspace.config.monitoring.window + 1 if period else None
+    windows = history.recent(workspace.ledger, limit)
+    if period:
+        windows = [one for one in windows if one.end > windows[-1].end - period]
+    moves = [change for change in changes.every(workspace.ledger) if change.moves_traffic and windows]
+    promotions = [
+        ServingChange(time, change.deployment.action, change.text)
+        for change in moves
+        if (time := change.deployment.created) and time >= windows[0].start
+    ]
+    judged = [judge_window(one, workspace.config) for one in windows]
+    return Trends(health(workspace.storage, workspace.config), judged, promotions)
+
+
+@workflow
+def window(workspace: Workspace, end: datetime) -> JudgedWindow:
     found = history.ending_at(workspace.ledger, end)
     if found is None:
         raise InputError(
-            f"No window that ends at {end:%F %R} UTC is kept. It is older than monitoring.history, or an "
-            "earlier release closed it: then its report is among Evidently's."
+            f"No window that ends at {end:%F %R} UTC is kept. If it is not older than monitoring.history, "
+            "Evidently's dashboard may have its report."
         )
-    return found
+    return judge_window(found, workspace.config)
+
+
+def _canary_to_show(workspace: Workspace) -> str | None:
+    made = deployments.history(workspace.ledger)
+    period = latest_period(made)
+    if period is None:
+        return None
+    since = (change for change in made if period.ended_by and change.number >= period.ended_by.number)
+    return period.canary if all(change.state.champion == period.champion for change in since) else None
 
 
 def _candidate(workspace: Workspace) -> verdicts.Judged | None:

@@ -1,24 +1,19 @@
 """What is served, which versions there are, and who changed what."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any, Self
-
-from pydantic import PlainSerializer
+from typing import TYPE_CHECKING, Any, Self
 
 from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
 from clickgate.health.standing import Health, health
 from clickgate.labels import summary as joining
-from clickgate.registry import changes, deployments, verdicts, versions
+from clickgate.registry import changes, deployments, marks, verdicts, versions
 from clickgate.storage.manifest import Lineage
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
     import polars as pl
-
-_SpacedTime = Annotated[datetime, PlainSerializer(str, when_used="json")]
-"""In JSON as `2026-03-01 12:00:00+00:00`, which is what scripts have been reading."""
 
 
 class Serving(Frozen):
@@ -27,7 +22,7 @@ class Serving(Frozen):
     canary: str | None
     canary_share: float
     frozen: bool
-    """Automatic promotion is paused."""
+    """True while automatic promotion is paused."""
 
     @classmethod
     def of(cls, state: deployments.State, **more: Any) -> Self:
@@ -48,33 +43,35 @@ class VersionSummary(Frozen):
     version: str
     model: str
     sparsity: dict[str, float]
-    created: _SpacedTime
+    created: datetime
     verdict: str | None
     reason: str | None
     compared_with: str | None
     cleared: bool
-    """Retention has removed its files."""
+    """True if retention has removed its files."""
     rejected: str | None
     """Who turned it down, and why."""
+    removed: str | None = None
+    """Says which removed batches it learned from or was judged on."""
     auc: float | None = None
     rmse: float | None = None
-    """These two are from its own holdout, so only `gain` compares it with another version."""
+    """`auc` and `rmse` are from its own holdout, so only `gain` compares it with another version."""
     gain: float | None = None
-    """Over `compared_with`, on the same rows."""
+    """Its gain over `compared_with`, measured on the same rows."""
     changed: dict[str, str] = {}
-    """From the version before: settings by their dotted names, `rows` and `code`."""
+    """What changed from the version before: settings by their dotted names, `rows` and `code`."""
 
 
 class Status(Serving):
     versions: tuple[VersionSummary, ...]
-    """Oldest first."""
+    """Every version, oldest first."""
     health: Health
     streams: joining.Streams | None = None
-    """Where impressions and clicks come in separate files: how their join stands."""
+    """How the join of impressions to clicks stands, where the two come in separate files."""
 
     @property
     def table(self) -> "pl.DataFrame":
-        """One row a version."""
+        """The versions as a data frame, with one row for each."""
         import polars as pl
 
         rows = [
@@ -87,22 +84,22 @@ class Status(Serving):
 class Change(Serving):
     """One action, and what was served after it."""
 
-    time: _SpacedTime
+    time: datetime
     action: str
     actor: str
     reason: str
     version: str | None
-    """The one that it concerned."""
+    """The version that the action concerned."""
     text: str
 
 
 @workflow
 def status(workspace: Workspace) -> Status:
     """What is served, how it is doing, and every version with its verdict."""
-    rejections = changes.rejections(workspace.ledger)
+    rejections, marked = changes.rejections(workspace.ledger), removal_marks(workspace)
     every = versions.every(workspace.ledger)
     listed = [
-        _summary(workspace, found, before, rejections.get(found.name))
+        _summary(workspace, found, before, rejections.get(found.name), marked.get(found.name))
         for before, found in zip([None, *every], every, strict=False)
     ]
     return Status.of(
@@ -130,17 +127,22 @@ def history(workspace: Workspace) -> list[Change]:
     ]
 
 
+def removal_marks(workspace: Workspace) -> dict[str, str]:
+    """For each version that a removed batch has touched, the sentences that say so."""
+    every = marks.every(workspace.ledger)
+    names = dict.fromkeys(mark.version for mark in every)
+    return {name: marks.in_words([mark for mark in every if mark.version == name]) for name in names}
+
+
 def _summary(
     workspace: Workspace,
     version: versions.Version,
     before: versions.Version | None,
     rejection: deployments.Deployment | None,
+    removed: str | None,
 ) -> VersionSummary:
     judged = verdicts.latest(workspace.ledger, version.name)
-    measures, checks = (
-        (judged.body.get("measures", {}), judged.body.get("checks", ())) if judged else ({}, ())
-    )
-    gains = (c.get("difference") or {} for c in checks if c["name"].endswith(" against the champion"))
+    own, gain = (judged.verdict.measures.get("challenger"), judged.verdict.gain) if judged else (None, None)
     return VersionSummary(
         version=version.name,
         model=version.manifest.family,
@@ -151,8 +153,10 @@ def _summary(
         compared_with=judged.champion if judged else None,
         cleared=version.cleared,
         rejected=rejection.signature if rejection else None,
-        **{name: measures.get("challenger", {}).get(name) for name in ("auc", "rmse")},
-        gain=next(gains, {}).get("value"),
+        removed=removed,
+        auc=own.auc if own else None,
+        rmse=own.rmse if own else None,
+        gain=gain.value if gain else None,
         changed=_changed(before.manifest.lineage, version.manifest.lineage) if before else {},
     )
 

@@ -11,12 +11,16 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL, TIME
+from clickgate.health import training_runs
 from clickgate.health.acting import webhook
 from clickgate.health.readings import Alert
 from clickgate.health.state import MonitorState, load_state
+from clickgate.monitoring import dashboard
 from clickgate.registry import deployments
 from clickgate.storage import partitions
 from clickgate.training.data.onset import recorded_onset
+from clickgate.workflows import overview, status, timeline
+from clickgate.workflows.live_experiment import experiment
 from tests.health.world import HOUR, LAUNCH, WAIT, add_version, deploy
 
 pytestmark = pytest.mark.integration
@@ -73,7 +77,8 @@ def test_an_episode_is_announced_once_and_a_later_one_again(make_world, slack):
         assert part in slack.taken[0]
 
 
-def test_a_failing_webhook_is_retried_now_and_in_the_next_run(make_world, slack, capsys):
+def test_a_failing_webhook_is_retried_now_and_in_the_next_run(make_world, slack, caplog):
+    caplog.set_level("INFO", "clickgate")
     world = make_world(monitoring={"webhook": "${HOOK}"})
     world.hour(
         lambda rows: rows.with_columns(
@@ -83,7 +88,7 @@ def test_a_failing_webhook_is_retried_now_and_in_the_next_run(make_world, slack,
     slack.statuses = [500] * 4
     assert world.monitor().stored_rows == 3_000
     assert (slack.statuses, slack.taken) == ([500], [])
-    log = capsys.readouterr().err
+    log = caplog.text
     assert "ALERT user_id has drifted" in log
     assert "HTTP 500" in log
     assert "secret-path" not in log
@@ -104,12 +109,8 @@ def with_an_alert(make_workspace):
 @pytest.mark.parametrize(("header", "seconds"), [("1", 1), ("soon", 0)])
 def test_a_short_retry_after_is_waited_out_in_the_same_run(with_an_alert, slack, header, seconds):
     slack.statuses, slack.retry_after = [429], header
-    assert (
-        webhook.deliver(
-            with_an_alert.ledger, with_an_alert.config, load_state(with_an_alert.ledger)
-        ).undelivered
-        == ()
-    )
+    state = webhook.deliver(with_an_alert.ledger, with_an_alert.config, load_state(with_an_alert.ledger))
+    assert state.undelivered == ()
     assert slack.times[1] - slack.times[0] >= seconds
 
 
@@ -131,7 +132,7 @@ def test_retraining_waits_for_windows_then_rows_then_cools_down(make_world):
     onset, runs = world.time, []
     for rows in (1_000, 1_000, 3_000, 1_000):
         world.hour(new_market, rows=rows)
-        runs.append(world.monitor())
+        runs.append(world.monitor(starts_training=True))
     assert [run.retrain for run in runs] == [False, False, True, False]
     for run, reason in zip(
         runs, ("1 of 2 windows", "1,600 of 4,000 training rows", "", "cooling"), strict=True
@@ -142,6 +143,29 @@ def test_retraining_waits_for_windows_then_rows_then_cools_down(make_world):
     for _ in range(5):
         world.hour(new_market, rows=300)
     assert world.monitor().retrain
+
+
+def test_a_run_that_starts_no_training_leaves_the_request_for_one_that_does(make_world, tmp_path):
+    world = make_world(monitoring=QUICK)
+    world.hour(new_market), world.hour(new_market)
+
+    def asked(world):
+        return [e for e in timeline.timeline(world.workspace, 100) if e.kind == "retraining"]
+
+    assert (world.monitor().retrain, world.monitor().retrain, asked(world)) == (True, True, [])
+    assert "Retraining is due" in status.status(world.workspace).health.retraining
+    by_hand = world.copy(tmp_path / "by-hand")
+    assert (world.monitor(starts_training=True).retrain, len(asked(world))) == (True, 1)
+    assert "cooling down" in world.monitor(starts_training=True).waiting
+
+    with pytest.raises(KeyboardInterrupt), training_runs.running(by_hand.workspace.storage):
+        raise KeyboardInterrupt
+    assert by_hand.monitor().retrain, "a training that failed answers nothing"
+    with training_runs.running(by_hand.workspace.storage):
+        assert by_hand.monitor(starts_training=True).waiting == "a training is running"
+    assert status.status(by_hand.workspace).health.retraining is None
+    assert "cooling down" in by_hand.monitor(starts_training=True).waiting
+    assert asked(by_hand) == []
 
 
 def test_without_timestamps_the_onset_is_found_on_the_synthetic_clock(make_world):
@@ -210,7 +234,18 @@ def test_only_a_measurably_worse_canary_is_withdrawn(world, noise, stays):
     deployment = deployments.current(world.workspace.ledger)
     assert deployment.state.canary == (canary if stays else None)
     assert [alert.kind for alert in run.alerts] == ([] if stays else ["canary"])
-    assert stays or (deployment.actor, deployment.state.champion) == ("monitoring", "v1")
+    assert [window.state for window in run.windows] == ["good", "good" if stays else "alerting"]
+    assert overview.overview(world.workspace).experiment_of == canary
+    if stays:
+        return
+    assert (deployment.actor, deployment.state.champion, run.health) == ("monitoring", "v1", "Healthy")
+    [entry] = [one for one in timeline.timeline(world.workspace, 10) if one.kind == "withdrawal"]
+    [alert] = overview.window(world.workspace, entry.window).alerts
+    assert (alert.version, "its AUC is" in entry.reason, entry.reason in alert.detail) == (canary, True, True)
+    assert entry.reason in experiment(world.workspace).ending
+    report = dashboard.report_id(alert.start.isoformat())
+    [path] = dashboard.folder(world.workspace.storage).glob(f"*/snapshots/{report}.json")
+    assert "The canary was withdrawn" in path.read_text()
 
 
 def test_a_shadow_is_measured_beside_the_champion_on_the_same_rows_and_slices(make_world):

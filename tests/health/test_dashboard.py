@@ -54,7 +54,9 @@ def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
         readings = [window.readings[0] for window in world.monitor().windows]
         eventually(lambda: plotted(client, "AUC") == {"v1": [round(r.quality.auc, 4) for r in readings]})
         assert plotted(client, "Traffic") == {"v1": [3_000, 3_000]}
-        assert plotted(client, "Feature drift")["device"][-1] > 0.3
+        calm, drifted = plotted(client, "Feature drift")["device"]
+        assert calm < 0.1 and drifted > 0.3
+        assert plotted(client, "Drift in device") == {"device": [calm, drifted]}
         assert client.delete(f"/api/projects/{dashboard.PROJECT_ID}").status_code == 403
         foreign = {
             "X-Forwarded-For": "203.0.113.9",
@@ -91,6 +93,26 @@ def test_evidently_reads_the_reports_of_the_release_beside_new_ones_as_the_same_
     ).values
     for figures in (new, old):
         assert {"type": asked.metric, "name": "feedback", "series": "clicks"} in figures
+
+
+@pytest.mark.integration
+def test_a_window_s_report_bears_its_end_charts_every_column_and_says_if_it_was_not_judged(world):
+    world.hour(rows=150), world.hour(rows=1_000)
+    thin, judged = world.monitor().windows
+    evidently = EvidentlyWorkspace(str(dashboard.folder(world.workspace.storage)))
+    for window, says in ((thin, "judging takes 200"), (judged, "Nothing was out of line")):
+        run = evidently.get_run(dashboard.PROJECT_ID, dashboard.report_id(window.start.isoformat()))
+        assert run.timestamp == window.end.replace(tzinfo=None)
+        shown = json.dumps([widget.dict() for widget in run.widgets], default=str)
+        assert says in shown
+        assert all(f"column '{column.name}'" in shown for column in window.readings[0].columns)
+    reading = judged.readings[0]
+    assert thin.readings[0].limits == {}
+    assert (
+        reading.limits["calibration_low"] < reading.quality.calibration < reading.limits["calibration_high"]
+    )
+    assert 0.5 < reading.limits["auc"] < reading.quality.auc
+    assert reading.score_distance < reading.limits["scores"]
 
 
 def test_a_run_killed_while_evidently_writes_leaves_a_workspace_that_opens(world, monkeypatch):

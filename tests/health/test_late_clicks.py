@@ -65,6 +65,20 @@ def test_an_outage_ends_when_its_clicks_arrive(world):
     assert run.reading.quality.clicks == served[LABEL].sum()
 
 
+def test_a_trickle_of_feedback_late_or_on_time_does_not_end_an_outage(world):
+    world.hour(rows=1_000)
+    world.serve(silent := world.impressions(1_000))
+    assert kinds(world.monitor()) == {"clicks"}
+    world.report(silent.sort(LABEL).gather_every(50))
+    assert world.monitor().health == "1 open alert"
+    for _ in range(2):
+        world.serve(served := world.impressions(1_000))
+        world.report(served.sort(LABEL).gather_every(50))
+    run = world.monitor()
+    assert ([window.state for window in run.windows], run.health) == (["not judged"] * 2, "1 open alert")
+    assert health(world.workspace.storage, world.workspace.config).champion.auc is None
+
+
 def test_clicks_that_always_come_an_hour_late_in_a_batch_soon_stop_passing_for_an_outage(world):
     raised, pending = [], None
     for _ in range(4):

@@ -163,13 +163,14 @@ class World:
         self.report(served)
         return served
 
-    def monitor(self, at=None):
+    def monitor(self, at=None, **options):
         self.workspace.storage.set_clock(at or self.time + WAIT)
         return monitor_traffic(
             self.workspace.storage,
             self.workspace.config,
             self.features,
             EvidentlyProject(self.workspace.storage, self.workspace.config),
+            **options,
         )
 
     def log(self):

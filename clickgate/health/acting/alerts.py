@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.health.readings import NEEDS_LABELS, Alert, Finding, Window
+from clickgate.health.readings import NEEDS_LABELS, Alert, Finding, JudgedWindow, Window
 from clickgate.health.state import Episode, Event, MonitorState
 from clickgate.labels.served.outcomes import WindowCounts
 
 _QUIET_WINDOWS = 2
-"""An episode ends after this many, so that a value near its threshold does not flap."""
+"""An episode ends after this many windows without its alert, so that a value near its limit does not flap."""
 _KEPT_UNDELIVERED = 200
 
 
 def window_alerts(window: Window) -> list[Alert]:
-    """Faults, and the champion's findings. A shadow or canary would only repeat those."""
+    """The faults of the streams and the champion's findings. A shadow's or canary's would repeat those."""
     found: list[tuple[str | None, Finding]] = []
     if not window.provisional:
         found += [(None, finding) for finding in _stream_faults(window.tally)]
-    for index, reading in enumerate(window.readings):
-        leads = index == 0 and reading.role == "champion"
+    for reading in window.readings:
+        leads = reading is window.champion
         found += [(reading.version, f) for f in reading.findings if leads or f.kind == "version"]
     return [
         Alert(**finding.model_dump(), version=version, start=window.start, end=window.end)
@@ -27,25 +27,26 @@ def window_alerts(window: Window) -> list[Alert]:
 
 
 def update_episodes(
-    state: MonitorState, window: Window, alerts: Sequence[Alert], settings: Monitoring
+    state: MonitorState, window: JudgedWindow, alerts: Sequence[Alert], settings: Monitoring
 ) -> MonitorState:
     """Open an episode for each new alert, and end those that have gone quiet or were another champion's."""
     raised = {alert.key: alert for alert in alerts}
-    champion = next((r.version for r in window.readings[:1] if r.role == "champion"), None)
-    episodes, events = {}, []
+    episodes, recoveries = {}, []
     for key, episode in state.episodes.items():
-        quiet = 0 if key in raised else episode.quiet_windows + _can_judge(window, episode.alert, settings)
-        if champion and not episode.concerns(champion):
-            text = f"Over, since {champion} is the champion: {episode.alert.text}"
-            events.append(Event(time=window.end, kind="recovery", text=text))
+        quiet = 0 if key in raised else episode.quiet_windows + could_raise(window, episode.alert)
+        if window.champion and not episode.concerns(window.champion.version):
+            recoveries.append(f"Over, since {window.champion.version} is the champion: {episode.alert.text}")
         elif quiet < _QUIET_WINDOWS:
             episodes[key] = Episode(alert=raised.get(key, episode.alert), quiet_windows=quiet)
         else:
-            events.append(Event(time=window.end, kind="recovery", text=f"Over: {episode.alert.text}"))
+            recoveries.append(f"Over: {episode.alert.text}")
     new = [alert for key, alert in raised.items() if key not in episodes]
     episodes |= {alert.key: Episode(alert=alert) for alert in new}
-    events += [Event(time=window.end, kind="alert", text=alert.text) for alert in new]
-    return queue_for_webhook(state.but(episodes=episodes).with_events(*events), new, settings)
+    state = state.but(episodes=episodes).with_events(
+        *(Event(time=window.end, kind="recovery", text=text, window=window.end) for text in recoveries),
+        *(Event(time=window.end, kind="alert", text=alert.text, window=window.end) for alert in new),
+    )
+    return queue_for_webhook(state, new, settings)
 
 
 def queue_for_webhook(state: MonitorState, alerts: Sequence[Alert], settings: Monitoring) -> MonitorState:
@@ -53,13 +54,17 @@ def queue_for_webhook(state: MonitorState, alerts: Sequence[Alert], settings: Mo
     return state.but(undelivered=undelivered)
 
 
-def _can_judge(window: Window, alert: Alert, settings: Monitoring) -> bool:
-    """A window with too few rows cannot show that a problem is over."""
+def could_raise(window: JudgedWindow, alert: Alert) -> bool:
+    """Whether the window had the rows and labels to raise this alert, and so can show that it is over."""
     if alert.kind == "traffic":
         return True
-    if alert.kind in NEEDS_LABELS or alert.kind == "clicks":
-        return window.tally.shown >= settings.min_rows and not window.provisional
-    return window.tally.served >= settings.min_rows
+    if alert.kind == "version":
+        return window.tally.served >= window.min_rows
+    if alert.kind == "clicks":
+        return window.tally.shown >= window.min_rows and window.tally.clicks > 0 and not window.provisional
+    if alert.kind in NEEDS_LABELS:
+        return window.doubt in (None, "no better than chance")
+    return window.doubt != "too little traffic"
 
 
 def _stream_faults(tally: WindowCounts) -> Iterator[Finding]:

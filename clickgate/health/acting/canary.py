@@ -1,7 +1,7 @@
 """Gathers the evidence on a canary from window to window, and withdraws one that is measurably worse."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from clickgate.config import Config
@@ -10,9 +10,9 @@ from clickgate.errors import RefusedError
 from clickgate.evaluation.evidence import Holdout
 from clickgate.health.acting.alerts import queue_for_webhook
 from clickgate.health.measuring.assessment import Assessment, Assessor
-from clickgate.health.measuring.quality import Z, shown_scores
+from clickgate.health.measuring.quality import Z_ALERT, shown_scores
 from clickgate.health.measuring.reference import Reference
-from clickgate.health.readings import MIN_CLICKS, Alert
+from clickgate.health.readings import MIN_CLICKS, Alert, Window
 from clickgate.health.state import CanaryEvidence, Event, MonitorState, WeightedSum
 from clickgate.objectives.intervals import Estimate, Influence, auc_influence, entropy_influence
 from clickgate.registry import deployments
@@ -31,7 +31,7 @@ def update_evidence(
     *,
     again: bool,
 ) -> MonitorState:
-    """Add the window that ends at `end`. One that is measured `again` replaces what it had added."""
+    """Add the evidence of the window that ends at `end`. If it is measured `again`, replace what it added."""
     serving, record = deployments.current(ledger).state, state.canary
     if serving.canary is None or serving.champion is None:
         return state.but(canary=None)
@@ -69,30 +69,33 @@ def _evidence(
 
 
 def withdraw_if_worse(
-    storage: Storage, config: Config, state: MonitorState
+    storage: Storage, config: Config, state: MonitorState, windows: Mapping[datetime, Window]
 ) -> tuple[MonitorState, Alert | None]:
-    record, window = state.canary, state.last_window
-    serving = deployments.current(storage.ledger).state
-    if not record or not window or (record.canary, record.champion) != (serving.canary, serving.champion):
+    """Withdraw a measurably worse canary. The alert names the last of `windows` that gave evidence."""
+    record, serving = state.canary, deployments.current(storage.ledger).state
+    if not record or not windows or (record.canary, record.champion) != (serving.canary, serving.champion):
         return state, None
     reason = _reason_to_withdraw(record, config.gate)
     if reason is None:
         return state, None
     try:
-        deployments.withdraw(storage, record.canary, actor="monitoring", reason=reason)
+        change = deployments.withdraw(storage, record.canary, actor="monitoring", reason=reason)
     except RefusedError:
         # Someone changed what is served just now; the next run looks again.
         return state, None
-    detail = f"The canary was withdrawn: {reason}"
+    telling = (end for end, added in record.windows.items() if added != _NOTHING and end in windows)
+    window, detail = windows[max(telling, default=max(windows))], f"The canary was withdrawn: {reason}"
     alert = Alert(kind="canary", detail=detail, version=record.canary, start=window.start, end=window.end)
-    state = state.but(canary=None).with_events(Event(time=storage.now(), kind="withdrawal", text=alert.text))
-    return queue_for_webhook(state, [alert], config.monitoring), alert
+    event = Event(
+        time=storage.now(), kind="withdrawal", text=alert.text, window=window.end, deployment=change.number
+    )
+    return queue_for_webhook(state.but(canary=None).with_events(event), [alert], config.monitoring), alert
 
 
 def _canary_minus_champion(
     influence: Callable[..., Influence], ours: Holdout, theirs: Holdout, champion: Reference
 ) -> Estimate:
-    """The champion scores the canary's rows, `ours`, for a paired comparison, if they have all its fields."""
+    """The difference in one measure. It is paired if the champion can score the canary's rows, `ours`."""
     canary = influence(ours.labels, shown_scores(ours), ours.weights)
     if champion.schema.can_score_rows_of(ours.schema):
         paired = influence(ours.labels, champion.scores_as_shown(ours.rows), ours.weights)
@@ -106,7 +109,8 @@ def _reason_to_withdraw(record: CanaryEvidence, gate: Gate) -> str | None:
         (record.auc_loss, gate.margin, "its AUC is {:.3f} below"),
         (record.entropy_rise, gate.entropy_margin, "its normalised entropy is {:.3f} above"),
     ):
-        if evidence.rows and evidence.total - Z * math.sqrt(abs(evidence.variance)) > margin * evidence.rows:
+        at_least = evidence.total - Z_ALERT * math.sqrt(abs(evidence.variance))
+        if evidence.rows and at_least > margin * evidence.rows:
             size = wording.format(evidence.total / evidence.rows)
             return f"{size} that of {record.champion}, over {evidence.rows:,.0f} impressions"
     return None

@@ -7,6 +7,7 @@ from datetime import datetime
 from clickgate.config import Config
 from clickgate.config.schema import Columns
 from clickgate.config.values import MICROSECOND
+from clickgate.health import training_runs
 from clickgate.health.readings import RETRAINABLE, Alert, Window
 from clickgate.health.state import DriftStreak, Event, MonitorState
 from clickgate.labels.gaps import EPOCH
@@ -22,14 +23,13 @@ from clickgate.training.data.split import rows_set_aside, rows_since
 def update_streak(
     ledger: Ledger, config: Config, state: MonitorState, window: Window, alerts: Sequence[Alert]
 ) -> MonitorState:
-    """A window with a fault or too few rows changes nothing.
+    """Count the window towards retraining if it shows drift or decay, and end the streak if it does not.
 
-    A column that has gone missing is a fault: a model that was fitted to such rows would do without it.
+    A window with a fault or too few rows changes nothing. A column that has gone missing counts as a fault,
+    because a model that was fitted to such rows would learn to do without it.
     """
     lead = window.readings[0] if window.readings else None
-    if not lead or window.tally.fault or lead.rows < config.monitoring.min_rows:
-        return state
-    if _gone_missing(window):
+    if not lead or window.tally.fault or lead.rows < config.monitoring.min_rows or _gone_missing(window):
         return state
     if not any(alert.kind in RETRAINABLE for alert in alerts):
         return state.but(streak=None)
@@ -40,24 +40,35 @@ def update_streak(
     )
 
 
-def decide(storage: Storage, config: Config, state: MonitorState, now: datetime) -> tuple[MonitorState, bool]:
-    """Whether to retrain now. If so, the next training chooses how much the rows before the onset count."""
-    settings, streak = config.monitoring.retraining, state.streak
+def decide(
+    storage: Storage, config: Config, state: MonitorState, now: datetime, *, starts_training: bool
+) -> tuple[MonitorState, bool]:
+    """Whether to retrain now. If so, record the onset, by which the next training weighs its rows.
+
+    The cool-down begins at once if the caller `starts_training` itself. Otherwise retraining stays due until
+    such a caller comes, or until a training that began meanwhile has finished.
+    """
+    settings, streak, due = config.monitoring.retraining, state.streak, state.retraining_due
+    if due and (run := training_runs.latest(storage.ledger)) and run.answers == due:
+        if run.is_running:
+            return state.but(waiting="a training is running"), False
+        if run.finished:
+            state, due = state.but(retrained=run.finished), None
+    state = state.but(waiting=None, retraining_due=None)
     if settings.enabled and (gone := _gone_missing(state.last_window)):
         return state.but(waiting=f"{', '.join(gone)} went missing, which retraining would not mend"), False
-    if not (
-        settings.enabled and streak and streak.version == deployments.current(storage.ledger).state.champion
-    ):
-        return state.but(waiting=None), False
+    champion = deployments.current(storage.ledger).state.champion
+    if not (settings.enabled and streak and streak.version == champion):
+        return state, False
     if waiting := _reason_to_wait(storage, config, state, streak, now):
         return state.but(waiting=waiting), False
     since = streak.onset - settings.look_back
     record_onset(storage.ledger, since)
-    text = (
-        f"Asked for retraining: a change began at {since:%F %R} UTC and has lasted {streak.windows} windows"
-    )
-    event = Event(time=now, kind="retraining", text=text)
-    return state.but(waiting=None, retrained=now).with_events(event), True
+    if not starts_training:
+        return state.but(retraining_due=due or now), True
+    why = f"a change began at {since:%F %R} UTC and has lasted {streak.windows} windows"
+    event = Event(time=now, kind="retraining", text=f"Asked for retraining: {why}")
+    return state.but(retrained=now).with_events(event), True
 
 
 def _reason_to_wait(
@@ -85,7 +96,7 @@ def _gone_missing(window: Window | None) -> list[str]:
 
 
 def _start_in_log(ledger: Ledger, columns: Columns, window: Window) -> datetime:
-    """A log without timestamps has a synthetic clock, on which new rows follow the newest stored one."""
+    """The window's start as a `_time` of the log. Without timestamps, new rows follow the newest stored."""
     if columns.time:
         return window.start
     own = (p for p in partitions.of_batch(ledger, batch_of(window.end)) if p.kind == partitions.LOG)

@@ -22,11 +22,12 @@ PAUSE = tenacity.wait_exponential(exp_base=4)
 _ATTEMPTS = 3
 _TIMEOUT_SECONDS = 10
 _LONGEST_SLEEP = 30
-"""In seconds. A longer Retry-After is left to a later run."""
+"""A run waits out a Retry-After of up to this many seconds, and leaves a longer one to a later run."""
 _ALERTS_A_MESSAGE = 20
 
 
 def deliver(ledger: Ledger, config: Config, state: MonitorState) -> MonitorState:
+    """Post the undelivered alerts, and save the state after each message that is taken."""
     setting = config.monitoring.webhook
     if state.webhook_paused_until and datetime.now(UTC) < state.webhook_paused_until:
         logger.info(f"The webhook asked to be left alone until {state.webhook_paused_until:%F %T} UTC.")
@@ -75,7 +76,7 @@ def _retry_after(error: BaseException | None) -> float:
 
 
 def _cause(error: Exception) -> str:
-    """Not httpx's own message, which repeats the address: that is a secret."""
+    """Why a post failed. httpx's own message would repeat the address, which is a secret."""
     if isinstance(error, httpx.HTTPStatusError):
         return f"HTTP {error.response.status_code}"
     return str(error) if isinstance(error, InputError) else type(error).__name__

@@ -1,37 +1,23 @@
-"""Finds the latest experiment in the history of deployments, and adds its impressions up by user."""
+"""Adds up an experiment's impressions and clicks by user, for each of its two arms."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby
 
 import polars as pl
 
-from clickgate.config.schema import ID, LABEL
+from clickgate.config.schema import ID
 from clickgate.health.experiment.lift import Users
+from clickgate.health.experiment.period import Period
 from clickgate.ingest.values.cells import column
 from clickgate.labels.served.traffic import ROLE, SERVED, UNIT, VERSION
-from clickgate.registry.deployments import Deployment
+from clickgate.objectives import Objective
 
 _OUT_OF_ORDER = timedelta(days=1)
 """How far a frame of impressions may be ahead of the next one."""
 _TOTALS = pl.Schema(
     {ROLE: pl.String(), UNIT: pl.UInt64(), "impressions": pl.Float64(), "clicks": pl.Float64()}
 )
-
-
-@dataclass(frozen=True)
-class Period:
-    """A stretch of time with one champion, one canary and one share.
-
-    Click rates change with time, so periods with different shares would not be comparable if added up.
-    """
-
-    champion: str
-    canary: str
-    share: float
-    start: datetime
-    end: datetime | None
 
 
 @dataclass(frozen=True)
@@ -43,20 +29,10 @@ class Arms:
     last: datetime | None
 
 
-def latest_period(history: Sequence[Deployment]) -> Period | None:
-    stretches = groupby(history, lambda d: (d.state.champion, d.state.canary, d.state.canary_share))
-    end = None
-    for (champion, canary, share), start in reversed([(key, next(run).created) for key, run in stretches]):
-        if champion and canary and start:
-            return Period(champion, canary, share, start, end)
-        end = start
-    return None
-
-
-def by_user(shown: Iterable[pl.DataFrame], period: Period, user: str | None) -> Arms:
+def by_user(shown: Iterable[pl.DataFrame], period: Period, user: str | None, objective: Objective) -> Arms:
     """`shown` gives labelled impressions, in frames that follow each other in time."""
     versions = {"canary": period.canary, "champion": period.champion}
-    # A service that has not loaded the canary logs no unit, and nor did earlier releases.
+    # A service that has not loaded the canary logs no unit.
     unit = pl.coalesce(UNIT, *([column(user)] if user else []), ID).hash()
     totals, first, last = pl.DataFrame(schema=_TOTALS), None, None
     for frame in shown:
@@ -68,8 +44,8 @@ def by_user(shown: Iterable[pl.DataFrame], period: Period, user: str | None) -> 
             # Until the service had loaded the canary, every user went to the champion.
             rows, totals = rows.filter(pl.col(SERVED) >= first), totals.clear()
         last = rows.select(pl.max(SERVED)).item() or last
-        added = rows.select(ROLE, unit.alias(UNIT), impressions=1, clicks=LABEL).cast(_TOTALS)
-        totals = pl.concat([totals, added]).group_by(ROLE, UNIT).sum()
+        added = rows.select(ROLE, unit.alias(UNIT), impressions=1, clicks=objective.column)
+        totals = pl.concat([totals, added.cast(_TOTALS)]).group_by(ROLE, UNIT).sum()
     canary, champion = (totals.filter(pl.col(ROLE) == role) for role in versions)
     return Arms(_users(canary), _users(champion), first, last)
 

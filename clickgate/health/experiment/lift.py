@@ -54,14 +54,14 @@ class Comparison(Frozen):
     outcome: Outcome
     arms: dict[Literal["canary", "champion"], Arm]
     lift: Lift | None
-    """None while an arm is too small."""
+    """It is None while an arm is too small."""
     split: Split
     more_impressions: int | None
-    """Needed for a decision if the lift stays as it is; None if that cannot be told."""
+    """How many a decision needs if the lift stays as it is, or None if that cannot be told."""
 
 
 def compare(canary: Users, champion: Users, *, share: float, margin: float) -> Comparison:
-    """The two are level once the whole interval lies within `margin` of no lift."""
+    """Compare the arms. They are level once the whole interval lies within `margin` of no lift."""
     ours, theirs = _totals(canary), _totals(champion)
     users = ours.users + theirs.users
     matches = sequential.split_matches(ours.users, theirs.users, share)
@@ -95,7 +95,7 @@ def _outcome(lift: Lift, margin: float) -> Outcome:
 
 
 def _variance(canary: Users, champion: Users) -> float:
-    """Of the logarithm of the ratio of the click rates.
+    """The variance of the logarithm of the ratio of the click rates.
 
     A small arm that happens to hold none of the heaviest users understates its own variance. So the variance
     is never taken to be less than what all the users together would give to arms of these sizes.
@@ -107,7 +107,10 @@ def _variance(canary: Users, champion: Users) -> float:
 
 
 def _log_rate_variance(arm: Users) -> float:
-    """By the delta method: Σ (clicks - rate × impressions)² / (Σ clicks)², summed over users."""
+    """The variance of the log of an arm's rate: Σ (clicks - rate × impressions)² / (Σ clicks)², over users.
+
+    This is the delta method (Deng, Knoblich and Lu, 2018, "Applying the Delta Method in Metric Analytics").
+    """
     return float(np.square(arm.clicks - _rate(arm) * arm.impressions).sum() / arm.clicks.sum() ** 2)
 
 

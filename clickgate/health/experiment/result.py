@@ -6,10 +6,10 @@ from datetime import datetime
 from clickgate.config import Config
 from clickgate.errors import InputError, NothingToDoError
 from clickgate.health.experiment import arms, lift
-from clickgate.health.experiment.arms import Period
 from clickgate.health.experiment.lift import Comparison
+from clickgate.health.experiment.period import Period, latest_period
 from clickgate.health.outcomes import shown_since
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.registry import deployments, versions
 from clickgate.storage.stores import Storage
 
@@ -20,7 +20,9 @@ class Experiment(Comparison):
     champion: str
     started: datetime
     ended: datetime | None
-    """None while it runs."""
+    """It is None while the experiment runs."""
+    ending: str | None
+    """A sentence on who ended it, and why."""
     margin: float
     more_hours: float | None
     """How long `more_impressions` would take at the pace so far."""
@@ -29,16 +31,16 @@ class Experiment(Comparison):
 def latest(storage: Storage, config: Config, margin: float) -> Experiment:
     if not 0 < margin < 1:
         raise InputError("The margin is a share of the click rate, between 0 and 1, such as 0.02.")
-    period = arms.latest_period(deployments.history(storage.ledger))
+    period = latest_period(deployments.history(storage.ledger))
     if period is None:
-        raise NothingToDoError("There has been no canary. Start one with `clickgate promote V --canary 0.1`.")
-    schema = versions.get(storage.ledger, period.champion).manifest.log_schema
-    if not task_of(schema).predicts_clicks:
+        raise NothingToDoError("There has been no canary. Promote a version as the canary to start one.")
+    objective = objectives_of(versions.get(storage.ledger, period.champion).manifest.log_schema).main
+    if not objective.task.predicts_clicks:
         raise NothingToDoError(
             "An experiment compares click rates, and this workspace does not predict clicks."
         )
     with closing(shown_since(storage, config, period.start)) as shown:
-        found = arms.by_user(shown, period, config.columns.user)
+        found = arms.by_user(shown, period, config.columns.user, objective)
     compared, hours = lift.compare(found.canary, found.champion, share=period.share, margin=margin), None
     if compared.more_impressions is not None and found.first and found.last and found.last > found.first:
         impressions = sum(arm.impressions for arm in compared.arms.values())
@@ -50,6 +52,7 @@ def latest(storage: Storage, config: Config, margin: float) -> Experiment:
         champion=period.champion,
         started=period.start,
         ended=period.end,
+        ending=period.ended_by and f"It was ended {period.ended_by.signature.rstrip('.')}.",
         margin=margin,
         more_hours=hours,
     )

@@ -1,7 +1,8 @@
 """Tests that stay valid however often they are looked at.
 
 Each averages a likelihood ratio over the alternatives. Without a difference that average is a martingale, so
-by Ville's inequality it ever reaches 1/α with a chance of at most α.
+by Ville's inequality it ever reaches 1/α with a chance of at most α. This is the mixture sequential
+probability ratio test of Johari, Koomen, Pekelis and Walsh, 2017, "Peeking at A/B Tests".
 """
 
 import math
@@ -13,12 +14,12 @@ LIFT_ALPHA = 0.05
 SPLIT_ALPHA = 0.001
 """A false alarm would void a sound experiment, and a real fault in the split soon shows at any level."""
 _TYPICAL_LIFT = 0.05
-"""τ. Any value is valid, as long as it is fixed beforehand; lifts of about this size are found soonest."""
+"""This is τ. Any value that is fixed beforehand is valid, and lifts of about its size are found soonest."""
 _SPLIT_PRIOR_UNITS = 10
 
 
 def half_width(variance: float) -> float:
-    """Of the interval around a normal estimate of variance V: √(V (1 + V/τ²) ln((1 + τ²/V) / α²))."""
+    """Half the interval around a normal estimate of variance V: √(V (1 + V/τ²) ln((1 + τ²/V) / α²))."""
     ratio = _TYPICAL_LIFT**2 / variance
     return math.sqrt(variance * (1 + 1 / ratio) * math.log((1 + ratio) / LIFT_ALPHA**2))
 

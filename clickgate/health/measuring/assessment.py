@@ -1,6 +1,6 @@
 """Measures each version on a window of traffic, or one version on a file. Samples bound the cost."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,33 +8,35 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, SCORE
+from clickgate.config.schema import SCORE
 from clickgate.errors import ClickgateError, InputError
 from clickgate.evaluation.evidence import Holdout
 from clickgate.features.store import FeatureStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.health.measuring import feature_health
 from clickgate.health.measuring.columns import MeasureDistance, measure_drift
-from clickgate.health.measuring.quality import measure_quality, quality_findings
+from clickgate.health.measuring.quality import measure_quality, quality_limits
 from clickgate.health.measuring.reference import References, undo_down_sampling
 from clickgate.health.readings import Finding, Reading
 from clickgate.ingest.reading import read_for_scoring
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import Stream, Traffic
+from clickgate.objectives import objectives_of
 from clickgate.registry import versions
 from clickgate.storage.stores import Storage
 
 DRIFT_ROWS = 20_000
 QUALITY_ROWS = 100_000
 _SAMPLE_BYTES = 512 << 20
-"""Rows with very large cells make the sample smaller."""
+"""A sample is cut to this size, so rows with very large cells give a smaller one."""
 _DRAW = "_draw"
-_NO_LABEL = pl.lit(None, pl.Float32).alias(LABEL)
 
 
 class Assessment(NamedTuple):
+    """A reading, with what the ledger does not keep of it: its charts by column, and its labelled rows."""
+
     reading: Reading
-    charts: Sequence[Any] = ()
+    charts: Mapping[str, Any] = {}
     labelled: Holdout | None = None
 
 
@@ -44,6 +46,8 @@ class Assessor:
     ) -> None:
         self._storage, self._config, self._features, self._distance = storage, config, features, distance
         self.references = References(storage, config)
+        self._label = objectives_of(config.log_schema).main.column
+        self._no_label = pl.lit(None, pl.Float32).alias(self._label)
 
     def on_file(self, path: str | Path, version: str) -> Assessment:
         reference, random = self.references.of(version), np.random.default_rng(0)
@@ -55,8 +59,8 @@ class Assessor:
         if not total:
             raise InputError("The file has no rows to monitor.")
         rows = sample.sort(_DRAW)
-        if LABEL not in rows.columns:
-            rows = rows.head(DRIFT_ROWS).with_columns(_NO_LABEL)
+        if self._label not in rows.columns:
+            rows = rows.head(DRIFT_ROWS).with_columns(self._no_label)
         manifest, schema = versions.get(self._storage.ledger, version).manifest, reference.schema
         seen = are_stored(
             self._storage, self._config, rows, schema, manifest.lineage.first_time, manifest.seen_through
@@ -64,11 +68,11 @@ class Assessor:
         rows = self._features.join(with_stored_times(self._storage, self._config, rows, schema), schema)
         rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
         reading = Reading(version=reference.version, role="file", rows=total)
-        labelled = rows.filter(~seen).drop_nulls(LABEL)  # Rows that it was trained on would flatter it.
+        labelled = rows.filter(~seen).drop_nulls(self._label)  # Rows that it has learned would flatter it.
         return self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), labelled)
 
     def on_traffic(self, traffic: Traffic, tally: WindowCounts | None) -> list[Assessment]:
-        """One for each version in each role. `tally` is None while the window is open."""
+        """Assess each version in each of its roles. `tally` is None while the window is open."""
         return [self._on_stream(traffic, stream, tally) for stream in traffic.streams]
 
     def _on_stream(self, traffic: Traffic, stream: Stream, tally: WindowCounts | None) -> Assessment:
@@ -82,35 +86,36 @@ class Assessor:
         try:
             reference = self.references.of(reading.version)
         except ClickgateError as error:
-            # An alert and not a failure, so that its traffic still becomes training data.
+            # This is an alert and not a failure, so that its traffic still becomes training data.
             detail = f"{reading.version} cannot be monitored: {str(error).rstrip('.')}"
             return Assessment(reading.with_findings([Finding(kind="version", detail=detail)]))
         # A canary takes whole users, so either side of the split alone would seem to drift.
         others = [other for other in traffic.streams if self._shares_split(reading, other)]
         drawn, schema = traffic.sample([stream, *others], QUALITY_ROWS), reference.schema
-        drawn = drawn.sample(min(drawn.height, DRIFT_ROWS), seed=0).with_columns(_NO_LABEL)
+        drawn = drawn.sample(min(drawn.height, DRIFT_ROWS), seed=0).with_columns(self._no_label)
         if tally and tally.shown:
             drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
         assessment, skew = Assessment(reading), {}
         if drawn.height:
             rows = traffic.with_features(drawn, schema, schema.row_fields, _SAMPLE_BYTES)
-            sample = rows.filter(pl.col(LABEL).is_null())
+            sample = rows.filter(pl.col(self._label).is_null())
             if others:
                 sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
             skew = feature_health.skew(sample, schema, self._features) if tally else {}
-            assessment = self._measure(reading, sample, rows.drop_nulls(LABEL))
+            assessment = self._measure(reading, sample, rows.drop_nulls(self._label))
         reading = assessment.reading.with_findings((), skew=skew)
         faults = feature_health.faults(reading, self._config.monitoring)
         return assessment._replace(reading=reading.with_findings(faults))
 
     def _shares_split(self, reading: Reading, other: Stream) -> bool:
-        """Whether that is the other side of a canary's split, logged with every field that we need."""
+        """Whether `other` is the other side of a canary's split, and has the fields of this version."""
         if {reading.role, other.role} != {"champion", "canary"}:
             return False
         logged = versions.get(self._storage.ledger, other.version).manifest.log_schema
         return self.references.of(reading.version).schema.can_score_rows_of(logged)
 
     def _measure(self, reading: Reading, sample: pl.DataFrame, labelled: pl.DataFrame) -> Assessment:
+        """Measure drift on `sample`, and quality on `labelled`, which may be empty."""
         reference, config = self.references.of(reading.version), self._config
         if position := reference.position:
             sample = sample.with_columns(pl.Series(SCORE, position.as_served(sample)))
@@ -121,5 +126,8 @@ class Assessor:
             labelled = labelled.with_columns(pl.Series(SCORE, position.as_shown(labelled)))
         rows = Holdout(labelled, reference.schema)
         quality, slices = measure_quality(reference, rows, config.gate.slices)
-        findings = quality_findings(reference, rows, config)
-        return Assessment(reading.with_findings(findings, quality=quality, slices=slices), charts, rows)
+        limits, findings = quality_limits(reference, rows, config.monitoring)
+        reading = reading.with_findings(
+            findings, quality=quality, slices=slices, limits=reading.limits | limits
+        )
+        return Assessment(reading, charts, rows)

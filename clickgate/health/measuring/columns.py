@@ -17,8 +17,8 @@ _NEVER = 1.0
 """A limit that is never reached: a distance is at most sqrt(ln 2)."""
 _DAILY_RHYTHM = 0.3
 """A column that moves further than this within the reference varies with the time of day."""
-_Z = 4.0
-_CALM_CHARTS, _MOST_CHARTS = 2, 12
+_Z_COVERAGE = 4.0
+"""The standard errors that a loss of values must exceed."""
 
 
 class Distance(NamedTuple):
@@ -28,13 +28,17 @@ class Distance(NamedTuple):
 
 
 MeasureDistance = Callable[[str, Bucketed, float], Distance]
-"""Takes a column's name, buckets and limit, and gives the Jensen-Shannon distance."""
+"""It takes a column's name, buckets and limit, and gives the Jensen-Shannon distance (Lin, 1991,
+"Divergence Measures Based on the Shannon Entropy")."""
 
 
 def measure_drift(
     reading: Reading, reference: Reference, rows: pl.DataFrame, settings: Monitoring, measure: MeasureDistance
-) -> tuple[Reading, list[Any]]:
-    """`reading` with the drift of `rows`, a non-empty sample with every field and `_score`; and charts."""
+) -> tuple[Reading, dict[str, Any]]:
+    """Add the drift of `rows` to `reading`. Also returns the chart of each column, and that of the scores.
+
+    `rows` is a sample that is not empty, with every field and `_score`.
+    """
     schema, thresholds = reference.schema, settings.thresholds
     names = sorted(reference.reliance, key=lambda name: -reference.reliance[name])
     has_rows = rows.height >= settings.min_rows
@@ -85,12 +89,18 @@ def measure_drift(
         size = f"distance {distances[SCORE]:.2f}, limit {limits[SCORE]:.2f}"
         means = f"their mean went from {reference.unseen[SCORE].to_numpy().mean():.3g} to {mean_score:.3g}"
         findings.append(Finding(kind="scores", detail=f"Scores have drifted ({size}): {means}"))
-    shown = [column.name for column in columns[: min(len(drifted), _MOST_CHARTS) or _CALM_CHARTS]]
-    figures = {"columns": tuple(columns), "score_distance": distances[SCORE], "mean_score": mean_score}
-    return reading.with_findings(findings, **figures), [measured[name].chart for name in (*shown, SCORE)]
+    reading = reading.with_findings(
+        findings,
+        columns=tuple(columns),
+        score_distance=distances[SCORE],
+        mean_score=mean_score,
+        limits={"scores": min(limits[SCORE], _NEVER)} if has_rows else {},
+    )
+    return reading, {name: measured[name].chart for name in dict.fromkeys([*drifted, SCORE, *names])}
 
 
 def _limits(buckets: Mapping[str, Bucketed], reference: Reference, threshold: float) -> dict[str, float]:
+    """Each column's limit: the threshold or its usual movement, whichever is more, widened for noise."""
     usual = {name: b.usual_distance(reference.groupings) for name, b in buckets.items()}
     # If several columns moved within the reference, the others get as much room: they kept still by chance.
     wandering = [distance for distance in usual.values() if distance < _DAILY_RHYTHM]
@@ -99,6 +109,7 @@ def _limits(buckets: Mapping[str, Bucketed], reference: Reference, threshold: fl
 
 
 def _score_buckets(reference: Reference, rows: pl.DataFrame, threshold: float) -> tuple[Bucketed, float]:
+    """The scores beside those of the validation rows, in buckets, and the limit of their distance."""
     stretches, hours = reference.groupings
     unseen, whole, now = (frame[SCORE].cast(pl.Float64) for frame in (reference.unseen, reference.rows, rows))
     buckets = bucketed(unseen, now, stretches)
@@ -109,7 +120,7 @@ def _score_buckets(reference: Reference, rows: pl.DataFrame, threshold: float) -
 def _coverage_loss(
     reference: Reference, rows: pl.DataFrame, name: str, unknown: int, drop: float
 ) -> str | None:
-    """Describes a large rise in missing or unknown values. Buckets miss that where all ids are rare."""
+    """Describe a large rise in missing or unknown values, which buckets miss where all ids are rare."""
     sides = (reference.unseen, rows)
     missing = [frame[name].null_count() for frame in sides]
     unknowns = [reference.unknown_counts.get(name, 0), unknown]
@@ -117,7 +128,7 @@ def _coverage_loss(
     for what, shown, lost in (("missing", missing, missing), ("unknown", unknowns, either)):
         before, after = (1 - count / frame.height for count, frame in zip(lost, sides, strict=True))
         error = math.sqrt(before * (1 - before) * sum(1 / frame.height for frame in sides))
-        if after < (1 - drop) * before - _Z * error:
+        if after < (1 - drop) * before - _Z_COVERAGE * error:
             was, now = (count / frame.height for count, frame in zip(shown, sides, strict=True))
             return f"{what} values went from {was:.0%} to {now:.0%} of rows"
     return None

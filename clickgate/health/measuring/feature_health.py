@@ -18,7 +18,7 @@ _COUNT_TOLERANCE = 0.25
 
 
 def skew(rows: pl.DataFrame, schema: Schema, features: FeatureStore) -> dict[str, float]:
-    """By field, the share of rows that were served another value than training would see."""
+    """For each field, the share of rows that were served another value than training would see."""
     if not schema.store_fields:
         return {}
     served = rows.sample(min(rows.height, _SKEW_ROWS), seed=0)
@@ -41,6 +41,7 @@ def skew(rows: pl.DataFrame, schema: Schema, features: FeatureStore) -> dict[str
 
 
 def faults(reading: Reading, settings: Monitoring) -> Iterator[Finding]:
+    """The findings on a reading's share of degraded rows, its features' age and its skew."""
     if reading.rows < settings.min_rows:
         return
     thresholds = settings.thresholds

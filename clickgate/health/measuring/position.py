@@ -24,10 +24,11 @@ class PositionScorer:
     """The position column of the reference."""
 
     def as_served(self, rows: pl.DataFrame) -> Floats:
+        """Score rows at the held position."""
         return self._score(at_position(rows, self.model.schema, self.held))
 
     def as_shown(self, rows: pl.DataFrame) -> Floats:
-        """A row whose position was not logged, as is usual for `/rank`, gets its mean over the usual ones."""
+        """Score rows at their own positions. One without, as in `/rank`, gets its mean over the usual."""
         scores, unknown = self._score(rows), rows[self.trained_on.name].is_null()
         if unknown.any():
             placed, column = rows.filter(unknown), self.trained_on
@@ -47,7 +48,7 @@ class PositionScorer:
 
     @cached_property
     def _mix(self) -> list[tuple[str | float | None, float]]:
-        """Positions and their shares. Evenly spaced quantiles bound their number."""
+        """The positions of the training rows with their shares, cut down to evenly spaced quantiles."""
         places = (np.arange(_MIX_POINTS) + 0.5) * len(self.trained_on) // _MIX_POINTS
         points = self.trained_on.sort().gather(places.astype(int)).alias("position")
         return points.value_counts(normalize=True).sort("position").rows()

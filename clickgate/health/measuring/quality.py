@@ -1,32 +1,39 @@
 """Compares a version's quality on labelled traffic with its quality at the gate."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
-from clickgate.config import Config
+from clickgate.config.monitoring import Monitoring
 from clickgate.config.schema import SCORE
 from clickgate.evaluation.evidence import Holdout
 from clickgate.evaluation.slices import column_slices
 from clickgate.health.measuring.reference import Reference
-from clickgate.health.readings import MIN_CLICKS, Finding
+from clickgate.health.readings import MIN_CLICKS, Finding, LimitName
 from clickgate.objectives.intervals import auc_influence, calibration_influence, entropy_influence
 from clickgate.objectives.metrics import Floats, Measures
 
-Z = 3.0
-"""Standard errors that a change must exceed. More than at the gate, because every window is tested."""
+Z_ALERT = 3.0
+"""The standard errors that a change must exceed: more than at the gate, because every window is tested."""
+
+
+class QualityLimits(NamedTuple):
+    limits: dict[LimitName, float]
+    findings: list[Finding]
+    """There is one for each limit that was passed."""
 
 
 def shown_scores(labelled: Holdout) -> Floats:
-    """At the positions where the rows were shown."""
+    """The rows' scores at the positions where they were shown."""
     return labelled.rows[SCORE].cast(pl.Float64).to_numpy()
 
 
 def measure_quality(
     reference: Reference, labelled: Holdout, columns: Sequence[str]
 ) -> tuple[Measures, dict[str, Measures]]:
-    """Overall, and for the slices of `columns`."""
+    """The measures of all the rows, and those of each slice of `columns` by its title."""
     labels, scores, weights = labelled.labels, shown_scores(labelled), labelled.weights
     slices = {
         title: labelled.task.measure(labels[mask], scores[mask], weights[mask])
@@ -38,23 +45,29 @@ def measure_quality(
     return labelled.measure(scores), slices
 
 
-def quality_findings(reference: Reference, labelled: Holdout, config: Config) -> Iterator[Finding]:
-    too_few = labelled.rows.height < config.monitoring.min_rows
+def quality_limits(reference: Reference, labelled: Holdout, settings: Monitoring) -> QualityLimits:
+    """Hold labelled rows to the version's figures at its promotion. Too few rows are held to nothing."""
+    too_few = labelled.rows.height < settings.min_rows
     if too_few or not labelled.task.predicts_clicks or labelled.scarcest < MIN_CLICKS:
-        return
-    thresholds = config.monitoring.thresholds
+        return QualityLimits({}, [])
+    thresholds, findings = settings.thresholds, []
     rows = labelled.labels, shown_scores(labelled), labelled.weights
 
     bias = calibration_influence(*rows).estimate(labelled.users)
-    if abs(bias.value) - Z * bias.error > math.log1p(thresholds.calibration):
+    room = math.log1p(thresholds.calibration) + Z_ALERT * bias.error
+    limits: dict[LimitName, float] = {"calibration_low": math.exp(-room), "calibration_high": math.exp(room)}
+    if abs(bias.value) > room:
         detail = f"the model predicts {math.exp(bias.value):.2f} times the observed clicks"
-        yield Finding(kind="calibration", detail=f"Calibration is off: {detail}")
-    if not (expected := reference.quality_to_expect(labelled.rows)):
-        return
-    was, now = expected["auc"], auc_influence(*rows).estimate(labelled.users)
-    if was.value - now.value - Z * math.hypot(was.error, now.error) > thresholds.auc_drop:
-        yield Finding(kind="auc", detail=f"AUC fell from {was.value:.3f} to {now.value:.3f}")
-    was, now = expected["normalised_entropy"], entropy_influence(*rows).estimate(labelled.users)
-    if now.value - was.value - Z * math.hypot(was.error, now.error) > thresholds.entropy_rise:
-        detail = f"Normalised entropy rose from {was.value:.3f} to {now.value:.3f}"
-        yield Finding(kind="entropy", detail=detail)
+        findings.append(Finding(kind="calibration", detail=f"Calibration is off: {detail}"))
+    if expected := reference.quality_to_expect(labelled.rows):
+        was, now = expected["auc"], auc_influence(*rows).estimate(labelled.users)
+        limits["auc"] = was.value - thresholds.auc_drop - Z_ALERT * math.hypot(was.error, now.error)
+        if now.value < limits["auc"]:
+            findings.append(Finding(kind="auc", detail=f"AUC fell from {was.value:.3f} to {now.value:.3f}"))
+        was, now = expected["normalised_entropy"], entropy_influence(*rows).estimate(labelled.users)
+        highest = was.value + thresholds.entropy_rise + Z_ALERT * math.hypot(was.error, now.error)
+        limits["normalised_entropy"] = highest
+        if now.value > highest:
+            detail = f"Normalised entropy rose from {was.value:.3f} to {now.value:.3f}"
+            findings.append(Finding(kind="entropy", detail=detail))
+    return QualityLimits({name: limit for name, limit in limits.items() if math.isfinite(limit)}, findings)

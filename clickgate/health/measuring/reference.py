@@ -35,7 +35,7 @@ class Reference:
     gated: Measures | None
     """What the gate measured on its holdout."""
     position: PositionScorer | None
-    """None for a version without `columns.position`."""
+    """It is None for a version without `columns.position`."""
     anonymous: Anonymous | None = None
     """Set once the sample's ids have been taken out. The model then scores its rows otherwise than it did."""
 
@@ -66,17 +66,18 @@ class Reference:
             return rows
         # Only the position's effect is taken from the model, so that anonymous rows keep their scores.
         served, shown, stored = self.position.as_served(rows), self.model.score(rows), rows[SCORE].to_numpy()
-        moved = stored * served / shown if self.model.task.predicts_clicks else stored + served - shown
+        predicts_clicks = self.model.objectives.main.task.predicts_clicks
+        moved = stored * served / shown if predicts_clicks else stored + served - shown
         return rows.with_columns(pl.Series(SCORE, moved))
 
     @cached_property
     def unseen(self) -> pl.DataFrame:
-        """Validation rows. Only they show how scores and unknown values look on rows not trained on."""
+        """The validation rows. Only they show how scores and unknown values look on rows not trained on."""
         return _validation(self.rows)
 
     @cached_property
     def groupings(self) -> tuple[Grouping, Grouping]:
-        """The rows by stretch of time, and by time of day."""
+        """The rows grouped by stretch of time, and grouped by time of day."""
         return groupings(self.rows[TIME], self.window)
 
     @cached_property
@@ -104,7 +105,7 @@ class Reference:
         return self.position.as_shown(rows) if self.position else self.model.score(rows)
 
     def quality_to_expect(self, rows: pl.DataFrame) -> dict[str, Estimate]:
-        """AUC and normalised entropy to hold `rows` against. Without their positions they must do worse."""
+        """The AUC and normalised entropy to hold `rows` to, less what their unknown positions must cost."""
         if not (self.position and (share := self.position.share_unknown(rows))):
             return self._quality
         validation = _validation(self.sample)
@@ -117,7 +118,7 @@ class Reference:
 
     @cached_property
     def _quality(self) -> dict[str, Estimate]:
-        """The gate's figures, else validation's."""
+        """The figures that the gate measured or, failing those, the figures of the validation rows."""
         scores = _validation(self.sample)[SCORE].to_numpy()
         found = self._measure(scores)
         for name, estimate in found.items():
@@ -126,7 +127,7 @@ class Reference:
         return found
 
     def _measure(self, scores: Floats) -> dict[str, Estimate]:
-        """On the validation rows."""
+        """The AUC and normalised entropy of these scores of the validation rows."""
         rows = Holdout(_validation(self.sample), self.schema)
         if not rows.task.predicts_clicks or not rows.scarcest:
             return {}
@@ -152,7 +153,7 @@ def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _verdict_at_promotion(ledger: Ledger, name: str) -> verdicts.Judged | None:
-    """A later verdict, on a world that has changed, must not lower what is expected of a champion."""
+    """The verdict on which a version first became champion. A later one must not lower its baseline."""
     promoted = next((one.created for one in deployments.history(ledger) if one.state.champion == name), None)
     judged = verdicts.recent(ledger, version=name)
     then = [one for one in judged if promoted is None or one.created <= promoted] or judged[-1:]

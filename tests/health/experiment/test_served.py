@@ -115,5 +115,5 @@ def test_a_canary_that_the_service_cannot_load_is_an_uneven_split_until_it_can(w
 
 def test_without_a_canary_or_with_a_senseless_margin_it_says_so(workspace, cli):
     refused, wrong = (cli("-C", workspace.root, "experiment", *more) for more in ([], ["--margin", 2]))
-    assert (refused.exit_code, "--canary" in refused.stderr) == (3, True)
+    assert (refused.exit_code, "as the canary" in refused.stderr) == (3, True)
     assert (wrong.exit_code, "margin" in wrong.stderr) == (2, True)
