@@ -94,6 +94,8 @@ def replay(
 
 
 def show_ingested(ingested: "Ingested") -> Result:
+    for warning in ingested.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
     status = RefusedError.exit_status if ingested.refused else 0
     status = InputError.exit_status if ingested.unreadable else status
     return Result(ingested.model_dump(mode="json"), ingested.summary, status)

@@ -75,7 +75,6 @@ def init(
     if (proposal := made.proposal) is None:
         return Result(data, text)
     decided = {"settings": proposal.settings, "left_out": proposal.left_out, "warnings": proposal.warnings}
-    decided["questions"] = []  # Whatever is open ends the command instead.
     stores = (["clickgate", "-C", str(folder), "ingest", "--entity", *side] for side in sides.items())
     steps = [f"Store its side table with: {shlex.join(words)}" for words in stores]
     return Result(data | decided, "\n".join([proposal.summary(), text, *steps]))

@@ -4,7 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import fsspec
@@ -17,13 +17,11 @@ from fsspec.implementations.local import LocalFileSystem
 from clickgate.config import Config
 from clickgate.errors import InputError
 from clickgate.ingest import formats
-from clickgate.ingest.aggregated import totals
 from clickgate.ingest.formats import lines, parquet
-from clickgate.ingest.rows import Roles
+from clickgate.ingest.rows import Roles, read_cells
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.stored.erasures import Erased
 from clickgate.ingest.values.chunks import LINE, TEXT, Request
-from clickgate.storage import partitions
 from clickgate.storage.batches import Batch
 
 UNSEARCHABLE = (InputError, pl.exceptions.PolarsError, pa.ArrowException, UnicodeError)
@@ -34,15 +32,7 @@ class RawFile:
     """A delivered file that feeds partitions of `kind`. Its rows are found as ingest finds them."""
 
     def __init__(self, delivery: Delivery, config: Config, kind: str) -> None:
-        schema, settings = config.log_schema, config.source
-        self._delivery, self._roles = delivery, Roles.of_log(schema)
-        if kind not in (partitions.LOG, partitions.IMPRESSIONS):
-            settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
-            entity = next((name for name in schema.entities if partitions.side_table(name) == kind), None)
-            self._roles = Roles.of_side_table(schema, entity) if entity else Roles(())
-        self._request = Request(
-            settings, self._roles.names, sparse=config.columns.sparse, warn=lambda _: None
-        )
+        self._delivery, self._config, self._kind = delivery, config, kind
 
     def lines_with(self, erased: Erased, *, refused: bool) -> set[int]:
         """A row is judged by its cell in the erased column, and a line without cells by its words.
@@ -66,11 +56,11 @@ class RawFile:
                     text.write(_blank(line, self._encoding) if number in unwanted else line)
 
     def _rows_with(self, erased: Erased, refused: bool) -> set[int]:
-        read, roles = partial(formats.read, self._delivery, self._request), self._roles
+        expected = Roles.of_kind(self._config, self._kind).names
         found, sums = list[tuple[int, str | None]](), list[tuple[int, str | None]]()
-        for chunk in totals.set_apart(read, roles.label, roles.impressions, self._request.settings.decimal):
+        for chunk in read_cells(formats.reader(self._delivery), self._config, self._kind, lambda _: None):
             holds = erased.holds(chunk.rows)
-            if refused and erased.lacks_a_column(chunk.rows.columns, roles.names):
+            if refused and erased.lacks_a_column(chunk.rows.columns, expected):
                 holds = pl.Series(map(erased.is_in, _texts(chunk.rows)), dtype=pl.Boolean)
             found += chunk.rows.filter(holds).select(LINE, TEXT).rows()
             found += [row for row in chunk.broken.select(LINE, TEXT).rows() if erased.is_in(row[1] or "")]
@@ -81,8 +71,8 @@ class RawFile:
 
     @cached_property
     def _encoding(self) -> str:
-        """As for a file to score, which is not refused for an old encoding: its bytes are only copied."""
-        return lines.encoding_of(self._delivery, self._request._replace(optional_label=LINE))
+        """Detected as for a file to score: an old encoding is accepted, since bytes are only copied."""
+        return lines.encoding_of(self._delivery, Request(self._config.source, optional_label=LINE))
 
     def _numbered_lines(self) -> Iterator[tuple[int, str]]:
         with self._delivery.open() as stream:

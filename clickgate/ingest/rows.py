@@ -1,18 +1,19 @@
 """Gives a chunk's cells their types. A row with a cell that cannot have its type gets a reason instead."""
 
-import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, RESERVED, TIME, WEIGHT, Field, Kind, Schema
-from clickgate.ingest.aggregated import aggregates
+from clickgate.config.schema import ID, RESERVED, TIME, WEIGHT, Field, Kind, Schema
+from clickgate.config.source import Source
+from clickgate.ingest.aggregated import aggregates, totals
 from clickgate.ingest.values import cells, limits, numbers, times
-from clickgate.ingest.values.chunks import LINE, REASON, TEXT, folded, own_columns
-
-logger = logging.getLogger(__name__)
+from clickgate.ingest.values.chunks import LINE, REASON, TEXT, Chunk, Reader, Request, folded, own_columns
+from clickgate.objectives import objectives_of
+from clickgate.storage import partitions
 
 LABELS = {
     **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
@@ -40,6 +41,19 @@ class Roles:
     impressions: str | None = None
     keys: tuple[str, ...] = ()
     """Fields that no row may leave empty."""
+
+    @classmethod
+    def of_kind(cls, config: Config, kind: str, found: Collection[str] = ()) -> "Roles":
+        """For the files that feed partitions of `kind`. The table of an undeclared entity has no roles."""
+        schema = config.log_schema
+        if kind == partitions.LOG:
+            return cls.of_log(schema)
+        if kind == partitions.IMPRESSIONS:
+            return replace(cls.of_log(schema), label=None)
+        if kind == partitions.FEEDBACK:
+            return cls.of_clicks(config, found)
+        entity = next((name for name in schema.entities if partitions.side_table(name) == kind), None)
+        return cls.of_side_table(schema, entity) if entity else cls(())
 
     @classmethod
     def of_log(cls, schema: Schema) -> "Roles":
@@ -82,14 +96,28 @@ class Roles:
         return list(dict.fromkeys([*self.required, *(field.name for field in self.fields)]))
 
 
+def read_cells(read: Reader, config: Config, kind: str, warn: Callable[[str], None]) -> Iterator[Chunk]:
+    """Read a source that feeds partitions of `kind`, with any totals of a report set apart."""
+    roles, settings = Roles.of_kind(config, kind), config.source
+    if kind not in (partitions.LOG, partitions.IMPRESSIONS):
+        settings = without_log_layout(settings)
+    request = Request(settings, roles.names, sparse=config.columns.sparse, warn=warn)
+    return totals.set_apart(partial(read, request), roles.label, roles.impressions, settings.decimal)
+
+
+def without_log_layout(settings: Source) -> Source:
+    """The settings for clicks and side tables, to which a log's header, format and separator do not apply."""
+    return settings.model_copy(update={"header": None, "format": None, "separator": None})
+
+
 class RowTyper:
     """Types one file's chunks, holding it to the decimal mark, date order and labels that it began with."""
 
     def __init__(
-        self, roles: Roles, config: Config, schema: Schema, warn: Callable[[str], None] = logger.warning
+        self, roles: Roles, config: Config, schema: Schema, warn: Callable[[str], None] = lambda _: None
     ) -> None:
         self._roles, self._config, self._schema, self._warn = roles, config, schema, warn
-        self._source = config.source
+        self._source, self._objective = config.source, objectives_of(schema).main
         self._decimal: str | None = config.source.decimal
         self._non_click: int | None = None
         self._keys = {schema.columns.user, schema.columns.item}
@@ -129,7 +157,7 @@ class RowTyper:
         if roles.label in chunk.columns and roles.impressions in chunk.columns:
             yield from self._counts(chunk[roles.label], chunk[roles.impressions], problems)
         elif roles.label in chunk.columns:
-            yield self._labels(chunk[roles.label], problems).alias(LABEL)
+            yield self._labels(chunk[roles.label], problems).alias(self._objective.column)
         if roles.weight in chunk.columns:
             weights = self._numbers(chunk[roles.weight])[0].cast(pl.Float32)
             usable = (weights.is_finite() & (weights >= 0)).fill_null(False)
@@ -143,11 +171,11 @@ class RowTyper:
         problems.append((total.is_null(), shown.name, "is not a count of impressions"))
         problems.append((clicked.is_null(), clicks.name, "is not a count of clicks"))
         problems.append((~usable, clicks.name, "is more clicks than the line has impressions"))
-        yield clicked.set(~usable, None).cast(pl.Float32).alias(LABEL)
+        yield clicked.set(~usable, None).cast(pl.Float32).alias(self._objective.column)
         yield total.set(~usable, None).alias(aggregates.SHOWN)
 
     def _labels(self, values: pl.Series, problems: list[Problem]) -> pl.Series:
-        if self._schema.task == "regression":
+        if not self._objective.task.predicts_clicks:
             targets = self._numbers(values)[0].cast(pl.Float32)
             usable = targets.is_finite().fill_null(False)
             problems.append((~usable, values.name, "is not a number"))
@@ -241,10 +269,10 @@ class RowTyper:
 
     def _weighted(self, typed: pl.DataFrame) -> pl.DataFrame:
         weight = pl.col(WEIGHT).fill_null(1) if WEIGHT in typed.columns else pl.repeat(1.0, pl.len())
-        if LABEL in typed.columns and self._schema.task == "binary" and aggregates.SHOWN not in typed.columns:
-            weight = (
-                pl.when(pl.col(LABEL) == 0).then(weight / self._config.clicks.negative_rate).otherwise(weight)
-            )
+        label, task = self._objective.column, self._objective.task
+        if label in typed.columns and task.predicts_clicks and aggregates.SHOWN not in typed.columns:
+            kept = self._config.clicks.negative_rate
+            weight = pl.when(pl.col(label) == 0).then(weight / kept).otherwise(weight)
         return typed.with_columns(weight.cast(pl.Float32).alias(WEIGHT))
 
 

@@ -1,7 +1,7 @@
 """Stores logs, side tables and clicks: from named files, from the source folder, or from memory."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -12,16 +12,18 @@ from clickgate.errors import InputError
 from clickgate.ingest.checks import quarantine
 from clickgate.ingest.intake import incoming, one_file, parts, served, table_exports, withdrawing
 from clickgate.ingest.intake.ahead import read_ahead
+from clickgate.ingest.sources import deliveries, unfinished
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.sources.delta import DeltaTable
+from clickgate.ingest.sources.row_source import UnfinishedError
 from clickgate.ingest.stored import stored_settings
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
+from clickgate.runtime.progress import progress_bar
 from clickgate.runtime.terminal import printable
 from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch, Removal
 from clickgate.storage.files import Files
-from clickgate.storage.ledger import Transaction
 from clickgate.storage.stores import Storage
 
 logger = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ def ingest(
     their_clicks: Sequence[str] = (),
     workers: Workers = HERE,
 ) -> IngestResult:
-    """Each file is a batch of its own. Without `sources`, the files of `source.folder` that are new.
+    """Store each file as a batch of its own. Without `sources`, take the new files of `source.folder`.
 
     With `their_clicks`, the `sources` are impressions without a label, whatever `clicks.separate` says.
     """
@@ -84,47 +86,51 @@ def ingest(
         raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
     kind = _kind(config, entity, clicks)
     is_pull, tables = not sources and not their_clicks, list[DeltaTable]()
-    asked, taken, unfinished = incoming.addresses([*sources, *their_clicks]), [], []
+    named, taken, left = incoming.addresses([*sources, *their_clicks]), [], []
     with storage.ledger.lock("ingest"):
-        files = [(delivery, kind) for delivery in incoming.named(storage, sources, tables)]
-        files += [
-            (delivery, partitions.FEEDBACK) for delivery in incoming.named(storage, their_clicks, tables)
-        ]
+        unfinished.forget_vanished(storage.ledger)
+        files = [(file, kind) for file in incoming.named(storage, sources, tables)]
+        files += [(file, partitions.FEEDBACK) for file in incoming.named(storage, their_clicks, tables)]
         files += _new_files(storage, config, tables) if is_pull else ()
         exports, outgoing = parts.exports(storage, config, files), parts.outgoing(storage, tables)
+        being_written = deliveries.open_for_writing([file for file, _ in files])
         turns = zip(
             files,
             table_exports.exports(storage, config, files),
             read_ahead(storage, config, workers, files),
             strict=True,
         )
-        for (delivery, kind), table_export, ahead in turns:
-            stored_settings.require(storage, config, kind)
-            logger.info(f"Ingesting {printable(delivery.address)}")
-            try:
-                stamp = delivery.stamp()
-                company = one_file.Company(exports.get((delivery.export, kind)), table_export, outgoing)
-                batch = one_file.store_or_quarantine(
-                    storage, config, delivery, kind, company, asked=delivery.address in asked, ahead=ahead
-                )
-            except one_file.UnfinishedError as error:
-                unfinished.append(f"{delivery.address} {error}")
-                logger.info(printable(unfinished[-1]))
-                continue
-            except OSError as error:
-                if error.filename != delivery.path:
-                    raise
-                unfinished.append(f"{delivery.address} cannot be opened: {error.strerror}.")
-                logger.info(printable(unfinished[-1]))
-                continue
-            taken.append(_told(storage.files, batch))
-            if is_pull:
-                incoming.mark_pulled(storage, delivery.address, stamp)
+        with progress_bar("Ingesting", len(files)) as advance:
+            for (file, kind), table_export, ahead in turns:
+                stored_settings.require(storage, config, kind)
+                logger.info(f"Ingesting {printable(file.address)}")
+                export = exports.get((file.export, kind))
+                arrival = one_file.Arrival(file.address in named, is_pull, export, table_export, outgoing)
+                try:
+                    if file in being_written:
+                        raise UnfinishedError("a process has it open for writing")
+                    batch = one_file.store_or_quarantine(storage, config, file, kind, arrival, ahead)
+                    taken.append(_logged(storage.files, batch))
+                except UnfinishedError as error:
+                    left.append(_leave_alone(storage, file, str(error)))
+                except OSError as error:
+                    if error.filename != file.path:
+                        raise
+                    left.append(_leave_alone(storage, file, f"cannot be opened: {error.strerror}."))
+                advance(1)
         if tables:
             _follow_tables(storage, config, outgoing.values())
-        for table in {delivery.table for delivery, _ in files if delivery.table and is_pull}:
+        for table in {file.table for file, _ in files if file.table and is_pull}:
             incoming.mark_pulled(storage, table.address, str(table.version))
-    return IngestResult(tuple(taken), tuple(unfinished), tuple(outgoing))
+    return IngestResult(tuple(taken), tuple(left), tuple(outgoing))
+
+
+def _leave_alone(storage: Storage, delivery: Delivery, problem: str) -> str:
+    """Record that the file could not be taken in yet, and return a sentence that says why."""
+    file = unfinished.UnfinishedFile(source=delivery.address, problem=problem, since=storage.now())
+    unfinished.note(storage.ledger, file)
+    logger.info(printable(file.sentence))
+    return file.sentence
 
 
 def _follow_tables(storage: Storage, config: Config, outgoing: Collection[Batch]) -> None:
@@ -134,13 +140,9 @@ def _follow_tables(storage: Storage, config: Config, outgoing: Collection[Batch]
     for batch in outgoing:
         incoming.mark_pulled(storage, batch.source, "")
         withdrawing.take_out(storage, config, batches.get(storage.ledger, batch.id) or batch, removal)
-        logger.info(
-            printable(f"Removed batch {batch.id}: {batch.source} is no longer part of its Delta table.")
-        )
+        logger.info(printable(f"Removed batch {batch.id}: {batch.source} has left its Delta table."))
     for batch in withdrawing.fill_in(storage, config):
-        logger.info(
-            printable(f"Batch {batch.id} repeats rows that were removed. Deliver {batch.source} again.")
-        )
+        logger.info(printable(f"Batch {batch.id} repeats removed rows. Deliver {batch.source} again."))
 
 
 def replay(storage: Storage, config: Config, batch_id: str) -> IngestResult:
@@ -158,24 +160,20 @@ def replay(storage: Storage, config: Config, batch_id: str) -> IngestResult:
                 if batch.kind == partitions.LOG:  # clicks.separate may be what has been set since
                     batch = batch.model_copy(update={"kind": _kind(config, None, clicks=False)})
             replayed = one_file.replay(storage, config, quarantine.original(storage.files, batch), batch)
-    return IngestResult((_told(storage.files, replayed),))
+    return IngestResult((_logged(storage.files, replayed),))
 
 
 def store_rows(
-    storage: Storage,
-    config: Config,
-    rows: pl.DataFrame | Iterable[pl.DataFrame],
-    batch_id: str,
-    also: Callable[[Transaction], None] | None = None,
+    storage: Storage, config: Config, rows: pl.DataFrame | Iterable[pl.DataFrame], batch_id: str
 ) -> int:
-    """Store served rows whose ids are new, and say how many. `also` joins their transaction."""
+    """Store those of these typed rows whose ids are new, as served traffic, and return how many."""
     with storage.ledger.lock("ingest"):
         frames = [rows] if isinstance(rows, pl.DataFrame) else rows
-        return _told(storage.files, served.store(storage, config, frames, batch_id, also)).rows
+        return _logged(storage.files, served.store(storage, config, frames, batch_id)).rows
 
 
-def _told(files: Files, batch: Batch) -> Batch:
-    """Say whatever about the batch needs a person's attention."""
+def _logged(files: Files, batch: Batch) -> Batch:
+    """Log whatever about the batch needs a person's attention. The batch's record holds all of it too."""
     lines = [f'Warning: {batch.source}: the check "{c.name}" failed: {c.found}.' for c in batch.warnings]
     if batch.status == "removed":
         lines.append(f"Left out batch {batch.id}, which was removed. To store it, ingest its file by name.")
@@ -195,7 +193,7 @@ def _told(files: Files, batch: Batch) -> Batch:
 def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     if entity is not None and clicks:
         raise InputError("A file is a side table or clicks, not both: give --entity or --clicks.")
-    if clicks and not task_of(config.log_schema).predicts_clicks:
+    if clicks and not objectives_of(config.log_schema).main.task.predicts_clicks:
         raise InputError("Clicks are labels of 0 and 1, and this workspace has `task: regression`.")
     if entity is None:
         log = partitions.IMPRESSIONS if config.clicks.separate else partitions.LOG

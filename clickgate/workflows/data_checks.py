@@ -5,6 +5,7 @@ from typing import Any
 
 from clickgate.errors import InputError
 from clickgate.ingest.checks import attention, quarantine
+from clickgate.ingest.sources.unfinished import UnfinishedFile
 from clickgate.runtime.login import login
 from clickgate.storage import batches, journal
 from clickgate.storage.batches import Batch
@@ -17,11 +18,13 @@ _SHOWN_ROWS = 100
 @dataclass(frozen=True)
 class DataChecks:
     waiting: list[Batch]
-    """Quarantined, and neither mended nor dismissed."""
+    """The quarantined batches that are neither mended nor dismissed."""
     recent: list[Batch]
     settled: dict[str, str]
     """Why a quarantined batch needs nothing more, by its id."""
     redeliveries: list[journal.Entry]
+    unfinished: list[UnfinishedFile]
+    """The files that were left alone, such as one that is cut off in the middle of a line."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class CheckedBatch:
     batch: Batch
     settled: str | None
     bad_rows: list[dict[str, Any]]
-    """The first few. Each has `line`, `reason` and `text`."""
+    """The first few bad rows. Each has `line`, `reason` and `text`."""
 
 
 @workflow
@@ -39,6 +42,7 @@ def data_checks(workspace: Workspace, limit: int) -> DataChecks:
         recent=batches.recent(workspace.ledger, limit),
         settled=attention.settled(workspace.ledger),
         redeliveries=journal.recent(workspace.ledger, "redelivery", limit),
+        unfinished=attention.unfinished(workspace.ledger),
     )
 
 

@@ -1,4 +1,4 @@
-"""Storing logs, and dealing with those that were quarantined."""
+"""Stores logs, and lists and replays those that were quarantined."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.ingest import storing as logs
+from clickgate.ingest import storing
 from clickgate.ingest.checks import quarantine
 from clickgate.integrations.ray import workers_for
 from clickgate.labels.summary import Joined, has_unlabelled_impressions
@@ -42,6 +42,8 @@ class BatchSummary(Frozen):
 
 
 class Ingested(Frozen):
+    """What one call of `ingest` or `replay` did with its files."""
+
     rows: int
     duplicates: int
     replaced: int = 0
@@ -54,12 +56,14 @@ class Ingested(Frozen):
     unreadable: bool
     """A file that was asked for by name could not be read to its end."""
     unfinished: tuple[str, ...]
-    """A sentence for each file that is still being written."""
+    """A sentence for each file that was left alone, because it is cut off or still being written."""
     batches: tuple[BatchSummary, ...]
     removed: tuple[str, ...] = ()
     """The batches whose files have left a Delta table."""
     streams: Joined | None = None
     """Where impressions and clicks come in separate files: how their join stands."""
+    warnings: tuple[str, ...] = ()
+    """What the join has corrected or cannot settle. Each batch has its own warnings."""
 
     @property
     def has_news(self) -> bool:
@@ -104,7 +108,7 @@ def ingest(
     """
     if clicks_complete and not has_unlabelled_impressions(workspace.storage, workspace.config):
         raise InputError("--clicks-complete is for impressions that were served, or came without labels.")
-    outcome = logs.ingest(
+    outcome = storing.ingest(
         workspace.storage,
         workspace.config,
         [*map(str, files)],
@@ -122,7 +126,7 @@ def ingest_streams(
     workspace: Workspace, impressions: Sequence[str | Path], clicks: Sequence[str | Path]
 ) -> Ingested:
     """Check and store impressions without a label and their clicks, and join the two."""
-    outcome = logs.ingest(
+    outcome = storing.ingest(
         workspace.storage,
         workspace.config,
         [*map(str, impressions)],
@@ -135,7 +139,7 @@ def ingest_streams(
 @workflow
 def replay(workspace: Workspace, batch: str) -> Ingested:
     """Ingest a quarantined batch again, under today's settings."""
-    return _publish(workspace, logs.replay(workspace.storage, workspace.config, batch), named=True)
+    return _publish(workspace, storing.replay(workspace.storage, workspace.config, batch), named=True)
 
 
 @workflow
@@ -146,6 +150,7 @@ def quarantined(workspace: Workspace, limit: int) -> list[BatchSummary]:
 
 @workflow
 def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
+    """The first `limit` rows of a batch that were not stored, each with its line and the reason."""
     found = quarantine.find(workspace.ledger, batch)
     report = workspace.files.local(found.report) if found.report else None
     return BadRows(
@@ -154,7 +159,7 @@ def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
 
 
 def _publish(
-    workspace: Workspace, outcome: logs.IngestResult, *, named: bool, clicks_complete: bool = False
+    workspace: Workspace, outcome: storing.IngestResult, *, named: bool, clicks_complete: bool = False
 ) -> Ingested:
     streams = refresh_labels_and_features(workspace, clicks_complete=clicks_complete)
     return Ingested(
@@ -169,4 +174,5 @@ def _publish(
         unfinished=outcome.unfinished,
         batches=tuple(map(BatchSummary.of, outcome.batches)),
         streams=streams,
+        warnings=tuple(streams.warnings if streams else ()),
     )

@@ -12,6 +12,7 @@ from clickgate.ingest import formats
 from clickgate.ingest.storing import ingest, replay
 from clickgate.storage import batches
 from clickgate.storage.pairing import MARK_FILE
+from clickgate.workflows.data_checks import data_checks
 from clickgate.workflows.workspace import Workspace
 from tests.ingest.files import (
     as_csv,
@@ -211,7 +212,19 @@ def test_a_file_cut_in_the_middle_of_a_row_waits_until_it_is_whole(tmp_path):
     (sentence,) = deliver(workspace, CLEAN[: CLEAN.index(ROWS[150]["impression_id"]) + 25]).unfinished
     assert "middle of line 152" in sentence
     assert (batches.recent(workspace.ledger), workspace.files.find("")) == ([], [MARK_FILE])
+    assert [file.sentence for file in data_checks(workspace, 10).unfinished] == [sentence]
     assert counts(deliver(workspace, CLEAN)) == (200, 0, 0)
+    assert data_checks(workspace, 10).unfinished == []
+
+
+def test_a_cut_file_is_listed_once_since_it_was_first_seen_and_until_it_is_gone(tmp_path):
+    workspace, path, listed = new_workspace(tmp_path), tmp_path / "incoming" / "log.csv", []
+    path.write_text(CLEAN[: CLEAN.index(ROWS[150]["impression_id"]) + 25])
+    for change in (path.touch, path.touch, path.unlink):
+        change()
+        ingest(workspace.storage, workspace.config, [])
+        listed.append(data_checks(workspace, 10).unfinished)
+    assert (len(listed[0]), listed[1], listed[2]) == (1, listed[0], [])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
@@ -254,6 +267,7 @@ def test_the_command_line_refuses_lists_shows_and_replays(tmp_path, cli):
     settings.write_text(settings.read_text().replace("max_bad_share: 0", "max_bad_share: 0.01"))
     replayed = cli("-C", root, "replay", batch, "--json")
     assert (replayed.exit_code, json.loads(replayed.stdout)["rows"]) == (0, 199)
+    assert cli("-C", root, "replay", batch).stdout == "Stored 0 rows; 199 duplicates; 1 quarantined.\n"
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))
 from clickgate.ingest.storing import ingest
 from clickgate.workflows.workspace import Workspace
 
-batches = ingest(Workspace.open(sys.argv[1]), []).batches
+workspace = Workspace.open(sys.argv[1])
+batches = ingest(workspace.storage, workspace.config, []).batches
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
 reasons = {{batch.source.split("/")[-1]: batch.reason for batch in batches}}
 print(json.dumps([reasons, int(peak.split()[1]) << 10]))

@@ -10,10 +10,13 @@ from tests.ingest.files import as_csv, deliver, impressions, new_workspace, stor
 ROWS = impressions(20)
 
 
-def read(workspace, content):
+def read(workspace, content, warning=None):
     (workspace.root / "rows").write_text(content)
     config = workspace.config
-    return pl.concat(read_for_scoring(workspace.root / "rows", config, config.log_schema))
+    frames = read_for_scoring(workspace.root / "rows", config, config.log_schema)
+    rows = pl.concat(frames)
+    assert [warning in said for said in frames.warnings] == ([True] if warning else [])
+    return rows
 
 
 def without(*names):
@@ -27,11 +30,12 @@ def test_rows_are_typed_as_ingest_types_them_in_input_order_repeats_included(tmp
     assert read(workspace, as_csv(ROWS[::-1] * 2)).equals(pl.concat([expected, expected]))
 
 
-def test_label_time_and_id_are_optional_and_an_absent_field_is_missing(tmp_path, capsys):
-    rows = read(new_workspace(tmp_path), as_csv(without("click", "time", "impression_id", "price")))
+def test_label_time_and_id_are_optional_and_an_absent_field_is_missing(tmp_path):
+    rows = read(
+        new_workspace(tmp_path), as_csv(without("click", "time", "impression_id", "price")), "lacks price"
+    )
     assert rows.columns == ["_weight", "price", "views", "user_id", "city", "tags"]
     assert rows["price"].null_count() == 20
-    assert "lacks price" in capsys.readouterr().err
 
 
 def test_a_file_without_a_header_may_leave_out_the_label(tmp_path):
@@ -47,10 +51,9 @@ def test_a_store_field_is_read_only_if_the_file_supplies_it(tmp_path):
     assert "score" not in rows.columns
 
 
-def test_an_unreadable_cell_is_missing_with_a_warning_and_keeps_its_row(tmp_path, capsys):
-    rows = read(new_workspace(tmp_path), as_csv([ROWS[0], ROWS[1] | {"views": "many"}, ROWS[2]]))
+def test_an_unreadable_cell_is_missing_with_a_warning_and_keeps_its_row(tmp_path):
+    rows = read(new_workspace(tmp_path), as_csv([ROWS[0], ROWS[1] | {"views": "many"}, ROWS[2]]), "line 3")
     assert rows["views"].to_list() == [ROWS[0]["views"], None, ROWS[2]["views"]]
-    assert "line 3" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

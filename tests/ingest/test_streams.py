@@ -141,19 +141,9 @@ def test_clicks_are_stored_as_feedback_once_each(tmp_path):
     assert "lacks impression_id" in deliver(workspace, "who\nme\n", clicks=True).batches[0].reason
 
 
-def test_typed_rows_are_de_duplicated_and_share_a_transaction(tmp_path):
+def test_typed_rows_are_de_duplicated(tmp_path):
     workspace = new_workspace(tmp_path)
     deliver(workspace, as_csv(impressions(10)))
     rows = stored(workspace).with_columns(pl.col("_id").str.replace("0$", "x"))
-
-    def fail(_):
-        raise RuntimeError
-
-    with pytest.raises(RuntimeError):
-        store_rows(workspace.storage, workspace.config, rows, "served", fail)
-    assert stored(workspace).height == 10
-    calls = []
-    assert [
-        store_rows(workspace.storage, workspace.config, rows, "served", calls.append) for _ in range(2)
-    ] == [1, 0]
-    assert (stored(workspace).height, len(calls)) == (11, 2)
+    assert [store_rows(workspace.storage, workspace.config, rows, "served") for _ in range(2)] == [1, 0]
+    assert stored(workspace).height == 11

@@ -84,15 +84,15 @@ def test_clicks_whose_ids_stop_matching_make_no_row_a_non_click(workspace):
     assert labels(workspace).items() < reference(IMPRESSIONS, CLICKS)[0].items()
 
 
-def test_a_click_that_comes_after_its_row_was_labelled_corrects_it_and_says_so(workspace, capsys):
+def test_a_click_that_comes_after_its_row_was_labelled_corrects_it_and_says_so(workspace):
     expected = reference(IMPRESSIONS, CLICKS)[0]
     stray = pl.col("impression_id") == next(name for name, label in expected.items() if label)
     for rows in (hours(IMPRESSIONS, 0, 3), hours(IMPRESSIONS, 3, 6), CLICKS.filter(~stray)):
         send(workspace, rows)
     first, untouched = partitions.stored(workspace.ledger, partitions.LOG)
-    streams = send(workspace, CLICKS.filter(stray)).streams
-    assert (streams.newly_corrected, streams.newly_labelled) == (1, 0)
-    assert "Corrected 1 stored labels" in "".join(capsys.readouterr())
+    result = send(workspace, CLICKS.filter(stray))
+    assert (result.streams.newly_corrected, result.streams.newly_labelled) == (1, 0)
+    assert "Corrected 1 stored labels" in result.warnings[0]
     assert [partition.path for partition in partitions.removed(workspace.ledger, partitions.LOG)] == [
         first.path
     ]

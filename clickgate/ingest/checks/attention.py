@@ -1,5 +1,7 @@
-"""Which quarantined batches still wait for a person."""
+"""Says which deliveries wait for a person: quarantined batches, and files that never became whole."""
 
+from clickgate.ingest.sources import unfinished as unfinished_files
+from clickgate.ingest.sources.unfinished import UnfinishedFile
 from clickgate.storage import batches, journal
 from clickgate.storage.batches import Batch
 from clickgate.storage.ledger import Ledger
@@ -31,9 +33,14 @@ def unresolved(ledger: Ledger) -> list[Batch]:
 
 
 def waiting(ledger: Ledger) -> list[Batch]:
-    """Newest first."""
+    """The quarantined batches that are neither mended nor dismissed, newest first."""
     done = settled(ledger)
     return [batch for batch in _quarantined(ledger) if batch.id not in done]
+
+
+def unfinished(ledger: Ledger) -> list[UnfinishedFile]:
+    """The files that ingest has left alone, the one that has waited longest first."""
+    return unfinished_files.every(ledger)
 
 
 def _quarantined(ledger: Ledger) -> list[Batch]:
@@ -51,6 +58,6 @@ def _dismissed(ledger: Ledger, quarantined: list[Batch]) -> dict[str, str]:
 
 
 def _stored_later(ledger: Ledger, batch: Batch, **same: str | None) -> Batch | None:
-    """The newest stored file of the same name that meets `condition`."""
+    """The newest file of the same name, and with the `same` values, if it was stored after `batch`."""
     found = batches.newest(ledger, 1, place=batch.place, status="stored", kind=batch.kind, **same)
     return found[0] if batch.place and found and found[0].created >= batch.created else None

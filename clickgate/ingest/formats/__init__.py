@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
@@ -10,7 +11,7 @@ from clickgate.config.source import Format, Source
 from clickgate.errors import InputError
 from clickgate.ingest.formats import delimited, json_lines, lines, parquet, sparse
 from clickgate.ingest.sources.deliveries import Delivery
-from clickgate.ingest.values.chunks import ONE_IMPRESSION, TEXT, Chunk, Request, column_names
+from clickgate.ingest.values.chunks import ONE_IMPRESSION, TEXT, Chunk, Reader, Request, column_names
 from clickgate.runtime.threads import one_ahead
 
 _HEAD_LINES = 20
@@ -27,6 +28,10 @@ def read(delivery: Delivery, request: Request) -> Iterator[Chunk]:
     for chunk in one_ahead(text_reader(blocks, request)) if text_reader else parquet.read(delivery, request):
         added = {name: pl.lit(value, pl.String) for name, value in values.items() if name not in chunk.rows}
         yield Chunk(chunk.rows.with_columns(**added), chunk.broken)
+
+
+def reader(delivery: Delivery) -> Reader:
+    return partial(read, delivery)
 
 
 def open_blocks(delivery: Delivery, request: Request) -> tuple[Format, Iterator[pl.DataFrame]]:

@@ -12,7 +12,7 @@ from clickgate.config.values import format_duration
 from clickgate.errors import InputError
 from clickgate.ingest.inference import sample
 from clickgate.ingest.inference.sample import Sample, as_categories
-from clickgate.ingest.rows import binary_labels
+from clickgate.ingest.rows import binary_labels, without_log_layout
 from clickgate.ingest.sources import deliveries
 from clickgate.ingest.values import names, times
 from clickgate.ingest.values.chunks import LINE, folded, own_columns
@@ -32,9 +32,8 @@ class Link:
 
 def take(address: str, source: Source) -> Sample:
     """Read as ingest will read them: the settings for a log's layout do not apply."""
-    layout = {"header": None, "format": None, "separator": None}
     try:
-        return sample.take(deliveries.find([address]), source.model_copy(update=layout), has_header=True)
+        return sample.take(deliveries.find([address]), without_log_layout(source), has_header=True)
     except InputError as error:
         raise InputError(f"of the clicks in {address}: {str(error).rstrip('.')}") from None
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import polars as pl
 
 from clickgate.config.loading import validate_config
-from clickgate.config.schema import Kind
+from clickgate.config.schema import COUNT_MEASURES, Kind
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.ingest.inference import clocks, kinds, lists, sample
@@ -31,6 +31,14 @@ def with_side_table(proposal: Proposal, log: Sample, name: str, address: str) ->
     entities, columns = dict(proposal.settings.get("entities", {})), dict(proposal.settings["columns"])
     if entities.get(name, entity)["key"] != entity["key"]:
         raise InputError(f"the entity {name} keeps counts by {entities[name]['key']}; choose another name")
+    # An entity that only keeps counts by this key is the same entity, and takes the name that the user gave.
+    for other, proposed in list(entities.items()):
+        if other != name and proposed.keys() == {"key", "counts"} and proposed["key"] == entity["key"]:
+            del entities[other]
+            if not any(
+                f"{name}_{measure}" in {*log.rows.columns, *table.rows.columns} for measure in COUNT_MEASURES
+            ):
+                entities[name] = proposed
     entities[name] = entities.get(name, {}) | entity
     if entity["key"] in columns.get("numeric", ()):
         columns["numeric"] = [other for other in columns["numeric"] if other != entity["key"]]

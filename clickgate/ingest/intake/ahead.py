@@ -18,6 +18,7 @@ from pathlib import Path
 from clickgate.config import Config
 from clickgate.config.schema import TIME, Columns
 from clickgate.errors import InputError
+from clickgate.ingest import formats
 from clickgate.ingest.checks import profiles
 from clickgate.ingest.checks.profiles import Profile
 from clickgate.ingest.checks.tally import Tally
@@ -25,7 +26,7 @@ from clickgate.ingest.intake import plausible_times, recognition, writer
 from clickgate.ingest.intake.duplicates import SeenIds, may_share_lines
 from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.new_rows import NewRows, write_new_rows
-from clickgate.ingest.intake.recognition import Recognised
+from clickgate.ingest.intake.recognition import Fingerprint
 from clickgate.ingest.sources import deliveries
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.runtime.importing import large_imports
@@ -40,7 +41,7 @@ _ROUNDS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedBatch:
     """A new batch that lacks only its commit."""
 
     tally: Tally
@@ -53,16 +54,16 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Ahead:
+class ReadAhead:
     """What is known of a file before its turn."""
 
     stamp: str
-    file: Recognised
-    prepared: Prepared | None = None
+    file: Fingerprint
+    prepared: PreparedBatch | None = None
 
 
 @dataclass(frozen=True)
-class _Staged:
+class _StagedFile:
     """A file's good rows, in scratch files."""
 
     batch: Batch
@@ -73,7 +74,7 @@ class _Staged:
 
 
 @dataclass(frozen=True)
-class _Assumed:
+class _LedgerState:
     """How the ledger will stand at a file's turn."""
 
     profile: Profile
@@ -83,7 +84,7 @@ class _Assumed:
 
 def read_ahead(
     storage: Storage, config: Config, workers: Workers, files: Sequence[tuple[Delivery, str]]
-) -> Iterator[Ahead | None]:
+) -> Iterator[ReadAhead | None]:
     """One answer a file. The caller holds the `ingest` lock, and deals with each before it takes the next."""
     if not workers.are_remote or not any(_can_go_ahead(config.columns, kind) for _, kind in files):
         yield from [None] * len(files)
@@ -124,7 +125,7 @@ def _sent(
 
 def _read(
     storage: Storage, config: Config, folder: str, sent: tuple[Delivery, Batch, str, str | None] | None
-) -> tuple[Ahead | None, _Staged | None]:
+) -> tuple[ReadAhead | None, _StagedFile | None]:
     """On a worker. A file that is known or damaged is left for its turn."""
     if sent is None:
         return None, None
@@ -137,11 +138,11 @@ def _read(
             values=delivery.values,
         )
     file = recognition.recognise(delivery, batch.kind)
-    ahead, earlier = Ahead(stamp, file), batches.get(storage.ledger, file.id)
+    ahead, earlier = ReadAhead(stamp, file), batches.get(storage.ledger, file.id)
     if file.damage or (earlier and earlier.status != "quarantined"):
         return ahead, None
     batch = batch.model_copy(update={"id": file.id})
-    good, chunks = GoodRows(storage, config, delivery, batch), []
+    good, chunks = GoodRows(storage, config, formats.reader(delivery), batch), []
     try:
         for rows in (rows for rows in good if rows.height):
             first, last = rows[TIME].sort()[[0, -1]] if TIME in rows.columns else [batch.created] * 2
@@ -151,13 +152,16 @@ def _read(
             chunks.append(chunk)
     except InputError:
         return ahead, None
-    return ahead, _Staged(batch, good.tally, chunks, good.times.asked if good.times else {}, is_part)
+    return ahead, _StagedFile(batch, good.tally, chunks, good.times.asked if good.times else {}, is_part)
 
 
 def _in_turn(
-    storage: Storage, config: Config, workers: Workers, found: Sequence[tuple[Ahead | None, _Staged | None]]
-) -> Iterator[Ahead | None]:
-    under_way: Iterator[tuple[_Assumed, Prepared]] = iter(())
+    storage: Storage,
+    config: Config,
+    workers: Workers,
+    found: Sequence[tuple[ReadAhead | None, _StagedFile | None]],
+) -> Iterator[ReadAhead | None]:
+    under_way: Iterator[tuple[_LedgerState, PreparedBatch]] = iter(())
     for place, (ahead, staged) in enumerate(found):
         if ahead is None or staged is None or not _has_same_times(storage.ledger, staged):
             under_way = iter(())
@@ -176,35 +180,39 @@ def _in_turn(
             under_way = iter(())
 
 
-def _has_same_times(ledger: Ledger, staged: _Staged) -> bool:
+def _has_same_times(ledger: Ledger, staged: _StagedFile) -> bool:
     """Whether the files stored since it was read leave each doubtful time as believed as it was."""
     kind, asked = staged.batch.kind, staged.asked
     return asked == {span: plausible_times.is_stored(ledger, kind, span) for span in asked}
 
 
-def _standing(ledger: Ledger, columns: Columns, kind: str) -> _Assumed:
+def _standing(ledger: Ledger, columns: Columns, kind: str) -> _LedgerState:
     start = None if columns.time else writer.next_tick(ledger)
-    return _Assumed(profiles.current(ledger, kind), start)
+    return _LedgerState(profiles.current(ledger, kind), start)
 
 
 def _prepare_all(
-    storage: Storage, config: Config, workers: Workers, files: Sequence[_Staged | None], assumed: _Assumed
-) -> Iterator[tuple[_Assumed, Prepared]]:
+    storage: Storage,
+    config: Config,
+    workers: Workers,
+    files: Sequence[_StagedFile | None],
+    assumed: _LedgerState,
+) -> Iterator[tuple[_LedgerState, PreparedBatch]]:
     """The first of `files` and those after it, up to one that was not staged."""
-    turns: list[tuple[_Staged, _Assumed, list[Partition]]] = []
+    turns: list[tuple[_StagedFile, _LedgerState, list[Partition]]] = []
     coming: list[Partition] = []
     for staged in filter(None, takewhile(bool, files)):
         turns.append((staged, assumed, coming))
         coming, rows = [*coming, *staged.chunks], sum(chunk.rows for chunk in staged.chunks)
         profile = profiles.after(staged.tally, config, assumed.profile)
-        assumed = _Assumed(profile, assumed.start and assumed.start + rows * writer.CLOCK_STEP)
+        assumed = _LedgerState(profile, assumed.start and assumed.start + rows * writer.CLOCK_STEP)
     answers = workers.map(lambda turn: _prepare(storage, config, *turn), turns)
     return zip((assumed for _, assumed, _ in turns), answers, strict=True)
 
 
 def _prepare(
-    storage: Storage, config: Config, staged: _Staged, assumed: _Assumed, coming: list[Partition]
-) -> Prepared:
+    storage: Storage, config: Config, staged: _StagedFile, assumed: _LedgerState, coming: list[Partition]
+) -> PreparedBatch:
     """On a worker."""
     with large_imports():  # of Great Expectations
         from clickgate.ingest.checks import suite
@@ -219,4 +227,4 @@ def _prepare(
     results = suite.run(tally, config, assumed.profile)
     needs_others = staged.is_part and suite.is_doubtful(tally, config, results)
     is_alone = not may_share_lines(storage, config, batch, target.written, coming=coming)
-    return Prepared(tally, new, target.written, None if needs_others else results, is_alone)
+    return PreparedBatch(tally, new, target.written, None if needs_others else results, is_alone)

@@ -1,9 +1,7 @@
-"""Reads one delivery into the rows that are fit to be stored, and tallies the others."""
+"""Picks the rows of a source that are fit to be stored, and tallies the others with their reasons."""
 
 import csv
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
 
 import polars as pl
 import pyarrow as pa
@@ -11,15 +9,12 @@ import pyarrow as pa
 from clickgate.config import Config
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
-from clickgate.ingest import formats
-from clickgate.ingest.aggregated import totals
 from clickgate.ingest.checks.tally import Tally
 from clickgate.ingest.intake.conflicts import conflicts
 from clickgate.ingest.intake.plausible_times import TimeScreen
-from clickgate.ingest.rows import Roles, RowTyper
-from clickgate.ingest.sources.deliveries import Delivery
+from clickgate.ingest.rows import Roles, RowTyper, read_cells
 from clickgate.ingest.stored import erasures, two_streams
-from clickgate.ingest.values.chunks import LINE, MARKS, REASON, Chunk, Request, own_columns
+from clickgate.ingest.values.chunks import LINE, MARKS, REASON, Chunk, Reader, own_columns
 from clickgate.storage import partitions
 from clickgate.storage.batches import Batch
 from clickgate.storage.partitions import CLICKED
@@ -35,16 +30,18 @@ _READER_FAULTS = (
 
 
 class GoodRows:
-    """Iterate once. A file that cannot be read to its end raises `InputError`."""
+    """Yields a source's good rows, once. A source that cannot be read to its end raises `InputError`."""
 
     def __init__(
-        self, storage: Storage, config: Config, delivery: Delivery, batch: Batch, *, screen_times: bool = True
+        self, storage: Storage, config: Config, read: Reader, batch: Batch, *, screen_times: bool = True
     ) -> None:
-        self._config, self._delivery, self._batch = config, delivery, batch
+        self._config, self._read, self._batch = config, read, batch
         self._is_joined = two_streams.has_two_streams(storage.ledger, config.clicks)
         self._erased = erasures.erased(storage.ledger)
         self.times = TimeScreen(storage, config, batch.kind) if screen_times else None
-        self.tally = Tally(self._roles([]))
+        self.tally = Tally(Roles.of_kind(config, batch.kind))
+        if batch.kind not in partitions.WITH_IDS and not self.tally.roles.keys:
+            raise InputError(f"clickgate.yaml no longer declares the entity of batch {batch.id}.")
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         try:
@@ -70,39 +67,19 @@ class GoodRows:
             # The lines that a grown file had before are in earlier batches: stored, bad or removed.
             is_new = pl.col(LINE) > self._batch.after_line
             if self._batch.after_line:
-                chunk, typed = (
-                    Chunk(chunk.rows, chunk.broken.filter(is_new), chunk.totals.filter(is_new)),
-                    typed.filter(is_good | is_new),
-                )
+                chunk = Chunk(chunk.rows, chunk.broken.filter(is_new), chunk.totals.filter(is_new))
+                typed = typed.filter(is_good | is_new)
             self.tally.add(chunk, typed)
             good = self._as_stored(typed.filter(is_good & is_new))
             kept = self._erased.without(good)
             self.tally.erased += good.height - kept.height
             yield kept
 
-    def _roles(self, columns: list[str]) -> Roles:
-        schema, kind = self._config.log_schema, self._batch.kind
-        if kind == partitions.LOG:
-            return Roles.of_log(schema)
-        if kind == partitions.IMPRESSIONS:
-            return replace(Roles.of_log(schema), label=None)
-        if kind == partitions.FEEDBACK:
-            return Roles.of_clicks(self._config, columns)
-        for name in schema.entities:
-            if partitions.side_table(name) == kind:
-                return Roles.of_side_table(schema, name)
-        raise InputError(f"clickgate.yaml no longer declares the entity of batch {self._batch.id}.")
-
     def _typed(self) -> Iterator[tuple[Chunk, pl.DataFrame]]:
         config, tally, typer = self._config, self.tally, None
-        settings = config.source
-        if self._batch.kind not in (partitions.LOG, partitions.IMPRESSIONS):
-            settings = settings.model_copy(update={"header": None, "format": None, "separator": None})
-        request = Request(settings, tally.roles.names, sparse=config.columns.sparse, warn=tally.doubts.add)
-        read, roles = partial(formats.read, self._delivery, request), tally.roles
-        for chunk in totals.set_apart(read, roles.label, roles.impressions, settings.decimal):
+        for chunk in read_cells(self._read, config, self._batch.kind, tally.doubts.add):
             if typer is None:
-                tally.roles = self._roles(own_columns(chunk.rows))
+                tally.roles = Roles.of_kind(config, self._batch.kind, own_columns(chunk.rows))
                 typer = RowTyper(tally.roles, config, config.log_schema, tally.doubts.add)
             if self._batch.kind == partitions.IMPRESSIONS:
                 two_streams.require_no_labels(chunk.rows, config)
@@ -110,10 +87,8 @@ class GoodRows:
                 two_streams.require_click_times(chunk.rows, tally.roles)
             # In JSON Lines a later row may yet bring a column, so the schema is checked only at the end.
             absent = [name for name in tally.roles.required if name not in chunk.rows.columns]
-            yield (
-                chunk,
-                typer(chunk.rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)),
-            )
+            rows = chunk.rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+            yield chunk, typer(rows)
 
     def _as_stored(self, rows: pl.DataFrame) -> pl.DataFrame:
         batch = self._batch

@@ -14,6 +14,7 @@ from clickgate.ingest.sources import deliveries
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.sources.delta import DeltaTable
 from clickgate.storage import records
+from clickgate.storage.ledger import Transaction
 from clickgate.storage.stores import Storage
 
 _PULLED = "pulled/"
@@ -75,10 +76,15 @@ def new_files(
     yield from ((inside, delivery) for unit, inside, delivery in listed if unit in changed)
 
 
+def record_pulled(connection: Transaction, storage: Storage, address: str, stamp: str) -> None:
+    """Have pulls pass the file over for as long as it has this stamp. A Delta table's is its version."""
+    records.put(connection, _PULLED + place(storage, address), _Pulled(stamp=stamp))
+
+
 def mark_pulled(storage: Storage, address: str, stamp: str) -> None:
-    """A Delta table's stamp is its version. An empty stamp has the file pulled again."""
+    """`record_pulled` in a transaction of its own. An empty stamp has the file pulled again."""
     with storage.ledger.transaction(routine=True) as connection:
-        records.put(connection, _PULLED + place(storage, address), _Pulled(stamp=stamp))
+        record_pulled(connection, storage, address, stamp)
 
 
 def _own_places(storage: Storage) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import TIME
+from clickgate.ingest import formats
 from clickgate.ingest.aggregated import aggregates
 from clickgate.ingest.intake.duplicates import SeenIds
 from clickgate.ingest.intake.good_rows import GoodRows
@@ -108,7 +109,7 @@ def _unheld(
 ) -> Iterator[pl.DataFrame]:
     # Which times are plausible depends on the day, so the batch's span stands in for that judgement.
     within = pl.col(TIME).is_between(min(p.first_time for p in own), max(p.last_time for p in own))
-    for good in GoodRows(storage, config, delivery, batch, screen_times=False):
+    for good in GoodRows(storage, config, formats.reader(delivery), batch, screen_times=False):
         rows = good.filter(within) if TIME in good.columns else good
         new = rows if seen is None else seen.new_rows(rows)
         yield from aggregates.spread(new, config.clicks.negative_rate)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from clickgate.config import Config
 from clickgate.errors import InputError
+from clickgate.ingest import formats
 from clickgate.ingest.checks.profiles import Profile
 from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.recognition import place
@@ -16,7 +17,9 @@ from clickgate.storage.batches import Batch, Check
 from clickgate.storage.stores import Storage
 
 
-class Export:
+class PartFiles:
+    """The files of one export that came in the same call."""
+
     def __init__(self, storage: Storage, config: Config, parts: Sequence[Delivery]) -> None:
         self._storage, self._config, self._parts = storage, config, parts
         self._checks: list[Check] = []
@@ -26,9 +29,9 @@ class Export:
         from clickgate.ingest.checks import suite
 
         if not self._checks:
-            tally = GoodRows(self._storage, self._config, self._parts[0], batch).tally
+            tally = GoodRows(self._storage, self._config, formats.reader(self._parts[0]), batch).tally
             for part in self._parts:
-                rows = GoodRows(self._storage, self._config, part, batch)
+                rows = GoodRows(self._storage, self._config, formats.reader(part), batch)
                 rows.tally = tally
                 with suppress(InputError, OSError):  # Such a part is refused in its own turn.
                     for _ in rows:
@@ -42,12 +45,14 @@ class Export:
 
 def exports(
     storage: Storage, config: Config, files: Sequence[tuple[Delivery, str]]
-) -> dict[tuple[str | None, str], Export]:
+) -> dict[tuple[str | None, str], PartFiles]:
     """Those of which several parts are among `files`, by their folder and the kind of their rows."""
     found: dict[tuple[str | None, str], list[Delivery]] = defaultdict(list)
     for delivery, kind in files:
         found[delivery.export, kind].append(delivery)
-    return {key: Export(storage, config, parts) for key, parts in found.items() if key[0] and len(parts) > 1}
+    return {
+        key: PartFiles(storage, config, parts) for key, parts in found.items() if key[0] and len(parts) > 1
+    }
 
 
 def outgoing(storage: Storage, delta_tables: Iterable[DeltaTable]) -> dict[str, Batch]:

@@ -1,13 +1,13 @@
 """Knows a file by its content: as a batch that came before, or as one that has grown since."""
 
 import hashlib
-import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from clickgate.config.schema import Schema
 from clickgate.config.source import Source
 from clickgate.errors import InputError
+from clickgate.ingest import upgrades
 from clickgate.ingest.rows import Roles
 from clickgate.ingest.sources.deliveries import Content, Delivery, folder_values
 from clickgate.ingest.values.chunks import folded
@@ -21,7 +21,7 @@ _CANDIDATES = 3
 
 
 @dataclass(frozen=True)
-class Recognised:
+class Fingerprint:
     id: str
     content: Content
     damage: InputError | None = None
@@ -29,13 +29,13 @@ class Recognised:
     same_as: str | None = None
 
 
-def recognise(delivery: Delivery, kind: str) -> Recognised:
+def recognise(delivery: Delivery, kind: str) -> Fingerprint:
     try:
         content = delivery.content()
     except InputError as damage:
         content = delivery.packed_content()
-        return Recognised(_batch_id(kind, content.digest), content, damage)
-    return Recognised(_batch_id(kind, content.digest), content, head=head_of(delivery))
+        return Fingerprint(_batch_id(kind, content.digest), content, damage)
+    return Fingerprint(_batch_id(kind, content.digest), content, head=head_of(delivery))
 
 
 def head_of(delivery: Delivery) -> str:
@@ -49,31 +49,28 @@ def begins_with(delivery: Delivery, batch: Batch) -> bool:
     if batch.redacted and delivery.content(batch.redacted.size).prefix_digest == batch.redacted.digest:
         return True
     digest = delivery.content(batch.size).prefix_digest
-    forms = (str(digest), f"{digest} {_values_of(batch)}")
+    forms = (str(digest), f"{digest} {values_of(batch)}")
     return (batch.same_as or batch.id) in (_batch_id(batch.kind, form) for form in forms)
 
 
-def _values_of(batch: Batch) -> dict[str, str | None]:
+def values_of(batch: Batch) -> dict[str, str | None]:
     return folder_values(batch.source) if batch.values is None else batch.values
 
 
 def apart_from_its_twin(
-    ledger: Ledger, schema: Schema, delivery: Delivery, kind: str, file: Recognised
-) -> Recognised:
+    ledger: Ledger, schema: Schema, delivery: Delivery, kind: str, file: Fingerprint
+) -> Fingerprint:
     """Equal bytes under device=phone/ and under device=desk/ are different rows."""
     twin = batches.get(ledger, file.id) if delivery.folder_values else None
-    if twin is None or not has_other_values(schema, twin, delivery):
+    if twin is None or not has_other_values(schema, twin, delivery.folder_values):
         return file
     return replace(file, id=_batch_id(kind, f"{file.content.digest} {delivery.folder_values}"))
 
 
-def has_other_values(schema: Schema, batch: Batch, delivery: Delivery) -> bool:
-    """Whether the folders above the two files give a configured column different values."""
-    used = set(map(folded, Roles.of_log(schema).names))
-    theirs = _values_of(batch)
-    return any(
-        theirs.get(n, value) != value for n, value in delivery.folder_values.items() if folded(n) in used
-    )
+def has_other_values(schema: Schema, batch: Batch, values: Mapping[str, str | None]) -> bool:
+    """Whether the folders above the batch's file give a configured column another value than `values`."""
+    used, theirs = set(map(folded, Roles.of_log(schema).names)), values_of(batch)
+    return any(theirs.get(name, value) != value for name, value in values.items() if folded(name) in used)
 
 
 def place(storage: Storage, address: str) -> str:
@@ -86,14 +83,12 @@ def source_of(storage: Storage, source: Source, batch: Batch) -> list[str]:
     if batch.place is None:
         return []
     found = [batch.place if "://" in batch.place else str(storage.root / batch.place), batch.source]
-    folder = f"/{source.folder}/"
-    if batch.head is None and folder in batch.source:  # Only its address was recorded, perhaps before a move.
-        found.append(str(Path(f"{storage.root}{folder}{batch.source.rsplit(folder, 1)[1]}")))
+    found += upgrades.moved_addresses(storage, source, batch)
     return list(dict.fromkeys(found))
 
 
 def forerunner(
-    storage: Storage, schema: Schema, delivery: Delivery, kind: str, file: Recognised
+    storage: Storage, schema: Schema, delivery: Delivery, kind: str, file: Fingerprint
 ) -> Batch | None:
     """The batch that the file begins with, whatever it was called then and wherever it lay."""
     if file.damage:
@@ -102,13 +97,12 @@ def forerunner(
     found = batches.newest(ledger, _CANDIDATES, kind=kind, status=counted, place=[inside, delivery.address])
     found += batches.newest(ledger, _CANDIDATES, kind=kind, status=counted, head=file.head)
     if kind == partitions.LOG and schema.columns.id is None:
-        # Of the oldest batches only the address is known, and the workspace may have moved since.
-        ending = posixpath.basename(inside) if inside == delivery.address else inside
-        found += batches.without_head(ledger, f"/{ending}", _CANDIDATES, kind=kind, status=counted)
+        found += upgrades.batches_known_by_address(ledger, inside, delivery.address, _CANDIDATES)
     candidates = {batch.id: batch for batch in found}
     for batch in sorted(candidates.values(), key=lambda batch: -batch.size):
-        is_shorter = 0 < batch.size < file.content.size and not has_other_values(schema, batch, delivery)
-        if is_shorter and begins_with(delivery, batch):
+        is_shorter = 0 < batch.size < file.content.size
+        is_alike = not has_other_values(schema, batch, delivery.folder_values)
+        if is_shorter and is_alike and begins_with(delivery, batch):
             return batch
     return None
 

@@ -3,7 +3,7 @@
 Rows without a label are stored for the join, which derives the batch's rows of the log from them.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
@@ -21,18 +21,11 @@ from clickgate.ingest.stored.two_streams import LOGGED, SERVED
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch
 from clickgate.storage.files import Files
-from clickgate.storage.ledger import Transaction
 from clickgate.storage.stores import Storage
 
 
-def store(
-    storage: Storage,
-    config: Config,
-    frames: Iterable[pl.DataFrame],
-    batch_id: str,
-    also: Callable[[Transaction], None] | None = None,
-) -> Batch:
-    """What became of these rows. `also` joins their transaction. The caller holds the `ingest` lock."""
+def store(storage: Storage, config: Config, frames: Iterable[pl.DataFrame], batch_id: str) -> Batch:
+    """Store the rows whose ids are new, and return what became of all. The caller holds the `ingest` lock."""
     stored_settings.require(storage, config, partitions.LOG)
     settings = stored_settings.today(config, partitions.LOG)
     batch = batches.get(storage.ledger, batch_id) or Batch(
@@ -70,8 +63,6 @@ def store(
         partitions.commit(connection, written)
         batches.record(connection, batch)
         stored_settings.keep(connection, partitions.LOG, settings)
-        if also is not None:
-            also(connection)
     return batch.model_copy(update={"rows": new})
 
 

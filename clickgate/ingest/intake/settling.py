@@ -1,4 +1,4 @@
-"""Compares the rows that a file has just written with the stored ones, and writes those again that stay."""
+"""Compares a batch's newly written rows with the stored ones, and writes again those that stay."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -10,7 +10,6 @@ from clickgate.ingest.intake.duplicates import may_share_lines
 from clickgate.ingest.intake.new_rows import NewRows
 from clickgate.ingest.intake.writer import PartitionWriter
 from clickgate.ingest.repeats.superseding import Repeats, Revision
-from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.storage import batches
 from clickgate.storage.batches import Batch
 from clickgate.storage.partitions import Partition
@@ -18,10 +17,12 @@ from clickgate.storage.stores import Storage
 
 
 @dataclass(frozen=True)
-class Settled:
+class SettledRows:
+    """What remains of a batch once the rows that the log holds already have been dealt with."""
+
     new: NewRows
     written: list[Partition]
-    """In place of those that were offered."""
+    """The partitions that take the place of those that were offered."""
     revision: Revision
     start: datetime | None
     """In a log without times, the time of its first new row."""
@@ -31,19 +32,18 @@ def settle(
     storage: Storage,
     config: Config,
     batch: Batch,
-    delivery: Delivery,
     offered: list[Partition],
     lines: int,
     *,
     ignored: Callable[[Partition], bool],
     outgoing: Collection[str],
-) -> Settled | None:
-    """None if the log has none of the `lines` in `offered`. A new file may raise `AmbiguousError`."""
+) -> SettledRows | None:
+    """Returns None if the log has none of the `lines` in `offered`. May raise `AmbiguousError`."""
     stored = may_share_lines(storage, config, batch, offered, ignored=ignored)
-    if not config.columns.id and delivery.folder_values:
+    if not config.columns.id and (values := recognition.values_of(batch)):
         holders = filter(None, (batches.get(storage.ledger, name) for name in {str(p.batch) for p in stored}))
         apart = {
-            other.id for other in holders if recognition.has_other_values(config.log_schema, other, delivery)
+            other.id for other in holders if recognition.has_other_values(config.log_schema, other, values)
         }
         stored = [partition for partition in stored if partition.batch not in apart]
     if not stored:
@@ -55,7 +55,7 @@ def settle(
         offered,
         stored,
         certain=batch.overlaps or (),
-        outgoing=outgoing if delivery.table else (),
+        outgoing=outgoing,
         may_refuse=batch.status == "quarantined",
     )
     if not repeats.count:
@@ -65,4 +65,4 @@ def settle(
     for rows in repeats.kept(retimed=start is not None):
         writer.add(rows)
     new = NewRows(lines - repeats.count + repeats.moved, repeats.overlaps, repeats.replacing)
-    return Settled(new, writer.finish(), repeats.revise(), start)
+    return SettledRows(new, writer.finish(), repeats.revise(), start)

@@ -16,10 +16,11 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import TIME, Entity
 from clickgate.errors import InputError
+from clickgate.ingest import formats
 from clickgate.ingest.intake import recognition
 from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.mending import Damage
-from clickgate.ingest.intake.recognition import Recognised
+from clickgate.ingest.intake.recognition import Fingerprint
 from clickgate.ingest.rows import Roles
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.stored.fields import scan_as
@@ -31,7 +32,7 @@ from clickgate.storage.stores import Storage
 
 
 @dataclass(frozen=True)
-class Export:
+class SideTableExport:
     """It looks at the ledger once, when its first part's turn has come."""
 
     storage: Storage
@@ -54,7 +55,7 @@ class Export:
             name=_digest(content, latest and latest.id), content=content, parts=len(self.parts), whole=whole
         )
 
-    def identified(self, file: Recognised) -> Recognised:
+    def identified(self, file: Fingerprint) -> Fingerprint:
         """The file under the id of its batch: a new one if it was stored before and now holds again."""
         known = self._known(file)
         stored = [batch for batch in known if batch.status == "stored"]
@@ -91,7 +92,7 @@ class Export:
         )
 
     @cached_property
-    def _files(self) -> list[Recognised]:
+    def _files(self) -> list[Fingerprint]:
         return [recognition.recognise(part, self.kind) for part in self.parts]
 
     @cached_property
@@ -117,7 +118,7 @@ class Export:
             any(b.place == place for b in self._known(file)) for file, place in files
         )
 
-    def _known(self, file: Recognised) -> list[Batch]:
+    def _known(self, file: Fingerprint) -> list[Batch]:
         """The batches with this content, newest first."""
         return batches.with_content(self.storage.ledger, file.id, file.head)
 
@@ -136,7 +137,9 @@ class Export:
         return _hashed(scan_as(self.storage, self.config, held, schema, roles.fields).collect(), roles)
 
 
-def exports(storage: Storage, config: Config, files: Sequence[tuple[Delivery, str]]) -> list[Export | None]:
+def exports(
+    storage: Storage, config: Config, files: Sequence[tuple[Delivery, str]]
+) -> list[SideTableExport | None]:
     """For each file, the export of a side table that it is or belongs to."""
     runs: list[tuple[str, list[Delivery]]] = []
     for (kind, _), group in itertools.groupby(files, key=lambda file: (file[1], file[0].export or id(file))):
@@ -146,10 +149,12 @@ def exports(storage: Storage, config: Config, files: Sequence[tuple[Delivery, st
             (kind, run) for run in ([parts] if is_one else _without_shared_keys(storage, config, kind, parts))
         ]
     last = {kind: place for place, (kind, _) in enumerate(runs)}
-    found: list[Export | None] = []
+    found: list[SideTableExport | None] = []
     for place, (kind, run) in enumerate(runs):
         found += [
-            None if kind in partitions.WITH_IDS else Export(storage, config, kind, run, last[kind] == place)
+            None
+            if kind in partitions.WITH_IDS
+            else SideTableExport(storage, config, kind, run, last[kind] == place)
         ] * len(run)
     return found
 
@@ -183,7 +188,7 @@ def _without_shared_keys(
 
 def _rows(storage: Storage, config: Config, part: Delivery, kind: str) -> pl.DataFrame:
     draft = Batch(id="", kind=kind, source=part.address, status="quarantined", created=storage.now())
-    good = GoodRows(storage, config, part, draft, screen_times=False)
+    good = GoodRows(storage, config, formats.reader(part), draft, screen_times=False)
     found = [pl.DataFrame(schema={"key": pl.UInt64, "values": pl.UInt64, TIME: pl.Int64})]
     with suppress(InputError, OSError):  # Such a part is refused in its own turn.
         found += (_hashed(rows, good.tally.roles) for rows in good)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from clickgate.config import Config
+from clickgate.ingest import upgrades
 from clickgate.ingest.intake import one_file
 from clickgate.ingest.intake.duplicates import may_share_lines
 from clickgate.ingest.intake.sources import Sources
@@ -100,13 +101,9 @@ def _repeating(ledger: Ledger, config: Config, batch: Batch) -> list[Batch]:
 
 
 def _may_repeat(ledger: Ledger, config: Config, other: Batch, batch: Batch, own: Sequence[Partition]) -> bool:
-    if other.overlaps is not None:
-        return batch.id in other.overlaps
-    # Before overlaps were recorded, only the times tell.
-    theirs, window = partitions.of_batch(ledger, other.id), config.source.duplicate_window
-    gaps = (max(a.first_time - b.last_time, b.first_time - a.last_time) for a in own for b in theirs)
-    is_near = not other.rows or any(gap <= window for gap in gaps)
-    return bool(config.columns.id) and other.created >= batch.created and is_near
+    if other.overlaps is None:
+        return upgrades.may_overlap(ledger, config, other, batch, own)
+    return batch.id in other.overlaps
 
 
 def _incomplete(ledger: Ledger) -> list[Batch]:

@@ -1,21 +1,18 @@
 """Raw files on any fsspec file system: finding them, and telling whether they are whole."""
 
-import errno
-import fcntl
 import glob
 import hashlib
+import os
 import posixpath
 import re
-import signal
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 import fsspec
+import psutil
 from fsspec.implementations.local import LocalFileSystem
 
 from clickgate.errors import InputError
@@ -100,27 +97,19 @@ class Delivery:
             return _summed(raw, 0)
 
     def is_open_for_writing(self) -> bool:
-        """Linux grants a read lease only on a file that no process is writing. Elsewhere this cannot tell."""
-        if not self.is_local or sys.platform != "linux":
-            return False
-        with Path(self.path).open("rb") as file:
-            try:
-                # A writer that opens the file meanwhile signals us, and SIGIO would be fatal.
-                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            except OSError as error:
-                return error.errno == errno.EAGAIN and not _is_on_a_share(self.path)
-        return False
+        return bool(open_for_writing([self]))
 
 
-def _is_on_a_share(path: str) -> bool:
-    """NFS and SMB refuse leases that their server has not delegated, whoever is or is not writing."""
-    mounts = [line.split() for line in Path("/proc/mounts").read_text().splitlines()]
-    kinds = {point: kind for _, point, kind, *_ in mounts}
-    nearest = next(
-        (kinds[str(folder)] for folder in Path(path).resolve().parents if str(folder) in kinds), ""
-    )
-    return nearest.startswith(("nfs", "cifs", "smb"))
+def open_for_writing(files: Sequence[Delivery]) -> set[Delivery]:
+    """Those of `files` that a process of this machine is writing. Only Linux tells how a file was opened."""
+    local = [file for file in files if file.is_local]
+    written = {
+        opened.path
+        for process in (psutil.process_iter(["open_files"]) if local else ())
+        for opened in process.info["open_files"] or ()
+        if getattr(opened, "mode", "r") != "r"
+    }
+    return {file for file in local if os.path.realpath(file.path) in written}
 
 
 def _summed(stream: BinaryIO, prefix_bytes: int) -> Content:

@@ -8,8 +8,8 @@ from clickgate.config.changes import nested
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.ingest.stored import earlier_settings
-from clickgate.ingest.stored.earlier_settings import ANOTHER_COLUMN, Settings
+from clickgate.ingest import upgrades
+from clickgate.ingest.upgrades import ANOTHER_COLUMN, Settings
 from clickgate.storage import extents, records
 from clickgate.storage.ledger import Ledger, Transaction
 from clickgate.storage.stores import Storage
@@ -70,7 +70,7 @@ def changes(storage: Storage, config: Config, kind: str) -> dict[str, tuple[Any,
     if not now or not _has_rows(storage.ledger, kind):
         return {}
     record = storage.ledger.record(_key(kind), _Record)
-    then = record.settings if record else now | earlier_settings.shown_by_files(storage, config, kind, now)
+    then = record.settings if record else now | upgrades.settings_shown_by_files(storage, config, kind, now)
     changed = differences(then, now)
     if record is None and not changed:
         with storage.ledger.transaction() as connection:

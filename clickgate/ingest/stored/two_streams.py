@@ -57,8 +57,8 @@ def require_no_labels(rows: pl.DataFrame, config: Config) -> None:
             and (binary_labels(rows[name], config.source.labels) == 1).any()
         ):
             raise InputError(
-                f"it was to hold impressions without a label, but its column {name} has clicks. Store a log "
-                "that has its labels with `clicks.separate: false` and without --clicks"
+                f"it was to hold impressions without a label, but its column {name} has clicks. A log that "
+                "has its labels needs `clicks.separate: false`, and no file of clicks beside it"
             )
 
 

@@ -1,9 +1,8 @@
 """What every reader is given, and what it yields."""
 
 import itertools
-import logging
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -11,8 +10,6 @@ import polars as pl
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.ingest.values import limits
-
-logger = logging.getLogger(__name__)
 
 # No column of a log can have these names: `column_names` removes control characters.
 LINE, TEXT, REASON = "\x1fline", "\x1ftext", "\x1freason"
@@ -49,10 +46,14 @@ class Request(NamedTuple):
     """The column that a file to score may lack even though it has no header to say so."""
     sparse: Collection[str] = ()
     """The columns that hold name:value pairs."""
-    warn: Callable[[str], None] = logger.warning
-    """Hears of whatever may have been read otherwise than it was meant, perhaps more than once."""
+    warn: Callable[[str], None] = lambda _: None
+    """Is called with each doubt about how something was meant, perhaps more than once with the same."""
     uuids_as_bytes: bool = False
     """For a model whose schema has `cell_rules` 1."""
+
+
+Reader = Callable[[Request], Iterator[Chunk]]
+"""Gives the rows of one source, from the first on, each time that it is called."""
 
 
 def column_names(header: Sequence[str], configured: Collection[str]) -> list[str]:
