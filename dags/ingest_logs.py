@@ -13,6 +13,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from clickgate.dags.forms import fail, submitted
 from clickgate.dags.reporting import ChecksOperator
+from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.objectives import objectives_of
 from clickgate.workflows import confined, ingesting, training
@@ -57,7 +58,7 @@ def task_result(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> di
     batches = [batch.model_copy(update={"reason": None, "warnings": []}) for batch in ingested.batches]
     unquoted = ingested.model_copy(update={"batches": tuple(batches)})
     return unquoted.model_dump(mode="json") | {
-        "summary": ingested.summary,
+        "summary": for_airflow("\n".join([ingested.summary, *ingested.warnings])),
         "report": workspace.page("checks"),
     }
 

@@ -44,7 +44,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
                     "reading": found.reading.model_dump(mode="json", exclude={"slices", "findings"}),
                     "report": workspace.page(f"files/{found.report.stem}"),
                 }
-            monitored = workspace.run(monitoring.monitor)
+            monitored = workspace.run(monitoring.monitor, starts_training=True)
             return monitored.model_dump(include=_KEPT) | {"report": workspace.page("monitoring")}
 
         @task(outlets=[workspace.asset("drift")])

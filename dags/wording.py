@@ -7,8 +7,6 @@ _FIELDS = {
     "reason": "Reason",
     "since": "Rows since",
     "version": "Version",
-    "trials": "Trials",
-    "minutes": "Minutes",
 }
 """The form's field for each flag."""
 _PLACES = {
@@ -33,7 +31,6 @@ _PHRASES = {
     "add --reason": 'fill in "Reason"',
     "with --reason": 'in "Reason"',
     "Train --since": 'Train with "Rows since" set to',
-    ", or name one with --version": "",
     "`clickgate remove` it": "remove it on Data checks",
     "`clickgate remove` them": "remove them on Data checks",
     "Name the file to store: --entity and --clicks do not apply to the source folder": (

@@ -14,6 +14,8 @@ class ForbiddenError(Exception):
 
 @dataclass
 class Visitor:
+    """The signed-in user who asks for a page."""
+
     request: Request
     user: GetUserDep
 

@@ -1,9 +1,10 @@
-"""The canary's experiment as Overview shows it. It reads all the canary's traffic, so it is kept a while."""
+"""The canary's experiment as Overview shows it. Measuring reads all its traffic, so the result is cached."""
 
 import functools
 from datetime import datetime
 from pathlib import Path
 
+from clickgate.dags.wording import for_airflow
 from clickgate.errors import NothingToDoError
 from clickgate.registry import deployments
 from clickgate.workflows.workspace import Workspace
@@ -12,6 +13,7 @@ _KEPT_SECONDS = 300
 
 
 def sentences(workspace: Workspace) -> list[str]:
+    """The result first, and then its evidence. It is measured anew every five minutes, or after a change."""
     now = workspace.now()
     period = datetime.fromtimestamp(now.timestamp() // _KEPT_SECONDS * _KEPT_SECONDS, now.tzinfo)
     return _sentences(workspace.root, deployments.current(workspace.ledger).number, period)
@@ -24,8 +26,8 @@ def _sentences(root: Path, deployment: int, period: datetime) -> list[str]:
     try:
         found = experiment(root)
     except NothingToDoError as reason:
-        return [str(reason)]
-    lines = [found.summary]
+        return [for_airflow(str(reason))]
+    lines = [for_airflow(found.summary), *filter(None, [found.ending])]
     lines += [
         f"{role.capitalize()}: {arm.clicks:,} clicks on {arm.impressions:,} impressions."
         for role, arm in found.arms.items()

@@ -1,7 +1,7 @@
 """The pages' addresses, for those whom Airflow allows to read the workspace's DAGs."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit
@@ -17,14 +17,14 @@ from clickgate.dags.pages.rendering import Pages, main_part
 from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
 from clickgate.errors import ClickgateError, InputError
-from clickgate.health.acting.alerts import window_alerts
 from clickgate.monitoring import content_policy, dashboard
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.failures import explained
 from clickgate.workflows import data_checks, erasing, overview, timeline
 from clickgate.workflows.workspace import Workspace
 
-_LISTED, _WINDOWS = 200, 72
+_LISTED = 200
+_PERIODS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=30), "all": None}
 
 
 def application(workspaces: Sequence[AirflowWorkspace]) -> FastAPI:
@@ -46,81 +46,84 @@ def _pages(name: str, request: Request, visitor: Annotated[Visitor, Depends()]) 
 
 
 def _workspace(pages: Annotated[Pages, Depends(_pages)]) -> Workspace:
-    """Opened anew for each page, so that an edit to clickgate.yaml shows."""
+    """The workspace, which is opened anew for each page so that an edit to clickgate.yaml shows."""
     with explained():
-        return Workspace.open(pages.of.root)
+        return Workspace.open(pages.workspace.root)
 
 
-Its = Annotated[Pages, Depends(_pages)]
-Opened = Annotated[Workspace, Depends(_workspace)]
+UserPages = Annotated[Pages, Depends(_pages)]
+OpenWorkspace = Annotated[Workspace, Depends(_workspace)]
 _routes = APIRouter(prefix="/{name}", dependencies=[Depends(_pages)])
 
 
 @_routes.get("/overview")
-def _overview(pages: Its, workspace: Opened, events: Annotated[int, Query(ge=1, le=1_000)] = 30) -> Response:
-    found, happenings = overview.overview(workspace), timeline.timeline(workspace, events)
+def _overview(
+    pages: UserPages, workspace: OpenWorkspace, events: Annotated[int, Query(ge=1, le=1_000)] = 30
+) -> Response:
+    found, entries = overview.overview(workspace), timeline.timeline(workspace, events)
     asking = [promote_model.run_of(question.asker) for question in found.questions]
     return pages.show(
-        "overview", overview=found, asking=asking, happenings=happenings, events=events, now=workspace.now()
+        "overview", overview=found, asking=asking, entries=entries, events=events, now=workspace.now()
     )
 
 
 @_routes.get("/experiment")
-def _experiment(workspace: Opened) -> list[str]:
+def _experiment(workspace: OpenWorkspace) -> list[str]:
     return experiment.sentences(workspace)
 
 
 @_routes.get("/monitoring")
-def _monitoring(pages: Its, workspace: Opened) -> Response:
-    watched = overview.watched(workspace, _WINDOWS)
-    return pages.show(
-        "monitoring", watched=watched, charts=trends.charts(watched.windows), alerts_of=window_alerts
-    )
+def _monitoring(pages: UserPages, workspace: OpenWorkspace, period: str = "week") -> Response:
+    if period not in _PERIODS:
+        raise InputError(f"The period is one of {', '.join(_PERIODS)}.")
+    found = overview.watched(workspace, _PERIODS[period])
+    return pages.show("monitoring", trends=found, drawn=trends.charts(found), period=period, periods=_PERIODS)
+
+
+@_routes.get("/plotly.js")
+def _plotly() -> Response:
+    """The copy in Python's `plotly` package, so charts need no other host. Its address holds its version."""
+    from plotly.offline import get_plotlyjs
+
+    kept_for_a_week = {"Cache-Control": "private, max-age=604800"}
+    return Response(get_plotlyjs(), media_type="text/javascript", headers=kept_for_a_week)
 
 
 @_routes.get("/windows/{end}")
-def _window(pages: Its, workspace: Opened, end: int) -> Response:
+def _window(pages: UserPages, workspace: OpenWorkspace, end: int) -> Response:
     if not 0 <= end < 2**35:
         raise InputError("There is no such window.")
     window = overview.window(workspace, datetime.fromtimestamp(end, UTC))
     framed = dashboard.report_address(workspace.config.monitoring, window.start)
-    return pages.show("window", window=window, alerts=window_alerts(window), framed=framed)
+    return pages.show("window", window=window, framed=framed)
 
 
 @_routes.get("/evidently")
-def _evidently(pages: Its, workspace: Opened) -> Response:
+def _evidently(pages: UserPages, workspace: OpenWorkspace) -> Response:
     return pages.show(
         "framed", title="Evidently's dashboard", framed=dashboard.address(workspace.config.monitoring)
     )
 
 
 @_routes.get("/files/{report}")
-def _file(pages: Its, workspace: Opened, report: str) -> Response:
+def _file(pages: UserPages, workspace: OpenWorkspace, report: str) -> Response:
     path = _stored(workspace, f"{dashboard.FILE_REPORTS}/{report}.html")
     return pages.show("framed", title="Drift in a file", framed=pages.path(path))
 
 
 @_routes.get("/versions")
-def _versions(pages: Its, workspace: Opened) -> Response:
-    standings, watched = overview.standings(workspace, _LISTED), overview.watched(workspace, 1)
-    return pages.show("versions", standings=standings, health=watched.health)
-
-
-@_routes.get("/versions/{version}")
-def _latest_report(pages: Its, workspace: Opened, version: str) -> Response:
-    judged = verdicts.latest(workspace.ledger, version)
-    if judged is None:
-        raise InputError("That version has no verdict.")
-    return _report(pages, workspace, judged.report.removeprefix("reports/"))
+def _versions(pages: UserPages, workspace: OpenWorkspace) -> Response:
+    standings, health = overview.standings(workspace, _LISTED), overview.current_health(workspace)
+    return pages.show("versions", standings=standings, health=health)
 
 
 @_routes.get("/checks")
-def _checks(pages: Its, workspace: Opened) -> Response:
+def _checks(pages: UserPages, workspace: OpenWorkspace) -> Response:
     return pages.show("checks", checks=data_checks.data_checks(workspace, _LISTED))
 
 
 @_routes.get("/erasures")
-def _erasures(pages: Its, workspace: Opened) -> Response:
+def _erasures(pages: UserPages, workspace: OpenWorkspace) -> Response:
     schema = workspace.config.log_schema
     named = [field.name for field in schema.log_fields if field.kind in ("categorical", "multi")]
     columns = dict.fromkeys(filter(None, [schema.columns.user, schema.columns.id, *named]))
@@ -130,13 +133,13 @@ def _erasures(pages: Its, workspace: Opened) -> Response:
 @_routes.post("/erasures")
 def _request_erasure(
     request: Request,
-    pages: Its,
-    workspace: Opened,
+    pages: UserPages,
+    workspace: OpenWorkspace,
     column: Annotated[str, Body()],
     values: Annotated[str, Body()],
     reason: Annotated[str, Body()],
 ) -> dict[str, str]:
-    """`values` has one a line. They come here and not to a DAG, whose run Airflow would keep them with."""
+    """Record an erasure of `values`, given one a line. A DAG cannot take them: Airflow would keep them."""
     if not pages.may_start("erase_rows"):
         raise ForbiddenError(f"Erasing needs the right to start the DAG {pages.dag('erase_rows')}.")
     # Another site's page can send the user's cookie, but not with this type.
@@ -147,17 +150,16 @@ def _request_erasure(
 
 
 @_routes.get("/batches/{batch}")
-@_routes.get("/reports/batches/{batch}.html")
-def _batch(pages: Its, workspace: Opened, batch: str) -> Response:
+def _batch(pages: UserPages, workspace: OpenWorkspace, batch: str) -> Response:
     return pages.show("batch", checked=data_checks.checked_batch(workspace, batch))
 
 
 @_routes.get("/reports/{path:path}")
-def _report(pages: Its, workspace: Opened, path: str) -> Response:
+def _report(pages: UserPages, workspace: OpenWorkspace, path: str) -> Response:
     stored = _stored(workspace, f"reports/{path}")
     page = workspace.files.read(stored).decode()
     if PurePosixPath(stored).is_relative_to(dashboard.FILE_REPORTS):
-        # Here too, because earlier releases stored these reports as Evidently wrote them.
+        # This gives the policy for the header, and escapes a report that was stored as Evidently wrote it.
         page, policy = content_policy.safe_report(page)
         return HTMLResponse(page, headers={content_policy.HEADER: policy})
     version = PurePosixPath(stored).stem.partition("-")[0]

@@ -1,68 +1,148 @@
-"""The lines of Monitoring's charts. Each point is a window, and opens it."""
+"""What Monitoring's charts show. `charts.js` hands it to Plotly, which draws it in the browser."""
 
+import html
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
-from clickgate.health.readings import Reading, Window
+from clickgate.health.readings import JudgedWindow, LimitName, Reading, notable_columns
+from clickgate.workflows.overview import Trends
 
-_COLOURS = 6
-
-_Values = Iterable[tuple[str, float | None]]
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    note: str
-    lines: dict[str, list[tuple[int, float]]]
-    """By name: each point's place among the windows, and its value."""
-
-    @property
-    def values(self) -> list[float]:
-        return [value for points in self.lines.values() for _, value in points]
+_NAMED_LINES = 6
+"""A chart has this many colours. Earlier versions share one grey line."""
 
 
-def charts(windows: Sequence[Window]) -> list[Chart]:
-    """Those that have anything to show."""
+class _Point(NamedTuple):
+    """One line's value in one window, and the limits beyond which that value raises an alert."""
 
-    def chart(title: str, note: str, values: Callable[[Window], _Values]) -> Chart:
-        lines = defaultdict(list)
-        for place, window in enumerate(windows):
-            for name, value in values(window):
-                if value is not None:
-                    lines[name].append((place, value))
-        return Chart(title, note, dict([*lines.items()][-_COLOURS:]))
+    line: str
+    value: float | None
+    limits: Sequence[float | None] = ()
 
-    def by_version(measure: Callable[[Reading], float | None]) -> Callable[[Window], _Values]:
-        return lambda window: ((_title(reading), measure(reading)) for reading in window.readings)
 
-    def quality(name: str) -> Callable[[Window], _Values]:
-        return by_version(lambda reading: getattr(reading.quality, name, None))
+_Measure = Callable[[JudgedWindow], Iterator[_Point]]
 
-    def drift(window: Window) -> _Values:
-        distances = {c.name: c.distance for reading in window.readings[:1] for c in reading.columns}
-        return ((name, distances.get(name)) for name in columns)
 
-    columns = _notable_columns(windows)
-    found = [
-        chart("AUC", "On shown impressions, once their clicks are in. 0.5 is chance.", quality("auc")),
-        chart("Calibration", "Predicted over observed clicks. 1 is right.", quality("calibration")),
-        chart("RMSE", "On labelled rows. Lower is better.", quality("rmse")),
-        chart("Feature drift", "Distance from training, for the columns that drifted or count most.", drift),
-        chart("Score drift", "Distance from the scores in training.", by_version(lambda r: r.score_distance)),
-        chart("Traffic", "Rows scored in each window.", lambda window: [("rows", window.tally.served)]),
+@dataclass
+class _Line:
+    """Parallel lists, as Plotly takes them. A None breaks the line."""
+
+    x: list[str | None] = field(default_factory=list)
+    y: list[float | None] = field(default_factory=list)
+    text: list[str | None] = field(default_factory=list)
+    """What hovering over each point shows."""
+
+    def add(self, time: datetime | None, value: float | None = None, text: str | None = None) -> None:
+        self.x.append(time and _stamp(time))
+        self.y.append(None if value is None else round(value, 5))
+        self.text.append(text and _as_text(text))
+
+
+def charts(trends: Trends) -> dict[str, Any]:
+    """The charts that have anything to show, the period that they share, and the changes to mark on them."""
+    windows = trends.windows
+    if not windows:
+        return {"charts": []}
+    columns = notable_columns(windows, _NAMED_LINES)
+
+    def drift(window: JudgedWindow) -> Iterator[_Point]:
+        found = {column.name: column for reading in window.readings[:1] for column in reading.columns}
+        return (_Point(name, found[name].distance, [found[name].limit]) for name in columns if name in found)
+
+    def chart(title: str, note: str, axis: str, measure: _Measure, **look: bool) -> dict[str, Any]:
+        return {"title": title, "note": note, "axis": axis, "lines": _lines(windows, measure), **look}
+
+    calibration = _quality("calibration", "calibration_low", "calibration_high")
+    entropy, distance = _quality("normalised_entropy", "normalised_entropy"), "distance from training"
+    every = [
+        chart(
+            "AUC", "On shown rows, once their clicks are in. 0.5 is chance.", "AUC", _quality("auc", "auc")
+        ),
+        chart("Calibration", "Predicted over observed clicks. 1 is right.", "ratio", calibration),
+        chart("Normalised entropy", "Log loss over a constant score's. Lower is better.", "ratio", entropy),
+        chart("RMSE", "On labelled rows. Lower is better.", "RMSE", _quality("rmse")),
+        chart("Feature drift", "The columns that drifted or count most.", distance, drift, from_zero=True),
+        chart("Score drift", "How far the scores have moved.", distance, _score_drift, from_zero=True),
+        chart(
+            "Traffic",
+            "A window below the limit is not judged.",
+            "rows",
+            _traffic,
+            from_zero=True,
+            counts=True,
+        ),
     ]
-    return [chart for chart in found if chart.lines]
+    last = max([windows[-1].end, *(change.time for change in trends.promotions)])
+    return {
+        "period": [_stamp(windows[0].start), _stamp(last)],
+        "changes": [{"time": _stamp(c.time), "text": _as_text(c.text)} for c in trends.promotions],
+        "charts": [one for one in every if one["lines"]],
+    }
 
 
-def _notable_columns(windows: Sequence[Window]) -> list[str]:
-    worst: dict[str, tuple[bool, float]] = {}
-    for column in (c for window in windows for reading in window.readings[:1] for c in reading.columns):
-        if column.limit is not None:
-            worst[column.name] = max(worst.get(column.name, (False, 0)), (column.drifted, column.reliance))
-    return sorted(worst, key=worst.__getitem__, reverse=True)[:_COLOURS]
+def _lines(windows: Sequence[JudgedWindow], measure: _Measure) -> list[dict[str, Any]]:
+    """A value stands at its window's end, and a limit spans its window."""
+    points: dict[str, list[tuple[JudgedWindow, _Point]]] = defaultdict(list)
+    for window in windows:
+        for point in measure(window):
+            if point.value is not None:
+                points[point.line].append((window, point))
+    named = sorted(points, key=lambda name: points[name][-1][0].end)[-_NAMED_LINES:]
+    values: dict[str | None, _Line] = defaultdict(_Line)
+    limits: dict[str | None, dict[int, _Line]] = defaultdict(lambda: defaultdict(_Line))
+    for name, found in points.items():
+        key, last_end = name if name in named else None, None
+        for window, point in found:
+            if window.start != last_end:
+                values[key].add(None)
+            held = [limit for limit in point.limits if limit is not None]
+            bounds = f" (limit {' to '.join(map(_figure, held))})" if held else ""
+            values[key].add(window.end, point.value, f"{name}: {_figure(point.value)}{bounds}")
+            last_end = window.end
+            for place, limit in enumerate(held):
+                line = limits[key][place]
+                if line.x[-1:] != [_stamp(window.start)]:
+                    line.add(None)
+                    line.add(window.start, limit)
+                line.add(window.end, limit)
+    return [
+        {"name": key and _as_text(key[:30]), **vars(line), "limits": [*map(vars, limits[key].values())]}
+        for key, line in values.items()
+    ]
+
+
+def _quality(name: str, *limits: LimitName) -> _Measure:
+    def measure(window: JudgedWindow) -> Iterator[_Point]:
+        for reading in window.readings:
+            value = getattr(window.judged_quality(reading), name, None)
+            yield _Point(_title(reading), value, [reading.limits.get(limit) for limit in limits])
+
+    return measure
+
+
+def _score_drift(window: JudgedWindow) -> Iterator[_Point]:
+    return (_Point(_title(one), one.score_distance, [one.limits.get("scores")]) for one in window.readings)
+
+
+def _traffic(window: JudgedWindow) -> Iterator[_Point]:
+    yield _Point("rows", window.tally.served, [window.min_rows])
 
 
 def _title(reading: Reading) -> str:
     return reading.version if reading.role == "champion" else f"{reading.version} {reading.role}"
+
+
+def _figure(value: float | None) -> str:
+    return format(value, ",d" if isinstance(value, int) else ".3f")
+
+
+def _stamp(time: datetime) -> str:
+    """Plotly knows no time zones, so it gets UTC without one."""
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%S}"
+
+
+def _as_text(text: str) -> str:
+    """Plotly reads a few HTML tags in labels, links among them."""
+    return html.escape(text, quote=False)

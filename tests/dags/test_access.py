@@ -91,13 +91,12 @@ def test_the_pages_answer_as_airflow_s_own_api_does(site, user, code):
     get = site.users[user].get
     assert get("/api/v2/dags/ads_ingest_logs").status_code == code
     assert {page: get(f"/clickgate/ads/{page}").status_code for page in PAGES} == dict.fromkeys(PAGES, code)
-    for page in (f"batches/{site.batch}", f"reports/batches/{site.batch}.html"):
-        reply = get(f"/clickgate/ads/{page}")
-        assert (reply.status_code, RAW_ROW in reply.text) == (code, code == 200)
+    reply = get(f"/clickgate/ads/batches/{site.batch}")
+    assert (reply.status_code, RAW_ROW in reply.text) == (code, code == 200)
 
 
 def test_without_a_role_or_a_login_nothing_says_which_reports_exist(site):
-    for page in ("windows/1", "files/x", "versions/v1", "reports/x.html", "batches/x"):
+    for page in ("windows/1", "files/x", "reports/x.html", "batches/x"):
         assert site.users["nobody"].get(f"/clickgate/ads/{page}").status_code == 403
         assert httpx.get(f"{site.airflow.url}/clickgate/ads/{page}", trust_env=False).status_code == 401
 

@@ -157,7 +157,7 @@ def test_a_pruned_version_s_report_says_what_its_sparsity_means(story, monkeypat
     found = versions.get(story.workspace.ledger, "v2")
     pruned = found.manifest.model_copy(update={"sparsity": {"D": 0.99, "R": 0.95}})
     monkeypatch.setattr(versions, "get", lambda *_: replace(found, manifest=pruned))
-    page = text_of(story.client.get("versions/v2").text)
+    page = text_of(story.client.get(verdicts.latest(story.workspace.ledger, "v2").report).text)
     assert "Pruned away: 99% of the deep network (D), 95% of field pairs (R). Checks" in page
 
 
@@ -166,7 +166,7 @@ def test_an_earlier_verdict_s_report_stays_and_points_to_the_later_one(story):
     later = judge(story.world, "v4")
     assert later.report != first.report
     assert "There is a later verdict" in story.client.get(first.report).text
-    assert "This is the latest verdict" in story.client.get("versions/v4").text
+    assert "This is the latest verdict" in story.client.get(later.report).text
 
 
 def test_a_quarantined_batch_waits_until_it_is_dismissed_or_mended(make_workspace):
@@ -193,7 +193,7 @@ def test_an_empty_workspace_says_what_to_do_and_a_missing_report_says_so(make_wo
     assert "No champion yet" in (overview := text_of(client.get("overview").text))
     assert "Store logs with ingest_logs" in overview
     for page in (
-        "versions/v1",
+        "monitoring?period=x",
         "reports/x.html",
         "reports/%2e%2e/x.html",
         "batches/x",
@@ -206,9 +206,9 @@ def test_an_empty_workspace_says_what_to_do_and_a_missing_report_says_so(make_wo
 
 def test_a_browser_that_is_signed_out_is_sent_to_the_login_page(story, plugin):
     client = TestClient(plugin(story.workspace, signed_in=False), follow_redirects=False)
-    reply = client.get("/clickgate/demo/versions/v1", headers={"Accept": "text/html"})
-    assert reply.headers["location"] == "/api/v2/auth/login?next=%2Fclickgate%2Fdemo%2Fversions%2Fv1"
-    assert client.get("/clickgate/demo/versions/v1").status_code == 401
+    reply = client.get("/clickgate/demo/batches/b1", headers={"Accept": "text/html"})
+    assert reply.headers["location"] == "/api/v2/auth/login?next=%2Fclickgate%2Fdemo%2Fbatches%2Fb1"
+    assert client.get("/clickgate/demo/batches/b1").status_code == 401
 
 
 def test_no_page_or_badge_runs_off_a_phone_s_screen(story, plugin):
@@ -216,7 +216,7 @@ def test_no_page_or_badge_runs_off_a_phone_s_screen(story, plugin):
         ...[...document.querySelectorAll('.badge')].map(badge => badge.getBoundingClientRect().right))"""
     with hosted(plugin(story.workspace)) as address, chromium() as browser:
         page = browser.new_page(viewport={"width": 390, "height": 800})
-        for path in (*PAGES, "erasures", "batches/bad", "versions/v3"):
+        for path in (*PAGES, "erasures", "batches/bad", verdicts.latest(story.workspace.ledger, "v3").report):
             page.goto(f"{address}/clickgate/demo/{path}")
             assert page.evaluate(widest) <= 390, path
 

@@ -34,7 +34,7 @@ def test_a_person_s_reason_makes_no_link_or_heading_in_an_approval():
 @pytest.mark.parametrize(
     ("message", "reworded"),
     [
-        ("--trials and --minutes must be above zero.", '"Trials" and "Minutes" must be above zero.'),
+        ("--since: it is no time.", '"Rows since": it is no time.'),
         ("Start one with `clickgate promote V --canary 0.1`.", "Start one with promote_model."),
         ("Run `clickgate remove 1a2b`.", "Run manage_batch to remove batch 1a2b."),
         ("Run `clickgate redefine --stored`.", "Run `clickgate redefine --stored` at a terminal."),

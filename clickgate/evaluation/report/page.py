@@ -1,21 +1,33 @@
 """One self-contained HTML page for a version: its verdict, and the evidence behind it."""
 
+import math
+
 import numpy as np
 import yaml
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
-from clickgate.evaluation.report.charts import Axis, heat_map
 from clickgate.evaluation.verdict import Verdict
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.storage.manifest import Manifest, sparsity_in_words, sparsity_label
 
 
 def render(
     version: str, manifest: Manifest, verdict: Verdict, pair_strengths: NDArray[np.floating] | None
 ) -> str:
+    """The report as HTML. `pair_strengths` is a matrix of fields by fields, and its upper half is read."""
+    from clickgate.evaluation.report import charts  # Matplotlib takes a second to import
+
     names = [field.name for field in manifest.log_schema.fields]
-    has_pairs = pair_strengths is not None and len(pair_strengths) == len(names) > 1
+    pairs = None
+    if pair_strengths is not None and len(pair_strengths) == len(names) > 1:
+        upper = np.abs(np.triu(np.nan_to_num(pair_strengths), 1))
+        surviving = [(upper[i, j], names[i], names[j]) for i, j in np.argwhere(upper > 0)]
+        pairs = {
+            "chart": charts.field_pairs(names, upper + upper.T),
+            "surviving": sorted(surviving, reverse=True),
+            "possible": math.comb(len(names), 2),
+        }
     return (
         page_templates()
         .get_template("report.html")
@@ -23,15 +35,16 @@ def render(
             version=version,
             manifest=manifest,
             verdict=verdict,
-            measure=task_of(manifest.log_schema).metric,
-            pairs=heat_map(names, pair_strengths) if has_pairs and pair_strengths is not None else None,
+            measure=objectives_of(manifest.log_schema).main.task.metric,
+            charts=charts,
+            pairs=pairs,
             settings=yaml.safe_dump(manifest.lineage.model_dump(mode="json")["settings"], sort_keys=False),
         )
     )
 
 
 def page_templates(*others: BaseLoader) -> Environment:
-    """Templates that may extend `page.html`. Text from a log is always escaped."""
+    """A Jinja environment in which the templates of `others` may extend `page.html`. It escapes all text."""
     templates = Environment(
         loader=ChoiceLoader([*others, PackageLoader("clickgate.evaluation.report")]),
         autoescape=True,
@@ -39,7 +52,6 @@ def page_templates(*others: BaseLoader) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals["axis"] = Axis.around
     templates.filters.update(
         figure=lambda value, form=".4f": "–" if value is None else format(value, form),
         count=lambda value: "–" if value is None else f"{value:,}",

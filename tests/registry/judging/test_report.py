@@ -6,6 +6,7 @@ import pytest
 
 from clickgate.config.gate import Gate
 from clickgate.evaluation.judge import Holdout, judge
+from clickgate.evaluation.report import charts
 from clickgate.evaluation.report.page import render
 from clickgate.storage.manifest import Stage
 from tests.evaluation.trials import Trial, contender, manifest
@@ -35,7 +36,9 @@ def test_the_report_shows_the_evidence_escapes_log_text_and_loads_nothing():
         "partitions/log/a.parquet",
     ):
         assert shown in page
-    assert not re.search(r"<script|src=|https?:|url\(", page)
+    assert not re.search(r"<script|src=|https?:|url\((?!#)|href=\"(?!#|data:)", page)
+    assert "var(--accent)" in page and "#0000a" not in page, "the charts follow the page's theme"
+    assert len(page) < 100_000
 
 
 @pytest.mark.parametrize("scores", [np.zeros(0), None])
@@ -43,3 +46,8 @@ def test_a_verdict_without_evidence_still_has_a_report(scores):
     trial = Trial(0)
     verdict = judge(trial.holdout, contender("v1", scores), Gate())
     assert verdict.reason in render("v1", manifest(trial.schema), verdict, np.zeros((2, 2)))
+
+
+def test_a_field_s_name_stays_text_in_a_chart():
+    chart = charts.field_pairs(["<b>$x$</b>", "地域"], np.array([[0, 0.5], [0.5, 0]]))
+    assert ">&lt;b&gt;$x$&lt;/b&gt;</text>" in chart and ">地域</text>" in chart
