@@ -49,5 +49,8 @@ def outline(function: Callable[..., Any]) -> Any:
 @functools.cache
 def _sources_digest(package: Path) -> int:
     native = Path(__file__).parent
-    sources = (*sorted(native.glob("*.py")), *sorted(package.glob("*kernel*.py")))
-    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
+    # This package's kernels take the types of all others, and numba fails on a cache that names a lost type.
+    kernels = native.parents[1].rglob("*kernel*.py") if package == native else package.glob("*kernel*.py")
+    return zlib.crc32(
+        b"".join(path.read_bytes() for path in (*sorted(native.glob("*.py")), *sorted(kernels)))
+    )
