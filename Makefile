@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Imports take twice as long without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-integration test-slow lint bench constraints
+.PHONY: install demo test test-integration test-slow lint docs reference bench constraints
 
 # Editors and static checks find `clickgate.serving` and its like by these links. Running needs none.
 LINKS := $(addprefix clickgate/,components dags feature_repo monitoring serving)
@@ -46,6 +46,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/zensical build --strict --clean
+
+reference: install
+	$(BIN)/python docs/reference/generate.py
 
 # The peers are never dependencies of the product. xLearn builds from source, with cmake and g++.
 BENCHMARKS ?= scoring serving features training ftrl ingest monitoring age scale cluster quality freshness

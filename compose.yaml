@@ -1,4 +1,5 @@
-# Airflow on PostgreSQL, Redis, the service and the dashboards, over one workspace. See docs/serving.md.
+# Airflow on PostgreSQL, Redis, the service and the dashboards, over one workspace. See
+# docs/guides/packaging.md.
 # There are no default passwords. Each goes into an address, so use letters and digits: `openssl rand -hex 24`.
 name: clickgate
 

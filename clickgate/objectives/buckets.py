@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import scipy  # It loads each of its modules on first use.
 from numpy.typing import NDArray
-from scipy.spatial.distance import jensenshannon
-from scipy.special import chdtri
 
 from clickgate.objectives.metrics import Floats
 
@@ -83,7 +82,11 @@ class Bucketed:
 
     def _squared_noise(self, rows: Any, chance: float) -> Any:
         # Between two samples of one distribution, 8 JS² / (1/n + 1/m) is chi-squared.
-        return float(chdtri(len(self.names) - 1, chance)) * (1 / rows + 1 / len(self.reference)) / 8
+        return (
+            float(scipy.special.chdtri(len(self.names) - 1, chance))
+            * (1 / rows + 1 / len(self.reference))
+            / 8
+        )
 
 
 def groupings(times: pl.Series, window: timedelta) -> tuple[Grouping, Grouping]:
@@ -103,7 +106,7 @@ def bucketed(reference: pl.Series, current: pl.Series, stretches: Grouping) -> B
 def _distances(first: NDArray[Any], second: NDArray[Any]) -> Floats:
     # Rounding can take the divergence of equal distributions below zero, and its root to NaN.
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.nan_to_num(jensenshannon(first, second, axis=-1)))
+        return np.asarray(np.nan_to_num(scipy.spatial.distance.jensenshannon(first, second, axis=-1)))
 
 
 def _vectors(reference: pl.Series, current: pl.Series) -> Bucketed:

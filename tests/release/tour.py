@@ -94,7 +94,9 @@ def service(root):
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client,
     ):
         try:
+            deadline = time.monotonic() + 300
             while not _is_ready(client):
+                assert time.monotonic() < deadline, "the service never became ready"
                 assert process.poll() is None, "the service stopped"
                 time.sleep(0.2)
             yield client
