@@ -1,1 +1,1 @@
-"""The checks that turn a challenger's and its rivals' scores into a verdict."""
+"""The gate, which judges a challenger against its rivals, with its report and the importance of fields."""

@@ -13,19 +13,22 @@ import numpy as np
 
 from clickgate.config.gate import Gate
 from clickgate.evaluation.evidence import Holdout
-from clickgate.evaluation.verdict import MEASURE_TITLES, Check, Difference, Outcome, Role
+from clickgate.evaluation.verdict import Check, Outcome, Role
+from clickgate.objectives.comparing import MEASURE_TITLES, Difference
 from clickgate.objectives.intervals import Estimate, Influence, calibration_influence, entropy_influence
 from clickgate.objectives.metrics import Floats, mean
 
 # One-sided normal quantiles.
 ONE_SIDED_95 = 1.645
 ONE_SIDED_995 = 2.576
-Z_999 = 3.09
+ONE_SIDED_999 = 3.09
 _Z_POWER = 1.282
 """Rows are asked for so that an equal challenger passes nine times in ten."""
 
 
 class Comparisons:
+    """The checks that compare the challenger's scores on one objective with the labels and with rivals."""
+
     def __init__(self, holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate, seed: int) -> None:
         self._holdout, self._scores, self._settings, self._seed = holdout, scores, settings, seed
         self._by_user = settings.measure == "grouped_auc"
@@ -33,25 +36,26 @@ class Comparisons:
         self._qualities = {role: self._quality(values) for role, values in scores.items()}
 
     def base_rate(self) -> Check:
-        """Better than predicting the holdout's own mean for every row."""
+        """Check that the challenger is better than predicting the holdout's own mean for every row."""
         holdout = self._holdout
         constant = np.full(len(holdout.labels), mean(holdout.labels, holdout.weights))
         gain = (self._qualities["challenger"] - self._quality(constant)).estimate(holdout.users)
-        detail = f"{self._change(gain, Z_999, self._by_user)} against a constant score"
+        detail = f"{self._change(gain, ONE_SIDED_999, self._by_user)} against a constant score"
         if holdout.task.predicts_clicks:
             entropy = self._entropy("challenger").estimate(holdout.users)
             detail += f", and normalised entropy is {entropy.value:.4f} (it must be under 1)"
-            if entropy.interval(Z_999)[0] > 1:
+            if entropy.interval(ONE_SIDED_999)[0] > 1:
                 return Check.of("base_rate", "fail", f"{detail}.")
             if entropy.value >= 1 and gain.value > 0:
                 return self._unsettled_base_rate(f"{detail}.", entropy.error, entropy.value - 1)
-        if gain.value > 0 and gain.interval(Z_999)[0] <= 0:
+        if gain.value > 0 and gain.interval(ONE_SIDED_999)[0] <= 0:
             return self._unsettled_base_rate(f"{detail}.", gain.error, gain.value)
         return Check.of("base_rate", "pass" if gain.value > 0 else "fail", f"{detail}.")
 
     def against(self, role: Role, name: str) -> Check:
-        """The parent never serves, so against it the observed loss decides and no proof is asked for.
+        """Check that the challenger loses no more than the margin to a rival.
 
+        The parent never serves, so against it the observed loss decides and no proof is asked for.
         That loss is in the measure that pruning held, which is never AUC by user.
         """
         by_user = self._by_user and role != "parent"
@@ -81,7 +85,7 @@ class Comparisons:
         )
 
     def catching_up(self) -> Check:
-        """Wrong labels in the rows that were learned last show here, even where there is no champion."""
+        """Check that learning the validation rows did no harm, as wrong labels among them would."""
         margin, gain = self._settings.margin, self._gain("earlier", by_user=False)
         low, high = gain.interval(ONE_SIDED_995)
         harmed = gain.value < -margin and high < 0
@@ -96,7 +100,7 @@ class Comparisons:
 
     def entropy(self, role: Role) -> Check:
         rise = (self._entropy("challenger") - self._entropy(role)).estimate(self._holdout.users)
-        low, high = rise.interval(Z_999)
+        low, high = rise.interval(ONE_SIDED_999)
         margin = self._settings.entropy_margin
         return Check(
             kind="entropy",
@@ -109,7 +113,7 @@ class Comparisons:
 
     def calibration(self) -> Check:
         bias, margin = self._bias("challenger"), self._settings.calibration_margin
-        low, high = (math.exp(min(bound, 50)) for bound in bias.interval(Z_999))
+        low, high = (math.exp(min(bound, 50)) for bound in bias.interval(ONE_SIDED_999))
         detail = f"It predicts {math.exp(bias.value):.3f} times the observed clicks ({low:.3f} to {high:.3f})"
         if self._is_off_where_champion_is_not(bias):
             detail += f": off by more than {margin:.0%}, where the champion is not."
@@ -123,8 +127,9 @@ class Comparisons:
         return Check.of("calibration", "fail", f"{detail}: off by more than {margin:.0%}.")
 
     def _is_off_where_champion_is_not(self, bias: Estimate) -> bool:
-        """A champion that is right on these rows shows that their click rate is not to blame.
+        """Whether the challenger is badly calibrated on rows on which the champion is not.
 
+        A champion that is right on these rows shows that their click rate is not to blame.
         Then it is enough that the challenger is beyond the margin and surely off at all. That does not
         hold for a challenger whose probabilities are better all the same, as after a shift.
         """
@@ -159,7 +164,7 @@ class Comparisons:
         return {role: bootstrap.aucs(scores) for role, scores in self._scores.items()}
 
     def _rows_to_settle(self, gain: Estimate) -> int:
-        """Planned for a challenger that is truly equal: the observed gain is too noisy to plan by."""
+        """How many more rows a truly equal challenger needs. The observed gain is too noisy to plan by."""
         margin = self._settings.margin
         growth = ((ONE_SIDED_95 + _Z_POWER) * gain.error / margin) ** 2
         if growth < 1.1:
@@ -170,7 +175,7 @@ class Comparisons:
         return math.ceil(len(self._holdout.labels) * (growth - 1))
 
     def _unsettled_base_rate(self, detail: str, error: float, distance: float) -> Check:
-        growth = ((Z_999 + _Z_POWER) * error / max(distance, error, 1e-12)) ** 2
+        growth = ((ONE_SIDED_999 + _Z_POWER) * error / max(distance, error, 1e-12)) ** 2
         more = math.ceil(len(self._holdout.labels) * max(growth - 1, 1))
         return Check.of("base_rate", "inconclusive", detail, rows_needed=more)
 

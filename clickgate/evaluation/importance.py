@@ -1,4 +1,7 @@
-"""How much a model's quality rests on each field: what it loses when the field's values are shuffled."""
+"""How much a model's quality rests on each field: what it loses when the field's values are shuffled.
+
+This is permutation importance (Breiman, 2001, "Random Forests").
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,21 +10,21 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import WEIGHT
 from clickgate.evaluation.evidence import Holdout
-from clickgate.evaluation.verdict import Difference
+from clickgate.objectives.comparing import Difference
 from clickgate.objectives.intervals import Influence
 from clickgate.objectives.metrics import Floats
 
 
 class Shuffling:
-    """On at most `most_rows` of some labelled rows, of which there must be both classes."""
+    """Measures importance on at most `most_rows` of some labelled rows, which must have both classes."""
 
     def __init__(self, rows: Holdout, score: Callable[[pl.DataFrame], Floats], most_rows: int) -> None:
         every, self._score = rows.rows, score
         if every.height > most_rows:
             # Rare clicks are all kept, and the other rows weigh more for those that are left out.
-            is_click = (every[LABEL] > 0.5).to_numpy() & rows.task.predicts_clicks
+            is_click = (rows.labels > 0.5) & rows.task.predicts_clicks
             groups = np.where(is_click, is_click.sum(), (~is_click).sum())
             chance = np.minimum(most_rows / (1 + is_click.any()) / groups, 1)
             kept = np.random.default_rng(0).random(every.height) < chance
@@ -29,12 +32,12 @@ class Shuffling:
         self.rows = replace(rows, rows=every)
 
     def importance(self) -> dict[str, Difference]:
-        """Of each field, the greatest first."""
+        """The loss from shuffling each field, the greatest first."""
         found = {name: self.loss([name]) for name, _ in self.rows.schema.fields}
         return dict(sorted(found.items(), key=lambda pair: -pair[1].value))
 
     def loss(self, names: Sequence[str]) -> Difference:
-        """When these fields are shuffled together, in the unit of the gate's margin. 95%, paired by user."""
+        """The loss when these fields are shuffled together, in the unit of the gate's margin."""
         rows = self.rows.rows
         shuffled = rows.with_columns(rows[name].gather(self._donors) for name in names)
         return Difference.of(

@@ -1,7 +1,8 @@
-"""The gate: may this challenger replace the champion? It fails closed."""
+"""Turns the scores of a challenger and its rivals into a verdict. It fails closed."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,9 +11,9 @@ from clickgate.config.gate import Gate
 from clickgate.config.schema import TIME
 from clickgate.evaluation.comparisons import Comparisons
 from clickgate.evaluation.evidence import Contender, Holdout
-from clickgate.evaluation.fields import field_checks
 from clickgate.evaluation.preconditions import budgets, score_problem, sound_holdout, sound_scores
 from clickgate.evaluation.slices import judge_slices
+from clickgate.evaluation.suspicions.fields import field_checks
 from clickgate.evaluation.verdict import (
     CalibrationBin,
     Check,
@@ -23,11 +24,27 @@ from clickgate.evaluation.verdict import (
     Verdict,
     standing,
 )
+from clickgate.objectives import Objective, objectives_of
 from clickgate.objectives.metrics import Floats, defined, mean
 
 __all__ = ["Contender", "Holdout", "Verdict", "judge"]
 
 _CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What the checks found for one objective."""
+
+    scores: dict[Role, Floats]
+    """The scores of the models that gave usable ones."""
+    preconditions: Sequence[Check]
+    comparisons: Sequence[Check] = ()
+    slices: Sequence[SliceResult] = ()
+
+    @property
+    def is_comparable(self) -> bool:
+        return all(check.outcome == "pass" for check in self.preconditions)
 
 
 def judge(
@@ -37,35 +54,32 @@ def judge(
     *,
     parent: Contender | None = None,
     champion: Contender | None = None,
+    predecessor: Contender | None = None,
     anchor: Contender | None = None,
     earlier: Contender | None = None,
-    suspicions: Sequence[Check] = (),
+    more_checks: Sequence[Check] = (),
     seed: int = 0,
 ) -> Verdict:
-    """`suspicions` are the checks that needed more of the stored rows than the holdout."""
+    """Run every check and decide. `more_checks` are those that needed more of the log than the holdout."""
     if anchor and champion and anchor.name == champion.name:
         anchor = None
     offered: dict[Role, Contender | None] = {
         "challenger": challenger,
         "champion": champion,
+        "predecessor": predecessor,
         "anchor": anchor,
         "parent": parent,
         "earlier": earlier,
     }
     contenders = {role: contender for role, contender in offered.items() if contender}
-    scores = {
-        role: np.asarray(contender.scores, dtype=np.float64)
-        for role, contender in contenders.items()
-        if score_problem(holdout, contender) is None
-    }
-    checks = [sound_scores(holdout, contenders), sound_holdout(holdout, contenders, settings)]
-    slices: list[SliceResult] = []
-    comparable = all(check.outcome == "pass" for check in checks)
-    if comparable:
-        slice_checks, slices = judge_slices(holdout, scores, settings)
-        of_fields = field_checks(holdout, challenger, champion, settings, seed)
-        checks = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks, *of_fields, *checks]
-    checks += [*suspicions, *budgets(challenger, settings)]
+    main = _judge_objective(holdout, contenders, settings, seed)
+    checks = list(main.comparisons)
+    if main.is_comparable:
+        checks += field_checks(holdout, challenger, champion or predecessor, settings, seed)
+    checks += main.preconditions
+    for objective in objectives_of(holdout.schema)[1:]:
+        checks += _further_checks(objective, holdout, contenders, settings, seed)
+    checks += [*more_checks, *budgets(challenger, settings)]
 
     outcome, reason, rows_needed = _decide(checks, champion.name if champion else None)
     times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
@@ -79,22 +93,57 @@ def judge(
             "rows_needed": rows_needed,
             "champion": champion.name if champion else None,
             "checks": checks,
-            "measures": {role: holdout.measure(values) for role, values in scores.items()},
-            "task": holdout.schema.task,
+            "measures": {role: holdout.measure(values) for role, values in main.scores.items()},
+            "task": holdout.task.name,
             "by_user": by_user,
             "method": "paired by user" if by_user else method,
             "rows": holdout.rows.height,
             "first_time": times.min(),
             "last_time": times.max(),
             "entrants": {role: _entrant(contender) for role, contender in contenders.items()},
-            "slices": slices,
+            "slices": main.slices,
             "calibration": {
                 role: _calibration_bins(holdout, values)
-                for role, values in scores.items()
-                if comparable and role in ("challenger", "champion")
+                for role, values in main.scores.items()
+                if main.is_comparable and role in ("challenger", "champion")
             },
         }
     )
+
+
+def _judge_objective(
+    holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate, seed: int
+) -> _Findings:
+    """Compare the models on the holdout's objective, if their scores and the labels allow that."""
+    scores = {
+        role: np.asarray(contender.scores, dtype=np.float64)
+        for role, contender in contenders.items()
+        if score_problem(holdout, contender) is None
+    }
+    found = _Findings(
+        scores, [sound_scores(holdout, contenders), sound_holdout(holdout, contenders, settings)]
+    )
+    if not found.is_comparable:
+        return found
+    slice_checks, slices = judge_slices(holdout, scores, settings)
+    comparisons = [*_quality(holdout, contenders, scores, settings, seed), *slice_checks]
+    return replace(found, comparisons=comparisons, slices=slices)
+
+
+def _further_checks(
+    objective: Objective, holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate, seed: int
+) -> list[Check]:
+    """The checks on an objective other than the main one, against the rivals that predict it."""
+    predicting = {
+        role: replace(model, scores=model.further_scores.get(objective.name))
+        for role, model in contenders.items()
+        if role == "challenger" or objective.name in model.further_scores
+    }
+    found = _judge_objective(replace(holdout, further_objective=objective), predicting, settings, seed)
+    return [
+        check.model_copy(update={"objective": objective.name, "detail": f"{objective.name}: {check.detail}"})
+        for check in (*found.comparisons, *found.preconditions)
+    ]
 
 
 def _quality(
@@ -130,7 +179,7 @@ def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str
     headline = (
         f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. " if stands else ""
     )
-    notes = "".join(f" {check.detail}" for check in checks if check.kind == "empty_fields")
+    notes = "".join(f" {check.detail}" for check in checks if check.kind in ("rivals", "empty_fields"))
     return "pass", f"{headline}All {len(checks)} checks pass. {checks[0].detail}{notes}", None
 
 
@@ -139,7 +188,7 @@ def _sentence(check: Check) -> str:
 
 
 def _round_up(rows: int) -> int:
-    """To two figures: the estimate is no better than that."""
+    """Round up to two significant figures, since the estimate is no better than that."""
     step = 10 ** max(len(str(rows)) - 2, 0)
     return int(math.ceil(rows / step) * step)
 

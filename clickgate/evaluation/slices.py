@@ -10,11 +10,13 @@ from scipy.special import ndtri
 
 from clickgate.config.gate import Gate
 from clickgate.evaluation.evidence import Holdout
-from clickgate.evaluation.verdict import Check, Difference, Role, SliceResult
+from clickgate.evaluation.verdict import Check, Role, SliceResult
+from clickgate.objectives.comparing import Difference
 from clickgate.objectives.metrics import Floats
 
 Mask = NDArray[np.bool_]
 
+_RIVALS: tuple[Role, ...] = ("champion", "predecessor", "parent")
 _VALUES_PER_COLUMN = 12
 _FALSE_FAILURE_RATE = 0.005
 """The chance that a sound model fails any of the slices."""
@@ -41,13 +43,13 @@ def column_slices(column: pl.Series, like: pl.Series | None = None) -> Iterator[
 def judge_slices(
     holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate
 ) -> tuple[list[Check], list[SliceResult]]:
-    """Compare with the champion or, for a first model, with the dense parent."""
+    """Compare each slice with the champion or its predecessor or, without either, with the dense parent."""
     usable = set(holdout.schema.sliceable) & set(holdout.rows.columns)
     if absent := [name for name in settings.slices if name not in usable]:
         detail = f"gate.slices names {', '.join(absent)}, which the holdout cannot be divided by."
         return [Check.of("slices", "fail", detail)], []
     masks = {name: mask for name, mask in _slices(holdout, settings) if mask.any()}
-    rival: Role | None = "champion" if "champion" in scores else "parent" if "parent" in scores else None
+    rival = next((role for role in _RIVALS if role in scores), None)
     z = -float(ndtri(_FALSE_FAILURE_RATE / max(len(masks), 1)))
     results = [
         _judge_one(

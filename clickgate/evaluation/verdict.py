@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from clickgate.config.schema import TaskName
 from clickgate.config.values import Frozen
 from clickgate.evaluation.upgrades import identify_check
-from clickgate.objectives.intervals import Estimate
+from clickgate.objectives.comparing import MEASURE_TITLES, Difference
 from clickgate.objectives.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
@@ -41,29 +41,6 @@ CheckKind = Literal[
 ]
 """Identifies a check. Code decides on this, and never on a check's `name`, which is its title for people."""
 
-MEASURE_TITLES = {
-    "auc": "AUC",
-    "grouped_auc": "AUC by user",
-    "log_loss": "Log loss",
-    "normalised_entropy": "Normalised entropy",
-    "calibration": "Calibration",
-    "rmse": "RMSE",
-}
-
-
-class Difference(Frozen):
-    """The challenger's gain over a rival: in AUC, or as the share by which its RMSE is lower."""
-
-    value: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, estimate: Estimate) -> "Difference":
-        """The estimate with its two-sided 95% interval."""
-        low, high = estimate.interval(1.96)
-        return cls(value=estimate.value, low=low, high=high)
-
 
 class Check(Frozen):
     kind: CheckKind
@@ -71,7 +48,7 @@ class Check(Frozen):
     outcome: Outcome
     detail: str
     rival: Role | None = None
-    """The model that the challenger was compared with, for `quality` and `entropy`."""
+    """The model that the challenger was compared with or, for `rivals`, could not be compared with."""
     objective: str | None = Field(None, exclude_if=lambda name: name is None)
     """The name of the objective that was checked. It is None for the main one, and for the whole model."""
     difference: Difference | None = None
@@ -147,6 +124,12 @@ class Verdict(Frozen):
     @property
     def standing(self) -> Standing | None:
         return standing(self.checks)
+
+    @property
+    def compared_with(self) -> str | None:
+        """The champion, unless it was left out because it learned from a removed batch."""
+        is_left_out = any((check.kind, check.rival) == ("rivals", "champion") for check in self.checks)
+        return None if is_left_out else self.champion
 
     @property
     def gain(self) -> Difference | None:

@@ -1,4 +1,4 @@
-"""What a version's scores rest on."""
+"""Explains which fields a version's scores rest on."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from clickgate.evaluation.explaining import contributions, weighing
 from clickgate.evaluation.importance import Shuffling
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingest.reading import read_for_scoring
-from clickgate.registry import deployments, versions
+from clickgate.registry import deployments, rivals, versions
 from clickgate.scoring.batch import at_position
 from clickgate.scoring.model import CompiledModel
 from clickgate.workflows.calling import workflow
@@ -36,11 +36,11 @@ class Explained:
 @workflow
 def explain(workspace: Workspace, file: str | Path | None = None, *, version: str | None = None) -> Explained:
     """Each field's importance and the strongest pairs; with a `file`, also why each row got its score."""
-    chosen, features = (
-        deployments.version_or_champion(workspace.ledger, version),
-        FeastStore(workspace.storage, workspace.config),
+    storage, config = workspace.storage, workspace.config
+    chosen, features = deployments.version_or_champion(storage.ledger, version), FeastStore(storage, config)
+    model, rows, about = weighing.unseen_rows(
+        storage, config, features, rivals.candidate(storage, chosen.name)
     )
-    model, rows, about = weighing.evidence(workspace.storage, workspace.config, features, chosen)
     shuffling = Shuffling(rows, model.score, weighing.MOST_ROWS)
     importance = shuffling.importance()
     spare = weighing.dispensable(shuffling, importance, workspace.config.gate.margin)
@@ -50,7 +50,7 @@ def explain(workspace: Workspace, file: str | Path | None = None, *, version: st
     served = versions.load_model(workspace.files, chosen)
     return Explained(
         version=chosen.name,
-        measure=model.task.metric,
+        measure=model.objectives.main.task.metric,
         about=f"{shuffling.rows.rows.height:,} {about}",
         fields=pl.DataFrame(fields, ["field", "importance", "low", "high", "could_go"], orient="row"),
         pairs=pl.DataFrame(strongest, {"field": str, "other": str, "strength": float}, orient="row"),
@@ -70,7 +70,7 @@ def _by_row(
     logits = model.outputs(rows)
     return pl.DataFrame(
         {
-            "score": model.task.scores(logits),
+            "score": model.objectives.main.task.scores(logits),
             "logit": logits,
             "base": np.full(rows.height, base),
             "contributions": pl.DataFrame(parts, names, orient="row").to_struct(),

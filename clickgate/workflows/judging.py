@@ -66,7 +66,7 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
         verdict=judged.verdict.outcome,
         reason=judged.reason,
         rows_needed=judged.verdict.rows_needed,
-        compared_with=judged.champion,
+        compared_with=judged.verdict.compared_with,
         standing=judged.verdict.standing,
         marks=tuple(mark.text for mark in own_marks),
         model=manifest.family,

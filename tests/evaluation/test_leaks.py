@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
 from clickgate.evaluation.evidence import Holdout
-from clickgate.evaluation.outcomes import find_outcomes
-from clickgate.evaluation.side_tables import find_leaks
+from clickgate.evaluation.suspicions.outcomes import find_outcomes
+from clickgate.evaluation.suspicions.side_tables import find_leaks
 from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.ingest.values.cells import TYPES
 from tests.simulated import as_stored, plain_config

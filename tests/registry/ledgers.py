@@ -13,9 +13,11 @@ from clickgate.registry import deployments, promotion, verdicts, versions
 from clickgate.storage.manifest import MODEL_FILE
 
 
-def add_version(workspace, outcome="pass", partitions=()):
+def add_version(workspace, outcome="pass", partitions=(), started_from=None):
     manifest = untrained("lr", workspace.config.log_schema, START, rows=(1, 1))
-    lineage = manifest.lineage.model_copy(update={"partitions": tuple(p.path for p in partitions)})
+    lineage = manifest.lineage.model_copy(
+        update={"partitions": tuple(p.path for p in partitions), "started_from": started_from}
+    )
     manifest = manifest.model_copy(update={"lineage": lineage})
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / MODEL_FILE
@@ -25,9 +27,11 @@ def add_version(workspace, outcome="pass", partitions=()):
     return name
 
 
-def judge(workspace, name, outcome):
+def judge(workspace, name, outcome, holdout=None):
+    """`holdout` is the partition that the version was judged on."""
+    span = {"first_time": holdout.first_time, "last_time": holdout.last_time} if holdout else {}
     champion = deployments.current(workspace.ledger).state.champion
-    verdict = Verdict(outcome=outcome, reason="It lost AUC.", margin=0.001, champion=champion)
+    verdict = Verdict(outcome=outcome, reason="It lost AUC.", margin=0.001, champion=champion, **span)
     verdicts.record(workspace.storage, name, verdict, "<html></html>", pl.DataFrame({"_score": [0.5]}))
 
 

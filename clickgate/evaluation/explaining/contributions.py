@@ -1,6 +1,6 @@
-"""What a model's output is made of: each field's part of one row's, and how far two fields act together.
+"""Splits a row's output into a part for each field, and measures how far two fields act together.
 
-Both only score rows in which some fields are another row's, so they work for every family.
+Both only score rows in which some fields come from another row, so they work for every model family.
 """
 
 import itertools
@@ -19,14 +19,13 @@ _PAIR_ROWS, _ROWS_AT_ONCE = 2_000, 2_000
 def contributions(model: CompiledModel, rows: pl.DataFrame, typical: pl.DataFrame) -> tuple[float, Floats]:
     """The mean output on `typical` rows, and [row, field] parts that lead from it to each row's output.
 
-    They are Shapley values, sampled. A typical row becomes the given one a field at a time, in a random order
-    and in its reverse, and each field is credited with the step that it makes.
+    They are sampled Shapley values (Štrumbelj and Kononenko, 2014, "Explaining prediction models and
+    individual predictions with feature contributions"). A typical row becomes the given one a field at a
+    time, in a random order and in its reverse, and each field is credited with the step that it makes.
     """
     names = [field.name for field in model.schema.fields]
-    starts, random = (
-        typical[names].sample(min(typical.height, _TYPICAL_ROWS), seed=0),
-        np.random.default_rng(0),
-    )
+    starts = typical[names].sample(min(typical.height, _TYPICAL_ROWS), seed=0)
+    random = np.random.default_rng(0)
     orders = np.array([random.permutation(len(names)) for _ in range(starts.height)])
     turns, base = np.concatenate([orders, len(names) - 1 - orders]), model.outputs(starts)
     parts = [np.empty((0, len(names)))]

@@ -1,4 +1,4 @@
-"""The rows on which a version's fields are weighed, and which fields it can do without."""
+"""Finds the rows on which to measure the importance of fields, and the fields that a model can do without."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -10,29 +10,31 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME
 from clickgate.config.values import MICROSECOND
 from clickgate.errors import InputError
+from clickgate.evaluation.candidates import Candidate
 from clickgate.evaluation.evidence import Holdout
 from clickgate.evaluation.importance import Shuffling
-from clickgate.evaluation.verdict import Difference
 from clickgate.features.store import FeatureStore
-from clickgate.registry import versions
+from clickgate.objectives.comparing import Difference
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.storage import partitions
-from clickgate.storage.manifest import EARLIER_FILE
+from clickgate.storage.manifest import EARLIER_FILE, MODEL_FILE
 from clickgate.storage.stores import Storage
 from clickgate.training.data.split import choose_boundaries, rows_between, rows_by_time
 
 MOST_ROWS = 100_000
 
 
-class Evidence(NamedTuple):
+class UnseenRows(NamedTuple):
+    """A model, labelled rows that it has not learned, and a phrase that says which rows they are."""
+
     model: CompiledModel
     rows: Holdout
     about: str
 
 
-def evidence(storage: Storage, config: Config, features: FeatureStore, version: versions.Version) -> Evidence:
-    """On rows that a model has learned, every id would look important."""
-    manifest, model = version.manifest, versions.load_model(storage.files, version)
+def unseen_rows(storage: Storage, config: Config, features: FeatureStore, version: Candidate) -> UnseenRows:
+    """Find rows before the holdout that the version has not learned. On learned rows every id matters."""
+    manifest, model = version.manifest, load(version.read(MODEL_FILE))
     seen, validation_rows = manifest.seen_through, manifest.lineage.validation_rows
     end = choose_boundaries(storage, config).holdout_from - MICROSECOND
     span, about = _newest(storage, seen + MICROSECOND, end, MOST_ROWS), "rows that came after it was trained"
@@ -40,13 +42,13 @@ def evidence(storage: Storage, config: Config, features: FeatureStore, version: 
         span = _newest(storage, manifest.lineage.first_time, seen, min(validation_rows, MOST_ROWS))
         about = "validation rows"
         if manifest.has_earlier:
-            model = load(versions.read_file(storage.files, version, EARLIER_FILE))
+            model = load(version.read(EARLIER_FILE))
             about += ", with the model as it was before it learned them"
     if span is not None:
         stored = partitions.stored(storage.ledger, partitions.LOG, since=span.first, until=span.last)
         joined = features.join(rows_between(storage, config, stored, model.schema, *span[:2]), model.schema)
         if (rows := Holdout(joined, model.schema)).scarcest:
-            return Evidence(model, rows, about)
+            return UnseenRows(model, rows, about)
     raise InputError(
         f"Apart from the gate's holdout, no stored rows with clicks are left that {version.name} has not "
         "learned. Ingest later rows."

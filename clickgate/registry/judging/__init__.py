@@ -1,1 +1,1 @@
-"""Puts a version before the gate: finds its holdout and its rivals, and records the verdict and report."""
+"""Has the gate judge a version against its rivals of the moment, and records the verdict and its report."""

@@ -32,6 +32,8 @@ _FEW_OLDER_ROWS = 0.1
 
 
 class TrainingData(Frozen):
+    """Everything about its rows that a training is given."""
+
     boundaries: Boundaries
     fingerprint: str
     """It leaves the champion out, so that training again after a promotion gives the same version."""
@@ -41,6 +43,10 @@ class TrainingData(Frozen):
     continues: str | None = None
     """The champion, if the training goes on from it."""
     side_removals: int = 0
+    """How many partitions of side tables had been removed when this was planned."""
+    removals: int = 0
+    """How many batches had been removed when this was planned. A further removal voids the training."""
+    warnings: tuple[str, ...] = ()
 
 
 class PlannedRows(NamedTuple):

@@ -8,13 +8,13 @@ from typing import Literal
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, TIME, Schema
+from clickgate.config.schema import ID, TIME, Schema
 from clickgate.config.split import Split
 from clickgate.config.values import MICROSECOND, Frozen
 from clickgate.errors import InputError
 from clickgate.ingest.stored import stored_settings
 from clickgate.ingest.stored.fields import scan_as
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.storage import extents, partitions
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.partitions import Partition
@@ -49,7 +49,7 @@ def choose_boundaries(
     onset: datetime | None = None,
     seen_through: datetime | None = None,
 ) -> Boundaries:
-    """The same stored rows, settings and arguments always give the same boundaries.
+    """Choose where each part begins. The same stored rows, settings and arguments give the same result.
 
     Shares are of the rows from `onset` on. The holdout begins after `seen_through`, if any row does: the
     gate could not use rows that a rival has seen, so the challenger may as well learn them.
@@ -88,14 +88,21 @@ def choose_boundaries(
 
 
 def rows_for_margin(storage: Storage, config: Config) -> int:
-    """The holdout on which a retrained model that is as good as the champion passes nine times in ten."""
+    """The size of a holdout on which a retrained model as good as the champion passes nine times in ten."""
     if config.gate.measure != "auc":  # its noise depends on how the rows fall to users
         return config.split.max_rows
     newest = _newest(partitions.stored(storage.ledger, partitions.LOG), _RATE_ROWS)
-    labels = pl.concat(partitions.scan(storage, p).select(LABEL) for p in newest).collect()[LABEL].to_numpy()
-    rarer = max(task_of(config.log_schema).evidence(labels), 1) / len(labels)
+    objective = objectives_of(config.log_schema).main
+    labels = pl.concat(partitions.scan(storage, p).select(objective.column) for p in newest).collect()
+    rarer = max(objective.task.evidence(labels.to_series().to_numpy()), 1) / labels.height
     for_margin = (_STANDARD_ERRORS * _PAIRED_DEVIATION / config.gate.margin) ** 2 / max(1 - rarer, 0.5)
     return math.ceil(max(for_margin, 2 * config.gate.min_clicks) / rarer)
+
+
+def leaves_a_holdout(storage: Storage, config: Config, seen_through: datetime) -> bool:
+    """Whether the rows after a time are enough to compare two models on: half of a usual holdout."""
+    usual = rows_since(storage, choose_boundaries(storage, config).holdout_from)
+    return 2 * rows_since(storage, seen_through + MICROSECOND) >= min(usual, rows_for_margin(storage, config))
 
 
 def rows_set_aside(storage: Storage, split: Split, total: int) -> float:
@@ -117,7 +124,7 @@ def rows_since(storage: Storage, since: datetime) -> int:
 
 
 def partitions_within(ledger: Ledger, boundaries: Boundaries) -> list[Partition]:
-    """Those that training and validation read."""
+    """The partitions that training and validation read."""
     stored = partitions.stored(
         ledger, partitions.LOG, since=boundaries.train_from, until=boundaries.holdout_from - MICROSECOND
     )
@@ -132,7 +139,7 @@ def rows_between(
     first: datetime,
     last: datetime,
 ) -> pl.DataFrame:
-    """Ties in time go by id, so the order does not depend on how the rows were delivered."""
+    """The rows from `first` to `last`, sorted by time and then by id, however they were delivered."""
     overlapping = [p for p in stored if p.last_time >= first and p.first_time <= last]
     rows = scan_as(storage, config, overlapping or stored[:1], schema, schema.log_fields)
     return rows.filter(pl.col(TIME).is_between(first, last)).sort(TIME, ID).collect()
@@ -177,15 +184,14 @@ def _rows_in(
     storage: Storage, split: Split, part: Literal["validation", "holdout"], last: datetime, total: int
 ) -> float:
     """The rows that the setting asks for, if the part ends at `last`."""
-    settings = split
-    size = getattr(settings, part) or _DEFAULT_SHARE
+    size = getattr(split, part) or _DEFAULT_SHARE
     if isinstance(size, timedelta):
         start = last - min(size, last - _EARLIEST)
         return min(
             rows_since(storage, start + MICROSECOND) - rows_since(storage, last + MICROSECOND),
-            settings.max_rows,
+            split.max_rows,
         )
-    return min(size * total, settings.max_rows)
+    return min(size * total, split.max_rows)
 
 
 def _refuse_long_durations(

@@ -1,6 +1,6 @@
 """Checks that the stored rows can give what today's settings ask of them, before any training."""
 
-import logging
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -9,18 +9,14 @@ from clickgate.config.schema import Field, Schema
 from clickgate.errors import InputError
 from clickgate.ingest.stored.fields import scan_as
 from clickgate.ingest.values import cells
-from clickgate.registry.judging.history import never_stored
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage
 
-logger = logging.getLogger(__name__)
 
-
-def require_usable(storage: Storage, config: Config) -> None:
+def require_usable(storage: Storage, config: Config) -> list[str]:
+    """Raise if a setting asks for what the stored rows cannot give. Return warnings about unused ones."""
     schema = config.log_schema
     stored = partitions.stored(storage.ledger, partitions.LOG)
-    for name in config.derived.keys() - schema.derived.keys():
-        logger.warning(f"Warning: nothing uses derived.{name}. To make it a field, list it under `columns`.")
     for name, derived in schema.derived.items():
         if absent := never_stored(storage, config, stored, schema, derived.unlisted):
             raise InputError(
@@ -30,12 +26,37 @@ def require_usable(storage: Storage, config: Config) -> None:
     for field in schema.log_fields:
         if field.kind == "numeric":
             _require_numbers(storage, config, stored, schema, field)
+    unused = sorted(config.derived.keys() - schema.derived.keys())
+    return [f"Nothing uses derived.{name}. To make it a field, list it under `columns`." for name in unused]
+
+
+def never_stored(
+    storage: Storage,
+    config: Config,
+    stored: Sequence[partitions.Partition],
+    schema: Schema,
+    fields: Sequence[Field],
+) -> list[str]:
+    """The fields that have no value in any of these partitions. The newest are read first."""
+    empty = list(fields)
+    for partition in reversed(stored):
+        if not empty:
+            break
+        earlier = scan_as(storage, config, [partition], schema, empty).collect()
+        empty = [field for field in empty if is_empty(earlier.get_column(field.name))]
+    return [field.name for field in empty]
+
+
+def is_empty(values: pl.Series) -> bool:
+    """Whether every cell is missing, or is an empty list."""
+    filled = values.list.len() > 0 if isinstance(values.dtype, pl.List) else values.is_not_null()
+    return not filled.any()
 
 
 def _require_numbers(
     storage: Storage, config: Config, stored: list[partitions.Partition], schema: Schema, field: Field
 ) -> None:
-    """A column that had no role was stored as text, which no check has seen."""
+    """Refuse a numeric field that holds words. While it had no role it was stored as unchecked text."""
     for partition in {stored[0], stored[-1]} if stored else ():
         rows = partitions.scan(storage, partition)
         if rows.collect_schema().get(field.name) == pl.String:

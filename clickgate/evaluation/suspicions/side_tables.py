@@ -6,7 +6,8 @@ scatter around that rate by chance, by as much as its own rows differ from each 
 that chance too: keys with next to the same value have click rates that agree better than chance allows.
 
 So keys are put in the column's order, and the squared differences between neighbours' rates are compared with
-the sampling variance of those rates (a difference-based estimate, as in von Neumann's ratio).
+the sampling variance of those rates (a difference-based estimate, as in von Neumann, 1941, "Distribution of
+the Ratio of the Mean Square Successive Difference to the Variance").
 """
 
 import itertools
@@ -18,7 +19,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.evaluation.outcomes import most_telling_part
+from clickgate.evaluation.suspicions.outcomes import most_telling_part
 from clickgate.objectives.metrics import Floats
 
 Order = NDArray[np.int64]
@@ -29,7 +30,7 @@ _MOST_ROWS_A_KEY = (4, 30, math.inf)
 """Keys with few rows are also tried apart: among the others, real differences drown what chance explains."""
 _LEAST_EXPLAINED, _MOST_EXPLAINED = 0.05, 0.25
 """The bounds on the share of the scatter that a sound column may explain."""
-_Z = 4.5
+_STANDARD_ERRORS = 4.5
 _OVERLAP = 1.5
 """Each key is in two differences, which raises the variance of their sum by this factor."""
 _FEW_LEVELS = 8
@@ -39,7 +40,7 @@ _FEWEST_BARREN_KEYS, _FEWEST_EXPECTED_CLICKS = 10, 25
 
 @dataclass(frozen=True)
 class _Totals:
-    """For each key, over one stretch of the rows."""
+    """Each key's number of rows and mean label, over one stretch of the rows."""
 
     rows: Floats
     rate: Floats
@@ -142,9 +143,9 @@ def _band(rows: Floats) -> Floats:
 
 
 def _explained_by_context(click_rate: float | None) -> float:
-    """A key's rows also differ in their context, and a sound column may know which contexts the key meets.
+    """The share of the labels' variance that a sound column may explain by knowing a key's contexts.
 
-    The share of the labels' variance that context can explain falls as clicks get rarer.
+    A key's rows also differ in their context. The share that this explains falls as clicks get rarer.
     """
     if click_rate is None:
         return _MOST_EXPLAINED
@@ -161,7 +162,9 @@ def _scatter_by_design(observed: Floats, by_chance: Floats) -> float:
 
 def _is_too_even(observed: Floats, by_chance: Floats, least: float) -> bool:
     shortfall = least * by_chance - observed
-    return bool(least and shortfall.sum() > _Z * math.sqrt(_OVERLAP * np.square(shortfall).sum()))
+    return bool(
+        least and shortfall.sum() > _STANDARD_ERRORS * math.sqrt(_OVERLAP * np.square(shortfall).sum())
+    )
 
 
 def _is_barren(values: Floats, is_amount: bool, totals: _Totals) -> bool:

@@ -47,7 +47,7 @@ class Scorer:
         return self.score(self.rows)
 
     def scores_without(self, names: Collection[str]) -> Floats:
-        """With these fields shuffled among the rows."""
+        """The scores when these fields are shuffled among the rows."""
         order = np.random.default_rng(0).permutation(self.rows.height)
         present = (name for name in names if name in self.rows.columns)
         return self.score(self.rows.with_columns(self.rows[name].gather(order) for name in present))
@@ -79,7 +79,10 @@ def is_doubtful(rows: Holdout, challenger: Scorer, champion: Scorer, gain: float
 
 
 def earlier_traffic_check(doubtful: Iterable[EarlierTraffic], today: Holdout, challenger: Shuffling) -> Check:
-    """`today` is the holdout with the champion's fields, and `challenger` shuffles it with its own."""
+    """Hold a challenger that is much worse on earlier traffic, if only some inputs have changed since.
+
+    `today` is the holdout with the champion's fields, and `challenger` shuffles it with the challenger's.
+    """
     detail = "It is not much worse than the champion on the holdouts of the latest champions."
     for earlier in doubtful:
         before, changes = earlier.rows, _changed_columns(earlier, today, challenger)
@@ -133,7 +136,7 @@ def _loss(rows: Holdout, ours: Scorer, theirs: Scorer, touched: Collection[str])
 
 
 def _changed_columns(earlier: EarlierTraffic, today: Holdout, challenger: Shuffling) -> dict[str, str]:
-    """Those whose values have moved, have become unknown or have lost their meaning, each with how."""
+    """The columns whose values have moved, have become unknown or have lost their meaning, each with how."""
     before, schema, changes = earlier.rows.rows, today.schema, {}
     known = earlier.reference.filter(pl.col(TIME) <= before[TIME].max())
     known = known if known.height >= before.height else before

@@ -65,7 +65,7 @@ def most_telling_part(lists: pl.Series, labels: Floats) -> pl.Series:
 
 
 def _most_telling_place(vectors: pl.Series, labels: Floats) -> int:
-    """One number at a time, so that long vectors need no more memory than short ones."""
+    """The place in the vectors that goes most with the labels. Reading one at a time saves memory."""
     strengths = []
     for place in range(int(vectors.list.len().to_frame().max().item() or 1)):
         numbers = vectors.list.get(place, null_on_oob=True).cast(pl.Float64)
@@ -88,7 +88,7 @@ class _Labels:
         self._folds = np.random.default_rng(2**61 - 1).integers(_FOLDS, size=len(self.clicked))
 
     def auc_of(self, codes: Codes) -> float:
-        """That of scoring each row by the click rate of its code in the other folds."""
+        """The AUC of scoring each row by the click rate of its code in the other folds."""
         cells, size = codes * _FOLDS + self._folds, (codes.max() + 1) * _FOLDS
         clicks, shown = (
             np.bincount(codes, counted)[codes] - np.bincount(cells, counted, size)[cells]
@@ -118,7 +118,10 @@ class _Labels:
 
 
 def _may_be_strong(field: Field, schema: Schema) -> bool:
-    """A user or an item is known beforehand, and so is a side table. A sparse column holds a whole row."""
+    """Whether a sound field of this kind may predict the label very well.
+
+    A user, an item and a side table are known beforehand, and a sparse column holds a whole row's features.
+    """
     from_side_table = schema.sources([field.name]) & dict(schema.store_fields).keys()
     return (
         bool(from_side_table)
@@ -162,7 +165,7 @@ def _signs_of_values(
 
 
 def _buckets(ranks: Codes, clicked: Mask) -> Codes:
-    """Cut at the quantiles of each class, so that rare clicks get buckets too. Each edge is a bucket."""
+    """Each row's bucket. Edges are quantiles of each class, and a value on an edge has its own bucket."""
     quantiles = np.linspace(0, 1, _BUCKETS + 1)
     edges = np.unique([np.quantile(ranks[side], quantiles, method="lower") for side in (clicked, ~clicked)])
     edges = np.union1d(edges, [0])

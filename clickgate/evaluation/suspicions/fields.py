@@ -1,4 +1,4 @@
-"""Checks on a challenger's fields. They cannot prove a fault, so they hold it for a person to decide."""
+"""Suspects a field that never has a value, and a new field that brings a gain too good to be true."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,10 @@ def field_checks(
 
 
 def _empty_fields(holdout: Holdout, champion: Contender | None) -> Check | None:
-    """A person has accepted those that the champion has too. A first model may come before a side table."""
+    """Hold a challenger that has a field without any stored value.
+
+    Fields that the champion has too were accepted with it, and a first model may precede its side tables.
+    """
     if not holdout.never_stored:
         return None
     accepted = champion.fields if champion else holdout.undelivered
@@ -39,7 +42,7 @@ def _empty_fields(holdout: Holdout, champion: Contender | None) -> Check | None:
 def _gain_from_new_fields(
     holdout: Holdout, challenger: Contender, champion: Contender, settings: Gate, seed: int
 ) -> Check | None:
-    """An outcome of the impression, such as its play time, predicts it better than anything known before."""
+    """Hold a large gain that rests on a new field, which may be an outcome such as the play time."""
     new = [name for name in challenger.fields if name not in champion.fields]
     if not new or challenger.scores is None or champion.scores is None:
         return None

@@ -1,26 +1,25 @@
-"""The checks for columns that give the label away, with the stored rows that they need."""
+"""Reads the rows that `outcomes` and `side_tables` need, and turns what they find into checks."""
 
-import io
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
 
-from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
+from clickgate.config.schema import ID, TIME, WEIGHT, Schema
+from clickgate.evaluation.candidates import Candidate
 from clickgate.evaluation.evidence import Holdout
-from clickgate.evaluation.outcomes import find_outcomes
-from clickgate.evaluation.side_tables import find_leaks
+from clickgate.evaluation.stored_log import StoredLog
+from clickgate.evaluation.suspicions.outcomes import find_outcomes
+from clickgate.evaluation.suspicions.side_tables import find_leaks
 from clickgate.evaluation.verdict import Check, CheckKind, listed
 from clickgate.features import stages
-from clickgate.features.store import FeatureStore
 from clickgate.features.views import View, views
 from clickgate.ingest.stored.fields import scan_as
 from clickgate.ingest.values.cells import column
+from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.partitions import Partition
-from clickgate.storage.stores import Storage
 
 _HOLDOUT_ROWS, _LOG_ROWS, _MOST_KEYS = 50_000, 2_000_000, 50_000
 _BACKDATED = timedelta(minutes=1)
@@ -40,29 +39,25 @@ _WORDS: dict[CheckKind, tuple[str, str, str]] = {
         "deliver the values as they stood at each date and set the entity's `time`.",
     ),
 }
+"""For each check: what it says when it passes, how it names the fault, and its advice."""
 
 
 def leak_checks(
-    storage: Storage,
-    config: Config,
-    features: FeatureStore,
-    stored: Sequence[Partition],
-    holdout: Holdout,
-    reference: bytes | None,
-    since: datetime,
-    accepted: Mapping[CheckKind, Collection[str]],
+    log: StoredLog, holdout: Holdout, challenger: Candidate, champion: Candidate | None
 ) -> list[Check]:
-    """`reference` is the challenger's sample of its rows, and `since` the time of the first that it learned.
+    """Look for outcomes among the challenger's columns, and for labels in its side tables.
 
-    `accepted` holds the columns that were suspected in the champion, which a person then promoted.
+    A column that was suspected in the champion is accepted, since a person promoted it all the same.
     """
+    earlier_checks = champion.verdict.checks if champion and champion.verdict else ()
+    accepted = {check.kind: check.columns for check in earlier_checks}
     schema, checks = holdout.schema, []
     leaks: dict[str, str] = {}
     if tables := [view for view in views(schema) if not view.rolling]:
         for view in tables:
-            leaks |= _leaks_of(storage, config, features, stored, schema, view, since)
+            leaks |= _leaks_of(log, schema, view, since=challenger.manifest.lineage.first_time)
         checks.append(_check("side_tables", leaks, accepted))
-    outcomes = find_outcomes(_samples(holdout, reference))
+    outcomes = find_outcomes(_samples(holdout, challenger.reference()))
     outcomes = {name: sign for name, sign in outcomes.items() if not schema.sources([name]) & leaks.keys()}
     return [_check("outcomes", outcomes, accepted), *checks]
 
@@ -81,32 +76,28 @@ def _check(kind: CheckKind, signs: Mapping[str, str], accepted: Mapping[CheckKin
     return Check.of(kind, "pass", clean, columns=tuple(accepted.get(kind, ())))
 
 
-def _samples(holdout: Holdout, reference: bytes | None) -> list[Holdout]:
-    """The holdout alone shows a column that has only lately become an outcome. More rows show a rare one."""
+def _samples(holdout: Holdout, reference: pl.DataFrame | None) -> list[Holdout]:
+    """The holdout, and the holdout together with a sample of the learned rows.
+
+    The first shows a column that has only lately become an outcome, and the second shows a rare one.
+    """
     newest = holdout.rows.sample(min(holdout.rows.height, _HOLDOUT_ROWS), seed=0)
     frames = [newest]
-    if reference:
-        learned = pl.read_parquet(io.BytesIO(reference)).drop_nulls(ID).join(newest, on=ID, how="anti")
+    if reference is not None:
+        learned = reference.drop_nulls(ID).join(newest, on=ID, how="anti")
         frames.append(pl.concat([newest, learned], how="diagonal_relaxed"))
     return [Holdout(rows, holdout.schema) for rows in frames]
 
 
-def _leaks_of(
-    storage: Storage,
-    config: Config,
-    features: FeatureStore,
-    stored: Sequence[Partition],
-    schema: Schema,
-    view: View,
-    since: datetime,
-) -> dict[str, str]:
-    """Each key's values at its first row are held against the labels of all its rows.
+def _leaks_of(log: StoredLog, schema: Schema, view: View, since: datetime) -> dict[str, str]:
+    """The leaking columns of a side table. A key's values at its first row are held against all its labels.
 
     Only rows from before a delivery can be in it, so later rows are not read.
     """
+    storage, config, features = log.storage, log.config, log.features
     table = partitions.stored(storage.ledger, partitions.side_table(view.entity))
     until = max((p.created for p in table if p.first_time < p.created - _BACKDATED), default=None)
-    if until is None or not (reached := _newest(stored, since, until)):
+    if until is None or not (reached := _newest(log.partitions, since, until)):
         return {}
     needed = schema.sources(view.keys)
     scanned = scan_as(storage, config, reached, schema, [f for f in schema.log_fields if f.name in needed])
@@ -124,8 +115,12 @@ def _leaks_of(
     keyed = keyed.with_columns(pl.col(_KEY).rank("dense").cast(pl.Int64) - 1)
     firsts = keyed.unique(_KEY, keep="first").sort(_KEY).select(TIME, *map(column, view.keys))
     values = features.look_up(firsts, schema, [view])[[name for name, _ in view.fields]]
-    labels, weights = (keyed[name].to_numpy().astype(np.float64) for name in (LABEL, WEIGHT))
-    return find_leaks(values, keyed[_KEY].to_numpy(), labels, weights, are_clicks=schema.task == "binary")
+    keys, weights = keyed[_KEY].to_numpy(), keyed[WEIGHT].to_numpy().astype(np.float64)
+    leaks: dict[str, str] = {}
+    for objective in objectives_of(schema):
+        labels = keyed[objective.column].to_numpy().astype(np.float64)
+        leaks |= find_leaks(values, keys, labels, weights, are_clicks=objective.task.predicts_clicks)
+    return leaks
 
 
 def _newest(stored: Sequence[Partition], since: datetime, until: datetime) -> list[Partition]:
