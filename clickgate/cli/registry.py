@@ -49,7 +49,9 @@ def status(workspace: Path) -> Result:
     health = found.health
     alerts = (f"- {printable(episode.alert.text)}" for episode in health.alerts)
     streams = [found.streams.summary, *found.streams.problems] if found.streams else []
-    lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, *streams, "", text]
+    notes = filter(None, [health.retraining, health.training.text if health.training else None])
+    lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, *notes, *streams]
+    lines += ["", text, *(v.removed for v in found.versions if v.removed)]
     return Result(found.model_dump(mode="json"), "\n".join(lines))
 
 
