@@ -1,20 +1,12 @@
-# `make docs` builds the manual into build/site. It loads nothing from other hosts.
+# `make docs` builds the manual into build/site, with Zensical. It loads nothing from other hosts.
 site_name: clickgate
 site_dir: build/site
 use_directory_urls: false  # so that the pages also open straight from the disk
-strict: true
 exclude_docs: |
   *.py
   __pycache__/
 
-validation:
-  omitted_files: warn
-  absolute_links: warn
-  unrecognized_links: warn
-  anchors: warn
-
 theme:
-  name: material
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy]
   palette:
