@@ -18,7 +18,6 @@ from typing import Any
 
 import kfp
 
-from clickgate.components.job import Job, Step
 from clickgate.components.kubeflow_api import KubeflowApi
 from clickgate.components.pipeline import compile_pipeline
 from clickgate.config import Config
@@ -27,6 +26,7 @@ from clickgate.config.values import format_duration
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.storage.files import Files
 from clickgate.training.identity import fingerprint
+from clickgate.training.job import Job, Step
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,9 @@ def run(files: Files, config: Config, job: Job, through: Step) -> None:
             api.call(lambda client: client.terminate_run(run_id), patience=0)
         raise
     if ended.state != "SUCCEEDED" and not job.finished(files, through):
-        raise job.failure(files, f"Kubeflow run {run_id} ended as {ended.state}. {_silence(files, job)}")
+        raise job.failure(
+            files, f"Kubeflow run {run_id} ended as {ended.state}. {_unexplained_failure(files, job)}"
+        )
 
 
 def check(config: Config) -> str:
@@ -75,7 +77,7 @@ def _experiment(client: kfp.Client, config: Config) -> str:
 
 
 def _find_or_submit(client: kfp.Client, files: Files, job: Job) -> str:
-    """A run is named by its version and its settings. One of that version with other settings is ended."""
+    """The id of the job's run, submitted unless it is under way. Its runs with other settings are ended."""
     settings = job.config.kubeflow
     version = f"clickgate-{job.config.name}-{job.fingerprint}"
     how = settings.model_dump(mode="json", exclude=_CLIENT_SIDE), job.config.stores.model_dump()
@@ -104,8 +106,9 @@ def _find_or_submit(client: kfp.Client, files: Files, job: Job) -> str:
     return str(submitted.run_id)
 
 
-def _follow(api: KubeflowApi, run_id: str, files: Files, kubeflow: Kubeflow, job: Job, through: Step) -> Any:
-    settings, shown, since = kubeflow, None, time.monotonic()
+def _follow(api: KubeflowApi, run_id: str, files: Files, settings: Kubeflow, job: Job, through: Step) -> Any:
+    """Poll the run until it is over or `through` has finished, and return Kubeflow's record of it."""
+    shown, since = None, time.monotonic()
     while True:
         found = api.call(lambda client: client.get_run(run_id), patience=FOLLOW_PATIENCE)
         if found.state in _OVER or job.finished(files, through):
@@ -130,7 +133,8 @@ def _follow(api: KubeflowApi, run_id: str, files: Files, kubeflow: Kubeflow, job
         time.sleep(POLL_SECONDS)
 
 
-def _silence(files: Files, job: Job) -> str:
+def _unexplained_failure(files: Files, job: Job) -> str:
+    """What can be said of a failed run whose step left no cause."""
     step, has_started = job.current_step(files)
     if has_started:
         return f"Its {step} step stopped without a word, as when it is killed for passing kubeflow.memory."
@@ -139,7 +143,7 @@ def _silence(files: Files, job: Job) -> str:
 
 @contextmanager
 def _interrupted_by_sigterm() -> Iterator[None]:
-    """That is how Airflow cancels a task. Only the main thread may handle signals."""
+    """Treat SIGTERM, by which Airflow cancels a task, as Ctrl-C. Only the main thread may handle signals."""
     is_main = threading.current_thread() is threading.main_thread()
     before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     try:

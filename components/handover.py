@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from clickgate.components.job import STEPS, Job, Step
 from clickgate.storage.files import Files
 from clickgate.storage.stores import Storage
+from clickgate.training.job import STEPS, Job, Step
 
 _COMPLETE = ".complete"
 
@@ -21,7 +21,10 @@ def leave(storage: Storage, job: Job, step: Step) -> None:
 
 
 def left_by_earlier_steps(files: Files, job: Job, folder: Path) -> dict[Step, str]:
-    """Each artifact's address under `folder`, up to the first that another training has cleared meanwhile."""
+    """The address under `folder` of each finished step's artifact, fetched if another machine made it.
+
+    It stops at the first artifact that is gone, so that step runs again.
+    """
     left = {}
     for step in STEPS:
         if (finished := job.finished(files, step)) is None:

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from clickgate.runtime.importing import claim_process, large_imports
+from clickgate.runtime.progress import forwarding
 
 ORDER_FILE = "order.json"
 """It appears in the host's folder when there is a pipeline to run."""
@@ -22,7 +23,7 @@ _REQUESTS, _REPLIES = Path("requests"), Path("replies")
 
 
 def serve(runner_command: Sequence[str]) -> int:
-    """Returns the runner's exit status. A component that fails ends this process, and so the run."""
+    """Start the runner, run its components and return its exit status. One that fails ends this process."""
     os.mkfifo(_REQUESTS)
     os.mkfifo(_REPLIES)
     runner = subprocess.Popen(runner_command)
@@ -48,17 +49,20 @@ def serve(runner_command: Sequence[str]) -> int:
 
 
 def relay_python(folder: Path) -> None:
-    """For the runner, while it is still in the host's folder: put such a `python3` first on its path."""
+    """Put the relaying `python3` first on the runner's path. Call it while still in the host's folder."""
     requests, replies = (shlex.quote(str(pipe.resolve())) for pipe in (_REQUESTS, _REPLIES))
     script = f"""#!/bin/sh\nprintf '%s\\0' "$@" > {requests} && read -r done < {replies}\n"""
     folder.mkdir(exist_ok=True)
     (folder / "python3").write_text(script, encoding="utf-8")
     (folder / "python3").chmod(0o755)
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    # The runner puts `sys.executable`, unquoted, in place of `python3` in every argument. With this value it
+    # changes nothing, and the script above is found.
+    sys.executable = "python3"
 
 
 def _load_tools() -> Iterator[None]:
-    """In the order in which components need them, yielding after each."""
+    """Import the large tools in the order in which components need them, yielding after each."""
     import clickgate.components.tasks
     from clickgate.feature_repo.access import load_join_tools
 
@@ -69,4 +73,5 @@ def _load_tools() -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    sys.exit(serve(sys.argv[1:]))
+    with forwarding(sys.stderr.write):
+        sys.exit(serve(sys.argv[1:]))

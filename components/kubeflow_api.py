@@ -28,7 +28,10 @@ Answer = TypeVar("Answer")
 
 class _Client(kfp.Client):
     def get_kfp_healthz(self, sleep_duration: int = 0) -> Any:
-        """Ask once. kfp's own, which its constructor calls, turns a refused token into a timeout."""
+        """Ask once, through a private member: kfp has no setting for this.
+
+        Its own method, which its constructor calls, retries a refused token and then reports a timeout.
+        """
         return self._healthz_api.healthz_service_get_healthz()
 
 
@@ -87,7 +90,7 @@ class KubeflowApi:
         return self._clients[token]
 
     def _certificates(self) -> str | None:
-        """By itself kfp trusts only public CAs: it reads neither the system's list nor SSL_CERT_FILE."""
+        """The file of CAs to trust. By itself kfp reads neither the system's list nor SSL_CERT_FILE."""
         if not self._settings.ca_file:
             return ssl.get_default_verify_paths().cafile
         path = with_environment(self._settings.ca_file, "kubeflow.ca_file")
@@ -107,14 +110,14 @@ class KubeflowApi:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """A token that has expired may be about to be replaced."""
+    """Whether to try again. A refused token counts, since it may be about to be replaced."""
     if isinstance(error, ApiException):
         return not error.status or error.status in (401, 429) or error.status >= 500
     return isinstance(error, _FAULTS) and not _distrust(error)
 
 
 def _distrust(error: BaseException) -> ssl.SSLCertVerificationError | None:
-    """urllib3 wraps a failed check of the certificate twice."""
+    """The failed check of a certificate behind `error`, if there is one. urllib3 wraps it twice."""
     causes = getattr(getattr(error, "reason", None), "args", ())
     return next((cause for cause in causes if isinstance(cause, ssl.SSLCertVerificationError)), None)
 

@@ -16,14 +16,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clickgate.components import handover, host
-from clickgate.components.job import STEPS, Job, Step
 from clickgate.config.operations import Kubeflow
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.runtime.children import child
+from clickgate.runtime.progress import receiving
 from clickgate.runtime.threads import thread_limits
 from clickgate.storage.files import Files, whole_file
 from clickgate.storage.stores import Storage
+from clickgate.training.job import STEPS, Job, Step
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,8 @@ _CHATTER = re.compile(
 
 
 class _Order(Frozen):
+    """The steps that the child is to run."""
+
     job: Job
     steps: tuple[Step, ...]
     left: dict[Step, str]
@@ -73,7 +76,7 @@ def run(storage: Storage, kubeflow: Kubeflow, job: Job, through: Step) -> None:
 
 @contextmanager
 def started_early(kubeflow: Kubeflow) -> Iterator[None]:
-    """The child of the block's one `run` starts now, and loads its tools while other work is done."""
+    """Start the child for the block's one `run` now, so that it loads its tools during other work."""
     with _started(kubeflow) as waiting:
         earlier = _waiting.set(waiting)
         try:
@@ -112,18 +115,24 @@ def _carry_out(files: Files, kubeflow: Kubeflow, order: _Order) -> None:
     with (
         log.open("a", encoding="utf-8") as everything,
         nullcontext(waiting) if waiting else _started(kubeflow) as (process, folder),
+        receiving() as receive,
     ):
         with whole_file(folder / host.ORDER_FILE) as scratch:
             scratch.write_text(order.model_dump_json(), encoding="utf-8")
         for line in process.stdout or ():
-            everything.write(line)
-            if not _CHATTER.match(text := line.rstrip()):
-                logger.info(text)
+            message = receive(line)
+            if message is None:  # kfp or a library printed it
+                everything.write(line)
+                if not _CHATTER.match(text := line.rstrip()):
+                    logger.info(text)
+            elif message:
+                everything.write(f"{message}\n")
         if process.wait():
             raise order.job.failure(files, f"The training pipeline stopped; its log is {log}.")
 
 
 def _run_here() -> int:
+    """In the runner's process: wait for the order, compile its steps and have kfp run them."""
     from kfp import components, local
 
     from clickgate.components.pipeline import compile_part
@@ -134,10 +143,7 @@ def _run_here() -> int:
     host.relay_python(order.folder / "bin")
     os.chdir(order.folder)
     compile_part(order.job.config.kubeflow, Path("pipeline.yaml"), order.steps, order.left)
-    # The runner puts the interpreter's path, unquoted, in place of `python3` in every argument. With
-    # this it changes nothing, and the host's `python3` is found.
-    sys.executable = "python3"
-    warnings.simplefilter("ignore", RuntimeWarning)  # that the image is not used
+    warnings.simplefilter("ignore", RuntimeWarning)  # kfp warns that it does not use the image
     logging.disable(logging.INFO)
     # The runner deletes its `workspace_root` after each run, so the artifacts must lie elsewhere.
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root="artifacts", workspace_root="scratch")

@@ -11,32 +11,32 @@ from typing import Any
 from kfp import compiler, dsl, kubernetes
 from kfp.dsl import Artifact, Dataset, Input, Metrics, Model, Output
 
-from clickgate.components.job import STEPS, Step
 from clickgate.config.operations import Kubeflow
 from clickgate.runtime.threads import thread_limits
+from clickgate.training.job import STEPS, Step
 
 
 def build_dataset(job: str, dataset: Output[Dataset], metrics: Output[Metrics]) -> None:
     """Split the log in time and join features through Feast."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    tool("components.tasks").build_dataset(job, dataset, metrics)
+    tasks.build_dataset(job, dataset, metrics)
 
 
 def train(job: str, dataset: Input[Dataset], dense: Output[Model], metrics: Output[Metrics]) -> None:
     """Train the dense model, stopping early on validation rows; or continue the champion on the new rows."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    tool("components.tasks").train(job, dataset, dense, metrics)
+    tasks.train(job, dataset, dense, metrics)
 
 
 def prune(
     job: str, dataset: Input[Dataset], dense: Input[Model], pruned: Output[Model], metrics: Output[Metrics]
 ) -> None:
     """Prune in stages and keep the last that holds against the dense parent."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    tool("components.tasks").prune(job, dataset, dense, pruned, metrics)
+    tasks.prune(job, dataset, dense, pruned, metrics)
 
 
 def compile_model(
@@ -48,23 +48,23 @@ def compile_model(
     metrics: Output[Metrics],
 ) -> None:
     """Let the pruned model and its parent learn the validation rows, and compile them."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    tool("components.tasks").compile_model(job, dataset, dense, pruned, candidate, metrics)
+    tasks.compile_model(job, dataset, dense, pruned, candidate, metrics)
 
 
 def gate(job: str, candidate: Input[Model], verdict: Output[Artifact], metrics: Output[Metrics]) -> None:
     """Judge the compiled challenger on the holdout."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    tool("components.tasks").gate(job, candidate, verdict, metrics)
+    tasks.gate(job, candidate, verdict, metrics)
 
 
 def register(job: str, candidate: Input[Model], verdict: Input[Artifact]) -> str:
     """Store the version with its verdict and report, and return its name."""
-    from clickgate.runtime.folders import tool
+    from clickgate.components import tasks
 
-    return str(tool("components.tasks").register(job, candidate, verdict))
+    return tasks.register(job, candidate, verdict)
 
 
 # Each step's component, and the name of its output.
@@ -89,7 +89,7 @@ def compile_pipeline(settings: Kubeflow, target: Path, default_job: str = "") ->
 
 
 def compile_part(settings: Kubeflow, target: Path, steps: Sequence[Step], left: Mapping[Step, str]) -> None:
-    """Write a pipeline of some steps in a row. `left` holds the address of each earlier step's artifact."""
+    """Write a pipeline of consecutive steps. `left` holds the address of each earlier step's artifact."""
 
     @dsl.pipeline(name="clickgate-train")
     def pipeline(job: str):  # type: ignore[no-untyped-def]  # noqa: ANN202 (kfp reads None as an output)
@@ -119,6 +119,7 @@ def _connect(
 
 
 def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.PipelineTask:
+    """Give a task the resources, secrets and placement that the settings ask for."""
     # The steps read the ledger, which kfp's cache cannot see: a cached gate would miss a new champion.
     task.set_caching_options(False)
     if settings.cpu:
@@ -143,7 +144,7 @@ def _equip(task: dsl.PipelineTask, settings: Kubeflow, gpus: int) -> dsl.Pipelin
 
 
 def _drop_newer_fields(task: dsl.PipelineTask) -> None:
-    """A backend fails on a field that it does not know. These two only repeat the default and the name."""
+    """Leave out two fields on which Kubeflow 2.3 fails. They only repeat a default and the secret's name."""
     pod = task.platform_config.get("kubernetes", {})
     for secret in (*pod.get("secretAsEnv", ()), *pod.get("imagePullSecret", ())):
         for field in ("optional", "secretNameParameter"):

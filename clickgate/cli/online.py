@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli.command import Result, command
-from clickgate.cli.train import show_verdict
+from clickgate.cli.train import show_verdict, show_warnings
 from clickgate.errors import NothingToDoError
 
 app = typer.Typer()
@@ -24,6 +24,7 @@ def update(
     from clickgate.workflows import online
 
     done = online.update(workspace, restart=restart)
+    show_warnings(done.warnings)
     data = done.model_dump() | {"seen_through": done.seen_through and done.seen_through.isoformat()}
     if not done.partitions:
         return Result(data, "There are no new partitions to learn.")

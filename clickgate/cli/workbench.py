@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clickgate.cli.command import Result, command, table
+from clickgate.cli.train import show_warnings
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def try_settings(
     from clickgate.workflows import experiments
 
     tried = experiments.try_settings(workspace, *files, dense=dense)
+    show_warnings(tried.warnings)
     note = f"On {tried.rows:,} validation rows. A gain whose interval holds zero may be chance."
     return Result(tried.model_dump(mode="json"), f"{_compared([tried.today, *tried.trials])}\n\n{note}")
 
@@ -50,6 +52,7 @@ def tune(
     from clickgate.workflows import tuning
 
     tuned = tuning.tune(workspace, trials=trials, minutes=minutes, apply=apply)
+    show_warnings(tuned.warnings)
     rows = [
         (
             t.number,
@@ -115,7 +118,7 @@ def explain(
 
 
 def _compared(trials: Sequence["Trial"]) -> str:
-    from clickgate.evaluation.verdict import MEASURE_TITLES
+    from clickgate.objectives.comparing import MEASURE_TITLES
 
     rows = [
         (

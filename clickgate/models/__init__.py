@@ -1,1 +1,1 @@
-"""The torch models: their families, their parts and their weights file."""
+"""The models: the torch families with their parts and weights file, and FTRL's factorization machine."""

@@ -16,7 +16,7 @@ from clickgate.models.weights import Trained
 from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, write_deepfwfm, write_onnx
 
 _KERNEL_FAMILIES = ("lr", "fm", "fwfm", "deepfm", "deepfwfm")
-"""DeepFwFM and its special cases."""
+"""The families that the native kernel scores: DeepFwFM and its special cases."""
 
 
 def compile_model(model: Trained, target: Path) -> None:
@@ -42,7 +42,7 @@ def round_tables(network: Network, precision: Precision) -> Precision:
 
 
 def as_deepfwfm(network: Network) -> DeepFwFMWeights:
-    """The calibration is folded into the last weight on each path to the output."""
+    """The weights as a DeepFwFM's, with the calibration folded into the last weight of each path."""
     shape, scale = network.shape, network.scale
     tables = {name: table.weight for name, table in network.named_tables().items()}
     embeddings = tables.get("embeddings", torch.zeros(shape.offsets[-1], 0))

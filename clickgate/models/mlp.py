@@ -50,7 +50,7 @@ class Mlp(Prunable):
         return inputs
 
     def _densely(self, state: Tensor) -> Tensor:
-        """With rows last."""
+        """The last layer's outputs, by matrix products. `state` and the result are [neurons, rows]."""
         kind = self.training_type
         for weight, bias in zip(self.weights, self.biases, strict=True):
             state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
@@ -60,7 +60,7 @@ class Mlp(Prunable):
         return state.float()
 
     def _sparsely(self, inputs: Tensor, *, to_logit: bool) -> Tensor:
-        """With rows last. The output weights are one more layer, of one neuron without a ReLU."""
+        """As `_densely`, by the surviving weights alone. `to_logit` also applies the output weights."""
         (places, graphs), rows, widths = self._links, inputs.shape[1], [len(bias) for bias in self.biases]
         weights = [
             weight.view(-1).index_select(0, own) for weight, own in zip(self.weights, places, strict=True)
@@ -106,7 +106,7 @@ def _mask_start() -> int:
 
 
 def _long_mask(size: int, rate: float, kind: torch.dtype, device: torch.device) -> Tensor:
-    """Dropout takes a random window of `size` on it: drawing afresh costs more than a layer's product."""
+    """A mask of which dropout takes a random window of `size`. Drawing one costs more than a layer does."""
     return _drawn_mask(1 << (size + _MASK_OFFSETS).bit_length(), rate, kind, device)
 
 

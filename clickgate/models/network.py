@@ -76,7 +76,7 @@ class Network(nn.Module):
     vocabulary_can_grow: ClassVar[bool] = True
     """False where a weight's place is computed from feature ids, which shift when a value is added."""
     sums_every_pair: ClassVar[bool] = False
-    """As FM does. It cannot weaken a useless pair of fields, so its embeddings need a larger penalty."""
+    """True where, as in FM, a useless pair of fields cannot be weakened. Its penalty is then larger."""
     shift: Tensor
     scale: Tensor
 

@@ -19,7 +19,7 @@ from clickgate.errors import ClickgateError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
-from clickgate.objectives import task_of
+from clickgate.objectives import Objectives, objectives_of
 from clickgate.scoring.file import section, within
 from clickgate.scoring.level import Level
 from clickgate.storage.files import whole_file
@@ -38,19 +38,25 @@ class _Header(Frozen):
 
 @dataclass(frozen=True)
 class Trained:
+    """A network with all that it needs to score rows and to go on learning."""
+
     network: Network
     schema: Schema
     encoder: Encoder
     precision: Precision = "float32"
     """What the embeddings have been rounded to."""
     evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    """How firmly the rows so far hold each weight of the tables. See `training/evidence.py`."""
+    """How firmly the rows so far hold each weight of the tables. See `training/networks/evidence.py`."""
     level: Level | None = None
     """What the rows so far say about its mean score. A model has none until it is about to catch up."""
 
+    @property
+    def objectives(self) -> Objectives:
+        return objectives_of(self.schema)
+
     def score(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """Probabilities, or values for regression, of a joined and conformed frame."""
-        return task_of(self.schema).scores(self.outputs(frame))
+        return self.objectives.main.task.scores(self.outputs(frame))
 
     @torch.no_grad()
     def outputs(self, frame: pl.DataFrame) -> NDArray[np.float32]:
@@ -83,8 +89,7 @@ def load(weights_file: Path) -> Trained:
         {name: torch.from_numpy(value) for name, value in section("network", tensors, "/").items()}
     )
     encoder = Encoder.from_tensors(header.log_schema.fields, section("encoder", tensors, "/"))
-    evidence, level = (
-        section("evidence", tensors, "/"),
-        Level(tensors["level"]) if "level" in tensors else None,
+    level = Level(tensors["level"]) if "level" in tensors else None
+    return Trained(
+        network, header.log_schema, encoder, header.precision, section("evidence", tensors, "/"), level
     )
-    return Trained(network, header.log_schema, encoder, header.precision, evidence, level)

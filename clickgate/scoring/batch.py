@@ -1,6 +1,6 @@
 """Scores a file with the features that its rows had at their own times."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -34,6 +34,19 @@ def score_file(
 
     chunks = read_for_scoring(file, config, schema, to_measure=not as_served)
     return features.workers_for(schema).map(scored, prepare(chunks))
+
+
+def score_chunks(
+    features: FeatureStore, model: CompiledModel, chunks: Iterable[pl.DataFrame], position: int | str | None
+) -> Iterator[pl.DataFrame]:
+    """Join each chunk's features, and add its `_score`. A `position` is held fixed, as the service does."""
+    schema = model.schema
+
+    def scored(rows: pl.DataFrame) -> pl.DataFrame:
+        joined = features.join(rows if position is None else at_position(rows, schema, position), schema)
+        return joined.with_columns(pl.Series(SCORE, model.score(joined)))
+
+    return features.workers_for(schema).map(scored, chunks)
 
 
 def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.DataFrame:

@@ -56,7 +56,7 @@ class OnnxNetwork:
 
 
 def onnx_session(graph: bytes) -> Any:
-    """On one thread: callers spread rows over their own. Raises ValueError if the graph is unreadable."""
+    """A session on one thread, since callers bring their own. Raises ValueError for an unreadable graph."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 

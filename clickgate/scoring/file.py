@@ -28,13 +28,13 @@ class Header(Frozen):
 
 
 def pack(tensors: Tensors) -> bytes:
-    """The same tensors always give the same bytes."""
+    """The tensors with a checksum, as safetensors. The same tensors always give the same bytes."""
     content = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
     return safetensors.numpy.save({**content, "checksum": np.array([_checksum(content)], np.int64)})
 
 
 def unpack(content: bytes) -> dict[str, NDArray[Any]]:
-    """Raises ValueError if they are damaged."""
+    """The reverse of `pack`. Raises ValueError if the content is damaged."""
     try:
         tensors = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError) as error:
@@ -71,7 +71,7 @@ def section(prefix: str, tensors: Mapping[str, Value], separator: str = ".") -> 
 
 
 def require(condition: object, what: str) -> None:
-    """Kernels check no bounds, so whatever they will index by is checked when it is loaded."""
+    """Raise ValueError unless `condition` holds. Kernels check no bounds, so loading must check for them."""
     if not condition:
         raise ValueError(f"{what} is inconsistent")
 

@@ -22,7 +22,7 @@ from clickgate.scoring import file, table
 from clickgate.scoring import hashed_kernel as native
 
 _VALUES_AT_ONCE = 200_000
-"""Of lists, which take many times their own size while they are hashed."""
+"""The most values of lists that are hashed at once. Meanwhile they take many times their own size."""
 _MANY_COPIES = {"categorical": 2_000_000, "multi": 20_000, "vector": 20_000, "sparse": 20_000}
 """A cell that all rows share is hashed only once if its copies would hold so many characters or values."""
 
@@ -34,7 +34,7 @@ class HashedWeights:
     offset: float
     scale: float
     slots: NDArray[np.int64]
-    """Rising."""
+    """In rising order."""
     rows: NDArray[np.float32]
     """[slots, k + 1]: the embedding, then the linear weight."""
     unknown: NDArray[np.float64]
@@ -74,7 +74,7 @@ class HashedEngine:
         )
         file.require(self._table.width and tensors["table.cells"].dtype == np.float32, "the table")
         self._fields = schema.fields
-        self._unknown = tensors.get("unknown", np.zeros(len(schema.fields))).astype(np.float32)
+        self._unknown = tensors["unknown"].astype(np.float32)
         file.require(self._unknown.shape == (len(schema.fields),), "the unknown weights")
         self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
         self._hashing, self._hasher_of = hashing, lru_cache(64)(self._new_hasher)
@@ -115,7 +115,7 @@ class HashedEngine:
         unknown: NDArray[np.float32],
         before: NDArray[np.float32] | None = None,
     ) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
-        """Before the offset and the scale; and the sum of the last row's terms."""
+        """Each row's output before the offset and the scale, and the sum of the last row's terms."""
         outputs, first = np.empty(frame.height, np.float32), 0
         nothing, after = np.zeros_like(self._masks)
         start = nothing if before is None else before

@@ -5,7 +5,7 @@ standard error is almost 4%. So the readings of successive blocks of rows are po
 
 The true level is taken to creep a little from block to block and, rarely, to jump. For each block at which
 it may last have jumped there is one Kalman filter and its probability, and the estimate is their mean. This
-is known as Bayesian online changepoint detection.
+is the method of Adams and MacKay (2007), "Bayesian Online Changepoint Detection".
 """
 
 from collections.abc import Callable, Iterable
@@ -16,11 +16,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from clickgate.config.schema import LABEL, SCORE, TIME, WEIGHT, Schema
+from clickgate.config.schema import SCORE, TIME, WEIGHT
 from clickgate.ingest.values.cells import column
-from clickgate.objectives import task_of
+from clickgate.objectives import Objective
 from clickgate.objectives.metrics import AnyFloats, Floats, group_numbers
-from clickgate.training.data.dataset import Dataset
 
 # Standard deviations, in logits. For a regression, `Task.level_unit` stands for one logit.
 _JUMP, _UNKNOWN = 0.5, 100.0
@@ -32,8 +31,6 @@ _ROUGHEST_BLOCK = 0.06
 _JUMP_CHANCE = 0.01
 """With this, a reading is taken for a jump once it is about 3.7 standard errors off."""
 _KEPT_FILTERS, _MOST_BLOCKS = 16, 4
-_TRAINING_BLOCKS, _TRAINING_ROWS = 8, 60_000
-"""A new model's level is first read from so many blocks of its newest training rows, sampled to this size."""
 
 Outputs = Callable[[pl.DataFrame], AnyFloats]
 """A model's outputs for joined rows: for clicks, its logits."""
@@ -68,16 +65,24 @@ class Level:
         return Level(self.filters - np.array([[0], [self.offset], [0]]))
 
     def after(
-        self, schema: Schema, frames: Iterable[pl.DataFrame], model: Outputs, most_blocks: int = _MOST_BLOCKS
+        self,
+        objective: Objective,
+        user: str | None,
+        frames: Iterable[pl.DataFrame],
+        model: Outputs,
+        most_blocks: int = _MOST_BLOCKS,
     ) -> "Level":
-        """The level of `model` once it is also known how it does on these later rows, in time order."""
-        kept = [column(name) for name in (LABEL, WEIGHT, TIME, schema.columns.user) if name]
+        """The level of `model` once it is also known how it does on these later rows, in time order.
+
+        `user` names the column of users, if there is one: a user's rows count as one draw.
+        """
+        kept = [column(name) for name in (objective.column, WEIGHT, TIME, user) if name]
         rows = pl.concat(frame.select(*kept, pl.Series(SCORE, model(frame), pl.Float64)) for frame in frames)
-        level, unit = self, task_of(schema).level_unit(rows[LABEL].to_numpy())
-        precise = (_ROUGHEST_BLOCK * unit / (_read(schema, rows).error or unit)) ** 2
+        level, unit = self, objective.task.level_unit(rows[objective.column].to_numpy())
+        precise = (_ROUGHEST_BLOCK * unit / (_read(objective, user, rows).error or unit)) ** 2
         for block in rows.iter_slices(-(-rows.height // int(np.clip(precise, 1, most_blocks)))):
             if block[WEIGHT].sum():
-                level = level._after_reading(_read(schema, block), unit)
+                level = level._after_reading(_read(objective, user, block), unit)
         return level
 
     def _after_reading(self, reading: _Reading, unit: float) -> "Level":
@@ -96,18 +101,12 @@ class Level:
         return Level(np.stack(filters).take(kept, axis=1))
 
 
-def level_on_training_rows(dataset: Dataset, model: Outputs) -> Level:
-    """The level of a model that was trained from nothing on `dataset`, before its validation rows count."""
-    count = min(_TRAINING_BLOCKS * dataset.rows("validation"), dataset.rows("train"))
-    step = -(-count // _TRAINING_ROWS)
-    sample = (frame.gather_every(step) for frame in dataset.newest_frames(count))
-    return Level.unknown().after(dataset.schema, sample, model, _TRAINING_BLOCKS)
-
-
-def _read(schema: Schema, rows: pl.DataFrame) -> _Reading:
-    labels, outputs, weights = (rows[name].cast(pl.Float64).to_numpy() for name in (LABEL, SCORE, WEIGHT))
-    users = group_numbers(rows.get_column(schema.columns.user)) if schema.columns.user else None
-    found = task_of(schema).level_error(labels, outputs, weights / (weights.mean() or 1), users)
+def _read(objective: Objective, user: str | None, rows: pl.DataFrame) -> _Reading:
+    labels, outputs, weights = (
+        rows[n].cast(pl.Float64).to_numpy() for n in (objective.column, SCORE, WEIGHT)
+    )
+    users = group_numbers(rows.get_column(user)) if user else None
+    found = objective.task.level_error(labels, outputs, weights / (weights.mean() or 1), users)
     return _Reading(
         found.value, found.error, rows.select(pl.max(TIME) - pl.min(TIME)).item() / timedelta(days=1)
     )

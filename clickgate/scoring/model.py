@@ -13,7 +13,7 @@ from clickgate.features.encoding.columns import Columns, NotConformedError
 from clickgate.ingest.values.cells import conform
 from clickgate.objectives import objectives_of
 from clickgate.runtime.threads import available_cpus, in_parallel
-from clickgate.scoring import file
+from clickgate.scoring import file, upgrades
 from clickgate.scoring.engines import Engine, FieldEngine
 from clickgate.scoring.hashed import HashedEngine
 
@@ -23,7 +23,7 @@ Answer = TypeVar("Answer")
 
 
 class CompiledModel:
-    """Safe to share between threads.
+    """A model that is ready to score. It is safe to share between threads.
 
     A frame is read fastest with the types that `cells.conform` gives. Columns of other types are read by the
     same rules first, and an absent column is missing in every row.
@@ -82,10 +82,11 @@ class CompiledModel:
 
 
 def load(source: Path | bytes, *, sendable: bool = False) -> CompiledModel:
-    """A `sendable` model keeps its file's bytes, for workers on other machines."""
+    """Load a compiled model. A `sendable` one keeps its file's bytes, for workers on other machines."""
     try:
         content = source if isinstance(source, bytes) else source.read_bytes()
         header, tensors = file.read(content)
+        tensors = upgrades.tensors_of_today(header, tensors)
         engine = HashedEngine if header.engine == "hashed" else FieldEngine
         return CompiledModel(header, engine(header.log_schema, tensors), content if sendable else None)
     except (ValueError, LookupError, TypeError) as error:

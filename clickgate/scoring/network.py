@@ -19,7 +19,7 @@ from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, 
 
 _CACHED_BYTES = 4_096
 _SMALL_FEATURES = 130
-"""The most that a number's default buckets give."""
+"""A field with at most so many features is kept unpacked. A number's default buckets give no more."""
 _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 
@@ -67,7 +67,7 @@ class NativeNetwork:
         self.weight_bytes = table.resident_bytes(cells) + sum(getattr(part, "nbytes", 0) for part in network)
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """For rows as the model's own encoder gives them."""
+        """The logits of rows as the model's own encoder gives them."""
         logits = np.empty(len(ids), np.float32)
         self._score(self._own.address, ids, values, logits)
         return logits
@@ -145,7 +145,7 @@ class _Layout:
 
 
 def _padded(array: NDArray[Any], multiple: int) -> NDArray[Any]:
-    """With zeros added to its last axis."""
+    """The array with zeros added to its last axis, up to a multiple of `multiple`."""
     return np.pad(array, [*[(0, 0)] * (array.ndim - 1), (0, -array.shape[-1] % multiple)])
 
 

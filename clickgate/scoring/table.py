@@ -103,7 +103,7 @@ def resident_bytes(table: PackedTable) -> int:
 
 
 def _ranked(bits: NDArray[np.uint8], length: int) -> tuple[Bitmap, int]:
-    """With the number of its ones."""
+    """The bits as a bitmap that can count the ones before any place, and the number of all its ones."""
     require(bits.dtype == np.uint8 and len(bits) == (length + 7) // 8, "a bitmap of the table")
     firsts = np.arange(0, length + 2 * WORD_BITS, WORD_BITS, dtype=np.uint64)  # `rank` reads a word ahead
     spans = sliding_window_view(np.pad(bits, (0, 24)), 8)[firsts // 8].view(np.uint64).reshape(-1)

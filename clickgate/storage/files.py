@@ -5,19 +5,39 @@ import io
 import os
 import posixpath
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from clickgate.config.addresses import address_in
 from clickgate.storage import locks
 
 if TYPE_CHECKING:
     import polars as pl
+
+WORKER_TASK: ContextVar[ExitStack | None] = ContextVar("worker_task", default=None)
+"""Inside `worker_task`, all that is to be closed or deleted when the task ends."""
+
+
+@contextmanager
+def worker_task() -> Iterator[None]:
+    """Stores that are unpickled in this block keep their local files in folders that last only as long."""
+    with ExitStack() as task:
+        task.callback(WORKER_TASK.reset, WORKER_TASK.set(task))
+        yield
+
+
+def folder_after_unpickling(original: Path) -> Path:
+    if task := WORKER_TASK.get():
+        return Path(task.enter_context(tempfile.TemporaryDirectory(prefix="clickgate-worker-")))
+    return original
 
 
 @contextmanager
@@ -41,19 +61,25 @@ def as_parquet(frame: "pl.DataFrame", notes: dict[str, str] | None = None) -> by
 
 
 class Files:
-    """Paths are relative to the store's root, so a workspace can be moved or copied."""
+    """The file store. Paths are relative to its root, so a workspace can be moved or copied."""
 
-    def __init__(self, address: str, cache: Path) -> None:
-        self._system, self._root = fsspec.url_to_fs(address)
+    def __init__(self, setting: str, folder: Path) -> None:
+        """`setting` is `stores.files` as it is written. `folder` holds a relative store, and the cache."""
+        self._setting, self._folder, address = setting, folder, address_in(setting, "stores.files")
+        self._system, self._root = fsspec.url_to_fs(address if "://" in address else str(folder / address))
         self._is_local = isinstance(self._system, LocalFileSystem)
-        self._cache = cache
+        self._cache = folder / "state" / "cache"
+
+    def __reduce__(self) -> tuple[Callable[[str, Path], "Files"], tuple[str, Path]]:
+        """Only the setting travels, so each machine reads a `${NAME}` in it from its own environment."""
+        return _unpickled, (self._setting, self._folder)
 
     @property
     def address(self) -> str:
         return str(self._root if self._is_local else self._system.unstrip_protocol(self._root))
 
     def location(self, path: str) -> tuple[fsspec.AbstractFileSystem, str]:
-        """For a tool that does its own reading and writing."""
+        """The file system and the full path, for a tool that does its own reading and writing."""
         return self._system, self._full(path)
 
     def _full(self, path: str) -> str:
@@ -141,3 +167,7 @@ class Files:
             shutil.rmtree(copy)
         else:
             copy.unlink(missing_ok=True)
+
+
+def _unpickled(setting: str, folder: Path) -> Files:
+    return Files(setting, folder_after_unpickling(folder))

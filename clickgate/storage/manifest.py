@@ -23,10 +23,10 @@ PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
 
 MANIFEST_FILE = "manifest.json"
 CURVE_FILE = "curve.json"
-"""Training leaves it for the manifest's `curve`."""
+"""The file in which training leaves the manifest's `curve`."""
 
 IN_VALIDATION = "_validation"
-"""In the reference sample: the model was not fitted to this row."""
+"""The reference sample's column that marks the rows to which the model was not fitted."""
 ANONYMOUS = "anonymous"
 """The note in a reference sample's Parquet metadata that holds its `Anonymous` figures."""
 
@@ -40,7 +40,7 @@ _PARTS = {
 
 
 def sparsity_label(sparsity: Mapping[str, float]) -> str:
-    """Such as `D-99 R-95 F-40`. Whole weights overshoot a target a little, so shares are rounded down."""
+    """A label such as `D-99 R-95 F-40`. Shares are rounded down, since pruning overshoots a little."""
     return " ".join(f"{part}-{int(100 * share + 0.05)}" for part, share in sparsity.items())
 
 
@@ -68,7 +68,7 @@ class Pruned(Frozen):
 
     stages: tuple[Stage, ...] = ()
     sparsity: dict[str, float] = {}
-    """That of the stage which was kept; empty if none held."""
+    """The sparsity of the stage that was kept. It is empty if none held."""
     facts: dict[str, float] = {}
 
 
@@ -88,6 +88,8 @@ class Onset(Frozen):
 
 
 class Lineage(Frozen):
+    """The code, settings, rows and earlier weights that a version was made from."""
+
     code_version: str
     seed: int
     settings: dict[str, Any]
@@ -102,8 +104,9 @@ class Lineage(Frozen):
     continued: bool = False
     """It is `started_from` after learning the newer rows, and not a full retrain."""
     fitted_rows: int | None = None
-    """All the rows that shaped its weights. Older versions do not record this and the next."""
+    """The number of all the rows that shaped its weights, if it was recorded."""
     fitted_through: datetime | None = None
+    """The time of the newest of those rows."""
     onsets: tuple[Onset, ...] = ()
     side_removals: int = 0
     """How many partitions of side tables had been removed by then."""
@@ -114,10 +117,11 @@ class Manifest(Frozen):
     family: str
     log_schema: Schema
     seen_through: datetime
+    """The time of the newest row that it was fitted to or chosen by. Only later rows may judge it."""
     lineage: Lineage
     stages: tuple[Stage, ...] = ()
     sparsity: dict[str, float] = {}
-    """That of the stage which was kept."""
+    """The sparsity of the stage that was kept."""
     facts: dict[str, float] = {}
     """Figures from training and pruning, such as `alive_neurons` and `auc_without_mlp`."""
     curve: tuple[float, ...] = ()

@@ -20,7 +20,7 @@ _LONGEST_USE = timedelta(days=7)
 
 @contextmanager
 def folder(storage: Storage) -> Iterator[str]:
-    """It lasts as long as the block. If the process is killed, a later `clean` deletes it."""
+    """Yield a folder that lasts as long as the block. If the process is killed, `clean` deletes it later."""
     path = f"scratch/{uuid.uuid4().hex}"
     with storage.ledger.transaction(routine=True) as connection:
         disposal.schedule(connection, [path], "scratch", not_before=storage.now() + _LONGEST_USE)
@@ -33,7 +33,7 @@ def folder(storage: Storage) -> Iterator[str]:
 
 
 def upload(files: Files, source: Path, path: str) -> None:
-    """The files that lie directly in the folder `source`."""
+    """Copy the files that lie directly in the folder `source` to `path` in the store."""
     for file in filter(Path.is_file, source.iterdir()):
         files.upload(file, f"{path}/{file.name}")
 
@@ -44,6 +44,6 @@ def fetch(files: Files, path: str) -> Path:
 
 
 def as_parquet(frame: "pl.DataFrame") -> bytes:
-    """Quick to write and to read, since it is not kept."""
+    """The frame as Parquet that is quick to write and to read, and not small, since it is not kept."""
     frame.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
     return content.getvalue()

@@ -1,5 +1,6 @@
 """`Storage`: the file store, the ledger that says which files count, and the clock that stamps both."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -11,7 +12,7 @@ from clickgate.config import Config
 from clickgate.config.addresses import address_in, is_shared
 from clickgate.config.operations import Stores
 from clickgate.errors import InputError
-from clickgate.storage.files import Files, whole_file
+from clickgate.storage.files import WORKER_TASK, Files, folder_after_unpickling, whole_file
 from clickgate.storage.ledger import Ledger, file_of
 
 
@@ -30,6 +31,11 @@ class Storage:
     def of(cls, root: Path, config: Config, *, reconciling: bool = False) -> "Storage":
         return cls(root, config.stores, config.clock == "simulated", reconciling)
 
+    def __reduce__(self) -> tuple[Callable[..., "Storage"], tuple[object, ...]]:
+        """Only the settings and a simulated clock's time travel. The receiver opens the stores anew."""
+        time = self.now() if self.has_simulated_clock else None
+        return _unpickled, (self.root, self.addresses, time, self.reconciling)
+
     def state(self, name: str) -> Path:
         """A folder on this machine for one tool's own state, made on first use."""
         folder = self.root / "state" / name
@@ -38,13 +44,17 @@ class Storage:
 
     @cached_property
     def files(self) -> Files:
-        address = address_in(self.addresses.files or "store", "stores.files")
-        return Files(address if "://" in address else str(self.root / address), self.root / "state" / "cache")
+        return Files(self.addresses.files or "store", self.root)
 
     @cached_property
     def ledger(self) -> Ledger:
         locks = self.root / "state" / "locks"
         return Ledger(self._ledger_address, locks, self.files, reconciling=self.reconciling)
+
+    def close(self) -> None:
+        """Close the ledger's connections, if it has been opened."""
+        if "ledger" in vars(self):
+            self.ledger.close()
 
     @property
     def ledger_file(self) -> Path | None:
@@ -84,3 +94,12 @@ class Storage:
     @property
     def _clock_file(self) -> Path:
         return self.root / "state" / "clock"
+
+
+def _unpickled(root: Path, addresses: Stores, time: datetime | None, reconciling: bool) -> Storage:
+    storage = Storage(folder_after_unpickling(root), addresses, time is not None, reconciling)
+    if task := WORKER_TASK.get():
+        task.callback(storage.close)
+        if time:
+            storage.set_clock(time)
+    return storage

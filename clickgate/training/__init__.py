@@ -1,1 +1,1 @@
-"""Trains and prunes the torch models."""
+"""A training run: its job, data set and steps; the online learner; and trials of other settings."""

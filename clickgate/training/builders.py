@@ -26,7 +26,7 @@ from clickgate.training.validation import score_validation
 
 Sparsity = dict[str, float]
 Watch = Callable[[float], None] | None
-"""It gets each point of a training's curve, and may end the training by raising."""
+"""A function that gets each point of a training's curve, and may end the training by raising."""
 
 
 class Builder(Protocol):
@@ -45,7 +45,7 @@ class Builder(Protocol):
         checkpoints: Path | None,
         watch: Watch = None,
     ) -> dict[str, float]:
-        """Returns figures about the run. `start_from` is an earlier model's dense weights."""
+        """Train into `out`, and return figures about the run. `start_from` is an earlier model's weights."""
 
     def prune(
         self, dataset: Dataset, config: Config, dense: Path, out: Path, checkpoints: Path | None
@@ -60,11 +60,11 @@ class Builder(Protocol):
         """As `compile`, after learning the validation rows. The model before that is `out/EARLIER_FILE`."""
 
     def validation_scores(self, dataset: Dataset, dense: Path) -> Floats:
-        """Those of the model that `train` wrote, which has not learned these rows."""
+        """The validation rows' scores from the model that `train` wrote, before it learned them."""
 
 
 class NetworkBuilder:
-    """Every torch family."""
+    """Builds every torch family."""
 
     can_continue = True
 
@@ -144,7 +144,7 @@ class FtrlBuilder:
     """The factorization machine. Its L1 penalty prunes it as it learns, and it is written compiled."""
 
     can_continue = False
-    """Its learner does that: see `update`."""
+    """FTRL goes on from its own weights in the online learner, not in a routine retrain."""
 
     def settings(self, config: Config) -> dict[str, Any]:
         return config.model_dump(mode="json", include={"ftrl"}, exclude={"ftrl": {"threads"}})
@@ -174,7 +174,7 @@ class FtrlBuilder:
     def finish(
         self, dataset: Dataset, config: Config, dense: Path, pruned: Path, sparsity: Sparsity, out: Path
     ) -> None:
-        """It has learned the validation rows already: it has nothing to choose by them."""
+        """Only copies the files, since `train` has learned the validation rows already."""
         for name in (MODEL_FILE, EARLIER_FILE):
             shutil.copyfile(dense / name, out / name)
 
@@ -189,5 +189,5 @@ def builder_for(config: Config) -> Builder:
 
 
 def curve_in(dense: Path) -> tuple[float, ...]:
-    """That of the training which filled this folder. A continued champion has none."""
+    """The learning curve of the training that filled this folder. A continued champion has none."""
     return tuple(json.loads((dense / CURVE_FILE).read_bytes())) if (dense / CURVE_FILE).exists() else ()

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.evaluation.evidence import Holdout
+from clickgate.config.schema import WEIGHT
 from clickgate.ingest.values.cells import column
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
+from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import Estimate
 from clickgate.objectives.metrics import Floats
 from clickgate.training.data.dataset import Dataset
@@ -20,7 +20,7 @@ from clickgate.training.data.dataset import Dataset
 
 def gate_measure(config: Config) -> str:
     """The field of `Measures` by which the gate compares a challenger with the champion."""
-    task = task_of(config.log_schema)
+    task = objectives_of(config.log_schema).main.task
     return config.gate.measure if task.predicts_clicks else task.metric.lower()
 
 
@@ -32,8 +32,10 @@ class Validation:
     """The labels, weights and users of a data set's validation rows."""
 
     def __init__(self, dataset: Dataset, config: Config) -> None:
-        kept = filter(None, (LABEL, WEIGHT, dataset.schema.columns.user))
-        self.rows = Holdout(dataset.scan("validation").select(map(column, kept)).collect(), dataset.schema)
+        kept = filter(None, (*dataset.objectives.columns, WEIGHT, dataset.schema.columns.user))
+        self.rows = LabelledRows(
+            dataset.scan("validation").select(map(column, kept)).collect(), dataset.schema
+        )
         self._by_user = gate_measure(config) == "grouped_auc"
 
     @property

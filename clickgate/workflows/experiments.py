@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from clickgate.config import Config
 from clickgate.config.families import ONLINE_FAMILY, USUALLY_COMPARED
 from clickgate.config.loading import parse_settings
 from clickgate.config.values import Frozen
@@ -16,12 +17,12 @@ from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.integrations.mlflow import Tracker
 from clickgate.integrations.ray import workers_for
-from clickgate.objectives import task_of
-from clickgate.training.data.planning import PlannedRows, plan_rows
+from clickgate.training.data.planning import PlannedRows
 from clickgate.training.data.stored_columns import require_usable
 from clickgate.training.search import comparison
 from clickgate.training.search.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
+from clickgate.workflows.planning import plan_rows
 from clickgate.workflows.training import with_choices
 from clickgate.workflows.workspace import Workspace
 
@@ -29,18 +30,24 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 @dataclass(frozen=True)
-class Compared:
+class FamilyComparison:
+    """Several families, trained and measured on the same rows."""
+
     models: list[comparison.Entry]
     rows: int
     """How many rows each was measured on."""
     plot: Path
+    warnings: tuple[str, ...] = ()
 
 
 class TrialsResult(Frozen):
+    """Today's settings and each set of changes, trained and measured on the same rows."""
+
     today: Trial
     trials: list[Trial]
     rows: int
     """How many rows each was measured on."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def table(self) -> pl.DataFrame:
@@ -59,7 +66,7 @@ def try_settings(
     workspace: Workspace, *changes: str | Path | Mapping[str, Any], dense: bool = False
 ) -> TrialsResult:
     """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows."""
-    rows, track = usable_rows(workspace), Tracker(workspace.storage, workspace.config)
+    rows, track = plan_rows(workspace.storage, workspace.config), Tracker(workspace.storage, workspace.config)
     named = [
         (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
         for number, one in enumerate(changes, 1)
@@ -67,26 +74,22 @@ def try_settings(
     changed = [
         (name, with_changes(workspace.storage, workspace.config, settings, name)) for name, settings in named
     ]
-    with opened_bench(workspace, rows, pruned=not dense) as bench:
+    with opened_bench(workspace, rows, *(config for _, config in changed), pruned=not dense) as bench:
         today, *trials = map(track.tried, bench.compare(("today's settings", workspace.config), *changed))
-        return TrialsResult(
-            today=today, trials=trials, rows=bench.datasets(workspace.config)[1].rows("validation")
-        )
-
-
-def usable_rows(workspace: Workspace) -> PlannedRows:
-    rows = plan_rows(workspace.storage, workspace.config)
-    require_usable(workspace.storage, workspace.config)
-    return rows
+        count = bench.datasets(workspace.config)[1].rows("validation")
+    return TrialsResult(today=today, trials=trials, rows=count, warnings=tuple(bench.warnings))
 
 
 @contextmanager
-def opened_bench(workspace: Workspace, rows: PlannedRows, *, pruned: bool = True) -> Iterator[Bench]:
-    features = FeastStore(
-        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
-    )
+def opened_bench(
+    workspace: Workspace, rows: PlannedRows, *others: Config, pruned: bool = True
+) -> Iterator[Bench]:
+    """A bench for these rows, unless they lack what today's settings or the `others` ask of them."""
+    storage, config = workspace.storage, workspace.config
+    warnings = list(dict.fromkeys(text for one in (config, *others) for text in require_usable(storage, one)))
+    features = FeastStore(storage, config, workers=workers_for(storage, config.compute), warn=warnings.append)
     with tempfile.TemporaryDirectory(dir=workspace.storage.state("compare")) as folder:
-        yield Bench(workspace.storage, workspace.config, features, rows, Path(folder), pruned)
+        yield Bench(storage, config, features, rows, Path(folder), pruned, warnings)
     features.publish()  # It drops the feature views that only a trial had.
 
 
@@ -99,7 +102,7 @@ def _read(path: Path) -> dict[str, Any]:
 @workflow
 def compare(
     workspace: Workspace, models: Sequence[str] = (), *, dense: bool = False, plot: Path | None = None
-) -> Compared:
+) -> FamilyComparison:
     """Train several families on the same rows, and plot their quality against their speed."""
     target = plot or workspace.root / "compare.png"
     if target.suffix not in _PLOT_SUFFIXES:
@@ -108,7 +111,7 @@ def compare(
         models or ([ONLINE_FAMILY] if workspace.config.columns.sparse else USUALLY_COMPARED)
     )
     configs = [with_choices(workspace, name).config for name in names]
-    with opened_bench(workspace, usable_rows(workspace), pruned=not dense) as bench:
+    with opened_bench(workspace, plan_rows(workspace.storage, workspace.config), pruned=not dense) as bench:
         entries, dataset = list(comparison.compare(bench, configs)), bench.datasets(workspace.config)[1]
-    comparison.plot(entries, task_of(dataset.schema), target)
-    return Compared(entries, dataset.summary.validation_rows, target)
+    comparison.plot(entries, dataset.objectives.main.task, target)
+    return FamilyComparison(entries, dataset.summary.validation_rows, target, tuple(bench.warnings))

@@ -10,7 +10,7 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.registry import deployments
 from clickgate.storage import partitions
-from clickgate.workflows import ingesting, judging, promoting, training
+from clickgate.workflows import ingesting, promoting, training
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
 
@@ -18,9 +18,11 @@ logger = logging.getLogger(__name__)
 
 
 class RunResult(Frozen):
+    """What the main job stored and trained, and the champion after it."""
+
     ingested: ingesting.Ingested
-    trained: judging.JudgedVersion | None
-    """None if a file was refused: nothing is trained on a part of what was given."""
+    trained: training.TrainedVersion | None
+    """The new version, or None if a file was refused: nothing is trained on a part of what was given."""
     champion: str | None
 
 

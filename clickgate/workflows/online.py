@@ -2,20 +2,21 @@
 
 from clickgate.errors import NothingToDoError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.training.ftrl.progressive import Updated
+from clickgate.training.ftrl.progressive import LearnerUpdate
 from clickgate.workflows import judging
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
 
 
 @workflow
-def update(workspace: Workspace, *, restart: bool = False) -> Updated:
+def update(workspace: Workspace, *, restart: bool = False) -> LearnerUpdate:
     """Learn the partitions that are new or have been corrected. `restart` forgets everything first."""
     from clickgate.training.ftrl import learner
 
-    return learner.update(
-        workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config), restart=restart
-    )
+    warnings: list[str] = []
+    features = FeastStore(workspace.storage, workspace.config, warn=warnings.append)
+    done = learner.update(workspace.storage, workspace.config, features, restart=restart)
+    return done.model_copy(update={"warnings": tuple(warnings)})
 
 
 @workflow
@@ -24,9 +25,8 @@ def snapshot(workspace: Workspace) -> judging.JudgedVersion:
     from clickgate.training.ftrl import learner
     from clickgate.workflows.snapshots import register_snapshot
 
-    if (online := learner.current(workspace.ledger)) and learner.has_learned_removed_rows(
-        workspace.ledger, online
-    ):
+    online = learner.current(workspace.ledger)
+    if online and learner.has_learned_removed_rows(workspace.ledger, online):
         update(workspace)
     version = register_snapshot(workspace, FeastStore(workspace.storage, workspace.config))
     if version is None:

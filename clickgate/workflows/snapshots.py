@@ -25,7 +25,7 @@ _REFERENCE_ROWS = 30_000
 
 
 def register_snapshot(workspace: Workspace, features: FeatureStore) -> versions.Version | None:
-    """None while every snapshot has already learned from the holdout."""
+    """Register the newest snapshot that has not learned from the holdout. None if every one has."""
     # A small log's default holdout is a fifth of it. Where no snapshot is that old, a tenth will do.
     holdout = workspace.config.split.holdout or 0.1
     thinner = workspace.with_config(override(workspace.config, {"split": {"holdout": holdout}}))
@@ -64,7 +64,7 @@ def register_snapshot(workspace: Workspace, features: FeatureStore) -> versions.
 
 
 def _reference(workspace: Workspace, features: FeatureStore, snapshot: Snapshot) -> pl.DataFrame:
-    """An even sample of the last rows that it learned."""
+    """An even sample of the last rows that the snapshot learned, for monitoring."""
     stored = partitions.stored(workspace.ledger, partitions.LOG, until=snapshot.seen_through)
     stamps = rows_by_time(workspace.storage, stored).filter(pl.col(TIME) <= snapshot.seen_through)
     recent = stamps.filter(pl.col("rows").cum_sum(reverse=True) - pl.col("rows") < _RECENT_ROWS)

@@ -1,22 +1,26 @@
 """Training a version on the Kubeflow pipeline: in one call, or a step at a time."""
 
 import logging
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from clickgate.components import checkpoint_copies, local
-from clickgate.components.job import Job, Step
+from clickgate.components import local
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.feature_repo.store import FeastStore
+from clickgate.health import training_runs
 from clickgate.integrations.ray import workers_for
 from clickgate.registry import cadence, versions
 from clickgate.storage import partitions
-from clickgate.training.data.planning import TrainingData, plan_training
+from clickgate.training import checkpoint_copies
+from clickgate.training.data.planning import TrainingData
+from clickgate.training.job import Job, Step
 from clickgate.workflows import judging
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.judging import JudgedVersion
+from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -30,6 +34,13 @@ class Plan(Frozen):
     data: TrainingData
 
 
+class TrainedVersion(JudgedVersion):
+    """A version that a training made, with the gate's verdict on it."""
+
+    warnings: tuple[str, ...] = ()
+    """What the training warned of, on whichever machine. Each was also logged."""
+
+
 @workflow
 @tracked
 def train(
@@ -39,13 +50,13 @@ def train(
     profile: str | None = None,
     since: datetime | str | None = None,
     full: bool = False,
-) -> JudgedVersion:
+) -> TrainedVersion:
     """Train, prune, compile and gate a model, and register it whatever the verdict.
 
     `model` and `profile` replace the configured family and pruning profile. `since` is the first time to use.
     `full` retrains from nothing, where a routine retrain would continue the champion.
     """
-    with workspace.ledger.lock("train"):
+    with workspace.ledger.lock("train"), training_runs.running(workspace.storage):
         return _finish(workspace, plan(workspace, model=model, profile=profile, since=since, full=full))
 
 
@@ -62,18 +73,16 @@ def plan(
     chosen = with_choices(workspace, model, profile)
     with workspace.ledger.lock("ingest"):  # so that the features match the partitions that the plan names
         data = plan_training(chosen.storage, chosen.config, _in_utc(since), full=full)
-        FeastStore(
-            workspace.storage,
-            workspace.config,
-            workers=workers_for(workspace.storage, workspace.config.compute),
-        ).publish()
+        _log(data.warnings)
+        workers = workers_for(workspace.storage, workspace.config.compute)
+        FeastStore(workspace.storage, workspace.config, workers=workers).publish()
         return Plan(model=model, profile=profile, data=data)
 
 
 @workflow
 def advance(workspace: Workspace, planned: Plan, step: Step) -> dict[str, float]:
     """Run the pipeline as far as `step`, and return that step's metrics. Finished steps are not repeated."""
-    with workspace.ledger.lock("train"):
+    with workspace.ledger.lock("train"), training_runs.running(workspace.storage, is_last_step=False):
         job = _job(workspace, planned)
         if not versions.with_fingerprint(workspace.ledger, job.fingerprint):
             _run(workspace, job, step)
@@ -83,9 +92,9 @@ def advance(workspace: Workspace, planned: Plan, step: Step) -> dict[str, float]
 
 @workflow
 @tracked
-def finish(workspace: Workspace, planned: Plan) -> JudgedVersion:
+def finish(workspace: Workspace, planned: Plan) -> TrainedVersion:
     """Run what is left of the pipeline: at the least, the gate."""
-    with workspace.ledger.lock("train"):
+    with workspace.ledger.lock("train"), training_runs.running(workspace.storage):
         return _finish(workspace, planned)
 
 
@@ -118,19 +127,28 @@ def _job(workspace: Workspace, planned: Plan) -> Job:
     return Job.of(chosen.storage, chosen.config, planned.data)
 
 
-def _finish(workspace: Workspace, planned: Plan) -> JudgedVersion:
+def _finish(workspace: Workspace, planned: Plan) -> TrainedVersion:
     job = _job(workspace, planned)
     if existing := versions.with_fingerprint(workspace.ledger, job.fingerprint):
         logger.info(f"The same data, settings, seed and code have already given {existing.name}")
         job.forget_progress(workspace.files)
-        return judging.judge(workspace, existing.name)
+        return TrainedVersion(**dict(judging.judge(workspace, existing.name)), warnings=job.data.warnings)
     _run(workspace, job, "register")
+    warnings = tuple(dict.fromkeys(job.warnings(workspace.files)))
+    if workspace.config.kubeflow.host:  # A pod's log stays on the cluster.
+        _log(warnings)
     job.forget_progress(workspace.files)
     checkpoint_copies.forget(workspace.storage)
     version = versions.with_fingerprint(workspace.ledger, job.fingerprint)
     if version is None:
         raise ClickgateError("The pipeline ended, but this ledger has no version from it. Check `stores`.")
-    return judging.verdict(workspace, version.name)
+    judged = judging.verdict(workspace, version.name)
+    return TrainedVersion(**dict(judged), warnings=(*job.data.warnings, *warnings))
+
+
+def _log(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        logger.warning(f"Warning: {warning}")
 
 
 def _run(workspace: Workspace, job: Job, through: Step) -> None:

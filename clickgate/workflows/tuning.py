@@ -6,20 +6,23 @@ from typing import Any
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.changes import nested, rewritten
-from clickgate.config.loading import CONFIG_FILE
+from clickgate.config.changes import differences, nested, rewritten
+from clickgate.config.loading import CONFIG_FILE, override
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
-from clickgate.evaluation.verdict import MEASURE_TITLES
 from clickgate.integrations.mlflow import Tracker
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
+from clickgate.objectives.comparing import MEASURE_TITLES
+from clickgate.runtime.login import login
+from clickgate.storage import journal
 from clickgate.storage.files import whole_file
 from clickgate.training.identity import model_settings
 from clickgate.training.search.search import Search
-from clickgate.training.search.search_trial import Searched
+from clickgate.training.search.search_trial import SearchTrial
 from clickgate.training.search.trials import Bench, Trial, with_changes
 from clickgate.workflows.calling import workflow
-from clickgate.workflows.experiments import opened_bench, usable_rows
+from clickgate.workflows.experiments import opened_bench
+from clickgate.workflows.planning import plan_rows
 from clickgate.workflows.workspace import Workspace
 
 DEFAULT_TRIALS = 30
@@ -27,16 +30,23 @@ _CONFIRMATIONS = 2
 """An interval covers the choice of rows, but not the luck of one training. So a winner must gain twice."""
 
 
-class Tuned(Frozen):
+class TuningResult(Frozen):
+    """What a search found, and whether its winner was written to clickgate.yaml."""
+
     best: dict[str, Any]
     """The winner's changes, as they would stand in clickgate.yaml. Empty if today's settings won."""
-    trials: list[Searched]
+    trials: list[SearchTrial]
     today: Trial | None = None
+    """Today's settings, trained with a new seed, pruned, and measured on rows that the search did not use."""
     winner: Trial | None = None
-    """These two were trained with a new seed, pruned, and measured on rows that the search did not use."""
+    """The best trial's settings, trained and measured as `today` was."""
     confirmed: bool = False
+    """Whether the winner is within the gate's budgets and beat today's settings with each of two seeds."""
     applied: bool = False
+    """Whether the winner was written to clickgate.yaml."""
     summary: str
+    """The outcome in words, with the old and the new value of each setting that the winner changes."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def table(self) -> pl.DataFrame:
@@ -48,18 +58,16 @@ class Tuned(Frozen):
 @workflow
 def tune(
     workspace: Workspace, *, trials: int | None = None, minutes: float | None = None, apply: bool = False
-) -> Tuned:
+) -> TuningResult:
     """Search the configured family's settings, for so many `trials` in all or so many `minutes`.
 
     `apply` writes the winner to clickgate.yaml, if it is confirmed.
     """
     if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
-        raise InputError("--trials and --minutes must be above zero.")
+        raise InputError("The numbers of trials and of minutes must be above zero.")
     with workspace.ledger.lock("tune"):
-        search, track = (
-            Search(workspace.storage, workspace.config, usable_rows(workspace)),
-            Tracker(workspace.storage, workspace.config),
-        )
+        search = Search(workspace.storage, workspace.config, plan_rows(workspace.storage, workspace.config))
+        track = Tracker(workspace.storage, workspace.config)
         with opened_bench(workspace, search.rows) as bench:
             search.run(bench, trials or (None if minutes else DEFAULT_TRIALS), minutes, track.searched)
             if (best := search.best) is None:
@@ -67,22 +75,30 @@ def tune(
                     f"None of {len(search.trials)} trials finished within gate.max_megabytes and "
                     "gate.max_microseconds_per_row. Run more trials, or raise the budgets."
                 )
-            tuned = Tuned(
+            tuned = TuningResult(
                 best=nested(best.changes), trials=search.trials, summary="No trial beat today's settings."
             )
             if best.changes:
                 tuned = _confirm(bench, tuned, f"trial {best.number}", track)
         search.close()
-    if apply and tuned.confirmed:
+    config, summary, applied = workspace.config, tuned.summary, apply and tuned.confirmed
+    if applied:
         _apply(workspace, tuned.best)
-        return tuned.model_copy(
-            update={"applied": True, "summary": f"{tuned.summary} It is in {CONFIG_FILE}."}
-        )
-    return tuned
+    if changes := differences(
+        *(one.model_dump(mode="json") for one in (config, override(config, tuned.best)))
+    ):
+        named = "; ".join(f"{name} {change}" for name, change in changes.items())
+        summary += f" Written to {CONFIG_FILE}: {named}." if applied else f" Not written: {named}."
+    text = f"Tuned {config.model} in {len(tuned.trials)} trials. {summary}"
+    entry = journal.Entry(time=workspace.now(), kind="tuning", subject=config.model, text=text, actor=login())
+    journal.add(workspace.ledger, entry)
+    return tuned.model_copy(
+        update={"applied": applied, "summary": summary, "warnings": tuple(bench.warnings)}
+    )
 
 
-def _confirm(bench: Bench, tuned: Tuned, name: str, track: Tracker) -> Tuned:
-    """The search chose the winner for its luck too, so these trainings have seeds that it did not use."""
+def _confirm(bench: Bench, tuned: TuningResult, name: str, track: Tracker) -> TuningResult:
+    """Train the winner against today's settings, with new seeds: the search chose it for its luck too."""
     for turn in range(1, _CONFIRMATIONS + 1):
         seed = {"seed": bench.today.seed + turn}
         today, winner = (
@@ -95,9 +111,9 @@ def _confirm(bench: Bench, tuned: Tuned, name: str, track: Tracker) -> Tuned:
     return tuned
 
 
-def _judged(config: Config, tuned: Tuned, today: Trial, winner: Trial) -> Tuned:
+def _judged(config: Config, tuned: TuningResult, today: Trial, winner: Trial) -> TuningResult:
     assert winner.gain is not None
-    task = task_of(config.log_schema)
+    task = objectives_of(config.log_schema).main.task
     gain = task.describe_gain(winner.gain.value, winner.gain.low, winner.gain.high)
     confirmed = winner.within_budget and (winner.gain.low > 0 or not today.within_budget)
     if not confirmed:

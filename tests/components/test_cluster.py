@@ -19,13 +19,14 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from clickgate.components import checkpoint_copies, cluster, kubeflow_api
-from clickgate.components.job import Finished, Job
+from clickgate.components import cluster, kubeflow_api
 from clickgate.components.pipeline import compile_pipeline
 from clickgate.config.operations import Kubeflow
 from clickgate.errors import ClickgateError, InputError, RefusedError
 from clickgate.registry import versions
 from clickgate.storage import partitions
+from clickgate.training import checkpoint_copies
+from clickgate.training.job import FinishedStep, Job
 from clickgate.workflows import maintaining, training
 from clickgate.workflows.workspace import Workspace
 from tests import images
@@ -191,7 +192,7 @@ def test_a_step_returns_once_the_cluster_has_finished_it_while_the_run_goes_on(r
     def finish(run):
         job = Job.model_validate_json(run["runtime_config"]["parameters"]["job"])
         for step in ("build_dataset", "train"):
-            job.report_finished(remote.files, step, Finished(address="s3://bucket/x", metrics={step: 1}))
+            job.report_finished(remote.files, step, FinishedStep(address="s3://bucket/x", metrics={step: 1}))
         return {"state": "RUNNING"}
 
     api.finish = finish
@@ -201,7 +202,7 @@ def test_a_step_returns_once_the_cluster_has_finished_it_while_the_run_goes_on(r
 
 
 def test_an_image_with_other_code_than_the_client_refuses_to_train(remote, api, tmp_path, monkeypatch):
-    monkeypatch.setattr("clickgate.components.job.code_version", lambda: "0.1.0+newer")
+    monkeypatch.setattr("clickgate.training.job.code_version", lambda: "0.1.0+newer")
     api.finish = lambda run: execute(run, tmp_path)
     with pytest.raises(InputError, match=r"planned by clickgate 0\.1\.0\+newer.*kubeflow\.image"):
         training.train(remote)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -17,8 +18,6 @@ from tests.components.small import QUICK
 from tests.processes import marked_environment, survivors
 from tests.serving.rig import add_version, raw_rows
 from tests.simulated import as_stored, stored_rows
-
-pytestmark = pytest.mark.slow
 
 # Runs the real command, and dies just before or after one function of it.
 DYING = """
@@ -49,41 +48,57 @@ def state(workspace):
     return version.name, version.manifest.checksums, verdict.outcome, verdict.measures, files
 
 
-def test_training_killed_at_ten_moments_and_rerun_ends_as_an_undisturbed_run(make_workspace, tmp_path):
-    untrained = make_workspace(**QUICK, entities={})
-    partitions.append(untrained.storage, partitions.LOG, stored_rows(untrained.config.log_schema, 10_000))
+def training(workspace, environment=None):
+    command = clickgate_command("-C", workspace.root, "train")
+    return subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
 
-    def copy(name):
-        return Workspace.open(shutil.copytree(untrained.root, tmp_path / name))
 
-    def training(workspace, environment=None):
-        command = clickgate_command("-C", workspace.root, "train")
-        return subprocess.Popen(
-            command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        )
-
-    undisturbed = copy("undisturbed")
-    with training(undisturbed) as process:
+@pytest.fixture(scope="module")
+def undisturbed(make_workspace, tmp_path_factory):
+    """A training that was left alone: its rows before it, its lines of progress, and its state after."""
+    workspace = make_workspace(**QUICK, entities={})
+    partitions.append(workspace.storage, partitions.LOG, stored_rows(workspace.config.log_schema, 10_000))
+    untrained = shutil.copytree(workspace.root, tmp_path_factory.mktemp("untrained") / "copy")
+    with training(workspace) as process:
         lines = [line for line in process.stderr if "[" not in line]
     assert process.returncode == 0, lines
+    return SimpleNamespace(untrained=untrained, lines=lines, state=state(workspace))
+
+
+def kill_and_rerun(undisturbed, folder, line, delay):
+    """Kill a training `delay` seconds after it has logged `line`. Returns what the rerun logged."""
+    workspace = Workspace.open(shutil.copytree(undisturbed.untrained, folder))
+    environment = marked_environment()
+    with training(workspace, environment) as process:
+        assert line in process.stderr
+        time.sleep(delay)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert survivors(environment, seconds=60) == []
+    with training(workspace) as rerun:
+        said = rerun.stderr.read()
+    assert rerun.returncode == 0, said
+    assert state(workspace) == undisturbed.state, line
+    return said
+
+
+@pytest.mark.integration
+def test_training_killed_while_it_prunes_keeps_its_finished_steps_and_ends_the_same(undisturbed, tmp_path):
+    said = kill_and_rerun(undisturbed, tmp_path / "killed", "Pruning\n", delay=0.1)
+    assert "Building the data set" not in said and "Epoch 1" not in said
+
+
+@pytest.mark.slow
+def test_training_killed_at_ten_moments_and_rerun_ends_as_an_undisturbed_run(undisturbed, tmp_path):
     # At each line of progress: straight away, and a little into the work that it announces.
-    moments = [(line, delay) for line in lines for delay in (0, 0.3)]
-    chosen = [moments[round(index * (len(moments) - 1) / 9)] for index in range(10)]
-
-    for number, (line, delay) in enumerate(chosen):
-        workspace, environment = copy(str(number)), marked_environment()
-        with training(workspace, environment) as process:
-            assert line in process.stderr
-            time.sleep(delay)
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
-        assert survivors(environment, seconds=60) == []
-        with training(workspace) as rerun:
-            said = rerun.stderr.read()
-        assert rerun.returncode == 0, said
-        assert state(workspace) == state(undisturbed), line
+    moments = [(line, delay) for line in undisturbed.lines for delay in (0, 0.3)]
+    for number in range(10):
+        kill_and_rerun(undisturbed, tmp_path / str(number), *moments[round(number * (len(moments) - 1) / 9)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "moment", "champion"),
     [

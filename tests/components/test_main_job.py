@@ -1,6 +1,7 @@
 """The main job on simulated logs, through the command line and the real tools."""
 
 import json
+import logging
 import os
 import shutil
 import sys
@@ -24,6 +25,7 @@ from clickgate.runtime.folders import CORE, TOOL_FOLDERS
 from clickgate.serving.bento.process import running
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
+from clickgate.training.job import Job
 from clickgate.workflows import training
 from tests.components.small import reconfigured
 from tests.programs import scores_beside_own_packages
@@ -100,7 +102,7 @@ def test_predict_the_service_and_the_api_agree_with_the_pruned_torch_model(first
     printed = np.array(cli("-C", workspace.root, "predict", path).stdout.split(), dtype=float)
     with running(workspace.storage, workspace.config.serving) as url:
         reply = httpx.post(f"{url}/predict", json={"rows": rows.to_dicts()}, timeout=120).json()
-    model = clickgate.load(workspace.root.storage, workspace.root.config)
+    model = clickgate.load(workspace.root)
 
     assert expected.std() > 0.03
     for scores in (printed, reply["scores"], model.predict(rows), model.predict(rows.to_pandas())):
@@ -124,6 +126,30 @@ def test_a_worse_challenger_with_other_columns_is_refused_and_its_reason_kept(wo
 
     workspace.files.write(f"{versions.get(workspace.ledger, 'v1').folder}/{MODEL_FILE}", b"damaged")
     assert "checksum" in result_of(cli, workspace, "gate", "v2", status=3)["reason"]
+
+
+def test_a_python_caller_s_logging_gets_the_steps_of_one_process_and_the_result_their_warnings(
+    workspace, caplog, capfd, monkeypatch
+):
+    own = logging.getLogger("clickgate")
+    monkeypatch.setattr(own, "handlers", [])  # as it is before any command has run in this process
+    monkeypatch.setattr(own, "propagate", True)
+    workspace, warning = reconfigured(workspace, model="lr", derived={"one": "1"}), "A checkpoint was lost."
+    planned = training.plan(workspace)
+    Job.of(workspace.storage, workspace.config, planned.data).report_warnings(
+        workspace.files, "prune", [warning]
+    )
+
+    with caplog.at_level(logging.INFO, "clickgate"):
+        trained = training.finish(workspace, planned)
+
+    steps = [record for record in caplog.records if record.name == "clickgate.components.tasks"]
+    assert (steps[0].message, steps[-1].message) == ("Building the data set", "Judging on the holdout")
+    (host,) = {record.process for record in steps}
+    assert host != os.getpid()
+    assert "Epoch 1: validation AUC" in caplog.text
+    assert capfd.readouterr() == ("", "")
+    assert trained.warnings[0].startswith("Nothing uses derived.one") and trained.warnings[1:] == (warning,)
 
 
 def test_a_component_s_own_words_reach_the_user(workspace, cli):
@@ -191,16 +217,11 @@ def test_a_program_with_its_own_feature_repo_and_serving_scores_from_a_bare_chec
         sys.executable, workspace.root, rows, os.environ | {"PYTHONPATH": str(checkout)}
     )
 
-    assert scores == pytest.approx(
-        clickgate.load(workspace.root.storage, workspace.root.config).predict(pl.read_csv(rows)).tolist()
-    )
+    assert scores == pytest.approx(clickgate.load(workspace.root).predict(pl.read_csv(rows)).tolist())
 
 
 def test_a_join_publishes_the_partitions_that_a_killed_ingest_left_unpublished(workspace):
-    model, rows = (
-        clickgate.load(workspace.root.storage, workspace.root.config),
-        pl.read_csv(later_log(workspace, day=5, rows=50)),
-    )
+    model, rows = clickgate.load(workspace.root), pl.read_csv(later_log(workspace, day=5, rows=50))
     before = model.predict(rows)
     ingest(workspace.storage, workspace.config, [str(later_log(workspace))])
 

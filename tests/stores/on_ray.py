@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from polars.testing import assert_frame_equal
 from benchmarks.servers import ray_cluster
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.intake import one_file
+from clickgate.ingest import formats
 from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.ingest.storing import ingest
 from clickgate.integrations.ray import workers_for
@@ -90,7 +91,7 @@ def deliver(folder, rows, files):
     Simulator().ads().write_csv(folder / "ads.csv")
 
 
-def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch):
+def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch, caplog):
     raw = Simulator().impressions(START, timedelta(days=2), 9_000)
     stray = raw[5_000:6_200].with_columns(
         time=pl.when(pl.int_range(pl.len()) == 7).then(pl.col("time").dt.offset_by("-9y")).otherwise("time")
@@ -111,10 +112,8 @@ def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch):
     for number, text in enumerate(texts):
         (folder / f"{number}.csv").write_text(text)
     (folder / "8z.csv.gz").write_bytes(gzip.compress(texts[0].encode())[:-99])
-    read_here, good_rows = [], one_file.GoodRows.__iter__
-    monkeypatch.setattr(
-        one_file.GoodRows, "__iter__", lambda rows: read_here.append(rows._delivery.path) or good_rows(rows)
-    )
+    read_here, read = [], formats.read
+    monkeypatch.setattr(formats, "read", lambda file, asked: read_here.append(file.path) or read(file, asked))
     columns = {"label": "click", "id": "impression_id", "categorical": ["ad_id", "device"]}
     for time_column in ({"time": "time"}, {}):
         outcomes = []
@@ -143,6 +142,12 @@ def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch):
 
     with pytest.raises(InputError, match=r"^That is wrong\.$"):
         list(workers_for(workspace.storage, workspace.config.compute).map(refuse, [1]))
+
+    def warn(text):
+        logging.getLogger("clickgate.ingest").warning(text)
+
+    list(workers_for(workspace.storage, workspace.config.compute).map(warn, ["From a worker."]))
+    assert ("clickgate.ingest", logging.WARNING, "From a worker.") in caplog.record_tuples
 
 
 def test_the_main_job_gives_the_same_rows_features_and_quality(pair, cluster, tmp_path, monkeypatch):
@@ -192,10 +197,8 @@ def test_a_growing_cluster_always_has_tasks_that_wait_for_another_node(make_work
         nodes.add_node()
         client_server = urlsplit(nodes.client_address)  # It starts after the node has said that it is up.
         eventually(lambda: servers.listening(client_server.port, client_server.hostname))
-        workers = workers_for(
-            (opened := make_workspace(stores=stores, compute={"ray": nodes.client_address})).storage,
-            opened.config.compute,
-        )
+        workspace = make_workspace(stores=stores, compute={"ray": nodes.client_address})
+        workers = workers_for(workspace.storage, workspace.config.compute)
         try:
             assert workers.count == 2  # so that a round of `tune`'s trials leaves one waiting
             answers = pool.submit(list, workers.map(work, range(12)))

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -12,10 +13,15 @@ from benchmarks.servers import ray_cluster
 from clickgate.errors import ClickgateError, InputError
 from clickgate.integrations.ray import workers_for
 from clickgate.integrations.ray.connection import connect
+from clickgate.integrations.ray.parcels import Parcel
 from clickgate.integrations.ray.training import ranks_for
 from clickgate.runtime.children import free_port
 
 SHARED = {"files": "memory://clicks", "ledger": "postgresql+psycopg://127.0.0.1:1/unused"}
+
+
+def workers_of(workspace):
+    return workers_for(workspace.storage, workspace.config.compute)
 
 
 @pytest.mark.parametrize(
@@ -40,31 +46,19 @@ def test_on_a_cluster(name, tmp_path):
 @pytest.mark.parametrize("stores", [{}, SHARED | {"files": "store"}, SHARED | {"ledger": "sqlite:///l.db"}])
 def test_stores_that_workers_cannot_see_are_refused(make_workspace, stores):
     with pytest.raises(InputError, match="cannot see this folder"):
-        workers_for(
-            (opened := make_workspace(compute={"ray": "auto"}, stores=stores)).storage, opened.config.compute
-        )
+        workers_of(make_workspace(compute={"ray": "auto"}, stores=stores))
 
 
 @pytest.mark.parametrize("address", ["local", "127.0.0.1", "http://127.0.0.1:8265", "127.0.0.1:port"])
 def test_an_address_that_names_no_cluster_starts_none(make_workspace, address):
     with pytest.raises(InputError, match="Name a running cluster"):
-        list(
-            workers_for(
-                (opened := make_workspace(compute={"ray": address}, stores=SHARED)).storage,
-                opened.config.compute,
-            ).map(str, [1])
-        )
+        list(workers_of(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
 
 
 def test_a_cluster_that_is_not_there_is_named(make_workspace):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(ClickgateError, match=f"cannot connect to the cluster at {address}"):
-        list(
-            workers_for(
-                (opened := make_workspace(compute={"ray": address}, stores=SHARED)).storage,
-                opened.config.compute,
-            ).map(str, [1])
-        )
+        list(workers_of(make_workspace(compute={"ray": address}, stores=SHARED)).map(str, [1]))
 
 
 def test_a_machine_that_is_no_node_is_told_the_address_that_works_from_it(make_workspace, monkeypatch):
@@ -109,6 +103,28 @@ def test_a_connection_that_the_head_drops_at_once_is_made_again(make_workspace, 
     assert init.call_count == 2
 
 
+@pytest.mark.parametrize("store", ["storage", "files"])
+def test_a_worker_reads_addresses_from_its_own_environment_and_keeps_no_copy(
+    make_workspace, monkeypatch, store
+):
+    monkeypatch.setenv("CLICKS_BUCKET", "memory://senders-secret")
+    workspace = make_workspace(stores=SHARED | {"files": "${CLICKS_BUCKET}/files"})
+    assert "senders-secret" in workspace.files.address
+
+    def work(given):
+        files = getattr(given, "files", given)
+        files.write("rows", b"a user's rows")
+        return files.address, files.local("rows")
+
+    parcel = Parcel.of(partial(work, getattr(workspace, store)))
+    monkeypatch.setenv("CLICKS_BUCKET", "memory://workers-own")
+    address, copy = parcel.run()
+
+    assert b"senders-secret" not in parcel.work and "workers-own" in address
+    assert not copy.exists() and not copy.is_relative_to(workspace.root)
+
+
+@pytest.mark.integration
 def test_without_the_setting_ray_is_not_imported(make_workspace):
     program = (
         "import sys, clickgate.components.tasks, clickgate.workflows.main_job, clickgate.workflows.tuning\n"

@@ -40,7 +40,7 @@ def batches_of_two_ranks(rows, batch_size, seed, first_step=0):
         yield Batch(*(tensor[np.r_[picked, picked + 1]] for tensor in vars(whole).values()))
 
 
-def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path, monkeypatch):
+def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(EncodedRows, "shuffled", batches_of_two_ranks)  # in this process, not in the ranks
 
     def auc_of(file):
@@ -55,6 +55,7 @@ def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path, monkeypatch):
     assert np.mean(found[2]) == pytest.approx(np.mean(found[1]), abs=0.002)
     assert found[2] != found[1]
     assert list(prune(dataset, tmp_path, config, tmp_path).sparsity) == ["D", "R", "F"]
+    assert "holds: validation AUC" in capsys.readouterr().err  # logged here, and not printed by the rank
     assert auc_of(PRUNED_WEIGHTS_FILE) == pytest.approx(found[2][-1], abs=0.002)
 
 

@@ -30,6 +30,7 @@ def both_steps(dataset, config, folder, checkpoints=None):
     return facts, [(stage.name, stage.measure, stage.held) for stage in pruned.stages], files
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("method", ["adaptive", "paper"])
 def test_a_run_killed_every_few_steps_ends_in_the_same_bytes(dataset, tmp_path, monkeypatch, method):
     config = resumable(method=method)

@@ -33,7 +33,7 @@ def encoder(dataset):
 
 @pytest.fixture
 def train(dataset, encoder, tmp_path):
-    with encoding_to_disk(encoder, tmp_path) as encode:
+    with encoding_to_disk(encoder, dataset.objectives.main, tmp_path) as encode:
         yield encode(dataset.frames("train"))
 
 

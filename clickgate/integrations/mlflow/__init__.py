@@ -9,14 +9,14 @@ from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from clickgate.integrations.mlflow.server import MlflowServer
-    from clickgate.training.search.search_trial import Searched
+    from clickgate.training.search.search_trial import SearchTrial
     from clickgate.training.search.trials import Trial
 
 logger = logging.getLogger(__name__)
 
 
 class Tracker:
-    """Without `tracking.mlflow` it does nothing. After one failure it gives up, so nothing waits twice."""
+    """Sends to MLflow, if `tracking.mlflow` is set. After one failure it gives up, so nothing waits twice."""
 
     def __init__(self, storage: Storage, config: Config) -> None:
         self._storage, self._config, self._is_on = storage, config, config.tracking.mlflow is not None
@@ -29,7 +29,7 @@ class Tracker:
         self._send(lambda server: server.log_trial(trial))
         return trial
 
-    def searched(self, trial: "Searched") -> None:
+    def searched(self, trial: "SearchTrial") -> None:
         self._send(lambda server: server.log_searched(trial))
 
     def _send(self, action: Callable[["MlflowServer"], None]) -> None:

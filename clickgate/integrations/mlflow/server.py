@@ -17,7 +17,7 @@ from clickgate.config import Config
 from clickgate.config.addresses import address_in
 from clickgate.config.changes import nested
 from clickgate.config.loading import override
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.storage.stores import Storage
@@ -25,11 +25,11 @@ from clickgate.training.identity import model_settings
 from clickgate.training.validation import gate_measure
 
 if TYPE_CHECKING:
-    from clickgate.training.search.search_trial import Searched
+    from clickgate.training.search.search_trial import SearchTrial
     from clickgate.training.search.trials import Trial
 
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "10", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
-"""By default its client retries for minutes. It reads these from the environment alone."""
+"""By default MLflow's client retries for minutes. It reads these from the environment alone."""
 _FOLDER, _REPORT = "clickgate.folder", "clickgate.report"
 """Tags of a model version: which version it is, whatever its number, and which verdict it was logged with."""
 _LACKS_FILE = "clickgate.lacks_file"
@@ -51,16 +51,12 @@ def connected(storage: Storage, config: Config) -> Iterator["MlflowServer"]:
 class MlflowServer:
     def __init__(self, storage: Storage, config: Config) -> None:
         address = address_in(config.tracking.mlflow or "", "tracking.mlflow")
-        self._storage, self._config, self._name, self._client = (
-            storage,
-            config,
-            config.name,
-            MlflowClient(address, address),
-        )
-        self._measure = task_of(config.log_schema).metric.lower()
+        self._storage, self._config, self._name = storage, config, config.name
+        self._client = MlflowClient(address, address)
+        self._measure = objectives_of(config.log_schema).main.task.metric.lower()
 
     def follow_ledger(self) -> None:
-        """Files go last, so that an artifact store which refuses them does not hold the aliases back."""
+        """Log what MLflow lacks. Files go last, so a store that refuses them does not hold aliases back."""
         with self._storage.ledger.lock("tracking"):
             aliases = self._registered_model().aliases
             known = {found.tags.get(_FOLDER): found for found in self._model_versions()}
@@ -85,7 +81,7 @@ class MlflowServer:
         self._fill_run(run, trial.settings, dict(trial) | gain, trial.curve)
         self._client.log_dict(run, trial.model_dump(mode="json"), "report.json")
 
-    def log_searched(self, trial: "Searched") -> None:
+    def log_searched(self, trial: "SearchTrial") -> None:
         settings = model_settings(override(self._config, nested(trial.changes)))
         measures = {gate_measure(self._config): trial.value, **trial.model_dump(exclude={"value"})}
         run = self._new_run(f"tune {trial.number}: {trial.outcome}", "tune").info.run_id
@@ -93,7 +89,7 @@ class MlflowServer:
         self._client.log_dict(run, trial.model_dump(mode="json"), "report.json")
 
     def _log_version(self, version: versions.Version) -> ModelVersion:
-        """It takes up the run that an earlier attempt left, if there is one."""
+        """Register a version, with the run that an earlier attempt left or with a new one."""
         manifest, tags = version.manifest, {_FOLDER: version.folder}
         earlier = self._client.search_runs([self._experiment], f"tags.`{_FOLDER}` = '{version.folder}'")
         run = (earlier[0] if earlier else self._new_run(version.name, "train", tags)).info
@@ -178,7 +174,7 @@ def _metrics(measures: Mapping[str, Any]) -> list[Metric]:
 
 
 def _params(settings: Mapping[str, Any], prefix: str = "") -> Iterator[Param]:
-    """A key is never a user's own name, which MLflow might refuse."""
+    """The settings by dotted name. A user's own name is never part of a key: MLflow might refuse it."""
     for key, value in settings.items():
         if isinstance(value, Mapping) and key not in ("derived", "entities", "multi_separator"):
             yield from _params(value, prefix if key == "log_schema" else f"{prefix}{key}.")

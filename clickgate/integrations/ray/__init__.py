@@ -12,7 +12,7 @@ from clickgate.training import builders
 
 
 def workers_for(storage: Storage, compute: Compute) -> Workers:
-    """A cluster is connected to when it is first given work."""
+    """The cluster's workers, or this process without one. The cluster is connected to on first use."""
     if not _uses_ray(storage, compute):
         return HERE
     from clickgate.integrations.ray.tasks import RayWorkers
@@ -21,7 +21,7 @@ def workers_for(storage: Storage, compute: Compute) -> Workers:
 
 
 def builder_for(storage: Storage, config: Config) -> builders.Builder:
-    """FTRL learns row after row, so it stays on this machine."""
+    """The builder that trains on the cluster, if there is one. FTRL learns row by row, so it stays here."""
     if not _uses_ray(storage, config.compute) or config.serves_online_family:
         return builders.builder_for(config)
     from clickgate.integrations.ray.training import RayBuilder

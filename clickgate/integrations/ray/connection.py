@@ -19,7 +19,7 @@ _connected_to: list[str] = []
 
 
 def connect(compute: Compute) -> None:
-    """A connection that the user's own program has made is used as it is."""
+    """Connect to `compute.ray`. A connection that the user's own program has made is used as it is."""
     address = address_in(compute.ray or "", "compute.ray")
     if ray.is_initialized() and _connected_to in ([], [address]):
         return
@@ -37,14 +37,14 @@ def connect(compute: Compute) -> None:
 
 
 def resources_by_node(name: str) -> list[int]:
-    """Of the living nodes that have any."""
+    """How much of a resource each living node has. Nodes without any are left out."""
     amounts = (int(node["Resources"].get(name, 0)) for node in ray.nodes() if node["Alive"])
     return [amount for amount in amounts if amount]
 
 
 @contextmanager
 def as_raised_here() -> Iterator[None]:
-    """A task's error keeps its kind and its words. Ray's own get the setting's name."""
+    """Raise a task's error as it was raised on the worker, and Ray's own errors as `ClickgateError`."""
     try:
         yield
     except ray.exceptions.RayTaskError as error:
@@ -59,7 +59,7 @@ def as_raised_here() -> Iterator[None]:
     reraise=True,
 )
 def _init(address: str) -> None:
-    """The process that a head starts for a `ray://` client now and then dies at once (Ray's issue 63202)."""
+    """Retried, since the head's process for a `ray://` client sometimes dies at once (Ray's issue 63202)."""
     ray.shutdown()
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 

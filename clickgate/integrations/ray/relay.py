@@ -1,38 +1,29 @@
-"""Brings a rank's progress to the user through the file store. Ray's own relay would bury it in Ray's log."""
+"""Brings a rank's log records and bars to the caller through the file store, and not through Ray's log."""
 
-import io
-import logging
 import time
+from contextlib import AbstractContextManager
 from typing import Any
 
 import ray
 
+from clickgate.runtime.progress import forwarding, receiving
 from clickgate.storage.files import Files
 
-logger = logging.getLogger(__name__)
-
-_POLL_SECONDS = 1.0
+_POLL_SECONDS, _BAR_SECONDS = 1.0, 5.0
 
 
-class Sender(io.TextIOBase):
-    """Stands in for standard error."""
-
-    def __init__(self, files: Files, folder: str) -> None:
-        self._files, self._folder, self._line = files, folder, ""
-
-    def write(self, text: str) -> int:
-        lines, _, self._line = (self._line + text).rpartition("\n")
-        if lines:
-            self._files.write(f"{self._folder}/{time.time_ns()}.txt", lines.encode())
-        return len(text)
+def sending(files: Files, folder: str) -> AbstractContextManager[None]:
+    """On a rank: write what is logged during the block to `folder`, a file for each record."""
+    return forwarding(lambda line: files.write(f"{folder}/{time.time_ns()}.txt", line.encode()), _BAR_SECONDS)
 
 
 def follow(task: Any, files: Files, folder: str) -> None:
-    """Say what is sent to `folder` until the task ends, and raise its error."""
+    """Log what is sent to `folder` until the task ends, and raise its error."""
     is_running = True
-    while is_running:
-        is_running = bool(ray.wait([task], timeout=_POLL_SECONDS)[1])
-        for path in (path for path in files.find(folder) if path.endswith(".txt")):
-            logger.info(files.read(path).decode())
-            files.remove(path)
+    with receiving() as receive:
+        while is_running:
+            is_running = bool(ray.wait([task], timeout=_POLL_SECONDS)[1])
+            for path in (path for path in files.find(folder) if path.endswith(".txt")):
+                receive(files.read(path).decode())
+                files.remove(path)
     ray.get(task)

@@ -1,5 +1,6 @@
-"""A step's pieces as Ray tasks. Ray places them, and runs one again if its node is lost."""
+"""Runs a step's pieces of work as Ray tasks. Ray places them, and runs one again if its node is lost."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from clickgate.config.operations import Compute
 from clickgate.integrations.ray.connection import as_raised_here, connect, resources_by_node
 from clickgate.integrations.ray.parcels import Parcel
 from clickgate.runtime.importing import claim_process
+from clickgate.runtime.progress import forwarding, receiving
 from clickgate.runtime.threads import thread_limits
 from clickgate.runtime.workers import Answer, Item, Workers
 from clickgate.storage import scratch
@@ -35,24 +37,24 @@ class RayWorkers(Workers):
 
     @property
     def count(self) -> int:
-        """It follows the cluster as that grows."""
+        """Enough pieces for the cluster as it is now, so the number grows with it."""
         connect(self._compute)
         return _PIECES_A_CPU * max(sum(resources_by_node("CPU")), 1)
 
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-        """It takes only a few items ahead of its caller, so that answers do not pile up."""
+        """The answers in order. It takes only a few items ahead of its caller, so they do not pile up."""
         connect(self._compute)
         task = ray.remote(num_cpus=1, runtime_env=threads_for(1))(_run)
         under_way: deque[Any] = deque()
         with as_raised_here():
-            parcel = ray.put(Parcel.of(self._storage, work))
+            parcel = ray.put(Parcel.of(work))
             try:
                 for item in items:
                     under_way.append(task.remote(parcel, item))
                     if len(under_way) > self.count:
-                        yield ray.get(under_way.popleft())
+                        yield _answer_of(under_way.popleft())
                 while under_way:
-                    yield ray.get(under_way.popleft())
+                    yield _answer_of(under_way.popleft())
             finally:
                 for unwanted in under_way:
                     ray.cancel(unwanted)
@@ -64,6 +66,17 @@ class RayWorkers(Workers):
             yield partial(scratch.fetch, self._storage.files, path)
 
 
-def _run(parcel: Parcel, item: object) -> Any:
+def _run(parcel: Parcel, item: object) -> tuple[Any, list[str]]:
+    """On a worker: the answer, and what was logged on the way to it."""
     claim_process()  # Ray gives a worker only to tasks with its runtime environment
-    return parcel.run(item)
+    lines: list[str] = []
+    with forwarding(lines.append, bar_seconds=math.inf):
+        return parcel.run(item), lines
+
+
+def _answer_of(task: Any) -> Any:
+    answer, lines = ray.get(task)
+    with receiving() as receive:
+        for line in lines:
+            receive(line)
+    return answer

@@ -4,15 +4,14 @@ import json
 import math
 import shutil
 from collections.abc import Callable
-from contextlib import nullcontext, redirect_stderr
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO, cast
+from typing import Any
 
 import ray
 
-from clickgate.components import checkpoint_copies as kept
 from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.operations import Compute
@@ -26,6 +25,7 @@ from clickgate.storage import scratch
 from clickgate.storage.files import Files
 from clickgate.storage.manifest import DENSE_WEIGHTS_FILE, Pruned
 from clickgate.storage.stores import Storage
+from clickgate.training import checkpoint_copies
 from clickgate.training.builders import NetworkBuilder, Watch
 from clickgate.training.data.dataset import Dataset
 
@@ -89,21 +89,21 @@ class RayBuilder(NetworkBuilder):
             run = _Run(
                 folder,
                 f"{folder}/origin/{origin.name}" if origin else None,
-                kept.name_of(self._storage, checkpoints) if checkpoints else None,
+                checkpoint_copies.name_of(self._storage, checkpoints) if checkpoints else None,
             )
-            scratch.upload(self._storage.files, dataset.folder, f"{folder}/data")
+            scratch.upload(files, dataset.folder, f"{folder}/data")
             if origin and run.origin:
                 files.upload(origin, run.origin)
             # Ray Train starts the ranks, so they must not start any of their own.
             alone = override(config, {"training": {"ranks": 1}})
-            rank = Parcel.of(self._storage, partial(_rank, self._storage, run, step, alone))
-            control = Parcel.of(self._storage, partial(_control, self._storage.files, run, rank, config))
+            rank = Parcel.of(partial(_rank, self._storage, run, step, alone))
+            control = Parcel.of(partial(_control, files, run, rank, config))
             # Ray Train's controller lives on its caller's node, which must outlast the others.
             task = ray.remote(num_cpus=0, resources=_ON_THE_HEAD)(Parcel.run).remote(control)
             relay.follow(task, files, run.progress)
             if files.exists(run.failure):
                 raise unpack_error(files.read(run.failure))
-            shutil.copytree(scratch.fetch(self._storage.files, f"{folder}/out"), out, dirs_exist_ok=True)
+            shutil.copytree(scratch.fetch(files, f"{folder}/out"), out, dirs_exist_ok=True)
             return json.loads(files.read(f"{folder}/{_RESULT_FILE}"))
 
 
@@ -120,6 +120,7 @@ def ranks_for(config: Config, cpus: list[int], gpus: list[int]) -> tuple[int, in
 
 
 def _control(files: Files, run: _Run, rank: Parcel, config: Config) -> None:
+    """On the head node: have Ray Train start the ranks, and start them again if a node is lost."""
     from pyarrow.fs import FSSpecHandler, PyFileSystem
     from ray.train.torch import TorchTrainer
     from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
@@ -151,7 +152,7 @@ def _control(files: Files, run: _Run, rank: Parcel, config: Config) -> None:
 
 
 def _rank(storage: Storage, run: _Run, step: Callable[..., Any], config: Config) -> None:
-    """A failure whose cause is known would only recur, so the ranks that Ray starts after it do nothing."""
+    """Run one rank. After a failure whose cause is known, and would recur, restarted ranks do nothing."""
     with large_imports():
         from clickgate.training.networks.ranks import Ranks
 
@@ -159,18 +160,20 @@ def _rank(storage: Storage, run: _Run, step: Callable[..., Any], config: Config)
     if files.exists(run.failure):
         return
     try:
-        dataset = Dataset.open(scratch.fetch(storage.files, f"{run.folder}/data"))
+        dataset = Dataset.open(scratch.fetch(files, f"{run.folder}/data"))
         origin = files.local(run.origin) if run.origin else None
         with (
-            redirect_stderr(cast(TextIO, relay.Sender(files, run.progress))),
-            kept.mirrored(storage, run.checkpoints) if run.checkpoints else nullcontext() as checkpoints,
+            relay.sending(files, run.progress),
+            checkpoint_copies.mirrored(storage, run.checkpoints)
+            if run.checkpoints
+            else nullcontext() as checkpoints,
         ):
             result = step(dataset, config, out, origin, checkpoints)
     except ClickgateError as error:
         files.write(run.failure, pack_error(error))
         raise
     if ranks.is_first:
-        scratch.upload(storage.files, out, f"{run.folder}/out")
+        scratch.upload(files, out, f"{run.folder}/out")
         files.write(f"{run.folder}/{_RESULT_FILE}", json.dumps(result).encode())
 
 

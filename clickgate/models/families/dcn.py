@@ -1,4 +1,7 @@
-"""Deep & Cross: cross layers beside an MLP."""
+"""Deep & Cross: cross layers beside an MLP.
+
+Wang, Fu, Fu and Wang (2017), "Deep & Cross Network for Ad Click Predictions".
+"""
 
 from torch import Tensor
 

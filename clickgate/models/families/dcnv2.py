@@ -1,4 +1,8 @@
-"""DCNv2 (Wang et al., 2021): cross layers with full matrices, beside an MLP."""
+"""DCNv2: cross layers with full matrices, beside an MLP.
+
+Wang et al. (2021), "DCN V2: Improved Deep & Cross Network and Practical Lessons for Web-scale Learning to
+Rank Systems".
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,7 @@
-"""DeepFM: FM + an MLP over the same embeddings."""
+"""DeepFM: FM + an MLP over the same embeddings.
+
+Guo et al. (2017), "DeepFM: A Factorization-Machine based Neural Network for CTR Prediction".
+"""
 
 from torch import Tensor
 

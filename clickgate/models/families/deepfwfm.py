@@ -1,4 +1,8 @@
-"""DeepFwFM: FwFM + an MLP over the same embeddings. Pruned, it is DeepLight."""
+"""DeepFwFM: FwFM + an MLP over the same embeddings. Pruned, it is DeepLight.
+
+Deng et al. (2021), "DeepLight: Deep Lightweight Feature Interactions for Accelerating CTR Predictions in Ad
+Serving".
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,7 @@
-"""FinalMLP (Mao et al., 2023): two MLPs, each behind a gate of its own, joined by bilinear heads."""
+"""FinalMLP: two MLPs, each behind a gate of its own, joined by bilinear heads.
+
+Mao et al. (2023), "FinalMLP: An Enhanced Two-Stream MLP Model for CTR Prediction".
+"""
 
 import math
 

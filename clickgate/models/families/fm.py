@@ -1,4 +1,7 @@
-"""The factorization machine: LR + Σ_{i<j} ⟨e_i, e_j⟩."""
+"""The factorization machine: LR + Σ_{i<j} ⟨e_i, e_j⟩.
+
+Rendle (2010), "Factorization Machines".
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,8 @@
-"""The field-weighted factorization machine: each pair of fields has a strength of its own."""
+"""The field-weighted factorization machine: each pair of fields has a strength of its own.
+
+Pan et al. (2018), "Field-weighted Factorization Machines for Click-Through Rate Prediction in Display
+Advertising".
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,7 @@
-"""The neural factorization machine: LR + an MLP over FM's pairwise products, pooled to one vector."""
+"""The neural factorization machine: LR + an MLP over FM's pairwise products, pooled to one vector.
+
+He and Chua (2017), "Neural Factorization Machines for Sparse Predictive Analytics".
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,7 @@
-"""Poly2: LR + Σ_{i<j} W_ij x_i x_j, with the pairs of features hashed."""
+"""Poly2: LR + Σ_{i<j} W_ij x_i x_j, with the pairs of features hashed.
+
+Chang et al. (2010), "Training and Testing Low-degree Polynomial Data Mappings via Linear SVM".
+"""
 
 import torch
 from torch import Tensor

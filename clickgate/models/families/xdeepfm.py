@@ -1,4 +1,7 @@
-"""xDeepFM: LR + a compressed interaction network + an MLP."""
+"""xDeepFM: LR + a compressed interaction network + an MLP.
+
+Lian et al. (2018), "xDeepFM: Combining Explicit and Implicit Feature Interactions for Recommender Systems".
+"""
 
 from torch import Tensor
 

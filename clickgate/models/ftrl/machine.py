@@ -1,4 +1,9 @@
-"""A factorization machine that learns by FTRL-Proximal, frame after frame."""
+"""A factorization machine that learns by FTRL-Proximal, frame after frame.
+
+The update is from McMahan et al. (2013), "Ad Click Prediction: a View from the Trenches". Ta (2015),
+"Factorization Machines with Follow-The-Regularized-Leader for CTR Prediction in Display Advertising", applies
+it to embeddings. `kernel.py` has the equations.
+"""
 
 import tempfile
 import threading
@@ -12,11 +17,12 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from clickgate.config.ftrl import Ftrl, Hashing
-from clickgate.config.schema import LABEL, WEIGHT, Schema
+from clickgate.config.schema import WEIGHT, Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding.hashing import Hasher, suited_to
+from clickgate.models import upgrades
 from clickgate.models.ftrl import kernel as native
-from clickgate.objectives import having_learned, task_of
+from clickgate.objectives import Objective, having_learned, objectives_of
 from clickgate.runtime.native.memory import aligned_zeros
 from clickgate.runtime.threads import in_parallel
 from clickgate.scoring.file import Tensors, require
@@ -37,18 +43,22 @@ class FactorizationMachine:
         self._numbers, self._count = np.zeros(2**settings.hashing.bits, np.uint32), 0
         self._numbering = threading.Lock()
         self._age = 0.0
-        """In epochs of forgetting."""
+        """How much it has learned, counted in the epochs by which it forgets."""
         self._target = np.array([0.0, 0.0 if self._machine.regression else 1.0])
         """The centre and spread that standardise a regression's targets. The first rows set them."""
         self._exported: CompiledModel | None = None
         self._level, self._shift = Level.unknown(), 0.0
         """What is known of the level of `_exported`, the last export that was levelled, and its shift."""
 
+    @property
+    def objective(self) -> Objective:
+        return objectives_of(self.schema).main
+
     def learn(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """Learn from the rows in order. Returns each row's score from just before it was first learned."""
-        settings, targets = self._settings, self._targets(frame[LABEL].to_numpy())
-        weights = frame[WEIGHT].to_numpy().astype(np.float32)
-        if self.schema.never_negative and (frame[LABEL] < 0).any():
+        settings, labels = self._settings, frame[self.objective.column]
+        targets, weights = self._targets(labels.to_numpy()), frame[WEIGHT].to_numpy().astype(np.float32)
+        if self.schema.never_negative and (labels < 0).any():
             self.schema = having_learned(self.schema, lowest_label=-1)
         self._start_at_base_rate(targets, weights)
         if not self._count:
@@ -81,7 +91,7 @@ class FactorizationMachine:
         for _ in range(settings.passes - 1):
             list(in_parallel(lambda first: learn_chunk(first, False), firsts, settings.threads))
         centre, spread = self._target
-        return task_of(self.schema).scores(centre + spread * logits)
+        return self.objective.task.scores(centre + spread * logits)
 
     def weights(self) -> HashedWeights:
         slots = np.flatnonzero(self._numbers)
@@ -108,7 +118,7 @@ class FactorizationMachine:
             return
         model, rows = load(path), newest.tail(_LEVEL_ROWS)
         before, weights = self._exported or model, rows[WEIGHT].cast(pl.Float64).to_numpy()
-        level = self._level.after(self.schema, [rows], before.outputs)
+        level = self._level.after(self.objective, self.schema.columns.user, [rows], before.outputs)
         wanted = model.task.scores(before.outputs(rows) + level.offset)
         found = model.task.level_error(wanted, model.outputs(rows), weights / (weights.mean() or 1))
         self._level, self._shift = level.applied(), found.value
@@ -136,16 +146,16 @@ class FactorizationMachine:
         }
 
     def restore(self, state: Tensors) -> None:
+        state = upgrades.ftrl_state(state, self.state())
         require(state["cells"].shape == (len(state["slots"]), self._machine.cells.shape[1]), "the state")
         self._count = count = len(state["slots"])
         self._machine.slots[:count], self._machine.cells[:count] = state["slots"], state["cells"]
         self._numbers[state["slots"]] = np.arange(1, count + 1)
         self._machine.bias[:], self._target[:] = state["bias"], state["target"]
-        self._machine.unknown[:] = state.get("unknown", 0)  # older states have none
+        self._machine.unknown[:] = state["unknown"]
         self._age = float(state["age"][0])
-        if "hashing" in state:  # older states have neither this nor a level
-            self._hash_by(Hashing.model_validate_json(state["hashing"].tobytes()))
-        if "level" in state and state["level"].size:
+        self._hash_by(Hashing.model_validate_json(state["hashing"].tobytes()))
+        if state["level"].size:
             self._level, self._shift = Level(state["level"].copy()), float(state["shift"][0])
             with tempfile.TemporaryDirectory(prefix="clickgate-ftrl-") as folder:
                 self.write(Path(folder, "model"), self._shift)
@@ -155,7 +165,7 @@ class FactorizationMachine:
         self.hashing, self._hasher = hashing, Hasher(self.schema.fields, hashing)
 
     def _start_at_base_rate(self, targets: NDArray[np.float32], weights: NDArray[np.float32]) -> None:
-        """Otherwise every known value takes a share of the base rate, and an unseen one, at 0, stands out."""
+        """Start the bias at the click rate. Otherwise known values share it, and unseen ones stand out."""
         machine = self._machine
         if not machine.regression and not machine.bias[1] and weights.any():
             rate = np.average(targets, weights=weights.astype(np.float64))
@@ -215,5 +225,5 @@ def _empty_machine(schema: Schema, settings: Ftrl, seed: int) -> native.Machine:
         min_count=settings.embeddings.count_to_start,
         start=settings.embeddings.start,
         seed=np.uint64(seed % 2**64),
-        regression=not task_of(schema).predicts_clicks,
+        regression=not objectives_of(schema).main.task.predicts_clicks,
     )

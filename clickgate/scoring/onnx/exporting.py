@@ -1,25 +1,21 @@
-"""Turns a version into an ONNX model, and proves that the two give the same scores."""
+"""Turns a compiled model into an ONNX model, and proves that the two give the same scores."""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
 from onnx import TensorProto
 
-from clickgate.config import Config
 from clickgate.config.schema import SCORE, Schema
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.features.store import FeatureStore
 from clickgate.ingest.values.cells import conform
-from clickgate.registry import verdicts, versions
-from clickgate.registry.versions import Version
 from clickgate.scoring import file
 from clickgate.scoring.engines import onnx_session
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.scoring.onnx import description, inputs, network, vocabulary
 from clickgate.scoring.onnx.description import Description, TestRow
 from clickgate.scoring.onnx.graph import Graph
-from clickgate.storage.manifest import MODEL_FILE
-from clickgate.storage.stores import Storage
 
 TOLERANCE = 1e-4
 _TEST_ROWS = 100
@@ -28,30 +24,27 @@ _LARGEST_FILE = 2**31 - 2**24
 
 
 def to_onnx(
-    storage: Storage, config: Config, features: FeatureStore, version: Version
+    version: str,
+    content: bytes,
+    verdict: str,
+    probe: pl.DataFrame,
+    position: int | str,
+    find_categories: Callable[[Schema, Encoder], Mapping[str, list[str]]],
 ) -> tuple[bytes, Description]:
-    content, judged = (
-        versions.read_file(storage.files, version, MODEL_FILE),
-        verdicts.latest(storage.ledger, version.name),
-    )
+    """The ONNX file and its description, for the compiled model whose file holds `content`.
+
+    The two are compared on `probe`, some joined rows. `find_categories` gives the text of each known value.
+    """
     model = load(content)
-    try:
-        if judged is None:
-            raise RefusedError(
-                f"It has no verdict, and so no test rows: run `clickgate gate {version.name}`."
-            )
-        held = _held_position(model.schema, config.serving.position)
-        exported, lengths = _build(storage, config, features, model, content, held)
-    except RefusedError as error:
-        raise RefusedError(f"{version.name} cannot be exported. {error}") from None
+    held = _held_position(model.schema, position)
+    exported, lengths = _build(model, content, held, find_categories)
     fields = [field for field in model.schema.fields if field.name not in held]
-    probe = pl.read_parquet(storage.files.read(judged.probe)).head(_TEST_ROWS)
-    rows = description.with_hard_cases(probe, fields, lengths)
+    rows = description.with_hard_cases(probe.head(_TEST_ROWS), fields, lengths)
     scores = model.score(rows.with_columns(pl.lit(value).alias(name) for name, value in held.items()))
     described = Description(
-        version=version.name,
+        version=version,
         family=model.family,
-        verdict=judged.outcome,
+        verdict=verdict,
         inputs=description.inputs(model.schema, fields, lengths),
         derived={name: derived.sql for name, derived in model.schema.derived.items()},
         output=SCORE,
@@ -63,19 +56,15 @@ def to_onnx(
     (found,) = onnx_session(exported).run(None, description.feeds(described.inputs, rows.to_dicts()))
     if not np.allclose(found, scores, rtol=TOLERANCE / 10, atol=TOLERANCE):
         gap = np.abs(found - scores).max()
-        raise ClickgateError(
-            f"The export of {version.name} is {gap:.2g} off its scores, so it was not written."
-        )
+        raise ClickgateError(f"The export of {version} is {gap:.2g} off its scores, so it was not written.")
     return exported, described
 
 
 def _build(
-    storage: Storage,
-    config: Config,
-    features: FeatureStore,
     model: CompiledModel,
     content: bytes,
     held: dict[str, str | float],
+    find_categories: Callable[[Schema, Encoder], Mapping[str, list[str]]],
 ) -> tuple[bytes, dict[str, int]]:
     """The ONNX model, and the length of each of its vectors."""
     (header, tensors), schema = file.read(content), model.schema
@@ -84,7 +73,7 @@ def _build(
     if len(held) == len(schema.fields):
         raise RefusedError("Its only field is the position, so it has no inputs.")
     graph, encoder = Graph(), Encoder.from_tensors(schema.fields, file.section("encoder", tensors))
-    categories = vocabulary.categories(storage, config, features, schema, encoder)
+    categories = find_categories(schema, encoder)
     encoded = inputs.encoded(graph, encoder, categories, schema.columns.missing, held)
     result = graph.add("Cast", network.logits(graph, tensors, encoder, *encoded), to=TensorProto.DOUBLE)
     if model.task.predicts_clicks:

@@ -102,7 +102,7 @@ def _vector(graph: Graph, numbers: str, scales: np.ndarray) -> Slots:
 
 
 def _category(graph: Graph, texts: str, known: list[str], missing: Sequence[str]) -> str:
-    """By the rules of `cells.category`: " 7", "7" and "7.0" are one value, as are "True" and "true"."""
+    """Each text's id. As in `cells.category`, " 7", "7" and "7.0" are one value, as are "True" and "true"."""
     trimmed = _first_part(graph, texts, maxsplit=0)
     is_whole = graph.add("RegexFullMatch", trimmed, pattern=r"-?\d+\.0+")
     plain = graph.add("Where", is_whole, _first_part(graph, trimmed, delimiter=".", maxsplit=1), trimmed)

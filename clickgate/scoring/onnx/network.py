@@ -22,7 +22,7 @@ def logits(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values: s
 
 
 def _deepfwfm(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values: str) -> str:
-    """As the native kernel computes it. Compiling has already dropped the dead neurons."""
+    """The logit, as the native kernel computes it. Compiling has already dropped the dead neurons."""
     cells = table.unpacked(section("table", tensors), encoder.feature_count)
     slots = graph.add("Cast", graph.add("Gather", cells, ids), to=TensorProto.FLOAT)
     slots = graph.add(
@@ -49,7 +49,7 @@ def _deepfwfm(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values
 
 
 def _drop_dead_neurons(model: onnx.ModelProto) -> None:
-    """From a traced network's MLP, whose weights keep the names that they have in torch."""
+    """Take the dead neurons out of a traced network's MLP, whose weights keep their names from torch."""
     stored = {tensor.name: tensor for tensor in model.graph.initializer}
     depth = sum(name.startswith("mlp.weights.") for name in stored)
     names = [

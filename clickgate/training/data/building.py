@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from clickgate.config.values import MICROSECOND
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
 from clickgate.ingest.stored.corrections import original
+from clickgate.objectives import objectives_of
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.manifest import Manifest
 from clickgate.storage.partitions import Partition
@@ -36,9 +38,8 @@ def build_dataset(
     stored = partitions_within(storage.ledger, boundaries)
 
     def joined(since: datetime, before: datetime) -> Iterator[Shard]:
-        return joined_shards(
-            storage, config, features, stored, schema, Span(since, before - MICROSECOND), Shard.of
-        )
+        span, shard = Span(since, before - MICROSECOND), partial(Shard.of, objectives_of(schema))
+        return joined_shards(storage, config, features, stored, schema, span, shard)
 
     return Dataset.of_shards(
         folder,

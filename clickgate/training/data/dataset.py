@@ -5,15 +5,16 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
-from clickgate.config.schema import LABEL, TIME, Schema
+from clickgate.config.schema import TIME, Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.objectives import having_learned
+from clickgate.objectives import Objectives, having_learned, objectives_of
 
 Part = Literal["train", "validation"]
 _SUMMARY_FILE = "dataset.json"
@@ -38,15 +39,16 @@ class Shard:
     lowest_label: float
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Shard":
+    def of(cls, objectives: Objectives, frame: pl.DataFrame) -> "Shard":
         frame.write_parquet(content := io.BytesIO(), compression="lz4")
-        first, last, lowest = frame.select(pl.min(TIME), pl.max(TIME).alias("last"), pl.min(LABEL)).row(0)
+        extremes = pl.min(TIME), pl.max(TIME).alias("last"), pl.min(objectives.main.column)
+        first, last, lowest = frame.select(extremes).row(0)
         return cls(content.getvalue(), frame.height, (first, last), lowest)
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Each frame holds the reserved columns and the schema's `row_fields`."""
+    """A folder of Parquet shards. Each holds the reserved columns and the schema's `row_fields`."""
 
     folder: Path
     summary: Summary
@@ -59,7 +61,8 @@ class Dataset:
     def write(
         cls, folder: Path, schema: Schema, train: Iterable[pl.DataFrame], validation: Iterable[pl.DataFrame]
     ) -> "Dataset":
-        return cls.of_shards(folder, schema, map(Shard.of, train), map(Shard.of, validation))
+        shard = partial(Shard.of, objectives_of(schema))
+        return cls.of_shards(folder, schema, map(shard, train), map(shard, validation))
 
     @classmethod
     def of_shards(
@@ -90,6 +93,10 @@ class Dataset:
     @property
     def schema(self) -> Schema:
         return self.summary.log_schema
+
+    @property
+    def objectives(self) -> Objectives:
+        return objectives_of(self.schema)
 
     def rows(self, part: Part) -> int:
         return self.summary.train_rows if part == "train" else self.summary.validation_rows

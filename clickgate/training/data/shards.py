@@ -32,7 +32,10 @@ def joined_shards(
     span: Span,
     then: Callable[[pl.DataFrame], Answer],
 ) -> Iterator[Answer]:
-    """What `then` makes of each shard of the rows within `span`, in time order. No timestamp is divided."""
+    """Join the rows within `span` a shard at a time, and yield `then(shard)` in time order.
+
+    The rows of one timestamp are never divided between shards.
+    """
     workers, inside = features.workers_for(schema), _overlapping(stored, span)
     groups = (inside[i : i + _PARTITIONS_AT_ONCE] for i in range(0, len(inside), _PARTITIONS_AT_ONCE))
     if not (marks := list(workers.map(partial(_marks, storage, span), groups))):
@@ -59,4 +62,5 @@ def _marks(storage: Storage, span: Span, stored: Sequence[Partition]) -> pl.Data
 
 
 def _group(rows: int) -> pl.Expr:
+    """Numbers consecutive timestamps so that each number covers about so many `rows`."""
     return (pl.col("rows").cum_sum() - pl.col("rows")) // rows

@@ -1,1 +1,1 @@
-"""FM by FTRL-Proximal: its kernel, and the learner that advances over each new partition."""
+"""Trains FM by FTRL-Proximal: on a data set, or with the learner that advances over each new partition."""

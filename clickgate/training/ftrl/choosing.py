@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.ftrl import EmbeddingRates, Ftrl, Rates
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import WEIGHT
 from clickgate.errors import ClickgateError
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring.model import load
@@ -26,20 +26,20 @@ _BOLDER = (
         "embeddings": EmbeddingRates(alpha=0.2, l1=0, l2=3, min_count=2, start=0.05),
     },
 )
-"""They are tried after the defaults, and win where pairs of features decide."""
+"""Settings that are tried after the defaults. They win where pairs of features decide."""
 _WORTH_A_PASS = 0.0005
-"""The share by which the loss must fall."""
+"""The share by which the loss must fall for another pass, or other settings, to be preferred."""
 
 
 class Choice(NamedTuple):
     settings: Ftrl
     passes: int
-    """Over all the rows, where `settings.passes` is over each frame."""
+    """Passes over all the rows, whereas `settings.passes` repeats each frame."""
     loss: float = np.inf
 
 
 def choose(dataset: Dataset, settings: Ftrl, seed: int, scratch: Path) -> Choice:
-    """By the loss on validation rows. Rates that a user has set stay, and a large log gets one pass."""
+    """Choose by the loss on validation rows. A user's own rates stay, and a large log gets one pass."""
     best, most = Choice(settings, 1), min(_ROWS_A_TRIAL // dataset.summary.train_rows, _MOST_PASSES)
     if not settings.choose or most < 2 or any(getattr(settings, n) != getattr(Ftrl(), n) for n in _CHOSEN):
         return best
@@ -50,10 +50,9 @@ def choose(dataset: Dataset, settings: Ftrl, seed: int, scratch: Path) -> Choice
             loss = _loss_after_a_pass(machine, dataset, scratch)
             if not loss < before * (1 - _WORTH_A_PASS):
                 break
-            before, best = (
-                loss,
-                Choice(tried, passes, loss) if loss < best.loss * (1 - _WORTH_A_PASS) else best,
-            )
+            before = loss
+            if loss < best.loss * (1 - _WORTH_A_PASS):
+                best = Choice(tried, passes, loss)
     scratch.unlink(missing_ok=True)
     logger.info(
         f"FTRL: {best.passes} passes at an embedding rate of {best.settings.embeddings.alpha} suit these rows"
@@ -69,7 +68,8 @@ def _loss_after_a_pass(machine: FactorizationMachine, dataset: Dataset, scratch:
     except ClickgateError:  # These rates are too bold for the rows.
         return np.inf
     model, rows = load(scratch.read_bytes()), pl.concat(dataset.frames("validation"))
-    labels, weights, outputs = rows[LABEL].to_numpy(), rows[WEIGHT].to_numpy(), model.outputs(rows)
+    labels, weights = rows[model.objectives.main.column].to_numpy(), rows[WEIGHT].to_numpy()
+    outputs = model.outputs(rows)
     # The level moves from hour to hour, and the export sets it anyway.
     return model.task.loss(
         labels, model.task.scores(outputs + model.task.offset(labels, outputs, weights)), weights

@@ -1,4 +1,4 @@
-"""`train --model fm-ftrl` on a data set, from nothing."""
+"""Trains FM by FTRL on a data set from nothing, as `train --model fm-ftrl` does."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -7,9 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import WEIGHT
 from clickgate.models.ftrl.machine import FactorizationMachine
-from clickgate.objectives import task_of
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage.manifest import CURVE_FILE, EARLIER_FILE, MODEL_FILE
 from clickgate.training.data.dataset import Dataset, Part
@@ -26,13 +25,11 @@ def fit(
     `watch` gets the progressive measure after each frame of training rows, and may end the run by raising.
     """
     settings, passes, _ = choose(dataset, config.ftrl, config.seed, out / "trial")
-    machine, task, curve = (
-        FactorizationMachine(dataset.schema, settings, config.seed),
-        task_of(dataset.schema),
-        [],
-    )
+    machine, objective = FactorizationMachine(dataset.schema, settings, config.seed), dataset.objectives.main
+    task, curve = objective.task, []
     for frame in _frames(dataset, ["train"]):
-        measures = task.measure(frame[LABEL].to_numpy(), machine.learn(frame), frame[WEIGHT].to_numpy())
+        labels, weights = frame[objective.column].to_numpy(), frame[WEIGHT].to_numpy()
+        measures = task.measure(labels, machine.learn(frame), weights)
         if (measure := getattr(measures, task.metric.lower())) is not None:
             curve.append(measure)
             if watch:
@@ -41,7 +38,7 @@ def fit(
     for frame in _frames(dataset, ["train"] * (passes - 1)):
         machine.learn(frame)
     freeze(machine, dataset, ["train"], out / EARLIER_FILE)
-    validation = Progressive(task)
+    validation = Progressive(objective)
     for frame in _frames(dataset, ["validation"]):
         validation.add(frame, machine.learn(frame))
     if passes > 1:  # The newest rows should count as much as the others.

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import polars as pl
 
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import WEIGHT
 from clickgate.ingest.values.cells import column
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives.metrics import Floats
-from clickgate.scoring.level import level_on_training_rows
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.training.data.dataset import Dataset, Part
+from clickgate.training.first_level import level_on_training_rows
 
 _MOST_ROWS, _MOST_FIRST_ROWS = 1_500_000, 100_000
 """On a larger log FTRL's steps have become small enough, and the "unknown" weights stay as it left them."""
@@ -32,7 +32,8 @@ def freeze(machine: FactorizationMachine, dataset: Dataset, parts: Sequence[Part
     model = load(path)
     level = level_on_training_rows(dataset, model.outputs)
     if "validation" in parts:
-        level = level.after(dataset.schema, dataset.frames("validation"), model.outputs)
+        frames, user = dataset.frames("validation"), dataset.schema.columns.user
+        level = level.after(dataset.objectives.main, user, frames, model.outputs)
     shift = level.offset
     if sum(map(dataset.rows, parts)) <= _MOST_ROWS:
         machine.move_unknown_weights(_unknown_errors(model, shift, pl.concat(map(dataset.scan, parts))))
@@ -49,7 +50,9 @@ def _unknown_errors(model: CompiledModel, shift: float, rows: pl.LazyFrame) -> d
     hidden = (pl.when(new).then(pl.lit(_UNSEEN)).otherwise(column(n)).alias(n) for n, new in is_new.items())
     holds_one = pl.any_horizontal(column(name) == _UNSEEN for name in names)
     first = rows.with_columns(hidden).filter(holds_one).tail(_MOST_FIRST_ROWS).collect()
-    labels, weights = (first[name].cast(pl.Float64).to_numpy() for name in (LABEL, WEIGHT))
+    labels, weights = (
+        first[name].cast(pl.Float64).to_numpy() for name in (model.objectives.main.column, WEIGHT)
+    )
     outputs: Floats = model.outputs(first) + shift
     masks = {name: first.get_column(name).eq_missing(_UNSEEN).to_numpy() for name in names}
     errors = dict.fromkeys(names, 0.0)

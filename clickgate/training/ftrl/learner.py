@@ -22,14 +22,14 @@ from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
 from clickgate.ingest.stored.fields import scan_as
 from clickgate.models.ftrl.machine import FactorizationMachine
-from clickgate.objectives import having_learned, task_of
+from clickgate.objectives import having_learned, objectives_of
 from clickgate.runtime.progress import progress_bar
 from clickgate.scoring import file
 from clickgate.storage import partitions, records
 from clickgate.storage.files import Files
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
-from clickgate.training.ftrl.progressive import Progressive, Updated
+from clickgate.training.ftrl.progressive import LearnerUpdate, Progressive
 
 FORMAT = 1
 _RECORD = _FOLDER = "online"
@@ -44,10 +44,12 @@ class Mark(Frozen):
     first_time: datetime
     seen_through: datetime
     generation: int | None = None
-    """That in which its files were written, if it is not the learner's own."""
+    """The generation in which its files were written, if that is not the learner's present one."""
 
 
 class Learner(Frozen):
+    """The learner's record in the ledger."""
+
     format: int = FORMAT
     generation: int = 1
     """Counts restarts and returns to an earlier state, so that no file's name is ever reused."""
@@ -56,7 +58,7 @@ class Learner(Frozen):
     """The settings that give the state its meaning."""
     consumed: tuple[str, ...] = ()
     marks: tuple[Mark, ...] = ()
-    """Those whose export is kept, oldest first. The last is the state's own."""
+    """The marks whose export is kept, oldest first. The last is where the learner stands now."""
     side_removals: int = 0
     """How many partitions of side tables had been removed when it started."""
 
@@ -83,7 +85,9 @@ def current(ledger: Ledger) -> Learner | None:
     return learner
 
 
-def update(storage: Storage, config: Config, features: FeatureStore, *, restart: bool = False) -> Updated:
+def update(
+    storage: Storage, config: Config, features: FeatureStore, *, restart: bool = False
+) -> LearnerUpdate:
     """Learn the partitions that are new or corrected, oldest first. `restart` forgets everything."""
     schema = config.log_schema
     with storage.ledger.lock("update"):
@@ -93,7 +97,7 @@ def update(storage: Storage, config: Config, features: FeatureStore, *, restart:
             part for part in partitions.stored(storage.ledger, partitions.LOG) if part.path not in consumed
         ]
         new.sort(key=lambda partition: partition.last_time)
-        progressive, rows = Progressive(task_of(schema)), sum(part.rows for part in new)
+        progressive, rows = Progressive(objectives_of(schema).main), sum(part.rows for part in new)
         if new:
             machine = _restored(storage.files, config, learner)
             with progress_bar("FTRL", rows) as advance:
@@ -109,7 +113,7 @@ def update(storage: Storage, config: Config, features: FeatureStore, *, restart:
             if learner.generation != (current(storage.ledger) or learner).generation:
                 _save(storage.ledger, learner)
             _remove_unnamed_files(storage)
-    return Updated(
+    return LearnerUpdate(
         partitions=len(new),
         rows=rows,
         total_rows=learner.marks[-1].rows if learner.marks else 0,
@@ -147,6 +151,7 @@ def _shape(config: Config) -> dict[str, object]:
 
 
 def _learner_to_advance(storage: Storage, config: Config, restart: bool) -> Learner:
+    """The stored learner, taken back to before any rows that were removed since; or a blank one."""
     learner, schema, shape = current(storage.ledger), config.log_schema, _shape(config)
     blank = Learner(
         generation=learner.generation + 1 if learner else 1,
@@ -188,7 +193,7 @@ def has_learned_removed_rows(ledger: Ledger, learner: Learner) -> bool:
 
 
 def _sound_marks(ledger: Ledger, learner: Learner) -> tuple[Mark, ...]:
-    """Those from before the first partition that was removed. Any row may have read a side table."""
+    """The marks from before the first removed partition. After a removal from a side table there are none."""
     if _side_removals(ledger, learner.log_schema) > learner.side_removals:
         return ()
     removed = {partition.path for partition in partitions.removed(ledger, partitions.LOG)}
@@ -226,7 +231,7 @@ def _after(learner: Learner, partition: partitions.Partition) -> Learner:
 
 
 def is_kept(partitions_then: int, partitions_now: int, a_doubling: int = _MARKS_A_DOUBLING) -> bool:
-    """Exports thin out with age, so that one lies shortly before a holdout of any length."""
+    """Whether a mark is still kept. They thin out with age, so one lies shortly before any holdout."""
     age = (partitions_now - partitions_then) // a_doubling
     return partitions_then % (1 << max(age.bit_length() - 1, 0)) == 0
 

@@ -23,14 +23,13 @@ from clickgate.config.pruning import Part as PrunedPart
 from clickgate.models.export import round_tables
 from clickgate.models.families import FAMILIES
 from clickgate.models.weights import Trained
-from clickgate.objectives import task_of
 from clickgate.objectives.metrics import AnyFloats
-from clickgate.scoring.level import level_on_training_rows
 from clickgate.training.data.dataset import Dataset, Part
+from clickgate.training.first_level import level_on_training_rows
 from clickgate.training.networks.evidence import evidence_of, for_vocabulary, resume
 from clickgate.training.networks.linear.backfitting import backfit
 from clickgate.training.networks.linear.priors import Anchored, LinearEvidence
-from clickgate.training.networks.loss import objective_of
+from clickgate.training.networks.loss import loss_of
 from clickgate.training.networks.optimisers.row_optimiser import RowAdagrad
 from clickgate.training.networks.proving import Proof
 from clickgate.training.networks.pruning.pruner import Pruner
@@ -51,7 +50,7 @@ def levelled(model: Trained, dataset: Dataset) -> Trained:
     """
     frames = chain(dataset.frames("train") if model.level else (), dataset.frames("validation"))
     known = model.level or level_on_training_rows(dataset, model.outputs)
-    level = known.after(dataset.schema, frames, model.outputs)
+    level = known.after(dataset.objectives.main, dataset.schema.columns.user, frames, model.outputs)
     network = copy.deepcopy(model.network)
     network.shift += level.offset
     return replace(model, network=network, level=level.applied())
@@ -63,15 +62,15 @@ def catch_up(
     """A copy of `model` that has also learned `part`. `folder` is for scratch files."""
     earlier_rows = round(float(model.evidence["counts"][: model.encoder.offsets[1]].sum(dtype=np.float64)))
     model = _with_new_values(model, dataset, part, config)
-    network, objective = model.network.to(choose_device(config.training.device)), objective_of(model)
-    with encoding_to_disk(model.encoder, folder) as encode:
+    network, loss = model.network.to(choose_device(config.training.device)), loss_of(model)
+    with encoding_to_disk(model.encoder, model.objectives.main, folder) as encode:
         rows, others = encode(dataset.frames(part)), encode([_rows_beside(dataset, part)])
         total = earlier_rows + len(rows)
         recipe = recipe_for(config, total).for_catching_up(len(rows), total)
         if "D" in sparsity:  # the few neurons that are left cannot stand in for each other
             recipe = replace(recipe, dropout=0.0)
         with _keeping_the_level(model, rows, others):
-            trainer = Trainer(network, model.encoder, rows, objective, recipe)
+            trainer = Trainer(network, model.encoder, rows, loss, recipe)
             resume(trainer, model.evidence)
             linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)
             held, proof = cast(dict[PrunedPart, float], dict(sparsity)), Proof(trainer)
@@ -99,10 +98,10 @@ def _keeping_the_level(model: Trained, rows: EncodedRows, others: EncodedRows) -
     Rows that were just learned overstate the change, and over many retrains that would add up. So `others`
     decide, as far as that can explain their difference. Beyond it they are other traffic than `rows`.
     """
-    network, objective, task = model.network, objective_of(model), task_of(model.schema)
+    network, loss, task = model.network, loss_of(model), model.objectives.main.task
 
     def outputs(of: EncodedRows) -> AnyFloats:
-        return objective.shift + objective.scale * outputs_of(network, of)
+        return loss.shift + loss.scale * outputs_of(network, of)
 
     bias, before = network.bias.detach().clone(), [(one, task.scores(outputs(one))) for one in (rows, others)]
     yield

@@ -28,7 +28,7 @@ _FORMAT = 2
 
 
 class Checkpoint:
-    """Without a `path` it keeps nothing. One from a run with another `key` is ignored, then replaced."""
+    """One run's checkpoint, or none without a `path`. A file with another `key` is ignored and replaced."""
 
     def __init__(self, path: Path | None, key: str, every: timedelta) -> None:
         self._path, self._key, self._every = path, key, every.total_seconds()
@@ -64,7 +64,7 @@ NO_CHECKPOINT = Checkpoint(None, "", timedelta.max)
 def checkpoint_for(
     folder: Path | None, name: str, dataset: Dataset, config: Config, origin: Path | None
 ) -> Checkpoint:
-    """`origin` is the weights file that the run starts from."""
+    """A checkpoint whose key covers the settings, the rows and `origin`, the weights that it starts from."""
     if folder is None:
         return NO_CHECKPOINT
     settings = config.model_dump_json(

@@ -1,4 +1,8 @@
-"""The dense run: epochs with weight averaging, stopped early on validation rows."""
+"""The dense run: epochs with weight averaging, stopped early on validation rows.
+
+The average is the polynomial-decay one of Shamir and Zhang (2013), "Stochastic Gradient Descent for
+Non-smooth Optimization: Convergence Results and Optimal Averaging Schemes".
+"""
 
 import copy
 import itertools
@@ -21,7 +25,7 @@ _RECENCY = 4
 class Progress(Frozen):
     steps: int = 0
     epochs: int = 0
-    """Those that have been validated."""
+    """The epochs that have been validated."""
     best_epoch: int = 0
     best_loss: float | None = None
     curve: tuple[float, ...] = ()
@@ -40,7 +44,7 @@ class Epochs:
         if saved := self._checkpoint.load(Progress):
             self.progress, trainer.steps = saved[0], saved[0].steps
             restore(self._state(), saved[1])
-            trainer.ranks.say(f"Resuming training after step {trainer.steps:,}")
+            trainer.ranks.log(f"Resuming training after step {trainer.steps:,}")
         while self.progress.epochs < min(recipe.epochs, self.progress.best_epoch + recipe.patience):
             epoch = self.progress.epochs + 1
             left = max(epoch * trainer.steps_per_epoch - trainer.steps, 0)  # it may resume on other ranks
@@ -68,22 +72,22 @@ class Epochs:
             yield
 
     def _validate(self) -> None:
-        trainer, objective, epoch = self._trainer, self._trainer.objective, self.progress.epochs + 1
+        trainer, loss, epoch = self._trainer, self._trainer.loss, self.progress.epochs + 1
         candidate = trainer.network if self._average is None else self._average
         outputs = outputs_of(candidate, self._validation)
         # The level and the scale are left out of the choice, since calibration sets them.
-        rows, tempered = self._validation, objective.tempered(self._validation, outputs)
-        loss = trainer.ranks.broadcast(tempered.loss(rows, tempered.centred(rows, outputs)))
-        if not math.isfinite(loss):
+        rows, tempered = self._validation, loss.tempered(self._validation, outputs)
+        mean_loss = trainer.ranks.broadcast(tempered.mean(rows, tempered.centred(rows, outputs)))
+        if not math.isfinite(mean_loss):
             raise ClickgateError(
                 f"The validation loss is NaN after epoch {epoch}. Lower training.learning_rate."
             )
-        measure = objective.metric(self._validation, outputs)
-        trainer.ranks.say(f"Epoch {epoch}: validation {objective.task.metric} {measure:.4f}")
+        measure = loss.metric(self._validation, outputs)
+        trainer.ranks.log(f"Epoch {epoch}: validation {loss.task.metric} {measure:.4f}")
         changes: dict[str, object] = {"epochs": epoch, "curve": (*self.progress.curve, measure)}
-        if self.progress.best_loss is None or loss < self.progress.best_loss:
+        if self.progress.best_loss is None or mean_loss < self.progress.best_loss:
             restore(self.best.state_dict(), candidate.state_dict())
-            changes |= {"best_epoch": epoch, "best_loss": loss}
+            changes |= {"best_epoch": epoch, "best_loss": mean_loss}
         self.progress = self.progress.model_copy(update=changes)
 
     def _save(self, *, force: bool = False) -> None:

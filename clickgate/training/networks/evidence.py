@@ -46,7 +46,10 @@ def resume(trainer: Trainer, evidence: Evidence) -> None:
 
 
 def for_vocabulary(evidence: Evidence, sources: NDArray[np.int64], is_new: NDArray[np.bool_]) -> Evidence:
-    """`sources` holds each feature's former id. A new one takes that id's priors, and none of its rows."""
+    """The evidence rearranged for a grown vocabulary, where `sources` holds each feature's former id.
+
+    A new feature takes that id's priors, and none of its rows.
+    """
     return {
         name: array[sources]
         if name.endswith(("prior", "penalty"))

@@ -11,6 +11,7 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.models.weights import Trained, load
+from clickgate.objectives import objectives_of
 from clickgate.storage.manifest import CURVE_FILE, DENSE_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks import torchrun
@@ -18,7 +19,7 @@ from clickgate.training.networks.checkpoint import checkpoint_for
 from clickgate.training.networks.epochs import Epochs
 from clickgate.training.networks.evidence import evidence_of
 from clickgate.training.networks.linear.linear_term import fit_linear_term
-from clickgate.training.networks.loss import objective_for
+from clickgate.training.networks.loss import loss_for
 from clickgate.training.networks.ranks import Ranks
 from clickgate.training.networks.recipe import embedding_size, recipe_for
 from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
@@ -44,28 +45,28 @@ def fit(
     if ranks.size < config.training.ranks:
         return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
     encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
-    with encoding_to_disk(encoder, out) as encode:
+    with encoding_to_disk(encoder, dataset.objectives.main, out) as encode:
         train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
         trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
-        network, objective = trainer.network, trainer.objective
+        network, loss = trainer.network, trainer.loss
         warm = start_from is not None and copy_weights(network, encoder, load(start_from))
         if warm:
-            ranks.say("Starting from an earlier model's weights")
+            ranks.log("Starting from an earlier model's weights")
         elif start_from:
-            ranks.say("The champion has other columns or another shape, so training starts afresh")
+            ranks.log("The champion has other columns or another shape, so training starts afresh")
         linear = fit_linear_term(trainer, encoder, out, warm=warm)
         epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
         epochs.run(watch)
         ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
-    calibrate(epochs.best, objective.tempered(validation, outputs), validation, outputs)
+    calibrate(epochs.best, loss.tempered(validation, outputs), validation, outputs)
     if ranks.is_first:
         (out / CURVE_FILE).write_text(json.dumps(epochs.progress.curve), encoding="utf-8")
         Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(
             out / DENSE_WEIGHTS_FILE
         )
     return {
-        f"dense_{objective.task.metric.lower()}": objective.metric(validation, outputs),
+        f"dense_{loss.task.metric.lower()}": loss.metric(validation, outputs),
         "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
     } | ({"ranks": ranks.size, "bytes_a_step": trainer.sent_bytes} if ranks.size > 1 else {})
@@ -84,11 +85,11 @@ def new_network(config: Config, encoder: Encoder) -> Network:
 
 
 def new_trainer(config: Config, encoder: Encoder, train: EncodedRows, total_rows: int) -> Trainer:
-    """`train` is this rank's share of `total_rows`."""
+    """A trainer for a new network. `train` is this rank's share of `total_rows`."""
     ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
-    objective = ranks.broadcast(objective_for(config.log_schema, train))
-    trainer = Trainer(network, encoder, train, objective, recipe_for(config, total_rows))
-    network.bias.data.fill_(objective.first_bias)
+    loss = ranks.broadcast(loss_for(objectives_of(config.log_schema).main, train))
+    trainer = Trainer(network, encoder, train, loss, recipe_for(config, total_rows))
+    network.bias.data.fill_(loss.first_bias)
     if trainer.recipe.adaptive and network.embedded:
         trainer.feature_counts.start_numbers_in_order(network.named_tables()["embeddings"].weight)
     return trainer

@@ -22,7 +22,10 @@ _TRUST = 2.0
 
 
 class Proof:
-    """Make it before the pass. Call `check` after each step, and `keep_proven_share` after the last."""
+    """Sums the evidence for a pass.
+
+    Make it before the pass. Call `check` after each step, and `keep_proven_share` after the last.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._before = trainer, copy.deepcopy(trainer.network).eval()
@@ -52,7 +55,7 @@ class Proof:
         change = network.eval().uncalibrated(batch.ids, batch.values) - before
         network.train()
         slopes, curvatures = (
-            d * batch.weights for d in self._trainer.objective.derivatives(before, batch.targets)
+            d * batch.weights for d in self._trainer.loss.derivatives(before, batch.targets)
         )
         change -= (curvatures @ change) / curvatures.sum().clamp(min=1e-9)  # the level is set apart from this
         sums = -slopes @ change, curvatures @ change.square(), slopes @ slopes, curvatures.sum()

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from clickgate.errors import ClickgateError
+from clickgate.runtime.progress import forwarding
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks.fit import fit
 from clickgate.training.networks.pruning.stages import prune
@@ -42,4 +43,5 @@ def _work(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _work(Path(sys.argv[1]))
+    with forwarding(sys.stderr.write):
+        _work(Path(sys.argv[1]))

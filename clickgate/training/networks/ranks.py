@@ -1,6 +1,7 @@
 """The processes that train one model together. With one process, these operations do nothing."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 
 from clickgate.errors import ClickgateError
 from clickgate.runtime import progress
+
+logger = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
 
@@ -30,18 +33,18 @@ class Ranks:
 
     @property
     def is_first(self) -> bool:
-        """Only the first rank writes files and prints progress."""
+        """Only the first rank writes files and logs progress."""
         return self.rank == 0
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         if self.is_first:
-            progress.logger.info(message)
+            logger.info(message)
 
     def progress_bar(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         return progress.progress_bar(title, total) if self.is_first else nullcontext(lambda _: None)
 
     def share(self, frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Equally many rows for each rank, so that they keep in step; a frame's odd rows are left out."""
+        """This rank's rows. All ranks get equally many, to keep in step, so a remainder is left out."""
         for frame in frames:
             whole = frame.head(frame.height - frame.height % self.size)
             yield frame if self.size == 1 else whole.gather_every(self.size, self.rank)

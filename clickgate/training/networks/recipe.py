@@ -35,7 +35,7 @@ class TableRecipe:
     smoothing: float
 
     def for_embeddings_of(self, network: Network) -> "TableRecipe":
-        """Longer embeddings have more room to fit noise, and so has each pair that cannot be turned down."""
+        """With a penalty that grows with the room to fit noise: longer embeddings, or more fixed pairs."""
         pairs = math.comb(network.shape.fields, 2) / _HARMLESS_PAIRS
         length = network.shape.embedding_size / _SHORTEST_EMBEDDING
         return replace(self, penalty=self.penalty * max(pairs if network.sums_every_pair else length, 1))
@@ -56,15 +56,16 @@ class Recipe:
     l2: float
     """The L2 penalty on the mean loss, for every weight that Adam trains."""
     tables: dict[str, TableRecipe] | None
-    """None is the paper's method: Adam trains the tables too."""
+    """None is DeepLight's method (`method: paper`): Adam trains the tables too."""
 
     @property
     def adaptive(self) -> bool:
         return self.tables is not None
 
     def for_pruning(self, distillation: float) -> "Recipe":
-        """Penalties guard against noisy labels, so they shrink as the parent's scores replace the labels.
+        """The recipe for pruning.
 
+        Penalties guard against noisy labels, so they shrink as the parent's scores replace the labels.
         What is left of the network must move far in few steps, while the tables are right already.
         """
         share = 1 - distillation
@@ -86,7 +87,7 @@ class Recipe:
         )
 
     def for_catching_up(self, rows: int, total_rows: int) -> "Recipe":
-        """One pass over `rows`, the newest of `total_rows`. It pays that share of the smoothing."""
+        """The recipe for one pass over `rows`, the newest of `total_rows`, with that share of smoothing."""
         tables = self.tables and {
             name: replace(
                 table, rate=table.rate * _CATCH_UP_TABLE_SHARE, smoothing=table.smoothing * rows / total_rows
@@ -136,5 +137,5 @@ def embedding_size(config: Config, fields: int, features: int) -> int:
 
 
 def _batch_size(rows: int) -> int:
-    """A power of two that gives an epoch about 150 steps, up to the paper's 2048."""
+    """A power of two that gives an epoch about 150 steps, up to DeepLight's 2048."""
     return min(max(2 ** round(math.log2(rows / 150)), 128), 2048)

@@ -15,8 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from clickgate.config.schema import LABEL, WEIGHT
+from clickgate.config.schema import WEIGHT
 from clickgate.features.encoding.encoder import Encoder
+from clickgate.objectives import Objective
 from clickgate.runtime.threads import in_parallel
 
 CHUNK_ROWS = 262_144
@@ -89,19 +90,26 @@ class EncodedRows:
 
 @contextmanager
 def encoding_to_disk(
-    encoder: Encoder, folder: Path
+    encoder: Encoder, objective: Objective, folder: Path
 ) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
-    """Yields a function that encodes frames to a nameless file in `folder`, which no killed run leaves."""
+    """Yield a function that encodes frames, with `objective`'s labels as their targets.
+
+    It writes to a nameless file in `folder`, so a killed run leaves nothing behind.
+    """
     with ExitStack() as files:
-        yield lambda frames: _encode(frames, encoder, files.enter_context(tempfile.TemporaryFile(dir=folder)))
+        yield lambda frames: _encode(
+            frames, encoder, objective, files.enter_context(tempfile.TemporaryFile(dir=folder))
+        )
 
 
-def _encode(frames: Iterable[pl.DataFrame], encoder: Encoder, file: IO[bytes]) -> EncodedRows:
+def _encode(
+    frames: Iterable[pl.DataFrame], encoder: Encoder, objective: Objective, file: IO[bytes]
+) -> EncodedRows:
     labels, weights = [], []
     pieces = (piece for frame in frames for piece in [*frame.iter_slices(_ENCODED_ROWS)] or [frame])
     for frame, records in in_parallel(lambda piece: (piece, _records(encoder, piece)), pieces):
         file.write(records.data)
-        labels.append(frame[LABEL].to_numpy())
+        labels.append(frame[objective.column].to_numpy())
         weights.append(frame[WEIGHT].to_numpy())
     weight = np.concatenate(weights, dtype=np.float32)
     weight /= weight.mean(dtype=np.float64) or 1

@@ -1,6 +1,8 @@
 """Runs `fit` or `prune` as several ranks under torchrun. Each rank runs `rank_main`."""
 
 import json
+import logging
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,7 +14,10 @@ from clickgate.config import Config
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.runtime.children import child
+from clickgate.runtime.progress import receiving
 from clickgate.training.data.dataset import Dataset
+
+logger = logging.getLogger(__name__)
 
 Step = Literal["fit", "prune"]
 
@@ -30,7 +35,7 @@ class RankJob(Frozen):
 def launch(
     step: Step, dataset: Dataset, config: Config, out: Path, origin: Path | None, checkpoints: Path | None
 ) -> Any:
-    """Returns the step's result, as JSON has it."""
+    """Run `step` on `training.ranks` processes, and return its result as parsed JSON."""
     ranks = config.training.ranks
     if on_gpus(config) and torch.cuda.device_count() < ranks:
         raise InputError(f"training.ranks is {ranks}, but there are only {torch.cuda.device_count()} GPUs.")
@@ -60,7 +65,15 @@ def launch(
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "NCCL_SOCKET_IFNAME": "lo",
         }
-        with child(command, environment=environment, stdout=2) as launcher:
+        with (
+            child(
+                command, environment=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            ) as launcher,
+            receiving() as receive,
+        ):
+            for line in launcher.stdout or ():
+                if receive(line) is None:  # torch printed it
+                    logger.info(line.rstrip())
             status = launcher.wait()
         if status:
             causes = sorted({path.read_text(encoding="utf-8") for path in folder.glob("cause-*")})

@@ -15,7 +15,7 @@ from clickgate.models.weights import SCORING_ROWS
 from clickgate.scoring.file import within
 from clickgate.training.networks.checkpoint import Tensors
 from clickgate.training.networks.feature_counts import FeatureCounts
-from clickgate.training.networks.loss import Objective
+from clickgate.training.networks.loss import Loss
 from clickgate.training.networks.optimisers.adam import Adam
 from clickgate.training.networks.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
 from clickgate.training.networks.ranks import Ranks
@@ -27,13 +27,13 @@ class Trainer:
     """All that is random in a step follows from the seed and `steps`, so a run can be resumed exactly."""
 
     def __init__(
-        self, network: Network, encoder: Encoder, rows: EncodedRows, objective: Objective, recipe: Recipe
+        self, network: Network, encoder: Encoder, rows: EncodedRows, loss: Loss, recipe: Recipe
     ) -> None:
-        self.network, self.rows, self.objective, self.recipe = network, rows, objective, recipe
+        self.network, self.rows, self.loss, self.recipe = network, rows, loss, recipe
         self.ranks = Ranks.current()
         self.steps = 0
         self.sent_bytes = 0
-        """The most that this rank has given the others in one step."""
+        """The most bytes that this rank has sent the others in one step."""
         self.batch_size = max(recipe.batch_size // self.ranks.size, 1)
         self.steps_per_epoch = rows.steps_per_epoch(self.batch_size)
         self.feature_counts = FeatureCounts.of(network, encoder, rows, self.ranks)
@@ -62,7 +62,7 @@ class Trainer:
                 f"The loss became NaN at step {self.steps + 1}. Lower training.learning_rate, and check the "
                 "labels and weights for extreme values."
             )
-        slopes = self.objective.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
+        slopes = self.loss.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
         # Given as a third argument, the slopes would have torch import its compiler.
         gradients = torch.autograd.grad(outputs @ slopes, [*pooled.values(), *self._dense])
         if ranks.size > 1:
@@ -123,11 +123,10 @@ def outputs_of(network: Network, rows: EncodedRows) -> NDArray[np.float32]:
     return torch.cat(outputs).numpy()
 
 
-def calibrate(
-    network: Network, objective: Objective, validation: EncodedRows, outputs: NDArray[np.float32]
-) -> None:
-    network.shift.fill_(objective.shift + objective.offset(validation, outputs))
-    network.scale.fill_(objective.scale)
+def calibrate(network: Network, loss: Loss, validation: EncodedRows, outputs: NDArray[np.float32]) -> None:
+    """Set the network's shift and scale so that its mean score on `validation` is the mean label."""
+    network.shift.fill_(loss.shift + loss.offset(validation, outputs))
+    network.scale.fill_(loss.scale)
 
 
 def choose_device(setting: str) -> torch.device:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, TIME, WEIGHT
+from clickgate.config.schema import TIME, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.objectives.intervals import auc_interval
 from clickgate.objectives.metrics import Measures, group_numbers
@@ -21,7 +21,7 @@ from clickgate.training.data.dataset import Dataset
 class Assessment(Frozen):
     measures: Measures
     auc_interval: tuple[float, float] | None
-    """95%."""
+    """The AUC's 95% interval."""
     weight_bytes: int
     microseconds_per_row: float
 
@@ -39,7 +39,10 @@ def one_window_earlier(dataset: Dataset, folder: Path) -> Dataset:
 def train_dense(
     dataset: Dataset, config: Config, folder: Path, watch: Watch = None, *, unseen_validation: bool = False
 ) -> CompiledModel:
-    """With `unseen_validation`, a family that learns the validation rows too gives its model before them."""
+    """Train and compile a model without pruning it.
+
+    FTRL learns the validation rows too. With `unseen_validation` it gives its model from before them.
+    """
     builder, earlier = builder_for(config), folder / "dense" / EARLIER_FILE
     builder.train(dataset, config, folder / "dense", None, None, watch)
     builder.compile(folder / "dense", None, folder)
@@ -55,10 +58,11 @@ def train_pruned(dataset: Dataset, config: Config, folder: Path) -> tuple[Compil
 
 
 def assess(model: CompiledModel, frames: Iterable[pl.DataFrame]) -> Assessment:
-    """On joined rows, of which there must be some."""
+    """Measure a model's quality, size and speed on joined rows, of which there must be some."""
     columns, users, microseconds, user = [], [], None, model.schema.columns.user
+    label = model.objectives.main.column
     for frame in frames:
-        columns.append(np.stack([frame[LABEL].to_numpy(), model.score(frame), frame[WEIGHT].to_numpy()]))
+        columns.append(np.stack([frame[label].to_numpy(), model.score(frame), frame[WEIGHT].to_numpy()]))
         users += [frame.get_column(user)] if user else []
         microseconds = microseconds or microseconds_per_row(model, frame)
     labels, scores, weights = np.concatenate(columns, axis=1)

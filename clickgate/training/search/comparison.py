@@ -37,7 +37,7 @@ def compare(bench: Bench, configs: Sequence[Config]) -> Iterator[Entry]:
 
 
 def plot(entries: Sequence[Entry], task: Task, target: Path) -> None:
-    """Quality against scoring time, in the format that `target`'s suffix names."""
+    """Plot quality against scoring time, in the format that `target`'s suffix names."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 5), layout="constrained")

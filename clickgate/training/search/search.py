@@ -1,4 +1,7 @@
-"""Searches a family's settings with Optuna. The study is kept in the workspace, so it can be resumed."""
+"""Searches a family's settings with Optuna. The study is kept in the workspace, so it can be resumed.
+
+Trials are drawn by TPE (Bergstra et al., 2011, "Algorithms for Hyper-Parameter Optimization").
+"""
 
 import json
 import logging
@@ -13,14 +16,14 @@ import sqlalchemy as sa
 from optuna.trial import FrozenTrial, TrialState
 
 from clickgate.config import Config
-from clickgate.evaluation.verdict import MEASURE_TITLES
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
+from clickgate.objectives.comparing import MEASURE_TITLES
 from clickgate.storage.stores import Storage
 from clickgate.training.data.planning import PlannedRows
 from clickgate.training.data.split import Boundaries
 from clickgate.training.identity import code_version, fingerprint, model_settings
 from clickgate.training.search import spaces
-from clickgate.training.search.search_trial import Searched, measure_trial
+from clickgate.training.search.search_trial import SearchTrial, measure_trial
 from clickgate.training.search.trials import Bench
 from clickgate.training.validation import gate_measure
 
@@ -30,7 +33,7 @@ _RANDOM_TRIALS = 6
 
 
 class Search:
-    """The caller holds the `tune` lock."""
+    """One search of the configured family's settings. The caller holds the `tune` lock."""
 
     def __init__(self, storage: Storage, config: Config, planned: PlannedRows) -> None:
         """A search that was cut off goes on with the rows that it had, although more have come since."""
@@ -44,13 +47,14 @@ class Search:
         )
         self.rows, today = planned, planned.boundaries
         for study in optuna.get_all_study_summaries(studies, include_best_trial=False):
+            # A study that was killed as it was made has no rows yet.
             rows = Boundaries.model_validate_json(study.user_attrs.get("rows") or today.model_dump_json())
             is_open = study.user_attrs.get("open") and rows.holdout_from <= today.holdout_from
             if study.study_name.startswith(settings) and (is_open or rows == today):
                 self.rows = planned._replace(boundaries=rows)
             elif study.study_name.startswith(settings) or not is_open:
                 optuna.delete_study(study_name=study.study_name, storage=studies)
-        self._config, self._task = config, task_of(config.log_schema)
+        self._config, self._task = config, objectives_of(config.log_schema).main.task
         self._study = optuna.create_study(
             storage=studies,
             study_name=f"{settings}-{fingerprint(self.rows.boundaries.model_dump_json())}",
@@ -63,19 +67,21 @@ class Search:
             self._study.tell(killed.number, state=TrialState.FAIL)
 
     @property
-    def trials(self) -> list[Searched]:
-        return [Searched.model_validate(t.user_attrs["result"]) for t in self._study.trials if _has_result(t)]
+    def trials(self) -> list[SearchTrial]:
+        return [
+            SearchTrial.model_validate(t.user_attrs["result"]) for t in self._study.trials if _has_result(t)
+        ]
 
     @property
-    def best(self) -> Searched | None:
+    def best(self) -> SearchTrial | None:
         sign = 1 if self._task.predicts_clicks else -1
         finished = (trial for trial in self.trials if trial.outcome == "finished")
         return max(finished, key=lambda trial: sign * (trial.value or 0), default=None)
 
     def run(
-        self, bench: Bench, trials: int | None, minutes: float | None, each: Callable[[Searched], None]
+        self, bench: Bench, trials: int | None, minutes: float | None, each: Callable[[SearchTrial], None]
     ) -> None:
-        """Until the search has so many `trials` in all, or no new one may start within the `minutes`."""
+        """Run until there are so many `trials` in all, or the `minutes` are over. `each` gets every trial."""
         end = time.monotonic() + 60 * minutes if minutes else float("inf")
         if self.trials:
             logger.info(f"Resuming a search that has {len(self.trials)} trials")
@@ -94,17 +100,17 @@ class Search:
                     each(found)
 
     def close(self) -> None:
-        """The next search takes the rows of its own day."""
+        """Mark the search as finished, so that the next one takes the rows of its own day."""
         self._study.set_user_attr("open", False)
 
-    def _ask(self, number: int) -> tuple[optuna.Trial, Searched]:
+    def _ask(self, number: int) -> tuple[optuna.Trial, SearchTrial]:
         # Seeded by the trial's number, so that a resumed search does not draw its first trials again.
         seed = (self._config.seed + number) % 2**32
         self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         trial = self._study.ask()
-        return trial, Searched(number=number, changes=self._draw(trial, number), outcome="failed")
+        return trial, SearchTrial(number=number, changes=self._draw(trial, number), outcome="failed")
 
-    def _tell(self, trial: optuna.Trial, found: Searched) -> None:
+    def _tell(self, trial: optuna.Trial, found: SearchTrial) -> None:
         for step, measure in enumerate(found.curve, 1):
             trial.report(measure, step)
         trial.set_user_attr("result", found.model_dump(mode="json"))

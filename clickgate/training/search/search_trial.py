@@ -28,12 +28,12 @@ logger = logging.getLogger(__name__)
 Outcome = Literal["finished", "stopped early", "over budget", "failed"]
 
 
-class Searched(Frozen):
+class SearchTrial(Frozen):
     """One trial of a search. It is measured on the rows that stopped its training."""
 
     number: int
     changes: dict[str, Any]
-    """By dotted name. The first trial has none, and the second has the defaults."""
+    """The changed settings, by dotted name. The first trial has none, and the second has the defaults."""
     outcome: Outcome
     value: float | None = None
     """The measure that the gate goes by, before pruning."""
@@ -49,9 +49,9 @@ def measure_trial(
     data: Callable[[], Path],
     direction: StudyDirection,
     finished: Sequence[FrozenTrial],
-    asked: Searched,
-) -> Searched:
-    """It is stopped early if it falls behind the median of the `finished` ones."""
+    asked: SearchTrial,
+) -> SearchTrial:
+    """Train and measure the `asked` trial. It stops if it falls behind the `finished` ones' median."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2)
     study, began = optuna.create_study(direction=direction, pruner=pruner), time.monotonic()
@@ -63,8 +63,8 @@ def measure_trial(
 
 
 def _measure(
-    config: Config, dataset: Dataset, folder: Path, trial: optuna.Trial, found: Searched
-) -> Searched:
+    config: Config, dataset: Dataset, folder: Path, trial: optuna.Trial, found: SearchTrial
+) -> SearchTrial:
     curve, aim = list[float](), gate_measure(config)
 
     def stop_if_behind(measure: float) -> None:
@@ -88,7 +88,7 @@ def _measure(
         return found
     fits = is_within_budget(config, shipped.weight_bytes, shipped.microseconds_per_row)
     value = getattr(dense.measures, aim)
-    return Searched(
+    return SearchTrial(
         **found.model_dump(include={"number", "changes"}),
         outcome="failed" if value is None else "finished" if fits else "over budget",
         value=value,

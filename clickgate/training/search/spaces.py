@@ -7,7 +7,7 @@ from clickgate.config import Config
 
 
 class Range(NamedTuple):
-    """Searched on a logarithmic scale."""
+    """SearchTrial on a logarithmic scale."""
 
     low: float
     high: float

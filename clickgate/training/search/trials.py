@@ -11,9 +11,9 @@ from clickgate.config.changes import differences
 from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.evaluation.verdict import Difference
 from clickgate.features.store import FeatureStore
 from clickgate.ingest.stored import stored_settings
+from clickgate.objectives.comparing import Difference
 from clickgate.objectives.metrics import Floats
 from clickgate.scoring.model import CompiledModel
 from clickgate.storage import partitions
@@ -22,10 +22,9 @@ from clickgate.storage.stores import Storage
 from clickgate.training.builders import builder_for, curve_in
 from clickgate.training.data.building import build_dataset
 from clickgate.training.data.dataset import Dataset
-from clickgate.training.data.older_rows import choose_older_share, thinned
 from clickgate.training.data.planning import PlannedRows
-from clickgate.training.data.stored_columns import require_usable
 from clickgate.training.identity import model_settings
+from clickgate.training.older_rows import choose_older_share, thinned
 from clickgate.training.search.building import assess, one_window_earlier, train_dense, train_pruned
 from clickgate.training.validation import Validation, gate_measure, score_validation
 
@@ -36,9 +35,11 @@ _SHAPING = {"model", "seed", "derived", "columns", "entities", "encoding", "trai
 
 
 class Trial(Frozen):
+    """One set of settings, trained and then measured on the validation rows."""
+
     name: str
     differs: dict[str, str]
-    """From today's settings."""
+    """How each setting differs from today's, by its dotted name."""
     model: str
     sparsity: dict[str, float]
     auc: float | None
@@ -48,18 +49,18 @@ class Trial(Frozen):
     measure: str
     """Which of those four the gate goes by."""
     gain: Difference | None
-    """Over today's settings, in `measure`; for RMSE, the share by which it is lower. 95%, paired by user."""
+    """The gain in `measure` over today's settings (for RMSE, as a share), with a 95% interval by user."""
     weight_bytes: int
     microseconds_per_row: float
     within_budget: bool
-    """The gate's, for size and speed."""
+    """Whether it keeps to the gate's limits on size and speed."""
     curve: tuple[float, ...]
     """The measure after each epoch, on the rows that stopped the training."""
     settings: dict[str, Any]
 
 
 def with_changes(storage: Storage, today: Config, changes: Mapping[str, Any], origin: str) -> Config:
-    """Changes after which the rows would not be today's are refused."""
+    """Today's settings with `changes`. A change that would alter the rows is refused, naming `origin`."""
     config = override(today, changes, origin)
     changed = differences(today.model_dump(mode="json"), config.model_dump(mode="json"))
     fixed = [key for key in changed if key.partition(".")[0] not in _SHAPING]
@@ -74,7 +75,6 @@ def with_changes(storage: Storage, today: Config, changes: Mapping[str, Any], or
     for name, entity in config.entities.items():
         if entity.fields and not partitions.last(storage.ledger, partitions.side_table(name)):
             raise InputError(f"{origin}: the side table of {name} is not stored. Ingest it with --entity.")
-    require_usable(storage, config)
     return config
 
 
@@ -87,7 +87,7 @@ def is_within_budget(config: Config, weight_bytes: int, microseconds_per_row: fl
 
 @dataclass
 class Bench:
-    """Each trial is measured on the validation rows, and stops early on the rows just before them."""
+    """Trains trials on the same rows. Each stops early on the rows just before those that measure it."""
 
     storage: Storage
     today: Config
@@ -95,11 +95,12 @@ class Bench:
     rows: PlannedRows
     folder: Path
     pruned: bool = True
+    warnings: list[str] = field(default_factory=list)
     _datasets: dict[str, tuple[Dataset, Dataset]] = field(default_factory=dict)
     _onsets: tuple[Onset, ...] | None = None
 
     def datasets(self, config: Config) -> tuple[Dataset, Dataset]:
-        """The one that trials learn from, and the one whose validation rows measure them."""
+        """The data set that trials learn from, and the one whose validation rows measure them."""
         key = config.log_schema.model_dump_json()
         if key not in self._datasets:
             folder = self.folder / f"data-{len(self._datasets)}"

@@ -230,9 +230,7 @@ def test_a_server_with_only_onnx_runtime_and_feast_gets_the_scores_of_predict(ma
         text=True,
     )
     assert server.returncode == 0, server.stderr
-    predicted = clickgate.load(world.workspace.root.storage, world.workspace.root.config).predict(
-        frame.drop(dict(world.schema.store_fields))
-    )
+    predicted = clickgate.load(world.workspace.root).predict(frame.drop(dict(world.schema.store_fields)))
     expected = [*(row["score"] for row in described["test_rows"]), *predicted]
     np.testing.assert_allclose(json.loads(server.stdout), expected, atol=1e-4)
 

@@ -6,8 +6,8 @@ from clickgate.config.ftrl import Ftrl
 from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring.model import load
-from tests.components.test_level import SCHEMA, with_rate_times
 from tests.simulated import stored_rows
+from tests.training.test_level import SCHEMA, with_rate_times
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -12,12 +12,13 @@ from clickgate.config.families import Family
 from clickgate.config.loading import override, parse_config
 from clickgate.errors import RefusedError
 from clickgate.ingest.sources.simulator import START
+from clickgate.storage import journal
 from clickgate.training.data.onset import record_onset
-from clickgate.training.data.planning import plan_training
 from clickgate.training.data.split import choose_boundaries
 from clickgate.training.search import search_trial, spaces
 from clickgate.training.search.search import Search
-from clickgate.training.search.search_trial import Searched
+from clickgate.training.search.search_trial import SearchTrial
+from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
 from tests.training.search.conftest import SETTINGS, planted_log
 from tests.workspaces import parts_of
@@ -38,16 +39,17 @@ def test_it_recovers_from_bad_settings_and_writes_the_winner_between_the_comment
     text = (badly_set / "clickgate.yaml").read_text()
     assert all(comment in text for comment in ("# Our click", "# price is in", "# Short,", "# an old guess"))
     assert parse_config(text).ftrl.linear.alpha == tuned["best"]["ftrl"]["linear"]["alpha"]
+    written = f"ftrl.linear.alpha 1e-05 → {tuned['best']['ftrl']['linear']['alpha']}"
+    assert written in tuned["summary"].partition("Written to clickgate.yaml:")[2]
+    (entry,) = journal.recent(Workspace.open(badly_set).ledger, "tuning")
+    assert entry.subject == "fm-ftrl" and tuned["summary"] in entry.text
 
 
 def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_those_that_confirm(
     badly_set, monkeypatch
 ):
-    boundaries, learned, train = (
-        choose_boundaries(*parts_of(Workspace.open(badly_set))),
-        [],
-        search_trial.train_dense,
-    )
+    boundaries = choose_boundaries(*parts_of(Workspace.open(badly_set)))
+    learned, train = [], search_trial.train_dense
 
     def train_twice(dataset, *given, **named):
         learned.append(dataset.summary.seen_through)
@@ -75,11 +77,12 @@ def test_a_gain_within_noise_is_not_confirmed_and_not_applied(root, monkeypatch)
     for today, alpha in ((0.0499, 0.0498), (0.0498, 0.0499)):  # One way round, it is a gain.
         text = SETTINGS.replace("model: fwfm", "model: fm-ftrl") + f"ftrl: {{linear: {{alpha: {today}}}}}\n"
         (root / "clickgate.yaml").write_text(text)
-        best = Searched(number=1, changes={"ftrl.linear.alpha": alpha}, outcome="finished")
+        best = SearchTrial(number=1, changes={"ftrl.linear.alpha": alpha}, outcome="finished")
         monkeypatch.setattr(Search, "best", best)
         tuned = clickgate.tune(root, trials=1, apply=True)
         assert tuned.winner.gain.low < 0 and not (tuned.confirmed or tuned.applied)
         assert (root / "clickgate.yaml").read_text() == text
+        assert f"Not written: ftrl.linear.alpha {today} → {alpha}." in tuned.summary
         gains.append(tuned.winner.gain.value)
     assert max(gains) > 0
 

@@ -2,6 +2,8 @@
 
 Stochastic steps under one penalty for all fields either underfit a field that matters or learn the noise of
 those that do not. Here the data chooses a penalty for each field.
+
+Backfitting is from Hastie and Tibshirani (1986), "Generalized Additive Models".
 """
 
 import tempfile
@@ -21,10 +23,10 @@ from clickgate.training.networks.rows import EncodedRows
 from clickgate.training.networks.trainer import Trainer
 
 SWEEPS = 12
-"""Short of convergence on purpose: in the end an id's weight crowds out that id's own running counts."""
+"""Passes over the fields. It stops early on purpose: at convergence an id's weight crowds out its counts."""
 _CHUNK_ROWS = 65_536
 _LARGEST_CHANGE = 1.5
-"""Of a weight in one sweep. Where clicks are rare, a whole Newton step overshoots."""
+"""The most that a weight moves in one sweep. Where clicks are rare, a whole Newton step overshoots."""
 
 
 def first_priors(encoder: Encoder) -> list[Curve | Independent]:
@@ -75,7 +77,7 @@ def _prior(kind: Kind, size: int, bucketed: bool) -> Curve | Independent:
 
 
 class _Slots:
-    """The rows once more on disk, slot by slot, so that a field is read without the others."""
+    """A second copy of the rows on disk, slot by slot, so that a field is read without the others."""
 
     def __init__(self, file: IO[bytes], rows: EncodedRows, encoder: Encoder) -> None:
         self._file, self._rows = file, len(rows)
@@ -91,7 +93,7 @@ class _Slots:
                     self._seek(slot, len(rows) + index * _CHUNK_ROWS).write(values)
 
     def read(self, slot: int, part: slice) -> tuple[Ids, Floats]:
-        """Ids count from their field's first."""
+        """One slot's ids and values. The ids count from their field's first."""
         count = part.stop - part.start
         ids = np.frombuffer(self._seek(slot, part.start).read(4 * count), np.int32)
         if self._is_unit[slot]:
@@ -121,7 +123,7 @@ class _Outputs:
                 torch.from_numpy(array[part])
                 for array in (self._outputs, trainer.rows.targets, trainer.rows.weights)
             )
-            derivatives = trainer.objective.derivatives(outputs, targets)
+            derivatives = trainer.loss.derivatives(outputs, targets)
             slopes, curvatures = (derivative.mul_(weights).numpy() for derivative in derivatives)
             totals += slopes.sum(), curvatures.sum(), slopes @ slopes
             for slot in slots:

@@ -17,7 +17,10 @@ _USUAL_PENALTY, _PENALTY_SPREAD = 30.0, 30.0
 def fit_linear_term(
     trainer: Trainer, encoder: Encoder, folder: Path, *, warm: bool = False
 ) -> LinearEvidence | None:
-    """`warm`: the network has an earlier model's weights, to be corrected. `method: paper` skips all this."""
+    """Fit and freeze the linear term, and return how firmly each weight is held.
+
+    With `warm` it corrects an earlier model's weights. With `method: paper` it does nothing and returns None.
+    """
     network = trainer.network
     linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
     if not isinstance(linear, RowAdagrad):

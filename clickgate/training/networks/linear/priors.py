@@ -6,6 +6,7 @@ precision and φ the labels' dispersion, the marginal likelihood is highest wher
     λ wᵀS w = φ λ tr((P⁻¹ − C) S)
 
 The right side counts the weights that the data has pinned down. Solving for λ again and again converges.
+This is the evidence framework of MacKay (1992), "Bayesian Interpolation".
 """
 
 from dataclasses import dataclass
@@ -21,11 +22,11 @@ Doubles = NDArray[np.float64]
 _START, _WEAKEST, _STRONGEST = 50.0, 0.3, 3_000.0
 _CURVE_START, _CURVE_WEAKEST, _CURVE_STRONGEST = (10.0, 10.0, 300.0, 1_000.0), 0.1, 1e8
 _TINY = 1e-3
-"""On both sides of the equation, it leaves a penalty alone where the data says nothing about it."""
+"""Added to both sides of the equation, it leaves a penalty alone where the data says nothing about it."""
 
 
 class LinearEvidence(NamedTuple):
-    """For each linear weight. Their sum is its precision."""
+    """Two numbers for each linear weight, whose sum is its precision."""
 
     prior: Doubles
     curvature: Doubles

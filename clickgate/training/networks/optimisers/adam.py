@@ -1,7 +1,8 @@
-"""torch's fused Adam step, called without the class `torch.optim.Adam`.
+"""Adam (Kingma and Ba, 2015, "Adam: A Method for Stochastic Optimization"), by torch's fused step.
 
-The arithmetic is the same, but the class imports torch's compiler. That took 2.9 s of CPU time on a two-core
-machine, and each step of the pipeline that learns would pay it again.
+It calls the public function `torch.optim.adam.adam`, and not the class `torch.optim.Adam`. The arithmetic is
+the same, but the class imports torch's compiler. That took 2.9 s of CPU time on a two-core machine, and on a
+cluster each step of the pipeline that learns would pay it again.
 """
 
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ class Adam:
         )
 
     def clear_momentum_of_zeros(self, weight: Tensor) -> None:
-        """Otherwise the next steps would move the pruned elements of `weight` away from zero again."""
+        """Clear the momentum of `weight`'s pruned elements, which would move them away from zero again."""
         for own, mean in zip(self._weights, self._means, strict=True):
             if own is weight:
                 mean.mul_(weight != 0)

@@ -14,6 +14,8 @@ _BUCKET_PENALTY_SHARE = 0.1
 
 
 class TableOptimiser:
+    """Reads and updates one table outside autograd, which would build a gradient as large as the table."""
+
     def __init__(self, table: EmbeddingTable) -> None:
         self.table = table
         self.native = table.weight.device.type == "cpu"
@@ -40,9 +42,8 @@ class TableOptimiser:
     def _by_slot(self, lookup: Lookup, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """The id and the gradient of each slot in use."""
         used = lookup.values != 0
-        return lookup.ids[used].long(), (gradient[:, self.table.slot_groups] * lookup.values.unsqueeze(2))[
-            used
-        ]
+        by_slot = gradient[:, self.table.slot_groups] * lookup.values.unsqueeze(2)
+        return lookup.ids[used].long(), by_slot[used]
 
 
 class RowAdagrad(TableOptimiser):
@@ -54,6 +55,9 @@ class RowAdagrad(TableOptimiser):
 
     Over an epoch each feature thus pays the same penalty λ, which shrinks rare ones most.
     A second penalty, on the difference between neighbouring buckets of a number, keeps its curve smooth.
+
+    Adagrad is from Duchi, Hazan and Singer (2011), "Adaptive Subgradient Methods for Online Learning and
+    Stochastic Optimization".
     """
 
     def __init__(
@@ -120,7 +124,7 @@ class RowAdagrad(TableOptimiser):
 
 
 class DenseAdam(TableOptimiser):
-    """The paper's way: every step moves every row, and the penalty is plain L2 on the mean loss."""
+    """DeepLight's way: every step moves every row, and the penalty is plain L2 on the mean loss."""
 
     def __init__(self, table: EmbeddingTable, rate: float, l2: float) -> None:
         super().__init__(table)

@@ -10,17 +10,17 @@ from torch import Tensor
 ROUND_STEPS = 10
 
 _TIME_CONSTANTS = math.log(100)
-"""The paper's curve is followed up to where it reaches 99% of its target."""
+"""DeepLight's curve is followed up to where it reaches 99% of its target."""
 _SAMPLE = 20_000
 
 
 def scheduled(target: float, progress: float) -> float:
-    """The paper's S · (1 − D^(k/Ω)), scaled so that it lands exactly on `target` when `progress` is 1."""
+    """DeepLight's S · (1 − D^(k/Ω)), scaled so that it lands exactly on `target` when `progress` is 1."""
     return target * (math.expm1(-_TIME_CONSTANTS * min(progress, 1)) / math.expm1(-_TIME_CONSTANTS))
 
 
 def prune_roughly(weight: Tensor, sparsity: float) -> None:
-    """Estimates the threshold from a sample, which is precise enough during the ramp."""
+    """Zeroes the smallest weights by a threshold from a sample, which is precise enough during the ramp."""
     flat = weight.data.view(-1)
     stride = len(flat) // _SAMPLE or 1
     while math.gcd(stride, len(flat)) > 1:  # else the sample would come from a few columns

@@ -30,7 +30,7 @@ class StagePlan:
 
 
 class Pruner:
-    """Holds no state but the trainer's, so restoring the trainer resumes it."""
+    """Takes a trainer through the stages. It has no state of its own: restoring the trainer resumes it."""
 
     def __init__(self, trainer: Trainer, settings: Pruning) -> None:
         self._trainer, self._by_field = trainer, settings.embedding_threshold == "field"
@@ -81,7 +81,7 @@ class Pruner:
             yield
 
     def _step(self, batch: Batch, rate_factor: float) -> None:
-        """Until a part's ramp ends no mask is kept, so a wrongly pruned weight may grow back."""
+        """Take one step. Until a part's ramp ends it has no mask, so a pruned weight may grow back."""
         trainer, masks = self._trainer, []
         for plan in (plan for plan in self.plans if plan.ramp_end <= trainer.steps):
             for part, target in plan.targets.items():

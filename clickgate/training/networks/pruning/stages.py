@@ -25,7 +25,7 @@ from clickgate.storage.manifest import (
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks import torchrun
 from clickgate.training.networks.checkpoint import Checkpoint, Tensors, checkpoint_for, restore
-from clickgate.training.networks.loss import objective_for
+from clickgate.training.networks.loss import loss_for
 from clickgate.training.networks.optimisers.row_optimiser import RowAdagrad
 from clickgate.training.networks.pruning.magnitude import sparsity_of
 from clickgate.training.networks.pruning.pruner import Pruner, StagePlan
@@ -53,7 +53,7 @@ def prune(
         return Pruned.model_validate(torchrun.launch("prune", dataset, config, out, dense, checkpoints))
     parent = load(dense / DENSE_WEIGHTS_FILE)
     parent.network.to(choose_device(config.training.device))
-    with encoding_to_disk(parent.encoder, out) as encode:
+    with encoding_to_disk(parent.encoder, parent.objectives.main, out) as encode:
         wanted = recipe_for(config, dataset.summary.train_rows).pruning_rows
         train, validation = (
             encode(ranks.share(dataset.newest_frames(wanted))),
@@ -71,17 +71,20 @@ def prune(
 
 
 def pruning_trainer(parent: Trained, train: EncodedRows, config: Config, total_rows: int) -> Trainer:
-    """A trainer for a copy of `parent`, whose targets are a blend of the parent's scores and the labels."""
-    objective = Ranks.current().broadcast(objective_for(parent.schema, train))
+    """A trainer for a copy of `parent`, whose targets are a blend of the parent's scores and the labels.
+
+    That is distillation (Hinton, Vinyals and Dean, 2015, "Distilling the Knowledge in a Neural Network").
+    """
+    loss = Ranks.current().broadcast(loss_for(parent.objectives.main, train))
     share = config.pruning.distillation
     recipe = recipe_for(config, total_rows).for_pruning(share)
-    trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, objective, recipe)
+    trainer = Trainer(copy.deepcopy(parent.network), parent.encoder, train, loss, recipe)
     # The linear term only has to learn if it is pruned itself. Labels would undo what its priors did.
     learns = share == 1 and "L" in config.pruning.targets
     if not learns and isinstance(linear := trainer.tables.get("linear"), RowAdagrad):
         linear.freeze(parent.encoder.feature_count)
     if share:
-        scores = objective.scores(trainer.training_outputs())
+        scores = loss.scores(trainer.training_outputs())
         trainer.rows = train.with_targets(share * scores + (1 - share) * train.targets)
     return trainer
 
@@ -105,7 +108,7 @@ class _Stages:
             trainer.steps, self._stages = saved[0].steps, list(saved[0].stages)
             self.kept = replace(self.kept, precision=saved[0].precision)
             restore(self._state(), saved[1])
-            trainer.ranks.say(f"Resuming pruning after step {trainer.steps:,}")
+            trainer.ranks.log(f"Resuming pruning after step {trainer.steps:,}")
         for plan in self._pruner.plans[len(self._stages) - 1 :]:
             with trainer.ranks.progress_bar(
                 f"Pruning {' '.join(plan.targets)}", plan.end - trainer.steps
@@ -119,46 +122,42 @@ class _Stages:
             self._check(plan)
 
     def outcome(self) -> Pruned:
-        facts, objective = {}, self._trainer.objective
+        facts, loss = {}, self._trainer.loss
         network = copy.deepcopy(self.kept.network)
         for mlp in (module for module in network.modules() if isinstance(module, Mlp)):
             facts["alive_neurons"] = float(sum(int(layer.sum()) for layer in mlp.alive()))
             mlp.output.data.zero_()
-            outputs = objective.centred(self._validation, outputs_of(network, self._validation))
-            facts[f"{objective.task.metric.lower()}_without_mlp"] = objective.metric(
-                self._validation, outputs
-            )
+            outputs = loss.centred(self._validation, outputs_of(network, self._validation))
+            facts[f"{loss.task.metric.lower()}_without_mlp"] = loss.metric(self._validation, outputs)
         sparsity = [stage.sparsity for stage in self._stages if stage.held][-1]
         return Pruned(stages=tuple(self._stages), sparsity=sparsity, facts=facts)
 
     def _check(self, plan: StagePlan) -> None:
-        """A stage that fails does not end the run: a later one may recover the loss."""
-        objective, network = self._trainer.objective, copy.deepcopy(self._trainer.network)
+        """Measure a finished stage, and keep it if it holds. If it does not, a later one may yet recover."""
+        loss, network = self._trainer.loss, copy.deepcopy(self._trainer.network)
         model = replace(
             self.kept, network=network, precision=round_tables(network, self._settings.embedding_precision)
         )
         reached = {part: round(sparsity_of(self._pruner.parts[part]), 3) for part in plan.targets}
         sparsity = self._stages[-1].sparsity | reached
         stage = self._calibrate_and_measure(sparsity_label(sparsity), model, sparsity)
-        held = objective.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
+        held = loss.shortfall(stage.measure, self._stages[0].measure) <= self._tolerance
         self._stages.append(stage.model_copy(update={"held": held}))
         verdict = "holds" if held else "is too far behind its dense parent"
-        self._trainer.ranks.say(
-            f"{stage.name} {verdict}: validation {objective.task.metric} {stage.measure:.4f}"
-        )
+        self._trainer.ranks.log(f"{stage.name} {verdict}: validation {loss.task.metric} {stage.measure:.4f}")
         if held:
             self.kept = model
 
     def _calibrate_and_measure(self, name: str, model: Trained, sparsity: dict[str, float]) -> Stage:
-        objective, outputs = self._trainer.objective, outputs_of(model.network, self._validation)
-        calibrate(model.network, objective.tempered(self._validation, outputs), self._validation, outputs)
+        loss, outputs = self._trainer.loss, outputs_of(model.network, self._validation)
+        calibrate(model.network, loss.tempered(self._validation, outputs), self._validation, outputs)
         with tempfile.TemporaryDirectory() as folder:
             compile_model(model, Path(folder) / MODEL_FILE)
             compiled = load_compiled((Path(folder) / MODEL_FILE).read_bytes())
         return Stage(
             name=name,
             sparsity=sparsity,
-            measure=objective.metric(self._validation, objective.centred(self._validation, outputs)),
+            measure=loss.metric(self._validation, loss.centred(self._validation, outputs)),
             weight_bytes=compiled.weight_bytes,
             microseconds_per_row=microseconds_per_row(compiled, self._sample),
         )

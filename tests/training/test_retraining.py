@@ -18,8 +18,8 @@ from clickgate.registry import verdicts, versions
 from clickgate.storage import partitions
 from clickgate.storage.manifest import IN_VALIDATION, PRUNED_WEIGHTS_FILE, REFERENCE_FILE
 from clickgate.training.data.onset import record_onset
-from clickgate.training.data.planning import plan_training
 from clickgate.training.data.split import choose_boundaries
+from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, plain_config, stored_rows
 from tests.workspaces import parts_of

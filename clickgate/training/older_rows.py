@@ -38,7 +38,9 @@ def choose_older_share(
     folder: Path,
     train: Callable[[Dataset, Path, Path | None], dict[str, float]],
 ) -> tuple[tuple[Onset, ...], Path, dict[str, float]]:
-    """`onsets` with the best share for the one at `time`, and the folder and the facts of its `train`.
+    """Choose the share to keep of the rows before the onset at `time`, by calling `train` on each.
+
+    Returns `onsets` with that share set, and the folder and the facts of the winning training.
 
     All rows are kept unless a smaller share is clearly better, so a false alarm changes nothing. If one is,
     the change is real, and older rows are kept only as far as they clearly help. What did not change, such as

@@ -16,7 +16,7 @@ _FOLDER = "checkpoints"
 
 
 def folder_of(storage: Storage, name: str) -> Path:
-    """It outlives a killed run, so the rerun resumes."""
+    """The folder on this machine for a run's checkpoints. It outlives a killed run, so the rerun resumes."""
     return storage.state(_FOLDER) / name
 
 
@@ -26,7 +26,7 @@ def name_of(storage: Storage, folder: Path) -> str:
 
 @contextmanager
 def mirrored(storage: Storage, name: str) -> Iterator[Path]:
-    """Yield the folder of that name, filled from the store."""
+    """Yield the checkpoints' folder of that name, filled from the store and copied back as it changes."""
     local, copied, over = storage.state(_FOLDER), {}, threading.Event()
     for path in storage.files.find(f"{_FOLDER}/{name}"):
         target = local.parent / path
@@ -54,6 +54,6 @@ def mirrored(storage: Storage, name: str) -> Iterator[Path]:
 
 
 def forget(storage: Storage) -> None:
-    """Once a version is registered, no earlier run will be resumed."""
+    """Delete all checkpoints. Once a version is registered, no earlier run will be resumed."""
     shutil.rmtree(storage.state(_FOLDER))
     storage.files.remove(_FOLDER)
