@@ -34,16 +34,18 @@ _duckdb_lock = threading.Lock()
 
 
 def online_store(storage: Storage, config: Config) -> RedisStore | SqliteStore:
-    return RedisStore(storage.ledger, config) if config.stores.online else SqliteStore(storage, config)
+    if config.stores.online:
+        return RedisStore(storage.ledger, config)
+    return SqliteStore(storage.state("feast"), config.name)
 
 
 def project_of(ledger: Ledger, config: Config) -> str:
-    """The Feast project: the workspace's name, unless another workspace has that name in its Redis."""
+    """Return the Feast project: the workspace's name, unless another has that name in its Redis."""
     return RedisStore(ledger, config).project if config.stores.online else config.name
 
 
 def store_settings(storage: Storage, config: Config) -> dict[str, Any]:
-    """The content of `feature_store.yaml`."""
+    """Return the content of `feature_store.yaml`."""
     stores, folder = config.stores, storage.state("feast")
     # The file registry loses concurrent updates, and the default offline store drops rows.
     registry = stores.feast_registry or f"sqlite:///{folder / 'registry.db'}"
@@ -65,13 +67,12 @@ def open_store(storage: Storage, config: Config) -> "FeatureStore":
     import_feast()
     from feast import FeatureStore, RepoConfig
 
-    return FeatureStore(
-        config=RepoConfig(repo_path=storage.state("feast"), **store_settings(storage, config))
-    )
+    settings = RepoConfig(repo_path=storage.state("feast"), **store_settings(storage, config))
+    return FeatureStore(config=settings)
 
 
 def is_laid_out(storage: Storage, config: Config) -> bool:
-    """False after a move, an upgrade or a change of stores: the files hold paths and module names."""
+    """Whether the repository's files are current. A move, an upgrade or another store changes them."""
     return all(
         path.exists() and path.read_text("utf-8") == text for path, text in _repository(storage, config)
     )
@@ -108,8 +109,6 @@ def own_duckdb() -> Iterator[None]:
 
 
 def _repository(storage: Storage, config: Config) -> list[tuple[Path, str]]:
-    folder, settings = (
-        storage.state("feast"),
-        yaml.safe_dump(store_settings(storage, config), sort_keys=False),
-    )
+    folder = storage.state("feast")
+    settings = yaml.safe_dump(store_settings(storage, config), sort_keys=False)
     return [(folder / "feature_store.yaml", settings), (folder / "definitions.py", _DEFINITIONS)]

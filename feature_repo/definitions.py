@@ -12,7 +12,8 @@ from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Array, FeastType, Float32, Float64, String
 
 from clickgate.config.loading import read_config
-from clickgate.features.published import Published, published
+from clickgate.features import upgrades
+from clickgate.features.published import PublishedFeatures, published
 from clickgate.features.tables import contents
 from clickgate.features.views import STAMP, View
 from clickgate.registry.versions import views_in_use
@@ -28,30 +29,32 @@ _TYPES: dict[str, FeastType] = {
 
 
 def objects_of(root: Path) -> list[Entity | FeatureView]:
-    """What `feast apply` takes, for the workspace in `root`. Its state/feast/definitions.py calls this."""
+    """Return the objects that `feast apply` takes. The workspace's state/feast/definitions.py calls it."""
     config = read_config(root)
     storage = Storage.of(root, config)
     return feast_objects(storage.files, views_in_use(storage.ledger, config), published(storage.ledger))
 
 
-def feast_objects(files: Files, wanted: Iterable[View], state: Published) -> list[Entity | FeatureView]:
-    """The entities and views of those of `wanted` that have rows. Each reads its table's folder."""
+def feast_objects(
+    files: Files, wanted: Iterable[View], state: PublishedFeatures
+) -> list[Entity | FeatureView]:
+    """Return Feast's entities and views for the `wanted` views that have rows in their tables."""
     sources = {}
     for view in wanted:
         if (table := state.tables.get(view.name)) and table.has_rows:
             fetched = [files.local(p.path) for p in contents.load(files, table).rows]
-            sources[view] = fetched[0] if contents.is_single_file(table) else fetched[0].parent
+            sources[view] = fetched[0] if upgrades.single_file(table.path) else fetched[0].parent
     return objects_over(sources)
 
 
 def objects_over(sources: Mapping[View, Path]) -> list[Entity | FeatureView]:
-    """The same, with each view reading the given Parquet file or folder."""
+    """Return Feast's entities and views, with each view reading the given Parquet file or folder."""
     entities = {view.entity: _entity(view) for view in sources}
     return [*entities.values(), *(feature_view(view, path) for view, path in sources.items())]
 
 
 def feature_view(view: View, source: Path = Path()) -> FeatureView:
-    """The online store needs no `source`."""
+    """Return Feast's form of the view. Reading and writing the online store needs no `source`."""
     features = [
         Field(name=name, dtype=_TYPES[field.kind])
         for field, name in zip(view.fields, view.stored_names, strict=True)
@@ -73,7 +76,7 @@ def entity_keys(view: FeatureView, keys: Iterable[str]) -> list[EntityKey]:
 
 
 def serialized(view: FeatureView, keys: Iterable[str]) -> list[bytes]:
-    """The keys as Feast's online stores spell them."""
+    """Return the keys as the bytes under which Feast's online stores keep them."""
     return list(map(serialize_entity_key, entity_keys(view, keys)))
 
 

@@ -1,4 +1,11 @@
-"""Imports Feast: plainly in a user's process, and in a fifth of the time in one of our own."""
+"""Imports Feast: plainly in a user's process, and in a fifth of the time in one of clickgate's own.
+
+This is the only place where clickgate patches a library. Feast has typeguard recompile its classes, and
+imports torch for image search. Skipping the first saves about 4.5 CPU seconds in each process, and the second
+2 seconds and 180 MB. Feast has no switch for either. typeguard's only switch is `python -O`, for which no
+installer compiles bytecode. tests/features/test_feast_import.py fails if either patch stops working or is no
+longer needed.
+"""
 
 import sys
 import threading
@@ -11,7 +18,7 @@ _lock = threading.Lock()
 
 
 def import_feast() -> None:
-    """Call it before any `from feast import`."""
+    """Import Feast, if that has not been done. Call this before any `from feast import`."""
     with _lock:
         if "feast" in sys.modules:
             return
@@ -23,10 +30,7 @@ def import_feast() -> None:
 
 
 def _import_quickly() -> None:
-    """Feast has typeguard recompile its classes, and loads torch for features that we do not use.
-
-    It has no switch for either. typeguard's is `python -O`, for which no installer compiles bytecode.
-    """
+    """Import Feast with typeguard's decorator disabled and torch hidden, and then restore both."""
     import typeguard
 
     typechecked, no_torch = typeguard.typechecked, _NoTorch()

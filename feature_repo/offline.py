@@ -2,25 +2,24 @@
 
 import tempfile
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from clickgate.config import Config
 from clickgate.config.schema import TIME
 from clickgate.config.values import MICROSECOND
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.features.counts import latest_stamp
-from clickgate.features.published import Published
+from clickgate.features.published import PublishedFeatures
 from clickgate.features.stages import key_of
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
 from clickgate.ingest.values.cells import TIME_TYPE, TYPES
 from clickgate.storage.files import Files
-from clickgate.storage.stores import Storage
 
 if TYPE_CHECKING:
     from feast import FeatureStore
@@ -29,15 +28,15 @@ _NUMBER = "lookup_number"
 
 
 def join(
-    storage: Storage, config: Config, state: Published, frame: pl.DataFrame, views: Sequence[View]
+    files: Files, state: PublishedFeatures, now: datetime, frame: pl.DataFrame, views: Sequence[View]
 ) -> pl.DataFrame:
-    """`FeatureStore.look_up`, over the tables that `state` names."""
+    """Add the fields of `views` to `frame`, from the tables in `state`. A row without a time has `now`."""
     filled = [view for view in views if state.tables[view.name].has_rows and frame.height]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
-            asked = {view: _keys_and_times(storage, frame, view, state) for view in filled}
-            store = _temporary_store(storage.files, config, asked, state, Path(folder))
+            asked = {view: _keys_and_times(files, state, now, frame, view) for view in filled}
+            store = _temporary_store(files, asked, state, Path(folder))
             for view in filled:
                 found |= _look_up(store, view, asked[view]).to_dict()
 
@@ -49,9 +48,9 @@ def join(
 
 
 def _temporary_store(
-    files: Files, config: Config, asked: dict[View, pl.DataFrame], state: Published, folder: Path
+    files: Files, asked: dict[View, pl.DataFrame], state: PublishedFeatures, folder: Path
 ) -> "FeatureStore":
-    """A Feast store for this join alone, over copies of the feature rows that it can reach.
+    """Make a Feast store for this join alone, over copies of the feature rows that it can reach.
 
     Publishing meanwhile cannot change what the join reads, and no other machine's paths get in.
     """
@@ -63,7 +62,7 @@ def _temporary_store(
     for view, path in sources.items():
         _reachable_rows(files, state, view, asked[view]).write_parquet(path, compression="uncompressed")
     settings = RepoConfig(
-        project=config.name,
+        project="join",
         provider="local",
         repo_path=folder,
         registry=str(folder / "registry.pb"),
@@ -76,7 +75,7 @@ def _temporary_store(
     return store
 
 
-def _reachable_rows(files: Files, state: Published, view: View, asked: pl.DataFrame) -> pl.DataFrame:
+def _reachable_rows(files: Files, state: PublishedFeatures, view: View, asked: pl.DataFrame) -> pl.DataFrame:
     """The view's rows that are in force between the first and the last time asked for their key.
 
     Feast pairs each row asked with the whole of its key's history, which grows with the log.
@@ -93,30 +92,32 @@ def _reachable_rows(files: Files, state: Published, view: View, asked: pl.DataFr
     return rows.filter(standing.is_null() | (stamp >= standing)).drop("_FIRST", "_LAST")
 
 
-def _rows(files: Files, state: Published, view: View, span: Span) -> pl.LazyFrame:
+def _rows(files: Files, state: PublishedFeatures, view: View, span: Span) -> pl.LazyFrame:
     every = contents.load(files, state.tables[view.name]).rows
     return pieces.scan(files, pieces.overlapping(every, span) or every[:1]).filter(span.holds_row)
 
 
-def _keys_and_times(storage: Storage, frame: pl.DataFrame, view: View, state: Published) -> pl.DataFrame:
+def _keys_and_times(
+    files: Files, state: PublishedFeatures, now: datetime, frame: pl.DataFrame, view: View
+) -> pl.DataFrame:
     """Each row's key, and its time rounded down to the last moment at which the view could have changed.
 
     The features are the same, and many rows then share one look-up, which is what Feast's cost follows.
     """
-    present = pl.lit(state.present(view, storage.now()), TIME_TYPE)
+    present = pl.lit(state.present(view, now), TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
     asked = frame.select(key_of(view).alias(view.join_key), time.alias(STAMP))
     if view.rolling:
-        # Feast's TTL includes its last instant and ours does not, hence the tick.
+        # Feast's TTL includes its last instant and ours does not, hence the microsecond.
         return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + MICROSECOND)
-    stamps = _rows(storage.files, state, view, Span()).select(STAMP).unique().collect(engine="streaming")
+    stamps = _rows(files, state, view, Span()).select(STAMP).unique().collect(engine="streaming")
     changes = stamps[STAMP].sort()
     passed = changes.search_sorted(asked[STAMP], side="right")
     return asked.with_columns(pl.concat([changes.clear(1), changes]).gather(passed))
 
 
 def _look_up(store: "FeatureStore", view: View, asked: pl.DataFrame) -> pl.DataFrame:
-    """The view's fields for each row of `asked`."""
+    """Ask Feast for the view's fields, and return them in the order of the rows of `asked`."""
     distinct = asked.drop_nulls().unique().with_row_index(_NUMBER)
     if distinct.is_empty():
         return pl.DataFrame()

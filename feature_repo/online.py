@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from feast import FeatureStore, FeatureView
 
 _KEYS_PER_READ = 10_000
-"""Feast binds one SQLite variable a key, and SQLite allows 32,766."""
+"""Feast binds one SQLite variable for each key, and SQLite allows 32,766."""
 
 # Categories repeat across entities; sharing them keeps the cache small enough for the CPU's own.
 _READERS: dict[Kind, Callable[[Any], Any]] = {
@@ -49,7 +49,7 @@ class OnlineReader:
             return self._store, self._tables[view.name]
 
     def read(self, view: View, keys: Sequence[str]) -> list[Entry]:
-        """Through Feast's provider: `get_online_features` takes longer to plan a read than to do it."""
+        """Read each key's entry through Feast's provider, as `get_online_features` is slow to plan."""
         store, table = self._open(view)
         from clickgate.feature_repo.definitions import entity_keys
 

@@ -12,7 +12,7 @@ from clickgate.config import Config
 from clickgate.config.schema import Kind
 from clickgate.feature_repo.access import online_store, open_store
 from clickgate.feature_repo.definitions import entity_keys, feast_objects, feature_view, serialized
-from clickgate.features.published import Published, Table
+from clickgate.features.published import PublishedFeatures, PublishedTable
 from clickgate.features.tables import online_rows
 from clickgate.features.views import STAMP, View
 from clickgate.storage.stores import Storage
@@ -28,9 +28,13 @@ _WRITERS: dict[Kind, Callable[[Any], Value]] = {
 
 
 def write(
-    storage: Storage, config: Config, wanted: Sequence[View], before: Published | None, after: Published
+    storage: Storage,
+    config: Config,
+    wanted: Sequence[View],
+    before: PublishedFeatures | None,
+    after: PublishedFeatures,
 ) -> None:
-    """Without `before`, nothing that the store holds is trusted, and it is filled afresh."""
+    """Write what differs between `before` and `after`. Without `before`, empty the store and fill it."""
     store, online = open_store(storage, config), online_store(storage, config)
     filled = {view: feature_view(view) for view in wanted if after.tables[view.name].has_rows}
     names = {view.name for view in filled}
@@ -42,7 +46,7 @@ def write(
         store.delete_feature_view(table.name)
     store.apply(list(feast_objects(storage.files, filled, after)))
     for view, table in filled.items():
-        earlier = before.tables.get(view.name, Table()) if before else Table()
+        earlier = before.tables.get(view.name, PublishedTable()) if before else PublishedTable()
         for change in online_rows.changes(storage.files, view, earlier, after.tables[view.name]):
             for rows in change.written.iter_slices(_ROWS_AT_ONCE):
                 _write_rows(store, view, table, rows)
@@ -51,7 +55,7 @@ def write(
 
 
 def _write_rows(store: FeatureStore, view: View, table: FeatureView, rows: pl.DataFrame) -> None:
-    """Through Feast's provider. `materialize` would read the whole table, and write what has not changed."""
+    """Write the rows through Feast's provider. `materialize` would also write what has not changed."""
     columns = [
         [Value() if cell is None else _WRITERS[field.kind](cell) for cell in rows[name].to_list()]
         for field, name in zip(view.fields, view.stored_names, strict=True)

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 
-import polars as pl
-
 from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
@@ -14,7 +12,7 @@ from clickgate.feature_repo import marks, offline
 from clickgate.feature_repo.access import is_laid_out, lay_out_repository, online_store
 from clickgate.feature_repo.importing import import_feast
 from clickgate.features import stages
-from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
+from clickgate.features.published import PUBLISHED_RECORD, PublishedFeatures, PublishedTable, published
 from clickgate.features.tables import contents, online_rows, updating
 from clickgate.features.tables.erasing import without_erased
 from clickgate.features.views import View
@@ -27,8 +25,11 @@ from clickgate.storage.stores import Storage
 logger = logging.getLogger(__name__)
 
 
-def publish(storage: Storage, config: Config, *also: Schema, workers: Workers = HERE) -> Published:
-    """Cheap when nothing is new. The ledger's record is written last, so a killed run is simply redone."""
+def publish(storage: Storage, config: Config, *also: Schema, workers: Workers = HERE) -> PublishedFeatures:
+    """Bring the feature tables and the online store up to date. This is cheap when nothing is new.
+
+    The ledger's record is written last, so the next run simply redoes a killed one.
+    """
     with storage.ledger.lock("features"):
         wanted = views_in_use(storage.ledger, config, *also)
         try:
@@ -38,7 +39,7 @@ def publish(storage: Storage, config: Config, *also: Schema, workers: Workers = 
 
 
 @contextmanager
-def publish_and_hold(storage: Storage, config: Config, *also: Schema) -> Iterator[Published]:
+def publish_and_hold(storage: Storage, config: Config, *also: Schema) -> Iterator[PublishedFeatures]:
     """Publish, checking every file of every table, and let nobody replace one until the block ends."""
     with storage.ledger.lock("features"):
         yield _publish(storage, config, views_in_use(storage.ledger, config, *also), HERE, verify=True)
@@ -58,7 +59,7 @@ def _publish(
     *,
     verify: bool,
     erased: Erased | None = None,
-) -> Published:
+) -> PublishedFeatures:
     """A table with a missing file or, with `verify`, a damaged one is computed again from the partitions."""
     files, before, now = storage.files, published(storage.ledger), storage.now()
     present = set(files.find(contents.FOLDER))
@@ -69,16 +70,19 @@ def _publish(
             f"A file of the feature table {name} is missing or damaged; computing it again from the logs"
         )
         files.forget_copy(f"{contents.FOLDER}/{name}")
-    tables: dict[str, Table] = {}
+    tables: dict[str, PublishedTable] = {}
     through = updating.horizon(storage.ledger)
     # Side tables come first, since counts may be kept by one of their columns.
     for view, schema in sorted(wanted.items(), key=lambda pair: pair[0].rolling is not None):
-        add_columns = partial(_with_columns_of, view, storage, config, schema, Published(tables=tables))
-        table = whole.get(view.name, Table())
+        look_up = partial(offline.join, files, PublishedFeatures(tables=tables), now)
+        add_columns = partial(stages.complete, schema=schema, now=now, look_up=look_up, wanted=view.reads)
+        table = whole.get(view.name, PublishedTable())
         table = updating.update(storage, config, schema, view, table, through, add_columns, workers)
         table = without_erased(files, view, table, erased) if erased else table
         tables[view.name] = online_rows.as_of(files, view, table, now)
-    after = before if tables == before.tables else Published(revision=before.revision + 1, tables=tables)
+    after = (
+        before if tables == before.tables else PublishedFeatures(revision=before.revision + 1, tables=tables)
+    )
 
     needs_store = (before.has_rows or after.has_rows) and not _is_online(storage, config, before, after)
     if erased:  # The store may still hold views that no table stands for.
@@ -98,16 +102,11 @@ def _publish(
     return after
 
 
-def _with_columns_of(
-    view: View, storage: Storage, config: Config, schema: Schema, state: Published, rows: pl.DataFrame
-) -> pl.DataFrame:
-    return stages.complete(
-        rows, schema, storage.now(), partial(offline.join, storage, config, state), view.reads
-    )
+def _is_online(storage: Storage, config: Config, before: PublishedFeatures, after: PublishedFeatures) -> bool:
+    """Whether the online store holds `after`. A Redis that is down counts as holding it.
 
-
-def _is_online(storage: Storage, config: Config, before: Published, after: Published) -> bool:
-    """A Redis that is down is not known to lack anything, and must not stop work that needs none."""
+    Its outage must not stop work that changes no feature.
+    """
     from redis.exceptions import RedisClusterException, RedisError
 
     if before.digest != after.digest or not is_laid_out(storage, config):
@@ -122,8 +121,8 @@ def _put_online(
     storage: Storage,
     config: Config,
     wanted: list[View],
-    before: Published,
-    after: Published,
+    before: PublishedFeatures,
+    after: PublishedFeatures,
     *,
     comparable: bool,
 ) -> None:

@@ -41,7 +41,7 @@ def client_of(address: str) -> Any:
 
 
 def _options(address: str) -> dict[str, Any]:
-    """The address as arguments of `Redis`, for our client and for Feast's."""
+    """Parse the address into the arguments of `Redis`, for our client and for Feast's."""
     from redis import Redis
     from redis.connection import SSLConnection, parse_url
 

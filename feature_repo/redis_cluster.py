@@ -1,4 +1,4 @@
-"""The mark of a Redis Cluster, any of whose shards may be emptied or restored alone.
+"""Keeps the mark (see `marks`) in a Redis Cluster, any of whose shards may be emptied or restored alone.
 
 Each hash slot holds a copy, so that a shard has one whichever slots are moved to it. A read takes one copy
 from each shard.
@@ -20,7 +20,7 @@ def write_mark(client: Any, key: str, mark: str) -> None:
 
 
 def read_mark(client: Any, key: str) -> str:
-    """The digests that every shard has. Unless all have the same mark, a last word makes it match none."""
+    """Return the digests that every shard has, followed by `_SHARDS_DIFFER` unless all shards agree."""
     with client.pipeline() as pipeline:
         for slot in _a_slot_of_each_shard(client, int(time.monotonic())):
             pipeline.get(_tags()[slot] + key)
@@ -34,13 +34,13 @@ def read_mark(client: Any, key: str) -> str:
 
 @lru_cache(maxsize=1)
 def _a_slot_of_each_shard(client: Any, _second: int) -> list[int]:
-    """Asked of the cluster each second, since the client learns of a new shard only by using its keys."""
+    """Ask the cluster at most once a second. The client's own list misses shards that it has not used."""
     return list({nodes["primary"]: first for (first, _), nodes in client.cluster_slots().items()}.values())
 
 
 @cache
 def _tags() -> dict[int, str]:
-    """For each slot, a prefix that puts a key there."""
+    """Return, for each hash slot, a prefix that puts a key into that slot."""
     from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
     tags, numbers = dict[int, str](), itertools.count()

@@ -11,7 +11,7 @@ _UNDER_WAY = ("rdb_bgsave_in_progress", "aof_rewrite_in_progress", "aof_rewrite_
 
 
 def rewrite_files(server: Any) -> None:
-    """A server that keeps no files is given none, and a managed one that forbids this is left alone."""
+    """Rewrite whichever files the server keeps. A managed server that forbids this is left alone."""
     from redis.exceptions import ResponseError
 
     with suppress(ResponseError):

@@ -1,6 +1,7 @@
-"""Redis as the online store: whose keys are whose, the mark that says what it holds, and deletions.
+"""Adds what Feast's Redis store lacks: a claim on the project's name, the mark, and deleting entities.
 
-Feast's own expiry would not do. It goes by the wall clock, and takes an entity's side table with its counts.
+Feast has no call that deletes one entity, so deletion follows its specified "Online Store Format". Its own
+expiry would not do: that goes by the wall clock, and takes an entity's side table with its counts.
 """
 
 import itertools
@@ -65,7 +66,7 @@ class RedisStore:
         return redis_address.feast_settings(self._address)
 
     def check(self) -> str:
-        """For `doctor`."""
+        """Try the connection for `doctor`, and describe the outcome."""
         if self._is_cluster:
             redis_cluster.read_mark(self._client, f"clickgate:{self._name}:mark")
             return f"all {len(self._client.get_primaries())} shards answer"
@@ -75,7 +76,7 @@ class RedisStore:
         return "answers"
 
     def identity(self) -> str:
-        """It never changes, since the client reconnects by itself. Asking fixes whose mark is read."""
+        """Return the project, and so fix whose mark is read. The client reconnects by itself."""
         return self.project
 
     def read_mark(self) -> str | None:
@@ -102,7 +103,7 @@ class RedisStore:
             redis_persistence.rewrite_files(server)
 
     def drop(self, view: "FeatureView") -> None:
-        """Not Feast's `delete_table`, which also empties a project whose name ends in this one's."""
+        """Delete the view. Feast's `delete_table` would also hit a project whose name ends in this one's."""
         from clickgate.feature_repo.definitions import serialized
 
         prefix, project = serialized(view, [""])[0][:-_LENGTH_BYTES], self.project.encode()
@@ -112,10 +113,11 @@ class RedisStore:
             self.delete(view, [entity for entity in entities if _is_whole(entity.removeprefix(prefix))])
 
     def delete(self, view: "FeatureView", entities: Sequence[bytes]) -> None:
-        """An entity's views share one hash, which goes with its last field."""
-        from feast.infra.online_stores.helpers import _mmh3
+        """Delete the view's fields from each entity's hash. Redis drops a hash with its last field."""
+        import mmh3
 
-        fields = [f"_ts:{view.name}", *(_mmh3(f"{view.name}:{field.name}") for field in view.features)]
+        names = (f"{view.name}:{field.name}".encode() for field in view.features)
+        fields = [f"_ts:{view.name}", *map(mmh3.mmh3_32_digest, names)]
         with self._client.pipeline(transaction=False) as pipeline:
             for entity in entities:
                 pipeline.execute_command("HDEL", entity + self.project.encode(), *fields)
@@ -141,4 +143,5 @@ class RedisStore:
 
 
 def _is_whole(value: bytes) -> bool:
+    """Whether the value is as long as its length says. Another project's key has more after it."""
     return int.from_bytes(value[:_LENGTH_BYTES], "little") == len(value) - _LENGTH_BYTES

@@ -1,4 +1,4 @@
-"""SQLite as the online store: the mark that says what it holds, and the deletions that Feast lacks."""
+"""Adds what Feast's SQLite store lacks: the mark that says what it holds, and deleting entities."""
 
 import sqlite3
 import time
@@ -7,8 +7,6 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clickgate.config import Config
-from clickgate.storage.stores import Storage
 from clickgate.storage.vacuum import vacuum_sqlite
 
 if TYPE_CHECKING:
@@ -19,9 +17,8 @@ _SETTLED_SECONDS = 2
 
 
 class SqliteStore:
-    def __init__(self, storage: Storage, config: Config) -> None:
-        self._project = config.name
-        self._path: Path = storage.state("feast") / "online.db"
+    def __init__(self, folder: Path, project: str) -> None:
+        self._project, self._path = project, folder / "online.db"
         self._log = self._path.with_name("online.db-wal")
         self._last_read: tuple[object, str | None] = (None, None)
 
@@ -29,7 +26,7 @@ class SqliteStore:
         return {"type": "sqlite", "path": str(self._path)}
 
     def identity(self) -> int | None:
-        """Changes when another file takes this one's place, which an open connection would never see."""
+        """Return the file's inode, since an open connection never notices that the file was replaced."""
         return self._path.stat().st_ino if self._path.exists() else None
 
     def read_mark(self) -> str | None:
@@ -70,7 +67,7 @@ class SqliteStore:
             database.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty(self, _views: Iterable["FeatureView"]) -> None:
-        """The file is the workspace's own, so this also drops what was published under an earlier name."""
+        """Drop every table. The file is the workspace's own, so those of an earlier name go too."""
         try:
             with self._connect() as database:
                 found = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()

@@ -8,16 +8,17 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.loading import read_config
-from clickgate.config.schema import LABEL, TIME, Schema
+from clickgate.config.schema import TIME, Schema
 from clickgate.feature_repo import marks, offline, publishing
 from clickgate.feature_repo.access import project_of
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.features import stages
-from clickgate.features.published import Published, published
+from clickgate.features.published import PublishedFeatures, published
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
 from clickgate.features.views import View, views
+from clickgate.objectives import objectives_of
 from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.stores import Storage
 
@@ -51,7 +52,7 @@ class FeastStore(FeatureStore):
         """A copy on a worker only joins, and logs its warnings. The process that sent it publishes."""
         return partial(FeastStore, publishes=False), (self._storage, self._config)
 
-    def publish(self) -> Published:
+    def publish(self) -> PublishedFeatures:
         return publishing.publish(self._storage, self._config, workers=self._workers)
 
     def workers_for(self, schema: Schema) -> Workers:
@@ -73,7 +74,7 @@ class FeastStore(FeatureStore):
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
         return self._online.read(view, keys)
 
-    def is_stale(self, state: Published) -> bool:
+    def is_stale(self, state: PublishedFeatures) -> bool:
         return marks.is_stale(self._storage.ledger, self._online.online_store, state)
 
     def reconnect(self) -> None:
@@ -87,41 +88,38 @@ class FeastStore(FeatureStore):
         self._online = OnlineReader(self._storage, config)
         self._config = config
 
-    def _published_for(self, schema: Schema) -> Published:
+    def _published_for(self, schema: Schema) -> PublishedFeatures:
         state = published(self._storage.ledger)
-        is_behind = any(self._must_publish(view, state) for view in views(schema))
-        return (
-            publishing.publish(self._storage, self._config, schema, workers=self._workers)
-            if is_behind
-            else state
-        )
+        if any(self._must_publish(view, state) for view in views(schema)):
+            return publishing.publish(self._storage, self._config, schema, workers=self._workers)
+        return state
 
     def _join(
-        self, frame: pl.DataFrame, schema: Schema, some: Sequence[View], state: Published
+        self, frame: pl.DataFrame, schema: Schema, some: Sequence[View], state: PublishedFeatures
     ) -> pl.DataFrame:
         try:
-            return offline.join(self._storage, self._config, state, frame, some)
+            return offline.join(self._storage.files, state, self._storage.now(), frame, some)
         except contents.UNREADABLE:
             newer = published(self._storage.ledger)
         if newer != state and all(view.name in newer.tables for view in views(schema)):
             return self._join(frame, schema, some, newer)  # Another process has replaced a file meanwhile.
         with publishing.publish_and_hold(self._storage, self._config, schema) as mended:
-            return offline.join(self._storage, self._config, mended, frame, some)
+            return offline.join(self._storage.files, mended, self._storage.now(), frame, some)
 
-    def _must_publish(self, view: View, state: Published) -> bool:
+    def _must_publish(self, view: View, state: PublishedFeatures) -> bool:
         table = state.tables.get(view.name)
         if table is None or not self._publishes:
             return table is None
-        return updating.has_new_partitions(self._storage.ledger, view, table) or updating.holds_removed_rows(
-            self._storage.ledger, view, table
-        )
+        checks = updating.has_new_partitions, updating.holds_removed_rows
+        return any(check(self._storage.ledger, view, table) for check in checks)
 
     def _warn_of_missing_times(self, frame: pl.DataFrame, schema: Schema) -> None:
         timed = [name for name, derived in schema.derived.items() if derived.time]
-        if timed and LABEL in frame.columns and (TIME not in frame.columns or frame[TIME].has_nulls()):
+        is_labelled = any(column in frame.columns for column in objectives_of(schema).columns)
+        if timed and is_labelled and (TIME not in frame.columns or frame[TIME].has_nulls()):
             self._warn(f"Some labelled rows have no time, so derived.{timed[0]} reads the present for them.")
 
-    def _warn_of_trimmed_counts(self, frame: pl.DataFrame, schema: Schema, state: Published) -> None:
+    def _warn_of_trimmed_counts(self, frame: pl.DataFrame, schema: Schema, state: PublishedFeatures) -> None:
         for view in views(schema) if TIME in frame.columns else ():
             trimmed = state.tables[view.name].trimmed_through
             if trimmed and view.ttl and (frame[TIME] < trimmed + view.ttl).any():

@@ -1,4 +1,4 @@
-"""Who may call the service: the holder of the token or, if it has none, programs on this machine."""
+"""Decides who may call the service: whoever has its token or, without a token, programs on this machine."""
 
 import hmac
 

@@ -1,10 +1,10 @@
-"""BentoML starts the workers, so we can reach them only through their environment and their output."""
+"""Names the environment variables through which clickgate reaches the workers that BentoML starts."""
 
 WORKSPACE = "CLICKGATE_WORKSPACE"
 """The workspace whose ledger the service follows. A pinned Bento needs none."""
 WORKERS = "CLICKGATE_WORKERS"
 SMOKE_TESTED = "CLICKGATE_SMOKE_TESTED"
-"""The version under a smoke test."""
+"""If it is set, the worker serves only this version, for a smoke test."""
 MODEL_ALIAS = "version"
 """The name by which a Bento finds its model in BentoML's model store."""
 FAILED_START = "The service cannot start: "

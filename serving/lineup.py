@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
+class ServedVersion:
     """A loaded version in its role."""
 
     name: str
@@ -43,9 +43,10 @@ class Served:
 
     @cached_property
     def read_names(self) -> frozenset[str]:
-        """The columns that have a role, spelled as `folded` does."""
+        """The names of the columns that the version reads or gives a role, in `folded` spelling."""
         schema, columns = self.model.schema, self.model.schema.columns
-        roles = filter(None, (columns.label, columns.time, columns.id, columns.weight, columns.impressions))
+        labels = (objective.name for objective in self.model.objectives)
+        roles = filter(None, (*labels, columns.time, columns.id, columns.weight, columns.impressions))
         return frozenset(map(folded, (*roles, *RESERVED, *dict(schema.row_fields), *schema.derived)))
 
     @cached_property
@@ -57,17 +58,20 @@ class Served:
 class Lineup:
     """The versions being served. It is replaced whole, so no request sees half of a change."""
 
-    champion: Served
-    canary: Served | None = None
+    champion: ServedVersion
+    canary: ServedVersion | None = None
     canary_share: float = 0
-    shadow: Served | None = None
+    shadow: ServedVersion | None = None
 
     @property
-    def members(self) -> list[Served]:
+    def members(self) -> list[ServedVersion]:
         return [served for served in (self.champion, self.canary, self.shadow) if served is not None]
 
-    def choose(self, sticky_key: bytes) -> Served:
-        """The same key gets the same answer in every process, and stays with a canary whose share grows."""
+    def choose(self, sticky_key: bytes) -> ServedVersion:
+        """Pick the canary or the champion. A key gets the same pick in every process.
+
+        A key that has the canary keeps it when the canary's share grows.
+        """
         if self.canary is None:
             return self.champion
         digest = hashlib.blake2b(sticky_key, digest_size=8, key=self.canary.name.encode()).digest()
@@ -89,12 +93,12 @@ class LedgerFollower:
 
     def hold(self, name: str, content: bytes) -> None:
         """Serve this model alone, whatever the ledger says."""
-        self._held, self.lineup = True, Lineup(Served(name, "champion", warmed_up(load(content))))
+        self._held, self.lineup = True, Lineup(ServedVersion(name, "champion", warmed_up(load(content))))
         self._on_poll()
         self._prepare(self.lineup.champion.model.schema)
 
     def start(self) -> None:
-        """Load first: workers share a socket, so one without its champion would fail requests for all."""
+        """Load the champion and then poll. Workers share a socket, so none may answer without one."""
         self.poll()
         self._thread.start()
 
@@ -122,12 +126,12 @@ class LedgerFollower:
                 self.lineup = new
                 _announce(old, new)
 
-    def _serve(self, name: str | None, role: Role) -> Served | None:
+    def _serve(self, name: str | None, role: Role) -> ServedVersion | None:
         if name is None or time.monotonic() < self._failed.get(name, 0):
             return None
         for served in self.lineup.members if self.lineup else ():
             if served.name == name:
-                return served if served.role == role else Served(name, role, served.model)
+                return served if served.role == role else ServedVersion(name, role, served.model)
         try:
             version = versions.get(self._storage.ledger, name)
             model = warmed_up(load(versions.read_file(self._storage.files, version, MODEL_FILE)))
@@ -137,7 +141,7 @@ class LedgerFollower:
             logger.error("Refused %s as %s: %s", name, role, error)
             return None
         self._prepare(model.schema)
-        return Served(name, role, model)
+        return ServedVersion(name, role, model)
 
     def _keep_polling(self) -> None:
         pause = POLL_SECONDS

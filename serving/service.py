@@ -46,17 +46,26 @@ class Clickgate:
 
     @json_api
     async def predict(self, body: Predict, size: int, later: BackgroundTasks) -> Predictions:
-        """Score rows, in the order given."""
+        """Score each row with the served model, and return the scores in the order of the rows.
+
+        The service looks up the rows' features and logs each prediction under its impression id.
+        """
         return await self.server.scorer.predict(body, size, later)
 
     @json_api
     async def rank(self, body: Rank, size: int, later: BackgroundTasks) -> Ranking:
-        """Score candidates in one context and return the best."""
+        """Score candidates that share one context, and return the best of them in order.
+
+        Only the returned candidates are logged.
+        """
         return await self.server.scorer.rank(body, size, later)
 
     @json_api
     async def feedback(self, body: Feedback, _size: int, _later: BackgroundTasks) -> Stored:
-        """Store which impressions were shown and which clicked."""
+        """Record which impressions were shown and which were clicked.
+
+        The reply comes once they are stored. A status of 503 means that they were not, so send them again.
+        """
         return await self.server.feedback.store(body)
 
     async def __is_ready__(self) -> bool:

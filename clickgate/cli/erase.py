@@ -10,7 +10,7 @@ from clickgate.errors import InputError
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
-    from clickgate.workflows.erasing import Erased
+    from clickgate.workflows.erasing import ErasureReport
 
 app = typer.Typer()
 Reason = Annotated[str, typer.Option(help="Why, for the ledger.")]
@@ -56,6 +56,6 @@ def drop_column(
     return _shown(erasing.drop_column(workspace, column, reason=reason, actor=actor))
 
 
-def _shown(erased: "Erased") -> Result:
+def _shown(erased: "ErasureReport") -> Result:
     text = "\n".join(map(printable, erased.summary.split("\n")))
     return Result(erased.model_dump(mode="json"), text, 1 if erased.unchanged_files else 0)

@@ -1,1 +1,1 @@
-"""From stored rows to what a model reads: counts, side tables, splits and data sets."""
+"""Turns stored rows into what a model reads: derived fields, counts, side tables, and encoded ids."""

@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from clickgate.config.schema import LABEL, TIME, WEIGHT
+from clickgate.config.schema import TIME, WEIGHT
 from clickgate.features.stages import key_of
 from clickgate.features.views import STAMP, Rolling, View
+from clickgate.objectives import Objective
 
 KEY = "key"
 _PRIOR_IMPRESSIONS = 8
@@ -26,7 +27,7 @@ def settings(view: View) -> Rolling:
 
 
 def delay(view: View) -> timedelta:
-    """From the start of a step to its stamp."""
+    """Return the time from the start of a step to the stamp of its counts."""
     return settings(view).step + view.click_wait
 
 
@@ -36,7 +37,7 @@ def first_stamp(view: View, time: pl.Expr) -> pl.Expr:
 
 
 def stamp_of(view: View, time: datetime) -> datetime:
-    """`first_stamp`, for one time."""
+    """Return the stamp of the first counts that include an impression at this one time."""
     stamp: datetime = pl.select(first_stamp(view, pl.lit(time))).item()
     return stamp
 
@@ -46,24 +47,24 @@ def latest_stamp(view: View, time: pl.Expr) -> pl.Expr:
     return (time - view.click_wait).dt.truncate(settings(view).step) + view.click_wait
 
 
-def step_totals(view: View, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
-    """Each key's impressions and clicks in each single step. Rows without a key count under null."""
-    weight = pl.col(WEIGHT).cast(pl.Float64)
+def step_totals(view: View, objective: Objective, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
+    """Total each key's impressions and clicks in each single step. Rows without a key count under null."""
+    weight, label = pl.col(WEIGHT).cast(pl.Float64), pl.col(objective.column)
     groups = key_of(view).alias(KEY), first_stamp(view, pl.col(TIME)).alias(STAMP)
     totals = (
-        rows.group_by(groups).agg(impressions=weight.sum(), clicks=(weight * pl.col(LABEL)).sum()).collect()
+        rows.group_by(groups).agg(impressions=weight.sum(), clicks=(weight * label).sum()).collect()
         for rows in logs
     )
     return pl.concat(totals).group_by(KEY, STAMP).sum()
 
 
 def overall_totals(steps: pl.LazyFrame) -> pl.LazyFrame:
-    """`step_totals` summed over all keys."""
+    """Sum the result of `step_totals` over all keys."""
     return steps.group_by(STAMP).agg(pl.col(_TOTALS).sum())
 
 
 def rolling_counts(view: View, steps: pl.DataFrame, overall: pl.DataFrame) -> pl.DataFrame:
-    """For each row of `steps`, its key's counts over the window that ends there."""
+    """Return, for each row of `steps`, its key's counts over the window that ends at that step."""
     window = settings(view).window
     priors = (
         overall.sort(STAMP)

@@ -1,22 +1,26 @@
-"""Each entity's last clicked items. They are stamped as counts are, so no row sees its own click."""
+"""Computes each entity's last clicked items. They are stamped as counts are, so no row sees its own click."""
 
 from collections.abc import Iterable
 
 import polars as pl
 
-from clickgate.config.schema import ID, LABEL, TIME, Recent
+from clickgate.config.schema import ID, TIME, Recent
 from clickgate.features.counts import KEY, first_stamp, settings
 from clickgate.features.stages import key_of
 from clickgate.features.views import STAMP, View
 from clickgate.ingest.values.cells import column
+from clickgate.objectives import Objective
 
 _ITEMS = "items"
 
 
-def step_clicks(view: View, recent: Recent, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
-    """Each key's last clicked items in each single step, oldest first."""
+def step_clicks(
+    view: View, recent: Recent, objective: Objective, logs: Iterable[pl.LazyFrame]
+) -> pl.DataFrame:
+    """List each key's last clicked items in each single step, oldest first."""
     wanted = key_of(view).alias(KEY), column(recent.of).alias(_ITEMS), TIME, ID
-    clicks = pl.concat(rows.filter(pl.col(LABEL) > 0).select(wanted).drop_nulls().collect() for rows in logs)
+    is_click = pl.col(objective.column) > 0
+    clicks = pl.concat(rows.filter(is_click).select(wanted).drop_nulls().collect() for rows in logs)
     return (
         clicks.sort(TIME, ID)
         .group_by(KEY, first_stamp(view, pl.col(TIME)).alias(STAMP))
@@ -25,7 +29,7 @@ def step_clicks(view: View, recent: Recent, logs: Iterable[pl.LazyFrame]) -> pl.
 
 
 def rolling_clicks(view: View, recent: Recent, steps: pl.DataFrame) -> pl.DataFrame:
-    """For each row of `steps`, its key's last clicked items in the window that ends there."""
+    """List, for each row of `steps`, its key's last clicked items in the window that ends at that step."""
     # With all items in one column, in the order of key and time, each answer is a stretch of that column.
     steps, length = steps.sort(KEY, STAMP), pl.col(_ITEMS).list.len().cast(pl.Int64)
     items = steps[_ITEMS].explode(empty_as_null=False)

@@ -19,17 +19,18 @@ _NO_PLANNING = pl.QueryOptFlags.none()
 """On a request's few rows, optimising the query would take longer than running it."""
 
 LookUp = Callable[[pl.DataFrame, Sequence[View]], pl.DataFrame]
-"""Gives a frame the fields of some views."""
+"""A function that adds the fields of some views to a frame."""
 
 
 class Stage(NamedTuple):
+    """One round: the `derived` fields are computed first, and then the `views` are looked up."""
+
     derived: tuple[Field, ...]
-    """Computed first."""
     views: tuple[View, ...]
 
 
 def stages(schema: Schema, wanted: Iterable[str] | None = None) -> list[Stage]:
-    """Those that lead to every field of a row, or to the `wanted` columns."""
+    """Return the rounds that give a row all its fields, or only the `wanted` ones."""
     names = schema.sources(dict(schema.row_fields) if wanted is None else wanted)
     derived = [field for field in schema.derived_fields if field.name in names]
     waiting = [view for view in views(schema) if names & dict(view.fields).keys()]
@@ -49,7 +50,7 @@ def stages(schema: Schema, wanted: Iterable[str] | None = None) -> list[Stage]:
 def complete(
     frame: pl.DataFrame, schema: Schema, now: datetime, look_up: LookUp, wanted: Iterable[str] | None = None
 ) -> pl.DataFrame:
-    """`frame`, which holds the log's fields, with all the others, or with the `wanted` ones."""
+    """Add all derived and looked-up fields, or the `wanted` ones, to a frame of the log's fields."""
     for stage in stages(schema, wanted):
         frame = frame.with_columns(derive(frame, schema, stage.derived, now)) if stage.derived else frame
         frame = look_up(frame, stage.views) if stage.views else frame
@@ -57,14 +58,14 @@ def complete(
 
 
 def inputs_of(schema: Schema, fields: Sequence[Field]) -> list[Field]:
-    """The log's and the store's fields that these derived ones read."""
+    """Return the fields of the log and of the store that these derived fields read."""
     needed = Derived.needed(schema.derived, dict(fields))
     reads = {read for derived in needed.values() for read in derived.reads} - needed.keys()
     return [field for field in schema.row_fields if field.name in reads]
 
 
 def derive(frame: pl.DataFrame, schema: Schema, fields: Sequence[Field], now: datetime) -> pl.DataFrame:
-    """The values of derived `fields`. For a row without a time, it is `now`."""
+    """Compute the derived `fields`. An expression reads `now` as the time of a row that has none."""
     needed, present = Derived.needed(schema.derived, dict(fields)), pl.lit(now, TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
     rows = frame.lazy().select(
@@ -83,6 +84,6 @@ def derive(frame: pl.DataFrame, schema: Schema, fields: Sequence[Field], now: da
 
 
 def key_of(view: View) -> pl.Expr:
-    """A row's key in `view`. It has none if any of its parts is missing."""
+    """Return the expression for a row's key in `view`. The key is null if any of its parts is."""
     parts = [column(name) for name in view.keys]
     return pl.concat_str(parts, separator=KEY_SEPARATOR) if parts[1:] else parts[0]

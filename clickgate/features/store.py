@@ -8,7 +8,7 @@ import polars as pl
 
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
-from clickgate.features.published import Published
+from clickgate.features.published import PublishedFeatures
 from clickgate.features.views import View
 from clickgate.runtime.workers import HERE, Workers
 
@@ -17,31 +17,31 @@ Entry = tuple[Any, ...]
 
 
 def blank(view: View) -> Entry:
-    """The entry of an entity that the store does not hold. No comparison with its stamp is true."""
+    """Return the entry of an entity that the store lacks. Its stamp is NaN, so no comparison holds."""
     return (math.nan, *[None] * len(view.fields))
 
 
 class FeatureStore(Protocol):
-    def publish(self) -> Published:
+    def publish(self) -> PublishedFeatures:
         """Compute what is new in the stored partitions, and put online what has fallen due."""
 
     def join(self, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-        """`frame` with the schema's derived fields and its features: the same rows in the same order.
+        """Return `frame` with the schema's derived fields and features, its rows in the same order.
 
         A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
         """
 
     def workers_for(self, schema: Schema) -> Workers:
-        """Those who may join rows of `schema` side by side. What they need is published first."""
+        """Publish what `schema` needs, and return the workers that may join its rows in parallel."""
         return HERE
 
     def look_up(self, frame: pl.DataFrame, schema: Schema, some: Sequence[View]) -> pl.DataFrame:
-        """As `join`, for only `some` of the schema's views, whose keys `frame` holds."""
+        """Join only `some` of the schema's views, as `join` would. `frame` must hold their keys."""
 
     def latest(self, view: View, keys: Sequence[str]) -> list[Entry]:
-        """Each key's newest values, from the online store. It blocks."""
+        """Read each key's newest values from the online store. The call blocks."""
 
-    def is_stale(self, state: Published) -> bool:
+    def is_stale(self, state: PublishedFeatures) -> bool:
         """Whether the online store holds something else than what the ledger says was published to it."""
 
     def reconnect(self) -> None:
@@ -49,9 +49,9 @@ class FeatureStore(Protocol):
 
 
 def read_published(
-    store: FeatureStore, state: Published, asked: Sequence[tuple[View, Sequence[str]]]
+    store: FeatureStore, state: PublishedFeatures, asked: Sequence[tuple[View, Sequence[str]]]
 ) -> list[dict[str, Entry]]:
-    """The entries of each view's keys. It raises rather than answer from a store that lacks `state`."""
+    """Read the entries of each view's keys. Raise if the online store does not hold `state`."""
     if not store.is_stale(state):
         answers = [dict(zip(keys, store.latest(view, keys), strict=True)) for view, keys in asked]
         if not store.is_stale(state):  # it may have been emptied in between

@@ -13,13 +13,14 @@ from datetime import datetime
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL, TIME, Schema
+from clickgate.config.schema import TIME, Schema
 from clickgate.features import counts
 from clickgate.features.published import published
 from clickgate.features.tables.pieces import END
 from clickgate.features.views import views
 from clickgate.ingest.stored.fields import scan_as
 from clickgate.ingest.values.cells import TIME_TYPE, column
+from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage
 
@@ -48,7 +49,7 @@ def are_stored(
 
 
 def with_stored_times(storage: Storage, config: Config, frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """`frame`, in which a stored row without a time has the time at which the log first holds it."""
+    """Give each row that has no time, and is in the stored log, the time of its first copy there."""
     rows, counted = _with_time_column(frame), [view for view in views(schema) if view.ttl]
     if not counted or not rows[TIME].has_nulls():
         return frame
@@ -84,13 +85,14 @@ def _times_in_log(
         return nothing
     have_times = bool(ours[TIME].count())
     cells = pl.struct(*(column(f.name) for f in fields), *[TIME][:have_times]).hash().alias(_CELLS)
-    ours = ours.select(cells, LABEL if LABEL in ours.columns else pl.lit(None, pl.Float32).alias(LABEL))
+    label = objectives_of(schema).main.column
+    ours = ours.select(cells, label if label in ours.columns else pl.lit(None, pl.Float32).alias(label))
     # Sampled by the cells, so that equal rows stay together.
     sampled = pl.col(_CELLS) % math.ceil(sum(partition.rows for partition in stored) / _SAMPLE_ROWS) == 0
     theirs = pl.concat(
         scan_as(storage, config, [partition], schema, fields)
         .filter(pl.col(TIME).is_between(first, last))
-        .select(cells, LABEL, TIME)
+        .select(cells, label, TIME)
         .filter(sampled | pl.col(_CELLS).is_in(ours[_CELLS].implode()))
         .collect()
         for partition in stored
@@ -98,31 +100,31 @@ def _times_in_log(
     sample = theirs.filter(sampled)[_CELLS]
     if schema.columns.impressions:  # One line of a report is stored as several equal rows.
         sample = sample.rle().struct.field("value")
-    if not _holds_copies(ours, theirs, _share(sample.is_duplicated()), have_times=have_times):
+    natural = int(sample.is_duplicated().sum()) / max(len(sample), 1)
+    if not _holds_copies(ours, theirs, label, natural, have_times):
         return nothing
     earliest = theirs.group_by(_CELLS).agg(pl.min(TIME))
     wanted = rows.select(pl.when(asked).then(cells).alias(_CELLS))
     return wanted.join(earliest, on=_CELLS, how="left", maintain_order="left")[TIME]
 
 
-def _holds_copies(ours: pl.DataFrame, theirs: pl.DataFrame, natural: float, *, have_times: bool) -> bool:
-    """`natural` is the share of the stored rows that equal another, and so of new rows that would."""
+def _holds_copies(ours: pl.DataFrame, theirs: pl.DataFrame, label: str, natural: float, timed: bool) -> bool:
+    """Whether `ours` holds copies of stored rows, and not just rows that happen to equal some.
+
+    `natural` is the share of the stored rows that equal another, and so of new rows that would.
+    """
     matched = ours.join(theirs, on=_CELLS, how="semi")
     share, error = matched.height / ours.height, math.sqrt(natural * (1 - natural) / ours.height)
     if share <= _MORE_THAN_NATURAL * natural + _Z * error:
         return False
-    if have_times:
+    if timed:
         return True
     # The same ads may be shown to the same users again. Then the cells agree, but the labels do not.
-    labelled = matched.drop_nulls(LABEL)
+    labelled = matched.drop_nulls(label)
     if labelled.is_empty():
         return share > 0.5
     differing, by_chance = (
-        one.join(theirs, on=[_CELLS, LABEL], how="anti").height
-        for one in (labelled, labelled.with_columns(pl.col(LABEL).shuffle(0)))
+        one.join(theirs, on=[_CELLS, label], how="anti").height
+        for one in (labelled, labelled.with_columns(pl.col(label).shuffle(0)))
     )
     return differing <= by_chance * (1 + natural) / 2
-
-
-def _share(marks: pl.Series) -> float:
-    return int(marks.sum()) / max(len(marks), 1)

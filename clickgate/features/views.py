@@ -12,7 +12,7 @@ from clickgate.config.schema import Field, Recent, Schema
 STAMP = "event_timestamp"
 """The column that says from when a feature row holds."""
 KEY_SEPARATOR = "\x1f"
-"""Between the parts of a key of several columns."""
+"""This character joins the parts of a key of several columns."""
 
 # Feast's join gives these names, and every name that ends in _y, a meaning of its own.
 _UNSAFE_NAME = re.compile(
@@ -36,17 +36,17 @@ class View:
     """The columns of a row that point at the entity."""
     fields: tuple[Field, ...]
     rolling: Rolling | None = None
-    """For counts and recent clicks, which are computed from the log."""
+    """Only counts and recent clicks have it. They are computed from the log."""
     click_wait: timedelta = timedelta(0)
     recent: Recent | None = None
     computed_by: tuple[str, ...] = ()
-    """The definitions of those of the columns that it sums up which the log does not hold."""
+    """The definitions of the derived and side-table columns that the view reads. They enter its name."""
     side_tables: tuple[str, ...] = ()
     """The entities whose side tables those columns come from."""
 
     @cached_property
     def name(self) -> str:
-        """Holds a digest of the definition, so versions that define it differently never share values."""
+        """The name holds a hash of the definition, so differently defined views never share values."""
         span = self.rolling and [length.total_seconds() for length in self.rolling]
         key = KEY_SEPARATOR.join(self.keys)
         definition: list[object] = [

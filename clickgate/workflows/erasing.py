@@ -6,6 +6,7 @@ killed erasure can be finished by anyone, and no scheduler has to carry the valu
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
@@ -13,12 +14,14 @@ from clickgate.config.schema import ID
 from clickgate.config.values import Frozen
 from clickgate.feature_repo.publishing import publish_without
 from clickgate.ingest.stored import erasures, leftovers
-from clickgate.ingest.stored.erasures import Erased as Values
-from clickgate.ingest.stored.erasures import Erasure
+from clickgate.ingest.stored.erasures import Erased, Erasure
+from clickgate.ingest.stored.masking import masked
 from clickgate.monitoring.erasing import mask_reports
 from clickgate.registry import deployments, versions
 from clickgate.runtime.login import login
+from clickgate.serving.bento.store import BentoStore
 from clickgate.storage import partitions
+from clickgate.storage.prose import rewrite_in_ledger, rewrite_in_receipts
 from clickgate.storage.vacuum import vacuum_ledger
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.refreshing import refresh_labels_and_features
@@ -30,20 +33,22 @@ from clickgate.workflows.workspace import Workspace
 logger = logging.getLogger(__name__)
 
 
-class Erased(Frozen):
+class ErasureReport(Frozen):
+    """Says what finishing the recorded erasures removed, and what is left for a person to do."""
+
     erasures: tuple[str, ...] = ()
-    """The ids of those that were finished."""
+    """The ids of the erasures that were finished."""
     rows: int = 0
-    """Of the log, that they took out."""
+    """How many rows of the log they removed."""
     dropped_columns: tuple[str, ...] = ()
     versions: tuple[str, ...] = ()
-    """Those that learned from the rows. They stay as they are, and no training goes on from them."""
+    """The versions that learned from those rows. They stay as they are, but no training continues them."""
     champion: str | None = None
-    """If it is one of them."""
+    """The champion's name, if it is one of those versions."""
     bentos: tuple[str, ...] = ()
-    """The pinned ones that were deleted."""
+    """The pinned Bentos that held the values, and were deleted."""
     unchanged_files: tuple[str, ...] = ()
-    """In the workspace's source folder. They may hold the values, and could not be searched or rewritten."""
+    """Files in the source folder that may hold the values, and could not be searched or rewritten."""
 
     @property
     def summary(self) -> str:
@@ -70,14 +75,16 @@ class Erased(Frozen):
 
 
 @workflow
-def erase(workspace: Workspace, column: str, *values: str | int, reason: str, actor: str = "") -> Erased:
+def erase(
+    workspace: Workspace, column: str, *values: str | int, reason: str, actor: str = ""
+) -> ErasureReport:
     """Take the rows that have one of `values` in `column` out of every store, and keep them out."""
     request(workspace, column, *values, reason=reason, actor=actor)
     return finish(workspace)
 
 
 @workflow
-def drop_column(workspace: Workspace, column: str, *, reason: str, actor: str = "") -> Erased:
+def drop_column(workspace: Workspace, column: str, *, reason: str, actor: str = "") -> ErasureReport:
     """Take a column that nothing reads out of the stored log, side tables and predictions. The rows stay."""
     requests.for_column(workspace, column, actor or login(), reason)
     return finish(workspace)
@@ -91,18 +98,18 @@ def request(workspace: Workspace, column: str, *values: str | int, reason: str, 
 
 @workflow
 def history(workspace: Workspace) -> list[Erasure]:
-    """Oldest first."""
+    """Return every recorded erasure, oldest first."""
     return erasures.every(workspace.ledger)
 
 
 @workflow
-def finish(workspace: Workspace) -> Erased:
+def finish(workspace: Workspace) -> ErasureReport:
     """Carry out every erasure that is recorded and not finished. Monitoring and training wait meanwhile."""
     lock = workspace.ledger.lock
     with lock("monitor"), lock("train"):
         if not (pending := [erasure for erasure in erasures.every(workspace.ledger) if not erasure.finished]):
-            return Erased()
-        values, dropped = Values(pending), tuple(erasure.column for erasure in pending if not erasure.digests)
+            return ErasureReport()
+        values, dropped = Erased(pending), tuple(erasure.column for erasure in pending if not erasure.digests)
         with lock("ingest"), lock("features"), lock("versions"):
             searched = partitions.every(workspace.ledger)
             pending = _take_out_rows(workspace, pending, values, searched) if values else pending
@@ -115,12 +122,12 @@ def finish(workspace: Workspace) -> Erased:
         if values:
             publish_without(workspace.storage, workspace.config, values)
             with lock("packaging"):
-                deleted = bentos.delete_pinned(workspace, values)
+                deleted = bentos.delete_pinned(BentoStore(workspace.root / "state" / "bentoml"), values)
         with lock("ingest"), lock("features"), lock("versions"):
             # The service may have been in the middle of a write when the erasure was recorded.
             last = max((partition.number for partition in searched), default=0)
             late = partitions.after(workspace.ledger, partitions.PREDICTIONS, last)
-            stored_rows.take_out(workspace, values, stored_rows.find(workspace, values, late))
+            stored_rows.take_out(workspace, values, stored_rows.find(workspace.storage, values, late))
             stored_rows.repack_merged_files(workspace)
             leftovers.clear_store(workspace.storage)
         leftovers.clear_machine(workspace.storage)
@@ -128,7 +135,7 @@ def finish(workspace: Workspace) -> Erased:
         _record(workspace, [erasure.model_copy(update={"finished": True}) for erasure in pending])
     named = {name for erasure in pending for name in erasure.versions}
     champion = deployments.current(workspace.ledger).state.champion
-    return Erased(
+    return ErasureReport(
         erasures=tuple(erasure.id for erasure in pending),
         rows=sum(erasure.rows for erasure in pending),
         dropped_columns=dropped,
@@ -140,13 +147,13 @@ def finish(workspace: Workspace) -> Erased:
 
 
 def _take_out_rows(
-    workspace: Workspace, pending: Sequence[Erasure], values: Values, searched: Sequence[partitions.Partition]
+    workspace: Workspace, pending: Sequence[Erasure], values: Erased, searched: Sequence[partitions.Partition]
 ) -> list[Erasure]:
-    """The erasures, with what they were found to concern. That is recorded before the evidence goes."""
+    """Record which rows and versions each erasure concerns, remove the rows, and return the records."""
     logger.info("Looking for the rows to erase")
-    hits, found = stored_rows.find(workspace, values, searched), []
+    hits, found = stored_rows.find(workspace.storage, values, searched), []
     for erasure in pending:
-        own = Values([erasure])
+        own = Erased([erasure])
         rows = sum(int(own.holds(hit.rows).sum()) for hit in hits if hit.partition.kind == partitions.LOG)
         learned = dict.fromkeys([*erasure.versions, *versions_that_learned(workspace, own, hits)])
         found.append(erasure.model_copy(update={"rows": max(rows, erasure.rows), "versions": tuple(learned)}))
@@ -160,17 +167,18 @@ def _take_out_rows(
     return found
 
 
-def _clear_copies(workspace: Workspace, values: Values, dropped: Sequence[str]) -> list[str]:
-    """Returns the delivered files that could not be cleared."""
+def _clear_copies(workspace: Workspace, values: Erased, dropped: Sequence[str]) -> list[str]:
+    """Clear raw files, reports and logs. Return the delivered files that could not be cleared."""
     leftovers.clear_store(workspace.storage)
     stored_rows.clean_unnamed_files(workspace, lambda rows: columns.without(dropped, values.without(rows)))
     if not values:
         return []
-    prose.mask_ledger(workspace, values)
+    mask = partial(masked, erased=values)
+    rewrite_in_ledger(workspace.ledger, mask)
     raw_files.clean_quarantine(workspace, values)
     unchanged = raw_files.clean_source_folder(workspace, values)
-    prose.mask_receipts(workspace, values)
-    prose.mask_gate_reports(workspace, values)
+    rewrite_in_receipts(workspace.files, mask)  # They also copy ledger rows that have since been replaced.
+    prose.mask_gate_reports(workspace.files, values)
     prose.mask_server_logs(workspace.root / "state", values)
     mask_reports(workspace.storage, values)
     return unchanged

@@ -1,15 +1,10 @@
 """Looking after a workspace: clear what is old, and find what is wrong."""
 
-import importlib.util
-from dataclasses import replace
 from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
-from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.ingest.stored import erasures
-from clickgate.integrations.ray import check_cluster
-from clickgate.runtime.importing import large_imports
 from clickgate.workflows import erasing
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.refreshing import refresh_labels_and_features
@@ -17,19 +12,19 @@ from clickgate.workflows.upkeep import cleaning, diagnosis, inventory, reconcili
 from clickgate.workflows.workspace import Workspace
 
 
-class Diagnosed(Frozen):
+class Diagnosis(Frozen):
     healthy: bool
     findings: tuple[diagnosis.Finding, ...]
 
 
-class Reconciled(Frozen):
-    changes: reconciling.Changes
+class Reconciliation(Frozen):
+    changes: reconciling.LedgerChanges
     problems: tuple[str, ...] = ()
-    """What is still lost, with the way out."""
+    """Each is a sentence that says what is still lost, or how to mend it."""
 
 
 @workflow
-def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.Cleared:
+def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.CleaningReport:
     """Clear what the `retention` settings no longer keep, and finish any erasure. `dry_run` only lists."""
     cleared = cleaning.clean(workspace, dry_run=dry_run)
     if not dry_run and erasures.count(workspace.ledger, finished=True) < erasures.count(workspace.ledger):
@@ -38,41 +33,26 @@ def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.Cleared:
 
 
 @workflow
-def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciled:
+def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciliation:
     """Make the ledger and the store agree again, after one was lost or restored from an older backup."""
     changes = reconciling.reconcile(workspace, dry_run=dry_run)
     if dry_run:
-        return Reconciled(changes=changes)
-    workspace = replace(workspace)  # opened anew, now that they match
+        return Reconciliation(changes=changes)
+    workspace = Workspace.of(workspace.root, workspace.config)  # opened anew, now that they match
     found = inventory.take(workspace)
     if found.lost_batches:
         reconciling.mend_from_sources(workspace, found.lost_batches)
         found = inventory.take(workspace)
     if not found.lost:
         refresh_labels_and_features(workspace)
-    return Reconciled(changes=changes, problems=tuple(found.problems))
+    return Reconciliation(changes=changes, problems=tuple(found.problems))
 
 
-def doctor(folder: Path | None) -> Diagnosed:
+def doctor(folder: Path | None = None) -> Diagnosis:
     """Check the install, and the workspace in `folder` or, if there is one, here."""
     findings = list(diagnosis.packages())
     if folder or Path(CONFIG_FILE).exists():
-        kubeflow = _check_kubeflow if importlib.util.find_spec("kfp") else None
-        findings += diagnosis.workspace_at(
-            folder or Path(),
-            lambda opened: RedisStore(opened.ledger, opened.config).check(),
-            lambda opened: check_cluster(opened.storage, opened.config.compute),
-            kubeflow,
-        )
+        findings += diagnosis.workspace_at(folder or Path())
     else:
         findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
-    return Diagnosed(
-        healthy=all(finding.status != "failed" for finding in findings), findings=tuple(findings)
-    )
-
-
-def _check_kubeflow(workspace: Workspace) -> str:
-    with large_imports():
-        from clickgate.components import cluster
-
-    return cluster.check(workspace.config)
+    return Diagnosis(healthy=all(one.status != "failed" for one in findings), findings=tuple(findings))

@@ -14,7 +14,9 @@ from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Packaged:
+class PinnedBento:
+    """A Bento that stands alone. Copy `folder` anywhere, and start it with `bentoml serve`."""
+
     version: str
     tag: str
     folder: Path
@@ -22,7 +24,9 @@ class Packaged:
 
 @workflow
 @contextmanager
-def serve(workspace: Workspace, *, host: str | None, port: int | None) -> Iterator[process.Started]:
+def serve(
+    workspace: Workspace, *, host: str | None = None, port: int | None = None
+) -> Iterator[process.Started]:
     """Serve for the length of the block, following promotions and rollbacks."""
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
     settings = override(workspace.config, {"serving": given} if given else {}).serving
@@ -32,7 +36,7 @@ def serve(workspace: Workspace, *, host: str | None, port: int | None) -> Iterat
 
 
 @workflow
-def package(workspace: Workspace, version: str) -> Packaged:
+def package(workspace: Workspace, version: str) -> PinnedBento:
     """Build and try a Bento that carries one version and its features, and needs no workspace."""
     name = versions.get(workspace.ledger, version).name
     judged = verdicts.latest(workspace.ledger, name)
@@ -40,4 +44,4 @@ def package(workspace: Workspace, version: str) -> Packaged:
     if not promoted and (judged is None or judged.outcome != "pass"):
         raise RefusedError(f"{name} has neither passed the gate nor been a champion, so it is not packaged.")
     tag = smoke.build_and_try(workspace.storage, workspace.config, name, pinned=True)
-    return Packaged(name, tag, packaging.folder(workspace.storage, tag))
+    return PinnedBento(name, tag, packaging.folder(workspace.storage, tag))

@@ -1,4 +1,4 @@
-"""Run by `packaging` in a child: BentoML imports the service from the build context, as `clickgate`."""
+"""Builds a Bento, in a child of `packaging`, because BentoML imports the copied source as `clickgate`."""
 
 import shutil
 import sys
@@ -29,7 +29,7 @@ def build(tag: str, model_tag: str, model_file: str) -> None:
 
 
 def _requirements() -> list[str]:
-    """The `serve` extra, at the versions that the smoke test runs on."""
+    """Return the packages of the `serve` extra, pinned to the versions that the smoke test runs on."""
     pins = []
     for wanted in map(Requirement, metadata.requires("clickgate") or ()):
         if wanted.marker is None or wanted.marker.evaluate({"extra": "serve"}):

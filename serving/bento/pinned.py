@@ -1,4 +1,4 @@
-"""The small workspace inside a pinned Bento: one version as champion, and its features as they stand."""
+"""Writes and unpacks the small workspace inside a pinned Bento, which holds one version and its features."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ from clickgate.config import Config
 from clickgate.config.loading import CONFIG_FILE, read_config
 from clickgate.feature_repo import publishing
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.published import PUBLISHED_RECORD, Published, Table, published
+from clickgate.features.published import PUBLISHED_RECORD, PublishedFeatures, PublishedTable, published
 from clickgate.features.tables.contents import copy_table
 from clickgate.features.views import views
 from clickgate.registry import deployments, versions
@@ -32,13 +32,13 @@ _TAG_FILE = "tag"
 
 
 def contents(storage: Storage, config: Config, version: Version) -> str:
-    """Changes whenever `write` would write something else."""
+    """Return a text that changes whenever `write` would write something else, to name the Bento by."""
     clock = storage.now() if config.clock == "simulated" else None
     return repr((_settings(config, version), _feature_tables(storage.ledger, version), clock))
 
 
 def _settings(config: Config, version: Version) -> str:
-    """Only what serving reads. Stores, webhooks and their secrets stay behind."""
+    """Return a clickgate.yaml with only what serving reads. Stores, webhooks and secrets stay behind."""
     schema = version.manifest.log_schema.model_dump(mode="json", exclude={"cell_rules", "never_negative"})
     kept = config.model_dump(mode="json", include={"name", "clock", "source", "serving", "retention"})
     del kept["source"]["folder"]
@@ -50,7 +50,7 @@ def _settings(config: Config, version: Version) -> str:
     )
 
 
-def _feature_tables(ledger: Ledger, version: Version) -> dict[str, Table]:
+def _feature_tables(ledger: Ledger, version: Version) -> dict[str, PublishedTable]:
     found = published(ledger).tables
     return {view.name: found[view.name] for view in views(version.manifest.log_schema) if view.name in found}
 
@@ -71,7 +71,7 @@ def write(storage: Storage, config: Config, version: Version, tag: str, target: 
         # Not `register`, which would number the version anew.
         manifest = version.manifest.model_dump(mode="json")
         version_rows.insert(connection, int(version.name[1:]), tag, version.folder, manifest, version.created)
-        records.put(connection, PUBLISHED_RECORD, Published(tables=features))
+        records.put(connection, PUBLISHED_RECORD, PublishedFeatures(tables=features))
     state = deployments.State(champion=version.name, frozen=True)
     deployments.change(own, deployments.Deployment(), "promote", state, actor="package", reason=tag)
     FeastStore(own, settings).publish()  # its online store is new, so this fills it
@@ -95,7 +95,7 @@ def unpack(carried: Path) -> Path:
 
 
 def bento_model() -> bytes:
-    """The model file that the running Bento refers to."""
+    """Return the content of the model file that the running Bento refers to."""
     import bentoml
 
     return Path(bentoml.models.get(MODEL_ALIAS).path_of(MODEL_FILE)).read_bytes()

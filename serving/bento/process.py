@@ -67,7 +67,7 @@ def started(
 def running(
     storage: Storage, serving: Serving, *, bento: Path | None = None, variables: Mapping[str, str] = {}
 ) -> Iterator[str]:
-    """The address of a server on loopback that has its champion loaded."""
+    """Start the service on loopback, and yield its address once it has loaded its champion."""
     with (
         tempfile.NamedTemporaryFile() as output,
         started(storage, serving, bento=bento, variables=variables, output=output.file) as server,
@@ -91,7 +91,7 @@ def wait_until_ready(server: Started) -> bool:
 
 
 def _claim(host: str, port: int) -> int:
-    """Try the port first: BentoML would report a taken one with a traceback."""
+    """Return the port if it is free, or any free one for 0. BentoML would fail with a traceback."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         with socket.create_server((host, port), family=family) as listener:

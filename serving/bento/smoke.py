@@ -38,7 +38,7 @@ _ROWS_PER_REQUEST = 50
 
 
 def build_and_try(storage: Storage, config: Config, version: str, *, pinned: bool = False) -> str:
-    """The tag of the version's Bento. Raises if the Bento must not be served."""
+    """Build the version's Bento, smoke-test it and return its tag. Raise if it must not be served."""
     logger.info(f"Packaging {version} and trying its Bento")
     judged = verdicts.latest(storage.ledger, version)
     if judged is None:
@@ -125,7 +125,7 @@ def _require_equal(scores: np.ndarray, expected: np.ndarray, what: str) -> None:
 
 
 def _with_compiled_kernels(bento: Path, scratch: Path) -> Path:
-    """A copy of the Bento beside this machine's numba cache, which numba uses only for identical source."""
+    """Copy the Bento and add this machine's numba cache, so that its kernels need not be compiled."""
     copy = shutil.copytree(bento, scratch / "bento")
     for cached in CORE.glob("**/__pycache__/*.nb[ic]"):
         target = copy / "src" / cached.relative_to(CORE.parent)

@@ -1,4 +1,4 @@
-"""The most recently used entries of a feature store, shared between the event loop and its readers."""
+"""Caches the most recently used entries of a feature store, for the event loop and the reader threads."""
 
 import sys
 import threading
@@ -11,15 +11,15 @@ from clickgate.config.serving import Serving
 from clickgate.features.store import Entry
 
 _LARGEST_ENTRY_BYTES = 256 << 10
-"""A larger one is not kept: it would push hundreds of ordinary ones out."""
+"""A larger entry is not cached, since it would push hundreds of ordinary ones out."""
 _BOOKKEEPING_BYTES = 250
 _NEARLY = 0.75
 _LOOK_UPS_A_REORDERING = 8
-"""Noting every use, as cachetools does, took a third of a request's time. Busy keys stay all the same."""
+"""One look-up in so many marks its keys as used. Marking all took a third of a request's time."""
 
 
 class Cache:
-    """Limited in entries and in bytes, the keys' included."""
+    """Holds at most `serving.cache_entries` entries in at most `serving.cache_bytes`, keys included."""
 
     def __init__(self, settings: Serving) -> None:
         self._most_entries, self._most_bytes = settings.cache_entries, settings.cache_bytes
@@ -56,7 +56,10 @@ class Cache:
                     self._add(key, entry, size)
 
     def complete(self, absent: Entry) -> bool:
-        """Every key of the store has been put. If all were kept, any other now gets `absent`."""
+        """Note that every key of the store has been put, so that any other key now gets `absent`.
+
+        If an entry had to be dropped, that does not hold: nothing changes, and the result is false.
+        """
         with self._lock:
             self._absent = None if self._has_dropped else absent
             return not self._has_dropped

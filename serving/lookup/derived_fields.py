@@ -16,7 +16,7 @@ from clickgate.serving.requests.columns import Columns, part_of, to_frame
 from clickgate.serving.requests.errors import RequestError
 
 _PART_BYTES = sizes.LONGEST_CELL_BYTES + (64 << 10)
-"""The input of one query. An expression may give several times what it reads: see `config.derived_limits`."""
+"""One query reads at most this much. Its result may be several times as large: see `derived_limits`."""
 
 
 async def derived_columns(
@@ -27,7 +27,7 @@ async def derived_columns(
     now: datetime,
     settings: Serving,
 ) -> Columns:
-    """If all rows share what the expressions read, they are computed once."""
+    """Compute the derived `fields`. If all rows share what the expressions read, that is done once."""
     inputs = inputs_of(schema, fields)
     read = {name: columns[name] for name, _ in inputs} | {TIME: times}
     rows = max(map(len, read.values()))
@@ -82,6 +82,6 @@ def _derive(
 
 
 def _size(values: pl.Series) -> int:
-    """As `sizes.size_of`. Polars's own estimate counts only the text."""
+    """Estimate the series' bytes as `sizes.size_of` does. Polars's own estimate counts only the text."""
     count = int(values.list.len().sum()) if isinstance(values.dtype, pl.List) else len(values)
     return int(values.estimated_size()) + sizes.VALUE_BYTES * count

@@ -7,12 +7,14 @@ has counts, because the log is old or nothing feeds the store, it takes every bu
 import math
 from datetime import datetime
 
-from clickgate.features.published import Published
+from clickgate.features.published import PublishedFeatures
 from clickgate.features.views import View
 
 
-def expired_rows(view: View, state: Published, times: list[datetime | None], now: datetime) -> list[bool]:
-    """For each of the rows' `times`, whether every key's counts or recent clicks are gone by then."""
+def expired_rows(
+    view: View, state: PublishedFeatures, times: list[datetime | None], now: datetime
+) -> list[bool]:
+    """Say for each of `times` whether the counts or recent clicks of every key have expired by then."""
     table = state.tables.get(view.name)
     if table is None or view.ttl is None:
         return [False]

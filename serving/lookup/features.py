@@ -21,13 +21,13 @@ from numpy.typing import NDArray
 
 from clickgate.config import Config
 from clickgate.config.schema import Schema
-from clickgate.features.published import AFTER_PAUSE, Published, Table, published
+from clickgate.features.published import AFTER_PAUSE, PublishedFeatures, PublishedTable, published
 from clickgate.features.store import Entry, FeatureStore, blank, read_published
 from clickgate.features.views import View, views
 from clickgate.ingest.values.json_cells import Column
 from clickgate.runtime.native.lists import fetch_tuples
 from clickgate.serving import metrics
-from clickgate.serving.lineup import Served
+from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.derived_fields import derived_columns
 from clickgate.serving.lookup.expiry import expired_rows
@@ -49,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Joined:
+class JoinedRequest:
     """A request's columns with their features."""
 
     columns: Columns
@@ -63,7 +63,7 @@ class _ViewLookup:
     """What one request needs from one view."""
 
     view: View
-    table: Table
+    table: PublishedTable
     cache: Cache
     keys: Column
     entries: list[Entry | None]
@@ -73,9 +73,9 @@ class _ViewLookup:
 
 @dataclass(frozen=True)
 class _OnlineState:
-    """What was last published to the online store, and a cache for each view."""
+    """Holds the record of what was last published to the online store, and a cache for each view."""
 
-    published: Published
+    published: PublishedFeatures
     caches: dict[str, Cache]
     reported: set[str]
     """The views whose expiry has been written to the server's log."""
@@ -93,7 +93,7 @@ class FeatureLookup:
         # Feast shares one SQLite connection, so only a remote store gains from more readers.
         self._readers = ThreadPoolExecutor(1 if self._is_local else 8, "online-store")
         self._offline = OfflineStore(config.serving, store)
-        self._online = _OnlineState(Published(), {}, set())
+        self._online = _OnlineState(PublishedFeatures(), {}, set())
         self._simulated = config.clock == "simulated"
         self._resting_until = 0.0
 
@@ -131,9 +131,9 @@ class FeatureLookup:
         self._readers.shutdown(wait=False, cancel_futures=True)
 
     async def join(
-        self, served: Served, columns: Columns, times: list[datetime | None], rows: int, now: datetime
-    ) -> Joined:
-        """`columns` with the derived ones, and with the store's values wherever the request supplied none."""
+        self, served: ServedVersion, columns: Columns, times: list[datetime | None], rows: int, now: datetime
+    ) -> JoinedRequest:
+        """Add the derived fields to `columns`, and the store's values wherever the request gave none."""
         if self._preloader:
             self._preloader.give_way()
         if self._simulated and served.views:
@@ -147,12 +147,12 @@ class FeatureLookup:
             if stage.views:
                 columns, age, failed = await self._look_up(schema, stage.views, columns, times, rows, now)
                 ages, degraded = np.fmin(ages, age), degraded or failed
-        return Joined(columns, ages.tolist(), degraded)
+        return JoinedRequest(columns, ages.tolist(), degraded)
 
     async def _look_up(
         self, schema: Schema, views: Sequence[View], columns: Columns, times: Column, rows: int, now: datetime
     ) -> tuple[Columns, NDArray[np.float64], bool]:
-        """`columns` with the fields of `views`, the age of their counts, and whether some are lacking."""
+        """Return `columns` with the fields of `views`, their counts' age, and whether some are lacking."""
         online = self._online
         wanted = [v for v in views if any(None in columns[name] for name, _ in v.fields)]
         lookups = [
@@ -200,7 +200,7 @@ class FeatureLookup:
         return True
 
     async def _read_misses(self, lookups: list[_ViewLookup]) -> bool:
-        """Fill the look-ups from the store, in one batch. False if it failed, which leaves blanks."""
+        """Read the uncached keys in one batch. If the store fails, leave them blank and return false."""
         misses = [(lookup, keys) for lookup in lookups if (keys := _missing_keys(lookup))]
         count = sum(len(keys) for _, keys in misses)
         metrics.CACHE_HITS.inc(sum(len(lookup.keys) for lookup in lookups) - count)
@@ -243,7 +243,7 @@ class FeatureLookup:
     def _needs_offline_join(
         self, lookup: _ViewLookup, age: NDArray[np.float64], now: datetime, *, timed: bool
     ) -> NDArray[np.bool_]:
-        """The rows whose values the online store cannot know: older than its own, gone, or yet to come."""
+        """Mark the rows whose values are not online: those replaced, expired or not yet published."""
         # Online stamps are cut to whole seconds. Those of counts were whole; a side table's may not be.
         beyond = age < (1 if timed and not lookup.view.rolling else 0)
         pending, expired, ttl = lookup.table.next_stamp, lookup.table.expired_through, lookup.view.ttl
@@ -264,7 +264,7 @@ class FeatureLookup:
         places: list[int],
         rows: int,
     ) -> bool:
-        """Replace `found` in the rows at `places`. False if the join failed, which leaves them missing."""
+        """Overwrite `found` at `places` from the offline join. If that fails, blank them; return false."""
         # Twice, because the join passes them through several libraries, which each make a copy.
         size = 2 * keys_size(columns, {key for view in views for key in view.keys}, rows)
         require_room("the keys of rows that are older than the online store's values", size, self._settings)
@@ -297,8 +297,8 @@ def _from_cache(
     return _ViewLookup(view, table, cache, keys, entries, seconds)
 
 
-def _online_keys(view: View, table: Table, keys: Column, seconds: NDArray[np.float64]) -> Column:
-    """While an old log's counts stand still, those that traffic has made since are under other keys."""
+def _online_keys(view: View, table: PublishedTable, keys: Column, seconds: NDArray[np.float64]) -> Column:
+    """Return the keys to read. Counts made since an old log's end have a prefix: see `tables.pausing`."""
     if not (view.ttl and table.paused_at and table.last_stamp != table.paused_at):
         return keys
     later = (seconds >= (table.paused_at + view.ttl).timestamp()).tolist()
@@ -315,7 +315,7 @@ def _missing_keys(lookup: _ViewLookup) -> Column:
 
 
 def _valid_values(lookup: _ViewLookup) -> tuple[Columns, NDArray[np.float64]]:
-    """The values by field, and their age in seconds. Feast's online reads ignore the TTL; this keeps it."""
+    """Return the unexpired values by field, and their age in seconds. Feast's reads ignore the TTL."""
     view, width = lookup.view, 1 + len(lookup.view.fields)
     fetch_tuples(lookup.entries, width)
     cells: Column = reduce(iconcat, lookup.entries, [])  # flattening and striding transposes fastest

@@ -1,4 +1,4 @@
-"""Features for the rows that the online store cannot answer, from the join that training uses."""
+"""Gets features from training's join, for the rows that the online store cannot answer."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.requests.columns import Columns, pick, spread
 
 TIMEOUT_SECONDS = 45
-"""Inside the minute after which BentoML gives a request up."""
+"""This is shorter than the minute after which BentoML gives a request up."""
 
 
 class OfflineStore:
@@ -35,7 +35,7 @@ class OfflineStore:
     async def read(
         self, schema: Schema, views: Sequence[View], columns: Columns, times: Column, places: list[int]
     ) -> list[Entry]:
-        """The fields of `views` for the rows at `places`. They are cached, for a shadow or a retry."""
+        """Return the fields of `views` for the rows at `places`, and cache them for a shadow or a retry."""
         cache, keys = self._cache, {key: columns[key] for view in views for key in view.keys}
         asked = {
             name: spread(pick(column, places), len(places)) for name, column in {**keys, TIME: times}.items()

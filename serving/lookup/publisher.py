@@ -16,7 +16,7 @@ from pathlib import Path
 from clickgate.config import Config
 from clickgate.config.loading import read_config
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.published import Published, published
+from clickgate.features.published import PublishedFeatures, published
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables import updating
 from clickgate.features.views import View
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 class Publisher:
-    """It publishes in a child process, since that would hold the interpreter that serves."""
+    """Checks the features each second. It publishes in a child process, so that requests do not wait."""
 
     def __init__(self, storage: Storage, config: Config, store: FeatureStore) -> None:
         self.is_behind = False
@@ -48,7 +48,7 @@ class Publisher:
         self._thread = threading.Thread(target=self._keep_checking, name="feature-publisher", daemon=True)
 
     def watch(self, views: Iterable[View]) -> None:
-        """Look after these views too. The first ones are put right before this returns, if that is quick."""
+        """Check these views too from now on. The first call waits a while for any publishing to end."""
         first, self._views = not self._views, self._views.union(views)
         if first and self._views:
             if self._check() and self._child:
@@ -83,21 +83,21 @@ class Publisher:
             return False
         return needed
 
-    def _is_stale(self, state: Published) -> bool:
+    def _is_stale(self, state: PublishedFeatures) -> bool:
         if not self._store.is_stale(state):
             return False
         self._store.reconnect()
         return self._store.is_stale(state)
 
-    def _is_behind(self, state: Published) -> bool:
+    def _is_behind(self, state: PublishedFeatures) -> bool:
         tables = [(view, state.tables[view.name]) for view in self._views if view.name in state.tables]
         if not any(updating.has_new_partitions(self._storage.ledger, *table) for table in tables):
             self._complete_at = time.monotonic()
         removed = any(updating.holds_removed_rows(self._storage.ledger, *table) for table in tables)
         return removed or max(time.monotonic() - self._complete_at, self._seconds_due(state)) > LAG_SECONDS
 
-    def _seconds_due(self, state: Published) -> float:
-        """For how long the next counts have been due. A simulated clock's go through the offline join."""
+    def _seconds_due(self, state: PublishedFeatures) -> float:
+        """Return for how long unpublished counts have been due. On a simulated clock they never are."""
         stamps = [table.next_stamp for table in state.tables.values() if table.next_stamp]
         if not stamps or self._config.clock == "simulated":
             return -math.inf
@@ -115,5 +115,4 @@ class Publisher:
 def _publish(root: Path) -> None:
     claim_process()
     config = read_config(root)
-    storage = Storage.of(root, config)
-    FeastStore(storage, config).publish()
+    FeastStore(Storage.of(root, config), config).publish()

@@ -1,4 +1,4 @@
-"""What each route takes and gives, and the limits on it. BentoML describes the routes from these."""
+"""Declares each route's request and reply, from which BentoML describes the routes, and parses requests."""
 
 import re
 from datetime import datetime
@@ -13,70 +13,89 @@ from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.sizes import LONGEST_ID, SMALL_BODY_BYTES
 
 MAX_CELL_DEPTH = 2
-"""Enough for a list of name and value pairs."""
+"""A cell may be nested this deep, which is enough for a list of name and value pairs."""
 
-Row = Annotated[dict[str, Any], Meta(description="Cells by column name. `/` shows the served columns.")]
+Row = Annotated[dict[str, Any], Meta(description="A row is an object that gives each column's raw value.")]
 ImpressionId = Annotated[str, Meta(min_length=1, max_length=LONGEST_ID + 24)] | int
-"""A little longer than a row's own id may be, since `/rank` may append a candidate's index."""
+"""It may be a little longer than a row's own id, since `/rank` may append a candidate's index."""
+Version = Annotated[str, Meta(description="This version scored the request: the champion or the canary.")]
 Degraded = Annotated[
-    bool, Meta(description="Features were lacking: the store failed, or they have all expired.")
+    bool, Meta(description="It is true if features were missing, as the store failed or all have expired.")
 ]
 
 
 class Predict(Struct, forbid_unknown_fields=True):
-    rows: list[Row]
+    """The request of `/predict`."""
+
+    rows: Annotated[list[Row], Meta(description="These rows are scored. An absent column counts as missing.")]
 
 
 class Predictions(Struct):
-    scores: list[float]
-    impression_ids: list[str]
-    version: str
+    """The reply of `/predict`."""
+
+    scores: Annotated[list[float], Meta(description="Each row gets one score, in the order of the request.")]
+    impression_ids: Annotated[list[str], Meta(description="`/feedback` names each row by its id here.")]
+    version: Version
     degraded: Degraded
 
 
 class Rank(Struct, forbid_unknown_fields=True):
-    candidates: list[Row]
-    context: Annotated[dict[str, Any], Meta(description="Cells that all candidates share.")] = {}
-    top_k: Annotated[int, Meta(ge=1, description="All candidates by default.")] | None = None
-    multiply_by: (
-        Annotated[str, Meta(description="A column, such as a bid, to order by times the score.")] | None
-    ) = None
+    """The request of `/rank`."""
+
+    candidates: Annotated[list[Row], Meta(description="These rows are scored and put in order.")]
+    context: Annotated[
+        dict[str, Any], Meta(description="All candidates share these columns. A candidate's own value wins.")
+    ] = {}
+    top_k: Annotated[
+        Annotated[int, Meta(ge=1)] | None, Meta(description="So many candidates are returned, or else all.")
+    ] = None
+    multiply_by: Annotated[
+        str | None, Meta(description="Candidates are ordered by this column, such as a bid, times the score.")
+    ] = None
 
 
 class Ranked(Struct):
-    index: Annotated[int, Meta(description="The candidate's place in the request, from 0.")]
-    score: float
-    impression_id: str
-    candidate: Row
+    """One candidate in the reply of `/rank`."""
+
+    index: Annotated[int, Meta(description="This is the candidate's place in the request, counted from 0.")]
+    score: Annotated[float, Meta(description="This is the model's score, which `multiply_by` leaves alone.")]
+    impression_id: Annotated[str, Meta(description="`/feedback` names the candidate by this id.")]
+    candidate: Annotated[dict[str, Any], Meta(description="This is the candidate as it was sent.")]
 
 
 class Ranking(Struct):
-    candidates: Annotated[list[Ranked], Meta(description="Best first.")]
-    version: str
+    """The reply of `/rank`."""
+
+    candidates: Annotated[list[Ranked], Meta(description="The best candidate comes first.")]
+    version: Version
     degraded: Degraded
 
 
 class Feedback(Struct, forbid_unknown_fields=True):
-    shown: list[ImpressionId] = []
-    clicked: list[ImpressionId] = []
-    time: (
-        Annotated[
-            datetime, Meta(tz=True, description="When it happened. A click without it counts as in time.")
-        ]
-        | None
-    ) = None
+    """The request of `/feedback`."""
+
+    shown: Annotated[list[ImpressionId], Meta(description="These impressions were shown.")] = []
+    clicked: Annotated[list[ImpressionId], Meta(description="These impressions were clicked.")] = []
+    time: Annotated[
+        Annotated[datetime, Meta(tz=True)] | None,
+        Meta(
+            description="This says when, with a time zone. A click without a time is never counted as late."
+        ),
+    ] = None
 
 
 class Stored(Struct):
-    shown: int
-    clicked: int
+    """The reply of `/feedback`."""
+
+    shown: Annotated[int, Meta(description="So many impressions were stored as shown.")]
+    clicked: Annotated[int, Meta(description="So many impressions were stored as clicked.")]
 
 
 Body = TypeVar("Body", Predict, Rank, Feedback)
 
 
 def table_of(body: Predict | Rank) -> tuple[str, list[Row], Row]:
-    """What the request calls its rows, the rows, and the cells that they share."""
+    """Return the name of the request's list of rows, those rows, and the cells that they share."""
     return (
         ("candidates", body.candidates, body.context) if isinstance(body, Rank) else ("rows", body.rows, {})
     )
@@ -117,6 +136,7 @@ def parse(content: bytes | bytearray, kind: type[Body], settings: Serving) -> Bo
 
 
 def _with_field(message: str) -> RequestError:
+    """Turn msgspec's message into an error that names the field at fault."""
     problem, _, path = message.partition(" - at `$")
     quoted = re.search(r"field `(.*)`", problem, re.DOTALL)
     field = path.strip(".`") or (quoted[1][:100] if quoted else "body")
@@ -133,7 +153,7 @@ def _check_columns(name: str, rows: list[Row], context: Row) -> None:
 
 
 def _check_depth(name: str, rows: list[Row], context: Row) -> int:
-    """Also counts the names inside cells."""
+    """Refuse a cell that is nested too deep. Return how many keys the objects inside cells have."""
     names = 0
     for place, row in enumerate([*rows, context]):
         for column, cell in row.items():

@@ -1,4 +1,4 @@
-"""A request's rows by column. A column of one value stands for that value in every row."""
+"""Holds a request's rows by column. A column with a single value stands for that value in every row."""
 
 from collections.abc import Iterable, Sequence
 
@@ -23,6 +23,7 @@ _NESTED = {
 
 
 def spread(column: Column, rows: int) -> Column:
+    """Return the column with a cell for each row, repeating a single shared value."""
     return column if len(column) == rows else column * rows
 
 
@@ -35,12 +36,12 @@ def part_of(columns: Columns, part: slice) -> Columns:
 
 
 def keys_size(columns: Columns, names: Iterable[str], rows: int) -> int:
-    """What these columns of keys take once each of the `rows` has its own copy."""
+    """Return the bytes that these columns of keys take once each of the `rows` has its own copy."""
     return sum(size_of("categorical", columns[name]) * (rows // len(columns[name])) for name in names)
 
 
 def key_column(columns: Columns, view: View, settings: Serving) -> Column:
-    """`stages.key_of`, for a request."""
+    """Return each row's key in the view, as `stages.key_of` does for a frame."""
     parts = [columns[name] for name in view.keys]
     if len(parts) == 1:
         return parts[0]
@@ -51,7 +52,7 @@ def key_column(columns: Columns, view: View, settings: Serving) -> Column:
 
 
 def held_position(schema: Schema, position: int | str) -> Columns:
-    """The position column at the value of `serving.position`, if the schema has one."""
+    """Return the position column fixed at `serving.position`, or nothing if the schema has none."""
     name = schema.columns.position
     try:
         return {name: read(dict(schema.fields)[name], [position])} if name else {}
@@ -64,7 +65,7 @@ def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFra
 
 
 def _series(field: Field, cells: Column, rows: int) -> pl.Series:
-    """A cell that rows share is converted once, and its text is not copied."""
+    """Make a series of a column. A cell that rows share is converted once, and its text is not copied."""
     if field.kind in _NESTED:
         each = distinct(cells)
         # Polars would build a Series for each inner list.

@@ -1,4 +1,4 @@
-"""The id by which each returned row is logged, and by which its feedback must name it."""
+"""Gives each returned row the id under which it is logged, and by which its feedback must name it."""
 
 import os
 from collections import Counter
@@ -12,13 +12,13 @@ from clickgate.serving.requests.sizes import LONGEST_ID
 
 
 def for_rows(rows: RequestRows, id_column: str | None) -> list[str]:
-    """Each row's own id, or else one that is made up."""
+    """Return each row's own id, or a new random one for a row that has none."""
     prefix = _random_prefix()
     return [given or f"{prefix}-{place}" for place, given in enumerate(_given(rows, id_column))]
 
 
 def for_candidates(rows: RequestRows, id_column: str | None, returned: list[int]) -> list[str]:
-    """Ids that all differ. One from the context, or one that candidates share, gets the candidate's index."""
+    """Return a distinct id for each returned candidate. A shared id gets the candidate's index added."""
     prefix = _random_prefix()
     if not id_column:
         return [f"{prefix}-{place}" for place in returned]

@@ -1,4 +1,4 @@
-"""A request's rows, read as a version's columns."""
+"""Reads a request's rows into the columns that a version needs."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -17,7 +17,6 @@ from clickgate.serving.requests.bodies import Predict, Rank, table_of, too_many_
 from clickgate.serving.requests.columns import Columns
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.sizes import LONGEST_CELL_BYTES, SMALL_BODY_BYTES, size_of
-from clickgate.storage.stores import Storage
 
 _LONGEST_NAME = 200
 _folded = lru_cache(maxsize=4_096)(folded)
@@ -26,16 +25,15 @@ _Reader = Callable[[Column], Column]
 
 
 class _LongCellError(CellError):
-    """It is over a limit, and not wrong."""
+    """A cell is valid but over a size limit, so the status is 413 and not 400."""
 
 
 class RequestRows:
-    def __init__(self, body: Predict | Rank, size: int, storage: Storage, config: Config) -> None:
+    def __init__(self, body: Predict | Rank, size: int, received: datetime, config: Config) -> None:
         """`size` is the body's length in bytes."""
         self.route, self._is_large = type(body).__name__.lower(), size > SMALL_BODY_BYTES
         self._name, self._rows, self._context = table_of(body)
-        self.received, self._source = storage.now(), config.source
-        self._settings = config.serving
+        self.received, self._source, self._settings = received, config.source, config.serving
         self._own: set[str] = set().union(*self._rows)
         self._given = self._own.union(self._context)
         # As in a file's header, a name may be spelled in another case.
@@ -46,7 +44,7 @@ class RequestRows:
         self._partly_shared: dict[str, int] = {}
 
     def partly_shared_bytes(self, names: Iterable[str]) -> int:
-        """Of these columns, once read: the size of the context's cells that only some candidates override."""
+        """Return the size of the context's cells in `names` that only some candidates override."""
         sizes = self._partly_shared
         return sum(sizes.get(self._spelled(name), 0) for name in names) if sizes else 0
 
@@ -77,12 +75,11 @@ class RequestRows:
         columns: Columns = {name: [None] for name, _ in fields}
         # Two fields whose names differ only in case must not borrow each other's cells.
         others = self._given.difference(columns)
+        missing, brackets = schema.columns.missing, schema.cell_rules > 1
         for field in fields:
             if field.name in self._given or (others and self._spelled(field.name) in others):
                 separator = schema.columns.separator_of(field.name)
-                columns[field.name] = self.column(
-                    field, separator, schema.columns.missing, schema.cell_rules > 1
-                )
+                columns[field.name] = self.column(field, separator, missing, brackets)
         return columns
 
     def column(
@@ -101,12 +98,12 @@ class RequestRows:
         return self._lists[way]
 
     def texts(self, names: Sequence[str]) -> Columns:
-        """Those of the columns that were sent, with their cells as a log would hold them."""
+        """Return those of the columns that the request holds, as the text that a log would hold."""
         sent = {name: spelled for name in names if (spelled := self._spelled(name)) in self._given}
         return {name: self._read(Field(own, "categorical"), _as_texts, None) for name, own in sent.items()}
 
     def factors(self, column: str) -> Column:
-        """The numbers by which `multiply_by` orders candidates. None may be missing."""
+        """Return the numbers by which `multiply_by` orders the candidates. Each must have one."""
         name = self._spelled(column)
         if name not in self._given:
             raise RequestError(
@@ -127,7 +124,7 @@ class RequestRows:
         return name if name in self._given else self._spellings.get(_folded(name), name)
 
     def _read(self, field: Field, reader: _Reader, piece_bytes: int | None = LONGEST_CELL_BYTES) -> Column:
-        """A column's cells through `reader`. The context's cell is read once, and candidates share it."""
+        """Pass a column's cells through `reader`. The context's cell is read once for all candidates."""
         name, rows, places = field.name, self._rows, None
         if name not in self._own:
             cells = [self._context.get(name)]
@@ -158,7 +155,7 @@ class RequestRows:
         return column
 
     def _counted(self, reader: _Reader, weight: int, cells: Column) -> Column:
-        """Text may hold values too, which the body's own count has not seen."""
+        """Read lists, and count their values against `max_values`: one JSON string may hold many."""
         lists = reader(cells)
         self._values += weight * sum(map(len, filter(None, lists)))
         if self._values > self._settings.max_values:
@@ -183,7 +180,7 @@ def _in_pieces(reader: _Reader, cells: Column, most_bytes: int) -> Column:
 
 
 def _as_texts(cells: Column) -> Column:
-    """A list becomes JSON, which is one of the ways in which logs write it."""
+    """Return the cells as text. A list becomes JSON, and a cell that is too long for a log is dropped."""
     texts = [c if c is None or type(c) is str else msgspec.json.encode(c).decode() for c in cells]
     if max(map(len, filter(None, texts)), default=0) <= LINE_CHARACTERS:
         return texts

@@ -17,10 +17,10 @@ from clickgate.serving.requests.errors import RequestError
 SMALL_BODY_BYTES = 256 << 10
 """A body up to this size cannot reach the limits that are costly to check."""
 LONGEST_CELL_BYTES = 2 << 20
-"""As JSON. It is twice what a whole line of a log may hold."""
+"""The limit on one cell's JSON. It is twice what a whole line of a log may hold."""
 LONGEST_ID = 1_000
 MOST_COPIED_BYTES = 512 << 20
-"""Of the context's cells that must be copied for each candidate. It bounds the time taken, not the memory."""
+"""The limit on a request's copies of its context, one for each candidate. It bounds time, not memory."""
 VALUE_BYTES = 16
 """About what a value takes in a frame, or once it is hashed, besides its text."""
 PART_ROWS = 1_024
@@ -29,7 +29,7 @@ _MOST_COMPUTED_BYTES = 16 << 20
 
 
 def size_of(kind: Kind, cells: Column) -> int:
-    """About the bytes that these cells take in a frame."""
+    """Estimate the bytes that these cells take in a frame."""
     present: Iterable[Any] = filter(None, cells)
     if kind == "categorical":
         return VALUE_BYTES * len(cells) + sum(map(len, present))
@@ -43,7 +43,7 @@ def size_of(kind: Kind, cells: Column) -> int:
 
 
 def shared_size(columns: dict[str, Column], fields: Iterable[Field]) -> int:
-    """What one row takes in those of `fields` that have one value for all rows. Numbers are left out."""
+    """Estimate the bytes that one row takes for the cells that all rows share, numbers aside."""
     size = 0
     for name, kind in fields:
         if kind != "numeric" and len(cells := columns[name]) == 1 and (cell := cells[0]):
@@ -52,7 +52,7 @@ def shared_size(columns: dict[str, Column], fields: Iterable[Field]) -> int:
 
 
 def row_sizes(columns: dict[str, Column], fields: Sequence[Field], rows: int) -> list[int]:
-    """What each row takes in `fields`. A cell that many rows share is measured once."""
+    """Estimate the bytes that each row takes in `fields`. A cell that rows share is measured once."""
     sizes = [0] * rows
     for name, kind in fields:
         cells = columns[name]
@@ -63,12 +63,12 @@ def row_sizes(columns: dict[str, Column], fields: Sequence[Field], rows: int) ->
 
 
 def distinct(cells: Column) -> dict[int, Any]:
-    """The cells by identity: rows that share a cell hold the very same object."""
+    """Return the cells by their `id`. Rows that share a cell hold the very same object."""
     return dict(zip(map(id, cells), cells, strict=True))
 
 
 def parts(sizes: Sequence[int], most_bytes: int) -> Iterator[slice]:
-    """Runs of rows that each take at most `most_bytes`, or are a single row."""
+    """Divide the rows into runs that each take at most `most_bytes`, or are a single row."""
     first = taken = 0
     for place, size in enumerate(sizes):
         if taken and taken + size > most_bytes:
@@ -85,7 +85,7 @@ def require_few_copies(which: str, size: int) -> None:
 
 
 def require_room(what: str, size: int, settings: Serving) -> None:
-    """Refuse to compute, for a request's rows, more than a body may hold."""
+    """Refuse a request if what is computed for its rows would be larger than a body may be."""
     if size > (limit := max(_MOST_COMPUTED_BYTES, settings.max_body_bytes)):
         problem = f"{what} would take over {limit:,} bytes; send fewer rows or shorter cells"
         raise RequestError("body", problem, 413)

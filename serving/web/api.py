@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def json_api(method: Callable[[Any, Any, int, BackgroundTasks], Awaitable[msgspec.Struct]]) -> Any:
-    """`bentoml.api` for a method annotated as `(self, body: Struct, size: int, later) -> Struct`.
+    """Declare a BentoML API from a method `(self, body: Struct, size: int, later) -> Struct`.
 
     `size` is the body's length in bytes, and `later` takes what is to be done after the reply.
     """
@@ -62,7 +62,7 @@ def json_api(method: Callable[[Any, Any, int, BackgroundTasks], Awaitable[msgspe
 class RawRoute:
     """Answers one declared API ahead of BentoML's routing, with the same function.
 
-    It is for `/rank` alone: BentoML's API layer took over a quarter of its speed (docs/serving.md).
+    It is used for `/rank` alone, where BentoML's API layer adds about 1.4 ms to a request.
     """
 
     def __init__(self, app: ASGIApp, api: Any) -> None:

@@ -1,4 +1,4 @@
-"""The routes that are only read. The page at `/` replaces BentoML's, which loads scripts from other hosts."""
+"""The service's GET routes. The page at `/` replaces BentoML's, which loads scripts from other hosts."""
 
 import json
 
@@ -53,11 +53,19 @@ _PAGE = jinja2.Template(
 </form>
 {% endfor %}
 <script>
-  for (const form of document.forms) form.onsubmit = async event => {
-    event.preventDefault();
-    const reply = await fetch(form.action, {method: "POST", body: form.body.value});
-    form.querySelector("pre").textContent = `${reply.status} ${await reply.text()}`;
-  };
+  for (const form of document.forms) {
+    const output = form.querySelector("pre");
+    let newest;  // The page shows the outcome of a form's newest request, and never that of an earlier one.
+    form.onsubmit = async event => {
+      event.preventDefault();
+      output.textContent = "Sending...";
+      const request = newest = fetch(form.action, {method: "POST", body: form.body.value})
+        .then(async reply => `${reply.status} ${await reply.text()}`)
+        .catch(error => `The service did not answer: ${error.message}`);
+      const outcome = await request;
+      if (request === newest) output.textContent = outcome;
+    };
+  }
 </script>
 </html>""",
     autoescape=True,
@@ -65,6 +73,7 @@ _PAGE = jinja2.Template(
 
 
 async def _front_page(_: Request) -> Response:
+    """Show which versions are served, with a form to try each route."""
     service = bentoml.get_current_service()
     config, lineup = service.server.config, service.server.follower.lineup
     schema = lineup.champion.model.schema if lineup else config.log_schema
@@ -82,12 +91,13 @@ async def _front_page(_: Request) -> Response:
 
 
 async def _openapi(_: Request) -> Response:
-    """What BentoML serves at `/docs.json`, under the usual name too."""
+    """Return the OpenAPI description of the routes. BentoML also serves it at `/docs.json`."""
     return JSONResponse(bentoml.get_current_service().bento_service.openapi_spec.asdict())
 
 
+# It reads files, so it is a plain function, which Starlette runs in a thread.
 def _metrics(_: Request) -> Response:
-    """It reads files, so it is no coroutine: Starlette runs it in a thread."""
+    """Return the metrics of all workers in Prometheus's text format."""
     return Response(metrics.of_all_workers(), media_type=CONTENT_TYPE_LATEST)
 
 

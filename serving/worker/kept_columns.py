@@ -11,7 +11,8 @@ from clickgate.config import Config
 from clickgate.config.loading import CONFIG_FILE, read_config
 from clickgate.errors import InputError
 from clickgate.ingest.values.chunks import folded
-from clickgate.serving.lineup import Lineup, Served
+from clickgate.objectives import objectives_of
+from clickgate.serving.lineup import Lineup, ServedVersion
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ class KeptColumns:
     def __init__(self, root: Path, config: Config) -> None:
         self._file, self._config = root / CONFIG_FILE, config
         self._settings_text = self._file.read_bytes()
-        self._chosen: tuple[object, object, dict[Served, list[str]]] = (None, None, {})
+        self._chosen: tuple[object, object, dict[ServedVersion, list[str]]] = (None, None, {})
 
     def follow(self) -> None:
         """Take in an edit of clickgate.yaml, so that a column is kept from the moment that it is listed."""
@@ -33,18 +34,15 @@ class KeptColumns:
         except OSError:  # An editor may have moved it away for a moment.
             pass
 
-    def of(self, served: Served, lineup: Lineup) -> list[str]:
-        """For the rows that `served` answers."""
+    def of(self, served: ServedVersion, lineup: Lineup) -> list[str]:
+        """Return the further columns to log for the rows that `served` answers."""
         for_config, for_lineup, chosen = self._chosen
         if for_config is not (config := self._config) or for_lineup is not lineup:
             schemas = [*(member.model.schema for member in lineup.members), config.log_schema]
-            names = [
-                *(name for schema in schemas for name, _ in schema.log_fields),
-                *config.serving.log_columns,
-            ]
-            wanted = {folded(name): name for name in names}
-            for schema in schemas:
-                wanted.pop(folded(schema.columns.label), None)
+            read = [name for schema in schemas for name, _ in schema.log_fields]
+            wanted = {folded(name): name for name in (*read, *config.serving.log_columns)}
+            for objective in (objective for schema in schemas for objective in objectives_of(schema)):
+                wanted.pop(folded(objective.name), None)
             chosen = {
                 member: [name for key, name in wanted.items() if key not in member.read_names]
                 for member in lineup.members

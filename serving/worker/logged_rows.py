@@ -1,4 +1,4 @@
-"""Served rows on their way into the prediction log."""
+"""Collects served rows and turns them into frames for the prediction log."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.ingest.stored.unread import packed
 from clickgate.ingest.values.cells import TIME_TYPE
 from clickgate.ingest.values.json_cells import Column
-from clickgate.serving.lineup import Served
-from clickgate.serving.lookup.features import Joined
+from clickgate.serving.lineup import ServedVersion
+from clickgate.serving.lookup.features import JoinedRequest
 from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
 from clickgate.serving.requests.sizes import VALUE_BYTES, size_of
 
@@ -25,16 +25,16 @@ _NOTES_BYTES = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class ScoredRequest:
     """A request's rows as one version scored them."""
 
-    served: Served
+    served: ServedVersion
     route: str
     unit: str | None
-    """What sent the request to the canary or the champion, while there is a canary."""
+    """While there is a canary, this is the key that chose the version: the user or a hash of the body."""
     scores: NDArray[np.float64]
     times: list[datetime]
-    joined: Joined
+    joined: JoinedRequest
     unread: Columns
     """The cells that are logged although the version does not read them, as text."""
     shared_bytes: int
@@ -42,9 +42,9 @@ class Scored:
 
 
 class LoggedRows:
-    """One version's, by column. Objects kept for each request would stall the garbage collector."""
+    """Collects one version's rows by column. An object for each request would stall the collector."""
 
-    def __init__(self, served: Served) -> None:
+    def __init__(self, served: ServedVersion) -> None:
         self.served, self.size = served, 0
         """The size is about what `frame` takes, in bytes."""
         self._features: Columns = {name: [] for name, _ in served.model.schema.row_fields}
@@ -57,14 +57,13 @@ class LoggedRows:
     def __len__(self) -> int:
         return len(self._others[ID])
 
-    def add(self, ids: list[str], scored: Scored, places: Sequence[int]) -> int:
-        """Take the rows at `places`, and say what they add to the size."""
+    def add(self, ids: list[str], scored: ScoredRequest, places: Sequence[int]) -> int:
+        """Add the request's rows at `places`, and return the bytes that they add to `size`."""
         joined, others, count = scored.joined, self._others, len(ids)
         picked = itemgetter(*places) if count > 1 else itemgetter(slice(places[0], places[0] + 1))
         size = (scored.shared_bytes + _NOTES_BYTES + VALUE_BYTES * len(self._features)) * count
-        for (name, kind), own in zip(
-            self.served.model.schema.row_fields, self._features.values(), strict=True
-        ):
+        fields = self.served.model.schema.row_fields
+        for (name, kind), own in zip(fields, self._features.values(), strict=True):
             if len(cells := joined.columns[name]) == 1:
                 own += cells * count
             else:

@@ -1,4 +1,4 @@
-"""The record of what was served. Requests only queue; a thread builds and stores the partitions."""
+"""Logs what was served. A request only queues its rows, and a thread stores them as partitions."""
 
 import logging
 import threading
@@ -10,8 +10,8 @@ import polars as pl
 from clickgate.config.schema import SCORE
 from clickgate.ingest.stored import erasures
 from clickgate.serving import metrics
-from clickgate.serving.lineup import Served
-from clickgate.serving.worker.logged_rows import LoggedRows, Scored
+from clickgate.serving.lineup import ServedVersion
+from clickgate.serving.worker.logged_rows import LoggedRows, ScoredRequest
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage
 
@@ -30,7 +30,7 @@ _MEASURED_ROWS = 4_096
 logger = logging.getLogger(__name__)
 
 
-class _Unwritten(NamedTuple):
+class _UnwrittenFrame(NamedTuple):
     frame: pl.DataFrame
     size: int
 
@@ -38,8 +38,8 @@ class _Unwritten(NamedTuple):
 class PredictionLog:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._queued: dict[Served, LoggedRows] = {}
-        self._unwritten: list[_Unwritten] = []
+        self._queued: dict[ServedVersion, LoggedRows] = {}
+        self._unwritten: list[_UnwrittenFrame] = []
         self._waiting_rows = self._waiting_bytes = 0
         self._erasures, self._erased = 0, erasures.Erased(())
         self._queue_lock, self._flush_lock = threading.Lock(), threading.Lock()
@@ -47,7 +47,7 @@ class PredictionLog:
         self._thread = threading.Thread(target=self._keep_flushing, name="prediction-log", daemon=True)
         self._thread.start()
 
-    def add(self, ids: list[str], scored: Scored, places: Sequence[int] | None = None) -> None:
+    def add(self, ids: list[str], scored: ScoredRequest, places: Sequence[int] | None = None) -> None:
         """Log the rows at `places`, best first, or all of them. Those that are not logged are counted."""
         places = range(len(ids)) if places is None else places
         if scored.shared_bytes * len(ids) > MAX_COPIED_BYTES:
@@ -106,11 +106,11 @@ class PredictionLog:
                 self._count_waiting(-len(rows), -rows.size)
             return
         with self._queue_lock:
-            self._unwritten.append(_Unwritten(frame, rows.size))
+            self._unwritten.append(_UnwrittenFrame(frame, rows.size))
 
-    def _next_partition(self) -> list[_Unwritten]:
-        """Versions may disagree on a column's type, so only like frames share a partition."""
-        some: list[_Unwritten] = []
+    def _next_partition(self) -> list[_UnwrittenFrame]:
+        """Return the next frames to store together. Their schemas are equal, as versions' need not be."""
+        some: list[_UnwrittenFrame] = []
         size = 0
         for one in list(self._unwritten):
             if not some or one.frame.schema == some[0].frame.schema:
@@ -135,8 +135,8 @@ class PredictionLog:
                 logger.error("Cannot store %d logged predictions: %s", self._waiting_rows, error)
 
 
-def _measure(served: Served, frame: pl.DataFrame) -> None:
-    metrics.SCORES.labels(served.name, served.role).observe_all(frame[SCORE].to_numpy())
+def _measure(served: ServedVersion, frame: pl.DataFrame) -> None:
+    metrics.observe_scores(served.name, served.role, frame[SCORE].to_numpy())
     metrics.ROWS.labels(served.name, served.role).inc(frame.height)
     for some in frame.iter_slices(_MEASURED_ROWS):
         for field, count in served.model.unknown_counts(some).items():

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving import metrics
-from clickgate.serving.lineup import LedgerFollower, Lineup, Served
+from clickgate.serving.lineup import LedgerFollower, Lineup, ServedVersion
 from clickgate.serving.lookup.features import FeatureLookup
 from clickgate.serving.requests import impression_ids, sizes
 from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked, Ranking
@@ -24,9 +25,8 @@ from clickgate.serving.requests.columns import Columns, held_position, part_of, 
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
 from clickgate.serving.worker.kept_columns import KeptColumns
-from clickgate.serving.worker.logged_rows import Scored
+from clickgate.serving.worker.logged_rows import ScoredRequest
 from clickgate.serving.worker.prediction_log import PredictionLog
-from clickgate.storage.stores import Storage
 
 _PART_BYTES = 8 << 20
 
@@ -36,26 +36,20 @@ logger = logging.getLogger(__name__)
 class Scorer:
     def __init__(
         self,
-        storage: Storage,
+        now: Callable[[], datetime],
         config: Config,
         follower: LedgerFollower,
         features: FeatureLookup,
         log: PredictionLog | None,
         kept: KeptColumns,
     ) -> None:
-        self._storage, self._config, self._follower, self._features, self._log = (
-            storage,
-            config,
-            follower,
-            features,
-            log,
-        )
-        self._kept = kept
+        self._now, self._config, self._follower = now, config, follower
+        self._features, self._log, self._kept = features, log, kept
         # A position that its column cannot hold should stop the start, not fail each request.
         held_position(config.log_schema, config.serving.position)
 
     async def predict(self, body: Predict, size: int, later: BackgroundTasks) -> Predictions:
-        rows = RequestRows(body, size, self._storage, self._config)
+        rows = RequestRows(body, size, self._now(), self._config)
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Predictions([], [], served.name, False)
@@ -67,7 +61,7 @@ class Scorer:
         return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded)
 
     async def rank(self, body: Rank, size: int, later: BackgroundTasks) -> Ranking:
-        rows = RequestRows(body, size, self._storage, self._config)
+        rows = RequestRows(body, size, self._now(), self._config)
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Ranking([], served.name, False)
@@ -81,27 +75,23 @@ class Scorer:
         ranked = map(Ranked, best, scored.scores[best].tolist(), ids, map(body.candidates.__getitem__, best))
         return Ranking(list(ranked), served.name, scored.joined.degraded)
 
-    def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[Served, Lineup, str | None]:
-        """The version that answers, its lineup, and what chose: the first user, or else the whole request."""
+    def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[ServedVersion, Lineup, str | None]:
+        """Return the version that answers, the lineup, and the key that chose between canary and champion."""
         if (lineup := self._follower.lineup) is None:
             problem = "No champion is loaded. If `clickgate status` shows none, promote one."
             raise RequestError(None, problem, 503)
         if lineup.canary is None:
             return lineup.champion, lineup, None
         user = lineup.champion.model.schema.columns.user
-        first = next(filter(None, rows.column(Field(user, "categorical"))), "") if user and rows else ""
+        unit = next(filter(None, rows.column(Field(user, "categorical"))), "") if user and rows else ""
         # It is logged with every row, so it must be short.
-        is_short = first and len(first) <= sizes.LONGEST_ID
-        unit = (
-            first
-            if is_short
-            else hashlib.blake2b(msgspec.json.encode(first or body), digest_size=12).hexdigest()
-        )
+        if not 0 < len(unit) <= sizes.LONGEST_ID:
+            unit = hashlib.blake2b(msgspec.json.encode(unit or body), digest_size=12).hexdigest()
         return lineup.choose(unit.encode()), lineup, unit
 
     async def _score(
-        self, served: Served, rows: RequestRows, unit: str | None, kept: Sequence[str]
-    ) -> Scored:
+        self, served: ServedVersion, rows: RequestRows, unit: str | None, kept: Sequence[str]
+    ) -> ScoredRequest:
         schema = served.model.schema
         rows.require_known_column(schema)
         columns, times = rows.columns(schema), rows.times(schema.columns.time)
@@ -116,16 +106,16 @@ class Scorer:
         if unread:
             shared += sizes.shared_size(unread, [Field(name, "categorical") for name in unread])
             shared += rows.partly_shared_bytes(unread)
-        return Scored(served, rows.route, unit, scores, when, joined, unread, shared)
+        return ScoredRequest(served, rows.route, unit, scores, when, joined, unread, shared)
 
-    def _record(self, ids: list[str], scored: Scored, places: list[int] | None) -> None:
+    def _record(self, ids: list[str], scored: ScoredRequest, places: list[int] | None) -> None:
         if scored.joined.degraded and scored.served.role != "shadow":
             metrics.DEGRADED.inc()
         if self._log:
             self._log.add(ids, scored, places)
 
     async def _shadow(
-        self, shadow: Served, rows: RequestRows, ids: list[str], best: list[int] | None
+        self, shadow: ServedVersion, rows: RequestRows, ids: list[str], best: list[int] | None
     ) -> None:
         try:
             scored = await self._score(shadow, rows, None, ())
@@ -138,7 +128,7 @@ class Scorer:
 async def _scores(
     model: CompiledModel, columns: Columns, rows: int, copied_bytes: int
 ) -> NDArray[np.float64]:
-    """Scored in parts, since each row may take far more than its own cells, such as `copied_bytes`."""
+    """Score the rows in parts, since each row also takes `copied_bytes` for its copy of the context."""
     step = min(max(_PART_BYTES // max(copied_bytes, 1), 1), sizes.PART_ROWS)
     # A hashed model makes a frame of its columns, and `to_frame` converts lists in a fraction of the time.
     fields = model.schema.fields if model.family == ONLINE_FAMILY else ()

@@ -1,4 +1,4 @@
-"""One worker's parts, started and stopped together."""
+"""Starts and stops the parts of one worker of the service."""
 
 import asyncio
 import gc
@@ -34,16 +34,15 @@ class Server:
         # Open the stores now: threads must not race to do it, and a wrong address should stop the start.
         _ = storage.ledger, storage.files
         store = partial(FeastStore, storage, config, publishes=False)
-        # A trial is over, and a replay has published again, before reading ahead would pay.
+        # A smoke test ends, and a replay publishes again, before reading ahead would pay.
         is_brief = smoke_tested or config.clock == "simulated"
-        self.features = FeatureLookup(
-            storage, config, store(), None if is_brief else Preloader(storage, config.serving, store())
-        )
+        preloader = None if is_brief else Preloader(storage.files, config.serving, store())
+        self.features = FeatureLookup(storage, config, store(), preloader)
         self.kept = KeptColumns(storage.root, config)
         self.follower = LedgerFollower(storage, self.features.prepare, self._follow)
         self.log = PredictionLog(storage)
         log = None if smoke_tested else self.log
-        self.scorer = Scorer(storage, config, self.follower, self.features, log, self.kept)
+        self.scorer = Scorer(storage.now, config, self.follower, self.features, log, self.kept)
         self.large_request = asyncio.Lock()
         self.feedback = FeedbackLog(storage)
         if smoke_tested:

@@ -23,6 +23,7 @@ model.predict(polars.DataFrame({"ad_id": ["ad-0"], "user_id": ["user-0"]}))
 
 assert (typeguard.typechecked, warnings.filters) == before
 assert ibis.get_backend() is backend
+assert "torch" in sys.modules, "Feast no longer imports torch, so it need not be hidden"
 import feast.torch_wrapper
 assert feast.torch_wrapper.get_torch().ones(1) == 1
 try:

@@ -173,7 +173,7 @@ def test_the_service_predict_and_training_see_the_same_values_and_none_from_the_
 
     asked = asked.drop("click", "true_probability")
     np.testing.assert_allclose(
-        clickgate.load(workspace.root.storage, workspace.root.config).predict(asked),
+        clickgate.load(workspace.root).predict(asked),
         model.score(expected),
         atol=1e-6,
     )

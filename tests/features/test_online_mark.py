@@ -7,8 +7,8 @@ from clickgate.feature_repo.sqlite_store import SqliteStore
 def test_a_remembered_mark_gives_way_to_a_write_a_restore_and_a_deletion(make_workspace, tmp_path):
     workspace = make_workspace()
     reader, writer = (
-        SqliteStore(workspace.storage, workspace.config),
-        SqliteStore(workspace.storage, workspace.config),
+        SqliteStore(workspace.storage.state("feast"), workspace.config.name),
+        SqliteStore(workspace.storage.state("feast"), workspace.config.name),
     )
     path = workspace.storage.state("feast") / "online.db"
 

@@ -1,5 +1,6 @@
 """An online store that is not what the ledger published is noticed and filled again. Old keys leave it."""
 
+import logging
 import shutil
 import sqlite3
 from contextlib import closing
@@ -85,12 +86,16 @@ def test_a_store_that_is_ahead_of_a_restored_ledger_loses_the_later_keys(world, 
     assert_refilled(world, {"a": 1})
 
 
-def test_a_moved_workspace_keeps_its_store_and_feast_reads_the_new_place(world, tmp_path, capsys):
+def test_a_moved_workspace_keeps_its_store_and_feast_reads_the_new_place(
+    world, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("clickgate"), "propagate", True)  # A command switches it off.
+    caplog.set_level("INFO", "clickgate")
     moved = shutil.copytree(world.workspace.root, tmp_path / "moved [1]")
     world.workspace = Workspace.of(moved, world.workspace.config)
     assert not is_stale(world)
     world.publish()
-    assert "filling it again" not in capsys.readouterr().err
+    assert "filling it again" not in caplog.text
     assert world.online(world.counts_view, "a") == {"a": 1}
 
 
@@ -101,7 +106,7 @@ def test_a_change_that_was_cut_off_is_finished_or_undone(world, monkeypatch, the
 
     cut_off = world.log(("b", START, 1))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(publishing, "put_record", die)
+        patch.setattr(publishing.records, "put", die)
         world.publish()
     assert world.online(world.counts_view, "b") == {"b": 1}
     if then == "a removal":

@@ -16,7 +16,7 @@ def world(make_workspace):
 
 
 def test_the_models_columns_give_the_scores_of_the_whole_frame(world):
-    model = clickgate.load(world.workspace.root.storage, world.workspace.root.config)
+    model = clickgate.load(world.workspace.root)
     np.testing.assert_allclose(
         model.predict(world.raw[model.columns]), world.model.score(world.rows), atol=1e-6
     )
@@ -36,9 +36,7 @@ def test_evaluate_measures_stored_rows_without_their_time_as_it_does_with_it(wor
 
 @pytest.mark.parametrize("absent", [["time"], ["time", "click"]], ids=["labelled", "unlabelled"])
 def test_predict_gives_stored_rows_without_a_time_the_counts_from_before_them(world, absent):
-    scores = clickgate.load(world.workspace.root.storage, world.workspace.root.config).predict(
-        world.raw.drop(absent)
-    )
+    scores = clickgate.load(world.workspace.root).predict(world.raw.drop(absent))
     np.testing.assert_allclose(scores, world.model.score(world.rows), atol=1e-6)
 
 
@@ -49,7 +47,7 @@ def test_new_rows_without_a_time_get_the_latest_counts_even_if_a_few_equal_store
         FeastStore(world.workspace.storage, world.workspace.config).join(asked, world.schema)
     )
     np.testing.assert_allclose(
-        clickgate.load(world.workspace.root.storage, world.workspace.root.config).predict(asked),
+        clickgate.load(world.workspace.root).predict(asked),
         latest,
         atol=1e-6,
     )

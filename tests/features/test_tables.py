@@ -132,7 +132,7 @@ def test_small_files_are_merged_and_replaced_ones_are_deleted(world):
     assert len(files.find("features")) == 3  # the rows, the steps, and the list of them
 
 
-def test_counts_that_no_stored_row_can_read_are_trimmed_and_a_join_says_so(aged, capsys):
+def test_counts_that_no_stored_row_can_read_are_trimmed_and_a_join_says_so(aged):
     workspace, before = aged.workspace, aged.table(aged.counts_view)
     with workspace.ledger.transaction() as connection:
         partitions.forget(connection, partitions.stored(workspace.ledger, partitions.LOG)[:10], "retention")
@@ -142,8 +142,11 @@ def test_counts_that_no_stored_row_can_read_are_trimmed_and_a_join_says_so(aged,
     assert aged.contents(aged.counts_view).steps[0].first == aged.contents(aged.counts_view).rows[0].first
     for day, warned in ((5, False), (4, True)):
         asked = pl.DataFrame({"ad_id": ["ad-10"], "_time": [START + day * DAY]})
-        joined = FeastStore(workspace.storage, workspace.config).join(asked, workspace.config.log_schema)
-        assert ("retention.logs" in capsys.readouterr().err) == warned == joined["ad_clicks"].is_null().all()
+        warnings = []
+        store = FeastStore(workspace.storage, workspace.config, warn=warnings.append)
+        for _ in range(2):
+            assert store.join(asked, workspace.config.log_schema)["ad_clicks"].is_null().all() == warned
+        assert ["retention.logs" in warning for warning in warnings] == [True] * warned
 
 
 def test_a_snapshot_that_repeats_the_last_adds_only_what_changed(world, written_online):

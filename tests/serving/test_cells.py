@@ -41,8 +41,7 @@ def columns_of(*kinds):
 
 
 def request(rows, source):
-    workspace = SimpleNamespace(now=lambda: None, config=SimpleNamespace(source=source, serving=Serving()))
-    return RequestRows(Predict(rows=rows), 0, workspace.storage, workspace.config)
+    return RequestRows(Predict(rows=rows), 0, None, SimpleNamespace(source=source, serving=Serving()))
 
 
 def in_request(kind, column, source):

@@ -7,7 +7,7 @@ import pytest
 
 from clickgate.config.schema import Field
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.published import Published, Table
+from clickgate.features.published import PublishedFeatures, PublishedTable
 from clickgate.features.views import Rolling, View
 from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.serving.lookup.expiry import expired_rows
@@ -63,15 +63,18 @@ def day(number):
 @pytest.mark.parametrize(
     ("table", "expected"),
     [
-        (Table(last_stamp=day(0), online_through=day(0)), [False, True, True, True]),
-        (Table(last_stamp=day(5), online_through=day(0), next_stamp=day(5)), [False, True, False, True]),
-        (Table(last_stamp=day(5), next_stamp=day(5)), [False, False, False, True]),
-        (Table(last_removal=1), [True]),
-        (Table(), [False]),
+        (PublishedTable(last_stamp=day(0), online_through=day(0)), [False, True, True, True]),
+        (
+            PublishedTable(last_stamp=day(5), online_through=day(0), next_stamp=day(5)),
+            [False, True, False, True],
+        ),
+        (PublishedTable(last_stamp=day(5), next_stamp=day(5)), [False, False, False, True]),
+        (PublishedTable(last_removal=1), [True]),
+        (PublishedTable(), [False]),
     ],
     ids=["all online", "some to come", "all to come", "all removed", "never filled"],
 )
 def test_a_view_has_expired_a_window_after_the_last_counts_that_a_row_can_see(table, expected):
     view = View("ad", ("ad_id",), (Field("n", "numeric"),), Rolling(timedelta(days=2), timedelta(hours=1)))
     times = [day(1.99), day(2), day(6), None]
-    assert expired_rows(view, Published(tables={view.name: table}), times, day(7)) == expected
+    assert expired_rows(view, PublishedFeatures(tables={view.name: table}), times, day(7)) == expected

@@ -1,5 +1,6 @@
 """A running service notices when the online store is wrong, and keeps an old log's counts."""
 
+import logging
 import shutil
 from datetime import timedelta
 
@@ -16,9 +17,14 @@ from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.serving.test_features import assert_same_features, served
 from tests.simulated import as_stored
-from tests.workspaces import parts_of
 
 ROWS = [{"ad_id": f"ad-{number}"} for number in range(8)]
+
+
+def store_at(root):
+    """The store as clickgate.yaml names it now."""
+    workspace = Workspace.open(root)
+    return FeastStore(workspace.storage, workspace.config)
 
 
 @pytest.fixture
@@ -28,7 +34,7 @@ def publishing(monkeypatch):
 
     def publish(self):
         if allowed:
-            FeastStore(*parts_of(Workspace.open(self._storage.root))).publish()
+            store_at(self._storage.root).publish()
 
     monkeypatch.setattr(publisher.Publisher, "_publish", publish)
     monkeypatch.setattr(publisher, "CHECK_SECONDS", 0.05)
@@ -46,7 +52,7 @@ def assert_served_as_joined(client, world, rows):
     asked = found["ad_id", "user_id", "_time"] if "time" in rows[0] else found["ad_id", "user_id"]
     assert_same_features(
         found,
-        FeastStore(*parts_of(Workspace.open(world.workspace.root))).join(asked, world.schema),
+        store_at(world.workspace.root).join(asked, world.schema),
         world.schema,
     )
     return found
@@ -62,7 +68,7 @@ def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_
         partitions.append(
             workspace.storage, partitions.LOG, partitions.scan(workspace.storage, log).collect().tail(50)
         )
-        FeastStore(*parts_of(Workspace.open(workspace.root))).publish()
+        store_at(workspace.root).publish()
 
     def remove_and_die():
         with workspace.ledger.transaction() as connection:
@@ -105,7 +111,11 @@ def test_a_row_from_before_its_counts_left_the_online_store_still_gets_them(make
         assert assert_served_as_joined(client, world, earlier)["ad_impressions"].count() == len(ROWS)
 
 
-def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_window(make_workspace, capsys):
+def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_window(
+    make_workspace, caplog, monkeypatch
+):
+    monkeypatch.setattr(logging.getLogger("clickgate"), "propagate", True)  # A command switches it off.
+    caplog.set_level("INFO", "clickgate")
     world = world_at(make_workspace, START + timedelta(days=365))
     workspace = world.workspace
 
@@ -130,9 +140,9 @@ def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_win
         recent = assert_served_as_joined(client, world, timed)
         assert recent["ad_impressions"].count()
         assert not recent["ad_impressions"].equals(before["ad_impressions"])
-        assert "expire" not in capsys.readouterr().err
+        assert "follow the clock" not in caplog.text
 
         monitor_stores(600, 366, 2)
-        assert "expire" in capsys.readouterr().err
+        assert "follow the clock" in caplog.text
         assert not any(table.paused_at for table in published(workspace.ledger).tables.values())
         assert assert_served_as_joined(client, world, ROWS)["ad_impressions"].count()

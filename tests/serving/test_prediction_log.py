@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from prometheus_client import REGISTRY
+from prometheus_client import REGISTRY, Histogram
 
 from clickgate.ingest.stored import erasures
 from clickgate.serving import metrics
@@ -167,12 +167,20 @@ def test_unknown_values_are_counted_by_field(make_plain):
 
 def test_scores_observed_together_fill_the_histogram_as_they_would_one_by_one():
     scores = np.array([0.0, 0.001, 0.0011, 0.3, 0.3, 1.0, 7.5, -2.0])
-    together, singly = (metrics.SCORES.labels("v0", way) for way in ("together", "singly"))
-    together.observe_all(scores)
-    for score in scores:
-        singly.observe(score)
-    found, expected = (
-        [sample.value for sample in own.collect()[0].samples if "created" not in sample.name]
-        for own in (together, singly)
+    metrics.observe_scores("v0", "shadow", scores[:3])
+    metrics.observe_scores("v0", "shadow", scores[3:])
+    singly = Histogram(
+        "clickgate_score", "", ["version", "role"], buckets=metrics._SCORE_BOUNDS, registry=None
     )
-    assert found == pytest.approx(expected) and len(scores) in found
+    for score in scores:
+        singly.labels("v0", "shadow").observe(score)
+    found, expected = (
+        {
+            (family.type, sample.name, *sorted(sample.labels.items())): sample.value
+            for family in source.collect()
+            for sample in family.samples
+            if sample.labels.get("version") == "v0" and not sample.name.endswith("_created")
+        }
+        for source in (metrics.Exposition(REGISTRY.collect()), singly)
+    )
+    assert found == pytest.approx(expected) and len(scores) in found.values()

@@ -87,19 +87,13 @@ def test_the_counts_that_traffic_makes_after_an_old_log_are_read_ahead_too(world
 @pytest.mark.parametrize("obstacle", ["preload_entries", "cache_bytes", "an emptied store"])
 def test_a_view_that_is_not_read_whole_leaves_other_keys_to_the_store(world, obstacle):
     workspace, view = world.workspace, next(view for view in views(world.schema) if not view.rolling)
+    settings = workspace.config.serving
     if obstacle == "an emptied store":
         shutil.rmtree(workspace.storage.state("feast"))
     else:
-        settings = workspace.config.serving.model_copy(
-            update={obstacle: 5 if "entries" in obstacle else 9_000}
-        )
-        workspace = type(workspace)(workspace.root, workspace.config.model_copy(update={"serving": settings}))
-    cache, preloader = (
-        Cache(workspace.config.serving),
-        Preloader(
-            workspace.storage, workspace.config.serving, FeastStore(workspace.storage, workspace.config)
-        ),
-    )
+        settings = settings.model_copy(update={obstacle: 5 if "entries" in obstacle else 9_000})
+    cache = Cache(settings)
+    preloader = Preloader(workspace.files, settings, FeastStore(workspace.storage, workspace.config))
     preloader.fill(view, published(workspace.ledger), cache)
     preloader._thread.shutdown(wait=True)
     assert cache.get(["ad-0", "no such key"]) == [None, None]

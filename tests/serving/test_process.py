@@ -1,6 +1,8 @@
 """The real service: `clickgate serve` under BentoML, over sockets."""
 
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +16,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.responses import PlainTextResponse
 from starlette.testclient import TestClient
@@ -225,6 +228,38 @@ def test_without_a_token_a_request_from_elsewhere_is_refused_and_stores_nothing(
 def test_without_a_token_the_services_own_page_is_answered(without_token, host):
     headers = {"Host": host, "Origin": f"http://{host}"}
     assert without_token.client.post("/predict", json={"rows": []}, headers=headers).is_success
+
+
+def test_the_page_shows_only_the_outcome_of_its_newest_request(without_token):
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if chromium is None:
+        pytest.skip("Chromium is not on PATH")
+    quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
+        page.goto(str(without_token.client.base_url), timeout=120_000)
+        form = page.locator("form").first
+
+        def send(body, outcome):
+            form.locator("textarea").fill(body)
+            form.get_by_role("button").click()
+            expect(form.locator("pre")).to_have_text(re.compile(outcome), timeout=60_000)
+
+        send('{"rows": []}', '^200 {"scores"')
+        page.context.set_offline(True)
+        send('{"rows": []}', "^The service did not answer")
+        page.context.set_offline(False)
+        send('{"rows": []}', '^200 {"scores"')
+
+        held = []
+        page.route("**/predict", lambda route: route.continue_() if held else held.append(route))
+        send('{"rows": []}', "^Sending")
+        send("{", '^400 {"error"')
+        with page.expect_response(lambda reply: reply.status == 200) as late:
+            held[0].continue_()
+        late.value.finished()
+        page.wait_for_timeout(200)
+        assert form.locator("pre").inner_text().startswith("400")
 
 
 def test_unknown_paths_and_refusals_add_no_series_to_the_metrics(without_token):

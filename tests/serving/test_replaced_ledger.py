@@ -45,9 +45,10 @@ def test_feedback_is_stored_or_refused_and_every_prediction_is_logged_once(make_
         rig.eventually(lambda: stored(partitions.PREDICTIONS) == sorted(served), 30)
 
     copy_ledger(ledger, tmp_path / "older")
-    rig.deploy(Workspace.open(root), frozen=True)
+    workspace = Workspace.open(root)
+    rig.deploy(workspace, frozen=True)
     with (
-        process.running((opened := Workspace.open(root)).storage, opened.config.serving) as url,
+        process.running(workspace.storage, workspace.config.serving) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
         assert visit() == 200

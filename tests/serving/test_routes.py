@@ -128,7 +128,7 @@ def test_position_is_held_for_scoring_and_logged_as_given(make_plain):
 def test_a_position_that_its_column_cannot_hold_stops_the_start(make_workspace):
     workspace = make_workspace("demo", columns={"position": "price"}, serving={"position": "top"})
     with pytest.raises(InputError, match=r"serving\.position"):
-        Scorer(workspace.storage, workspace.config, None, None, None, None)
+        Scorer(workspace.now, workspace.config, None, None, None, None)
 
 
 @pytest.mark.parametrize(

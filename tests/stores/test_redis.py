@@ -87,9 +87,8 @@ def test_a_refresh_outlives_an_outage_and_refills_a_redis_that_came_back_behind(
 )
 def test_a_malformed_address_is_refused_with_the_form_to_use(make_workspace, address):
     with pytest.raises(InputError, match="redis://"):
-        RedisStore(
-            (opened := make_workspace("demo", stores={"online": address})).ledger, opened.config
-        ).feast_settings()
+        workspace = make_workspace("demo", stores={"online": address})
+        RedisStore(workspace.ledger, workspace.config).feast_settings()
 
 
 @pytest.mark.parametrize("how", [{"tls": True}, {"host": "::1"}], ids=["tls", "ipv6"])
@@ -179,10 +178,8 @@ def test_a_snapshot_from_the_middle_of_a_publishing_does_not_pass_for_its_end(
 
 
 def test_purging_takes_deleted_keys_out_of_the_snapshot_and_the_append_only_file(make_workspace, redis):
-    client, store = (
-        Redis.from_url(redis.address),
-        RedisStore((opened := make_workspace(stores={"online": redis.address})).ledger, opened.config),
-    )
+    workspace = make_workspace(stores={"online": redis.address})
+    client, store = Redis.from_url(redis.address), RedisStore(workspace.ledger, workspace.config)
 
     def files_with_the_key():
         files = (path for path in redis.snapshot.parent.rglob("*") if path.is_file())

@@ -19,7 +19,7 @@ class NotConformedError(InputError):
 
 
 class ColumnFinder:
-    """Remembers the last layout that it saw: a service sends the same one again and again."""
+    """Finds each field's place among a frame's columns. It caches the last layout, which mostly recurs."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._fields = fields
@@ -39,7 +39,7 @@ class ColumnFinder:
 
 
 def _checked_cells(columns: Columns, name: str, rows: int) -> Sequence[object]:
-    """An absent field is missing in every row."""
+    """Return a field's cells, one for each row or one for all. An absent field is missing in every row."""
     cells = columns.get(name, (None,))
     if len(cells) != rows and len(cells) != 1:
         raise InputError(

@@ -14,7 +14,7 @@ from clickgate.config.schema import Field
 from clickgate.errors import InputError
 from clickgate.features.encoding import encoder_kernel as native
 from clickgate.features.encoding.columns import ColumnFinder, Columns, to_frame
-from clickgate.features.encoding.vocabulary import Features, choose_features
+from clickgate.features.encoding.vocabulary import FieldVocabulary, choose_features
 from clickgate.runtime.native import arrow
 from clickgate.runtime.native.jit import entry_point
 from clickgate.runtime.native.pinning import Pinned
@@ -40,7 +40,7 @@ class Encoded(NamedTuple):
 class Encoder:
     """Each field owns a run of ids: unknown, missing, then its categories by hash or its buckets in order."""
 
-    def __init__(self, fields: Sequence[Field], features: Sequence[Features]) -> None:
+    def __init__(self, fields: Sequence[Field], features: Sequence[FieldVocabulary]) -> None:
         self.fields = tuple(fields)
         self.offsets = np.cumsum([0, *(native.RESERVED_IDS + len(own.table) for own in features)])
         self.feature_count = int(self.offsets[-1])
@@ -56,9 +56,9 @@ class Encoder:
         return cls(fields, choose_features(rows, fields, settings))
 
     def grown_by(self, rows: pl.LazyFrame, settings: Encoding) -> "Encoder":
-        """With the categories that `rows` add, as far as there is room. Numbers keep their buckets."""
+        """Return an encoder that also knows the new categories in `rows`, up to `max_categories`."""
         features = [
-            Features(int(field["kind"]), int(field["slots"]), self._table(index))
+            FieldVocabulary(int(field["kind"]), int(field["slots"]), self._table(index))
             for index, field in enumerate(self._tables.fields)
         ]
         growing = [index for index, field in enumerate(self.fields) if field.kind != "numeric"]
@@ -73,11 +73,13 @@ class Encoder:
                     )
                 continue
             added = np.setdiff1d(new.table, own.table)[: max(settings.max_categories - len(own.table), 0)]
-            features[index] = Features(own.kind, max(own.slots, new.slots), np.union1d(own.table, added))
+            features[index] = FieldVocabulary(
+                own.kind, max(own.slots, new.slots), np.union1d(own.table, added)
+            )
         return Encoder(self.fields, features)
 
     def encode(self, frame: pl.DataFrame) -> Encoded:
-        """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
+        """Encode a frame whose fields have the types that `cells.conform` gives. Others are ignored."""
         places, (ids, values) = self._find_columns(frame), self._empty(frame.height)
         pinned = self._pinned
         for batch, first, rows in arrow.batches(frame):
@@ -85,7 +87,7 @@ class Encoder:
         return Encoded(ids, values)
 
     def encode_columns(self, columns: Columns, rows: int) -> Encoded:
-        """As `encode`, from conformed cells. Lists are read where they lie; other sequences make a frame."""
+        """Encode conformed cells by column. Lists are read in place; other sequences go through a frame."""
         every, encoded = list(map(columns.get, self._names, repeat([None]))), self._empty(rows)
         pinned = self._pinned
         if _list_encoder()(pinned.address, id(every), id(None), *encoded):
@@ -94,7 +96,7 @@ class Encoder:
 
     @cached_property
     def _pinned(self) -> Pinned:
-        """Hold it while its address is in use: threads may each make one, and only the last is kept here."""
+        """The tables at a fixed address. Keep a reference while using it: a thread may replace this one."""
         return Pinned(self._tables, native.TABLES)
 
     def _empty(self, rows: int) -> Encoded:
@@ -102,7 +104,7 @@ class Encoder:
         return Encoded(np.empty(shape, np.int32), np.empty(shape, np.float32))
 
     def unknown_counts(self, encoded: Encoded) -> dict[str, int]:
-        """By field, the rows that hold a value which is not in the vocabulary."""
+        """Count, for each field, the rows that hold a value which is not in the vocabulary."""
         unknown = encoded.ids == self.unknown_ids[self.slot_fields].astype(np.int32)
         if len(self.slot_fields) > len(self.fields):
             unknown = np.logical_or.reduceat(unknown, self._tables.fields["first_slot"], axis=1)
@@ -135,7 +137,7 @@ class Encoder:
 
     @property
     def vocabulary_bytes(self) -> int:
-        """What the look-up tables take in memory."""
+        """The number of bytes that the look-up tables take in memory."""
         return sum(table.nbytes for table in self._tables)
 
     def to_tensors(self) -> dict[str, NDArray[Any]]:
@@ -160,7 +162,7 @@ class Encoder:
             rising = (slots == 1 or field.kind == "multi") and (table[1:] > table[:-1]).all()
             if not (fits and (slots == size if field.kind == "vector" else rising)):
                 raise ValueError(f"the encoder's table for {field.name!r} is inconsistent")
-            features.append(Features(kind, slots, table))
+            features.append(FieldVocabulary(kind, slots, table))
         return cls(fields, features)
 
     def _table(self, index: int) -> NDArray[Any]:
@@ -174,7 +176,7 @@ def _list_encoder() -> Callable[..., bool]:
     return entry_point(native.encode_lists, 0, 0, 0, np.empty((0, 0), np.int32), np.empty((0, 0), np.float32))
 
 
-def _lay_out(features: Sequence[Features], offsets: NDArray[np.int64]) -> native.Tables:
+def _lay_out(features: Sequence[FieldVocabulary], offsets: NDArray[np.int64]) -> native.Tables:
     records = np.zeros(len(features), native.FIELD)
     keys: list[NDArray[Any]] = []
     edges: list[NDArray[Any]] = []

@@ -1,4 +1,8 @@
-"""Features without a vocabulary, for ids that churn: each is the 64-bit hash of its field and value."""
+"""Encodes features without a vocabulary, for ids that churn: each is the 64-bit hash of its field and value.
+
+See Weinberger, Dasgupta, Langford, Smola and Attenberg (2009), "Feature Hashing for Large Scale Multitask
+Learning".
+"""
 
 import math
 from collections.abc import Sequence
@@ -61,7 +65,7 @@ class Hasher:
         self._room_a_row = 2 * len(fields) + len(settings.crosses)
 
     def hash(self, frame: pl.DataFrame) -> Hashed:
-        """`frame` holds the fields as `cells.conform` types them; other columns are ignored."""
+        """Hash a frame whose fields have the types that `cells.conform` gives. Others are ignored."""
         if self._vectors:
             frame = frame.with_columns(
                 _as_pairs(frame.to_series(int(at))) for at in self._find_vectors(frame)
@@ -89,7 +93,7 @@ class Hasher:
 
 
 def suited_to(rows: pl.DataFrame, fields: Sequence[Field], settings: Hashing) -> Hashing:
-    """`settings` with more knots for numbers that vary little for their size, such as years or latitudes."""
+    """Return `settings` with more knots for numbers that vary little for their size, such as years."""
     finer = {}
     for name in (name for name, kind in fields if kind == "numeric"):
         numbers = rows.get_column(name).drop_nulls().to_numpy()

@@ -1,4 +1,4 @@
-"""One pass over training rows, in bounded memory, that decides each field's features."""
+"""Chooses each field's vocabulary or buckets, in one pass over the training rows and in bounded memory."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ _SAMPLED_NUMBERS = 200_000
 _ALWAYS_READ, _STRAY_LISTS = 64, 0.001
 """Every row pays for its field's slots. So past 64 values, the longest thousandth of cells adds none."""
 _STRAY_VECTORS = 0.01
-"""The share that may have another length than the rest. They count as unknown."""
+"""This share of a field's vectors may have another length than the rest. They count as unknown."""
 
 
-class Features(NamedTuple):
-    """What one field is encoded by."""
+class FieldVocabulary(NamedTuple):
+    """Says how one field is encoded: its kind, its number of slots in a row, and its table."""
 
     kind: int
     slots: int
@@ -60,11 +60,11 @@ class _Categories:
         kept = np.sort(np.argsort(-self._counts, kind="stable")[: self._settings.max_categories])
         self._keys, self._counts = self._keys[kept], self._counts[kept]
 
-    def features(self, rows: int) -> Features:
+    def features(self, rows: int) -> FieldVocabulary:
         if len(self._keys) > self._settings.max_categories:
             self._keep_most_frequent()
         kept = self._counts >= self._settings.min_count_for(rows)
-        return Features(self._kind, self._slots(), self._keys[kept])
+        return FieldVocabulary(self._kind, self._slots(), self._keys[kept])
 
     def _slots(self) -> int:
         longest = int(np.flatnonzero(self._lengths).max(initial=1))
@@ -90,10 +90,10 @@ class _Numbers:
             self._sample = self._sample[self._random.random(len(self._sample)) < 0.5]
             self._rate /= 2
 
-    def features(self, rows: int) -> Features:
+    def features(self, rows: int) -> FieldVocabulary:
         bucketed = self._settings.numbers == "buckets"
         edges = quantile_edges(np.sort(self._sample), self._settings.buckets_for(rows) if bucketed else 1)
-        return Features(native.BUCKETED if bucketed else native.LOG_SQUARED, 1, edges)
+        return FieldVocabulary(native.BUCKETED if bucketed else native.LOG_SQUARED, 1, edges)
 
 
 class _Vectors:
@@ -112,9 +112,9 @@ class _Vectors:
             squares = np.einsum("ij,ij->j", numbers, numbers, dtype=np.float64)
             self._squares[length] = self._squares.get(length, 0) + squares
 
-    def features(self, rows: int) -> Features:
+    def features(self, rows: int) -> FieldVocabulary:
         if not self._rows:
-            return Features(native.VECTOR, 1, np.zeros(1))
+            return FieldVocabulary(native.VECTOR, 1, np.zeros(1))
         length, count = self._rows.most_common(1)[0]
         if count < (1 - _STRAY_VECTORS) * self._rows.total():
             found = " and ".join(f"{n:,} of length {size}" for size, n in self._rows.most_common(2))
@@ -123,11 +123,13 @@ class _Vectors:
                 "Train --since the change, or give the new embedding a column of its own."
             )
         sizes = np.sqrt(self._squares[length] / count * length)
-        return Features(native.VECTOR, length, np.divide(1, sizes, out=np.zeros(length), where=sizes > 0))
+        return FieldVocabulary(
+            native.VECTOR, length, np.divide(1, sizes, out=np.zeros(length), where=sizes > 0)
+        )
 
 
 def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.float64]:
-    """Upper edges, the last infinite. A value that fills several quantiles takes only one bucket."""
+    """Return the upper edges of equally full buckets, the last infinite. No value spans two buckets."""
     edges, start = [], 0
     for left in range(buckets, 1, -1):
         if start == len(rising):
@@ -139,7 +141,7 @@ def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.floa
     return np.array([*edges, np.inf])
 
 
-def choose_features(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> list[Features]:
+def choose_features(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> list[FieldVocabulary]:
     counters = [_counter_for(field, settings) for field in fields]
     total = 0
     for frame in rows.select(column(field.name) for field in fields).collect_batches(chunk_size=_BATCH_ROWS):

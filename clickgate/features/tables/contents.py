@@ -1,15 +1,15 @@
-"""The list of a table's files. It is a file itself, so the ledger's record stays small as the table grows."""
+"""Lists a table's pieces. The list is a file itself, so the ledger's record does not grow with the table."""
 
 from collections.abc import Iterable
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
 import polars as pl
 
 from clickgate.config.values import Frozen
-from clickgate.features.published import Table
-from clickgate.features.tables.pieces import BEGINNING, END, Piece, Pieces, checksum
+from clickgate.features import upgrades
+from clickgate.features.published import PublishedTable
+from clickgate.features.tables.pieces import BEGINNING, Pieces, checksum
 from clickgate.features.views import View
 from clickgate.storage.files import Files
 
@@ -18,14 +18,14 @@ UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError)
 """What reading a lost or damaged table raises."""
 
 
-class Contents(Frozen):
+class TableContents(Frozen):
     format: Literal[1] = 1
     rows: Pieces = ()
     """The feature rows, which Feast reads."""
     steps: Pieces = ()
-    """For counts: each key's totals in each single step, from which the rows are summed."""
+    """Counts and recent clicks also keep each key's totals in each step, and sum the rows from those."""
     thinned_through: datetime = BEGINNING
-    """For a side table: the last stamp at which rows that changed nothing were left out."""
+    """Up to this stamp, a side table leaves out the delivered rows that changed nothing."""
 
     @property
     def paths(self) -> list[str]:
@@ -40,21 +40,16 @@ def steps_folder(view: View) -> str:
     return f"{FOLDER}/{view.name}/steps"
 
 
-def is_single_file(table: Table) -> bool:
-    """Whether it is in the first format, where the ledger named one Parquet file with all the rows."""
-    return bool(table.path and table.path.endswith(".parquet"))
-
-
-def load(files: Files, table: Table) -> Contents:
+def load(files: Files, table: PublishedTable) -> TableContents:
     if table.path is None:
-        return Contents()
-    if is_single_file(table):
-        return Contents(rows=(Piece(path=table.path, rows=0, first=BEGINNING, last=END),))
-    return Contents.model_validate_json(files.local(table.path).read_bytes())
+        return TableContents()
+    if single := upgrades.single_file(table.path):
+        return TableContents(rows=single)
+    return TableContents.model_validate_json(files.local(table.path).read_bytes())
 
 
-def save(files: Files, view: View, contents: Contents) -> str | None:
-    """Its path; none if it lists nothing."""
+def save(files: Files, view: View, contents: TableContents) -> str | None:
+    """Write the list and return its path, or return None if it lists nothing."""
     if not contents.paths:
         return None
     content = contents.model_dump_json().encode()
@@ -63,23 +58,25 @@ def save(files: Files, view: View, contents: Contents) -> str | None:
     return path
 
 
-def paths_of(files: Files, table: Table) -> set[str]:
-    """Every file that the table consists of."""
+def paths_of(files: Files, table: PublishedTable) -> set[str]:
+    """Return the path of every file of the table, including the list itself."""
     return {table.path, *load(files, table).paths} if table.path else set()
 
 
-def is_whole(files: Files, table: Table, present: set[str], *, verify: bool) -> bool:
+def is_whole(files: Files, table: PublishedTable, present: set[str], *, verify: bool) -> bool:
     """Whether its files are among those `present` and, with `verify`, hold what was written."""
     try:
         paths = paths_of(files, table)
-        if not paths <= present:
-            return False
-        return not verify or all(_is_intact(files.local(path), is_single_file(table)) for path in paths)
+        if not (verify and paths <= present):
+            return paths <= present
+        if single := upgrades.single_file(table.path):
+            return upgrades.is_readable(files, single)
+        return all(checksum(file.read_bytes()) == file.stem for file in map(files.local, paths))
     except UNREADABLE:
         return False
 
 
-def remove_unnamed(files: Files, tables: Iterable[Table]) -> None:
+def remove_unnamed(files: Files, tables: Iterable[PublishedTable]) -> None:
     """Remove replaced files, and those of killed runs. The caller holds the `features` lock."""
     named = {path for table in tables for path in paths_of(files, table)}
     for path in set(files.find(FOLDER)) - named:
@@ -89,13 +86,7 @@ def remove_unnamed(files: Files, tables: Iterable[Table]) -> None:
         files.forget_copy(path)
 
 
-def copy_table(source: Files, target: Files, table: Table) -> None:
-    """The caller holds the source's `features` lock, so that no file is replaced meanwhile."""
+def copy_table(source: Files, target: Files, table: PublishedTable) -> None:
+    """Copy a table's files. The caller holds the source's `features` lock, so that none is replaced."""
     for path in paths_of(source, table):
         target.upload(source.local(path), path)
-
-
-def _is_intact(path: Path, single_file: bool) -> bool:
-    if single_file:
-        return pl.read_parquet(path, glob=False).height > 0
-    return checksum(path.read_bytes()) == path.stem

@@ -5,7 +5,7 @@ Computing the table again from the log is not enough: it may outlive logs that r
 
 import polars as pl
 
-from clickgate.features.published import Table
+from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Pieces, Span
 from clickgate.features.views import KEY_SEPARATOR, STAMP, View
@@ -13,8 +13,8 @@ from clickgate.ingest.stored.erasures import Erased
 from clickgate.storage.files import Files
 
 
-def without_erased(files: Files, view: View, table: Table, erased: Erased) -> Table:
-    """Write the files that change. The new table counts once the ledger names it."""
+def without_erased(files: Files, view: View, table: PublishedTable, erased: Erased) -> PublishedTable:
+    """Write the table's files again without the values. The result counts once the ledger names it."""
     if not erased.reads((*view.keys, *(field.name for field in view.fields))):
         return table
     before = contents.load(files, table)
@@ -26,7 +26,7 @@ def without_erased(files: Files, view: View, table: Table, erased: Erased) -> Ta
     return table.model_copy(update=facts)
 
 
-def holds_erased(files: Files, view: View, table: Table, erased: Erased) -> bool:
+def holds_erased(files: Files, view: View, table: PublishedTable, erased: Erased) -> bool:
     frames = (pieces.scan(files, [piece]).collect() for piece in contents.load(files, table).rows)
     return any(not _without(view, rows, erased).equals(rows) for rows in frames)
 
@@ -41,7 +41,7 @@ def _cleaned(files: Files, folder: str, view: View, before: Pieces, erased: Eras
 
 
 def _without(view: View, rows: pl.DataFrame, erased: Erased) -> pl.DataFrame:
-    """`rows` are a table's rows or its steps. Both begin with the key, and a history is their last column."""
+    """Remove erased values from a table's rows or steps. Both have the key first and any history last."""
     parts = rows[:, 0].str.split(KEY_SEPARATOR)
     named = [parts.list.get(place, null_on_oob=True).alias(key) for place, key in enumerate(view.keys)]
     if view.rolling is None:

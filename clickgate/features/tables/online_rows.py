@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from clickgate.config.values import MICROSECOND
-from clickgate.features.published import AFTER_PAUSE, Table
+from clickgate.features.published import AFTER_PAUSE, PublishedTable
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import BEGINNING, Pieces, Span
 from clickgate.features.views import STAMP, View
@@ -24,14 +24,15 @@ _ROW = "row_hash"
 
 
 @dataclass(frozen=True)
-class Change:
+class OnlineChange:
+    """Holds rows to write to the online store, and keys to delete from it."""
+
     written: pl.DataFrame = field(default_factory=pl.DataFrame)
     deleted: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """Only its keys."""
 
 
-def as_of(files: Files, view: View, table: Table, now: datetime) -> Table:
-    """`table`, with the stamps that bound what is online at `now`."""
+def as_of(files: Files, view: View, table: PublishedTable, now: datetime) -> PublishedTable:
+    """Return `table` with the stamps that bound which of its rows are online at `now`."""
     rows = contents.load(files, table).rows
     present = table.paused_at or now
     due = max(present, now)
@@ -43,15 +44,19 @@ def as_of(files: Files, view: View, table: Table, now: datetime) -> Table:
     return table.model_copy(update=stamps)
 
 
-def changes(files: Files, view: View, before: Table, after: Table) -> Iterator[Change]:
-    """What turns the online rows of `before` into those of `after`. It reads only where they differ."""
+def changes(
+    files: Files, view: View, before: PublishedTable, after: PublishedTable
+) -> Iterator[OnlineChange]:
+    """Yield what turns the online rows of `before` into those of `after`, reading only what differs."""
     old, new = contents.load(files, before).rows, contents.load(files, after).rows
     key = view.join_key
     for prefix in ("", AFTER_PAUSE):
         was, span = _online_span(before, prefix), _online_span(after, prefix)
         prefixed = (prefix + pl.col(key)).alias(key)
         if not pieces.overlapping(old, was):
-            yield from (Change(r.with_columns(prefixed)) for r in pieces.newest_rows(files, new, span, key))
+            yield from (
+                OnlineChange(r.with_columns(prefixed)) for r in pieces.newest_rows(files, new, span, key)
+            )
             continue
         changed = _changed_keys(files, key, (old, was), (new, span))
         if changed.is_empty():
@@ -62,13 +67,13 @@ def changes(files: Files, view: View, before: Table, after: Table) -> Iterator[C
             # A change to an older row, such as its expiry, leaves the key's newest as it was.
             rows = newest.join(changed, on=key).filter(pl.col(STAMP) <= pl.col(f"{STAMP}_right"))
             if rows.height:
-                yield Change(rows.select(newest.columns).with_columns(prefixed))
+                yield OnlineChange(rows.select(newest.columns).with_columns(prefixed))
         if gone.height:
-            yield Change(deleted=gone.select(prefixed))
+            yield OnlineChange(deleted=gone.select(prefixed))
 
 
-def keys(files: Files, view: View, table: Table, most: int) -> list[str]:
-    """Every key that is online; none if there are more than `most`."""
+def keys(files: Files, view: View, table: PublishedTable, most: int) -> list[str]:
+    """Return every key that is online, or an empty list if there are more than `most`."""
     stored, found = contents.load(files, table).rows, pl.Series(dtype=pl.String)
     for prefix in ("", AFTER_PAUSE):
         for rows in pieces.each(files, stored, _online_span(table, prefix)):
@@ -79,8 +84,8 @@ def keys(files: Files, view: View, table: Table, most: int) -> list[str]:
     return list(map(sys.intern, found.sort()))
 
 
-def _online_span(table: Table, prefix: str) -> Span:
-    """The stamps of the rows from which those under `prefix` are taken."""
+def _online_span(table: PublishedTable, prefix: str) -> Span:
+    """Return the span of stamps whose rows are online under keys that begin with `prefix`."""
     last = table.online_through or BEGINNING
     if prefix:
         return Span((table.paused_at or last) + MICROSECOND, last)
@@ -88,7 +93,7 @@ def _online_span(table: Table, prefix: str) -> Span:
 
 
 def _changed_keys(files: Files, key: str, old: tuple[Pieces, Span], new: tuple[Pieces, Span]) -> pl.DataFrame:
-    """The keys of the rows that only one side holds, each with the last stamp of those rows."""
+    """Return the keys of the rows that only one side holds, each with the last stamp of those rows."""
     sides = [
         {(p, Span(max(p.first, span.first), min(p.last, span.last))) for p in pieces.overlapping(rows, span)}
         for rows, span in (old, new)

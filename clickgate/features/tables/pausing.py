@@ -12,20 +12,19 @@ from clickgate.config.schema import Schema
 from clickgate.config.values import MICROSECOND
 from clickgate.features import counts
 from clickgate.features.tables import pieces
-from clickgate.features.tables.contents import Contents
+from clickgate.features.tables.contents import TableContents
 from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
 from clickgate.storage import extents
-from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
 
 
-def paused_at(storage: Storage, schema: Schema, view: View, contents: Contents) -> datetime | None:
-    """The stamp at which it stands; none if it follows the workspace's clock."""
+def paused_at(storage: Storage, schema: Schema, view: View, contents: TableContents) -> datetime | None:
+    """Return the stamp at which the table's clock stands, or None if it follows the workspace's clock."""
     files, settings = storage.files, counts.settings(view)
     if schema.columns.time is None:
         return contents.rows[-1].last if contents.rows else None
-    end = _end_of_old_log(storage.ledger, view)
+    end = extents.end_of_log_that_came_late(storage.ledger, settings.window)
     stamp = pieces.last_stamp(files, contents.rows, counts.stamp_of(view, end)) if end else None
     if stamp is None:
         return None
@@ -38,8 +37,3 @@ def paused_at(storage: Storage, schema: Schema, view: View, contents: Contents) 
         if steps * settings.step >= settings.window:
             return None
     return stamp
-
-
-def _end_of_old_log(ledger: Ledger, view: View) -> datetime | None:
-    """The log's last time, live traffic aside, if that was more than a window before it arrived."""
-    return extents.end_of_log_that_came_late(ledger, counts.settings(view).window)

@@ -38,11 +38,11 @@ class Piece(Frozen):
 
 
 Pieces = tuple[Piece, ...]
-"""In time order, without overlap."""
+"""A table's pieces are in time order and do not overlap."""
 
 
 def merged(spans: Iterable[Span], gap: timedelta) -> list[Span]:
-    """`spans` in order, with those that lie at most `gap` apart made one."""
+    """Sort the spans, and join those that lie at most `gap` apart."""
     found: list[Span] = []
     for span in sorted(spans):
         if found and span.first - found[-1].last <= gap:
@@ -53,7 +53,7 @@ def merged(spans: Iterable[Span], gap: timedelta) -> list[Span]:
 
 
 def spans_of(stamps: pl.Series, gap: timedelta) -> list[Span]:
-    """The stretches in which `stamps` follow each other at most `gap` apart."""
+    """Return the spans within which `stamps` follow each other at most `gap` apart."""
     ordered = stamps.unique().sort()
     starts = (ordered.diff() > gap).fill_null(True)
     return list(map(Span, ordered.filter(starts), ordered.filter(starts.shift(-1, fill_value=True))))
@@ -64,12 +64,12 @@ def overlapping(pieces: Iterable[Piece], span: Span) -> list[Piece]:
 
 
 def scan(files: Files, pieces: Sequence[Piece]) -> pl.LazyFrame:
-    """The rows of one piece or more."""
+    """Scan the rows of the pieces. There must be at least one piece."""
     return pl.scan_parquet([files.local(piece.path) for piece in pieces], glob=False, hive_partitioning=False)
 
 
 def each(files: Files, pieces: Iterable[Piece], span: Span) -> Iterator[pl.LazyFrame]:
-    """The rows within `span`, one piece at a time."""
+    """Yield the rows within `span`, one piece at a time."""
     return (scan(files, [piece]).filter(span.holds_row) for piece in overlapping(pieces, span))
 
 
@@ -94,7 +94,7 @@ def first_stamp(files: Files, pieces: Pieces, after: datetime) -> datetime | Non
 def newest_rows(
     files: Files, pieces: Pieces, span: Span, key: str, keys: pl.DataFrame | None = None
 ) -> Iterator[pl.DataFrame]:
-    """The newest row within `span` of each of `keys`, or of every key, in frames that are not empty."""
+    """Yield the newest row within `span` of each of `keys`, or of every key. No frame is empty."""
     found = pl.DataFrame(schema={key: pl.String})
     for rows in each(files, reversed(pieces), span):
         if keys is not None and found.height == keys.height:
@@ -107,7 +107,7 @@ def newest_rows(
 
 
 def splice(files: Files, folder: str, pieces: Pieces, span: Span, rows: pl.DataFrame | None = None) -> Pieces:
-    """`pieces` with `rows`, whose first column is their key, in place of what they held within `span`."""
+    """Replace what `pieces` hold within `span` by `rows`, whose first column is their key."""
     touched = overlapping(pieces, span)
     frames = [] if rows is None or rows.is_empty() else [rows]
     if not touched and not frames:

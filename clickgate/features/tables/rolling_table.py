@@ -18,10 +18,11 @@ from clickgate.config.values import MICROSECOND
 from clickgate.features import counts, recent
 from clickgate.features.counts import KEY
 from clickgate.features.tables import pieces
-from clickgate.features.tables.contents import Contents, rows_folder, steps_folder
+from clickgate.features.tables.contents import TableContents, rows_folder, steps_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.ingest.stored.fields import scan_as
+from clickgate.objectives import objectives_of
 from clickgate.runtime.workers import Workers
 from clickgate.storage import partitions
 from clickgate.storage.partitions import LOG, Partition
@@ -34,7 +35,7 @@ _SHORTEST_GAP = timedelta(days=1)
 
 
 AddColumns = Callable[[pl.DataFrame], pl.DataFrame]
-"""Gives the log's rows the derived and side-table columns that a view sums up."""
+"""A function that adds to the log's rows the derived and side-table columns that a view reads."""
 
 
 class RollingTable:
@@ -48,31 +49,28 @@ class RollingTable:
         workers: Workers,
     ) -> None:
         self._add_columns, self._workers = add_columns, workers
-        self._storage, self._config, self._files, self._schema, self._view = (
-            storage,
-            config,
-            storage.files,
-            schema,
-            view,
-        )
+        self._storage, self._config, self._files = storage, config, storage.files
+        self._schema, self._view = schema, view
         self._window = counts.settings(view).window
         self._gap = max(self._window, _SHORTEST_GAP)
 
-    def updated(self, before: Contents, new: Sequence[Partition], removed: Sequence[Partition]) -> Contents:
+    def updated(
+        self, before: TableContents, new: Sequence[Partition], removed: Sequence[Partition]
+    ) -> TableContents:
         changed = self._stamps_of(new, removed)
         steps, rows = self._total_again(before.steps, changed), before.rows
         for span in changed:
             reached = Span(span.first, span.last + self._window - MICROSECOND)
             work = sum(piece.rows for piece in pieces.overlapping(steps, reached))
             rows = self._replaced(rows_folder(self._view), rows, reached, work, partial(self._sum, steps))
-        return Contents(rows=rows, steps=steps)
+        return TableContents(rows=rows, steps=steps)
 
     def steps_of(self, stored: Sequence[Partition]) -> Pieces:
         return self._total_again((), self._stamps_of(stored, []))
 
-    def trimmed(self, before: Contents, through: datetime) -> Contents:
+    def trimmed(self, before: TableContents, through: datetime) -> TableContents:
         span = Span(last=through)
-        return Contents(
+        return TableContents(
             rows=pieces.splice(self._files, rows_folder(self._view), before.rows, span),
             steps=pieces.splice(self._files, steps_folder(self._view), before.steps, span),
         )
@@ -102,7 +100,7 @@ class RollingTable:
         rows: int,
         compute: Callable[[Span], pl.DataFrame | None],
     ) -> Pieces:
-        """`before`, with what `compute` makes of about so many `rows` in place of all within `span`."""
+        """Replace all that `before` holds within `span` by what `compute` makes of about `rows` rows."""
 
         def written(part: Span) -> Pieces:
             # Only the first part keeps what lies before the span, and only the last what lies after it.
@@ -115,15 +113,17 @@ class RollingTable:
     def _step_totals(self, stamps: Span) -> pl.DataFrame | None:
         if not self._log_for(stamps):
             return None
-        view, logs = self._view, self._scans(stamps)
-        return recent.step_clicks(view, view.recent, logs) if view.recent else counts.step_totals(view, logs)
+        view, clicks, logs = self._view, objectives_of(self._schema).main, self._scans(stamps)
+        if view.recent:
+            return recent.step_clicks(view, view.recent, clicks, logs)
+        return counts.step_totals(view, clicks, logs)
 
     def _log_for(self, stamps: Span) -> list[Partition]:
         since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.click_wait
         return partitions.stored(self._storage.ledger, LOG, since=since, until=until)
 
     def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
-        """The log's rows whose steps have these stamps."""
+        """Yield the log's rows whose steps have these stamps, a few partitions at a time."""
         stored, sources = self._log_for(stamps), self._schema.sources(self._view.reads)
         fields = [field for field in self._schema.log_fields if field.name in sources]
         within = counts.first_stamp(self._view, pl.col(TIME)).is_between(*stamps)
@@ -134,7 +134,7 @@ class RollingTable:
             stored = stored[count:]
 
     def _sum(self, steps: Pieces, span: Span) -> pl.DataFrame | None:
-        """The counts that are stamped within `span`."""
+        """Sum the steps into the feature rows that are stamped within `span`."""
         own = [rows.select(pl.col(KEY).unique()) for rows in pieces.each(self._files, steps, span)]
         if not own:
             return None
@@ -150,7 +150,7 @@ class RollingTable:
         return rows.filter(pl.col(STAMP) >= span.first)
 
     def _divided(self, span: Span, rows: int) -> Iterator[Span]:
-        """Parts of `span` that each fit in memory, and are a window long unless workers share them."""
+        """Divide `span` into parts that fit in memory. Only sharing among workers cuts below a window."""
         whole = span.last - span.first + MICROSECOND
         length = min(max(whole / max(math.ceil(rows / _ROWS_AT_ONCE), 1), self._window), whole)
         sharing = min(self._workers.count, math.ceil(rows / pieces.PIECE_ROWS)) or 1

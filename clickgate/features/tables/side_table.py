@@ -13,7 +13,7 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME, Field, Schema
 from clickgate.features.stages import key_of
 from clickgate.features.tables import pieces
-from clickgate.features.tables.contents import Contents, rows_folder
+from clickgate.features.tables.contents import TableContents, rows_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.ingest.stored.fields import scan_as
@@ -23,32 +23,27 @@ from clickgate.storage.partitions import Partition
 from clickgate.storage.stores import Storage
 
 _GAP = timedelta(days=30)
-"""Rows that lie further apart are written apart, which spares rewriting what is between them."""
+"""Rows whose stamps lie further apart are written separately, to spare rewriting what lies between."""
 
 
 class SideTable:
     def __init__(self, storage: Storage, config: Config, schema: Schema, view: View) -> None:
-        self._storage, self._config, self._files, self._schema, self._view = (
-            storage,
-            config,
-            storage.files,
-            schema,
-            view,
-        )
+        self._storage, self._config, self._files = storage, config, storage.files
+        self._schema, self._view = schema, view
 
-    def updated(self, before: Contents, new: Sequence[Partition], removed: Sequence[Partition]) -> Contents:
+    def updated(
+        self, before: TableContents, new: Sequence[Partition], removed: Sequence[Partition]
+    ) -> TableContents:
         # A row that was left out as a repeat may be none once the rows before it have changed.
         if removed or any(partition.first_time < before.thinned_through for partition in new):
-            before = Contents()
+            before = TableContents()
             new = partitions.stored(self._storage.ledger, partitions.side_table(self._view.entity))
         rows, thinned_through = before.rows, before.thinned_through
         earliest_to_come = [*itertools.accumulate((p.first_time for p in reversed(new)), min, initial=END)]
         for partition in new:
             delivered = self._read(partition)
-            in_order = (
-                max(rows[-1].last if rows else BEGINNING, partition.last_time) <= earliest_to_come.pop()
-            )
-            if in_order:  # A snapshot of the present, such as a daily export, which mostly repeats the last.
+            # A snapshot that comes in time order, such as a daily export, mostly repeats the last one.
+            if max(rows[-1].last if rows else BEGINNING, partition.last_time) <= earliest_to_come.pop():
                 changes = self._without_repeats(rows, delivered)
                 if changes.height < delivered.height:
                     delivered, thinned_through = changes, max(thinned_through, partition.last_time)
@@ -57,10 +52,10 @@ class SideTable:
                 stamp = self._stamp_of(export)
                 rows = self._with(rows, self._left_out(rows, export, stamp))
                 thinned_through = max(thinned_through, stamp)
-        return Contents(rows=rows, thinned_through=thinned_through)
+        return TableContents(rows=rows, thinned_through=thinned_through)
 
     def _whole_export_ending_in(self, partition: Partition) -> list[Partition]:
-        """Its partitions, if all its parts are stored and this one came last."""
+        """Return the partitions of the whole export that this partition completes, if there is one."""
         batch = batches.get(self._storage.ledger, str(partition.batch))
         if batch is None or batch.export is None or not batch.export.whole:
             return []
@@ -70,12 +65,12 @@ class SideTable:
         return found if is_last and len(parts) >= batch.export.parts else []
 
     def _stamp_of(self, export: list[Partition]) -> datetime:
-        """When its missing keys ended. If its rows have dates of their own, only its delivery tells."""
+        """Return when the keys that the export lacks ended: at its one date, or else when it came."""
         first, last = min(p.first_time for p in export), max(p.last_time for p in export)
         return last if first == last else max(last, export[0].created)
 
     def _left_out(self, rows: Pieces, export: list[Partition], stamp: datetime) -> pl.DataFrame:
-        """A row without values for each key that has some at `stamp` and is not in the export."""
+        """Return a row without values for each key that has values at `stamp` and is not in the export."""
         key, values = self._view.join_key, self._view.stored_names
         present = pl.concat(self._read(partition) for partition in export)
         standing = pl.concat([present.clear(), *pieces.newest_rows(self._files, rows, Span(last=stamp), key)])
@@ -98,7 +93,7 @@ class SideTable:
         )
 
     def _without_repeats(self, rows: Pieces, delivered: pl.DataFrame) -> pl.DataFrame:
-        """Without the rows that give their key the values that it has already."""
+        """Drop the delivered rows that give their key the values that it has already."""
         key = self._view.join_key
         standing = pieces.newest_rows(self._files, rows, Span(), key, delivered.select(key))
         return _without(delivered, (frame.lazy().drop(STAMP) for frame in standing))

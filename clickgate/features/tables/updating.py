@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from clickgate.config import Config
 from clickgate.config.schema import Schema
-from clickgate.features.published import Table
+from clickgate.features import upgrades
+from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pausing, pieces
-from clickgate.features.tables.contents import Contents
-from clickgate.features.tables.pieces import Span
+from clickgate.features.tables.contents import TableContents
 from clickgate.features.tables.rolling_table import AddColumns, RollingTable
 from clickgate.features.tables.side_table import SideTable
 from clickgate.features.views import View
@@ -41,12 +41,12 @@ def update(
     config: Config,
     schema: Schema,
     view: View,
-    before: Table,
+    before: PublishedTable,
     through: Horizon,
     add_columns: AddColumns,
     workers: Workers,
-) -> Table:
-    """Write the files of the new table. It counts once the ledger names it."""
+) -> PublishedTable:
+    """Write the files of the updated table and return it. It counts once the ledger names it."""
     kinds = _source_kinds(view)
     removed = [p for kind in kinds for p in partitions.removed(storage.ledger, kind, before.last_removal)]
     new = [p for kind in kinds for p in partitions.after(storage.ledger, kind, before.last_partition)]
@@ -60,8 +60,11 @@ def update(
         new, removed = _as_changes_of_the_log(storage.ledger, new, removed)
     rolling = RollingTable(storage, config, schema, view, add_columns, workers) if view.rolling else None
     stored = found = contents.load(storage.files, before)
-    if contents.is_single_file(before):
-        found = _cut_into_pieces(storage, view, stored, rolling)
+    if single := upgrades.single_file(before.path):
+        found = TableContents(
+            rows=upgrades.cut_into_pieces(storage.files, contents.rows_folder(view), single),
+            steps=rolling.steps_of(partitions.stored(storage.ledger, partitions.LOG)) if rolling else (),
+        )
     if new or removed:
         table = rolling or SideTable(storage, config, schema, view)
         found = table.updated(found, new, removed if before.path else [])
@@ -73,16 +76,16 @@ def update(
         facts["path"] = contents.save(storage.files, view, found)
         facts["last_stamp"] = found.rows[-1].last if found.rows else None
     after = before.model_copy(update=facts)
-    _tell_of_clock(schema, view, before, after)
+    _log_change_of_clock(schema, view, before, after)
     return after
 
 
-def has_new_partitions(ledger: Ledger, view: View, table: Table) -> bool:
+def has_new_partitions(ledger: Ledger, view: View, table: PublishedTable) -> bool:
     newest = (partitions.last(ledger, kind) for kind in _source_kinds(view))
     return any(last is not None and last.number > table.last_partition for last in newest)
 
 
-def holds_removed_rows(ledger: Ledger, view: View, table: Table) -> bool:
+def holds_removed_rows(ledger: Ledger, view: View, table: PublishedTable) -> bool:
     return any(partitions.removed(ledger, kind, table.last_removal) for kind in _source_kinds(view))
 
 
@@ -102,26 +105,15 @@ def _as_changes_of_the_log(
     return list(logs.values()), [p for p in removed if p.kind == partitions.LOG]
 
 
-def _cut_into_pieces(
-    storage: Storage, view: View, single: Contents, rolling: RollingTable | None
-) -> Contents:
-    """The rows are kept as they are, since retention may have cleared the logs that they came from."""
-    rows = pieces.scan(storage.files, single.rows).collect()
-    return Contents(
-        rows=pieces.splice(storage.files, contents.rows_folder(view), (), Span(), rows),
-        steps=rolling.steps_of(partitions.stored(storage.ledger, partitions.LOG)) if rolling else (),
-    )
-
-
-def _last_unreadable_stamp(storage: Storage, view: View, found: Contents) -> datetime | None:
-    """That of the newest counts that had expired before the oldest row that the log still holds."""
+def _last_unreadable_stamp(storage: Storage, view: View, found: TableContents) -> datetime | None:
+    """Return the stamp of the newest counts that expired before the oldest row that the log holds."""
     if view.ttl is None or not found.rows:
         return None
     oldest = extents.oldest_time(storage.ledger, partitions.LOG)
     return pieces.last_stamp(storage.files, found.rows, oldest - view.ttl) if oldest else None
 
 
-def _tell_of_clock(schema: Schema, view: View, before: Table, after: Table) -> None:
+def _log_change_of_clock(schema: Schema, view: View, before: PublishedTable, after: PublishedTable) -> None:
     if schema.columns.time is None or not after.has_rows or bool(before.paused_at) == bool(after.paused_at):
         return
     features = f"{view.entity}'s {'recent clicks' if view.recent else 'counts'}"

@@ -1,13 +1,12 @@
-"""`clean`: the ledger lists a file as disposable first, and only what it lists is deleted."""
+"""Clears what retention no longer keeps. A file is deleted only after the ledger lists it as disposable."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from clickgate.labels import retention as streams
 from clickgate.registry import verdicts, versions
+from clickgate.serving.bento.store import BentoStore
 from clickgate.storage import batches, disposal, partitions, receipts
 from clickgate.storage.batches import Batch
 from clickgate.storage.disposal import Disposable
@@ -16,7 +15,7 @@ from clickgate.workflows.upkeep import compaction, reserve, retention, samples
 from clickgate.workflows.workspace import Workspace
 
 _AT_ONCE = 50
-"""A transaction must fit in the reserve."""
+"""So many partitions are cleared in one transaction, which must fit in the space that `reserve` keeps."""
 _RECEIPTS_A_MERGE = 24
 _LOGS, _TRAFFIC = "retention.logs", "retention.predictions"
 _QUARANTINE, _VERSIONS = "retention.quarantine", "retention.versions"
@@ -25,50 +24,45 @@ _QUARANTINE, _VERSIONS = "retention.quarantine", "retention.versions"
 @dataclass(frozen=True)
 class Deletion:
     path: str
-    """In the store, or absolute."""
+    """The path is relative to the file store, or absolute for a file outside it."""
     why: str
     bytes: int
 
 
 @dataclass(frozen=True)
-class Cleared:
+class CleaningReport:
     log_partitions: int
     log_rows: int
     prediction_partitions: int
     versions: tuple[str, ...]
     quarantined_batches: int
     merged_partitions: int
-    """Small files of the log. A later `clean` deletes them, once nothing can be reading them."""
+    """How many small files of the log were merged. A later `clean` deletes them, once none can be in use."""
     deleted: tuple[Deletion, ...]
-    """Every file."""
+    """Every file that was deleted, or that a dry run would delete."""
 
 
-def clean(workspace: Workspace, *, dry_run: bool = False) -> Cleared:
+def clean(workspace: Workspace, *, dry_run: bool = False) -> CleaningReport:
     with reserve.at_hand(workspace):
         lock = workspace.ledger.lock
         # Training, ingest and the feature store read partitions that they listed a while ago.
-        with lock("train"), lock("ingest"), lock("features"), lock("versions"):
+        with lock("train"), lock("packaging"), lock("ingest"), lock("features"), lock("versions"):
             return _clean(workspace, dry_run)
 
 
-def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
-    logs, traffic = (
-        streams.with_their_sources(workspace.storage, workspace.config, retention.old_logs(workspace)),
-        retention.old_traffic(workspace),
-    )
+def _clean(workspace: Workspace, dry_run: bool) -> CleaningReport:
+    logs = streams.with_their_sources(workspace.storage, workspace.config, retention.old_logs(workspace))
+    traffic = retention.old_traffic(workspace)
     held, going = retention.old_quarantine(workspace), {partition.path for partition in logs}
     small = compaction.due(workspace, going)
     recent = [path for path in workspace.files.find(receipts.RECENT) if path.endswith(".gz")]
-    due, quarantined = (
-        disposal.due(workspace.storage),
-        [Disposable(batch.folder, _QUARANTINE) for batch in held],
-    )
+    due = disposal.due(workspace.storage)
     recent = sorted(set(recent) - {file.path for file in due}) if len(recent) >= _RECEIPTS_A_MERGE else []
     listed = [
         *due,
         *_files_of(workspace, logs, _LOGS),
         *_files_of(workspace, traffic, _TRAFFIC),
-        *quarantined,
+        *(Disposable(batch.folder, _QUARANTINE) for batch in held),
         *(Disposable(path, compaction.MERGED) for path in recent),
     ]
     deleted = _measured(workspace, listed)
@@ -84,7 +78,7 @@ def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
         samples.follow_the_log(workspace, advance=True)
         _merge_receipts(workspace, recent)
         compaction.compact(workspace, small)
-    return Cleared(
+    return CleaningReport(
         log_partitions=len(logs),
         log_rows=sum(partition.rows for partition in logs if partition.kind == partitions.LOG),
         prediction_partitions=len(traffic),
@@ -96,7 +90,7 @@ def _clean(workspace: Workspace, dry_run: bool) -> Cleared:
 
 
 def _files_of(workspace: Workspace, old: Sequence[Partition], why: str) -> Iterator[Disposable]:
-    """A merged file goes with the last of its partitions."""
+    """Yield the files that go with these partitions. A merged file goes with the last of its partitions."""
     merged = {partition.merged_into for partition in old}
     for file, going in Counter(partition.file for partition in old).items():
         if file not in merged or going == len(partitions.sharing(workspace.ledger, file)):
@@ -140,35 +134,23 @@ def _clear_versions(workspace: Workspace, dry_run: bool) -> tuple[tuple[str, ...
                 versions.mark_cleared(connection, version, workspace.now())
             disposal.schedule(connection, _files_of_versions(workspace, old), _VERSIONS)
     names = tuple(version.name for version in old)
-    deleted = _measured(
-        workspace, [Disposable(path, _VERSIONS) for path in _files_of_versions(workspace, old)]
-    )
-    for bento in _bentos(workspace, names):
-        files = sorted(path for path in bento.rglob("*") if path.is_file())
-        deleted += [Deletion(str(path), _VERSIONS, path.stat().st_size) for path in files]
-        if not dry_run:
-            shutil.rmtree(bento)
+    deleted = _measured(workspace, [Disposable(p, _VERSIONS) for p in _files_of_versions(workspace, old)])
+    store = BentoStore(workspace.root / "state" / "bentoml")
+    with workspace.ledger.read() as connection:
+        bentos = store.of_versions(lambda name: name in names or versions.is_cleared(connection, name))
+    files = sorted(path for bento in bentos for path in bento.rglob("*") if path.is_file())
+    deleted += [Deletion(str(path), _VERSIONS, path.stat().st_size) for path in files]
+    if not dry_run:
+        store.delete(bentos)
     if old and not dry_run:
         disposal.delete_due(workspace.storage, _VERSIONS)
     return names, deleted
 
 
 def _files_of_versions(workspace: Workspace, old: Sequence[versions.Version]) -> list[str]:
-    """Their folders, and the rows that their verdicts kept."""
+    """Return the versions' folders, and the files of rows that their verdicts kept."""
     judged = (one for version in old for one in verdicts.recent(workspace.ledger, version=version.name))
     return [*(version.folder for version in old), *(one.probe for one in judged)]
-
-
-def _bentos(workspace: Workspace, going: Sequence[str]) -> list[Path]:
-    """The Bentos of cleared versions, and their copies in BentoML's model store. Pinned Bentos stay."""
-    found = (workspace.root / "state" / "bentoml").glob("*/*/v[0-9]*-*")
-    of_version = {path: path.name.split("-")[0] for path in found if "-pinned-" not in path.name}
-    with workspace.ledger.read() as connection:
-        return [
-            path
-            for path, name in of_version.items()
-            if name in going or (name[1:].isdecimal() and versions.is_cleared(connection, name))
-        ]
 
 
 def _merge_receipts(workspace: Workspace, recent: Sequence[str]) -> None:

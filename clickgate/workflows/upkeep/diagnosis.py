@@ -7,21 +7,30 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 from typing import Literal
 
-import sqlalchemy as sa
-
 from clickgate.config.addresses import with_environment
 from clickgate.errors import ClickgateError
+from clickgate.feature_repo.redis_store import RedisStore
+from clickgate.ingest.checks import attention
+from clickgate.ingest.intake import incoming
+from clickgate.ingest.sources import deliveries
+from clickgate.ingest.stored import erasures, stored_settings
+from clickgate.integrations.ray import check_cluster
+from clickgate.labels import summary
 from clickgate.registry import deployments, versions
+from clickgate.runtime.importing import large_imports
+from clickgate.storage import partitions
+from clickgate.storage.ledger import try_address
 from clickgate.storage.manifest import MODEL_FILE
+from clickgate.workflows.upkeep import inventory
 from clickgate.workflows.workspace import Workspace
 
 PATIENCE_SECONDS = 15
 _CLUSTER_PATIENCE_SECONDS = 120
-"""A worker has to start, and perhaps to wait for a free CPU."""
+"""A cluster gets longer to answer, since a worker has to start and perhaps to wait for a free CPU."""
 _LOW_DISK_BYTES = 1 << 30
 _CHECKSUM_BYTES = 1 << 30
 # A distribution, the extra that brings it, and what needs it.
@@ -53,13 +62,8 @@ def packages() -> Iterator[Finding]:
             yield Finding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
 
 
-def workspace_at(
-    root: Path,
-    online_store: Callable[[Workspace], str],
-    cluster: Callable[[Workspace], str],
-    kubeflow: Callable[[Workspace], str] | None = None,
-) -> Iterator[Finding]:
-    """`online_store` connects to Redis as the service does; `cluster` and `kubeflow` as a step does."""
+def workspace_at(root: Path) -> Iterator[Finding]:
+    """Check the workspace's settings and each of its stores, and then what the stores hold."""
     try:
         workspace = Workspace.open(root)
     except ClickgateError as error:
@@ -77,15 +81,15 @@ def workspace_at(
         if address := getattr(config.stores, key):
             probes[f"stores.{key}"] = functools.partial(_database, address, f"stores.{key}")
     if config.stores.online:
-        probes["stores.online"] = online_store
+        probes["stores.online"] = lambda _: RedisStore(workspace.ledger, config).check()
     findings = {subject: _examine(subject, probe, workspace) for subject, probe in probes.items()}
     yield from findings.values()
-    if config.kubeflow.host and kubeflow:
-        yield _examine("kubeflow.host", kubeflow, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
+    if config.kubeflow.host and util.find_spec("kfp"):
+        yield _examine("kubeflow.host", _kubeflow, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     elif config.kubeflow.host:
         yield Finding("kubeflow.host", "absent", "not checked, since that needs kfp")
     if config.compute.ray:
-        yield _examine("compute.ray", cluster, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
+        yield _examine("compute.ray", _ray, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
         yield _examine("stored settings", _stored_settings, workspace, patience=None)
         yield _examine("stored files", _stored_files, workspace, patience=None)
@@ -102,7 +106,7 @@ def _examine(
     workspace: Workspace,
     patience: float | None = PATIENCE_SECONDS,
 ) -> Finding:
-    """In a thread of its own, because each client has its own idea of how long to keep trying."""
+    """Run a probe in a thread, and give up after `patience` seconds, however long its client would try."""
     findings = [Finding(subject, "failed", f"no answer in {patience} s")]
 
     def attempt() -> None:
@@ -126,9 +130,6 @@ def _disk(workspace: Workspace) -> str:
 
 
 def _source_folder(workspace: Workspace) -> str:
-    from clickgate.ingest.intake import incoming
-    from clickgate.ingest.sources import deliveries
-
     address = incoming.source_folder(workspace.storage, workspace.config.source)
     system, path = deliveries.locate(address)
     # A prefix in a bucket exists only while it holds something, so there the bucket has to do.
@@ -153,30 +154,20 @@ def _ledger(workspace: Workspace) -> str:
 
 
 def _stored_settings(workspace: Workspace) -> str:
-    from clickgate.ingest.stored import stored_settings
-    from clickgate.storage import partitions
-
     for kind in (partitions.LOG, *map(partitions.side_table, workspace.config.entities)):
         stored_settings.require(workspace.storage, workspace.config, kind)
     return "the stored rows were read under today's"
 
 
 def _stored_files(workspace: Workspace) -> str:
-    from clickgate.workflows.upkeep import inventory
-
     found = inventory.take(workspace, checksum_bytes=_CHECKSUM_BYTES)
     if found.problems:
         raise ClickgateError(" ".join(found.problems))
-    unknown = (
-        f"; {len(found.unknown):,} that the ledger does not name are left alone" if found.unknown else ""
-    )
+    unknown = f"; {len(found.unknown):,} that the ledger does not name are left alone" * bool(found.unknown)
     return f"all {found.files:,} are there, and the newest {found.read:,} read back whole{unknown}"
 
 
 def _stored_fields(workspace: Workspace) -> str:
-    from clickgate.storage import partitions
-    from clickgate.workflows.upkeep import inventory
-
     schema = workspace.config.log_schema
     if partitions.last(workspace.ledger, partitions.LOG) is None:
         return "no rows are stored yet"
@@ -192,9 +183,6 @@ def _stored_fields(workspace: Workspace) -> str:
 
 
 def _quarantine(workspace: Workspace) -> Finding:
-    from clickgate.ingest.checks import attention
-    from clickgate.workflows.upkeep import inventory
-
     unresolved = [batch.id for batch in attention.unresolved(workspace.ledger)]
     if not unresolved:
         return Finding("quarantine", "ok", "0 unresolved files")
@@ -204,8 +192,6 @@ def _quarantine(workspace: Workspace) -> Finding:
 
 
 def _erasures(workspace: Workspace) -> str:
-    from clickgate.ingest.stored import erasures
-
     every = erasures.every(workspace.ledger)
     if not all(erasure.finished for erasure in every):
         raise ClickgateError("An erasure was stopped before its end. Run it again, or run `clickgate clean`.")
@@ -213,14 +199,22 @@ def _erasures(workspace: Workspace) -> str:
 
 
 def _database(address: str, key: str, _: Workspace) -> str:
-    with sa.create_engine(with_environment(address, key), poolclass=sa.NullPool).connect() as connection:
-        connection.execute(sa.select(1))
+    try_address(with_environment(address, key))
     return "answers"
 
 
-def _clicks(workspace: Workspace) -> Iterator[Finding]:
-    from clickgate.labels import summary
+def _kubeflow(workspace: Workspace) -> str:
+    with large_imports():
+        from clickgate.components import cluster
 
+    return cluster.check(workspace.config)
+
+
+def _ray(workspace: Workspace) -> str:
+    return check_cluster(workspace.storage, workspace.config.compute)
+
+
+def _clicks(workspace: Workspace) -> Iterator[Finding]:
     if streams := summary.current(workspace.storage, workspace.config):
         detail = " ".join([*streams.problems, *streams.summary.splitlines()])
         yield Finding("clicks", "failed" if streams.problems else "ok", detail)

@@ -20,9 +20,9 @@ _LISTED = 10
 class Inventory:
     files: int
     read: int
-    """How many of them were compared by content. The others were by size."""
+    """How many of the files were checked by their content. The others were checked by their size."""
     lost: tuple[Partition, ...]
-    """Those whose file is missing or damaged."""
+    """The partitions whose file is missing or damaged."""
     lost_versions: tuple[str, ...]
     unknown: tuple[str, ...]
     """Files of partitions that the ledger neither names nor knows to be disposable."""
@@ -33,7 +33,7 @@ class Inventory:
 
     @property
     def problems(self) -> list[str]:
-        """A sentence for each kind, with the way out."""
+        """Sentences that say what is lost, and how to mend each kind of loss."""
         found = []
         if self.lost:
             found.append(f"Missing or damaged: {some(dict.fromkeys(p.file for p in self.lost))}.")
@@ -50,7 +50,7 @@ class Inventory:
 
 
 def take(workspace: Workspace, checksum_bytes: float = math.inf) -> Inventory:
-    """The newest files are read in full, up to `checksum_bytes` of them."""
+    """Check every file that the ledger names. The newest are read in full, up to `checksum_bytes`."""
     named = partitions.every(workspace.ledger)
     sizes, whole, read = workspace.files.sizes("partitions"), dict[str, bool](), 0
     for partition in reversed(named):
@@ -78,7 +78,7 @@ def take(workspace: Workspace, checksum_bytes: float = math.inf) -> Inventory:
 
 
 def empty_fields(workspace: Workspace, kind: str, fields: Iterable[Field]) -> list[str]:
-    """Those of `fields` of which no stored row of `kind` has a value. The newest file usually settles it."""
+    """Name the `fields` that have no value in any stored row of `kind`. One file usually settles it."""
     empty = list(fields)
     for partition in reversed(partitions.stored(workspace.ledger, kind)):
         if not empty:

@@ -16,36 +16,34 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.loading import override
-from clickgate.config.schema import ID, TIME
+from clickgate.config.schema import TIME
 from clickgate.features.published import PUBLISHED_RECORD
 from clickgate.ingest.intake import one_file
 from clickgate.ingest.intake.sources import Sources
-from clickgate.ingest.stored.earlier_settings import LINE_ID
 from clickgate.ingest.stored.two_streams import LOGGED
 from clickgate.storage import batches, pairing, partitions, receipts, records, restoring
-from clickgate.storage.batches import Batch
-from clickgate.storage.ledger import Transaction
 from clickgate.storage.partitions import LostFileError, Partition
 from clickgate.storage.stores import Storage
-from clickgate.workflows.upkeep import inventory
+from clickgate.workflows.upkeep import inventory, upgrades
 from clickgate.workflows.workspace import Workspace
 
 _TRAFFIC = (partitions.PREDICTIONS, partitions.FEEDBACK)
 
 
 @dataclass(frozen=True)
-class Changes:
+class LedgerChanges:
+    """Counts the batches, versions and deployments that the ledger took over from the store's receipts."""
+
     batches: int
-    """Those whose record was taken from the store. So it is with `versions` and `deployments`."""
     versions: int
     deployments: int
     adopted_files: int
-    """Partitions that belong to no recorded batch, such as the prediction log's."""
+    """How many partitions without a recorded batch it took over, such as the prediction log's."""
     forgotten_files: int
-    """Of predictions and feedback, which the store no longer has."""
+    """How many files of predictions and feedback it gave up, because the store no longer has them."""
 
 
-def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Changes:
+def reconcile(workspace: Workspace, *, dry_run: bool = False) -> LedgerChanges:
     workspace = _unpaired(workspace.root, workspace.config)
     file = workspace.storage.ledger_file
     if not dry_run or file is None or file.exists():
@@ -57,11 +55,11 @@ def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Changes:
 
 
 def _unpaired(root: Path, config: Config) -> Workspace:
-    """The workspace with a ledger that may be used although it does not match the file store."""
+    """Open the workspace so that its ledger may be used although it does not match the file store."""
     return Workspace(config, Storage.of(root, config, reconciling=True))
 
 
-def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
+def _reconcile(workspace: Workspace, dry_run: bool) -> LedgerChanges:
     ledger, files = workspace.ledger, workspace.files
     with ledger.lock("monitor"), ledger.lock("train"), ledger.lock("ingest"), ledger.lock("versions"):
         with ledger.read() as connection:
@@ -77,12 +75,13 @@ def _reconcile(workspace: Workspace, dry_run: bool) -> Changes:
         if not dry_run:
             with ledger.pairing_anew() as connection:
                 restoring.take_over(ledger, connection, news)
-                _adopt(connection, adopted)
+                upgrades.record_batches(connection, adopted)
+                partitions.commit(connection, adopted)
                 partitions.forget(connection, gone, "lost")
                 # The features may have been computed from other partitions of the same numbers.
                 records.delete(connection, [PUBLISHED_RECORD])
     taken = Counter(receipt.table for receipt in news)
-    return Changes(taken["batches"], taken["versions"], taken["deployments"], len(adopted), len(gone))
+    return LedgerChanges(taken["batches"], taken["versions"], taken["deployments"], len(adopted), len(gone))
 
 
 def mend_from_sources(workspace: Workspace, names: Sequence[str]) -> None:
@@ -96,16 +95,16 @@ def mend_from_sources(workspace: Workspace, names: Sequence[str]) -> None:
 
 
 def _without_receipt(workspace: Workspace, *, traffic_only: bool) -> list[Partition]:
-    """The files that the ledger does not know."""
+    """Describe the stored partitions that neither the ledger nor a receipt knows, oldest first."""
     found = []
     for path in inventory.take(workspace, checksum_bytes=0).unknown:
         if path.split("/")[1] in _TRAFFIC or not traffic_only:
             with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # It stays unknown.
-                found += _described(workspace, path, traffic_only)
+                found += _partition_in(workspace, path, traffic_only)
     return sorted(found, key=lambda partition: (partition.created, partition.first_time))
 
 
-def _described(workspace: Workspace, path: str, traffic_only: bool) -> list[Partition]:
+def _partition_in(workspace: Workspace, path: str, traffic_only: bool) -> list[Partition]:
     kind, content = path.split("/")[1], workspace.files.read(path)
     notes, rows = pl.read_parquet_metadata(io.BytesIO(content)), pl.read_parquet(content)
     if traffic_only and notes.get("batch"):
@@ -113,20 +112,5 @@ def _described(workspace: Workspace, path: str, traffic_only: bool) -> list[Part
     earliest = pl.min_horizontal(name for name in (TIME, LOGGED) if name in rows.columns)
     first, last = rows.select(first=earliest.min(), last=pl.col(TIME).max()).row(0)
     created = datetime.fromisoformat(notes["created"]) if "created" in notes else min(last, workspace.now())
-    batch = None
-    if kind not in _TRAFFIC:
-        # The ids of a log without ids start with its batch, by which its file is known if it comes again.
-        is_by_line = ID in rows.columns and rows[ID].str.contains(LINE_ID).all()
-        batch = rows[ID][0].split("-")[0] if is_by_line else f"found-{path.rpartition('/')[2][:10]}"
+    batch = None if kind in _TRAFFIC else upgrades.batch_of(path, rows)
     return [Partition(kind, path, rows.height, first, last, created, batch)]
-
-
-def _adopt(connection: Transaction, found: list[Partition]) -> None:
-    rows = Counter[str | None]()
-    for partition in found:
-        rows[partition.batch] += partition.rows
-    for name, last in {partition.batch: partition for partition in found}.items():
-        if name and not batches.exists(connection, name):
-            facts = {"kind": last.kind, "source": last.path, "created": last.created, "rows": rows[name]}
-            batches.record(connection, Batch(id=name, status="stored", **facts))
-    partitions.commit(connection, found)

@@ -1,4 +1,7 @@
-"""The two ways on once a setting is no longer what the stored rows were read under."""
+"""Handles a change to a setting that affects how logs are read.
+
+Either the stored files are read again, or the setting applies to new files only.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,14 +30,14 @@ Changes = Mapping[str, tuple[Any, Any]]
 @dataclass(frozen=True)
 class Redefined:
     changed: tuple[str, ...]
-    """The settings."""
+    """The keys of the settings that had changed."""
     read_again: int = 0
     removed: tuple[str, ...] = ()
-    """The batches that could not be read again."""
+    """The batches that were removed because their files could not be found."""
 
 
 def for_new_deliveries(workspace: Workspace) -> Redefined:
-    """The stored rows are right as they are, and files are written differently from now on."""
+    """Apply the changed settings to new files only, and keep the stored rows as they are."""
     with workspace.ledger.lock("ingest"):
         changed = _changes(workspace)
         if unmixable := [key for found in changed.values() for key in stored_settings.cannot_be_mixed(found)]:
@@ -54,7 +57,7 @@ def for_new_deliveries(workspace: Workspace) -> Redefined:
 
 
 def for_stored_rows(workspace: Workspace, named: Sequence[Delivery], drop: Removal | None) -> Redefined:
-    """Read each batch's file again. With `drop`, those that cannot be are removed instead of refused."""
+    """Read each stored batch's file again. A missing file is an error, or with `drop` a removal."""
     with workspace.ledger.lock("train"), workspace.ledger.lock("ingest"):
         changed, sources = _changes(workspace), Sources(workspace.storage, workspace.config.source, named)
         stale = [
@@ -133,7 +136,7 @@ def _keys(changed: Mapping[str, Changes]) -> tuple[str, ...]:
 
 
 def _stored(workspace: Workspace, kind: str) -> list[Batch]:
-    """In the order of their delivery, which decides whose version of a repeated row holds."""
+    """Return the stored batches in the order of delivery, which decides which copy of a row counts."""
     numbers = extents.first_number_by_batch(workspace.ledger, [kind, partitions.REPLACED])
     found = batches.newest(workspace.ledger, kind=kind, status="stored")
     # One that has rows and no partition was cleared by retention.
@@ -142,13 +145,16 @@ def _stored(workspace: Workspace, kind: str) -> list[Batch]:
 
 
 def _wanted(workspace: Workspace, batch: Batch, keys: Changes) -> Settings:
-    """Only what has changed is replaced: older files may have their own names for other columns."""
+    """Return the batch's own settings with the changed ones replaced. Its other column names stay."""
     today = stored_settings.today(workspace.config, batch.kind)
     return today | {key: value for key, value in batch.settings.items() if keys and key not in keys}
 
 
 def _is_stale(workspace: Workspace, batch: Batch, keys: Changes, has_changes: bool) -> bool:
-    """If no setting has changed, the stale batches are those that `for_new_deliveries` left as they were."""
+    """Whether the batch must be read again.
+
+    If no setting has changed, that is so for the batches that `for_new_deliveries` left as they were.
+    """
     if has_changes and not keys:
         return False
     if not batch.settings and not keys:
@@ -164,7 +170,7 @@ def _is_stale(workspace: Workspace, batch: Batch, keys: Changes, has_changes: bo
 
 
 def _start(workspace: Workspace, batch: Batch, keys: Changes, previous: Batch | None) -> datetime | None:
-    """The time of rows that come without one."""
+    """Return the time from which the batch's rows are numbered if they have no time of their own."""
     if not any(key.endswith(".time") for key in keys):
         return batch.start or min(
             (p.first_time for p in partitions.of_batch(workspace.ledger, batch.id)), default=None

@@ -1,4 +1,4 @@
-"""A little disk space set aside, without which `clean` could not even open the ledger on a full disk."""
+"""Sets a little disk space aside, without which `clean` could not even open the ledger on a full disk."""
 
 import shutil
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def keep(workspace: Workspace) -> None:
 
 @contextmanager
 def at_hand(workspace: Workspace) -> Iterator[None]:
-    """Give the space up for a while, if there is no other."""
+    """Free the reserved space during the block if the disk is full, and set it aside again afterwards."""
     if _free(workspace) < BYTES:
         _path(workspace).unlink(missing_ok=True)
     try:

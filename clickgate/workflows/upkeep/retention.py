@@ -1,4 +1,4 @@
-"""What the `retention` settings no longer keep. Each look-up goes by an index, and changes nothing."""
+"""Finds what the `retention` settings no longer keep. Each look-up goes by an index, and changes nothing."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -37,11 +37,9 @@ def old_logs(workspace: Workspace) -> list[Partition]:
 
 def old_traffic(workspace: Workspace) -> list[Partition]:
     age = workspace.config.retention.predictions
-    return (
-        []
-        if age is None
-        else labels.old_traffic(workspace.storage, workspace.config, _before(workspace.now(), age))
-    )
+    if age is None:
+        return []
+    return labels.old_traffic(workspace.storage, workspace.config, _before(workspace.now(), age))
 
 
 def old_quarantine(workspace: Workspace) -> list[batches.Batch]:
@@ -60,21 +58,18 @@ def old_versions(workspace: Workspace) -> list[versions.Version]:
         return []
     numbers = version_rows.kept_but_the_newest(workspace.ledger, settings.versions)
     protected = deployments.protected(workspace.ledger, workspace.config.gate, settings.rollbacks)
-    return [
-        versions.get(workspace.ledger, f"v{number}") for number in numbers if f"v{number}" not in protected
-    ]
+    return [versions.get(workspace.ledger, f"v{n}") for n in numbers if f"v{n}" not in protected]
 
 
 def _look_back(workspace: Workspace) -> timedelta:
-    """The counts of the oldest kept row look back over their whole window, for every served version."""
-    served = deployments.protected(
-        workspace.ledger, workspace.config.gate, workspace.config.retention.rollbacks
-    )
+    """Return how far before the oldest kept row its counts reach, for any version that may be served."""
+    config = workspace.config
+    served = deployments.protected(workspace.ledger, config.gate, config.retention.rollbacks)
     schemas = [v.manifest.log_schema for v in versions.kept(workspace.ledger) if v.name in served]
-    every = (view for schema in (workspace.config.log_schema, *schemas) for view in views(schema))
+    every = (view for schema in (config.log_schema, *schemas) for view in views(schema))
     return max((view.ttl + view.click_wait for view in every if view.ttl), default=timedelta(0))
 
 
 def _before(time: datetime, age: timedelta) -> datetime:
-    """An age may be longer than the calendar."""
+    """Subtract `age` from `time`, but stop at the year 1, since a setting may reach further back."""
     return time - min(age, time - datetime.min.replace(tzinfo=UTC))

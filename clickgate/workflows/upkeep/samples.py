@@ -43,7 +43,7 @@ class _Position(Frozen):
 
 
 def expect_clearing(workspace: Workspace, going: Sequence[Partition]) -> None:
-    """Call it before retention clears partitions, of which the ledger then keeps no trace."""
+    """Note the times of partitions that retention is about to clear. The ledger keeps no trace of them."""
     if times := [partition.last_time for partition in going]:
         position = _position(workspace)
         through = max(*times, position.cleared_through or times[0])
@@ -132,7 +132,7 @@ def _figures(workspace: Workspace, version: Version) -> Anonymous:
 
 
 def _anonymous(rows: pl.DataFrame, schema: Schema, erased: Erased) -> pl.DataFrame:
-    """Each user, and each category that few rows share, becomes a value that stands in one row only."""
+    """Replace each user, and each category that few rows share, by a value that is unique to its row."""
     stand_in, item = pl.format("~{}", pl.int_range(pl.len())), pl.element()
     fewest = max(_COMMON_SHARE * rows.height, _COMMON_ROWS)
     for column in rows.drop(ID).iter_columns():
@@ -155,14 +155,14 @@ def _anonymous(rows: pl.DataFrame, schema: Schema, erased: Erased) -> pl.DataFra
 
 
 def _within(rows: pl.DataFrame, spans: Sequence[Span]) -> pl.DataFrame:
-    """The ids and times of the rows that lie in any of the spans."""
+    """Return the ids and times of the rows that lie in any of the spans."""
     apart = pl.DataFrame(merged(spans, timedelta(0)), dict.fromkeys(Span._fields, TIME_TYPE), orient="row")
     found = rows.select(ID, TIME).drop_nulls().sort(TIME).join_asof(apart, left_on=TIME, right_on="first")
     return found.filter(pl.col(TIME) <= pl.col("last"))
 
 
 def _unstored(workspace: Workspace, rows: pl.DataFrame) -> pl.Series:
-    """The ids of those of `rows` that the log does not hold."""
+    """Return the ids of those of `rows` that the log does not hold."""
     since, until = rows.select(since=pl.min(TIME), until=pl.max(TIME)).row(0)
     for partition in (
         partitions.stored(workspace.ledger, partitions.LOG, since=since, until=until) if since else ()

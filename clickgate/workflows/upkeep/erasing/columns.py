@@ -13,7 +13,7 @@ from clickgate.workflows.workspace import Workspace
 
 
 def drop(workspace: Workspace, names: Collection[str]) -> None:
-    """The caller holds the `ingest` lock."""
+    """Rewrite each stored file that has one of the columns. The caller holds the `ingest` lock."""
     by_file = defaultdict(list)
     for partition in partitions.every(workspace.ledger):
         by_file[partition.file].append(partition)

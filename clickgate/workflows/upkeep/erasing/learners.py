@@ -11,12 +11,12 @@ from clickgate.ingest.stored.erasures import Erased
 from clickgate.registry import versions
 from clickgate.registry.versions import Version
 from clickgate.storage import batches, partitions
-from clickgate.workflows.upkeep.erasing.stored_rows import Hit
+from clickgate.workflows.upkeep.erasing.stored_rows import ErasureHit
 from clickgate.workflows.workspace import Workspace
 
 
-def versions_that_learned(workspace: Workspace, erased: Erased, hits: Sequence[Hit]) -> list[str]:
-    """Those that read one of the rows, and those that started from such a version's weights."""
+def versions_that_learned(workspace: Workspace, erased: Erased, hits: Sequence[ErasureHit]) -> list[str]:
+    """Name the versions that read one of the rows, or started from the weights of one that did."""
     every, found = versions.every(workspace.ledger), list[str]()
     for hit in hits:
         if (rows := hit.rows.filter(erased.holds(hit.rows))).height:
@@ -29,7 +29,7 @@ def versions_that_learned(workspace: Workspace, erased: Erased, hits: Sequence[H
 
 
 def versions_that_know(workspace: Workspace, column: str, values: Sequence[str]) -> list[str]:
-    """Those that have a weight for one of the values. Retention may have cleared the rows that taught it."""
+    """Name the versions that have a weight for one of the values, even if its rows have been cleared."""
     found, rows = [], pl.DataFrame({column: values}, {column: pl.String})
     for version in versions.kept(workspace.ledger):
         if dict(version.manifest.log_schema.fields).get(column) in ("categorical", "multi"):

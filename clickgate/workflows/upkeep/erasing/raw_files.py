@@ -25,7 +25,7 @@ from clickgate.workflows.workspace import Workspace
 
 
 def clean_quarantine(workspace: Workspace, erased: Erased) -> None:
-    """The kept files, their bad rows, and the reports that show those. Hold the `ingest` lock."""
+    """Clean the quarantined files, their bad rows and their reports. Hold the `ingest` lock."""
     for batch in batches.recent(workspace.ledger):
         if batch.reason or batch.quarantined:
             _clean_kept_file(workspace, batch, erased)
@@ -40,7 +40,7 @@ def clean_quarantine(workspace: Workspace, erased: Erased) -> None:
 
 
 def clean_source_folder(workspace: Workspace, erased: Erased) -> list[str]:
-    """Only if it lies inside the workspace. Returns the files that could not be searched or changed."""
+    """Clean the source folder if it is inside the workspace. Return the files that could not be."""
     folder, left = Path(incoming.source_folder(workspace.storage, workspace.config.source)), []
     if "://" in workspace.config.source.folder or not folder.resolve().is_relative_to(workspace.root):
         return []
@@ -62,7 +62,7 @@ def clean_source_folder(workspace: Workspace, erased: Erased) -> list[str]:
 
 
 def _clean_kept_file(workspace: Workspace, batch: Batch, erased: Erased) -> None:
-    """One that cannot be searched, such as a damaged archive, is deleted."""
+    """Clean a batch's file in quarantine. Delete one that cannot be searched, such as a damaged archive."""
     if not workspace.files.exists(path := f"{batch.folder}/original"):
         return
     kept = quarantine.original(workspace.files, batch)
@@ -100,7 +100,7 @@ def _clean_delivered_file(
 
 
 def _note_redaction(workspace: Workspace, some: Sequence[Batch], before: Delivery, after: Path) -> None:
-    """So that the file can still be known as theirs, when one of these batches must be read again."""
+    """Record the cleaned file's digest, so that it is still recognised if a batch must be read again."""
     copy = Delivery(LocalFileSystem(), str(after))
     for batch in (batch for batch in some if recognition.begins_with(before, batch)):
         # Text keeps its length, so each batch that a growing file has been is still a start of it.

@@ -12,6 +12,7 @@ from clickgate.ingest.stored.erasures import MASK, Erased, Erasure
 from clickgate.ingest.stored.unread import UNREAD
 from clickgate.ingest.values import cells
 from clickgate.ingest.values.chunks import folded
+from clickgate.objectives import objectives_of
 from clickgate.registry import versions
 from clickgate.storage import partitions
 from clickgate.workflows.upkeep.erasing.learners import versions_that_know
@@ -19,17 +20,15 @@ from clickgate.workflows.workspace import Workspace
 
 MOST_VALUES, LONGEST_VALUE = 100_000, 4_096
 _UNIT = "_unit"
-"""In the prediction log: the user who chose between the canary and the champion."""
+"""This column of the prediction log holds the user id that chose between the canary and the champion."""
 
 
 def for_values(
     workspace: Workspace, column: str, given: Sequence[object], actor: str, reason: str
 ) -> Erasure:
-    schemas = [
-        workspace.config.log_schema,
-        *(v.manifest.log_schema for v in versions.every(workspace.ledger)),
-    ]
-    column, values = _settled(workspace, column, schemas), _as_categories(given)
+    schemas = [workspace.config.log_schema]
+    schemas += [version.manifest.log_schema for version in versions.every(workspace.ledger)]
+    column, values = _stored_spelling(workspace, column, schemas), _as_categories(given)
     is_multi = any((column, "multi") in schema.row_fields for schema in schemas)
     roles = {
         ID: [schema.columns.id for schema in schemas],
@@ -50,7 +49,7 @@ def for_values(
 def for_column(workspace: Workspace, column: str, actor: str, reason: str) -> Erasure:
     readers = {"clickgate.yaml": workspace.config.log_schema}
     readers |= {version.name: version.manifest.log_schema for version in versions.kept(workspace.ledger)}
-    column = _settled(workspace, column, list(readers.values()))
+    column = _stored_spelling(workspace, column, list(readers.values()))
     if names := [name for name, schema in readers.items() if column in _named_by(schema)]:
         raise InputError(
             f"{column} is in use by {', '.join(names)}. A column can be dropped once the settings no longer "
@@ -64,7 +63,7 @@ def for_column(workspace: Workspace, column: str, actor: str, reason: str) -> Er
 def _record(
     workspace: Workspace, column: str, values: list[str], actor: str, reason: str, facts: dict[str, object]
 ) -> Erasure:
-    """Asking again for the same erasure reopens it."""
+    """Record the erasure in the ledger. Asking again for the same erasure marks it as unfinished."""
     if not reason.strip():
         raise InputError("Give a reason: it is kept in the ledger.")
     with workspace.ledger.lock("erasures"):
@@ -85,7 +84,7 @@ def _record(
 
 
 def _as_categories(given: Sequence[object]) -> list[str]:
-    """As a cell is read, so that 7, "7" and 7.0 are one value."""
+    """Read the values as a log's cells are read, so that 7, "7" and 7.0 are one value."""
     if not 0 < len(given) <= MOST_VALUES:
         raise InputError(f"Name from 1 to {MOST_VALUES:,} values to erase; {len(given):,} were given.")
     if not all(isinstance(value, str | int | float) for value in given):
@@ -98,8 +97,8 @@ def _as_categories(given: Sequence[object]) -> list[str]:
     return values.unique().to_list()
 
 
-def _settled(workspace: Workspace, column: str, schemas: Sequence[Schema]) -> str:
-    """The column as the workspace spells it. No message repeats it, since it may be a misplaced value."""
+def _stored_spelling(workspace: Workspace, column: str, schemas: Sequence[Schema]) -> str:
+    """Return the column as the workspace spells it. No error quotes it: it may be a misplaced value."""
     today = schemas[0]
     named = {folded(name): name for schema in reversed(schemas) for name in _named_by(schema)}
     known = named | {folded(one.column): one.column for one in erasures.every(workspace.ledger)}
@@ -107,8 +106,7 @@ def _settled(workspace: Workspace, column: str, schemas: Sequence[Schema]) -> st
         if name in today.derived or name in today.history_names:
             sources = ", ".join(sorted(today.sources([name]) - {name, *today.derived, *today.history_names}))
             raise InputError(f"{name} is computed, and not stored with the rows. Its sources are: {sources}.")
-        columns = today.columns
-        if name in (columns.label, columns.time, columns.weight, columns.impressions):
+        if name in _measurements(today):
             raise InputError(f"{name} says nothing about whose a row is. `remove` takes out a whole batch.")
         return name
     others = {folded(name): name for name in workspace.config.serving.log_columns}
@@ -124,13 +122,21 @@ def _settled(workspace: Workspace, column: str, schemas: Sequence[Schema]) -> st
 
 
 def _named_by(schema: Schema) -> set[str]:
+    return {
+        *filter(None, (*_measurements(schema), schema.columns.id)),
+        *dict(schema.row_fields),
+        *schema.derived,
+    }
+
+
+def _measurements(schema: Schema) -> list[str | None]:
+    """Return the columns that say what happened and when, and not to whom."""
     columns = schema.columns
-    roles = (columns.label, columns.time, columns.id, columns.weight, columns.impressions)
-    return {*filter(None, roles), *dict(schema.row_fields), *schema.derived}
+    return [*(one.name for one in objectives_of(schema)), columns.time, columns.weight, columns.impressions]
 
 
 def _stored_names(workspace: Workspace) -> Iterator[str]:
-    """Those of the newest partitions first."""
+    """Yield the names of the stored columns, starting with those of the newest partitions."""
     for partition in reversed(partitions.every(workspace.ledger)):
         rows = partitions.scan(workspace.storage, partition)
         names = rows.collect_schema().names()

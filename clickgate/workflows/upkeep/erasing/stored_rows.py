@@ -12,16 +12,18 @@ import pyarrow.parquet as arrow_parquet
 from clickgate.config.schema import ID, TIME
 from clickgate.ingest.stored.erasures import Erased
 from clickgate.registry import verdicts, versions
+from clickgate.runtime.progress import progress_bar
 from clickgate.storage import batches, merging, partitions
 from clickgate.storage.manifest import REFERENCE_FILE
 from clickgate.storage.partitions import Partition
+from clickgate.storage.stores import Storage
 from clickgate.workflows.workspace import Workspace
 
 Change = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 @dataclass(frozen=True)
-class Hit:
+class ErasureHit:
     """A partition that names erased values."""
 
     partition: Partition
@@ -29,29 +31,31 @@ class Hit:
     """The ids, times and erased columns of the rows that must go. It is empty if only a history changes."""
 
 
-def find(workspace: Workspace, erased: Erased, among: Sequence[Partition]) -> list[Hit]:
-    """Of each partition it reads only the erased columns."""
+def find(storage: Storage, erased: Erased, among: Sequence[Partition]) -> list[ErasureHit]:
+    """Return the partitions that hold erased values. Only the erased columns are searched."""
     hits = []
-    for partition in among:
-        stored = partitions.scan(workspace.storage, partition)
-        names = stored.collect_schema().names()
-        if wanted := erased.reads(names):
-            cells = stored.select(pl.selectors.by_name(wanted)).collect()
-            holds = erased.holds(cells)
-            if holds.any() or not erased.with_clean_histories(cells).equals(cells):
-                kept = pl.selectors.by_name({ID, TIME, *wanted} & {*names})
-                hits.append(Hit(partition, stored.select(kept).collect().filter(holds)))
+    with progress_bar("Searching the stored files", len(among)) as advance:
+        for partition in among:
+            stored = partitions.scan(storage, partition)
+            names = stored.collect_schema().names()
+            if wanted := erased.reads(names):
+                cells = stored.select(pl.selectors.by_name(wanted)).collect()
+                holds = erased.holds(cells)
+                if holds.any() or not erased.with_clean_histories(cells).equals(cells):
+                    kept = pl.selectors.by_name({ID, TIME, *wanted} & {*names})
+                    hits.append(ErasureHit(partition, stored.select(kept).collect().filter(holds)))
+            advance(1)
     return hits
 
 
-def impressions_of(hits: Sequence[Hit]) -> pl.DataFrame:
-    """The ids and times of the erased impressions."""
+def impressions_of(hits: Sequence[ErasureHit]) -> pl.DataFrame:
+    """Return the ids and times of the erased impressions."""
     found = [hit.rows.select(ID, TIME) for hit in hits if ID in hit.rows.columns]
     return pl.concat(found) if found else pl.DataFrame(schema=[ID, TIME])
 
 
-def take_out(workspace: Workspace, erased: Erased, hits: Sequence[Hit]) -> None:
-    """The caller holds the `ingest` lock."""
+def take_out(workspace: Workspace, erased: Erased, hits: Sequence[ErasureHit]) -> None:
+    """Remove the hits' rows, and others with their impression ids. The caller holds the `ingest` lock."""
     impressions = impressions_of(hits)
     ids = impressions[ID].unique().implode()
 
@@ -77,7 +81,7 @@ def repack_merged_files(workspace: Workspace) -> None:
 
 
 def clean_unnamed_files(workspace: Workspace, change: Change) -> None:
-    """What killed commands left is unknown to the ledger, but `reconcile` may yet want its other rows."""
+    """Apply `change` to the files that killed commands left. `reconcile` may yet want their other rows."""
     files, kept = workspace.files, versions.kept(workspace.ledger)
     found = {path for folder in ("partitions", "versions", verdicts.FOLDER) for path in files.find(folder)}
     named = {partition.file for partition in partitions.every(workspace.ledger)}
@@ -96,7 +100,7 @@ def clean_unnamed_files(workspace: Workspace, change: Change) -> None:
 
 
 def _near(workspace: Workspace, impressions: pl.DataFrame) -> Iterator[Partition]:
-    """The partitions in which the ids of these impressions mean the same impressions."""
+    """Yield the partitions that are so close in time that an equal id means the same impression."""
     config, times = workspace.config, impressions[TIME].sort()
     reach = max(config.source.duplicate_window, config.clicks.wait, timedelta(days=1))
     for partition in partitions.every(workspace.ledger) if impressions.height else ():
@@ -115,7 +119,10 @@ def _changes(workspace: Workspace, partition: Partition, erased: Erased, change:
 
 
 def _rewrite(workspace: Workspace, old: Sequence[Partition], change: Change) -> dict[str, Partition | None]:
-    """What became of each path. A batch changes in one transaction, so its impressions and labels agree."""
+    """Rewrite the partitions, and return each old path's new partition, or None if no row is left.
+
+    A batch changes in one transaction, so its impressions and labels agree.
+    """
     by_batch, renamed = defaultdict(list), dict[str, Partition | None]()
     for partition in old:
         by_batch[partition.batch or partition.path].append(partition)
@@ -150,5 +157,5 @@ def _written(workspace: Workspace, old: Partition, rows: pl.DataFrame) -> Partit
 
 
 def _lines(rows: pl.DataFrame) -> int:
-    """A line of a report is stored as several rows, whose ids differ only after a `#`."""
+    """Count the delivered lines. A report's line is stored as rows whose ids differ only after a `#`."""
     return rows[ID].str.replace(r"#\d+$", "").n_unique() if ID in rows.columns else rows.height
