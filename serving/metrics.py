@@ -29,13 +29,13 @@ VERSION = Gauge(
 )
 REFUSED = Counter("clickgate_refused_versions", "Attempts to load a version that failed", ["version"])
 DEGRADED = Counter("clickgate_degraded_requests", "Requests scored without some of their features")
-CACHE = Counter("clickgate_cache_lookups", "Entity look-ups", ["result"])
+CACHE = Counter("clickgate_cache_lookups", "Entity look-ups, by `hit` or `miss`", ["result"])
 CACHE_HITS, CACHE_MISSES = CACHE.labels("hit"), CACHE.labels("miss")
-DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that were served but could not be logged")
+DROPPED = Counter("clickgate_dropped_log_rows", "Predictions that could not be logged, a shadow's included")
 WAITING = Gauge(_WAITING, "Predictions that are yet to be stored", multiprocess_mode="liveall")
 ERASED = Counter("clickgate_erased_rows", "Predictions that were not logged, since they hold an erased value")
 UNKEPT = Counter("clickgate_unkept_cells", "Cells of unread columns that were too long to be logged")
-FEEDBACK = Counter("clickgate_feedback", "Feedback events stored", ["event"])
+FEEDBACK = Counter("clickgate_feedback", "Feedback events stored, by `shown` or `clicked`", ["event"])
 # A series exists from its first use. These are made now, so that a rule can see them stay at zero.
 SHOWN, CLICKED = FEEDBACK.labels("shown"), FEEDBACK.labels("clicked")
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from clickgate.config.schema import ID
 from clickgate.config.values import Frozen
+from clickgate.evaluation import first_seen
 from clickgate.feature_repo.publishing import publish_without
 from clickgate.ingest.stored import erasures, leftovers
 from clickgate.ingest.stored.erasures import Erased, Erasure
@@ -49,6 +50,7 @@ class ErasureReport(Frozen):
     """The pinned Bentos that held the values, and were deleted."""
     unchanged_files: tuple[str, ...] = ()
     """Files in the source folder that may hold the values, and could not be searched or rewritten."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def summary(self) -> str:
@@ -117,7 +119,7 @@ def finish(workspace: Workspace) -> ErasureReport:
                 columns.drop(workspace, dropped)
             logger.info("Clearing raw files, reports and working copies")
             unchanged = _clear_copies(workspace, values, dropped)
-        refresh_labels_and_features(workspace)
+        joined = refresh_labels_and_features(workspace)
         deleted = []
         if values:
             publish_without(workspace.storage, workspace.config, values)
@@ -143,6 +145,7 @@ def finish(workspace: Workspace) -> ErasureReport:
         champion=champion if champion in named else None,
         bentos=tuple(deleted),
         unchanged_files=tuple(unchanged),
+        warnings=tuple(joined.warnings) if joined else (),
     )
 
 
@@ -170,6 +173,7 @@ def _take_out_rows(
 def _clear_copies(workspace: Workspace, values: Erased, dropped: Sequence[str]) -> list[str]:
     """Clear raw files, reports and logs. Return the delivered files that could not be cleared."""
     leftovers.clear_store(workspace.storage)
+    first_seen.forget(workspace.files)
     stored_rows.clean_unnamed_files(workspace, lambda rows: columns.without(dropped, values.without(rows)))
     if not values:
         return []

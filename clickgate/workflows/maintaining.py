@@ -1,5 +1,6 @@
 """Looking after a workspace: clear what is old, and find what is wrong."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE
@@ -13,14 +14,20 @@ from clickgate.workflows.workspace import Workspace
 
 
 class Diagnosis(Frozen):
+    """Says what `doctor` found in the install and in the workspace."""
+
     healthy: bool
+    """It is true if no check failed."""
     findings: tuple[diagnosis.Finding, ...]
 
 
 class Reconciliation(Frozen):
+    """Says what `reconcile` changed in the ledger, and what it could not mend."""
+
     changes: reconciling.LedgerChanges
     problems: tuple[str, ...] = ()
     """Each is a sentence that says what is still lost, or how to mend it."""
+    warnings: tuple[str, ...] = ()
 
 
 @workflow
@@ -28,7 +35,7 @@ def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.CleaningRe
     """Clear what the `retention` settings no longer keep, and finish any erasure. `dry_run` only lists."""
     cleared = cleaning.clean(workspace, dry_run=dry_run)
     if not dry_run and erasures.count(workspace.ledger, finished=True) < erasures.count(workspace.ledger):
-        erasing.finish(workspace)
+        return replace(cleared, warnings=erasing.finish(workspace).warnings)
     return cleared
 
 
@@ -43,9 +50,9 @@ def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciliation:
     if found.lost_batches:
         reconciling.mend_from_sources(workspace, found.lost_batches)
         found = inventory.take(workspace)
-    if not found.lost:
-        refresh_labels_and_features(workspace)
-    return Reconciliation(changes=changes, problems=tuple(found.problems))
+    joined = None if found.lost else refresh_labels_and_features(workspace)
+    warnings = tuple(joined.warnings) if joined else ()
+    return Reconciliation(changes=changes, problems=tuple(found.problems), warnings=warnings)
 
 
 def doctor(folder: Path | None = None) -> Diagnosis:

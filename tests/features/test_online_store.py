@@ -47,7 +47,7 @@ def assert_refilled(world, counts):
 
 
 def back_up(world, target):
-    """What docs/workspace.md says to back up."""
+    """What docs/guides/upkeep.md says to back up."""
     shutil.copytree(world.workspace.root / "store", target / "store")
     (target / "state/ledger").mkdir(parents=True)
     shutil.copy(world.workspace.root / "state/clock", target / "state")

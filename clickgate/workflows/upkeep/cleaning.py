@@ -23,23 +23,31 @@ _QUARANTINE, _VERSIONS = "retention.quarantine", "retention.versions"
 
 @dataclass(frozen=True)
 class Deletion:
+    """Describes one deleted file."""
+
     path: str
     """The path is relative to the file store, or absolute for a file outside it."""
     why: str
+    """The retention setting, or the other reason, for which the file went."""
     bytes: int
 
 
 @dataclass(frozen=True)
 class CleaningReport:
+    """Counts what `clean` cleared, or what a dry run would clear."""
+
     log_partitions: int
     log_rows: int
     prediction_partitions: int
+    """How many partitions of predictions and of feedback were cleared."""
     versions: tuple[str, ...]
+    """The names of the versions whose files were cleared."""
     quarantined_batches: int
     merged_partitions: int
     """How many small files of the log were merged. A later `clean` deletes them, once none can be in use."""
     deleted: tuple[Deletion, ...]
     """Every file that was deleted, or that a dry run would delete."""
+    warnings: tuple[str, ...] = ()
 
 
 def clean(workspace: Workspace, *, dry_run: bool = False) -> CleaningReport:

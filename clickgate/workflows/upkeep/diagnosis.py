@@ -48,7 +48,10 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Finding:
+    """Gives the outcome of one of `doctor`'s checks."""
+
     subject: str
+    """The package, setting or store that was checked."""
     status: Literal["ok", "absent", "waiting", "failed"]
     """`absent` is no fault: a serving install leaves packages out on purpose. `waiting` needs a decision."""
     detail: str

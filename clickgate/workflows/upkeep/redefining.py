@@ -15,7 +15,7 @@ from clickgate.ingest.intake import one_file, withdrawing, writer
 from clickgate.ingest.intake.sources import Sources, as_delivered
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.stored import stored_settings
-from clickgate.ingest.stored.earlier_settings import ANOTHER_COLUMN, Settings
+from clickgate.ingest.upgrades import ANOTHER_COLUMN, Settings
 from clickgate.ingest.values.times import EARLIEST
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage import batches, extents, partitions
@@ -29,11 +29,15 @@ Changes = Mapping[str, tuple[Any, Any]]
 
 @dataclass(frozen=True)
 class Redefined:
+    """Says how a change of the settings was applied to the stored rows."""
+
     changed: tuple[str, ...]
     """The keys of the settings that had changed."""
     read_again: int = 0
+    """How many batches were read again from their files."""
     removed: tuple[str, ...] = ()
     """The batches that were removed because their files could not be found."""
+    warnings: tuple[str, ...] = ()
 
 
 def for_new_deliveries(workspace: Workspace) -> Redefined:
