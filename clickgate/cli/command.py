@@ -14,6 +14,7 @@ import typer
 
 from clickgate.errors import ClickgateError
 from clickgate.runtime.failures import explained
+from clickgate.runtime.terminal import printable
 
 
 def path(text: str) -> Path:
@@ -36,6 +37,8 @@ class Result:
     text: str
     """Printed without it."""
     exit_status: int = 0
+    warnings: Sequence[str] = ()
+    """Printed on standard error in either case."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ def command(function: Callable[..., Result]) -> Callable[..., None]:
         except ClickgateError as failure:
             typer.echo(f"Error: {failure}", err=True)
             result = Result({"error": str(failure)}, "", failure.exit_status)
+        for warning in result.warnings:
+            typer.echo(f"Warning: {printable(warning)}", err=True)
         if as_json:
             typer.echo(json.dumps(result.data, default=str))
         elif result.text:
