@@ -1,6 +1,7 @@
 """Scoring from Python."""
 
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,10 @@ class Model:
         return [*names, time] if time and schema.reads_time and time not in names else names
 
     def predict(self, frame: Any) -> NDArray[np.float64]:
-        """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it."""
+        """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it.
+
+        A cell that cannot be read counts as missing, and a Python warning says so.
+        """
         rows = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
         if rows.is_empty():
             return np.empty(0)
@@ -40,7 +44,10 @@ class Model:
             # By way of a file, so that the one reader of logs decides what each cell means.
             path = Path(folder) / "frame.parquet"
             rows.write_parquet(path)
-            return scoring.predict(self._workspace, self._loaded, path)
+            predicted = scoring.predict_with(self._workspace, self._loaded, path)
+        for warning in predicted.warnings:
+            warnings.warn(warning, stacklevel=2)
+        return predicted.scores
 
 
 def load(workspace: str | Path = ".", version: str | None = None) -> Model:

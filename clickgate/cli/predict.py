@@ -21,9 +21,10 @@ def predict(workspace: Path, file: FileArgument, version: VersionOption = None) 
     """Print one score a line, in input order. The label is optional."""
     from clickgate.workflows import scoring
 
-    loaded = scoring.load(workspace, version)
-    scores = scoring.predict(workspace, loaded, file).tolist()
-    return Result({"version": loaded.version, "scores": scores}, "\n".join(f"{s:.8g}" for s in scores))
+    found = scoring.predict(workspace, file, version=version)
+    scores = found.scores.tolist()
+    text = "\n".join(f"{score:.8g}" for score in scores)
+    return Result({"version": found.version, "scores": scores}, text, warnings=found.warnings)
 
 
 @app.command()
@@ -34,6 +35,7 @@ def evaluate(workspace: Path, file: FileArgument, version: VersionOption = None)
 
     found = scoring.evaluate(workspace, file, version=version)
     shown = [
-        (name, f"{n:.8g}") for name, n in found.model_dump(exclude={"version"}, exclude_none=True).items()
+        (name, f"{n:.8g}")
+        for name, n in found.model_dump(exclude={"version", "warnings"}, exclude_none=True).items()
     ]
-    return Result(found.model_dump(), table(("version", found.version), shown))
+    return Result(found.model_dump(), table(("version", found.version), shown), warnings=found.warnings)

@@ -3,22 +3,23 @@
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import LABEL, SCORE, TIME, WEIGHT, Schema
+from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.features.tables.pieces import BEGINNING
+from clickgate.ingest.reading import read_for_scoring
 from clickgate.integrations.ray import workers_for
-from clickgate.objectives.metrics import Measures, group_numbers
+from clickgate.objectives.comparing import LabelledRows
+from clickgate.objectives.metrics import Measures
 from clickgate.registry import deployments, versions
-from clickgate.scoring.batch import score_file
+from clickgate.scoring.batch import score_chunks
 from clickgate.scoring.model import CompiledModel
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
@@ -36,36 +37,57 @@ class LoadedVersion:
     model: CompiledModel
 
 
-class Evaluated(Measures):
+@dataclass(frozen=True)
+class Predictions:
+    version: str
+    scores: NDArray[np.float64]
+    """One for each row of the file, in its order."""
+    warnings: tuple[str, ...]
+
+
+class Evaluation(Measures):
     version: str
     seen_rows: int = 0
     """The file's rows that the version was trained on. The measures leave them out."""
+    warnings: tuple[str, ...] = ()
 
 
 @workflow
 def load(workspace: Workspace, version: str | None = None) -> LoadedVersion:
-    """The champion, or the version named."""
+    """Load the champion, or the version named."""
     chosen = deployments.version_or_champion(workspace.ledger, version)
     sendable = bool(workspace.config.compute.ray)
     return LoadedVersion(chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable))
 
 
 @workflow
-def predict(workspace: Workspace, loaded: LoadedVersion, file: str | Path) -> NDArray[np.float64]:
-    """One score a row, in input order, as the service would give it or, for a stored row, would have."""
-    features = FeastStore(
-        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
-    )
-    prepare = partial(_with_times, workspace, loaded.model.schema)
-    scored = score_file(workspace.config, features, loaded.model, file, as_served=True, prepare=prepare)
-    return np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
+def predict(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Predictions:
+    """Score each row of a file with the champion, or with the version named.
+
+    A row gets the score that the service would give it or, if it is a stored row, would have given it.
+    """
+    return predict_with(workspace, load(workspace, version), file)
 
 
 @workflow
-def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluated:
-    """The measures of the champion, or of the version named, on the labelled rows that it has not seen."""
-    loaded, seen_rows = load(workspace, version), 0
-    schema, manifest = loaded.model.schema, versions.get(workspace.ledger, loaded.version).manifest
+def predict_with(workspace: Workspace, loaded: LoadedVersion, file: str | Path) -> Predictions:
+    """As `predict`, with a version that is loaded already."""
+    schema, warnings = loaded.model.schema, list[str]()
+    read = read_for_scoring(file, workspace.config, schema)
+    chunks = _with_times(workspace, schema, read)
+    scored = score_chunks(
+        _features(workspace, warnings), loaded.model, chunks, workspace.config.serving.position
+    )
+    scores = np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
+    return Predictions(loaded.version, scores, (*read.warnings, *warnings))
+
+
+@workflow
+def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluation:
+    """Measure the champion, or the version named, on those of a file's labelled rows that it has not seen."""
+    loaded, seen_rows, warnings = load(workspace, version), 0, list[str]()
+    schema, objective = loaded.model.schema, loaded.model.objectives.main
+    manifest = versions.get(workspace.ledger, loaded.version).manifest
     # A warm start has also seen whatever its donor had.
     is_warm = manifest.lineage.started_from and not manifest.lineage.continued
     first = BEGINNING if is_warm else manifest.lineage.first_time
@@ -73,50 +95,45 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     def unseen(chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         nonlocal seen_rows
         for chunk in chunks:
-            if LABEL in chunk.columns:
-                labelled = chunk.drop_nulls(LABEL)
+            if objective.column in chunk.columns:
+                labelled = chunk.drop_nulls(objective.column)
                 seen = are_stored(
                     workspace.storage, workspace.config, labelled, schema, first, manifest.seen_through
                 )
                 seen_rows += int(seen.sum())
                 yield from () if seen.all() else (labelled.filter(~seen),)
 
-    user = schema.columns.user
-    features = FeastStore(
-        workspace.storage, workspace.config, workers=workers_for(workspace.storage, workspace.config.compute)
-    )
-    scored = score_file(
-        workspace.config,
-        features,
-        loaded.model,
-        file,
-        as_served=False,
-        prepare=lambda chunks: _with_times(workspace, schema, unseen(chunks)),
-    )
-    parts = [rows[[LABEL, WEIGHT, SCORE, *([user] if user else [])]] for rows in scored]
+    read = read_for_scoring(file, workspace.config, schema, to_measure=True)
+    chunks = _with_times(workspace, schema, unseen(read))
+    needed = [objective.column, WEIGHT, SCORE, *filter(None, [schema.columns.user])]
+    parts = [
+        rows[needed] for rows in score_chunks(_features(workspace, warnings), loaded.model, chunks, None)
+    ]
     if seen_rows and not parts:
         raise InputError(
             f"{loaded.version} was trained on all {seen_rows:,} labelled rows of {file}, so they cannot "
             "measure it. Give rows that it has not seen; `clickgate status` shows how it did on its holdout."
         )
     if not parts:
-        raise InputError(f"{file} has no rows with the label {schema.columns.label!r}; `predict` needs none.")
+        raise InputError(f"{file} has no rows with the label {objective.name!r}; `predict` needs none.")
     if seen_rows:
         logger.info(f"Left out {seen_rows:,} rows that {loaded.version} was trained on.")
     rows = pl.concat(parts)
-    measures = loaded.model.task.measure(
-        rows[LABEL].to_numpy(),
-        rows[SCORE].to_numpy(),
-        rows[WEIGHT].to_numpy(),
-        groups=group_numbers(rows[user]) if user else None,
+    measures = LabelledRows(rows, schema).measure(rows[SCORE].to_numpy()).model_dump()
+    return Evaluation(
+        version=loaded.version, seen_rows=seen_rows, warnings=(*read.warnings, *warnings), **measures
     )
-    return Evaluated(version=loaded.version, seen_rows=seen_rows, **measures.model_dump())
+
+
+def _features(workspace: Workspace, warnings: list[str]) -> FeastStore:
+    workers = workers_for(workspace.storage, workspace.config.compute)
+    return FeastStore(workspace.storage, workspace.config, workers=workers, warn=warnings.append)
 
 
 def _with_times(
     workspace: Workspace, schema: Schema, chunks: Iterable[pl.DataFrame]
 ) -> Iterator[pl.DataFrame]:
-    """Gives the stored rows among `chunks` the times that they lack, and says how many those were."""
+    """Give the stored rows among `chunks` the times that they lack, and log how many those were."""
     found = 0
     for chunk in chunks:
         rows = with_stored_times(workspace.storage, workspace.config, chunk, schema)
