@@ -29,11 +29,12 @@ from benchmarks.servers import postgresql, ray_cluster
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.feature_repo.store import FeastStore
+from clickgate.ingest.reading import read_for_scoring
 from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.ingest.storing import ingest
 from clickgate.integrations.ray import builder_for, workers_for
 from clickgate.runtime.importing import large_imports
-from clickgate.scoring.batch import score_file
+from clickgate.scoring.batch import score_chunks
 from clickgate.scoring.model import load
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.training.data.building import build_dataset
@@ -96,7 +97,8 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
         run["facts"] |= step("train", lambda: builder.train(dataset, config, dense, None, None))
         builder.compile(dense, None, root)
         model = load((root / MODEL_FILE).read_bytes(), sendable=True)
-        scored = score_file(config, features, model, Path(files[0]).with_name(_TO_SCORE), as_served=True)
+        chunks = read_for_scoring(Path(files[0]).with_name(_TO_SCORE), config, model.schema)
+        scored = score_chunks(features, model, chunks, config.serving.position)
         step("score", lambda: sum(rows.height for rows in scored))
     return run
 

@@ -25,6 +25,7 @@ from clickgate.config.schema import LABEL
 from clickgate.config.training import Training
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.weights import Trained
+from clickgate.objectives import objectives_of
 from clickgate.objectives.metrics import auc
 from clickgate.training.networks.checkpoint import NO_CHECKPOINT
 from clickgate.training.networks.epochs import Epochs
@@ -79,7 +80,10 @@ def main() -> None:
         )
         for frame in frames
     )
-    with tempfile.TemporaryDirectory() as scratch, encoding_to_disk(encoder, Path(scratch)) as encode:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        encoding_to_disk(encoder, objectives_of(shape.schema).main, Path(scratch)) as encode,
+    ):
         train, test, few = encode(frames[:1]), encode(frames[1:]), encode([frames[0].head(3 * BATCH)])
         linear_fits: list[float] = []
 

@@ -9,9 +9,15 @@ import yaml
 from typer.testing import CliRunner
 
 from clickgate.config.loading import override, parse_config, preset_text
+from clickgate.runtime.progress import show_progress
 from clickgate.workflows.workspace import Workspace
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def progress_on_standard_error():
+    show_progress()
 
 
 @pytest.fixture(scope="session")

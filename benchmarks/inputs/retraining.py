@@ -1,34 +1,38 @@
 """Runs the training pipeline's steps in this process, which saves starting each component."""
 
-import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from clickgate.components import modelling
-from clickgate.components.job import Job
+from clickgate.components.champion import predecessor_named, predecessor_of
 from clickgate.features.store import FeatureStore
-from clickgate.registry import promotion, verdicts
+from clickgate.registry import marks, promotion, verdicts
 from clickgate.registry.judging import registering
+from clickgate.training import steps
 from clickgate.training.builders import builder_for
-from clickgate.training.data.planning import plan_training
+from clickgate.training.data.building import build_dataset
+from clickgate.training.data.split import partitions_within
+from clickgate.training.job import Job
+from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
 
 
 def train_in_process(workspace: Workspace, features: FeatureStore, *, full: bool = False) -> str:
     """Returns the name of the version, which has been judged and registered."""
-    job = Job.of(
-        workspace.storage, workspace.config, plan_training(workspace.storage, workspace.config, full=full)
-    )
+    storage, config = workspace.storage, workspace.config
+    job = Job.of(storage, config, plan_training(storage, config, full=full))
+    builder, champion, rows = builder_for(config), predecessor_of(storage, job), job.data.boundaries
     with tempfile.TemporaryDirectory() as folder:
-        data, dense, pruned, candidate, judged = (Path(folder, name) for name in "abcde")
-        modelling.build_dataset(workspace.storage, workspace.config, features, job, data)
-        modelling.train(
-            workspace.storage, workspace.config, lambda: features, job, data, dense, builder_for(job.config)
-        )
-        modelling.prune(workspace.storage, job, data, dense, pruned, builder_for(job.config))
-        modelling.compile_candidate(workspace.storage, job, data, dense, pruned, candidate)
+        data, dense, pruned, candidate, judged, checkpoints = (Path(folder, name) for name in "abcdef")
+        steps.build_dataset(storage, features, job, champion, data)
+        join = partial(build_dataset, storage, config, features, boundaries=rows)
+        steps.train(job, builder, champion, data, dense, checkpoints=checkpoints, join_all_rows=join)
+        origin = predecessor_named(storage, steps.started_from(dense))
+        steps.prune(job, builder, origin, data, dense, pruned, checkpoints=checkpoints)
+        read = partitions_within(storage.ledger, rows)
+        steps.compile_candidate(job, origin, read, data, dense, pruned, candidate)
         registering.gate(workspace.storage, workspace.config, features, candidate, judged)
-        shutil.rmtree(workspace.storage.state("checkpoints"))
+        marks.require_no_removal_since(storage, job.data.removals)
         return registering.register(workspace.storage, candidate, judged, job.fingerprint)
 
 
