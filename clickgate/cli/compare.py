@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
-from clickgate.cli.train import show_warnings
 from clickgate.config.families import USUALLY_COMPARED
 
 if TYPE_CHECKING:
@@ -35,7 +34,6 @@ def compare(
     from clickgate.workflows import experiments
 
     compared = experiments.compare(workspace, models or (), dense=dense, plot=plot)
-    show_warnings(compared.warnings)
     entries = compared.models
     quality = (
         ("AUC", "95% interval", "log loss") if entries[0].assessment.measures.rmse is None else ("RMSE",)
@@ -44,7 +42,9 @@ def compare(
     text = table(("model", *quality, *by_user, "MB", "µs a row"), map(_cells, entries))
     found = [{"model": e.model, "sparsity": e.sparsity, **e.assessment.model_dump()} for e in entries]
     data = {"models": found, "rows": compared.rows, "plot": compared.plot, "warnings": compared.warnings}
-    return Result(data, f"{text}\n\nOn {compared.rows:,} later rows. Plot: {compared.plot}")
+    return Result(
+        data, f"{text}\n\nOn {compared.rows:,} later rows. Plot: {compared.plot}", warnings=compared.warnings
+    )
 
 
 def _cells(entry: "Entry") -> list[str]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli.command import Result, command
-from clickgate.cli.train import show_verdict, show_warnings
+from clickgate.cli.train import show_verdict
 from clickgate.errors import NothingToDoError
 
 app = typer.Typer()
@@ -24,7 +24,6 @@ def update(
     from clickgate.workflows import online
 
     done = online.update(workspace, restart=restart)
-    show_warnings(done.warnings)
     data = done.model_dump() | {"seen_through": done.seen_through and done.seen_through.isoformat()}
     if not done.partitions:
         return Result(data, "There are no new partitions to learn.")
@@ -34,6 +33,7 @@ def update(
         f"Learned {done.rows:,} rows from {done.partitions} partition(s); {done.total_rows:,} in all.\n"
         f"Progressive validation: {measures}\n"
         "`clickgate snapshot` puts a frozen copy through the gate.",
+        warnings=done.warnings,
     )
 
 

@@ -1,6 +1,5 @@
 """`train`, `run`, `gate` and `pipeline`: making versions and judging them."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,7 +61,9 @@ def run(
     trained = show_verdict(ran.trained)
     data = {**ingested.data, **trained.data, "champion": ran.champion}
     data["warnings"] = [*ingested.data.get("warnings", ()), *ran.trained.warnings]
-    return Result(data, f"{trained.text}\nChampion: {ran.champion or 'none'}", trained.exit_status)
+    return Result(
+        data, f"{trained.text}\nChampion: {ran.champion or 'none'}", trained.exit_status, ingested.warnings
+    )
 
 
 @app.command()
@@ -82,11 +83,6 @@ def pipeline(workspace: Path, target: Annotated[Path, typer.Argument(metavar="FI
 
     training.export_pipeline(workspace, target)
     return Result({"pipeline": target}, f"Wrote {target}.")
-
-
-def show_warnings(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        typer.echo(f"Warning: {warning}", err=True)
 
 
 def show_verdict(gated: "JudgedVersion") -> Result:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clickgate.cli.command import Result, command, table
-from clickgate.cli.train import show_warnings
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
@@ -29,9 +28,9 @@ def try_settings(
     from clickgate.workflows import experiments
 
     tried = experiments.try_settings(workspace, *files, dense=dense)
-    show_warnings(tried.warnings)
     note = f"On {tried.rows:,} validation rows. A gain whose interval holds zero may be chance."
-    return Result(tried.model_dump(mode="json"), f"{_compared([tried.today, *tried.trials])}\n\n{note}")
+    text = f"{_compared([tried.today, *tried.trials])}\n\n{note}"
+    return Result(tried.model_dump(mode="json"), text, warnings=tried.warnings)
 
 
 @app.command()
@@ -52,7 +51,6 @@ def tune(
     from clickgate.workflows import tuning
 
     tuned = tuning.tune(workspace, trials=trials, minutes=minutes, apply=apply)
-    show_warnings(tuned.warnings)
     rows = [
         (
             t.number,
@@ -64,12 +62,9 @@ def tune(
     ]
     parts = [table(("Trial", "Outcome", "Measure", "Changes"), rows)]
     parts += [_compared([tuned.today, tuned.winner])] if tuned.today and tuned.winner else []
-    hint = (
-        " With --apply, a winner is written to clickgate.yaml."
-        if tuned.confirmed and not tuned.applied
-        else ""
-    )
-    return Result(tuned.model_dump(mode="json"), "\n\n".join([*parts, tuned.summary + hint]))
+    hint = " With --apply, a winner is written to clickgate.yaml." * (tuned.confirmed and not tuned.applied)
+    text = "\n\n".join([*parts, tuned.summary + hint])
+    return Result(tuned.model_dump(mode="json"), text, warnings=tuned.warnings)
 
 
 @app.command()

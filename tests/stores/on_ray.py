@@ -91,7 +91,7 @@ def deliver(folder, rows, files):
     Simulator().ads().write_csv(folder / "ads.csv")
 
 
-def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch, caplog):
+def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch, capsys):
     raw = Simulator().impressions(START, timedelta(days=2), 9_000)
     stray = raw[5_000:6_200].with_columns(
         time=pl.when(pl.int_range(pl.len()) == 7).then(pl.col("time").dt.offset_by("-9y")).otherwise("time")
@@ -147,7 +147,7 @@ def test_awkward_deliveries_end_as_on_one_machine(pair, tmp_path, monkeypatch, c
         logging.getLogger("clickgate.ingest").warning(text)
 
     list(workers_for(workspace.storage, workspace.config.compute).map(warn, ["From a worker."]))
-    assert ("clickgate.ingest", logging.WARNING, "From a worker.") in caplog.record_tuples
+    assert "From a worker.\n" in capsys.readouterr().err
 
 
 def test_the_main_job_gives_the_same_rows_features_and_quality(pair, cluster, tmp_path, monkeypatch):
@@ -168,7 +168,7 @@ def test_the_main_job_gives_the_same_rows_features_and_quality(pair, cluster, tm
     file = tmp_path / "logs" / "hour-5.csv"
     scores = run(there, "predict", file)["scores"]
     alone = there.with_config(there.config.model_copy(update={"compute": here.config.compute}))
-    np.testing.assert_array_equal(scores, scoring.predict(alone, scoring.load(alone), file))
+    np.testing.assert_array_equal(scores, scoring.predict(alone, file).scores)
     assert [trial["number"] for trial in run(there, "tune", "--trials", 3)["trials"]] == [0, 1, 2]
     assert run(there, "doctor")["healthy"]
     assert not there.files.find("scratch") and not there.files.find("checkpoints")

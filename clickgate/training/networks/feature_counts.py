@@ -33,10 +33,7 @@ class FeatureCounts:
         ranks.sum_in_place([total])
         numeric = np.array([field.kind == "numeric" for field in encoder.fields])
         edges = zip(encoder.missing_ids[numeric] + 1, encoder.offsets[1:][numeric], strict=True)
-        return cls(
-            counts=total.float(),
-            buckets=tuple(slice(int(first), int(end)) for first, end in edges),
-        )
+        return cls(counts=total.float(), buckets=tuple(slice(int(first), int(end)) for first, end in edges))
 
     def neighbours(self) -> Tensor:
         """Each bucket that has another above it."""
