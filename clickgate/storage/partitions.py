@@ -25,12 +25,14 @@ LOG = "log"
 PREDICTIONS = "predictions"
 FEEDBACK = "feedback"
 IMPRESSIONS = "impressions"
-"""Rows without a label, which reach the log once `streams` has joined their clicks."""
+"""Rows without a label, which reach the log once `clickgate.labels` has joined their clicks."""
 REPLACED = "replaced"
 """Rows that a later batch corrected. They are no part of the log, and return if that batch is removed."""
 WITH_IDS = (LOG, IMPRESSIONS, FEEDBACK)
 CLICKED = "clicked"
 """The column of feedback that tells a click from an impression that was only shown."""
+LOGGED = "_logged"
+"""The column that says when the service logged a row."""
 
 
 def side_table(entity: str) -> str:
@@ -44,6 +46,8 @@ class LostFileError(ClickgateError):
 
 @dataclass(frozen=True)
 class Partition:
+    """Rows of one kind in a Parquet file, with the span of their times."""
+
     kind: str
     path: str
     rows: int
@@ -154,7 +158,7 @@ def remove(connection: sa.Connection, wrong: Sequence[Partition]) -> None:
 
 
 def removed(ledger: Ledger, kind: str, after: int = 0) -> list[Partition]:
-    """Those that `remove` took out. Here `number` is the place in the order of removals."""
+    """The partitions that `remove` took out. Their `number` is their place in the order of removals."""
     table = tables.removed_partitions
     query = table.select().where(table.c.kind == kind, table.c.number > after).order_by(table.c.number)
     with ledger.read() as connection:
@@ -232,12 +236,12 @@ def _overlapping(since: datetime | None, until: datetime | None) -> sa.ColumnEle
 
 
 def after(ledger: Ledger, kind: str, number: int) -> list[Partition]:
-    """Those committed after the partition of that number."""
+    """The partitions that were committed after the one of that number."""
     return _where(ledger, kind, tables.partitions.c.number > number)
 
 
 def every(ledger: Ledger) -> list[Partition]:
-    """Of all kinds."""
+    """The committed partitions of all kinds."""
     return _select(ledger, tables.partitions.select())
 
 
@@ -246,19 +250,19 @@ def of_batch(ledger: Ledger, batch: str) -> list[Partition]:
 
 
 def sharing(ledger: Ledger, file: str) -> list[Partition]:
-    """Those that were merged into `file`."""
+    """The partitions that were merged into `file`."""
     return _select(ledger, tables.partitions.select().where(tables.partitions.c.merged_into == file))
 
 
 def last(ledger: Ledger, kind: str) -> Partition | None:
-    """The one that was committed last."""
+    """The partition of this kind that was committed last."""
     table = tables.partitions
     query = table.select().where(table.c.kind == kind).order_by(table.c.number.desc()).limit(1)
     return next(iter(_select(ledger, query)), None)
 
 
 def _where(ledger: Ledger, kind: str, condition: sa.ColumnElement[bool]) -> list[Partition]:
-    """Those whose row in the ledger meets `condition`, in the order of their commits."""
+    """The partitions whose row in the ledger meets `condition`, in the order of their commits."""
     return _select(ledger, tables.partitions.select().where(tables.partitions.c.kind == kind, condition))
 
 
@@ -271,8 +275,14 @@ def _select(ledger: Ledger, query: sa.Select) -> list[Partition]:
     return sorted(found, key=lambda partition: partition.number)
 
 
+def logged_at(partition: Partition, found: pl.Schema) -> pl.Expr:
+    """`LOGGED`, for predictions whose columns are `found`. Only a merged partition has to store it."""
+    created = pl.lit(partition.created, pl.Datetime("us", "UTC"))
+    return pl.col(LOGGED) if LOGGED in found else created.alias(LOGGED)
+
+
 def is_whole(files: Files, partition: Partition) -> bool:
-    """Reads its whole file."""
+    """Whether its file is there and undamaged. The whole file is read."""
     try:
         content = files.read(partition.file)
         if partition.checksum is not None:

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 from clickgate.errors import InputError
+from clickgate.ingest.formats import lines
 from clickgate.ingest.reading import read_for_scoring
 from tests.ingest.files import as_csv, deliver, impressions, new_workspace, stored
 
@@ -62,6 +63,14 @@ def test_an_unreadable_cell_is_missing_with_a_warning_and_keeps_its_row(tmp_path
 def test_a_file_that_cannot_be_scored_line_for_line_is_refused(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         read(new_workspace(tmp_path), content)
+
+
+def test_an_old_encoding_that_shows_only_after_the_sample_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "_SAMPLE_BYTES", 100)
+    config = new_workspace(tmp_path).config
+    (tmp_path / "rows").write_bytes(("city,note\n" + "Oslo,x\n" * 500 + "Köln,x\n").encode("cp1252"))
+    with pytest.raises(InputError, match=r"line 502.*set source\.encoding"):
+        list(read_for_scoring(tmp_path / "rows", config, config.log_schema))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])

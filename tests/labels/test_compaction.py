@@ -1,6 +1,7 @@
 """Merging the service's small files changes no row, wherever it is interrupted."""
 
 import itertools
+import logging
 import os
 import shutil
 import subprocess
@@ -16,10 +17,11 @@ import sqlalchemy as sa
 from polars.testing import assert_frame_equal
 
 from clickgate.config.schema import ID, TIME
-from clickgate.labels import scope, state
+from clickgate.labels import scope, state, upgrades
+from clickgate.labels.closing import merge_traffic
 from clickgate.labels.join import join
-from clickgate.labels.served import compaction, traffic, upgrade, windows
-from clickgate.storage import partitions
+from clickgate.labels.served import windows
+from clickgate.storage import merging, partitions
 from clickgate.storage.files import Files
 from clickgate.storage.partitions import FEEDBACK, PREDICTIONS
 from clickgate.workflows.workspace import Workspace
@@ -28,12 +30,12 @@ from tests.health.world import HOUR, LAUNCH
 DAY = timedelta(days=1)
 COMPACT = """
 import sys
-from clickgate.labels.served.compaction import compact
+from clickgate.labels.closing import merge_traffic
 from clickgate.workflows.workspace import Workspace
 
 workspace = Workspace.open(sys.argv[1])
 print(workspace.ledger, flush=True)
-print(compact(workspace), flush=True)
+print(merge_traffic(workspace.storage, workspace.config), flush=True)
 """
 
 
@@ -56,7 +58,7 @@ def contents(workspace):
         rows = partitions.scan(workspace.storage, partition).collect()
         assert rows.height == partition.rows
         if partition.kind == PREDICTIONS:
-            rows = rows.with_columns(traffic.logged_at(partition, rows.schema))
+            rows = rows.with_columns(partitions.logged_at(partition, rows.schema))
         side = partition.kind == FEEDBACK and partition.number <= read
         found.setdefault((partition.kind, side), []).extend(map(repr, rows.rows(named=True)))
     return {key: sorted(rows) for key, rows in found.items()}
@@ -76,7 +78,7 @@ def named(workspace):
 
 def close_due(workspace):
     """As monitoring does, but without merging first."""
-    upgrade.adopt_closed_windows(workspace.storage, workspace.config)
+    upgrades.adopt_closed_windows(workspace.storage, workspace.config)
     for span in windows.due(
         workspace.storage, workspace.config, windows.cursor(workspace.ledger).closed_through, workspace.now()
     ):
@@ -86,7 +88,7 @@ def close_due(workspace):
 
 def assert_recovers(workspace, before, merged):
     assert contents(workspace) == before
-    compaction.compact(workspace.storage, workspace.config)
+    merge_traffic(workspace.storage, workspace.config)
     assert contents(workspace) == before
     assert files(workspace) == named(workspace)
     assert len(named(workspace)) == merged
@@ -135,7 +137,7 @@ def test_a_failure_at_any_step_loses_and_doubles_nothing(world, tmp_path, monkey
             with monkeypatch.context() as patch:
                 for name in ("write", "remove"):
                     patch.setattr(Files, name, interrupted(getattr(Files, name)))
-                compaction.compact(workspace.storage, workspace.config)
+                merge_traffic(workspace.storage, workspace.config)
         except KeyboardInterrupt:
             assert_recovers(Workspace.open(workspace.root), before, merged=3)
         else:
@@ -170,9 +172,10 @@ def test_a_process_killed_at_any_moment_loses_and_doubles_nothing(world, tmp_pat
 
 
 def test_full_files_other_columns_delivered_clicks_and_damaged_files_are_kept_apart(
-    world, monkeypatch, capsys
+    world, monkeypatch, caplog
 ):
-    monkeypatch.setattr(compaction, "FULL_ROWS", 60)
+    monkeypatch.setattr(merging, "FULL_ROWS", 60)
+    monkeypatch.setattr(logging.getLogger("clickgate"), "propagate", True)
     workspace, served = world.workspace, flushes(world, 8)
     for _ in range(2):
         world.serve(served.head(5), price=pl.lit("text"))
@@ -183,20 +186,20 @@ def test_full_files_other_columns_delivered_clicks_and_damaged_files_are_kept_ap
         partitions.commit(connection, [delivered])
     workspace.files.write(partitions.stored(workspace.ledger, FEEDBACK)[0].path, b"damaged")
 
-    compaction.compact(workspace.storage, workspace.config)
+    merge_traffic(workspace.storage, workspace.config)
     assert [p.rows for p in partitions.stored(workspace.ledger, PREDICTIONS)] == [60, 60, 40, 10]
     assert [p.rows for p in partitions.stored(workspace.ledger, FEEDBACK)] == [20, 60, 60, 20, 3]
-    assert "cannot be read, and was not merged" in capsys.readouterr().err
+    assert "cannot be read, and was not merged" in caplog.text
 
 
 def test_earlier_days_are_not_read_again(world, monkeypatch):
     world.serve(flushes(world, 2), price=pl.lit("text"))
-    compaction.compact(world.workspace.storage, world.workspace.config)
+    merge_traffic(world.workspace.storage, world.workspace.config)
     world.time += DAY
     flushes(world, 2)
     scan, read = partitions.scan, []
     monkeypatch.setattr(partitions, "scan", lambda workspace, p: read.append(p.created) or scan(workspace, p))
-    compaction.compact(world.workspace.storage, world.workspace.config)
+    merge_traffic(world.workspace.storage, world.workspace.config)
     assert len(read) == 4
     assert min(read) > LAUNCH + DAY
 
@@ -211,7 +214,7 @@ def test_a_workspace_of_the_release_closes_the_same_windows_once_merged(tmp_path
         partitions.append(merged.storage, kind, rows.with_columns(pl.col(ID) + "-since"))
     plain = Workspace.open(shutil.copytree(merged.root, tmp_path / "plain"))
     before, count = contents(merged), len(named(merged))
-    compaction.compact(merged.storage, merged.config)
+    merge_traffic(merged.storage, merged.config)
     assert contents(merged) == before
     assert len(files(merged)) < count
 

@@ -1,17 +1,13 @@
-"""CSV and TSV. Each row's shape is checked before it is parsed, so a bad row costs only itself."""
+"""Reads CSV and TSV. Each row's shape is checked before it is split, so a bad row costs only itself."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.csv as arrow_csv
 
 from clickgate.errors import InputError
 from clickgate.ingest.values.chunks import LINE, REASON, TEXT, Chunk, Request, column_names, folded
@@ -19,8 +15,8 @@ from clickgate.ingest.values.limits import COLUMNS, LINE_CHARACTERS, LINES_PER_R
 
 _SEPARATORS = ("\t", ",", ";", "|", "\x01", "::", " ")
 _STAND_IN = "\x1f"
-"""For a separator of several characters."""
-_WIDTH = "\x1fwidth"
+"""Replaces a separator of several characters, so that every separator is one character."""
+_CELLS = "\x1fcells"
 _HEAD_LINES, _HEAD_CHARACTERS, _FOOTER_LINES = 300, 2 << 20, 100
 _QUOTED = r'"(?:[^"]|"")*"'
 _PLAIN_VALUE = re.compile(r"(?i)[\d.:TZ+ -]+|true|false|yes|no")
@@ -33,10 +29,12 @@ csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
 
 
 class Layout(NamedTuple):
+    """What parts a file's cells, and what its columns are called."""
+
     separator: str
     names: list[str]
     header_line: int
-    """0 if the file has no header."""
+    """The header's line number, or 0 if the file has no header."""
 
     @property
     def mark(self) -> str:
@@ -47,23 +45,15 @@ class Layout(NamedTuple):
         return f"\\x{ord(self.mark):02x}"
 
     def is_well_quoted(self, row: pl.Expr) -> pl.Expr:
-        """A quote counts only at the start of a cell, so 5" stays as it is."""
+        """Whether each quoted cell is closed. A quote opens a cell only at its start, so 5" is plain text."""
         cell = rf'(?: *{_QUOTED} *| *(?:[^" {self.escaped}][^\n{self.escaped}]*)?)'
         return row.str.contains(rf"^{cell}(?:{self.escaped}{cell})*$")
 
-    def unquoted(self, rows: pl.Series) -> pl.Series:
-        """Without their quoted cells' text, so that each separator that is left parts two cells."""
-        return rows.str.replace_all(rf"(^|{self.escaped}) *{_QUOTED}", "${1}")
-
-    def widths(self, bare: pl.Series, raw: bytes | None = None) -> pl.Series:
-        """From a bit for each byte of `_as_bytes(bare)`. Polars takes several times as long, row by row."""
-        is_mark = np.frombuffer(raw or _as_bytes(bare), np.uint8, offset=2) == ord(self.mark)
-        bits = np.packbits(is_mark, bitorder="little")
-        words = np.pad(bits, (0, 8 - len(bits) % 8)).view("<u8")
-        word, bit = np.divmod(np.cumsum(bare.str.len_bytes().to_numpy() + 1, dtype=np.uint64), 64)
-        through_word = np.cumsum(np.bitwise_count(words), dtype=np.int64)
-        marks = through_word[word] - np.bitwise_count(words[word] >> bit)  # those before each row's end
-        return pl.Series(_WIDTH, np.diff(marks, prepend=0) + 1)
+    def cells(self, row: pl.Expr, *, quoted: bool) -> pl.Expr:
+        """Each row as a list of its cells. With `quoted`, a cell still has its quotes and separator."""
+        if not quoted:
+            return row.str.split(self.mark)
+        return (row + self.mark).str.extract_all(rf"(?: *{_QUOTED} *|[^{self.escaped}]*){self.escaped}")
 
 
 def read(blocks: Iterator[pl.DataFrame], request: Request) -> Iterator[Chunk]:
@@ -136,7 +126,7 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_full(row: list[str], width: int) -> bool:
-    """A title is narrower than the table or, from a spreadsheet, padded with empty cells."""
+    """Tells a row from a title, which is narrower than the table or is padded with empty cells."""
     return sum(map(bool, row)) > width // 2 and len(row) >= width - 1
 
 
@@ -150,7 +140,7 @@ def _usual_width(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def _table_width(rows: list[list[str]]) -> int:
-    """A preamble may have more lines than the table below it, but they are narrower."""
+    """The table's number of cells. A preamble may have more lines than the table, but they are narrower."""
     widths = Counter(map(len, rows))
     return max(widths, key=lambda width: (widths[width] * (width**2 if widths[width] > 3 else 1), width))
 
@@ -164,7 +154,7 @@ def _plausibility(rows: list[list[str]], known: set[str], separator: str) -> tup
 
 
 def _in_usual_form(layout: Layout, quotes: str) -> pl.Expr:
-    """With one character between cells, and doubled quotes."""
+    """Rewrites each line so that one character parts its cells, and a quote inside a cell is doubled."""
     text = pl.col(TEXT)
     if quotes == "backslash":
         undone = text.str.replace_many({"\\\\": "\\", '\\"': '""'})
@@ -184,7 +174,7 @@ def _joined(lines: pl.DataFrame, layout: Layout, *, last: bool) -> tuple[pl.Data
     near = ((a, b) for a, b in itertools.pairwise(odd["start"]) if a in opens and b - a < LINES_PER_ROW)
     runs = [(a, b, "\n".join(texts[a : b + 1])) for a, b in near if not _are_rows(texts[a], texts[b], layout)]
     frame = pl.DataFrame(runs, {"start": pl.Int64, "end": pl.Int64, TEXT: pl.String}, orient="row")
-    whole = layout.is_well_quoted(text) & (layout.widths(layout.unquoted(frame[TEXT])) == len(layout.names))
+    whole = layout.is_well_quoted(text) & (layout.cells(text, quoted=True).list.len() == len(layout.names))
     inner = [-1]
     for start, end, _ in frame.filter(whole).iter_rows():
         inner += range(start + 1, end + 1) if start > inner[-1] else ()
@@ -199,52 +189,38 @@ def _joined(lines: pl.DataFrame, layout: Layout, *, last: bool) -> tuple[pl.Data
 
 
 def _are_rows(first: str, last: str, layout: Layout) -> bool:
-    """Two stray quotes look like one cell of many lines. But those lines are whole rows, and alike."""
+    """Whether these are two whole, similar rows with a stray quote each, and not the ends of one cell."""
     pairs = list(zip(first.split(layout.mark), last.split(layout.mark), strict=False))
     return len(pairs) >= len(layout.names) and any(all(map(_PLAIN_VALUE.fullmatch, pair)) for pair in pairs)
 
 
 def _parse(rows: pl.DataFrame, layout: Layout, request: Request, *, quoted: bool) -> Chunk:
     text, expected = pl.col(TEXT), len(layout.names)
-    bare = layout.unquoted(rows[TEXT]) if quoted else rows[TEXT]
-    raw = _as_bytes(bare)
-    rows, width = rows.with_columns(layout.widths(bare, raw)), pl.col(_WIDTH)
+    rows, width = (
+        rows.with_columns(layout.cells(text, quoted=quoted).alias(_CELLS)),
+        pl.col(_CELLS).list.len(),
+    )
     # In a file to score, a row of empty cells is still a row, or later scores would move up a line.
     is_kept = width == expected if request.optional_label else pl.lit(False)
     rows = rows.filter(is_kept | ~text.str.contains(rf'^[\s"{layout.escaped}]*$'))
     misquoted = ~layout.is_well_quoted(text) if quoted else pl.lit(False)
     miscounted = pl.when(width != expected).then(pl.format(f"has {{}} cells, not {expected}", width))
     chunk = Chunk.of(rows, pl.when(misquoted).then(pl.lit(_MISQUOTED)).otherwise(miscounted))
-    if quoted and rows[TEXT].str.contains(' "', literal=True).any():  # Arrow keeps the quotes of `a, "b"`.
-        text = text.str.replace_all(rf"(^|{layout.escaped}) *({_QUOTED})", "${1}${2}")
-    table = pl.DataFrame(schema=dict.fromkeys(layout.names, pl.String))
-    if chunk.rows.height:
-        if quoted or chunk.rows.height < len(bare):
-            raw = _as_bytes(chunk.rows.select(text).to_series())
-        table = _split(raw, layout, quoted=quoted)
-    if table.height != chunk.rows.height:
-        raise InputError("its quotes cannot be read in one way only; export it again")
-    if quoted and layout.separator[1:]:
-        table = table.select(pl.all().str.replace_all(_STAND_IN, layout.separator, literal=True))
-    return Chunk(chunk.rows.drop(_WIDTH).hstack(table), chunk.broken)
+    places = [str(place) for place in range(expected)]
+    table, cell = chunk.rows[_CELLS].list.to_struct(fields=places).struct.unnest(), pl.all()
+    if quoted:
+        table = table.select(cell.str.strip_suffix(layout.mark))
+        # Only the columns that have a quote pay for taking quotes off.
+        has_quotes = table.select(cell.str.contains('"', literal=True).any()).row(0, named=True)
+        table = table.with_columns(_unquoted(pl.col(name), layout) for name in places if has_quotes[name])
+    table = table.select(pl.when(cell != "").then(cell))
+    table.columns = layout.names
+    return Chunk(chunk.rows.drop(_CELLS).hstack(table), chunk.broken)
 
 
-def _as_bytes(rows: pl.Series) -> bytes:
-    """A line each, below a line `-`, which keeps Polars from taking the text for an archive."""
-    rows.to_frame("-").write_csv(written := io.BytesIO(), quote_style="never")
-    return written.getvalue()
-
-
-def _split(raw: bytes, layout: Layout, *, quoted: bool) -> pl.DataFrame:
-    """Polars is several times as fast as Arrow, but takes any quote for the start of a quoted cell."""
-    if not quoted:
-        options: dict[str, Any] = {"has_header": False, "separator": layout.mark, "quote_char": None}
-        return pl.read_csv(raw, skip_lines=1, schema=dict.fromkeys(layout.names, pl.String), **options)
-    types = dict.fromkeys(layout.names, pa.string())
-    table = arrow_csv.read_csv(
-        pa.BufferReader(raw),
-        arrow_csv.ReadOptions(column_names=layout.names, skip_rows=1, block_size=len(raw) + 1),
-        arrow_csv.ParseOptions(delimiter=layout.mark, newlines_in_values=True, ignore_empty_lines=False),
-        arrow_csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
-    )
-    return pl.DataFrame(table)
+def _unquoted(cell: pl.Expr, layout: Layout) -> pl.Expr:
+    bare = cell.str.strip_chars(" ")
+    inside = bare.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    if layout.separator[1:]:
+        inside = inside.str.replace_all(_STAND_IN, layout.separator, literal=True)
+    return pl.when(bare.str.starts_with('"')).then(inside).otherwise(cell)

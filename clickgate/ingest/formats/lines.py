@@ -1,7 +1,6 @@
-"""A text file as blocks of numbered lines."""
+"""Reads a text file as blocks of numbered lines."""
 
 import io
-import itertools
 import re
 from collections.abc import Iterator
 
@@ -15,13 +14,13 @@ from clickgate.ingest.values.chunks import LINE, NO_LINE_BREAKS, REASON, TEXT, R
 
 _BLOCK_CHARACTERS = 8 << 20
 _BLOCK_LINES = 250_000
-_SAMPLE_BYTES, _SEARCHED_SAMPLES = 1 << 20, 64
+_SAMPLE_BYTES = 16 << 20
 _ENCODINGS = ["ascii", "utf-8", "cp1252", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
 _HIVE_SEPARATORS = bytes.maketrans(b"\x01\x02\x03", b",,,")
 _GLUED_OBJECTS = r'\s*\{\s*("[^"]*").*?\}\s*\{\s*\1'
 _FOREIGN_WORD = rb"[\x80-\xff]{5}|(?:[\x81-\x9f][\x40-\xfc]){4}"
-"""Cyrillic, Greek, Chinese and Japanese have such bytes in their older encodings. Western text has not."""
-_NOT_TEXT = "holds bytes that are not text in the file's encoding; if many rows do, set source.encoding"
+"""Older encodings of Cyrillic, Greek, Chinese and Japanese have such runs of bytes. Western ones do not."""
+_NOT_TEXT = "holds bytes that are not text in the file's encoding; if it is not UTF-8, set source.encoding"
 
 
 def blocks(delivery: Delivery, request: Request) -> Iterator[pl.DataFrame]:
@@ -49,20 +48,19 @@ def blocks(delivery: Delivery, request: Request) -> Iterator[pl.DataFrame]:
 
 
 def encoding_of(delivery: Delivery, request: Request) -> str:
-    """The given one, or what chardet makes of the file's start and of the next stretch that is not ASCII."""
+    """`source.encoding`, or else what chardet makes of the file's start."""
     if request.settings.encoding:
         return request.settings.encoding
     with delivery.open() as stream:
-        stretches = (stream.read(_SAMPLE_BYTES) + stream.readline(1_000) for _ in range(_SEARCHED_SAMPLES))
-        sample = next(stretches) + next(itertools.filterfalse(bytes.isascii, stretches), b"")
+        sample = stream.read(_SAMPLE_BYTES) + stream.readline(1_000)
     found = chardet.detect(
-        sample.translate(_HIVE_SEPARATORS), max_bytes=4 << 20, include_encodings=_ENCODINGS
+        sample.translate(_HIVE_SEPARATORS), max_bytes=len(sample) + 1, include_encodings=_ENCODINGS
     )
     if found["encoding"] is None:
         raise InputError("it is neither text nor Parquet, plain or packed with gzip, zstd, bz2, xz or zip")
     if found["encoding"].lower() in ("ascii", "utf-8", "utf-8-sig"):
         return "utf-8"
-    # A file to score is still read as its model's training rows may have been.
+    # A file to score is not refused, because its model may have learned from rows that were read this way.
     if (
         found["encoding"] == "Windows-1252"
         and not request.optional_label

@@ -1,12 +1,12 @@
-"""Parquet. A row's "line" is its number, counted from 1."""
+"""Reads Parquet files. A row's "line" is its number, counted from 1."""
 
-import json
 import shutil
 import struct
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -63,12 +63,17 @@ def _chunks(path: Path, request: Request) -> Iterator[Chunk]:
 
 
 def _frames(file: arrow_parquet.ParquetFile, path: Path, request: Request) -> Iterator[pl.DataFrame]:
-    """Polars reads long repeated texts without copying them. Arrow reads the types that Polars does not."""
+    """Arrow reads a file only if it has a type that Polars cannot read, or would read as bytes.
+
+    It cannot read them all. It copies a repeated text for each row, so a tiny file could exhaust memory
+    before any limit is checked, and reading texts as dictionaries instead takes ten times as long.
+    """
     leaves = [f"{leaf.path}." for leaf in file.schema if _is_rare(leaf, request)]
     rare = {name for name in file.schema_arrow.names if any(leaf.startswith(f"{name}.") for leaf in leaves)}
     for batch in file.iter_batches(10_000) if rare else ():
         columns = zip(batch.schema.names, batch.columns, strict=True)
-        yield pl.DataFrame([pl.Series(name, _plain(one) if name in rare else one) for name, one in columns])
+        plain = {name: pa.array(_plain(one.to_pylist())) if name in rare else one for name, one in columns}
+        yield pl.DataFrame([pl.Series(name, values) for name, values in plain.items()])
     step = _CHUNK_CELLS // max(len(file.schema), 8)
     for first in () if rare else range(0, file.metadata.num_rows or 1, step):
         yield pl.scan_parquet(path, glob=False, hive_partitioning=False).slice(first, step).collect()
@@ -80,16 +85,16 @@ def _is_rare(leaf: arrow_parquet.ColumnSchema, request: Request) -> bool:
     return str(leaf.logical_type) in rare or (leaf.precision or 0) > 38 or is_vector
 
 
-def _plain(values: pa.Array) -> pa.Array:
-    """UUIDs and wide decimals as their usual text, intervals as seconds, and Spark's vectors as pairs."""
-
-    def spelled(value: object) -> str:
-        if isinstance(value, bytes) and len(value) == 12:
-            months, days, milliseconds = struct.unpack("<III", value)
-            return str((30 * months + days) * 86_400 + milliseconds / 1_000)
-        return str(value)
-
-    return pa.array(json.loads(json.dumps(values.to_pylist(), default=spelled), object_hook=spark_pairs))
+def _plain(value: Any) -> Any:
+    """UUIDs and wide decimals become their usual text, intervals seconds, and Spark's vectors pairs."""
+    if isinstance(value, dict):
+        return spark_pairs({name: _plain(inner) for name, inner in value.items()})
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, bytes) and len(value) == 12:
+        months, days, milliseconds = struct.unpack("<III", value)
+        return str((30 * months + days) * 86_400 + milliseconds / 1_000)
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _text_bytes(column: pl.Series) -> int:

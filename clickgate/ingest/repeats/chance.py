@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 import polars as pl
-from scipy.stats import binom
+import scipy  # It loads `scipy.stats`, which takes a second, only on first use.
 
 from clickgate.config.schema import TIME
 from clickgate.ingest.repeats.lines import KEY
@@ -72,7 +72,7 @@ def _are_too_even(new: pl.DataFrame, old: pl.DataFrame) -> bool:
     if not (even := int((ours == theirs).sum())):
         return False
     sizes, lines = np.unique(totals, return_counts=True)
-    chances = binom.pmf(sizes // 2, sizes, new.height / (new.height + old.height))
+    chances = scipy.stats.binom.pmf(sizes // 2, sizes, new.height / (new.height + old.height))
     observed, expected = even / len(totals), max(float(chances @ lines) / len(totals), 1e-300)
     divergence = observed * math.log(observed / expected)
     divergence += (1 - observed) * math.log((1 - observed) / (1 - expected)) if observed < 1 else 0

@@ -1,79 +1,91 @@
-"""Packed files, known by their first bytes and unpacked as they are read."""
+"""Unpacks a compressed file as it is read, and refuses one that is damaged or expands without bound."""
 
 import io
-import lzma
 import re
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
-import pyarrow as pa
-from fsspec.compression import compr
+from xopen import xopen
 
 from clickgate.errors import InputError
 from clickgate.ingest.values import limits
 
-_CODECS = {
-    "gzip": rb"\x1f\x8b",
-    "zstd": rb"\x28\xb5\x2f\xfd",
-    "bz2": rb"BZh\d(1AY&SY|\x17rE8P)",
-    "xz": rb"\xfd7zXZ\x00",
-    "zip": rb"PK\x03\x04",
-}
 _TAR = re.compile(rb".{257}ustar( +)?\x00", re.DOTALL)
-_HEAD_BYTES = 512
-_DAMAGE = (OSError, EOFError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+_ZIP = b"PK\x03\x04"
 
 
 def unpacked(raw: BinaryIO) -> BinaryIO:
-    """The bytes of `raw`, if it is not packed."""
-    head = raw.read(_HEAD_BYTES)
+    """The file's bytes, unpacked if it is compressed. The stream is seekable only if it is not."""
+    is_zip = raw.read(len(_ZIP)) == _ZIP
     raw.seek(0)
-    codec = next((name for name, magic in _CODECS.items() if re.match(magic, head)), None)
+    file = _Nameless(raw)
+    opened: Any = _only_member(file) if is_zip else xopen(file, "rb", threads=0)  # type: ignore[call-overload]
     # A remote file of fsspec's is buffered too, since its own `readline` takes no limit.
-    source: Any = _Unpacked(raw, codec) if codec else raw
+    source: Any = raw if opened is file else _Bounded(opened, file)
     stream = io.BufferedReader(source, 1 << 20)
-    if _TAR.match(stream.peek(_HEAD_BYTES)):
+    if _TAR.match(stream.peek()):
         raise InputError("it is a tar archive; unpack it, and name the folder")
     return stream
 
 
-class _Unpacked(io.RawIOBase):
-    def __init__(self, raw: BinaryIO, codec: str) -> None:
-        self._raw, self._codec, self._size = raw, codec, 0
-        self._stream: Any = None
+class _Nameless:
+    """Hides a file's name, which xopen would trust over its content, and notes whether a read has failed."""
+
+    def __init__(self, raw: Any) -> None:
+        self._raw, self.has_failed = raw, False
+        self.seek, self.tell, self.seekable, self.readable = raw.seek, raw.tell, raw.seekable, raw.readable
+
+    def read(self, size: int = -1) -> bytes:
+        self.has_failed = True
+        content: bytes = self._raw.read(size)
+        self.has_failed = False
+        return content
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+class _Bounded(io.RawIOBase):
+    def __init__(self, unpacking: Any, file: _Nameless) -> None:
+        self._unpacking, self._file, self._size = unpacking, file, 0
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        try:
-            self._stream = self._stream or self._open()
-            size = int(self._stream.readinto(buffer))
-        except _DAMAGE as error:
-            if getattr(error, "errno", None) is not None:
-                raise
-            raise InputError(
-                f"the {self._codec} archive is truncated or damaged ({error}); deliver it again"
-            ) from None
+    def readinto(self, buffer: Any) -> int:
+        with _naming_damage(self._file):
+            size = int(self._unpacking.readinto(buffer))
         self._size += size
-        if self._size > max(limits.EXPANSION * self._raw.tell(), limits.EXPANSION_FLOOR_BYTES):
+        if self._size > max(limits.EXPANSION * self._file.tell(), limits.EXPANSION_FLOOR_BYTES):
             raise InputError(
                 f"the archive expands past the limit of {limits.EXPANSION} times its size; "
                 "if it really is a log, unpack it first"
             )
         return size
 
-    def _open(self) -> Any:
-        if self._codec in ("gzip", "zstd"):
-            return pa.CompressedInputStream(pa.PythonFile(self._raw, mode="r"), self._codec)
-        if self._codec != "zip":
-            return compr[self._codec](self._raw, mode="rb")
-        # fsspec would open the first member, and say nothing of the others.
-        members = zipfile.ZipFile(self._raw).namelist()
-        names = [name for name in members if not re.search(r"/$|(^|/)(\.|__MACOSX|_SUCCESS)", name)]
-        if "[Content_Types].xml" in names:
-            raise InputError("it is a spreadsheet; save it as CSV")
-        if len(names) != 1:
-            raise InputError(f"the zip archive holds {len(names)} files; unpack it, and name the folder")
-        return compr["zip"](self._raw, mode="rb", filename=names[0])
+
+@contextmanager
+def _naming_damage(file: _Nameless) -> Iterator[None]:
+    """Each codec has errors of its own. All mean damage, unless the file itself could not be read."""
+    try:
+        yield
+    except Exception as error:
+        if file.has_failed:
+            raise
+        raise InputError(f"the archive is truncated or damaged ({error}); deliver it again") from None
+
+
+def _only_member(file: Any) -> Any:
+    with _naming_damage(file):
+        archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX|_SUCCESS)", name)]
+    if "[Content_Types].xml" in names:
+        raise InputError("it is a spreadsheet; save it as CSV")
+    if len(names) != 1:
+        raise InputError(f"the zip archive holds {len(names)} files; unpack it, and name the folder")
+    with _naming_damage(file):
+        return archive.open(names[0])

@@ -17,8 +17,7 @@ from clickgate.storage.stores import Storage
 
 SERVED = "served"
 """The kind of partition that holds served impressions, without labels, once their window has closed."""
-LOGGED = "_logged"
-"""A column of served impressions: when the service logged each."""
+LOGGED = partitions.LOGGED
 UNTIMED = "untimed"
 """A column of feedback. Where it is true the event came without a time, and `_time` is when it arrived."""
 

@@ -195,18 +195,13 @@ def logged(ledger: Ledger, start: datetime, end: datetime | None = None) -> list
     return partitions.touching(ledger, partitions.PREDICTIONS, start, end)
 
 
-def logged_at(partition: Partition, found: pl.Schema) -> pl.Expr:
-    """`_logged`, for a partition whose columns are `found`. Only merged partitions store it."""
-    return pl.col(LOGGED) if LOGGED in found else pl.lit(partition.created, TIME_TYPE).alias(LOGGED)
-
-
 def keys(storage: Storage, config: Config, stored: Sequence[Partition]) -> Iterator[pl.DataFrame]:
     """What the service notes about each row, without its features; and `_logged` and `_served`."""
 
     def of_partition(index: int, partition: Partition) -> pl.DataFrame:
         scan = partitions.scan(storage, partition)
         noted = (pl.col(name).cast(kind) for name, kind in _STORED_KEYS.items())
-        rows = scan.select(*noted, logged_at(partition, scan.collect_schema()))
+        rows = scan.select(*noted, partitions.logged_at(partition, scan.collect_schema()))
         return rows.with_columns((pl.int_range(pl.len()) + index * PLACES).alias(PLACE)).collect()
 
     window, wait = config.monitoring.window, config.clicks.wait

@@ -1,6 +1,6 @@
-"""Chooses the log's small files that are to be merged."""
+"""Chooses the log's small partitions that `clean` has `storage.merging` move into shared files."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from clickgate.config.values import Frozen
 from clickgate.storage import merging, partitions, records
@@ -10,7 +10,7 @@ from clickgate.workflows.workspace import Workspace
 MERGED = merging.MERGED
 FILES_A_MERGE = 24
 """Nothing is merged until so many small files have gathered."""
-_SMALL_ROWS, _MERGED_ROWS, _MERGED_FILES = 25_000, 250_000, 500
+_SMALL_ROWS, _FILES_AT_ONCE = 25_000, 500
 _RECORD = "compaction"
 
 
@@ -19,7 +19,7 @@ class _Position(Frozen):
 
 
 def due(workspace: Workspace, going: Collection[str] = ()) -> list[Partition]:
-    """`going` are the paths that are about to be cleared."""
+    """The small partitions that have come since the last merge, without those that are `going` away."""
     position = workspace.ledger.record(_RECORD, _Position) or _Position()
     new = partitions.after(workspace.ledger, partitions.LOG, position.last_partition)
     small = [p for p in new if p.rows < _SMALL_ROWS and not p.merged_into and p.path not in going]
@@ -27,20 +27,9 @@ def due(workspace: Workspace, going: Collection[str] = ()) -> list[Partition]:
 
 
 def compact(workspace: Workspace, small: Sequence[Partition]) -> None:
-    """The caller holds the `ingest` lock."""
-    for group in _groups(small):
-        merging.merge(workspace.storage, group)
+    """Merge what `due` returned. The caller holds the `ingest` lock."""
+    for first in range(0, len(small), _FILES_AT_ONCE):
+        merging.merge(workspace.storage, small[first : first + _FILES_AT_ONCE])
     if small:
         with workspace.ledger.transaction(routine=True) as connection:
             records.put(connection, _RECORD, _Position(last_partition=small[-1].number))
-
-
-def _groups(small: Sequence[Partition]) -> Iterator[list[Partition]]:
-    group, rows = list[Partition](), 0
-    for partition in small:
-        if rows + partition.rows > _MERGED_ROWS or len(group) == _MERGED_FILES:
-            yield group
-            group, rows = [], 0
-        group.append(partition)
-        rows += partition.rows
-    yield group
