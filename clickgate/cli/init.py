@@ -107,10 +107,10 @@ def _source_setting(given: str) -> tuple[str, Any]:
 @command
 def simulate(
     folder: Annotated[Path, typer.Argument(help="Where to write impressions.csv and ads.csv.")],
-    rows: Annotated[int, typer.Option(min=1)] = 100_000,
-    days: Annotated[int, typer.Option(min=1)] = 4,
+    rows: Annotated[int, typer.Option(min=1, help="How many impressions to write.")] = 100_000,
+    days: Annotated[int, typer.Option(min=1, help="How many days they span.")] = 4,
     first_day: Annotated[int, typer.Option(min=0, help="Days after the simulated world began.")] = 0,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 0,
     drift: Annotated[bool, typer.Option("--drift", help="Simulate the world after it has shifted.")] = False,
 ) -> Result:
     """Write simulated logs for the `demo` preset, with each row's true click probability."""

@@ -13,7 +13,7 @@ from clickgate.ingest.aggregated import aggregates
 from clickgate.ingest.reading import read_for_scoring
 from clickgate.ingest.storing import ingest
 from clickgate.objectives.intervals import auc_interval
-from clickgate.scoring.batch import score_file
+from clickgate.scoring.batch import score_chunks
 from clickgate.storage import partitions
 from clickgate.training.data.building import build_dataset
 from clickgate.training.search.building import train_dense
@@ -136,7 +136,8 @@ def test_aggregated_rows_train_to_the_auc_and_calibration_of_the_rows_one_by_one
         deliver(workspace, log.write_csv())
         dataset = build_dataset(workspace.storage, workspace.config, NoFeatures(), tmp_path / name / "data")
         trained = train_dense(dataset, workspace.config, tmp_path / name)
-        scored = pl.concat(score_file(workspace.config, NoFeatures(), trained, later, as_served=True))
+        read = read_for_scoring(later, workspace.config, trained.schema)
+        scored = pl.concat(score_chunks(NoFeatures(), trained, read, position=None))
         assert scored.height == 2_500
         each = one_by_one(report(2_500, seed=1).with_columns(scored["_score"]))
         found.append(trained.task.measure(each["clicks"].to_numpy(), each["_score"].to_numpy()))

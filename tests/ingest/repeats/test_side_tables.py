@@ -8,7 +8,7 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.published import Table
+from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pieces, updating
 from clickgate.features.views import STAMP, views
 from clickgate.ingest.storing import ingest, replay
@@ -25,7 +25,10 @@ class Users:
 
     def __init__(self, root, **entity):
         entities = {"user": {"key": "user", "categorical": ["plan"], **entity}}
-        self.workspace, self.table = workspace_for(root, entities=entities, clock="simulated"), Table()
+        self.workspace, self.table = (
+            workspace_for(root, entities=entities, clock="simulated"),
+            PublishedTable(),
+        )
         self.workspace.storage.set_clock(START)
 
     def send(self, name="users.csv", **plans):
