@@ -25,7 +25,7 @@ from clickgate.ingest.values.chunks import LINE, TEXT, Request
 from clickgate.storage.batches import Batch
 
 UNSEARCHABLE = (InputError, pl.exceptions.PolarsError, pa.ArrowException, UnicodeError)
-"""What is raised for a file that is neither text nor Parquet, or whose archive is damaged."""
+"""The errors of a file that is neither text nor Parquet, or whose archive is damaged."""
 
 
 class RawFile:
@@ -83,7 +83,7 @@ class RawFile:
 def without_erased(
     delivery: Delivery, batch: Batch, config: Config, erased: Erased
 ) -> Iterator[Delivery | None]:
-    """The batch's file, or a copy if it holds erased values. None if it cannot be searched for them."""
+    """Yield the batch's file, or a copy without its erased values. Yield None if it cannot be searched."""
     file, clean = RawFile(delivery, config, batch.kind), None
     with tempfile.TemporaryDirectory(prefix="clickgate-redacting-") as folder:
         with suppress(*UNSEARCHABLE):
@@ -95,13 +95,13 @@ def without_erased(
 
 
 def bad_rows_without(bad_rows: pl.DataFrame, erased: Erased) -> pl.DataFrame:
-    """A bad row's cells cannot be trusted to be in their columns, so any of its words counts."""
+    """Drop the bad rows that name an erased value anywhere, since their cells may be in any column."""
     named = (erased.is_in(f"{text} {reason}") for text, reason in bad_rows.select("text", "reason").rows())
     return bad_rows.filter(~pl.Series(named, dtype=pl.Boolean)) if erased else bad_rows
 
 
 def _blank(line: str, encoding: str) -> str:
-    """As many bytes of spaces, and the same line break."""
+    """A line of as many bytes, all of them spaces, with the same line break."""
     cells = line.rstrip("\r\n")
     mark, space, whole = (len(text.encode(encoding, "surrogateescape")) for text in ("", " ", cells))
     return " " * ((whole - mark) // (space - mark)) + line[len(cells) :]
@@ -125,5 +125,5 @@ def _copy_parquet(delivery: Delivery, unwanted: set[int], copy: io.BufferedIOBas
 
 
 def _texts(rows: pl.DataFrame) -> list[str]:
-    """Parquet's rows have no text of their own."""
+    """Each row as text. A row of Parquet has no text of its own, so its values are joined."""
     return [row[TEXT] or " ".join(map(str, row.values())) for row in rows.drop(LINE).iter_rows(named=True)]

@@ -21,17 +21,17 @@ LABELS = {
     "-1": -1,
 }
 ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
-"""Many ids become one 1.00497E+19, and their rows would pass for duplicates."""
+"""A spreadsheet rounds many ids to one 1.00497E+19, and their rows would pass for duplicates."""
 EMPTY_LABEL = """to take an empty label as no click, set source.labels to {"": 0}"""
 _SHOWN_CHARACTERS = 40
 
 Problem = tuple[pl.Series, str, str]
-"""Which rows, in which column, and what is wrong with the value."""
+"""A problem is a mask of the rows that have it, their column, and what is wrong with the value."""
 
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that one kind of file has."""
+    """Says which column of one kind of file is the label, the time and so on, and which are fields."""
 
     fields: tuple[Field, ...]
     label: str | None = None
@@ -40,7 +40,7 @@ class Roles:
     weight: str | None = None
     impressions: str | None = None
     keys: tuple[str, ...] = ()
-    """Fields that no row may leave empty."""
+    """The keys of a side table, which no row may leave empty."""
 
     @classmethod
     def of_kind(cls, config: Config, kind: str, found: Collection[str] = ()) -> "Roles":
@@ -124,7 +124,7 @@ class RowTyper:
         self._keys.update(*(entity.keys for entity in schema.entities.values()))
 
     def __call__(self, chunk: pl.DataFrame) -> pl.DataFrame:
-        """The marks, the reserved columns that the file has, its fields, and its other columns as text."""
+        """Return each row's line, text and reason, its reserved columns, its fields, and the rest as text."""
         roles = self._roles
         others = [name for name in own_columns(chunk) if name not in roles.names]
         if self._decimal is None:
@@ -165,7 +165,7 @@ class RowTyper:
             yield weights.set(~usable, None).alias(WEIGHT)
 
     def _counts(self, clicks: pl.Series, shown: pl.Series, problems: list[Problem]) -> Iterator[pl.Series]:
-        """An aggregated row's clicks and impressions."""
+        """The clicks and the impressions of a report's lines."""
         clicked, total = (aggregates.counts(values, self._decimal or ".") for values in (clicks, shown))
         usable = (clicked <= total).fill_null(False)
         problems.append((total.is_null(), shown.name, "is not a count of impressions"))
@@ -303,7 +303,7 @@ def _as_text(name: str, found: pl.DataType) -> pl.Expr:
 
 
 def _reasons(chunk: pl.DataFrame, problems: list[Problem]) -> pl.Series:
-    """The first reason of each row."""
+    """For each row, a sentence on the first of `problems` that it has, or null."""
     reasons = pl.repeat(None, chunk.height, dtype=pl.String, eager=True).alias(REASON)
     for wrong, name, complaint in problems:
         if wrong.any() and len(places := (wrong & reasons.is_null()).arg_true()):

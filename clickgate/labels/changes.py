@@ -1,4 +1,4 @@
-"""What has been delivered or removed since the last join, and which impressions that concerns."""
+"""Finds what has been delivered or removed since the last join, and which impressions that concerns."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,10 +20,12 @@ _LATEST = datetime(9000, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Changes:
+    """The partitions and settings that are new to the join."""
+
     impressions: list[Partition]
     events: list[Partition]
     removed: list[Partition]
-    """Of impressions, of events, and of the log."""
+    """The removed partitions of impressions, of events and of the log."""
     new_wait: bool
     new_shown: bool
     """`clicks.shown` has changed."""
@@ -33,12 +35,12 @@ class Changes:
 
     @property
     def by_a_person(self) -> bool:
-        """Whether any is a file or a setting. The service's events and the join's own removals never stop."""
+        """Whether a file or a setting has changed, rather than only what the service and the join write."""
         delivered = any(partition.batch for partition in (*self.impressions, *self.events))
         return delivered or self.new_wait or any(partition.kind != LOG for partition in self.removed)
 
     def position(self, connection: Transaction, before: Position) -> Position:
-        """Asked for in the join's own transaction, so that it lies past the join's own removals."""
+        """The position after these changes. Ask in the join's transaction, to pass its own removals."""
         return Position(
             impressions=max((p.number for p in self.impressions), default=before.impressions),
             clicks=max((p.number for p in self.events), default=before.clicks),
@@ -47,22 +49,16 @@ class Changes:
 
 
 def since(scope: Scope, state: State) -> Changes:
-    position = state.position
-    removed = {
-        kind: partitions.removed(scope.storage.ledger, kind, position.removals)
-        for kind in (scope.kind, FEEDBACK, LOG)
-    }
+    ledger, position = scope.storage.ledger, state.position
+    kinds = (scope.kind, FEEDBACK, LOG)
+    removed = {kind: partitions.removed(ledger, kind, position.removals) for kind in kinds}
     if not state.totals.duplicates:  # Then only the rows that it made itself matter, not the other scope's.
         of_log = {partition.batch for partition in removed[LOG] if partition.batch}
-        own = {
-            b
-            for b in of_log
-            if any(p.kind == scope.kind for p in partitions.of_batch(scope.storage.ledger, b))
-        }
+        own = {b for b in of_log if any(p.kind == scope.kind for p in partitions.of_batch(ledger, b))}
         removed[LOG] = [partition for partition in removed[LOG] if partition.batch in own]
     return Changes(
-        impressions=partitions.after(scope.storage.ledger, scope.kind, position.impressions),
-        events=partitions.after(scope.storage.ledger, FEEDBACK, position.clicks),
+        impressions=partitions.after(ledger, scope.kind, position.impressions),
+        events=partitions.after(ledger, FEEDBACK, position.clicks),
         removed=[partition for found in removed.values() for partition in found],
         new_wait=state.wait != scope.event.wait,
         new_shown=scope.is_served and state.shown != scope.config.clicks.shown,
@@ -79,7 +75,7 @@ def concerned(scope: Scope, changes: Changes, before: Position) -> dict[str, Par
 
 
 def _newly_named(scope: Scope, new: list[Partition], but: dict[str, Partition]) -> dict[str, Partition]:
-    """Ids are compared by their hashes: a false match costs only a look-up."""
+    """The partitions of impressions that new events name. Ids are hashed, as a false match costs little."""
     hours, hashes = set[datetime](), pl.Series(dtype=pl.UInt64)
     for partition in new:
         events = (

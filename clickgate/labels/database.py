@@ -1,4 +1,4 @@
-"""A throwaway DuckDB database for the join. What does not fit in `MEMORY` goes to disk."""
+"""Gives the join a throwaway DuckDB database. What does not fit in `MEMORY` goes to disk."""
 
 import shutil
 import uuid
@@ -14,7 +14,7 @@ MEMORY = "256MB"
 FRAME_ROWS = 100_000
 """About as many rows pass to or from the database at a time."""
 _THREADS = 2
-"""Each needs a share of `MEMORY` that cannot go to disk."""
+"""Threads are few, because each needs a share of `MEMORY` that cannot go to disk."""
 
 
 def clear_spilled(storage: Storage, folder: str) -> None:
@@ -46,7 +46,7 @@ class Database:
         return pl.DataFrame(self._connection.sql(sql, params=values).to_arrow_table())
 
     def frames(self, sql: str) -> Iterator[pl.DataFrame]:
-        """Run nothing else until the last has been taken."""
+        """A query's result in frames. Run nothing else until the last frame has been taken."""
         return map(pl.DataFrame, self._connection.sql(sql).to_arrow_reader(FRAME_ROWS))
 
     def close(self) -> None:

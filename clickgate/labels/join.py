@@ -28,7 +28,7 @@ _KEYS = pl.Schema({name: KEYS[name] for name in (PLACE, ID, TIME, LOGGED)})
 
 
 def join(storage: Storage, config: Config, *, complete: bool = False) -> summary.Joined | None:
-    """None if the workspace has no two streams and no served row has changed.
+    """Label and correct the log. Returns None if there are no two streams and no served row has changed.
 
     `complete` says that every click of the impressions that now wait has been delivered.
     """
@@ -58,7 +58,7 @@ class _Join:
         self._labels: dict[str, pl.Series] = {}
         """For each row of a partition, whether it was clicked in time, or null if it was not shown."""
         self._parts: dict[str, Part] = {}
-        """Those that this join changes, by path."""
+        """The records of the partitions that this join changes, by path."""
         self._waiting = dict(before.waiting)
 
     def run(self) -> labelled.Revision:
@@ -87,7 +87,7 @@ class _Join:
         return max(filter(None, (in_files, self._heard)), default=None)
 
     def _newly_due(self, clicks_until: datetime | None) -> dict[str, Partition]:
-        """Those over which the end of the clicks has moved, in either direction."""
+        """The partitions of impressions over which the end of the clicks has moved, in either direction."""
         ends = (self._before.clicks_until, clicks_until)
         first, last = sorted(end - self._wait if end else EARLIEST for end in ends)
         return self._scope.impressions_in([(first, last)]) if ends[0] != ends[1] else {}
@@ -98,7 +98,7 @@ class _Join:
         return {p.path: p for p in own if p.path in self._waiting}
 
     def _match(self, wanted: dict[str, Partition]) -> dict[str, Partition]:
-        """Look up the events of those that have not been matched yet, all in one pass. Returns `wanted`."""
+        """Look up the events of the `wanted` partitions not matched yet, in one pass. Returns `wanted`."""
         if not (listed := [partition for path, partition in wanted.items() if path not in self._labels]):
             return wanted
         logged = pl.col(LOGGED if self._scope.is_served else TIME).alias(LOGGED)
@@ -158,7 +158,7 @@ class _Join:
         )
 
     def _find_gaps(self, touched: dict[str, Partition], due_until: datetime | None) -> dict[str, Partition]:
-        """Note what gaps hold back of these and their neighbours, and return the neighbours that changed."""
+        """Note which rows in and near these partitions a gap holds back. Returns those that changed."""
         scope, margin = self._scope, self._wait + _CONTEXT
         moved = spans_of([*touched.values(), *self._changed.removed])
         neighbours = scope.impressions_in(widened(moved, margin))

@@ -36,17 +36,13 @@ class Revision:
     """How the log has to change. The new partitions are on disk, and count once it is committed."""
 
     def __init__(self, scope: Scope) -> None:
-        self._storage, self._config, self._scope, self._label = (
-            scope.storage,
-            scope.config,
-            scope,
-            scope.event.label,
-        )
+        self._storage, self._config = scope.storage, scope.config
+        self._scope, self._label = scope, scope.event.label
         self._next_tick = None if scope.config.columns.time else writer.next_tick(scope.storage.ledger)
         self._added: list[Partition] = []
         self._replaced: dict[Partition, Partition | None] = {}
         self.new_rows = self.corrected = self.withdrawn = 0
-        """The last two count the rows that were stored with the other label, and those that wait again."""
+        """`corrected` counts the rows whose label was wrong, and `withdrawn` those that wait again."""
 
     def label(self, impressions: Partition, labels: pl.DataFrame) -> None:
         """Have the log hold these ids with their labels, and not those whose label is null."""
@@ -106,5 +102,5 @@ class Revision:
 
 
 def _new_name(prefix: str) -> str:
-    """Never one that was used before: readers take a path for its content."""
+    """A name that was never used before, because readers take a path to stand for its content."""
     return f"{prefix}{uuid.uuid4().hex[:12]}"

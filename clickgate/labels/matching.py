@@ -1,4 +1,4 @@
-"""The rule that decides a label: which events belong to an impression, and whether one came in time."""
+"""Decides a label: which events belong to an impression, and whether one came in time."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -49,7 +49,7 @@ def match(scope: Scope, database: Database, impressions: str) -> None:
 
 
 def events_in(scope: Scope, partition: partitions.Partition) -> pl.LazyFrame:
-    """A file's impressions were all shown, so only served ones need the events that say no more than that."""
+    """A partition's events. Those that only say "shown" are kept for served impressions alone."""
     rows = partitions.scan(scope.storage, partition)
     untimed = pl.col(UNTIMED) if UNTIMED in rows.collect_schema() else pl.lit(False).alias(UNTIMED)
     rows = rows.select(ID, TIME, untimed, happened=scope.event.name, by_service=partition.batch is None)

@@ -1,5 +1,7 @@
-"""What `clean` may clear of impressions and events. A label is made again from both whenever either changes,
-so events stay as long as their impressions, and impressions go no later than their rows in the log.
+"""Says which impressions and events `clean` may clear.
+
+A label is made again from both whenever either changes. So events stay as long as their impressions, and
+impressions go no later than their rows in the log.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,11 +25,8 @@ def with_their_sources(storage: Storage, config: Config, old: Sequence[Partition
     """
     if not old:
         return []
-    files, paths, newest = (
-        scope.of_files(storage, config),
-        {p.path for p in old},
-        max(p.last_time for p in old),
-    )
+    files = scope.of_files(storage, config)
+    paths, newest = {p.path for p in old}, max(p.last_time for p in old)
     joined = state.load(files)
     is_behind = has_two_streams(storage.ledger, config.clicks) and changes.since(files, joined).by_a_person
     served = (
@@ -57,7 +56,7 @@ def with_their_sources(storage: Storage, config: Config, old: Sequence[Partition
 
 
 def old_traffic(storage: Storage, config: Config, before: datetime) -> list[Partition]:
-    """What was logged `before` then. Predictions of windows that are open stay if there is feedback."""
+    """The traffic from `before` then that may go. Predictions of open windows stay if there is feedback."""
     ledger = storage.ledger
     closed, last = windows.cursor(ledger).closed_through, partitions.last(ledger, FEEDBACK)
     old = [p for kind in (PREDICTIONS, SERVED) for p in partitions.written(ledger, kind, before=before)]
@@ -84,13 +83,10 @@ def _serves_files(storage: Storage, config: Config) -> Callable[[Partition], boo
 def _unneeded_by_the_service(
     ledger: Ledger, monitoring: Monitoring, events: Sequence[Partition], going: set[str]
 ) -> list[Partition]:
-    """Of the events that meet `condition`, those that came well before any served impression that stays."""
+    """Those of `events` that came well before any served impression that stays."""
     if not events:
         return []
     unclosed = traffic.logged(ledger, windows.cursor(ledger).closed_through)
     staying = (p.created for p in (*partitions.stored(ledger, SERVED), *unclosed) if p.path not in going)
-    oldest, margin = (
-        min(staying, default=None),
-        2 * traffic.FURTHEST_AHEAD + monitoring.window,
-    )
+    oldest, margin = min(staying, default=None), 2 * traffic.FURTHEST_AHEAD + monitoring.window
     return [partition for partition in events if oldest is None or partition.created < oldest - margin]

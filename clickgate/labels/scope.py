@@ -1,19 +1,19 @@
-"""What one pass of the join covers: the impressions of one origin, and one named event."""
+"""Defines what one pass of the join covers: the impressions of one origin, and one named event."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from clickgate.config import Config
-from clickgate.config.schema import LABEL
 from clickgate.ingest.stored.two_streams import SERVED
+from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.partitions import CLICKED, IMPRESSIONS, Partition
 from clickgate.storage.stores import Storage
 
 Span = tuple[datetime, datetime]
 _LONGEST = timedelta(days=100_000)
-"""It spans every time that can be stored, and a longer one would leave the calendar."""
+"""This spans every time that can be stored, and a longer one would leave the calendar."""
 _CLOCK_ERROR = timedelta(hours=3)
 
 
@@ -22,14 +22,14 @@ class Event:
     """Something that may follow an impression."""
 
     name: str
-    """Also the column of feedback that is true where it happened."""
+    """The event's name, which is also the column of feedback that is true where it happened."""
     label: str
     """The column of the log that says whether it happened in time."""
     wait: timedelta
 
 
 def click(config: Config) -> Event:
-    return Event(CLICKED, LABEL, config.clicks.wait)
+    return Event(CLICKED, objectives_of(config.log_schema).main.column, config.clicks.wait)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Scope:
     storage: Storage
     config: Config
     kind: str
-    """That of the impressions' partitions: `IMPRESSIONS` for files, or `SERVED`."""
+    """The kind of the impressions' partitions: `IMPRESSIONS` for files, or `SERVED`."""
     event: Event
 
     @property
@@ -51,7 +51,10 @@ class Scope:
 
     @property
     def lead(self) -> timedelta:
-        """Likewise before it, since clocks differ. Served rows have an event each, so they look less far."""
+        """How long before its impression an event is looked for, since clocks differ.
+
+        It is short for served rows, because each of them has an event and there are so many to read.
+        """
         return _CLOCK_ERROR if self.is_served else self.reach
 
     def impressions_in(self, spans: Iterable[Span]) -> dict[str, Partition]:
@@ -63,7 +66,7 @@ class Scope:
         }
 
     def impressions_near(self, events: Iterable[Span]) -> dict[str, Partition]:
-        """Those to which events of these times could belong, by their times or by when they were served."""
+        """The partitions to which events of these times could belong, by row time or serving time."""
         spans = widened(events, max(self.reach, self.lead))
         found = self.impressions_in(spans)
         if self.is_served and spans:
@@ -91,7 +94,7 @@ def spans_of(found: Iterable[Partition]) -> list[Span]:
 
 
 def widened(spans: Iterable[Span], margin: timedelta) -> list[Span]:
-    """In order, and with those that then overlap made one."""
+    """The spans with `margin` added on both sides, in order, and with those that overlap made one."""
     merged: list[Span] = []
     for first, last in sorted(spans):
         if merged and first - margin <= merged[-1][1]:

@@ -17,10 +17,10 @@ _FOLDERS = {(IMPRESSIONS, CLICKED): "join", (SERVED, CLICKED): "join/served"}
 
 
 class Counts(Frozen):
-    """Of one partition of either stream, or of them all."""
+    """Counts of impressions and clicks, for one partition of either stream or for them all."""
 
     impressions: int = 0
-    """Those that were shown."""
+    """The impressions that were shown."""
     stored: int = 0
     """Impressions that have their label and are in the log."""
     stored_clicks: int = 0
@@ -32,7 +32,7 @@ class Counts(Frozen):
     late: int = 0
     repeated: int = 0
     by_service: int = 0
-    """Those of the last three that came through the service."""
+    """How many of the in-time, late and repeated clicks came through the service."""
 
     @property
     def matched(self) -> int:
@@ -95,7 +95,7 @@ class State(Frozen):
     totals: Counts = Counts()
     corrected: int = 0
     waiting: dict[str, Waiting] = {}
-    """By the partition's path."""
+    """The impressions that have no label yet, by their partition's path."""
 
 
 def is_in_use(scope: Scope) -> bool:
@@ -110,7 +110,7 @@ def load(scope: Scope) -> State:
 
 
 def parts(scope: Scope, paths: Iterable[str]) -> dict[str, Part]:
-    """Those of `paths` that the join has seen."""
+    """The records of those partitions at `paths` that the join has seen."""
     prefix = f"{_folder(scope)}/partition/"
     found = records.among(scope.storage.ledger, (prefix + path for path in paths), Part)
     return {key.removeprefix(prefix): part for key, part in found.items()}

@@ -1,4 +1,4 @@
-"""How the two streams stand, for `ingest`, `status` and `doctor`."""
+"""Says how the join of impressions and clicks stands, for `ingest`, `status` and `doctor`."""
 
 from collections import Counter
 from datetime import datetime, timedelta
@@ -18,36 +18,35 @@ _LONGEST_LAG = timedelta(days=2)
 
 
 class Streams(Frozen):
-    """Totals. Each impression is labelled, waiting or a duplicate; each click is one of four kinds."""
+    """The join's totals. An impression is labelled, waiting or a duplicate, and a click is of four kinds."""
 
     impressions: int
     labelled: int
     waiting: int
     duplicates: int
-    """The log already held them, from a labelled file or from served traffic."""
+    """Impressions that the log already held, from a labelled file or from served traffic."""
     waiting_in_gaps: int
     """Those of `waiting` whose wait has passed, but around which clicks are missing."""
     gaps: tuple[tuple[datetime, datetime], ...]
-    """When those were shown."""
+    """The spans in which those impressions were shown."""
     waiting_until: datetime | None
     """The time of the newest impression of the files in which some wait."""
     clicks_until: datetime | None
+    """The time of the newest click that has been delivered."""
     clicks_in_time: int
     late_clicks: int
     repeated_clicks: int
     orphaned_clicks: int
     """Clicks in files for which no impression has come so far."""
     corrected: int
-    """Stored labels that had to be changed."""
+    """How many stored labels have had to be changed."""
     behind: bool = False
     """Files or `clicks.wait` have changed since the last join."""
 
     @classmethod
     def of(cls, own: Scope, **more: Any) -> Self:
-        joined, every = (
-            state.load(own),
-            (state.load(one).totals for one in scope.every(own.storage, own.config)),
-        )
+        joined = state.load(own)
+        every = (state.load(one).totals for one in scope.every(own.storage, own.config))
         totals, waiting = joined.totals, joined.waiting.values()
         gaps = scope.widened((rows.gap for rows in waiting if rows.gap), _ONE_GAP)
         return cls(
@@ -106,7 +105,7 @@ class Joined(Streams):
     newly_labelled: int = 0
     newly_corrected: int = 0
     newly_withdrawn: int = 0
-    """Rows that were in the log, and wait again."""
+    """How many rows this join took out of the log, because they wait for clicks again."""
 
     @property
     def warnings(self) -> list[str]:
@@ -122,7 +121,7 @@ class Joined(Streams):
 
 
 def current(storage: Storage, config: Config) -> Streams | None:
-    """None in a workspace without two streams. It reads only the ledger."""
+    """The join's totals, or None in a workspace without two streams. It reads only the ledger."""
     if not has_two_streams(storage.ledger, config.clicks):
         return None
     files = scope.of_files(storage, config)
@@ -132,7 +131,7 @@ def current(storage: Storage, config: Config) -> Streams | None:
 def after_join(
     storage: Storage, config: Config, *, labelled: int, corrected: int, withdrawn: int
 ) -> Joined | None:
-    """The totals are those of the files' impressions if there are any, and else those of the served ones."""
+    """The totals of the files' impressions, or else of the served ones, with what this join changed."""
     own = scope.of_files(storage, config)
     if not state.is_in_use(own):
         if not labelled + corrected + withdrawn:
@@ -147,10 +146,9 @@ def has_unlabelled_impressions(storage: Storage, config: Config) -> bool:
 
 def waiting_by_batch(storage: Storage, config: Config) -> Counter[str]:
     found = Counter[str]()
-    for waiting in (
-        rows for one in scope.every(storage, config) for rows in state.load(one).waiting.values()
-    ):
-        found[waiting.batch] += waiting.rows
+    for one in scope.every(storage, config):
+        for waiting in state.load(one).waiting.values():
+            found[waiting.batch] += waiting.rows
     return found
 
 

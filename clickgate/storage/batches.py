@@ -13,14 +13,14 @@ from clickgate.storage.ledger import Ledger
 
 FORMAT = 1
 SERVED = "served traffic"
-"""The source of a window of served impressions."""
+"""The `source` of a batch that is a window of served impressions."""
 _COLUMNS = {"id", "kind", "source", "status", "created", "place", "head", "origin"}
 
 
 class Check(Frozen):
     name: str
     blocks: bool
-    """A failure quarantines the batch; otherwise it only warns."""
+    """If true, a failure quarantines the batch. Otherwise it only warns."""
     passed: bool
     found: str
 
@@ -66,7 +66,7 @@ class Batch(Frozen):
     turn: int = 0
     """Its place among all deliveries. A replay does not change it."""
     size: int = 0
-    """Decompressed bytes."""
+    """The file's size in bytes, after decompression."""
     origin: str | None = None
     """The batch that this file was before lines were appended to it."""
     last_line: int | None = None
@@ -85,13 +85,13 @@ class Batch(Frozen):
     """It could not be read to its end, so it never reached the checks."""
     checks: tuple[Check, ...] = ()
     report: str | None = None
-    """An HTML page in `workspace.files`."""
+    """The path of its HTML report in the file store."""
     settings: dict[str, Any] = {}
-    """Those that it was read under."""
+    """The settings that it was read under."""
     overlaps: tuple[str, ...] | None = None
     """The batches that hold the rows which were dropped from this one as duplicates. None is unknown."""
     incomplete: bool = False
-    """One of those was removed, and this one has not been read again since."""
+    """A batch among its `overlaps` was removed, and this one has not been read again since."""
     removals: tuple[Removal, ...] = ()
     readings: int = 0
     """How often its partitions were replaced by reading its file again."""
@@ -106,7 +106,7 @@ class Batch(Frozen):
 
     @property
     def order(self) -> tuple[int, datetime]:
-        """Where two batches differ about a row, the higher one holds."""
+        """A sort key. Where two batches differ about a row, the one with the higher key holds."""
         return self.turn, self.created
 
     @property
@@ -128,7 +128,7 @@ def get(ledger: Ledger, batch_id: str) -> Batch | None:
 
 
 def recent(ledger: Ledger, limit: int | None = None) -> list[Batch]:
-    """Newest first."""
+    """The latest batches, newest first."""
     table = tables.batches
     return _select(ledger, table.select().order_by(table.c.created.desc(), table.c.id).limit(limit))
 
@@ -201,7 +201,7 @@ def _matching(**wanted: str | bool | Collection[str] | None) -> sa.ColumnElement
 
 
 def _newest(ledger: Ledger, condition: sa.ColumnElement[bool], limit: int | None = None) -> list[Batch]:
-    """Those whose row in the ledger meets `condition`, newest first."""
+    """The batches whose row in the ledger meets `condition`, newest first."""
     table = tables.batches
     order = table.c.created.desc(), table.c.details["turn"].as_integer().desc()
     return _select(ledger, table.select().where(condition).order_by(*order).limit(limit))

@@ -53,9 +53,8 @@ def require_allowed(workspace: Workspace, source: str) -> None:
 def _require_no_link_out(workspace: Workspace) -> None:
     if _is_local(incoming.source_folder(workspace.storage, workspace.config.source)):
         places = _places([*filter(_is_local, _allowed_folders(workspace))])
-        for _, file in incoming.new_files(
-            workspace.storage, workspace.config.source, [], is_side_table=lambda _: True
-        ):
+        source = workspace.config.source
+        for _, file in incoming.new_files(workspace.storage, source, [], is_side_table=lambda _: True):
             if not _place(file).startswith(places):
                 raise _refusal(workspace, f"The link {file.address}")
 
@@ -86,7 +85,7 @@ def _places(folders: Sequence[str]) -> tuple[str, ...]:
 
 
 def _place(file: Delivery) -> str:
-    """Where it really lies, with a closing slash so that /logs does not take in /logs-private."""
+    """The file's real address, with a closing slash so that /logs does not take in /logs-private."""
     return f"{(os.path.realpath(file.path) if file.is_local else file.address).rstrip('/')}/"
 
 

@@ -17,6 +17,8 @@ _SHOWN_ROWS = 100
 
 @dataclass(frozen=True)
 class DataChecks:
+    """What the Data checks page lists."""
+
     waiting: list[Batch]
     """The quarantined batches that are neither mended nor dismissed."""
     recent: list[Batch]
@@ -29,6 +31,8 @@ class DataChecks:
 
 @dataclass(frozen=True)
 class CheckedBatch:
+    """One batch with its bad rows and, if it is quarantined and needs nothing more, the reason."""
+
     batch: Batch
     settled: str | None
     bad_rows: list[dict[str, Any]]

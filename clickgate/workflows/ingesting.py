@@ -19,12 +19,14 @@ from clickgate.workflows.workspace import Workspace
 
 
 class BatchSummary(Frozen):
-    """What became of one file."""
+    """What became of one file. The counts are those of `Ingested`."""
 
     id: str
     kind: str
+    """What the file holds: `log`, `impressions`, `feedback`, or `entity-NAME` for a side table."""
     source: str
     status: str
+    """It is `stored`, `quarantined` or `removed`."""
     created: datetime
     rows: int
     duplicates: int
@@ -32,8 +34,11 @@ class BatchSummary(Frozen):
     erased: int
     quarantined: int
     reason: str | None
+    """Why the file was quarantined whole, if it was."""
     report: str | None
+    """The path of its HTML report in the file store."""
     warnings: list[str]
+    """The checks that failed without blocking it, each with what it found."""
 
     @classmethod
     def of(cls, batch: batches.Batch) -> "BatchSummary":
@@ -47,21 +52,21 @@ class Ingested(Frozen):
     rows: int
     duplicates: int
     replaced: int = 0
-    """Of the duplicates, those that differed from the stored row and took its place."""
+    """How many of the duplicates differed from the stored row and took its place."""
     erased: int = 0
-    """Rows that were dropped because they hold a value that has been erased."""
+    """How many rows were dropped because they hold a value that has been erased."""
     quarantined: int
     refused: bool
-    """A file was quarantined whole."""
+    """True if a file was quarantined whole."""
     unreadable: bool
-    """A file that was asked for by name could not be read to its end."""
+    """True if a file that was asked for by name could not be read to its end."""
     unfinished: tuple[str, ...]
     """A sentence for each file that was left alone, because it is cut off or still being written."""
     batches: tuple[BatchSummary, ...]
     removed: tuple[str, ...] = ()
     """The batches whose files have left a Delta table."""
     streams: Joined | None = None
-    """Where impressions and clicks come in separate files: how their join stands."""
+    """How the join of impressions and clicks stands, if those come in separate files."""
     warnings: tuple[str, ...] = ()
     """What the join has corrected or cannot settle. Each batch has its own warnings."""
 
@@ -88,9 +93,11 @@ class Ingested(Frozen):
 
 @dataclass(frozen=True)
 class BadRows:
+    """The rows of one batch that were not stored."""
+
     batch: BatchSummary
     rows: list[dict[str, Any]]
-    """Each has `line`, `reason` and `text`."""
+    """Each bad row has `line`, `reason` and `text`."""
     report: Path | None
 
 

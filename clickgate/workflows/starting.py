@@ -1,4 +1,4 @@
-"""Getting started: make a workspace, and simulated logs to try it on."""
+"""Makes a new workspace, and simulated logs to try it on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from clickgate.workflows.workspace import Workspace
 
 @dataclass(frozen=True)
 class Created:
+    """The new workspace's folder, and the clickgate.yaml in it."""
+
     workspace: Path
     config: Path
     proposal: Proposal | None = None
@@ -26,6 +28,8 @@ class Created:
 
 @dataclass(frozen=True)
 class Simulated:
+    """The files that `simulate` wrote: `log` has the impressions, and `ads` their side table."""
+
     log: Path
     ads: Path
     rows: int

@@ -5,6 +5,7 @@ import tempfile
 from unittest import mock
 
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,6 +38,7 @@ def chunks_of(content, block, source):
         return list(formats.read(deliveries.find([file.name])[0], Request(source)))
 
 
+@pytest.mark.integration
 @settings(seeded, max_examples=100)
 @given(st.lists(st.tuples(texts, texts), min_size=1, max_size=12), st.sampled_from(",;\t|"), block_sizes)
 def test_whatever_a_csv_writer_writes_is_read_back(pairs, separator, block):
@@ -53,6 +55,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(pairs, separator, block):
     st.sampled_from(["csv", "jsonl", "libsvm", "libffm", "vw"]),
     block_sizes,
 )
+@pytest.mark.integration
 def test_any_line_of_junk_is_a_row_or_a_bad_row_exactly_once(junk, form, block):
     source = Source(format=form, separator=",", encoding="utf-8", header=("x", "y"))
     chunks = chunks_of("".join(f"1{line}\n" for line in junk), block, source)
@@ -75,6 +78,7 @@ def test_any_line_of_junk_is_a_row_or_a_bad_row_exactly_once(junk, form, block):
     st.sampled_from(list(WRITERS)),
     st.sampled_from([0.0, 0.3, 1.0]),
 )
+@pytest.mark.integration
 def test_rows_in_equal_stored_plus_duplicates_plus_quarantined(files, form, share):
     columns = {"id": "key", "time": None, "numeric": ["price"], "categorical": ["city"], "multi": []}
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(lines, "_BLOCK_CHARACTERS", 90):
@@ -99,6 +103,7 @@ def test_rows_in_equal_stored_plus_duplicates_plus_quarantined(files, form, shar
         )
 
 
+@pytest.mark.integration
 @settings(seeded, max_examples=200)
 @given(st.lists(st.none() | st.text("7.0, -NAa\u00a0", max_size=4) | words, min_size=1, max_size=3))
 def test_the_fast_paths_for_clean_columns_agree_with_the_rules(values):

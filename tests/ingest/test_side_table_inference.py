@@ -39,6 +39,7 @@ def made(tmp_path):
     return make
 
 
+@pytest.mark.integration
 def test_a_side_table_and_one_that_hangs_on_it_are_inferred_and_can_be_stored(made):
     brands = pl.DataFrame({"brand": [f"b{number}" for number in range(20)], "sector": ["food", "cars"] * 10})
     config, proposal = made(ad=ADS, maker=brands)
@@ -52,6 +53,7 @@ def test_a_side_table_and_one_that_hangs_on_it_are_inferred_and_can_be_stored(ma
     assert set(proposal.left_out) == {"ad.site", "ad.uploaded"}
 
 
+@pytest.mark.integration
 def test_a_side_table_on_the_key_that_is_counted_makes_one_entity_under_its_own_name(made):
     config, _ = made(video=ADS)
     assert list(config.entities) == ["video"]
@@ -59,6 +61,7 @@ def test_a_side_table_on_the_key_that_is_counted_makes_one_entity_under_its_own_
     assert (video.key, video.categorical, video.counts is not None) == ("ad_id", ("brand",), True)
 
 
+@pytest.mark.integration
 def test_a_table_with_several_rows_a_key_needs_a_column_that_dates_them(made):
     twice = pl.concat([ADS, ADS.with_columns(brand=pl.lit("sold"))])
     with pytest.raises(InputError, match="Ad ID repeats"):

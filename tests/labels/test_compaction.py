@@ -204,6 +204,7 @@ def test_earlier_days_are_not_read_again(world, monkeypatch):
     assert min(read) > LAUNCH + DAY
 
 
+@pytest.mark.integration
 def test_a_workspace_of_the_release_closes_the_same_windows_once_merged(tmp_path):
     with tarfile.open(Path(__file__).parents[1] / "release/8b68a37/workspace.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import polars as pl
+import pytest
 
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
@@ -12,6 +13,7 @@ from tests.labels.record_served import HOUR, START, impressions, is_delivered
 from tests.labels.world import close, labels, send
 
 
+@pytest.mark.integration
 def test_late_clicks_correct_the_served_and_the_delivered_rows_that_a_release_stored(tmp_path, unchecked):
     with tarfile.open(Path(__file__).parents[1] / "release/e266d6c/served.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

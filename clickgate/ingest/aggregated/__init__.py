@@ -1,1 +1,1 @@
-"""Reports whose lines count many impressions each."""
+"""Reads reports, in which each line counts the clicks of many impressions."""

@@ -28,7 +28,7 @@ def counts(values: pl.Series, decimal: str) -> pl.Series:
 
 
 def spread(rows: pl.DataFrame, negative_rate: float) -> Iterator[pl.DataFrame]:
-    """In the same order, in frames of bounded size. Rows that are not aggregated pass unchanged."""
+    """Yield the weighted rows in order, in frames of bounded size. Rows of an ordinary log pass unchanged."""
     if SHOWN not in rows.columns:
         yield rows
         return

@@ -26,7 +26,7 @@ _MENTION = rf"(?i)^{_WORD}\b|\b{_WORD}$"
 _EVERY = rf"(?i)^[(<\[]?({_WORD}|all|\*)[)>\]]?$"
 """A cell that stands for all the values of its column."""
 _FEWEST_LINES, _FEWEST_IMPRESSIONS = 5, 20
-"""Below these, sums are equal by chance."""
+"""With fewer lines or impressions than these, sums may be equal by chance."""
 _IS_TOTAL = "is a total of other rows"
 _MAY_BE_TOTAL = (
     "is taken for a total of other rows, as it outweighs them; if it is none, fill its empty cells"
@@ -115,14 +115,14 @@ def _totals(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _says_so() -> pl.Expr:
-    """A search for "total" fills the same cells as other searches do, and stands among them."""
+    """Picks the lines that call themselves totals, but not a search term "total" among other terms."""
     is_sure, is_alone = pl.col("is_sure"), pl.col("is_labelled").all().over("empty")
     is_outside = ((~is_sure).cum_sum() == 0) | ((~is_sure).cum_sum(reverse=True) == 0)
     return (is_sure & ((pl.col("empty") > 0) | is_outside)) | (is_alone & (pl.len() > pl.len().over("empty")))
 
 
 def _whole_levels(marks: str, lines: pl.DataFrame) -> pl.Expr:
-    """With k levels of totals, each level is exactly one part in k + 1 of all that the lines add up to."""
+    """Picks whole levels of totals. With k levels, each is one part in k + 1 of the sum of all lines."""
     level = pl.when(pl.col(marks) > 0).then(2 * pl.col(marks)).otherwise(pl.col("mentions").cast(pl.UInt64))
     sums = lines.group_by(level.alias("level")).agg(pl.len(), pl.col(_COUNTS).sum())
     parts = pl.len().over(_COUNTS) + 1
@@ -139,7 +139,7 @@ def _equals_the_rest() -> pl.Expr:
 
 
 def _outweighs_the_rest() -> pl.Expr:
-    """A platform's total may include deleted or filtered ads, which the file has no lines for."""
+    """Picks a first or last line that outweighs the others, as a total does that includes deleted ads."""
     stands_out = (pl.col("open") > 0) & (pl.col("is_at_an_end").sum().over("open") == pl.len().over("open"))
     is_most = pl.all_horizontal(
         count >= count.sum() - count.sum().over("open") for count in map(pl.col, _COUNTS)

@@ -1,4 +1,4 @@
-"""What the latest batches looked like. The checks compare the next one with it."""
+"""Remembers what the latest batches looked like, so that the checks can compare the next one with them."""
 
 import math
 
@@ -9,7 +9,7 @@ from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.ingest.aggregated.aggregates import SHOWN
 from clickgate.ingest.checks.tally import Tally
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger, Transaction
 
@@ -18,12 +18,12 @@ MIN_PROFILE_ROWS = 1_000
 CLICK_RATE_FACTOR = 2.0
 CLICKS = "\x1fclicks"
 _ASSUMED_CLICK_RATE = 0.001
-"""Until a click has been stored."""
+"""The click rate that is assumed until a click has been stored."""
 _RECENT_CLICKS = 200
 
 
 class Profile(Frozen):
-    """The batch that the next one of its kind is compared with."""
+    """Describes the batch that the next one of its kind is compared with."""
 
     format: int = 1
     present: dict[str, float] = {}
@@ -31,10 +31,13 @@ class Profile(Frozen):
     click_rate: float | None = None
     recent_rows: float = 0
     recent_clicks: float = 0
-    """Of the latest batches, however small."""
+    """The rows and clicks of the latest batches, however small those were."""
 
     def chance_of_no_click(self, rows: int) -> float:
-        """Allows for a rate that has halved, and for how few clicks it was measured on (gamma-Poisson)."""
+        """The probability that so many rows have no click, even if the rate has halved.
+
+        It is gamma-Poisson, which allows for how few clicks the rate was measured on.
+        """
         rows_at_full_rate = rows / CLICK_RATE_FACTOR
         if not self.recent_clicks:
             return math.exp(-rows_at_full_rate * (self.click_rate or _ASSUMED_CLICK_RATE))
@@ -73,7 +76,8 @@ def after(tally: Tally, config: Config, before: Profile) -> Profile:
 
 def has_clicks(tally: Tally, config: Config) -> bool:
     """Whether it is a log of impressions with binary labels."""
-    return bool(tally.roles.label and tally.roles.fields) and task_of(config.log_schema).predicts_clicks
+    is_log = bool(tally.roles.label and tally.roles.fields)
+    return is_log and objectives_of(config.log_schema).main.task.predicts_clicks
 
 
 def with_clicks(sample: pl.DataFrame) -> pl.DataFrame:

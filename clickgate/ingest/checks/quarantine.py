@@ -1,4 +1,4 @@
-"""What was not stored is kept: bad rows with their lines and reasons, and the file itself."""
+"""Keeps what was not stored: the bad rows with their lines and reasons, and the file itself."""
 
 import tempfile
 from pathlib import Path
@@ -44,7 +44,7 @@ def find(ledger: Ledger, batch_id: str) -> Batch:
 
 
 def bad_rows(files: Files, batch: Batch) -> pl.DataFrame:
-    """`line`, `reason` and `text`."""
+    """The `line`, `reason` and `text` of the batch's bad rows."""
     path = f"{batch.folder}/bad_rows.parquet"
     return pl.read_parquet(files.read(path)) if files.exists(path) else NO_BAD_ROWS
 

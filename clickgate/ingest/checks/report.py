@@ -1,4 +1,4 @@
-"""A batch's data checks as one HTML page that needs no network. Text from the log is always escaped."""
+"""Renders a batch's checks as one HTML page that needs no network. Text from the log is escaped."""
 
 import jinja2
 import polars as pl

@@ -1,4 +1,4 @@
-"""The Great Expectations suite of a batch. Checks on structure block; checks on distribution warn."""
+"""Runs the Great Expectations suite of a batch. Checks on structure block, and those on distribution warn."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -42,7 +42,7 @@ class _Rule:
 def run(
     tally: Tally, config: Config, before: Profile, together: Callable[[], list[Check]] | None = None
 ) -> tuple[Check, ...]:
-    """Each stage presumes the one before it, so a blocked batch shows its cause and not the consequences.
+    """Check columns, structure and distribution, and stop after a stage that fails so that the cause shows.
 
     A part file is too arbitrary a cut to be condemned alone: in doubt, the checks of all `together` count.
     """

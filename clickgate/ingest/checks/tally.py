@@ -1,4 +1,4 @@
-"""What the checks see of a batch, gathered as it streams past."""
+"""Gathers what the checks need to know of a batch, as its rows stream past."""
 
 from dataclasses import dataclass, field
 
@@ -20,7 +20,7 @@ _DRAW = "\x1fdraw"
 
 @dataclass
 class Tally:
-    """Five bytes of every row for the checks that block, and a uniform sample for those that warn."""
+    """Keeps each row's outcome for the checks that block, and a uniform sample for those that warn."""
 
     roles: Roles
     columns: dict[str, None] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Tally:
     last_broken_line: int | None = None
     bad_rows: pl.DataFrame = field(default_factory=NO_BAD_ROWS.clone)
     doubts: set[str] = field(default_factory=set)
-    """Whatever may have been read otherwise than it was meant."""
+    """A sentence on each thing that may have been read otherwise than it was meant."""
     _outcomes: list[pl.DataFrame] = field(default_factory=list)
     _sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     _random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
@@ -78,12 +78,12 @@ class Tally:
 
     @property
     def clicks(self) -> float:
-        """The good rows that have a click."""
+        """How many good rows have a click."""
         return float((self.outcomes.filter("good")["label"] > 0).sum())
 
     @property
     def sample(self) -> pl.DataFrame:
-        """Good rows, in which a field that is not numeric is 1 or missing."""
+        """A sample of the good rows, in which a field that is not numeric is either 1 or missing."""
         return self._sample.drop(_DRAW, strict=False)
 
 

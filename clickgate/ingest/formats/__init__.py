@@ -1,4 +1,4 @@
-"""One reader a format. A file's content tells its format, whatever its name is."""
+"""Has a reader for each format. A file's content tells its format, whatever its name is."""
 
 import itertools
 import re

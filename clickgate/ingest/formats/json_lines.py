@@ -1,4 +1,4 @@
-"""JSON Lines. Numbers stay text until their column gives them a type, so a 20-digit id stays exact."""
+"""Reads JSON Lines. Numbers stay text until their column gives them a type, so a long id stays exact."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from clickgate.ingest.values.chunks import (
 )
 
 _CHUNK_CELLS = 500_000
-"""Every row of a chunk pays for each key that any row has had."""
+"""A chunk is bounded in cells, because each of its rows gets a cell for every key that any row has had."""
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
 
 Row = dict[str, str | list[str | None] | None]

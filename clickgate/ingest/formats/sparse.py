@@ -1,4 +1,4 @@
-"""libsvm, libffm and Vowpal Wabbit text. They have no header, so their columns have fixed names.
+"""Reads libsvm, libffm and Vowpal Wabbit text. They have no header, so their columns have fixed names.
 
 label      every format
 features   every format: the row's name:value pairs
@@ -21,7 +21,7 @@ from clickgate.ingest.values.chunks import LINE, REASON, TEXT, Chunk, Request
 FEATURES = "features"
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _OTHER_LABELS = r"^\s*(?:shared\s+|(?:\d+:[^\s|]+ +)+[^\s|]*)\|"
-"""Vowpal Wabbit's contextual bandits and cost-sensitive classes."""
+"""Matches the labels of Vowpal Wabbit's contextual bandits and cost-sensitive classes."""
 SHAPE_CHARACTERS = 200
 """Only so much of a line is held against the shapes, so its last pair may be cut short."""
 _NAMED_PAIRS = (
@@ -131,7 +131,7 @@ def _read_vw(blocks: Iterator[pl.DataFrame], _: Request) -> Iterator[Chunk]:
 
 
 def _vw_features(rows: pl.DataFrame) -> pl.DataFrame:
-    """Named as Vowpal Wabbit's audit does: namespace^feature, then ^text. Nameless ones count from 0."""
+    """Each row's pairs, named namespace^feature as in Vowpal Wabbit's audit. Nameless ones count from 0."""
     section, token = pl.col("section"), pl.col("token")
     sections = rows.select(LINE, section=pl.col(TEXT).str.split("|").list.slice(1)).explode("section")
     tokens = sections.select(

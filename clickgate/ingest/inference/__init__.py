@@ -1,4 +1,4 @@
-"""`init --from`: a configuration for a file that we have never seen. Where the evidence is weak, it asks."""
+"""Proposes a configuration for an unknown file, for `init --from`. Where the evidence is weak, it asks."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ from clickgate.ingest.values.names import among
 _SMALL_ROWS = 50_000
 _MARGINS = (0.001, 0.005)
 _NOISE = 0.25
-"""Over sqrt(holdout rows of the rarer class): a rule of thumb for the least AUC gap the gate can see."""
+"""Divided by the root of the holdout's rows of the rarer class, this is the least AUC gap that shows."""
 _COUNTED_MIN_ROWS, _COUNTED_MIN_KEYS = 20_000, 50
 _HAS_FIELDS = "its indices fall into fields; to use any model family, add --set source.format=libsvm-fields"
 
@@ -46,7 +46,10 @@ class Hints(NamedTuple):
 
 
 def infer(source: str, hints: Hints, clicks: str | None = None, sides: Mapping[str, str] = {}) -> Proposal:
-    """With `clicks`, the log at `source` has no label. `sides` has each entity's side table."""
+    """Propose settings for the log at `source`, which has no label if `clicks` are given apart.
+
+    `sides` has the address of each entity's side table.
+    """
     files = deliveries.find([source])
     try:
         found = sample.take(files, hints.source)
@@ -137,7 +140,7 @@ class _Inference:
             self.columns[role] = name
 
     def _choose_time(self, given: str | None) -> timedelta:
-        """Gives the time that the sample spans."""
+        """Choose the time column, and return how long a time the sample spans."""
         found, rows = self.found, self._open()
         timed = [clock for c in rows if (clock := clocks.of_column(c, found, is_given=c.name == given))]
         # Splits never divide a timestamp, so a few times will do only if more may follow or a row is many.
@@ -157,11 +160,11 @@ class _Inference:
         return chosen.times.max() - chosen.times.min()  # type: ignore[operator, return-value]
 
     def _is_exact(self, name: str) -> bool:
-        """Ingest refuses an id or a key that was rounded."""
+        """Whether no value was rounded to a float. Ingest would refuse such an id or key."""
         return not as_categories(self.rows[name]).str.contains(ROUNDED_ID).any()
 
     def _is_row_id(self, name: str) -> bool:
-        """Its value only ever repeats in a repeated row."""
+        """Whether the column is filled, and repeats a value only where the whole row is repeated."""
         ids = as_categories(self.rows[name])
         repeated = self.rows.filter(ids.is_duplicated() & ids.is_not_null())
         is_filled = ids.count() >= MOST * len(ids)
@@ -206,7 +209,7 @@ class _Inference:
         return fields
 
     def _missing_words(self, categories: list[pl.Series]) -> tuple[str, ...]:
-        """The text NA may be North America or Namibia, and None may be an answer."""
+        """The words that stand for a missing category. NA may be Namibia, and None may be an answer."""
         if self.found.format in ("parquet", "jsonl"):  # These have a null of their own.
             return () if any(column.is_in(MISSING).any() for column in categories) else MISSING
         values = {
@@ -219,7 +222,7 @@ class _Inference:
         return tuple(word for word in MISSING if word not in values)
 
     def _keep_decimal_comma(self) -> None:
-        """Ingest would take 1.072 for a fraction if only a column that is left out shows the comma."""
+        """Write the decimal comma down if only an unused column shows it. Ingest would misread 1.072."""
         found, read = self.found, [self.columns["label"], *self.columns.get("numeric", ())]
         if found.decimal == "," and not found.source.decimal and "impressions" not in self.columns:
             with suppress(InputError):

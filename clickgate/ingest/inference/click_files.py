@@ -1,4 +1,4 @@
-"""`init --clicks`: finds the id that joins files of clicks to the impressions, and the clicks' time."""
+"""Finds the id that joins files of clicks to the impressions, and the clicks' time, for `init --clicks`."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -31,7 +31,7 @@ class Link:
 
 
 def take(address: str, source: Source) -> Sample:
-    """Read as ingest will read them: the settings for a log's layout do not apply."""
+    """Sample the clicks as ingest will read them, without the settings for a log's layout."""
     try:
         return sample.take(deliveries.find([address]), without_log_layout(source), has_header=True)
     except InputError as error:
@@ -67,7 +67,7 @@ def find_link(impressions: pl.DataFrame, clicks: pl.DataFrame) -> Link:
 
 
 def labelled(impressions: Sample, clicks: pl.DataFrame, link: Link, label: str) -> Sample:
-    """With a `label` that is good enough to judge the other columns by."""
+    """The sample with a rough `label` from the clicks, which is good enough to judge other columns by."""
     rows = impressions.rows
     own = [name for name in rows.columns if folded(name) == folded(label)]
     if any((binary_labels(rows[name], impressions.source.labels) == 1).any() for name in own):
@@ -125,7 +125,7 @@ def _is_distinct(values: pl.Series, share: float) -> bool:
 
 
 def _click_times(clicks: Sample, link: Link, source: Source) -> pl.Series:
-    """A file of clicks may repeat the impression's time, so a name that speaks of the click comes first."""
+    """The clicks' times. The file may repeat the impression's time, so names with "click" come first."""
     others = [
         name for name in own_columns(clicks.rows) if name != link.clicks and not names.suggests_id(name)
     ]

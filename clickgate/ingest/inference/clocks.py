@@ -24,7 +24,7 @@ _WORD_PATTERNS = (
 _DIGIT_PATTERNS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",)}
 _DIGIT_PATTERNS |= {14: ("%Y%m%d%H%M%S",), 17: ("%Y%m%d%H%M%S%3f",), 20: ("%Y%m%d%H%M%S%6f",)}
 _DAY_NUMBER = r"^4\d{4}([.,]\d+)?$"
-"""Days since 1900, from 2009 to 2036."""
+"""Matches a spreadsheet's days since 1900, from 2009 to 2036."""
 _HAS_A_YEAR = r"(19|20)\d\d\D|\D(19|20)\d\d|\d{12}"
 
 
@@ -39,7 +39,7 @@ class Clock(NamedTuple):
 
 
 def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | None:
-    """None unless most of the column's values are times. `is_given`: the user says that they are."""
+    """The column as times, or None unless most values are times. `is_given` says that the user named it."""
     texts, tried = as_categories(column), column.drop_nulls().head(_TRIED_ROWS)
     patterns = [*filter(None, [found.source.time_format]), *_patterns(column, texts.drop_nulls(), is_given)]
     for pattern in () if column.dtype.is_nested() else patterns:
@@ -60,7 +60,7 @@ def of_column(column: pl.Series, found: Sample, *, is_given: bool) -> Clock | No
 
 
 def _patterns(column: pl.Series, texts: pl.Series, is_given: bool) -> tuple[str | None, ...]:
-    """None stands for ISO 8601 and epoch numbers. For digits it is last: 2024013009 is an epoch time too."""
+    """The patterns to try, where None is ISO 8601 or epoch. It is last, as 2024013009 is a valid epoch."""
     if column.dtype.is_temporal() or texts.str.contains(r"^\d+([.,]\d+)?$").sum() <= len(texts) / 2:
         return (None, *_WORD_PATTERNS)
     # Digits are a time only if the name says so or they never go back: ten-digit ids are common.
@@ -74,7 +74,7 @@ def _patterns(column: pl.Series, texts: pl.Series, is_given: bool) -> tuple[str 
 class _Rank(NamedTuple):
     has_usual_name: bool
     is_of_the_row: bool
-    """Not a fact about a user or an item, nor the time at which the row was loaded."""
+    """False if it is a fact about a user or an item, or the time at which the row was loaded."""
     is_sorted: bool
     distinct: int
 

@@ -1,4 +1,4 @@
-"""Whether a column holds quantities, categories or lists, or should be left out, and why."""
+"""Decides whether a column holds quantities, categories or lists, or should be left out, and why."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _NEARLY_ALL, _FEW_VALUES, _MIN_ROWS, _SMOOTH, _ID_GAIN = 0.98, 20, 50, 0.5, 0.01
 
 class Judgement(NamedTuple):
     kind: Kind | None
-    """None leaves the column out."""
+    """The kind of field that it makes. None leaves the column out."""
     reason: str | None = None
     """Why it is left out or, if it is kept, why it might have been."""
     auc: float = 0.5

@@ -16,7 +16,7 @@ from clickgate.ingest.values.names import among, has
 
 _MANY_TARGETS = 20
 _SLATE = r"^\[?([^\s,|]+[-:_])?[01]([\s,|]+([^\s,|]+[-:_])?[01])+\]?$"
-"""`N54-1 N31-0`, or `[1, 0]`."""
+"""Matches the labels of several impressions in one cell, such as `N54-1 N31-0` or `[1, 0]`."""
 
 
 class Target(NamedTuple):
@@ -25,7 +25,7 @@ class Target(NamedTuple):
     task: TaskName
     label: str
     clicks: pl.Series
-    """0 or 1 a row: the click, or whether the target or the click rate is above its median."""
+    """For each row 0 or 1: the click, or whether the target or the click rate is above its median."""
     impressions: str | None = None
 
 
@@ -34,7 +34,7 @@ def amounts(column: pl.Series, found: Sample) -> pl.Series:
 
 
 def choose(rows: pl.DataFrame, found: Sample, task: TaskName | None, given: dict[str, str]) -> Target:
-    """`given` has the label and the impressions, where the user has named them."""
+    """Find the label. `given` has the label and the impressions, where the user has named them."""
     label, total = given.get("label"), given.get("impressions")
     binary = [column.name for column in rows if not label and _is_binary(column, found)]
     if task != "regression" and (pair := reports.count_columns(rows, found, label, total, binary)):

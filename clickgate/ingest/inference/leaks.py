@@ -1,4 +1,4 @@
-"""How well one column alone predicts the label, measured on rows that it has not seen."""
+"""Measures how well one column alone predicts the label, on rows that it has not seen."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Which columns hold several values a cell, and what parts them."""
+"""Finds the columns that hold several values a cell, and what parts those values."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from clickgate.ingest.values import cells, names, numbers
 from clickgate.ingest.values.names import has
 
 MEASURE = r"^\s*(\S+:)?[+-]?\d*\.\d*[1-9]\d*([eE][+-]?\d+)?$"
-"""A number with a fraction, perhaps under a name."""
+"""Matches a number with a fraction, perhaps under a name."""
 
 
 def mostly(texts: pl.Series, pattern: str, share: float = 0.5) -> bool:
@@ -28,7 +28,7 @@ def separator_of(column: pl.Series, decimal: str) -> str | None:
 
 
 def _is_list(column: pl.Series, separator: str, decimal: str) -> bool:
-    """A list's values recur in other combinations. The halves of `[100,1k)` or `Paris, France` do not."""
+    """Whether its parts recur in other combinations, as the halves of `Paris, France` do not."""
     if column.str.contains(f"\\x{ord(separator):02x}|{cells.BRACKETED}").sum() < 0.02 * len(column):
         return False
     distinct = column.drop_nulls().unique()
@@ -45,7 +45,7 @@ def _is_list(column: pl.Series, separator: str, decimal: str) -> bool:
 
 
 def decimal_mark(rows: pl.DataFrame, marks: pl.DataFrame, given: Sequence[str] = ()) -> str:
-    """By the columns of numbers. 1,12 may be one of those, or a list. `given` are known to hold counts."""
+    """The decimal mark that the columns of numbers show. `given` are columns known to hold counts."""
     texts = (column for column in rows if column.dtype == pl.String)
     amounts = [c for c in texts if _are_amounts(c.head(1_000)) and not separator_of(c, ",")]
     if any(mostly(column, r"^\d+\.\d\d?$") and not has(column.name, "version") for column in amounts):

@@ -1,4 +1,4 @@
-"""What `init --from` decided, as a commented clickgate.yaml and as a summary."""
+"""Writes what `init --from` decided as a commented clickgate.yaml, and as a summary."""
 
 import textwrap
 from dataclasses import dataclass

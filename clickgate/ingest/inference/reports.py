@@ -1,4 +1,4 @@
-"""`init` on a report: which columns count clicks and impressions, and which others are outcomes too."""
+"""Finds which columns of a report count clicks and impressions, and which others are outcomes too."""
 
 import math
 
@@ -13,7 +13,7 @@ from clickgate.ingest.values.names import among, has
 
 _LISTED_LINES = 30
 _RELATED, _UNRELATED = 0.3, 0.1
-"""Rank correlations. A sum over a line's impressions grows with them."""
+"""Limits on the rank correlation with a line's impressions. A sum over those grows with them."""
 _LINES_A_VALUE = 3
 _SUMMED = "in a report, a figure is an outcome of the line's impressions unless it was known before them"
 _AT_EXPORT = "a report gives it as it was at the export, after the impressions"
@@ -74,7 +74,7 @@ def _the_only(pairs: list[tuple[str, str]], flags: list[str], *, is_given: bool)
 
 
 def _ask_if_bounded(rows: pl.DataFrame, found: Sample, label: str) -> None:
-    """Names in a language that is not known here say nothing, but clicks grow with their impressions."""
+    """Ask whether the label counts clicks, if it grows with a column of unknown name that bounds it."""
     clicks = aggregates.counts(found.rows[label], found.decimal)
     if clicks.count() < MOST * len(clicks) or (clicks > 1).sum() <= len(clicks) / 100:
         return

@@ -1,4 +1,4 @@
-"""The first rows of files that no configuration describes yet."""
+"""Samples the first rows of files that no configuration describes yet."""
 
 import random
 from dataclasses import dataclass, field, replace
@@ -34,7 +34,7 @@ class Sample:
     files: list[Delivery]
     format: Format = "csv"
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """With the LINE and TEXT of each."""
+    """The sampled rows, with the LINE and TEXT of each."""
     thinned: pl.DataFrame = field(default_factory=pl.DataFrame)
     """One row in a thousand of all that were counted."""
     decimal: str = "."
@@ -91,7 +91,7 @@ def _read(
 
 
 def _stacked(*frames: pl.DataFrame) -> pl.DataFrame:
-    """A JSON key may be a list in one chunk and null or a lone value in the next."""
+    """Concatenate chunks, although a JSON key may be a list in one and a lone value in the next."""
     lists = {name for frame in frames for name, found in frame.schema.items() if isinstance(found, pl.List)}
     lone = [[cells.column(c.name) for c in f if c.name in lists and not c.dtype.is_nested()] for f in frames]
     listed = [[pl.when(cell.is_not_null()).then(pl.concat_list(cell)) for cell in some] for some in lone]
@@ -100,7 +100,7 @@ def _stacked(*frames: pl.DataFrame) -> pl.DataFrame:
 
 
 def _made_up_header(block: pl.DataFrame | None, source: Source) -> tuple[str, ...] | None:
-    """None if the first row is a header: a well-known name, 0,1,2, or a word above numbers or dates."""
+    """Names for the columns, or None if there is a header: a known name, 0,1,2, or words over numbers."""
     if block is None:
         return None
     layout = delimited.find_layout(head := block.head(_HEADER_EVIDENCE_ROWS), Request(source))

@@ -1,4 +1,4 @@
-"""`init --entity`: the column that joins a side table to the log, and what its other columns hold."""
+"""Finds the column that joins a side table to the log, and what its others hold, for `init --entity`."""
 
 from dataclasses import replace
 from typing import Any, get_args
@@ -59,7 +59,7 @@ def with_side_table(proposal: Proposal, log: Sample, name: str, address: str) ->
 def _entity(
     settings: dict[str, Any], log: Sample, table: Sample
 ) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
-    """Its settings, the separators of its lists, and why each other column is left out."""
+    """The entity's settings, the separators of its lists, and why each other column is left out."""
     rows = table.rows.drop(LINE, TEXT)
     taken = {folded(column): column for column in (*log.rows.columns, *_side_fields(settings))}
     key = _key(rows, log, settings, taken)

@@ -1,1 +1,1 @@
-"""The way of a delivery into the store: finding it, knowing it again, sifting its rows and writing them."""
+"""Takes a batch through the checks and into the store, and mends or withdraws it later."""

@@ -48,9 +48,9 @@ class PreparedBatch:
     new: NewRows
     written: list[Partition]
     checks: tuple[Check, ...] | None
-    """None if the other parts of its export must be asked."""
+    """It is None if the file can only be judged together with the other parts of its export."""
     is_alone: bool
-    """No stored row, and none of the files before it, can be repeated by it."""
+    """True if it cannot repeat any stored row, or any row of the files before it."""
 
 
 @dataclass(frozen=True)
@@ -79,13 +79,16 @@ class _LedgerState:
 
     profile: Profile
     start: datetime | None
-    """Only for a log without times."""
+    """The time that the file's first row gets. Only a log without times has one."""
 
 
 def read_ahead(
     storage: Storage, config: Config, workers: Workers, files: Sequence[tuple[Delivery, str]]
 ) -> Iterator[ReadAhead | None]:
-    """One answer a file. The caller holds the `ingest` lock, and deals with each before it takes the next."""
+    """Yield what the workers have done for each file, or None.
+
+    The caller holds the `ingest` lock, and deals with each file before it takes the next answer.
+    """
     if not workers.are_remote or not any(_can_go_ahead(config.columns, kind) for _, kind in files):
         yield from [None] * len(files)
         return
@@ -126,7 +129,7 @@ def _sent(
 def _read(
     storage: Storage, config: Config, folder: str, sent: tuple[Delivery, Batch, str, str | None] | None
 ) -> tuple[ReadAhead | None, _StagedFile | None]:
-    """On a worker. A file that is known or damaged is left for its turn."""
+    """Runs on a worker, and stages the file's good rows. A known or damaged file is left for its turn."""
     if sent is None:
         return None, None
     delivery, batch, stamp, copy = sent
@@ -167,10 +170,8 @@ def _in_turn(
             under_way = iter(())
             yield ahead
             continue
-        today, (assumed, prepared) = (
-            _standing(storage.ledger, config.columns, staged.batch.kind),
-            next(under_way, (None, None)),
-        )
+        today = _standing(storage.ledger, config.columns, staged.batch.kind)
+        assumed, prepared = next(under_way, (None, None))
         if assumed != today:
             under_way = _prepare_all(storage, config, workers, [one for _, one in found[place:]], today)
             _, prepared = next(under_way)
@@ -181,7 +182,7 @@ def _in_turn(
 
 
 def _has_same_times(ledger: Ledger, staged: _StagedFile) -> bool:
-    """Whether the files stored since it was read leave each doubtful time as believed as it was."""
+    """Whether the verdicts on the file's doubtful times still hold, now that other files are stored."""
     kind, asked = staged.batch.kind, staged.asked
     return asked == {span: plausible_times.is_stored(ledger, kind, span) for span in asked}
 
@@ -198,7 +199,7 @@ def _prepare_all(
     files: Sequence[_StagedFile | None],
     assumed: _LedgerState,
 ) -> Iterator[tuple[_LedgerState, PreparedBatch]]:
-    """The first of `files` and those after it, up to one that was not staged."""
+    """Prepare the first of `files` and those after it, up to one that was not staged."""
     turns: list[tuple[_StagedFile, _LedgerState, list[Partition]]] = []
     coming: list[Partition] = []
     for staged in filter(None, takewhile(bool, files)):
@@ -213,7 +214,7 @@ def _prepare_all(
 def _prepare(
     storage: Storage, config: Config, staged: _StagedFile, assumed: _LedgerState, coming: list[Partition]
 ) -> PreparedBatch:
-    """On a worker."""
+    """Runs on a worker, and writes and checks the staged rows as if the ledger stood as `assumed`."""
     with large_imports():  # of Great Expectations
         from clickgate.ingest.checks import suite
 

@@ -11,7 +11,7 @@ from clickgate.ingest.values.chunks import LINE
 
 
 def conflicts(chunks: Iterable[pl.DataFrame], roles: Roles) -> pl.DataFrame:
-    """The `LINE` and `why` of each. None of them is believed, since nothing tells which is right."""
+    """The `LINE` and `why` of each conflicting row. All are bad, since nothing tells which is right."""
     subject = pl.struct(*map(column, roles.keys), *([TIME] if roles.time else []))
     values = pl.struct(column(field.name) for field in roles.fields)
     hashed = [

@@ -19,12 +19,12 @@ from clickgate.storage.partitions import CLICKED, Partition
 from clickgate.storage.stores import Storage
 
 _LONGEST_WINDOW = timedelta(days=100_000)
-"""It spans every time that can be stored, and a longer one would leave the calendar."""
+"""This window spans every time that can be stored, and a longer one would leave the calendar."""
 _COMPARED_ROWS = 200
-"""Of each chunk's duplicates, and ten times as many in all."""
+"""So many of a chunk's duplicates are compared with the rows that were kept, in up to ten chunks."""
 _Hashes = NDArray[np.uint64]
 _Run = tuple[_Hashes, _Hashes, NDArray[np.uint32]]
-"""Both halves of each id's hash, sorted by the first, and which batch holds the id."""
+"""A run holds both halves of each id's hash, sorted by the first, and the batch that has the id."""
 
 
 def may_share_lines(
@@ -75,7 +75,7 @@ def _near(
     window: timedelta,
     coming: Sequence[Partition] = (),
 ) -> list[Partition]:
-    """Those within `window` of the span or, without one, of the log's end or of the batch's delivery."""
+    """The partitions within `window` of `span` or, without a span, of the log's end or of the delivery."""
     kind, window = batch.kind, min(window, _LONGEST_WINDOW)
     if span:
         since, until = span[0] - window, span[1] + window
@@ -88,7 +88,10 @@ def _near(
 
 
 class SeenIds:
-    """Holds 20 bytes an id, in memory only. A partition is read once a row comes near it in time."""
+    """Remembers the ids that a batch must not store again, at 20 bytes of memory each.
+
+    A stored partition's ids are read only once a row comes near it in time.
+    """
 
     def __init__(
         self,
@@ -142,18 +145,15 @@ class SeenIds:
         return rows.filter(~seen)
 
     def conflicts(self, written: Sequence[Partition]) -> Iterator[str]:
-        """Says so if a sample of the dropped rows differ from the file's first rows with their ids."""
+        """Yield a warning if some dropped rows differ from the rows of the same ids that were kept."""
         if not self._dropped:
             return
         dropped = pl.concat(self._dropped, how="diagonal")
         names = {ID, *(name for name, _ in self._config.log_schema.log_fields), TIME}
         names |= set() if aggregates.SHOWN in dropped.columns else {LABEL}
         for partition in written:
-            stored = (
-                partitions.scan(self._storage, partition)
-                .filter(pl.col(ID).is_in(dropped[ID].implode()))
-                .collect()
-            )
+            scan = partitions.scan(self._storage, partition)
+            stored = scan.filter(pl.col(ID).is_in(dropped[ID].implode())).collect()
             shared = [n for n, kind in stored.schema.items() if n in names and dropped.schema.get(n) == kind]
             pairs = dropped.filter(pl.col(ID).is_in(stored[ID].implode()))
             known = stored[shared].hash_rows().implode()
@@ -170,7 +170,7 @@ class SeenIds:
             self._dropped.append(dropped.gather_every(dropped.height // _COMPARED_ROWS + 1))
 
     def _identity(self, columns: list[str]) -> pl.Expr:
-        """Feedback may say of one impression that it was shown, and then that it was clicked."""
+        """What makes two rows the same. Feedback may say of one id that it was shown, and then clicked."""
         if self._batch.kind != partitions.FEEDBACK:
             return pl.col(ID)
         # The join needs every click: the one that is delivered first may be a late repeat.
@@ -184,22 +184,19 @@ class SeenIds:
         near, self._read = self._own if is_first else [], self._read or set()
         if not self._own_only and (is_first or TIME in rows.columns):
             span = rows.select(pl.min(TIME), last=pl.max(TIME)).row(0) if TIME in rows.columns else None
-            near = [
-                *near,
-                *_near(self._storage.ledger, self._batch, span, self._config.source.duplicate_window),
-            ]
+            window = self._config.source.duplicate_window
+            near = [*near, *_near(self._storage.ledger, self._batch, span, window)]
         runs = []
         for partition in near:
             if partition.path not in self._read and not self._ignored(partition):
                 self._read.add(partition.path)
-                runs.append(
-                    self._run_of(partitions.scan(self._storage, partition), partition.batch or self._batch.id)
-                )
+                holder = partition.batch or self._batch.id
+                runs.append(self._run_of(partitions.scan(self._storage, partition), holder))
         if runs:
             self._remember(_merged(runs, "quicksort"))
 
     def _run_of(self, rows: pl.LazyFrame, batch: str) -> _Run:
-        """Not sorted yet."""
+        """The hashes of these rows' ids, not sorted yet."""
         ids = rows.select(self._identity(rows.collect_schema().names())).collect().to_series()
         holders = np.full(len(ids), self._holders.setdefault(batch, len(self._holders)), np.uint32)
         return ids.hash(1).to_numpy(), ids.hash(2).to_numpy(), holders
@@ -212,7 +209,7 @@ class SeenIds:
 
 
 def _merged(runs: list[_Run], kind: Literal["stable", "quicksort"]) -> _Run:
-    """The stable sort is faster for runs that are sorted already. It empties `runs`, to save memory."""
+    """Merge and empty `runs`, to save memory. The stable sort is faster for runs that are sorted already."""
     high, low, holders = map(np.concatenate, zip(*runs, strict=True))
     runs.clear()
     order = np.argsort(high, kind=kind)

@@ -1,4 +1,4 @@
-"""Which files an ingest may read: those named, or those new in `source.folder`; never the workspace's own."""
+"""Finds the files to ingest: those named, or those new in `source.folder`, but never the workspace's own."""
 
 import os
 import posixpath
@@ -32,7 +32,7 @@ def source_folder(storage: Storage, source: Source) -> str:
 def named(
     storage: Storage, sources: Sequence[str], delta_tables: list[DeltaTable] | None = None
 ) -> list[Delivery]:
-    """The Delta tables that are found are added to `delta_tables`."""
+    """The files that `sources` stand for. The Delta tables among them are added to `delta_tables`."""
     own, found = _own_places(storage), []
     for source in sources:
         for delivery in deliveries.find([source], delta_tables):
@@ -46,7 +46,7 @@ def named(
 
 
 def addresses(sources: Sequence[str]) -> set[str]:
-    """What the sources name themselves, rather than through a folder or a glob."""
+    """The addresses that `sources` name directly, rather than through a folder or a glob."""
     return {Delivery(*deliveries.locate(source)).address for source in sources}
 
 

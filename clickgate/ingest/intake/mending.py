@@ -47,7 +47,7 @@ class Damage:
 
 
 def write_again(storage: Storage, config: Config, delivery: Delivery, batch: Batch, damage: Damage) -> bool:
-    """False, with nothing written, if the file no longer gives the same rows."""
+    """Mend the batch. Returns False, with nothing written, if the file no longer gives the same rows."""
     damaged = damage.of(batch)
     if any(partition.kind == partitions.REPLACED for partition in damaged):
         return False
@@ -73,11 +73,7 @@ def _cut(
     storage: Storage, config: Config, delivery: Delivery, batch: Batch, damage: Damage
 ) -> Iterator[tuple[Partition, pl.DataFrame]]:
     """The rows that no whole partition holds, dealt out in the order in which they were first written."""
-    own = [
-        partition
-        for partition in partitions.of_batch(storage.ledger, batch.id)
-        if partition.kind == batch.kind
-    ]
+    own = [p for p in partitions.of_batch(storage.ledger, batch.id) if p.kind == batch.kind]
     seen, wanted = None, own
     if batch.kind in partitions.WITH_IDS:
         seen = SeenIds(storage, config, batch, ignored=lambda other: damage.can_ignore(batch, other))

@@ -14,16 +14,16 @@ from clickgate.ingest.intake.writer import PartitionWriter
 class NewRows:
     count: int = 0
     overlaps: tuple[str, ...] = ()
-    """The batches that hold the others."""
+    """The batches that hold the rows which were not new."""
     replaced: int = 0
-    """Of the others, those that took the place of a stored row."""
+    """How many of the rows that were not new took the place of a stored row."""
     doubts: tuple[str, ...] = ()
 
 
 def write_new_rows(
     good: Iterable[pl.DataFrame], seen: SeenIds | None, writer: PartitionWriter, negative_rate: float
 ) -> NewRows:
-    """Without `seen` all are new."""
+    """Write the rows whose ids are not among the `seen` ones. Without `seen`, every row is new."""
     count = 0
     for rows in good:
         new = rows if seen is None else seen.new_rows(rows)
@@ -31,8 +31,6 @@ def write_new_rows(
         for frame in aggregates.spread(new, negative_rate):
             writer.add(frame)
     written = writer.finish()
-    return (
-        NewRows(count)
-        if seen is None
-        else NewRows(count, seen.overlaps, doubts=tuple(seen.conflicts(written)))
-    )
+    if seen is None:
+        return NewRows(count)
+    return NewRows(count, seen.overlaps, doubts=tuple(seen.conflicts(written)))

@@ -1,4 +1,4 @@
-"""The part files of one export. Each is a batch of its own, but where it was cut says nothing about it."""
+"""Judges the part files of one export together. Each is a batch, but where it was cut is arbitrary."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -46,7 +46,7 @@ class PartFiles:
 def exports(
     storage: Storage, config: Config, files: Sequence[tuple[Delivery, str]]
 ) -> dict[tuple[str | None, str], PartFiles]:
-    """Those of which several parts are among `files`, by their folder and the kind of their rows."""
+    """The exports that have several parts among `files`, by their folder and the kind of their rows."""
     found: dict[tuple[str | None, str], list[Delivery]] = defaultdict(list)
     for delivery, kind in files:
         found[delivery.export, kind].append(delivery)

@@ -14,7 +14,7 @@ _CLOCK_ERROR = timedelta(days=1)
 _UNSET_BEFORE = datetime(1971, 1, 1, tzinfo=UTC)
 """A zero, or seconds taken for milliseconds, lands in 1970."""
 _ROWS_OF_A_PERIOD, _ROWS_OF_A_FILE = 100, 10
-"""So many rows together are a stretch of history; fewer do if they are most of their file."""
+"""This many rows together are a stretch of history. Fewer will do if they are most of their file."""
 _SHARE_OF_A_CONVENTION = 0.1
 _LONGEST_GAP = timedelta(days=100_000)
 _WAY_OUT = "If it is right, set source.max_time_gap to null and replay the batch"
@@ -34,7 +34,7 @@ class TimeScreen:
         self._believed: list[Span] = []
         self._rows = 0
         self.asked: dict[Span, bool] = {}
-        """The verdicts hold for as long as `is_stored` gives these answers."""
+        """What the ledger was asked. The verdicts hold for as long as `is_stored` gives these answers."""
 
     def reasons(self, times: pl.Series) -> pl.Series:
         """For each time, why it is not believed, or null."""
@@ -63,7 +63,7 @@ class TimeScreen:
         return reasons
 
     def _future(self, known: pl.Series, gap: timedelta) -> list[Span]:
-        """Rows that run on without a break from the present, or from believed ones, are generated logs."""
+        """The spans that lie in the future. Rows that follow on from the present pass as simulated."""
         present, reach = self._storage.now(), _CLOCK_ERROR
         if self._config.clock == "simulated" or self._is_side_table:
             # A simulation may be ingested ahead of its clock, and a side table may announce a change.
@@ -98,7 +98,7 @@ def is_stored(ledger: Ledger, kind: str, span: Span) -> bool:
 
 
 def _stretches(times: pl.Series, gap: timedelta) -> list[tuple[Span, int]]:
-    """Sorted times, cut where two lie more than `gap` apart: each span with its rows, the fullest first."""
+    """Cut sorted times where two lie over `gap` apart. Gives each span with its rows, the fullest first."""
     time = pl.col("time")
     stretches = (
         times.to_frame("time")

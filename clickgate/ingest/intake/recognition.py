@@ -1,4 +1,4 @@
-"""Knows a file by its content: as a batch that came before, or as one that has grown since."""
+"""Recognises a file by its content, as a batch that came before or as one that has grown since."""
 
 import hashlib
 from collections.abc import Mapping
@@ -60,7 +60,7 @@ def values_of(batch: Batch) -> dict[str, str | None]:
 def apart_from_its_twin(
     ledger: Ledger, schema: Schema, delivery: Delivery, kind: str, file: Fingerprint
 ) -> Fingerprint:
-    """Equal bytes under device=phone/ and under device=desk/ are different rows."""
+    """Give the file an id of its own if its bytes are stored under other folders, such as device=phone/."""
     twin = batches.get(ledger, file.id) if delivery.folder_values else None
     if twin is None or not has_other_values(schema, twin, delivery.folder_values):
         return file
@@ -74,7 +74,7 @@ def has_other_values(schema: Schema, batch: Batch, values: Mapping[str, str | No
 
 
 def place(storage: Storage, address: str) -> str:
-    """An address that stays true when the workspace is moved."""
+    """The address relative to the workspace if it lies inside, so that it stays true after a move."""
     return address.removeprefix(f"{storage.root}/")
 
 

@@ -10,7 +10,7 @@ from itertools import chain
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, TIME
+from clickgate.config.schema import ID, TIME
 from clickgate.errors import InputError
 from clickgate.ingest.checks import quarantine
 from clickgate.ingest.intake.duplicates import SeenIds
@@ -18,6 +18,7 @@ from clickgate.ingest.intake.plausible_times import TimeScreen
 from clickgate.ingest.intake.writer import PartitionWriter
 from clickgate.ingest.stored import erasures, stored_settings
 from clickgate.ingest.stored.two_streams import LOGGED, SERVED
+from clickgate.objectives import objectives_of
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch
 from clickgate.storage.files import Files
@@ -33,7 +34,7 @@ def store(storage: Storage, config: Config, frames: Iterable[pl.DataFrame], batc
     )
     frames = iter(frames)
     first = next(frames)
-    kind = partitions.LOG if LABEL in first.columns else SERVED
+    kind = partitions.LOG if objectives_of(config.log_schema).main.column in first.columns else SERVED
     own = batch.model_copy(update={"kind": kind})
     seen, writer, logged = SeenIds(storage, config, own), PartitionWriter(storage, config.columns, own), []
     screen, good, held = TimeScreen(storage, config, partitions.LOG), 0, []
@@ -74,7 +75,7 @@ def replay(storage: Storage, config: Config, batch: Batch) -> Batch:
 
 
 def _keep(files: Files, batch: Batch, held: list[tuple[pl.DataFrame, pl.Series]]) -> int:
-    """Quarantine rows with their reasons, and say how many."""
+    """Quarantine these rows with their reasons, and return how many they are."""
     if not held:
         if batch.quarantined:
             quarantine.keep_bad_rows(files, batch.id, quarantine.NO_BAD_ROWS)

@@ -24,7 +24,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Sources:
-    """Looks where each file lay, in quarantine, and among the files that a person has `named`."""
+    """Looks for a batch's file where it lay, in quarantine, and among the files that a person has `named`."""
 
     def __init__(self, storage: Storage, source: Source, named: Sequence[Delivery] = ()) -> None:
         self._storage, self._source = storage, source
@@ -55,7 +55,7 @@ class Sources:
 
 @contextmanager
 def as_delivered(found: Delivery, batch: Batch) -> Iterator[Delivery]:
-    """What `Sources.find` found, without whatever has been appended since."""
+    """Yield the file that `Sources.find` found, without whatever has been appended to it since."""
     if found.content().size in (batch.size, batch.redacted and batch.redacted.size):
         yield replace(found, copy_of=batch.source, values=batch.values)
         return

@@ -1,4 +1,4 @@
-"""Deliveries of side tables. An export is one file, or the part files of one call that share no key.
+"""Groups the files of side tables into exports: one file, or the parts of one call that share no key.
 
 Unlike a log, a table can change back. So a known file is a duplicate only while its export is the latest.
 """
@@ -33,18 +33,18 @@ from clickgate.storage.stores import Storage
 
 @dataclass(frozen=True)
 class SideTableExport:
-    """It looks at the ledger once, when its first part's turn has come."""
+    """One export of a side table. It looks at the ledger once, when its first part's turn has come."""
 
     storage: Storage
     config: Config
     kind: str
     parts: Sequence[Delivery]
     is_last: bool
-    """No other export of the table follows in this call."""
+    """True if no other export of the table follows in this call."""
 
     @cached_property
     def record(self) -> TableExport:
-        """Its name depends on the export before it, and is the same when a stopped call is repeated."""
+        """The export's record. Its name depends on the export before, and stays when a call is rerun."""
         chosen = _entity(self.config, self.kind)[1].exports
         whole = chosen == "whole" or (chosen is None and self.parts[0].table is not None)
         content = _digest(whole, sorted(file.id for file in self._files))
@@ -70,14 +70,11 @@ class SideTableExport:
 
     @cached_property
     def objection(self) -> str | None:
-        """Why it cannot be stored until the user has said whether exports are whole."""
+        """The reason to refuse the export until the user has said whether exports are whole, or None."""
         name, entity = _entity(self.config, self.kind)
-        if entity.exports or self.record.whole or (before := self._largest_before()) is None:
+        if entity.exports or self.record.whole or (theirs := self._largest_before()) is None:
             return None
-        ours, theirs = (
-            pl.concat(_rows(self.storage, self.config, part, self.kind) for part in self.parts),
-            before,
-        )
+        ours = pl.concat(_rows(self.storage, self.config, part, self.kind) for part in self.parts)
         if entity.time and ours[TIME].n_unique() > 1:  # A history of changes, each with its own date.
             return None
         keys = theirs.unique("key")
@@ -160,7 +157,7 @@ def exports(
 
 
 def under_todays_choice(config: Config, batch: Batch) -> Batch:
-    """For a replay, before which `exports` may have been set."""
+    """The batch with today's `exports` setting, which may have been chosen for the sake of a replay."""
     if batch.export is None or (chosen := _entity(config, batch.kind)[1].exports) is None:
         return batch
     return batch.model_copy(update={"export": batch.export.model_copy(update={"whole": chosen == "whole"})})
@@ -175,7 +172,7 @@ def start(ledger: Ledger, batch: Batch) -> datetime | None:
 def _without_shared_keys(
     storage: Storage, config: Config, kind: str, parts: list[Delivery]
 ) -> Iterator[list[Delivery]]:
-    """Folders such as day=2026-03-01/ may hold one export each."""
+    """Cut the parts into runs that share no key, since folders such as day=1/ may hold one export each."""
     run, keys = list[Delivery](), pl.Series(dtype=pl.UInt64)
     for part in parts:
         own = _rows(storage, config, part, kind)["key"]

@@ -19,7 +19,7 @@ from clickgate.storage.stores import Storage
 
 
 def take_out(storage: Storage, config: Config, batch: Batch, removal: Removal) -> Batch:
-    """The caller holds the `ingest` lock, and then calls `fill_in`."""
+    """Remove the batch and its rows. The caller holds the `ingest` lock, and calls `fill_in`."""
     own, repeating = partitions.of_batch(storage.ledger, batch.id), _repeating(storage.ledger, config, batch)
     removed = batch.model_copy(update={"status": "removed", "removals": (*batch.removals, removal)})
     with storage.ledger.transaction() as connection:
@@ -107,5 +107,5 @@ def _may_repeat(ledger: Ledger, config: Config, other: Batch, batch: Batch, own:
 
 
 def _incomplete(ledger: Ledger) -> list[Batch]:
-    """Oldest first."""
+    """The batches that must be read again, oldest first."""
     return sorted(batches.incomplete(ledger), key=lambda batch: batch.order)

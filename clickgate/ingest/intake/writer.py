@@ -21,7 +21,7 @@ CLOCK_STEP = timedelta(seconds=1)
 
 
 class PartitionWriter:
-    """Its caller holds the `ingest` lock, and commits `written` or calls `discard`."""
+    """Writes one batch's partitions. The caller holds the `ingest` lock, and commits or discards them."""
 
     def __init__(
         self,
@@ -95,7 +95,7 @@ def next_tick(ledger: Ledger) -> datetime:
 
 
 def stamped(rows: pl.DataFrame, kind: str, start: datetime) -> pl.DataFrame:
-    """A log's rows follow each other by a tick. Those of any other file share one time."""
+    """Give rows times from `start`: a second apart in a log, and all the same in any other file."""
     time = pl.lit(start, TIME_TYPE)
     if kind == partitions.LOG:
         time += pl.duration(seconds=pl.int_range(pl.len()))
@@ -103,7 +103,7 @@ def stamped(rows: pl.DataFrame, kind: str, start: datetime) -> pl.DataFrame:
 
 
 def arranged(rows: pl.DataFrame) -> pl.DataFrame:
-    """As a partition holds them: the reserved columns first, and in order of time."""
+    """The rows as a partition holds them: with the reserved columns first, and in order of time."""
     reserved = [name for name in RESERVED if name in rows.columns]
     rows = rows[[*reserved, *(name for name in rows.columns if name not in RESERVED)]]
     return rows if rows[TIME].is_sorted() else rows.sort(TIME, maintain_order=True)

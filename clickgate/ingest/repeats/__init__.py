@@ -1,1 +1,1 @@
-"""Finds the lines of a file that the log holds already, and lets corrected lines replace the stored ones."""
+"""Finds the rows of a batch that the log holds already, and lets corrected ones replace the stored ones."""

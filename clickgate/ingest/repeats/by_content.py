@@ -42,7 +42,7 @@ _CACHED_ROWS = 30_000_000
 
 
 def pairs(new: Lines, old: Lines, *, certain: Collection[str], may_refuse: bool) -> pl.DataFrame:
-    """The batches in `certain` are known to hold lines of this file, so chance is not asked about them."""
+    """Pair the lines. The batches in `certain` are known to hold some, so they are not tested for chance."""
     fields = (name for name, _ in new.config.log_schema.log_fields if name in old.names)
     names = [*reserved(new.config.columns, new.partitions[0].kind), *(n for n in fields if n in new.names)]
     search = _Search(new, names, may_refuse=may_refuse)
@@ -75,7 +75,7 @@ class _Search:
         self.found = NO_PAIRS
         self.doubt: str | None = None
         self._runs: tuple[tuple[int, int], pl.DataFrame] | None = None
-        """Those of `left`, with their width and the number of its lines."""
+        """The cached runs of `left`, with their width and the number of lines that `left` then had."""
 
     @property
     def is_mostly_copied(self) -> bool:

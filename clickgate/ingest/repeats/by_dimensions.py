@@ -40,7 +40,7 @@ def _dimensions(lines: Lines) -> list[str]:
 
 
 def pairs(new: Lines, old: Lines, about: list[str], *, certain: Collection[str]) -> pl.DataFrame:
-    """All the delivered lines of one day and dimensions stand for all the stored ones."""
+    """Pair the lines, so that those of one day and dimensions together replace the stored ones."""
     shared = [name for name in new.names if name in old.names]
     names = [*reserved(new.config.columns, partitions.LOG), *shared]
     key = [place for place, name in enumerate(names) if name in about]
@@ -57,10 +57,8 @@ def pairs(new: Lines, old: Lines, about: list[str], *, certain: Collection[str])
     # A campaign may have been renamed since, or a column may tell its state on the day of the export.
     for place in (place for place in key if names[place] != about[0]):
         done = pl.concat(found)
-        ours, theirs = (
-            ours.join(done, on=ID, how="anti"),
-            theirs.join(done, left_on=ID, right_on="old", how="anti"),
-        )
+        ours = ours.join(done, on=ID, how="anti")
+        theirs = theirs.join(done, left_on=ID, right_on="old", how="anti")
         found.append(_renamed(ours, theirs, key, place))
     return pl.concat(found)
 
@@ -77,7 +75,7 @@ def _replaced(
     ours, theirs = ours.with_columns(combined(key)), theirs.with_columns(combined(key))
 
     def repeats(stored: pl.DataFrame) -> bool:
-        """Where lines often share their dimensions, as in the parts of one export, equal ones say little."""
+        """Whether the file repeats these lines. Equal dimensions say little where many lines share them."""
         new, old = chance.in_common_times(ours, stored) if is_timed else (ours, stored)
         is_mostly_shared = 2 * new[KEY].is_in(old[KEY].implode()).sum() > min(new.height, old.height)
         shares = [chance.repeated_share(lines) for lines in (ours, stored)]

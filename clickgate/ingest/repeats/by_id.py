@@ -6,11 +6,11 @@ from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.ingest.repeats.lines import HOLDER, KEY, SAME, AmbiguousError, Lines, as_pairs, reserved
 
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 5_000
-"""So many lines of equal id show whether they are about the same impressions."""
+"""Between so many lines of equal id are compared, to tell whether they are the same impressions."""
 
 
 def pairs(new: Lines, old: Lines, *, may_refuse: bool) -> pl.DataFrame:
-    """Two lines are equal if all the columns that both files have agree, also those without a role."""
+    """Pair the lines by id. Two are equal if all the columns that both files have agree, even unused ones."""
     own = reserved(new.config.columns, new.partitions[0].kind)
     names = [*own, *(name for name in new.names if name in old.names)]
     found = as_pairs(new.keyed(names), old.keyed(names), [ID], pl.col(KEY) == pl.col(f"{KEY}_right"))
@@ -22,7 +22,7 @@ def pairs(new: Lines, old: Lines, *, may_refuse: bool) -> pl.DataFrame:
 
 
 def _require_same_impressions(new: Lines, old: Lines, ids: pl.Series, own: list[str]) -> None:
-    """A correction changes some of a row's cells. If ids start again in each file, nearly all differ."""
+    """Refuse ids that start again in each file. Most cells then differ, while a correction changes few."""
     fields = [name for name, _ in new.config.log_schema.log_fields if name in old.names]
     names = [*own, *fields]
     both = new.among(ids, names).join(old.among(ids, names), on=ID)

@@ -1,4 +1,4 @@
-"""The lines of some partitions as hashes of their cells, so that two deliveries can be compared.
+"""Hashes the cells of some partitions' lines, so that two deliveries can be compared.
 
 Hashes are computed from the stored rows whenever they are needed, and are never stored themselves.
 """
@@ -34,7 +34,7 @@ NO_PAIRS = pl.DataFrame(
 )
 """A pair is a delivered line's id; the id, time and batch of a stored line; and whether they are equal."""
 _ROW_NUMBERS = re.compile(r"column_\d+|Unnamed: \d+|index|__index_level_\d+__")
-"""What pandas adds to a table that it saves."""
+"""Matches the columns of row numbers that pandas adds to a table that it saves."""
 
 
 class AmbiguousError(Exception):
@@ -43,7 +43,7 @@ class AmbiguousError(Exception):
 
 @dataclass(frozen=True)
 class Lines:
-    """A line is one row, except in a report, where it is the several rows that it was spread to."""
+    """The lines in some partitions. A line is one row, or in a report the rows that it was spread to."""
 
     storage: Storage
     config: Config
@@ -108,7 +108,7 @@ def combined(places: Sequence[int]) -> pl.Expr:
 
 
 def line_ids(ids: pl.Series, lines: pl.Series) -> pl.Series:
-    """For the rows of a report. A line's first row has its id, and the others add `#` and their place.
+    """The id of each report row's line. Its first row has that id, and the others add `#` and their place.
 
     An id of the user's may look like that too, so only those are shortened that then name one of `lines`.
     """

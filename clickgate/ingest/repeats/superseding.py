@@ -43,7 +43,7 @@ class Revision:
 
 
 class Repeats:
-    """The lines in `offered`, which are partitions of `batch` that do not count yet, that the log has too."""
+    """Finds the lines that the log holds already among `offered`, a batch's uncommitted partitions."""
 
     def __init__(
         self,
@@ -61,13 +61,8 @@ class Repeats:
 
         With `may_refuse`, raises `AmbiguousError` where a person has to decide.
         """
-        self._storage, self._config, self._batch, self._offered, self._stored = (
-            storage,
-            config,
-            batch,
-            offered,
-            stored,
-        )
+        self._storage, self._config, self._batch = storage, config, batch
+        self._offered, self._stored = offered, stored
         found = _pairs(Lines(storage, config, offered), stored, {*certain, *outgoing}, may_refuse=may_refuse)
         holders = [batches.get(storage.ledger, name) for name in found[HOLDER].unique()]
 
@@ -155,7 +150,7 @@ class Repeats:
 
 
 def _pairs(new: Lines, stored: Sequence[Partition], certain: set[str], *, may_refuse: bool) -> pl.DataFrame:
-    """Partitions are compared in the columns that they have, so those with the same ones go together."""
+    """Pair the new lines with the stored ones. Partitions with the same columns are compared together."""
     columns = new.config.columns
     alike = defaultdict(list)
     for partition in stored:

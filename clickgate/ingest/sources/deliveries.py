@@ -1,4 +1,4 @@
-"""Raw files on any fsspec file system: finding them, and telling whether they are whole."""
+"""Finds raw files on any fsspec file system, and tells whether they are whole."""
 
 import glob
 import hashlib
@@ -20,22 +20,22 @@ from clickgate.ingest.sources import archives, delta
 
 _UNFINISHED_SUFFIXES = (".part", ".partial", ".tmp", ".crdownload", ".filepart", "._COPYING_", "~")
 _MARKER_SUFFIXES = ("/", "_$folder$", ".csv.metadata")
-"""Object stores' stand-ins for folders, and what Athena leaves beside a result."""
+"""These end the names of object stores' stand-ins for folders, and of what Athena leaves beside a result."""
 _HIVE_FOLDER = re.compile(r"(?<![^/])([^/=]+)=([^/]*)/")
 _PART_NAME = re.compile(r"part[-_.]|\d+_\d+|data_\d+|.*(?<!\d)0{6}\d{6}|\d+_part_\d+")
-"""As Spark, Hive, DuckDB, Snowflake, BigQuery and Redshift name the parts of one export."""
+"""Matches the names that Spark, Hive, DuckDB, Snowflake, BigQuery and Redshift give to an export's parts."""
 _BLOCK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Content:
-    """A file after decompression, so that it is the same under any name and codec."""
+    """Describes a file after decompression, so that it is the same under any name and codec."""
 
     digest: str
     size: int
     prefix_digest: str | None
     is_closed: bool
-    """Nothing suggests that more was meant to follow."""
+    """True if it ends in a line break or is a whole archive, so that no more seems meant to follow."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Delivery:
         return f"{folder}/" if _PART_NAME.match(name) else None
 
     def stamp(self) -> str:
-        """Changes whenever the file does, and costs no read."""
+        """A text that changes whenever the file does. The file is not read for it."""
         self.system.invalidate_cache()
         return _stamp(self.system.info(self.path))
 
@@ -87,7 +87,7 @@ class Delivery:
             yield archives.unpacked(raw)
 
     def content(self, prefix_bytes: int = 0) -> Content:
-        """One pass over the whole file, which also shows whether an archive is whole."""
+        """Digest the whole file, and its first `prefix_bytes`. This shows whether an archive is whole."""
         with self.open() as stream:
             return _summed(stream, prefix_bytes)
 
@@ -170,7 +170,7 @@ def in_folder(
 def _listed(
     system: fsspec.AbstractFileSystem, folder: str, tables: list[delta.DeltaTable]
 ) -> Iterator[tuple[str, Delivery, Any]]:
-    """Of a Delta table, only the files that its log says are live."""
+    """List the finished files under a folder. Of a Delta table, only those that its log says are live."""
     folder = posixpath.normpath(folder)
     found = system.find(folder, detail=True)
     logs = {path.partition(delta.LOG)[0]: path for path in sorted(found) if delta.LOG in path}
@@ -191,7 +191,7 @@ def _listed(
 
 
 def _natural_order(path: str) -> str:
-    """day_2 comes before day_10."""
+    """A sort key under which day_2 comes before day_10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(30), path)
 
 
@@ -224,6 +224,6 @@ def _under(system: fsspec.AbstractFileSystem, folder: str, tables: list[delta.De
 
 
 def _is_finished(relative: str) -> bool:
-    """Writers mark work in progress, and markers such as _SUCCESS, by their names."""
+    """False for the names that writers give to work in progress and to markers such as _SUCCESS."""
     hidden = any(part.startswith((".", "_")) for part in relative.split("/"))
     return bool(relative) and not hidden and not relative.endswith(_UNFINISHED_SUFFIXES + _MARKER_SUFFIXES)

@@ -1,4 +1,4 @@
-"""Delta tables. Their folders also hold files whose rows were deleted, so only the log says what counts."""
+"""Lists a Delta table's live files from its log, since its folder also holds files of deleted rows."""
 
 import json
 import tempfile
@@ -50,9 +50,8 @@ def read(system: fsspec.AbstractFileSystem, root: str, address: str, listed: Col
         try:
             may_mask = "deletionVectors" in (table.protocol().reader_features or ())
             is_masked = may_mask and any(batch.num_rows for batch in table.deletion_vectors())
-        except (
-            Exception
-        ):  # The files of the vectors were not copied, and pyarrow passes the error on as its own.
+        # The vectors' files were not copied, and pyarrow passes that error on as one of its own.
+        except Exception:
             is_masked = True
     if is_masked:
         raise InputError("its Delta table has deletion vectors; run REORG TABLE ... APPLY (PURGE) first")
@@ -67,7 +66,7 @@ def read(system: fsspec.AbstractFileSystem, root: str, address: str, listed: Col
 
 
 def _copy_log(system: fsspec.AbstractFileSystem, log: str, listed: Collection[str], target: Path) -> None:
-    """What came before the last checkpoint is not needed."""
+    """Copy the table's log from its last checkpoint on. What came before that is not needed."""
     first = json.loads(system.cat_file(log + _POINTER))["version"] if log + _POINTER in listed else 0
     names = (path.removeprefix(log) for path in listed if path.startswith(log))
     wanted = [n for n in names if n.startswith("_sidecars/") or (n[:20].isdecimal() and int(n[:20]) >= first)]

@@ -1,4 +1,4 @@
-"""A seeded world of users and ads whose true click probabilities are known."""
+"""Simulates a seeded world of users and ads whose true click probabilities are known."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -22,7 +22,7 @@ _LAUNCH_DAYS = 30
 
 
 class Simulator:
-    """Long-tailed ids, field-pair effects, a daily rhythm and new ads over time.
+    """Draws impressions with long-tailed ids, effects of field pairs, a daily rhythm and new ads over time.
 
     With `drift`, prices rise, traffic moves between devices, and the tastes behind most effects change.
     """
@@ -121,7 +121,7 @@ def _long_tailed(random: np.random.Generator, size: int, rows: int, exponent: fl
 
 
 def _daylight(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
-    """-1 at 03:00 UTC, 1 at 15:00."""
+    """A daily wave that is -1 at 03:00 UTC and 1 at 15:00."""
     return np.sin(2 * np.pi * (seconds / 86_400 - 9 / 24))
 
 

@@ -38,26 +38,26 @@ class Erasure(Frozen):
     time: datetime
     salt: str
     digests: tuple[str, ...]
-    """One for each value. There are none if the whole column was dropped from the stored rows."""
+    """There is a digest for each value, and none if the whole column was dropped from the stored rows."""
     spellings: tuple[str, ...] = ()
     """The digests of the values as reports escape or shorten them."""
     lengths: tuple[int, ...] = ()
-    """Of the values and their spellings, so that they can be found inside a text."""
+    """The lengths of the values and of their spellings, so that they can be found inside a text."""
     aliases: tuple[str, ...] = ()
     """The names under which clickgate itself stores the column, such as `_id`."""
     histories: tuple[str, ...] = ()
     """The fields that list earlier values of the column. They lose the values, and their rows stay."""
     separator: str | None = None
-    """If a cell of the column holds several values."""
+    """What parts the values, if a cell of the column holds several."""
     rows: int = 0
-    """Of the log, that were taken out."""
+    """How many rows were taken out of the log."""
     versions: tuple[str, ...] = ()
-    """Those that learned from them."""
+    """The versions that learned from those rows."""
     finished: bool = False
 
 
 def every(ledger: Ledger) -> list[Erasure]:
-    """Oldest first."""
+    """Every erasure on record, oldest first."""
     return records.under(ledger, PREFIX, Erasure)
 
 
@@ -170,7 +170,7 @@ def erased(ledger: Ledger) -> Erased:
 
 
 def without_values(lists: pl.Series, values: Sequence[str]) -> pl.Series:
-    """A list that is left empty is missing, as it would have been without those values."""
+    """The lists without `values`. One that is left empty is missing, as it would have been without them."""
     if not values:
         return lists
     kept = pl.first().list.filter(~pl.element().is_in(values))

@@ -16,7 +16,7 @@ from clickgate.storage.stores import Storage
 
 
 def _joined(partitions: Sequence[Partition]) -> list[Partition]:
-    """Neighbours in one merged file, as one partition that is read in one go."""
+    """Combine neighbours in one merged file into one partition, so that they are read in one go."""
     runs: list[Partition] = []
     for partition in partitions:
         run = runs[-1] if runs else None

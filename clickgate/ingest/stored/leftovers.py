@@ -20,7 +20,7 @@ _ON_A_MACHINE = (
 
 
 def clear_store(storage: Storage) -> None:
-    """Also the files that wait to be deleted, however long they were to wait. Hold every writer's lock."""
+    """Delete the store's working copies, and every file that waits for deletion. Hold every writer's lock."""
     disposal.make_all_due(storage.ledger)
     disposal.delete_due(storage)
     for folder in _IN_THE_STORE:

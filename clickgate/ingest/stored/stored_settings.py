@@ -1,4 +1,4 @@
-"""The settings under which stored rows were read. Rows are never used under others without a word."""
+"""Records the settings under which stored rows were read, and refuses to use the rows under others."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,6 +10,7 @@ from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.ingest import upgrades
 from clickgate.ingest.upgrades import ANOTHER_COLUMN, Settings
+from clickgate.objectives import objectives_of
 from clickgate.storage import extents, records
 from clickgate.storage.ledger import Ledger, Transaction
 from clickgate.storage.stores import Storage
@@ -34,18 +35,19 @@ class _Record(Frozen):
 
 
 def today(config: Config, kind: str) -> Settings:
-    """Those that decide what is stored of a file of this kind. One that has no effect on it is null."""
+    """The settings that decide what is stored of a file of this kind. One that has no effect is null."""
     columns, entity = config.columns, config.entities.get(kind.removeprefix(_SIDE_TABLE))
     settings: Settings
     if kind in _LOGS:
         time, multi = columns.time, columns.multi
+        predicts_clicks = objectives_of(config.log_schema).main.task.predicts_clicks
         settings = {
             "task": config.task,
             **{
                 f"columns.{role}": getattr(columns, role)
                 for role in ("label", "time", "id", "weight", "impressions")
             },
-            "clicks.negative_rate": config.clicks.negative_rate if config.task == "binary" else None,
+            "clicks.negative_rate": config.clicks.negative_rate if predicts_clicks else None,
         }
     elif kind.startswith(_SIDE_TABLE) and entity is not None:
         time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
@@ -65,7 +67,7 @@ def today(config: Config, kind: str) -> Settings:
 
 
 def changes(storage: Storage, config: Config, kind: str) -> dict[str, tuple[Any, Any]]:
-    """Each setting that is not what the stored rows of `kind` were read under: then, and now."""
+    """The old and the new value of each setting that has changed since the rows of `kind` were read."""
     now = today(config, kind)
     if not now or not _has_rows(storage.ledger, kind):
         return {}

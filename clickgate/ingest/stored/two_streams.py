@@ -23,7 +23,7 @@ UNTIMED = "untimed"
 
 
 def has_two_streams(ledger: Ledger, clicks: Clicks) -> bool:
-    """`run --clicks` needs no setting, so stored impressions count as well."""
+    """Whether clicks come apart from impressions: by the setting, or since unlabelled ones are stored."""
     return clicks.separate or partitions.last(ledger, partitions.IMPRESSIONS) is not None
 
 
@@ -49,7 +49,7 @@ def name_of(partition: Partition) -> str:
 
 
 def require_no_labels(rows: pl.DataFrame, config: Config) -> None:
-    """A label column that is empty, or all zeros, is only a placeholder."""
+    """Refuse impressions that have clicks. A label column that is empty or all zeros is a placeholder."""
     for name in own_columns(rows):
         if (
             folded(name) == folded(config.columns.label)

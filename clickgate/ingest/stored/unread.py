@@ -1,4 +1,4 @@
-"""The columns that a request sent and the model does not read. They are kept for a later model to learn.
+"""Keeps the columns that a request sent and the model does not read, for a later model to learn.
 
 The prediction log holds them as pairs of name and text, so that its own columns do not follow the callers'.
 """

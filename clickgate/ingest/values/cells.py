@@ -1,4 +1,4 @@
-"""The one meaning of a cell. Logs, files to score and requests all pass through these rules.
+"""Defines what a cell means. Logs, files to score and requests all pass through these rules.
 
 numeric       Float64, spelled as `numerals` allows; a dash and anything not finite are missing
 categorical   String; 7, "7" and 7.0 are one category, as are true and "True", while "007" stays as it is
@@ -18,9 +18,9 @@ from clickgate.ingest.values import numerals
 MISSING = ("", *MISSING_WORDS)
 NO_NUMBER = (*MISSING, *numerals.DASHES)
 BOOLEANS = ("True", "TRUE", "False", "FALSE")
-"""As pandas and spreadsheets write what JSON and Parquet call true and false."""
+"""pandas and spreadsheets write these for what JSON and Parquet call true and false."""
 BRACKETED = r"""^(?:\[[^\[\]]*\]|\{[^{}]*\}|\[['"].*['"]\])$"""
-"""A list as Python, NumPy, JSON, DuckDB, Athena and PostgreSQL write one."""
+"""Matches a list as Python, NumPy, JSON, DuckDB, Athena and PostgreSQL write one."""
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^,\s][^,]*"""
 TIME_TYPE = pl.Datetime("us", "UTC")
 TYPES: dict[Kind, pl.DataType] = {
@@ -46,7 +46,7 @@ def category(cell: pl.Expr, missing: Sequence[str] = MISSING) -> pl.Expr:
 
 
 def plain_categories(columns: Sequence[pl.Series], missing: Sequence[str]) -> set[str]:
-    """Columns in which `category` is proved to change nothing, at a tenth of its cost."""
+    """The names of the columns that `category` would surely leave unchanged. It costs a tenth as much."""
     respelled = pl.DataFrame(columns).select(pl.col(pl.String).is_in(["", *missing, *BOOLEANS]).any())
     others = {own.name for own in respelled if not own.item()}
     return {
@@ -57,7 +57,7 @@ def plain_categories(columns: Sequence[pl.Series], missing: Sequence[str]) -> se
 
 
 def are_categories(values: pl.Series, missing: Sequence[str]) -> bool:
-    """As `plain_categories`. False proves nothing."""
+    """True if no cell needs cleaning. False may be a false alarm, so the caller then takes the slow path."""
     return bool(plain_categories([values], missing))
 
 
@@ -119,7 +119,7 @@ def has_gap(values: pl.Expr) -> pl.Expr:
 
 
 def pairs(cell: pl.Expr, found: pl.DataType) -> pl.Expr:
-    """A value that is no finite number is null here, and its pair is left out by `conform`."""
+    """A cell's name:value pairs. A value that is no finite number is null, and `conform` drops its pair."""
     if isinstance(found, pl.List) and isinstance(found.inner, pl.Struct):
         return cell.cast(TYPES["sparse"])
     listed = cell.cast(TYPES["multi"]) if isinstance(found, pl.List) else tokens(cell)
@@ -141,7 +141,7 @@ def conform(
 
 
 def single(values: pl.Series) -> pl.Series:
-    """One JSON array makes its whole column lists. Once they are joined, only that row is unreadable."""
+    """Join lists into text. One JSON array turns its whole column into lists, yet only its row is wrong."""
     return values.list.join(" | ") if isinstance(values.dtype, pl.List) else values
 
 

@@ -1,4 +1,4 @@
-"""What every reader is given, and what it yields."""
+"""Defines what the reader of every format is given, and what it yields."""
 
 import itertools
 import re
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     """A bounded run of a file's rows."""
 
     rows: pl.DataFrame
-    """LINE, TEXT and the file's columns."""
+    """The sound rows, with their LINE and TEXT beside the file's own columns."""
     broken: pl.DataFrame = _NO_LINES
     """The rows that could not even be split into cells."""
     totals: pl.DataFrame = _NO_LINES
@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, lines: pl.DataFrame, reason: pl.Expr | pl.Series) -> "Chunk":
-        """Divides lines by whether they have a REASON, or get this one."""
+        """Divide lines into rows and broken ones. A line is broken if it has a REASON, or gets `reason`."""
         lines, is_sound = lines.with_columns(pl.coalesce(REASON, reason)), pl.col(REASON).is_null()
         return cls(lines.filter(is_sound).drop(REASON), lines.select(MARKS).filter(~is_sound))
 
@@ -49,7 +49,7 @@ class Request(NamedTuple):
     warn: Callable[[str], None] = lambda _: None
     """Is called with each doubt about how something was meant, perhaps more than once with the same."""
     uuids_as_bytes: bool = False
-    """For a model whose schema has `cell_rules` 1."""
+    """Read Parquet's UUIDs as raw bytes, as a model whose schema has `cell_rules` 1 learned them."""
 
 
 Reader = Callable[[Request], Iterator[Chunk]]
@@ -73,7 +73,7 @@ def column_names(header: Sequence[str], configured: Collection[str]) -> list[str
 
 
 def folded(name: str) -> str:
-    """`User ID`, `user-id` and `user_id` name one column."""
+    """A name in the form in which `User ID`, `user-id` and `user_id` are equal."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 

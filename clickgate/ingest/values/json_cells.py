@@ -1,4 +1,4 @@
-"""Columns of JSON values, as requests hold them, read by the rules of `cells`, `numbers` and `times`.
+"""Reads columns of JSON values, as requests hold them, by the rules of `cells`, `numbers` and `times`.
 
 A Polars query costs more to plan than a request may take in all. So each reader here first tries to prove
 that the rules have nothing to do, and hands them the column only if it cannot.
@@ -79,7 +79,7 @@ def read_times(given: Column, source: Source) -> list[datetime | None]:
 
 
 def _is_plain(kind: Kind, cell: Any, missing: Sequence[str]) -> bool:
-    """Proves that a cell means just what it says, as most of a request's context does."""
+    """True if the cell surely needs no cleaning, as most cells of a request's context do not."""
     if kind == "categorical":
         return type(cell) is str and cell.isalnum() and cell not in _respelled(missing)
     return kind == "numeric" and (cell is None or (type(cell) is float and math.isfinite(cell)))
@@ -104,7 +104,7 @@ def _spelled(cell: Any, separator: str | None = None) -> str:
 
 
 def _are_bare(texts: list[str]) -> bool:
-    """Proves that no text has padding or a fraction of zeros. The only printable white space is the space."""
+    """True if surely no text has padding or ends in .0. The only printable white space is the space."""
     joined = f"|{'|'.join(texts)}|"
     return joined.isprintable() and not ("| " in joined or " |" in joined or _ZERO_FRACTION.search(joined))
 
@@ -131,7 +131,7 @@ def _numbers(given: Column, mark: str | None) -> Column:
 
 
 def _plain_number(cell: Any) -> float | str | None:
-    """A text that is not plainly a number is given back as it is."""
+    """The cell as a float or None. A text that is not plainly a number is given back as it is."""
     if type(cell) not in (int, float, bool):
         if cell is None or (text := _spelled(cell)) in _MISSING:
             return None

@@ -6,7 +6,7 @@ LINES_PER_ROW = 100
 COLUMNS = 2_000
 VALUES_PER_CELL = 10_000
 CHUNK_BYTES = 1 << 30
-"""What two million cells of a Parquet file may hold."""
+"""The most bytes that a chunk of two million Parquet cells may hold."""
 EXPANSION = 200
 EXPANSION_FLOOR_BYTES = 64 << 20
 """An archive may expand to `EXPANSION` times its size, or to this if that is more."""

@@ -1,4 +1,4 @@
-"""What a column's name suggests. Its values always have the last word."""
+"""Says what a column's name suggests. A column's values always count for more than its name."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ def _any(words: str, where: str = "(^|_)({})(_|$)") -> str:
 
 
 def _plural(words: str) -> str:
-    """Among other words only the plural is a count: `impression_rank` and `click_url` are none."""
+    """Require the plural. Among other words only that is a count: `impression_rank` is none."""
     return words.replace("s?", "s")
 
 
@@ -74,7 +74,7 @@ _NO_COUNT = f"{_HISTORY}|{_any('per share id time unique cost value type')}"
 
 
 def spelled(name: str) -> str:
-    """`userId`, `User ID`, `user.id` and RecBole's `user_id:token` are all user_id."""
+    """A name in snake case: `userId`, `User ID`, `user.id` and RecBole's `user_id:token` are user_id."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r":(token|float)(_seq)?$", "", name))
     return "_".join(re.findall(r"[^\W_]+", name.lower()))
 
@@ -111,12 +111,12 @@ def suggests_dimension(name: str) -> bool:
 
 
 def suggests_setting(name: str) -> bool:
-    """`Max. CPC` and `Bid` were set before the impressions, while `Avg. CPC` is what came of them."""
+    """Whether it names what was set before the impressions, as `Max. CPC` does and `Avg. CPC` does not."""
     return has(name, f"{_SETTING}|{_LIMIT}") and not has(name, SUMMED)
 
 
 def suggests_outcome(name: str) -> bool:
-    """`is_like` is what the impression led to, while `past_clicks` and `clicks_7d` were known before it."""
+    """Whether it names what the impression led to, as `is_like` does and `past_clicks` does not."""
     return (has(name, _OUTCOME) and not has(name, _HISTORY)) or bool(
         among([name], _any("conversions?", _COUNT_OF))
     )

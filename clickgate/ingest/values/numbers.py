@@ -1,4 +1,4 @@
-"""Columns of numbers, and the decimal mark that a file uses for them."""
+"""Reads columns of numbers, and finds the decimal mark that a file uses for them."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,7 @@ from clickgate.ingest.values.numerals import OTHER_MARK
 
 
 def _either_way(mark: str) -> str:
-    """1,234 or 1.234, where `mark` may be a decimal mark or may group thousands."""
+    """The pattern of 1,234 or 1.234, in which `mark` may be a decimal mark or may group thousands."""
     return rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
 
 

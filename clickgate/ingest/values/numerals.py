@@ -1,4 +1,4 @@
-"""The ways in which people write one number: 1,234.5, 1.234,5, $1.28, 1,28 €, 59.4%."""
+"""Reads the ways in which people write one number: 1,234.5, 1.234,5, $1.28, 1,28 €, 59.4%."""
 
 import polars as pl
 

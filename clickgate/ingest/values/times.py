@@ -1,4 +1,4 @@
-"""Times as logs spell them: ISO 8601, epoch numbers, or a configured pattern."""
+"""Reads times as logs spell them: in ISO 8601, as epoch numbers, or in a configured pattern."""
 
 import re
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ _zones = cache(available_timezones)
 
 
 def parse(values: pl.Series, settings: Source) -> pl.Series:
-    """UTC times; null where a value is missing or is no time."""
+    """The values as UTC times, with null where a value is missing or is no time."""
     if values.dtype in (pl.Date, pl.Datetime):
         times = _in_utc(values, settings)
     elif not settings.time_format and (usual := _in_usual_form(values)) is not None:
@@ -127,7 +127,7 @@ def _epoch(texts: pl.Series) -> pl.Series:
 
 
 def _in_usual_form(texts: pl.Series) -> pl.Series | None:
-    """None unless all are in the commonest form of ISO 8601, which is read at a fraction of the cost."""
+    """Read the commonest form of ISO 8601 at a fraction of the cost. Gives None if any has another form."""
     if texts.dtype != pl.String or not texts.head(1).str.contains("T", literal=True).all():
         return None
     usual = texts.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False, cache=False)

@@ -1,4 +1,4 @@
-"""What became of served impressions, for monitoring: the counts of a window, and the label of each row."""
+"""Tells monitoring what became of served impressions: the counts of a window, and each row's label."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence

@@ -30,9 +30,9 @@ from clickgate.storage.stores import Storage
 VERSION, ROLE, ROUTE, DEGRADED, FEATURE_AGE = "_version", "_role", "_route", "_degraded", "_feature_age"
 UNIT = "_unit"
 SERVED = "_served"
-"""The time that decides a row's window."""
+"""The column of the time that decides a row's window."""
 PRESUMED = "_presumed"
-"""In a stored window: the row counts as shown without a report, as `clicks.shown` said when it closed."""
+"""A column of a stored window. It is true if the row counts as shown without a report, by `clicks.shown`."""
 BLOCK_ROWS = 10_000
 """Samples are made of whole blocks of a partition's rows, so that the others need not be read."""
 
@@ -65,7 +65,7 @@ class Stream(NamedTuple):
     degraded: float
     """The share that was scored without some features."""
     feature_age: float | None
-    """The 10th percentile, in seconds: a rare entity's counts are old even when all is well."""
+    """The 10th percentile of the features' age in seconds, since a rare entity's counts are always old."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Traffic:
 
     @cached_property
     def streams(self) -> list[Stream]:
-        """Champions, then canaries, then shadows; of each, the one that served last comes first."""
+        """The streams: champions, then canaries, then shadows, and of each the one that served last first."""
         found = self.database.frame("""
             SELECT _version, _role, count(*), min(_served), max(_served), avg(_degraded::INT),
                 approx_quantile(_feature_age, 0.1)
@@ -148,7 +148,7 @@ class Traffic:
 
 @contextmanager
 def traffic_lock(storage: Storage) -> Iterator[None]:
-    """Whoever reads or merges the prediction log holds it."""
+    """Take the lock that anyone must hold who reads or merges the prediction log."""
     with storage.ledger.lock("monitor"):
         clear_spilled(storage, _FOLDER)
         yield

@@ -22,7 +22,7 @@ from clickgate.labels.gaps import EPOCH
 from clickgate.labels.scope import Span
 from clickgate.labels.served import traffic
 from clickgate.labels.served.traffic import PRESUMED, ROUTE, SERVED, Traffic, window_start
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.storage import records
 from clickgate.storage.ledger import Ledger, Transaction
 from clickgate.storage.stores import Storage
@@ -34,6 +34,8 @@ _COMMIT_GRACE = timedelta(seconds=2)
 
 
 class Cursor(Frozen):
+    """The end of the last window that has been closed."""
+
     model_config = ConfigDict(extra="ignore")
     format: int = 2
     closed_through: datetime = EPOCH
@@ -70,18 +72,17 @@ def store(
     storage: Storage, config: Config, start: datetime, end: datetime, only: pl.Series | None = None
 ) -> None:
     """Store a window's impressions, or `only` those ids. The caller holds `traffic_lock`."""
-    if task_of(config.log_schema).predicts_clicks:
+    if objectives_of(config.log_schema).main.task.predicts_clicks:
         served = traffic.read(storage, config, start, end)
         with closing(served.database):
             if served.impressions:
                 wanted = pl.lit(True) if only is None else pl.col(ID).is_in(only.implode())
-                store_rows(
-                    storage, config, (rows.filter(wanted) for rows in _impressions(served)), batch_of(end)
-                )
+                frames = (rows.filter(wanted) for rows in _impressions(served))
+                store_rows(storage, config, frames, batch_of(end))
 
 
 def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
-    """The columns of `serving.log_columns` are stored as text."""
+    """The window's impressions with their features. The columns of `serving.log_columns` are text."""
     config, schema = served.config, served.config.log_schema
     taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
     kept = [*{folded(n): n for n in config.serving.log_columns if folded(n) not in taken}.values()]

@@ -102,6 +102,7 @@ def require_whole_now_and_after_a_rerun(workspace, before):
     assert len(workspace.files.find("partitions")) == found.files <= 3
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
 def test_compaction_stopped_at_any_moment_loses_and_doubles_nothing(delivered, tmp_path, stride):
     before = rows(delivered)
