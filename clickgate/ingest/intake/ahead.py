@@ -19,12 +19,12 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME, Columns
 from clickgate.errors import InputError
 from clickgate.ingest import formats
-from clickgate.ingest.checks import profiles
+from clickgate.ingest.checks import plausible_times, profiles
+from clickgate.ingest.checks.good_rows import GoodRows
 from clickgate.ingest.checks.profiles import Profile
 from clickgate.ingest.checks.tally import Tally
-from clickgate.ingest.intake import plausible_times, recognition, writer
-from clickgate.ingest.intake.duplicates import SeenIds, may_share_lines
-from clickgate.ingest.intake.good_rows import GoodRows
+from clickgate.ingest.duplicates.seen_ids import SeenIds, may_share_lines
+from clickgate.ingest.intake import recognition, writer
 from clickgate.ingest.intake.new_rows import NewRows, write_new_rows
 from clickgate.ingest.intake.recognition import Fingerprint
 from clickgate.ingest.sources import deliveries

@@ -14,16 +14,16 @@ from clickgate.config import Config
 from clickgate.errors import InputError
 from clickgate.ingest import redacting
 from clickgate.ingest.checks import profiles, quarantine, report
+from clickgate.ingest.checks.good_rows import GoodRows
 from clickgate.ingest.checks.profiles import Profile
+from clickgate.ingest.duplicates.lines import AmbiguousError
+from clickgate.ingest.duplicates.seen_ids import SeenIds
+from clickgate.ingest.duplicates.superseding import Revision
 from clickgate.ingest.intake import table_exports
 from clickgate.ingest.intake.ahead import PreparedBatch
-from clickgate.ingest.intake.duplicates import SeenIds
-from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.new_rows import NewRows, write_new_rows
 from clickgate.ingest.intake.settling import settle
 from clickgate.ingest.intake.writer import PartitionWriter
-from clickgate.ingest.repeats.lines import AmbiguousError
-from clickgate.ingest.repeats.superseding import Revision
 from clickgate.ingest.sources.row_source import RowSource
 from clickgate.ingest.stored import erasures, stored_settings
 from clickgate.runtime.importing import large_imports

@@ -11,8 +11,8 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME
 from clickgate.ingest import formats
 from clickgate.ingest.aggregated import aggregates
-from clickgate.ingest.intake.duplicates import SeenIds
-from clickgate.ingest.intake.good_rows import GoodRows
+from clickgate.ingest.checks.good_rows import GoodRows
+from clickgate.ingest.duplicates.seen_ids import SeenIds
 from clickgate.ingest.intake.writer import arranged, stamped
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.storage import disposal, partitions

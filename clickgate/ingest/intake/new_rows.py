@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from clickgate.ingest.aggregated import aggregates
-from clickgate.ingest.intake.duplicates import SeenIds
+from clickgate.ingest.duplicates.seen_ids import SeenIds
 from clickgate.ingest.intake.writer import PartitionWriter
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from clickgate.config import Config
 from clickgate.errors import InputError
 from clickgate.ingest import formats
+from clickgate.ingest.checks.good_rows import GoodRows
 from clickgate.ingest.checks.profiles import Profile
-from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.recognition import place
 from clickgate.ingest.sources.deliveries import Delivery
 from clickgate.ingest.sources.delta import DeltaTable

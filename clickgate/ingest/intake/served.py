@@ -13,8 +13,8 @@ from clickgate.config import Config
 from clickgate.config.schema import ID, TIME
 from clickgate.errors import InputError
 from clickgate.ingest.checks import quarantine
-from clickgate.ingest.intake.duplicates import SeenIds
-from clickgate.ingest.intake.plausible_times import TimeScreen
+from clickgate.ingest.checks.plausible_times import TimeScreen
+from clickgate.ingest.duplicates.seen_ids import SeenIds
 from clickgate.ingest.intake.writer import PartitionWriter
 from clickgate.ingest.stored import erasures, stored_settings
 from clickgate.ingest.stored.two_streams import LOGGED, SERVED

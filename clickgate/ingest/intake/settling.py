@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from clickgate.config import Config
+from clickgate.ingest.duplicates.seen_ids import may_share_lines
+from clickgate.ingest.duplicates.superseding import Repeats, Revision
 from clickgate.ingest.intake import recognition
-from clickgate.ingest.intake.duplicates import may_share_lines
 from clickgate.ingest.intake.new_rows import NewRows
 from clickgate.ingest.intake.writer import PartitionWriter
-from clickgate.ingest.repeats.superseding import Repeats, Revision
 from clickgate.storage import batches
 from clickgate.storage.batches import Batch
 from clickgate.storage.partitions import Partition

@@ -17,8 +17,8 @@ from clickgate.config import Config
 from clickgate.config.schema import TIME, Entity
 from clickgate.errors import InputError
 from clickgate.ingest import formats
+from clickgate.ingest.checks.good_rows import GoodRows
 from clickgate.ingest.intake import recognition
-from clickgate.ingest.intake.good_rows import GoodRows
 from clickgate.ingest.intake.mending import Damage
 from clickgate.ingest.intake.recognition import Fingerprint
 from clickgate.ingest.rows import Roles

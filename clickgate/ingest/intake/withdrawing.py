@@ -7,10 +7,10 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.ingest import upgrades
+from clickgate.ingest.duplicates.seen_ids import may_share_lines
+from clickgate.ingest.duplicates.superseding import REPLACED_BY, Repeats
 from clickgate.ingest.intake import one_file
-from clickgate.ingest.intake.duplicates import may_share_lines
 from clickgate.ingest.intake.sources import Sources
-from clickgate.ingest.repeats.superseding import REPLACED_BY, Repeats
 from clickgate.storage import batches, merging, partitions
 from clickgate.storage.batches import Batch, Removal
 from clickgate.storage.ledger import Ledger

@@ -16,7 +16,8 @@ from clickgate.errors import InputError
 from clickgate.ingest.reading import read_for_scoring
 from clickgate.ingest.storing import ingest
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.exports.samples import (
+from tests.ingest.files import bad_rows, counts, deliver, new_workspace, stored
+from tests.ingest.samples import (
     CLICKS,
     LISTS,
     LOG,
@@ -30,7 +31,6 @@ from tests.ingest.exports.samples import (
     saved,
     warnings_of,
 )
-from tests.ingest.files import bad_rows, counts, deliver, new_workspace, stored
 
 CSV = LOG.write_csv().encode()
 

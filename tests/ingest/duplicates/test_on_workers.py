@@ -6,8 +6,8 @@ from polars.testing import assert_frame_equal
 
 from clickgate.ingest.storing import ingest
 from clickgate.runtime.workers import HERE, Workers
+from tests.ingest.duplicates.exports import cells, held, log, shuffled, with_edits, workspace_for
 from tests.ingest.files import stored
-from tests.ingest.repeats.exports import cells, held, log, shuffled, with_edits, workspace_for
 
 
 class AsIfRemote(Workers):

@@ -11,7 +11,7 @@ import polars as pl
 import scipy  # It loads `scipy.stats`, which takes a second, only on first use.
 
 from clickgate.config.schema import TIME
-from clickgate.ingest.repeats.lines import KEY
+from clickgate.ingest.duplicates.lines import KEY
 
 _NONE_EXPECTED = 0.05
 """If chance would give fewer equal pairs than this, every equal pair is a copy."""

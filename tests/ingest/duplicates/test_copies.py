@@ -8,8 +8,17 @@ from clickgate.ingest.intake import writer
 from clickgate.ingest.storing import ingest, replay
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
+from tests.ingest.duplicates.exports import (
+    cells,
+    held,
+    log,
+    send,
+    shuffled,
+    take_out,
+    with_edits,
+    workspace_for,
+)
 from tests.ingest.files import stored
-from tests.ingest.repeats.exports import cells, held, log, send, shuffled, take_out, with_edits, workspace_for
 
 with_and_without_times = pytest.mark.parametrize("time", ["time", None])
 FEW_VALUES = {"users": 6, "items": 3, "prices": 2}

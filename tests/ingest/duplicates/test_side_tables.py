@@ -14,8 +14,8 @@ from clickgate.features.views import STAMP, views
 from clickgate.ingest.storing import ingest, replay
 from clickgate.runtime.workers import HERE
 from clickgate.storage import partitions
+from tests.ingest.duplicates.exports import take_out, workspace_for
 from tests.ingest.files import START, deliver
-from tests.ingest.repeats.exports import take_out, workspace_for
 
 HOUR = timedelta(hours=1)
 

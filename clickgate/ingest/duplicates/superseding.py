@@ -15,8 +15,8 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import ID, TIME
-from clickgate.ingest.repeats import by_content, by_dimensions, by_id
-from clickgate.ingest.repeats.lines import HOLDER, NO_PAIRS, OLD, OLD_TIME, SAME, Lines, line_ids
+from clickgate.ingest.duplicates import by_content, by_dimensions, by_id
+from clickgate.ingest.duplicates.lines import HOLDER, NO_PAIRS, OLD, OLD_TIME, SAME, Lines, line_ids
 from clickgate.ingest.stored import two_streams
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch

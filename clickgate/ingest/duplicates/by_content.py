@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.ingest.repeats import chance
-from clickgate.ingest.repeats.lines import (
+from clickgate.ingest.duplicates import chance
+from clickgate.ingest.duplicates.lines import (
     HOLDER,
     KEY,
     NO_PAIRS,

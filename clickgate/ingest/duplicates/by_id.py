@@ -3,7 +3,7 @@
 import polars as pl
 
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.ingest.repeats.lines import HOLDER, KEY, SAME, AmbiguousError, Lines, as_pairs, reserved
+from clickgate.ingest.duplicates.lines import HOLDER, KEY, SAME, AmbiguousError, Lines, as_pairs, reserved
 
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 5_000
 """Between so many lines of equal id are compared, to tell whether they are the same impressions."""

@@ -6,8 +6,8 @@ import polars as pl
 
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.ingest.aggregated import dimensions
-from clickgate.ingest.repeats import chance
-from clickgate.ingest.repeats.lines import HOLDER, KEY, NO_PAIRS, SAME, Lines, as_pairs, combined, reserved
+from clickgate.ingest.duplicates import chance
+from clickgate.ingest.duplicates.lines import HOLDER, KEY, NO_PAIRS, SAME, Lines, as_pairs, combined, reserved
 from clickgate.ingest.values.cells import column
 from clickgate.storage import partitions
 

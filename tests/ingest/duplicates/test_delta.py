@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from clickgate.ingest.storing import ingest
+from tests.ingest.duplicates.exports import cells, held, log, workspace_for
 from tests.ingest.files import stored
-from tests.ingest.repeats.exports import cells, held, log, workspace_for
 from tests.stores.conftest import bucket  # noqa: F401
 
 ROWS = log(600, items=2).with_columns(key=pl.format("k{}", pl.int_range(600)))

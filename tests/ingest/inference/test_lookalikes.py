@@ -10,7 +10,7 @@ from clickgate.config.loading import parse_config
 from clickgate.errors import InputError
 from clickgate.ingest.reading import read_for_scoring
 from clickgate.ingest.values import cells, json_cells
-from tests.ingest.exports.samples import (
+from tests.ingest.samples import (
     CLICKS,
     LOG,
     SITES,

@@ -11,8 +11,8 @@ from clickgate.errors import InputError
 from clickgate.ingest.aggregated import dimensions
 from clickgate.ingest.formats import lines
 from clickgate.ingest.reading import read_for_scoring
-from tests.ingest.exports.samples import columns_of, ingested, proposed, read, saved
 from tests.ingest.files import bad_rows, counts, stored
+from tests.ingest.samples import columns_of, ingested, proposed, read, saved
 
 RANDOM, SIZE = np.random.default_rng(0), 168
 SHOWN = RANDOM.integers(20, 1_500, SIZE)

@@ -15,18 +15,8 @@ from clickgate.ingest.checks import profiles
 from clickgate.ingest.sources import deliveries
 from clickgate.ingest.storing import ingest, replay
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.exports.samples import (
-    CLICKS,
-    LISTS,
-    LOG,
-    SIZE,
-    drawn,
-    ingested,
-    log_with,
-    saved,
-    warnings_of,
-)
 from tests.ingest.files import counts, new_workspace, stored
+from tests.ingest.samples import CLICKS, LISTS, LOG, SIZE, drawn, ingested, log_with, saved, warnings_of
 from tests.workspaces import parts_of
 
 FULL = log_with(

@@ -18,8 +18,8 @@ from clickgate.storage import partitions
 from clickgate.training.data.building import build_dataset
 from clickgate.training.search.building import train_dense
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.exports.samples import CLICKS, SIZE, TIMES, columns_of, ingested, log_with, proposed, saved
 from tests.ingest.files import bad_rows, counts, deliver, stored
+from tests.ingest.samples import CLICKS, SIZE, TIMES, columns_of, ingested, log_with, proposed, saved
 from tests.simulated import NoFeatures
 
 FIELDS = "time: date, categorical: [site, ad, is_mobile]"

@@ -16,7 +16,8 @@ from clickgate.config.schema import Schema
 from clickgate.errors import InputError
 from clickgate.ingest.reading import read_for_scoring
 from clickgate.ingest.values import cells, json_cells
-from tests.ingest.exports.samples import (
+from tests.ingest.files import counts, stored
+from tests.ingest.samples import (
     CLICKS,
     COLOURS,
     LISTS,
@@ -32,7 +33,6 @@ from tests.ingest.exports.samples import (
     saved,
     warnings_of,
 )
-from tests.ingest.files import counts, stored
 
 NUMBERS = drawn(lambda chance: [str(chance.randrange(40)) for _ in range(chance.randint(1, 6))])
 UUIDS = drawn(lambda chance: uuid.UUID(int=(1 << 127) + chance.randrange(9)))

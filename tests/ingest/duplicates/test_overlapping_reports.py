@@ -9,8 +9,8 @@ import pytest
 
 from clickgate.ingest.intake import writer
 from clickgate.workflows.workspace import Workspace
+from tests.ingest.duplicates.exports import send, shuffled, take_out, with_edits
 from tests.ingest.files import stored
-from tests.ingest.repeats.exports import send, shuffled, take_out, with_edits
 
 
 def report(days, seed=0, ads=6):

@@ -11,7 +11,7 @@ from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.ingest.inference import Hints, infer, sample
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.exports.samples import (
+from tests.ingest.samples import (
     CLICKS,
     LISTS,
     LOG,

@@ -16,8 +16,8 @@ from clickgate.storage import partitions
 from clickgate.workflows.refreshing import refresh_labels_and_features
 from clickgate.workflows.upkeep import compaction, redefining
 from clickgate.workflows.upkeep.cleaning import clean
+from tests.ingest.duplicates.exports import cells, held, log, send, take_out, with_edits, workspace_for
 from tests.ingest.files import START, stored
-from tests.ingest.repeats.exports import cells, held, log, send, take_out, with_edits, workspace_for
 from tests.labels import world
 from tests.workspaces import parts_of
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 from clickgate.config import Config
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.errors import InputError
+from clickgate.ingest.checks.conflicts import conflicts
+from clickgate.ingest.checks.plausible_times import TimeScreen
 from clickgate.ingest.checks.tally import Tally
-from clickgate.ingest.intake.conflicts import conflicts
-from clickgate.ingest.intake.plausible_times import TimeScreen
 from clickgate.ingest.rows import Roles, RowTyper, read_cells
 from clickgate.ingest.stored import erasures, two_streams
 from clickgate.ingest.values.chunks import LINE, MARKS, REASON, Chunk, Reader, own_columns
