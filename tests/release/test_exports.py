@@ -8,8 +8,8 @@ import pytest
 
 from clickgate.ingest.storing import ingest
 from clickgate.workflows.workspace import Workspace
+from tests.ingest.duplicates.exports import send, shuffled, take_out, with_edits
 from tests.ingest.files import stored
-from tests.ingest.repeats.exports import send, shuffled, take_out, with_edits
 
 pytestmark = pytest.mark.usefixtures("without_checks")
 
