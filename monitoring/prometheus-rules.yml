@@ -1,5 +1,5 @@
 # Alert rules for the service's /metrics. Scrape it under the job name `clickgate`, with the service's token
-# if it has one, and add this file to `rule_files`. docs/runbook.md says what to do about each.
+# if it has one, and add this file to `rule_files`. docs/guides/runbook.md says what to do about each.
 groups:
   - name: clickgate
     rules:
