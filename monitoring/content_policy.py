@@ -39,13 +39,6 @@ def with_other_data(page: str, change: Callable[[str], str]) -> str:
     return page if changed == page else safe_report(_POLICY_TAG.sub("", changed))[0]
 
 
-def with_script(script: str, frames: str) -> str:
-    """The policy of our own pages: only `script` may run and call Airflow, and frames come from `frames`."""
-    allowed = _script_hashes(f"<script>{script}</script>")
-    framing = f"frame-src {frames}; frame-ancestors 'self'"
-    return f"{WITHOUT_SCRIPTS}; script-src {allowed}; connect-src 'self'; {framing}"
-
-
 def of_ui(page: str) -> str:
     """The policy for the page that starts Evidently's UI."""
     return (

@@ -70,7 +70,7 @@ def _report(
     # Figures are for the dashboard. The report's own page shows tables and charts in their place.
     report, charted = run.to_snapshot_model(), set[str]()
     report.widgets = [*table(f"Findings: {title}", ["Kind", "What"], findings), *_quality_table(readings)]
-    for reading, charts, _ in assessments:
+    for reading, charts, *_ in assessments:
         # The versions of one window see the same traffic, so a calm column is drawn only for the first.
         wanted = [name for name in charts if name not in charted or name in (SCORE, *reading.drifted)]
         report.widgets += [*_column_table(reading), *(widget for name in wanted for widget in charts[name])]

@@ -26,7 +26,10 @@ def monitor(
     """Report on drift and quality. Without FILE, also turn served traffic into training rows, and act."""
     if file is None and version is not None:
         raise InputError("--version goes with a FILE; traffic is compared with the version that served it.")
-    return _traffic(workspace) if file is None else _file(workspace, file, version)
+    result = _traffic(workspace) if file is None else _file(workspace, file, version)
+    for warning in result.data["warnings"]:
+        typer.echo(f"Warning: {warning}", err=True)
+    return result
 
 
 def _file(workspace: Path, file: Path, version: str | None) -> Result:
@@ -40,6 +43,7 @@ def _file(workspace: Path, file: Path, version: str | None) -> Result:
         "retrain": False,
         "reading": reading.model_dump(mode="json", exclude={"findings"}),
         "report": report,
+        "warnings": found.warnings,
     }
     lines = [
         *_describe(reading),
@@ -62,6 +66,7 @@ def _traffic(workspace: Path) -> Result:
         "health": run.health,
         "health_level": run.health_level,
         "window_state": run.window_state,
+        "warnings": run.warnings,
         "stored_rows": run.stored_rows,
         "corrected_labels": run.corrected_labels,
         "windows": [

@@ -158,6 +158,7 @@ class MonitoringRun(Frozen):
     retrain: bool
     waiting: str | None
     """Why lasting drift has not yet led to retraining."""
+    warnings: tuple[str, ...] = ()
 
 
 def judged_quality(reading: Reading, min_rows: int) -> Measures | None:

@@ -15,6 +15,7 @@ from clickgate.workflows.workspace import Workspace
 class MonitoredFile(Frozen):
     reading: Reading
     report: Path
+    warnings: tuple[str, ...]
 
 
 @workflow
@@ -29,10 +30,12 @@ def monitor(workspace: Workspace, *, starts_training: bool = False) -> Monitorin
         from clickgate.health.monitor import monitor_traffic
         from clickgate.monitoring.project import EvidentlyProject
 
-    storage, config = workspace.storage, workspace.config
+    storage, config, warnings = workspace.storage, workspace.config, list[str]()
     # Skew is measured against the features as they stood, and the run publishes once, at its end.
-    features, project = FeastStore(storage, config, publishes=False), EvidentlyProject(storage, config)
-    return monitor_traffic(storage, config, features, project, starts_training=starts_training)
+    features = FeastStore(storage, config, publishes=False, warn=warnings.append)
+    project = EvidentlyProject(storage, config)
+    run = monitor_traffic(storage, config, features, project, starts_training=starts_training)
+    return run.model_copy(update={"warnings": tuple(warnings)})
 
 
 @workflow
@@ -45,7 +48,8 @@ def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None 
         from clickgate.health.measuring.assessment import Assessor
         from clickgate.monitoring.project import EvidentlyProject
 
-    storage, config = workspace.storage, workspace.config
-    project = EvidentlyProject(storage, config)
-    found = Assessor(storage, config, FeastStore(storage, config), project.distance).on_file(file, version)
-    return MonitoredFile(reading=found.reading, report=project.show_file(Path(file), found))
+    storage, config, warnings = workspace.storage, workspace.config, list[str]()
+    features, project = FeastStore(storage, config, warn=warnings.append), EvidentlyProject(storage, config)
+    found = Assessor(storage, config, features, project.distance).on_file(file, version)
+    report = project.show_file(Path(file), found)
+    return MonitoredFile(reading=found.reading, report=report, warnings=(*found.warnings, *warnings))

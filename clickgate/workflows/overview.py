@@ -11,6 +11,7 @@ from clickgate.health.readings import JudgedWindow
 from clickgate.health.standing import Health, health
 from clickgate.health.window_state import judge_window
 from clickgate.ingest.checks import attention
+from clickgate.ingest.sources.unfinished import UnfinishedFile
 from clickgate.ingest.stored import erasures
 from clickgate.labels import summary
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
@@ -55,6 +56,8 @@ class Overview:
     questions: list[Question]
     """The promotions that were put to a person and can still be answered."""
     quarantined: list[Batch]
+    unfinished_files: list[UnfinishedFile]
+    """The files that ingest has left alone, because they are cut off or still being written."""
     unfinished_erasures: int
     join_problems: list[str]
     """What keeps impressions from being joined to their clicks, where the two come in separate files."""
@@ -93,6 +96,7 @@ def overview(workspace: Workspace) -> Overview:
         removed={name: text for name, text in removal_marks(workspace).items() if name in shown},
         questions=questions.still_open(workspace.ledger),
         quarantined=attention.waiting(workspace.ledger),
+        unfinished_files=attention.unfinished(workspace.ledger),
         unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace.ledger)),
         join_problems=streams.problems if streams else [],
     )

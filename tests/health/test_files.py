@@ -77,4 +77,4 @@ def test_without_a_champion_the_message_names_the_way_out(make_workspace, cli, t
     (tmp_path / "log.csv").write_text("click\n1\n")
     result = cli("-C", make_workspace().root, "monitor", tmp_path / "log.csv")
     assert result.exit_code == 2
-    assert "--version" in result.stderr
+    assert "no version was named. Promote a version." in result.stderr

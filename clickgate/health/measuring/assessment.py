@@ -38,6 +38,8 @@ class Assessment(NamedTuple):
     reading: Reading
     charts: Mapping[str, Any] = {}
     labelled: Holdout | None = None
+    warnings: tuple[str, ...] = ()
+    """A sentence for each doubt about a file that was read."""
 
 
 class Assessor:
@@ -52,7 +54,8 @@ class Assessor:
     def on_file(self, path: str | Path, version: str) -> Assessment:
         reference, random = self.references.of(version), np.random.default_rng(0)
         sample, total = pl.DataFrame(), 0
-        for frame in read_for_scoring(path, self._config, reference.schema, to_measure=True):
+        frames = read_for_scoring(path, self._config, reference.schema, to_measure=True)
+        for frame in frames:
             total += frame.height
             drawn = frame.with_columns(pl.Series(_DRAW, random.random(frame.height)))
             sample = pl.concat([sample, drawn], how="diagonal").bottom_k(QUALITY_ROWS, by=_DRAW)
@@ -69,7 +72,8 @@ class Assessor:
         rows = rows.with_columns(pl.Series(SCORE, reference.model.score(rows)))
         reading = Reading(version=reference.version, role="file", rows=total)
         labelled = rows.filter(~seen).drop_nulls(self._label)  # Rows that it has learned would flatter it.
-        return self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), labelled)
+        found = self._measure(reading, undo_down_sampling(rows).head(DRIFT_ROWS), labelled)
+        return found._replace(warnings=tuple(frames.warnings))
 
     def on_traffic(self, traffic: Traffic, tally: WindowCounts | None) -> list[Assessment]:
         """Assess each version in each of its roles. `tally` is None while the window is open."""

@@ -74,8 +74,8 @@ def test_a_canary_that_is_clicked_more_wins_and_the_result_outlasts_its_promotio
     assert [arm.clicks for arm in running.arms.values()] == [served.count("v2"), served[::4].count("v1")]
     assert (running.outcome, running.split.matches, running.ended) == ("canary wins", True, None)
     after = json.loads(cli("-C", workspace.root, "experiment", "--json").stdout)
-    assert after["ended"]
-    assert after | {"ended": None} == running.model_dump(mode="json")
+    assert after["ended"] and after["ending"].startswith("It was ended by")
+    assert after | {"ended": None, "ending": None} == running.model_dump(mode="json")
     text = cli("-C", workspace.root, "experiment").stdout
     assert text.startswith("The canary v2 beats the champion v1: the lift in click rate is +")
 
