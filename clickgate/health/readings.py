@@ -82,6 +82,7 @@ class Reading(Frozen):
     feature_age: float | None = None
     """The age of the freshest tenth of the served features, in seconds."""
     skew: dict[str, float] = {}
+    """For each feature, the share of rows that were served another value than training would see."""
     quality: Measures | None = None
     slices: dict[str, Measures] = {}
     limits: dict[LimitName, float] = {}
@@ -106,6 +107,7 @@ class Window(Frozen):
     start: datetime
     end: datetime
     tally: WindowCounts
+    """How many impressions were served, shown and clicked."""
     readings: tuple[Reading, ...] = ()
     """There is one for each version in each role. That of the champion which served last comes first."""
     provisional: bool = False
@@ -127,6 +129,7 @@ class JudgedWindow(Window):
     min_rows: int
     state: WindowState
     doubt: Doubt | None
+    """Why it is not judged. A window that is alerting may have a doubt too."""
     explanation: str
     alerts: tuple[Alert, ...]
 
@@ -153,9 +156,13 @@ class MonitoringRun(Frozen):
     windows: tuple[JudgedWindow, ...]
     """The windows that this run closed."""
     alerts: tuple[Alert, ...]
+    """The alerts that this run raised."""
     stored_rows: int
+    """How many served impressions became training rows."""
     corrected_labels: int
+    """How many stored labels late feedback changed."""
     retrain: bool
+    """True if drift or decay has lasted long enough for a new model to learn it."""
     waiting: str | None
     """Why lasting drift has not yet led to retraining."""
     warnings: tuple[str, ...] = ()

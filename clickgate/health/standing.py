@@ -40,7 +40,10 @@ class LastMeasured(Frozen):
 
 
 class Health(Frozen):
+    """How today's champion is doing on live traffic."""
+
     level: Level
+    """It is `healthy` only if the last window judged this champion, on enough rows, and found it good."""
     headline: str
     explanation: str
     as_of: datetime | None = None
@@ -48,6 +51,7 @@ class Health(Frozen):
     window_state: WindowState | None = None
     """The state of that window."""
     alerts: tuple[Episode, ...] = ()
+    """The open alerts of the champion and of the streams of traffic and clicks."""
     champion: LastMeasured | None = None
     waiting: str | None = None
     """Why lasting drift has not yet led to retraining."""

@@ -13,6 +13,8 @@ from clickgate.workflows.workspace import Workspace
 
 
 class MonitoredFile(Frozen):
+    """How a file compares with a version's training rows, and the path of the HTML report on it."""
+
     reading: Reading
     report: Path
     warnings: tuple[str, ...]

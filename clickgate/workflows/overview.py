@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from clickgate.errors import InputError
-from clickgate.evaluation.verdict import Difference
 from clickgate.health import history
 from clickgate.health.experiment.period import latest_period
 from clickgate.health.readings import JudgedWindow
@@ -14,6 +13,7 @@ from clickgate.ingest.checks import attention
 from clickgate.ingest.sources.unfinished import UnfinishedFile
 from clickgate.ingest.stored import erasures
 from clickgate.labels import summary
+from clickgate.objectives.comparing import Difference
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
 from clickgate.registry.questions import Question
 from clickgate.storage.batches import Batch

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Serving(Frozen):
+    """The versions that are served, each in its role."""
+
     champion: str | None
     shadow: str | None
     canary: str | None
@@ -40,6 +42,8 @@ class Serving(Frozen):
 
 
 class VersionSummary(Frozen):
+    """One version with its latest verdict."""
+
     version: str
     model: str
     sparsity: dict[str, float]
@@ -63,6 +67,8 @@ class VersionSummary(Frozen):
 
 
 class Status(Serving):
+    """What is served, how healthy the champion is, and every version."""
+
     versions: tuple[VersionSummary, ...]
     """Every version, oldest first."""
     health: Health
@@ -150,7 +156,7 @@ def _summary(
         created=version.created,
         verdict=judged.outcome if judged else None,
         reason=judged.reason if judged else None,
-        compared_with=judged.champion if judged else None,
+        compared_with=judged.verdict.compared_with if judged else None,
         cleared=version.cleared,
         rejected=rejection.signature if rejection else None,
         removed=removed,

@@ -137,7 +137,7 @@ def _of_monitoring(events: Sequence[Event]) -> Iterator[TimelineEntry]:
 
 def _of_versions(workspace: Workspace, limit: int, events: Sequence[Event]) -> Iterator[TimelineEntry]:
     for judged in reversed(verdicts.recent(workspace.ledger, limit)):
-        against = f" against {judged.champion}" if judged.champion else ""
+        against = f" against {rival}" if (rival := judged.verdict.compared_with) else ""
         text = f"{judged.version}{against}: {judged.verdict.word}. {judged.reason}"
         yield TimelineEntry(
             time=judged.created, kind="verdict", text=text, outcome=judged.outcome, report=judged.report

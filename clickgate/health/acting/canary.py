@@ -7,13 +7,13 @@ from datetime import datetime
 from clickgate.config import Config
 from clickgate.config.gate import Gate
 from clickgate.errors import RefusedError
-from clickgate.evaluation.evidence import Holdout
 from clickgate.health.acting.alerts import queue_for_webhook
 from clickgate.health.measuring.assessment import Assessment, Assessor
 from clickgate.health.measuring.quality import Z_ALERT, shown_scores
 from clickgate.health.measuring.reference import Reference
 from clickgate.health.readings import MIN_CLICKS, Alert, Window
 from clickgate.health.state import CanaryEvidence, Event, MonitorState, WeightedSum
+from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import Estimate, Influence, auc_influence, entropy_influence
 from clickgate.registry import deployments
 from clickgate.storage.ledger import Ledger
@@ -93,7 +93,7 @@ def withdraw_if_worse(
 
 
 def _canary_minus_champion(
-    influence: Callable[..., Influence], ours: Holdout, theirs: Holdout, champion: Reference
+    influence: Callable[..., Influence], ours: LabelledRows, theirs: LabelledRows, champion: Reference
 ) -> Estimate:
     """The difference in one measure. It is paired if the champion can score the canary's rows, `ours`."""
     canary = influence(ours.labels, shown_scores(ours), ours.weights)

@@ -29,6 +29,8 @@ class Users:
 
 
 class Arm(Frozen):
+    """The totals of the canary or of the champion."""
+
     users: int
     impressions: int
     clicks: int
@@ -44,6 +46,8 @@ class Lift(Frozen):
 
 
 class Split(Frozen):
+    """Whether the canary got the share of users that it was meant to have."""
+
     share: float
     observed: float | None
     """The canary's share of the users."""

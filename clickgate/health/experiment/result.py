@@ -15,6 +15,8 @@ from clickgate.storage.stores import Storage
 
 
 class Experiment(Comparison):
+    """The latest canary against the champion, on the traffic that they shared."""
+
     summary: str
     canary: str
     champion: str

@@ -10,7 +10,6 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import SCORE
 from clickgate.errors import ClickgateError, InputError
-from clickgate.evaluation.evidence import Holdout
 from clickgate.features.store import FeatureStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.health.measuring import feature_health
@@ -22,6 +21,7 @@ from clickgate.ingest.reading import read_for_scoring
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import Stream, Traffic
 from clickgate.objectives import objectives_of
+from clickgate.objectives.comparing import LabelledRows
 from clickgate.registry import versions
 from clickgate.storage.stores import Storage
 
@@ -37,7 +37,7 @@ class Assessment(NamedTuple):
 
     reading: Reading
     charts: Mapping[str, Any] = {}
-    labelled: Holdout | None = None
+    labelled: LabelledRows | None = None
     warnings: tuple[str, ...] = ()
     """A sentence for each doubt about a file that was read."""
 
@@ -128,7 +128,7 @@ class Assessor:
             return Assessment(reading, charts)
         if position:
             labelled = labelled.with_columns(pl.Series(SCORE, position.as_shown(labelled)))
-        rows = Holdout(labelled, reference.schema)
+        rows = LabelledRows(labelled, reference.schema)
         quality, slices = measure_quality(reference, rows, config.gate.slices)
         limits, findings = quality_limits(reference, rows, config.monitoring)
         reading = reading.with_findings(

@@ -8,10 +8,10 @@ import polars as pl
 
 from clickgate.config.monitoring import Monitoring
 from clickgate.config.schema import SCORE
-from clickgate.evaluation.evidence import Holdout
 from clickgate.evaluation.slices import column_slices
 from clickgate.health.measuring.reference import Reference
 from clickgate.health.readings import MIN_CLICKS, Finding, LimitName
+from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import auc_influence, calibration_influence, entropy_influence
 from clickgate.objectives.metrics import Floats, Measures
 
@@ -25,13 +25,13 @@ class QualityLimits(NamedTuple):
     """There is one for each limit that was passed."""
 
 
-def shown_scores(labelled: Holdout) -> Floats:
+def shown_scores(labelled: LabelledRows) -> Floats:
     """The rows' scores at the positions where they were shown."""
     return labelled.rows[SCORE].cast(pl.Float64).to_numpy()
 
 
 def measure_quality(
-    reference: Reference, labelled: Holdout, columns: Sequence[str]
+    reference: Reference, labelled: LabelledRows, columns: Sequence[str]
 ) -> tuple[Measures, dict[str, Measures]]:
     """The measures of all the rows, and those of each slice of `columns` by its title."""
     labels, scores, weights = labelled.labels, shown_scores(labelled), labelled.weights
@@ -45,7 +45,7 @@ def measure_quality(
     return labelled.measure(scores), slices
 
 
-def quality_limits(reference: Reference, labelled: Holdout, settings: Monitoring) -> QualityLimits:
+def quality_limits(reference: Reference, labelled: LabelledRows, settings: Monitoring) -> QualityLimits:
     """Hold labelled rows to the version's figures at its promotion. Too few rows are held to nothing."""
     too_few = labelled.rows.height < settings.min_rows
     if too_few or not labelled.task.predicts_clicks or labelled.scarcest < MIN_CLICKS:

@@ -12,9 +12,9 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
-from clickgate.evaluation.evidence import Holdout
 from clickgate.health.measuring.position import PositionScorer
 from clickgate.objectives.buckets import Grouping, groupings
+from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import Estimate, auc_influence, entropy_influence
 from clickgate.objectives.metrics import Floats, Measures
 from clickgate.registry import deployments, verdicts, versions
@@ -128,7 +128,7 @@ class Reference:
 
     def _measure(self, scores: Floats) -> dict[str, Estimate]:
         """The AUC and normalised entropy of these scores of the validation rows."""
-        rows = Holdout(_validation(self.sample), self.schema)
+        rows = LabelledRows(_validation(self.sample), self.schema)
         if not rows.task.predicts_clicks or not rows.scarcest:
             return {}
         return {
