@@ -4,9 +4,8 @@ import polars as pl
 
 from clickgate.health.measuring import assessment
 from clickgate.ingest.intake import writer
-from clickgate.labels.served import compaction
 from clickgate.serving.worker import prediction_log
-from clickgate.storage import partitions
+from clickgate.storage import merging, partitions
 from clickgate.storage.frame_size import bytes_in_memory
 from tests.health.world import HOUR
 from tests.serving import rig
@@ -18,7 +17,7 @@ PART = 4 << 20
 def test_no_reader_of_the_log_takes_all_the_copies_of_large_contexts_at_once(world, monkeypatch):
     monkeypatch.setattr(prediction_log, "MAX_COPIED_BYTES", PART)
     monkeypatch.setattr(prediction_log, "_PARTITION_BYTES", PART)
-    monkeypatch.setattr(compaction, "FULL_BYTES", 2 * PART)
+    monkeypatch.setattr(merging, "FULL_BYTES", 2 * PART)
     monkeypatch.setattr(writer, "_PARTITION_BYTES", 2 * PART)
     monkeypatch.setattr(assessment, "_SAMPLE_BYTES", 2 * PART)
     samples, measure = [], assessment.measure_drift
