@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 from starlette.testclient import TestClient
 
-from clickgate.config.schema import LABEL
+from clickgate.config.schema import LABEL, SCORE
 from clickgate.evaluation.verdict import Verdict
 from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.objectives.metrics import Measures
@@ -140,7 +140,9 @@ class History:
         champion = deployments.current(self.workspace.ledger).state.champion
         facts = {"champion": champion, "measures": {"challenger": measures}, **holdout}
         verdict = Verdict(outcome=outcome, reason="So it was.", margin=0.001, **facts)
-        verdicts.record(self.workspace.storage, name, verdict, "<main></main>", self.world.history.head(5))
+        rows = self.world.history.head(5)
+        probe = rows.with_columns(pl.Series(SCORE, self.model.score(rows)))
+        verdicts.record(self.workspace.storage, name, verdict, "<main></main>", probe)
 
 
 def pages_of(workspace, monkeypatch):
