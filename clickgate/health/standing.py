@@ -89,7 +89,7 @@ def health(storage: Storage, config: Config) -> Health:
         window_state=window.state if window else None,
         alerts=alerts,
         champion=measured,
-        waiting=state.waiting if has_drifted else None,
+        waiting=state.waiting if has_drifted and not state.retraining_due else None,
         retraining=_retraining(state, run) if has_drifted else None,
         training=training,
     )
