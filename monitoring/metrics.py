@@ -18,6 +18,9 @@ from evidently.metrics import ValueDrift
 from clickgate.health.measuring.columns import Distance
 from clickgate.objectives.buckets import Bucketed
 
+_USED_OF_THEME = ("colorway", "font", "hovermode", "paper_bgcolor", "plot_bgcolor", "xaxis", "yaxis")
+"""Plotly stores its whole theme, with styles for maps and 3D, in every chart: 7.5 of a chart's 11 kB."""
+
 
 class Figure(SingleValueMetric):
     """One point of one series in a panel. Stored reports and panels refer to it by the class's name."""
@@ -67,4 +70,8 @@ def distance(name: str, buckets: Bucketed, limit: float) -> Distance:
     # Rounding can take the divergence of equal distributions below zero, and its root to NaN.
     with np.errstate(invalid="ignore"):
         run = report.run(current, reference)
-    return Distance(float(np.nan_to_num(run.dict()["metrics"][0]["value"])), run.to_snapshot_model().widgets)
+    widgets = run.to_snapshot_model().widgets
+    for layout in (tab.widget.params["layout"] for widget in widgets for tab in widget.tabs):
+        theme = layout["template"]["layout"]
+        layout["template"] = {"layout": {name: theme[name] for name in _USED_OF_THEME}}
+    return Distance(float(np.nan_to_num(run.dict()["metrics"][0]["value"])), widgets)

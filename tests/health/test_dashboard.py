@@ -105,6 +105,7 @@ def test_a_window_s_report_bears_its_end_charts_every_column_and_says_if_it_was_
         assert run.timestamp == window.end.replace(tzinfo=None)
         shown = json.dumps([widget.dict() for widget in run.widgets], default=str)
         assert says in shown
+        assert len(shown) < 6_000 * len(window.readings[0].columns), "charts carry no whole Plotly theme"
         assert all(f"column '{column.name}'" in shown for column in window.readings[0].columns)
     reading = judged.readings[0]
     assert thin.readings[0].limits == {}
