@@ -78,6 +78,8 @@ def redefine(
     else:
         done = redefine_new_deliveries(workspace)
         text = f"New files are read under today's {', '.join(done.changed) or 'settings, as before'}."
+    for warning in done.warnings:
+        typer.echo(f"Warning: {printable(warning)}", err=True)
     return Result(asdict(done), text)
 
 

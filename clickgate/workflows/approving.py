@@ -24,6 +24,7 @@ class Proposal(Frozen):
     notes: tuple[str, ...]
     """Plain sentences on what answering would change."""
     gated: judging.JudgedVersion
+    """The version, with the verdict that the promotion would rest on."""
 
 
 @workflow

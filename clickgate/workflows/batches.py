@@ -1,6 +1,7 @@
 """Looking at stored batches, taking one out, and reading them again under other settings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from clickgate.config.values import Frozen
@@ -21,10 +22,12 @@ from clickgate.workflows.workspace import Workspace
 
 
 class ListedBatch(BatchSummary):
+    """A batch, with what has happened to it since it was delivered."""
+
     removals: tuple[Removal, ...]
-    """Each time that it was removed: who, why and when."""
+    """Who removed the batch, why and when, for each time that it was removed."""
     incomplete: bool
-    """It repeats rows of a removed batch, and must be delivered again for those to be stored."""
+    """Whether it repeats rows of a removed batch, and must be delivered again for those to be stored."""
     waiting: int
     """How many of its impressions still wait for their clicks."""
 
@@ -44,11 +47,13 @@ class Removed(Frozen):
     champion: str | None
     """The champion, if it learned from the batch."""
     learner: bool
-    """The FTRL learner has learned it."""
+    """Whether the FTRL learner has learned the batch."""
     incomplete: tuple[str, ...]
     """The batches that repeat removed rows, and whose files cannot be found."""
     features_wait: str | None
     """Why the features could not be recomputed yet."""
+    warnings: tuple[str, ...] = ()
+    """Doubts that arose when clicks were joined again."""
 
     @property
     def summary(self) -> str:
@@ -72,7 +77,7 @@ class Removed(Frozen):
             )
         if self.features_wait:
             lines.append(f"The features still count it, until this is mended: {self.features_wait}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
 
 @workflow
@@ -98,9 +103,9 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
         raise InputError("Say why, with --reason: it is kept in the ledger.")
     gone, incomplete = removal.remove(workspace, batch, _removal(workspace, reason, actor))
     _trim_samples(workspace)
-    features_wait = None
+    joined, features_wait = None, None
     try:
-        refresh_labels_and_features(workspace)
+        joined = refresh_labels_and_features(workspace)
     except (LostFileError, OtherSettingsError) as fault:  # Removing batches is one way out of both.
         features_wait = str(fault)
     new = [
@@ -120,6 +125,7 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
         learner=removal.learner_saw(workspace, gone),
         incomplete=tuple(other.id for other in incomplete),
         features_wait=features_wait,
+        warnings=tuple(joined.warnings) if joined else (),
     )
 
 
@@ -140,8 +146,8 @@ def redefine_stored(
     )
     marks.update(workspace.storage)
     _trim_samples(workspace)
-    refresh_labels_and_features(workspace)
-    return redefined
+    joined = refresh_labels_and_features(workspace)
+    return replace(redefined, warnings=tuple(joined.warnings)) if joined else redefined
 
 
 def _trim_samples(workspace: Workspace) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.evaluation.explaining import contributions, weighing
 from clickgate.evaluation.importance import Shuffling
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingest.reading import RowsToScore, read_for_scoring
 from clickgate.registry import deployments, rivals, versions
 from clickgate.scoring.batch import at_position
 from clickgate.scoring.model import CompiledModel
@@ -21,48 +21,59 @@ _PAIRED_FIELDS, _LISTED_PAIRS = 20, 20
 
 @dataclass(frozen=True)
 class Explained:
+    """The importance of a version's fields and pairs of fields, and what made up some rows' scores."""
+
     version: str
     measure: str
+    """The measure that importance is a loss in, such as AUC."""
     about: str
-    """The rows on which importance was measured."""
+    """A phrase that says on which rows importance was measured."""
     fields: pl.DataFrame
-    """`field`, `importance` with its `low` and `high`, and `could_go`. The most important is first."""
+    """A table of `field`, `importance` with its `low` and `high`, and `could_go`. The most important is first."""
     pairs: pl.DataFrame
-    """`field`, `other` and `strength`. The strongest is first."""
+    """A table of `field`, `other` and `strength`. The strongest is first."""
     rows: pl.DataFrame | None
     """For a file: each row's `score`, `logit`, `base`, and the `contributions` that lead from it."""
+    warnings: tuple[str, ...] = ()
+    """Doubts about the file, and about the features that were joined."""
 
 
 @workflow
 def explain(workspace: Workspace, file: str | Path | None = None, *, version: str | None = None) -> Explained:
     """Each field's importance and the strongest pairs; with a `file`, also why each row got its score."""
     storage, config = workspace.storage, workspace.config
-    chosen, features = deployments.version_or_champion(storage.ledger, version), FeastStore(storage, config)
+    chosen, warnings = deployments.version_or_champion(storage.ledger, version), list[str]()
+    features = FeastStore(storage, config, warn=warnings.append)
     model, rows, about = weighing.unseen_rows(
         storage, config, features, rivals.candidate(storage, chosen.name)
     )
     shuffling = Shuffling(rows, model.score, weighing.MOST_ROWS)
     importance = shuffling.importance()
-    spare = weighing.dispensable(shuffling, importance, workspace.config.gate.margin)
+    spare = weighing.dispensable(shuffling, importance, config.gate.margin)
     fields = [(name, d.value, d.low, d.high, name in spare) for name, d in importance.items()]
     pairs = contributions.pair_strengths(model, rows.rows, list(importance)[:_PAIRED_FIELDS])
     strongest = [(*names, strength) for names, strength in pairs.items() if strength > 1e-5][:_LISTED_PAIRS]
-    served = versions.load_model(workspace.files, chosen)
+    by_row = None
+    if file is not None:
+        served = versions.load_model(storage.files, chosen)
+        read = read_for_scoring(file, config, served.schema)
+        by_row = _by_row(served, read, features, config.serving.position, typical=rows.rows)
+        warnings += read.warnings
     return Explained(
         version=chosen.name,
         measure=model.objectives.main.task.metric,
         about=f"{shuffling.rows.rows.height:,} {about}",
         fields=pl.DataFrame(fields, ["field", "importance", "low", "high", "could_go"], orient="row"),
         pairs=pl.DataFrame(strongest, {"field": str, "other": str, "strength": float}, orient="row"),
-        rows=None if file is None else _by_row(workspace, features, served, file, rows.rows),
+        rows=by_row,
+        warnings=tuple(warnings),
     )
 
 
 def _by_row(
-    workspace: Workspace, features: FeastStore, model: CompiledModel, file: str | Path, typical: pl.DataFrame
+    model: CompiledModel, read: RowsToScore, features: FeastStore, position: int | str, typical: pl.DataFrame
 ) -> pl.DataFrame:
-    schema, position = model.schema, workspace.config.serving.position
-    read = read_for_scoring(file, workspace.config, schema)
+    schema = model.schema
     names = [field.name for field in schema.fields]
     joined = (features.join(at_position(frame, schema, position), schema)[names] for frame in read)
     rows = pl.concat([typical[names].clear(), *joined])

@@ -1,4 +1,4 @@
-"""Reading a version's verdict, and having it judged again."""
+"""Reads a version's verdict, and has a version judged again."""
 
 from datetime import datetime
 from pathlib import Path
@@ -20,18 +20,24 @@ class JudgedVersion(Frozen):
 
     version: str
     verdict: Outcome
+    """A version that is held for a person, or is marked by a removed batch, has `fail`."""
     reason: str
     rows_needed: int | None
+    """About how many more holdout rows would settle an inconclusive verdict."""
     compared_with: str | None
+    """The champion that was scored on the same holdout, if there was one."""
     standing: Standing | None
     """How it stands against the champion that it was `compared_with`."""
     marks: tuple[str, ...] = ()
     """A sentence for each removed batch that it learned from, or was ever judged on."""
     model: str
+    """The model family."""
     sparsity: dict[str, float]
+    """The share of each part of the model that was pruned away."""
     continued_from: str | None = None
     """The champion that a routine retrain went on from."""
     fitted_rows: int | None = None
+    """How many rows shaped its weights, including those that it inherited."""
     fitted_through: datetime | None = None
     """The newest row that shaped its weights."""
     seen_through: datetime | None = None
@@ -39,9 +45,11 @@ class JudgedVersion(Frozen):
     facts: dict[str, float]
     """Figures from training and pruning, on validation rows."""
     measures: dict[Role, Measures]
+    """Each model's measures on the holdout, by the part that it played in the verdict."""
     summary: str
     """The verdict and its checks as Markdown."""
     report: Path
+    """The HTML report on this verdict."""
 
 
 @workflow

@@ -37,6 +37,8 @@ class Choice(Frozen):
 
 
 class Choices(Frozen):
+    """What is served, and what can be undone about it."""
+
     serving: Serving
     choices: tuple[Choice, ...]
 
