@@ -31,6 +31,8 @@ def analytic_rows():
     return 2_000 * ((1.645 + 0.842) * np.std(gains) / MARGIN) ** 2
 
 
+pytestmark = pytest.mark.integration
+
 SETTINGS = [(1_000, None), (10_000, None), pytest.param(10_000, 500, marks=pytest.mark.slow)]
 
 
@@ -48,7 +50,6 @@ def test_a_challenger_worse_by_the_margin_passes_about_once_in_twenty_or_less(ro
     assert outcomes["pass"] <= 14, "5% is 10 of 200, give or take 3"
 
 
-@pytest.mark.integration
 def test_an_equal_challenger_passes_given_the_rows_that_the_verdict_asks_for():
     first = [verdict_for(0, 2_000, seed) for seed in range(260)]
     asked = [2_000 + verdict.rows_needed for verdict in first if verdict.outcome == "inconclusive"][:200]

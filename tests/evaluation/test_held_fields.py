@@ -13,6 +13,8 @@ from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, stored_rows
 
+pytestmark = pytest.mark.integration
+
 ROWS = 30_000
 NUMBERS = ["price", "scroll_depth"]
 

@@ -105,7 +105,9 @@ def test_an_approval_that_the_rules_refuse_is_not_in_the_timeline(workspace, mon
 
 def test_a_rejection_is_not_recorded_with_the_requester_s_reason(workspace):
     approving.reject(workspace, "first", actor="ann")
-    assert [(it.action, it.actor, it.reason) for it in status.history(workspace)[1:]] == [("reject", "ann", "")]
+    assert [(it.action, it.actor, it.reason) for it in status.history(workspace)[1:]] == [
+        ("reject", "ann", "")
+    ]
 
 
 def test_a_new_run_can_ask_about_a_rejected_version_and_says_so(workspace):
