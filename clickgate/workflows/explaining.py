@@ -29,7 +29,7 @@ class Explained:
     about: str
     """A phrase that says on which rows importance was measured."""
     fields: pl.DataFrame
-    """A table of `field`, `importance` with its `low` and `high`, and `could_go`. The most important is first."""
+    """A table of `field`, `importance` with its `low` and `high`, and `could_go`, sorted by importance."""
     pairs: pl.DataFrame
     """A table of `field`, `other` and `strength`. The strongest is first."""
     rows: pl.DataFrame | None

@@ -9,6 +9,7 @@ from benchmarks.inputs.retraining import train_in_process
 from clickgate.errors import NothingToDoError, RefusedError
 from clickgate.ingest.sources.simulator import START, Simulator
 from clickgate.ingest.storing import ingest
+from clickgate.labels.join import join
 from clickgate.registry import deployments, marks, verdicts, versions
 from clickgate.registry.judging.registering import judge_again
 from clickgate.storage import partitions, records
@@ -17,6 +18,7 @@ from clickgate.workflows import approving, judging, promoting, status, undoing
 from clickgate.workflows.planning import plan_training
 from clickgate.workflows.upkeep import removal
 from tests.ingest.files import as_csv, deliver, impressions, new_workspace
+from tests.labels import world
 from tests.registry.ledgers import add_version, judge, promote
 from tests.simulated import NoFeatures
 
@@ -124,6 +126,28 @@ def test_a_version_that_learned_a_removed_batch_is_no_anchor_and_no_starting_poi
     assert deployments.anchor(workspace.ledger, gate) == "v1"
     reasons = [marks.reason_not_to_start_from(workspace.ledger, v) for v in versions.every(workspace.ledger)]
     assert [bool(reason) for reason in reasons] == [False, True, True, False]
+
+
+def test_removed_clicks_mark_only_the_versions_that_learned_their_labels(tmp_path):
+    workspace, (shown, clicks) = world.workspace_at(tmp_path), world.simulate(per_hour=30)
+    for hours in ((0, 3), (3, 6)):
+        for rows, are_clicks in ((shown, False), (clicks, True)):
+            path = world.saved(tmp_path, world.hours(rows, *hours))
+            last = ingest(workspace.storage, workspace.config, [path], clicks=are_clicks).batches[0].id
+        join(workspace.storage, workspace.config)
+        add_version(workspace, partitions=partitions.stored(workspace.ledger, partitions.LOG))
+    remove(workspace, last)
+    assert marked(workspace) == [("v2", "learned")]
+
+
+def test_a_removed_side_table_marks_the_versions_made_while_it_was_stored(tmp_path):
+    workspace = new_workspace(tmp_path, entities={"user": {"key": "user_id", "categorical": ["plan"]}})
+    add_version(workspace)
+    table = deliver(workspace, "user_id,plan\n1,free\n", entity="user").batches[0].id
+    add_version(workspace)
+    remove(workspace, table)
+    add_version(workspace)
+    assert marked(workspace) == [("v2", "learned")]
 
 
 class Days:
