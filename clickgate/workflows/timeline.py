@@ -86,7 +86,8 @@ def _of_batches(workspace: Workspace, limit: int) -> Iterator[TimelineEntry]:
     for batch in {batch.id: batch for batch in (*arrived, *removed)}.values():
         for removal in batch.removals:
             text = f"{file_name(batch.source)} was removed"
-            yield TimelineEntry(kind="removal", text=text, batch=batch.id, **removal.model_dump())
+            said = removal.model_dump(include={"time", "actor", "reason"})
+            yield TimelineEntry(kind="removal", text=text, batch=batch.id, **said)
 
 
 def _arrival(batch: Batch) -> TimelineEntry:

@@ -102,7 +102,9 @@ class History:
     def window(self, kind):
         rows = self.world.impressions(150 if kind == "thin" else ROWS)
         if kind in ("drifted", "thin"):
-            rows = rows.with_columns(market=pl.lit("us"))
+            rows = rows.with_columns(
+                market=pl.when(pl.int_range(pl.len()) % 5 == 0).then(pl.lit("us")).otherwise("market")
+            )
         if kind == "chance":  # As many clicks, spread evenly over the scores.
             rank, rate = self.model.score(rows).argsort().argsort(), rows[LABEL].mean()
             rows = rows.with_columns(pl.Series(LABEL, np.floor((rank + 1) * rate) - np.floor(rank * rate)))
