@@ -86,6 +86,7 @@ def explain(
     data: dict[str, Any] = {
         "version": found.version,
         "measured_on": found.about,
+        "warnings": found.warnings,
         "importance": {name: value for name, value, *_ in fields},
         "intervals": {name: {"low": low, "high": high} for name, _, low, high, _ in fields},
         "could_go": [name for name, *_, could_go in fields if could_go],
@@ -109,7 +110,7 @@ def explain(
         shown = [(n, f"{row['score']:.4g}", _sum(row)) for n, row in enumerate(rows[:_SHOWN_ROWS], 1)]
         parts.append(table(("Row", "Score", "Its logit"), shown))
         parts += [f"--json has all {len(rows):,} rows."] if len(rows) > _SHOWN_ROWS else []
-    return Result(data, "\n\n".join(parts))
+    return Result(data, "\n\n".join(parts), warnings=found.warnings)
 
 
 def _compared(trials: Sequence["Trial"]) -> str:

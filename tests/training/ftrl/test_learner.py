@@ -67,7 +67,7 @@ def test_stopping_after_any_partition_gives_the_bits_of_one_run(workspace_with, 
 def test_reruns_and_runs_at_once_learn_nothing_twice(workspace_with):
     workspace = workspace_with(DAYS)
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(learner.update, [workspace] * 2, [NO_FEATURES] * 2))
+        results = list(pool.map(lambda _: learner.update(*parts_of(workspace), NO_FEATURES), range(2)))
     assert sorted(result.rows for result in results) == [0, 6_000]
     before, again = stored(workspace), learner.update(workspace.storage, workspace.config, NO_FEATURES)
     assert (again.partitions, again.total_rows, again.progressive) == (0, 6_000, {})

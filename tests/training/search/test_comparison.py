@@ -24,6 +24,7 @@ def workspace(make_workspace):
     return workspace
 
 
+@pytest.mark.integration
 def test_compare_reports_each_model_draws_a_plot_and_registers_nothing(cli, workspace):
     result = cli("-C", workspace.root, "compare", "--model", "deepfwfm", "--model", "fm-ftrl", "--json")
     found = json.loads(result.stdout)
@@ -39,6 +40,7 @@ def test_compare_reports_each_model_draws_a_plot_and_registers_nothing(cli, work
     assert not versions.every(workspace.ledger)
 
 
+@pytest.mark.integration
 def test_the_table_has_a_line_for_each_model(cli, workspace, tmp_path):
     plot = tmp_path / "plot.svg"
     result = cli("-C", workspace.root, "compare", "--model", "lr", "--model", "fm", "--dense", "--plot", plot)

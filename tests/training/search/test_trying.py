@@ -42,6 +42,7 @@ def test_a_useful_field_gains_a_removed_one_loses_and_nothing_is_registered_or_r
     assert not clickgate.status(root).versions
 
 
+@pytest.mark.integration
 def test_from_python_it_takes_dictionaries_and_gives_a_frame(root):
     table = clickgate.try_settings(root, {"model": "fm-ftrl"}, dense=True).table
     assert table["model"].to_list() == ["fwfm", "fm-ftrl"]
@@ -49,6 +50,7 @@ def test_from_python_it_takes_dictionaries_and_gives_a_frame(root):
     assert table["low"][1] < table["gain"][1] < table["high"][1]
 
 
+@pytest.mark.integration
 def test_where_the_gate_measures_by_user_a_field_that_only_tells_users_apart_gains_nothing(root, cli):
     text = SETTINGS.replace("model: fwfm", "model: lr").replace("margin: 0.005", "measure: grouped_auc")
     text = text.replace("id: id\n", "id: id\n  user: site\n").replace("[site, ", "[")
@@ -78,6 +80,7 @@ def test_where_the_gate_measures_by_user_a_field_that_only_tells_users_apart_gai
         ("", "must hold `key: value` settings"),
     ],
 )
+@pytest.mark.integration
 def test_wrong_changes_are_refused_before_any_training(root, cli, changes, words):
     (root / "wrong.yaml").write_text(changes)
     done = cli("-C", root, "try", root / "wrong.yaml")

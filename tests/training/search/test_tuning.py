@@ -32,6 +32,7 @@ def badly_set(root):
     return root
 
 
+@pytest.mark.integration
 def test_it_recovers_from_bad_settings_and_writes_the_winner_between_the_comments(badly_set, cli):
     tuned = json.loads(cli("-C", badly_set, "tune", "--trials", 4, "--apply", "--json").stdout)
     assert (len(tuned["trials"]), tuned["confirmed"], tuned["applied"]) == (4, True, True)
@@ -45,6 +46,7 @@ def test_it_recovers_from_bad_settings_and_writes_the_winner_between_the_comment
     assert entry.subject == "fm-ftrl" and tuned["summary"] in entry.text
 
 
+@pytest.mark.integration
 def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_those_that_confirm(
     badly_set, monkeypatch
 ):
@@ -71,6 +73,7 @@ def test_a_search_that_was_cut_off_goes_on_with_its_own_rows_and_never_sees_thos
     assert len(clickgate.tune(badly_set, trials=1).trials) == 1 and learned[-1] > learned[0]
 
 
+@pytest.mark.integration
 def test_a_gain_within_noise_is_not_confirmed_and_not_applied(root, monkeypatch):
     """The winner differs from today's settings by a hair, and gains a hair."""
     gains = []
@@ -87,6 +90,7 @@ def test_a_gain_within_noise_is_not_confirmed_and_not_applied(root, monkeypatch)
     assert max(gains) > 0
 
 
+@pytest.mark.integration
 def test_trials_and_the_winner_are_measured_by_user_where_the_gate_is(badly_set):
     path = badly_set / "clickgate.yaml"
     text = path.read_text().replace("margin: 0.005", "measure: grouped_auc")
@@ -100,6 +104,7 @@ def test_trials_and_the_winner_are_measured_by_user_where_the_gate_is(badly_set)
     assert winner.grouped_auc < winner.auc - 0.08 and "changes AUC by user" in tuned.summary
 
 
+@pytest.mark.integration
 def test_after_drift_it_searches_on_the_rows_that_training_keeps(root, monkeypatch):
     (root / "clickgate.yaml").write_text(SETTINGS.replace("model: fwfm", "model: lr"))
     changed = planted_log(8_000, day=4, days=1).with_columns(site=9 - pl.col("site"))
@@ -120,6 +125,7 @@ def test_after_drift_it_searches_on_the_rows_that_training_keeps(root, monkeypat
     assert clickgate.try_settings(root, {"seed": 1}, dense=True).today.auc > 0.72
 
 
+@pytest.mark.integration
 def test_nothing_wins_beyond_the_gate_s_budget(badly_set):
     path = badly_set / "clickgate.yaml"
     path.write_text(path.read_text().replace("margin: 0.005", "max_microseconds_per_row: 0.000001"))
