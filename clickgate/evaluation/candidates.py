@@ -35,7 +35,7 @@ class Rivals:
     """What a challenger is held to at one moment."""
 
     compared: dict[Role, Candidate] = field(default_factory=dict)
-    """The champion, its predecessor and the anchor, as far as they are to be scored on the holdout."""
+    """The champion, its substitute and the anchor, as far as they are to be scored on the holdout."""
     champions: tuple[Candidate, ...] = ()
     """The champion and then the latest few before it, whether or not they are compared."""
     notes: tuple[str, ...] = ()

@@ -50,7 +50,7 @@ def judge_challenger(challenger: Candidate, rivals: Rivals, log: StoredLog) -> t
         config.gate,
         parent=_score(challenger, log, span, PARENT_FILE) if manifest.stages else None,
         champion=others.get("champion"),
-        predecessor=others.get("predecessor"),
+        substitute=others.get("substitute"),
         anchor=others.get("anchor"),
         earlier=_score(challenger, log, span, EARLIER_FILE) if manifest.has_earlier else None,
         more_checks=more_checks,

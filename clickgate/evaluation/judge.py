@@ -54,7 +54,7 @@ def judge(
     *,
     parent: Contender | None = None,
     champion: Contender | None = None,
-    predecessor: Contender | None = None,
+    substitute: Contender | None = None,
     anchor: Contender | None = None,
     earlier: Contender | None = None,
     more_checks: Sequence[Check] = (),
@@ -66,7 +66,7 @@ def judge(
     offered: dict[Role, Contender | None] = {
         "challenger": challenger,
         "champion": champion,
-        "predecessor": predecessor,
+        "substitute": substitute,
         "anchor": anchor,
         "parent": parent,
         "earlier": earlier,
@@ -75,7 +75,7 @@ def judge(
     main = _judge_objective(holdout, contenders, settings, seed)
     checks = list(main.comparisons)
     if main.is_comparable:
-        checks += field_checks(holdout, challenger, champion or predecessor, settings, seed)
+        checks += field_checks(holdout, challenger, champion or substitute, settings, seed)
     checks += main.preconditions
     for objective in objectives_of(holdout.schema)[1:]:
         checks += _further_checks(objective, holdout, contenders, settings, seed)

@@ -16,7 +16,7 @@ from clickgate.objectives.metrics import Floats
 
 Mask = NDArray[np.bool_]
 
-_RIVALS: tuple[Role, ...] = ("champion", "predecessor", "parent")
+_RIVALS: tuple[Role, ...] = ("champion", "substitute", "parent")
 _VALUES_PER_COLUMN = 12
 _FALSE_FAILURE_RATE = 0.005
 """The chance that a sound model fails any of the slices."""
@@ -43,7 +43,7 @@ def column_slices(column: pl.Series, like: pl.Series | None = None) -> Iterator[
 def judge_slices(
     holdout: Holdout, scores: Mapping[Role, Floats], settings: Gate
 ) -> tuple[list[Check], list[SliceResult]]:
-    """Compare each slice with the champion or its predecessor or, without either, with the dense parent."""
+    """Compare each slice with the champion or its substitute or, without either, with the dense parent."""
     usable = set(holdout.schema.sliceable) & set(holdout.rows.columns)
     if absent := [name for name in settings.slices if name not in usable]:
         detail = f"gate.slices names {', '.join(absent)}, which the holdout cannot be divided by."

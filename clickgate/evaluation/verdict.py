@@ -14,11 +14,11 @@ from clickgate.objectives.metrics import Measures
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 Standing = Literal["better", "level", "slightly worse", "worse"]
-Role = Literal["challenger", "parent", "champion", "predecessor", "anchor", "earlier"]
+Role = Literal["challenger", "parent", "champion", "substitute", "anchor", "earlier"]
 """The part that a model plays in a verdict.
 
 `parent` is the challenger before pruning, and `earlier` is the challenger before it caught up on the
-validation rows. `predecessor` is an earlier champion that stands in for a champion that cannot be compared.
+validation rows. `substitute` is an earlier champion that stands in for a champion that cannot be compared.
 """
 CheckKind = Literal[
     "quality",

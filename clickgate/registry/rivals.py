@@ -46,7 +46,7 @@ def current_rivals(storage: Storage, config: Config) -> Rivals:
     if state.champion and state.champion in learners and not can_be_compared(state.champion):
         clean = (name for name in reversed(state.previous) if name not in learners)
         stand_in = next(filter(can_be_compared, clean), None)
-        names = {"predecessor": None if stand_in == anchor else stand_in}
+        names = {"substitute": None if stand_in == anchor else stand_in}
         instead = (
             f"{stand_in or anchor} stands in for it" if stand_in or anchor else "nothing stands in for it"
         )

@@ -211,7 +211,7 @@ def test_the_latest_clean_champion_stands_in_until_the_marked_one_can_be_compare
     remove(days.workspace, bad)
 
     verdict = days.judge_again("v1").verdict
-    assert {role: it.name for role, it in verdict.entrants.items()}.items() >= {("predecessor", "v2")}
+    assert {role: it.name for role, it in verdict.entrants.items()}.items() >= {("substitute", "v2")}
     assert "champion" not in verdict.entrants and days.is_unseen(verdict, "v1", "v2")
     assert verdict.outcome == "fail", "v1 has half the rows of v2, and is held to it"
 
