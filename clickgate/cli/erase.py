@@ -58,4 +58,4 @@ def drop_column(
 
 def _shown(erased: "ErasureReport") -> Result:
     text = "\n".join(map(printable, erased.summary.split("\n")))
-    return Result(erased.model_dump(mode="json"), text, 1 if erased.unchanged_files else 0)
+    return Result(erased.model_dump(mode="json"), text, 1 if erased.unchanged_files else 0, erased.warnings)

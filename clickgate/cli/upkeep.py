@@ -41,7 +41,7 @@ def clean(
     lines += [f"  {count:,}: {why}" for why, count in reasons.items()]
     if dry_run and cleared.deleted:
         lines.append(table(("file", "why", "bytes"), map(astuple, cleared.deleted)))
-    return Result({**asdict(cleared), "dry_run": dry_run}, "\n".join(lines))
+    return Result({**asdict(cleared), "dry_run": dry_run}, "\n".join(lines), warnings=cleared.warnings)
 
 
 @app.command()
@@ -72,5 +72,5 @@ def reconcile(
         f"{changes.adopted_files:,} other files, and {'give' if dry_run else 'gave'} up "
         f"{changes.forgotten_files:,} lost files of predictions and feedback."
     )
-    data = {**asdict(changes), "problems": done.problems, "dry_run": dry_run}
-    return Result(data, "\n".join([text, *done.problems]), 1 if done.problems else 0)
+    data = {**asdict(changes), "problems": done.problems, "warnings": done.warnings, "dry_run": dry_run}
+    return Result(data, "\n".join([text, *done.problems]), 1 if done.problems else 0, done.warnings)

@@ -21,7 +21,7 @@ from clickgate.monitoring.erasing import mask_reports
 from clickgate.registry import deployments, versions
 from clickgate.runtime.login import login
 from clickgate.serving.bento.store import BentoStore
-from clickgate.storage import partitions
+from clickgate.storage import merging, partitions
 from clickgate.storage.prose import rewrite_in_ledger, rewrite_in_receipts
 from clickgate.storage.vacuum import vacuum_ledger
 from clickgate.workflows.calling import workflow
@@ -130,7 +130,7 @@ def finish(workspace: Workspace) -> ErasureReport:
             last = max((partition.number for partition in searched), default=0)
             late = partitions.after(workspace.ledger, partitions.PREDICTIONS, last)
             stored_rows.take_out(workspace, values, stored_rows.find(workspace.storage, values, late))
-            stored_rows.repack_merged_files(workspace)
+            merging.repack(workspace.storage)
             leftovers.clear_store(workspace.storage)
         leftovers.clear_machine(workspace.storage)
         vacuum_ledger(workspace.ledger)

@@ -1,5 +1,7 @@
 """Scoring rows of the stored log must not give them counts that hold their own clicks."""
 
+import logging
+
 import numpy as np
 import polars as pl
 import pytest
@@ -23,15 +25,19 @@ def test_the_models_columns_give_the_scores_of_the_whole_frame(world):
 
 
 @pytest.mark.parametrize("times", ["absent", "half"])
-def test_evaluate_measures_stored_rows_without_their_time_as_it_does_with_it(world, tmp_path, capsys, times):
+def test_evaluate_measures_stored_rows_without_their_time_as_it_does_with_it(
+    world, tmp_path, caplog, monkeypatch, times
+):
+    monkeypatch.setattr(logging.getLogger("clickgate"), "propagate", True)  # A command switches it off.
+    caplog.set_level("INFO", "clickgate")
     half = world.raw.with_columns(pl.when(pl.int_range(pl.len()) % 2 == 0).then("time"))
     (half if times == "half" else world.raw.drop("time")).write_parquet(tmp_path / "untimed.parquet")
     world.raw.write_parquet(tmp_path / "timed.parquet")
 
     expected = evaluate(world.workspace, tmp_path / "timed.parquet")
-    assert "no time" not in capsys.readouterr().err
+    assert "no time" not in caplog.text
     assert evaluate(world.workspace, tmp_path / "untimed.parquet") == expected
-    assert "no time" in capsys.readouterr().err
+    assert "no time" in caplog.text
 
 
 @pytest.mark.parametrize("absent", [["time"], ["time", "click"]], ids=["labelled", "unlabelled"])

@@ -15,6 +15,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces, rolling_table
 from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.stored import fields
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, WINDOW, World
@@ -103,7 +104,8 @@ def test_one_more_delivery_reads_no_other_log_and_writes_only_the_newest_files(
     aged, monkeypatch, written_online
 ):
     before, read, scan = aged.contents(aged.counts_view), set(), partitions.scan
-    monkeypatch.setattr(partitions, "scan", lambda *given: read.add(given[1].number) or scan(*given))
+    for module in (partitions, fields):
+        monkeypatch.setattr(module, "scan", lambda *given: read.add(given[1].number) or scan(*given))
     new = aged.log(("ad-3", START + 10 * DAY + 2 * HOUR, 1))
     aged.publish(START + 10 * DAY + 4 * HOUR)
 
@@ -123,6 +125,7 @@ def test_a_very_old_row_among_new_ones_leaves_the_files_between_them_alone(aged,
     assert written_online == []
 
 
+@pytest.mark.integration
 def test_small_files_are_merged_and_replaced_ones_are_deleted(world):
     for hour in range(10):
         world.log(("a", START + hour * HOUR, 1))

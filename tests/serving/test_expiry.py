@@ -36,18 +36,16 @@ def test_after_training_on_an_old_log_a_row_with_todays_time_is_degraded(feature
         assert not is_degraded({"ad_id": "ad-0", **COUNTS, **today})
 
 
-def test_replies_are_degraded_once_nothing_has_fed_the_counts_for_a_window(make_workspace):
-    workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.storage.set_clock(START + timedelta(days=2, hours=2))
-    world = rig.with_features(workspace, rows=500)
+def test_replies_are_degraded_once_nothing_has_fed_the_counts_for_a_window(make_featured):
+    world = make_featured(START + timedelta(days=2, hours=2))
+    workspace = world.workspace
     row = [{"ad_id": "ad-0"}]
     with rig.serving(workspace) as client:
         assert not served(client, [*row, {"ad_id": "never seen"}])["_degraded"].any()
         workspace.storage.set_clock(START + timedelta(days=5))
         assert served(client, row).select("ad_impressions", "_degraded").row(0) == (None, True)
-        FeastStore(
-            workspace.storage, workspace.config
-        ).publish()  # which takes the expired counts out of the online store
+        # Publishing takes the expired counts out of the online store.
+        FeastStore(workspace.storage, workspace.config).publish()
         assert served(client, row)["_degraded"][0]
 
         newer = as_stored(rig.raw_rows(50, day=4, days=0.5), world.schema).drop(TRUE_PROBABILITY)

@@ -109,10 +109,10 @@ def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(f
         assert served(client, [{"ad_id": "ad-1"}])["advertiser"][0] is not None
 
 
-def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_workspace, reads):
-    workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.storage.set_clock(START + timedelta(days=2, hours=2))
-    world = rig.with_features(workspace, rows=500)
+@pytest.mark.integration
+def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_featured, reads):
+    world = make_featured(START + timedelta(days=2, hours=2))
+    workspace = world.workspace
     row = [{"ad_id": "ad-0"}]
     with rig.serving(workspace) as client:
         before = served(client, row)

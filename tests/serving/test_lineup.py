@@ -37,6 +37,7 @@ def test_a_damaged_version_is_refused_and_the_old_one_serves_even_after_a_restar
         rig.eventually(lambda: version_for(client, {}) == "v3")
 
 
+@pytest.mark.integration
 def test_a_canary_takes_its_share_of_users_and_keeps_them_across_servers_and_as_it_grows(make_plain):
     plain = make_plain()
     workspace = plain.workspace

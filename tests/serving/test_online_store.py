@@ -41,12 +41,6 @@ def publishing(monkeypatch):
     return allowed
 
 
-def world_at(make_workspace, now):
-    workspace = make_workspace("demo", clock="simulated", serving={"store_timeout_ms": 60_000})
-    workspace.storage.set_clock(now)
-    return rig.with_features(workspace, rows=500)
-
-
 def assert_served_as_joined(client, world, rows):
     found = rig.eventually(lambda: not (logged := served(client, rows))["_degraded"].any() and [logged])[0]
     asked = found["ad_id", "user_id", "_time"] if "time" in rows[0] else found["ad_id", "user_id"]
@@ -59,8 +53,8 @@ def assert_served_as_joined(client, world, rows):
 
 
 @pytest.mark.integration
-def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_workspace, publishing):
-    world = world_at(make_workspace, START + timedelta(days=2, hours=2))
+def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_featured, publishing):
+    world = make_featured(START + timedelta(days=2, hours=2))
     workspace, settings = world.workspace, world.workspace.root / "clickgate.yaml"
 
     def rename_and_ingest():
@@ -92,9 +86,9 @@ def test_replies_are_degraded_until_the_service_has_put_the_features_right(make_
 
 
 @pytest.mark.integration
-def test_a_service_that_starts_without_its_online_store_fills_it_first(make_workspace, monkeypatch):
+def test_a_service_that_starts_without_its_online_store_fills_it_first(make_featured, monkeypatch):
     monkeypatch.setattr(publisher, "START_SECONDS", 300)
-    world = world_at(make_workspace, START + timedelta(days=2, hours=2))
+    world = make_featured(START + timedelta(days=2, hours=2))
     shutil.rmtree(world.workspace.storage.state("feast"))
     with rig.serving(world.workspace) as client:
         found = served(client, ROWS)
@@ -102,8 +96,8 @@ def test_a_service_that_starts_without_its_online_store_fills_it_first(make_work
     assert found["ad_impressions"].count() == len(ROWS)
 
 
-def test_a_row_from_before_its_counts_left_the_online_store_still_gets_them(make_workspace):
-    world = world_at(make_workspace, START + timedelta(days=2, hours=2))
+def test_a_row_from_before_its_counts_left_the_online_store_still_gets_them(make_featured):
+    world = make_featured(START + timedelta(days=2, hours=2))
     world.workspace.storage.set_clock(START + timedelta(days=9))
     FeastStore(world.workspace.storage, world.workspace.config).publish()
     earlier = [row | {"time": (START + timedelta(days=3)).isoformat()} for row in ROWS]
@@ -111,12 +105,13 @@ def test_a_row_from_before_its_counts_left_the_online_store_still_gets_them(make
         assert assert_served_as_joined(client, world, earlier)["ad_impressions"].count() == len(ROWS)
 
 
+@pytest.mark.integration
 def test_served_traffic_expires_an_old_logs_counts_only_once_it_has_filled_a_window(
-    make_workspace, caplog, monkeypatch
+    make_featured, caplog, monkeypatch
 ):
     monkeypatch.setattr(logging.getLogger("clickgate"), "propagate", True)  # A command switches it off.
     caplog.set_level("INFO", "clickgate")
-    world = world_at(make_workspace, START + timedelta(days=365))
+    world = make_featured(START + timedelta(days=365))
     workspace = world.workspace
 
     def monitor_stores(rows, day, days):

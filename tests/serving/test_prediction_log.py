@@ -154,6 +154,25 @@ def test_a_pinned_bento_deletes_its_own_log_after_the_retention(make_plain, monk
         assert rig.stored(workspace, kind)["_id"].to_list() == ["10"]
 
 
+def test_a_pinned_bento_merges_its_own_log_again_and_again_and_keeps_every_row(make_plain, monkeypatch):
+    workspace, sent = make_plain(clock="simulated").workspace, []
+    workspace.storage.set_clock(rig.START)
+    monkeypatch.setattr(housekeeping, "PAUSE_SECONDS", 0.01)
+    with rig.serving(workspace) as client:
+        for _ in range(2):
+            for _ in range(3):
+                sent += (ids := client.post("/predict", json={"rows": [{}]}).json()["impression_ids"])
+                client.post("/feedback", json={"shown": ids}).raise_for_status()
+                client.server.log.flush()
+            assert len(workspace.files.find("partitions")) >= 6  # Monitoring merges an ordinary service's.
+            with closing(
+                housekeeping.Housekeeper(workspace.storage, workspace.config.retention, is_pinned=True)
+            ):
+                rig.eventually(lambda: len(workspace.files.find("partitions")) == 2)
+            for kind in (partitions.PREDICTIONS, partitions.FEEDBACK):
+                assert rig.stored(workspace, kind)["_id"].to_list() == sent
+
+
 def test_unknown_values_are_counted_by_field(make_plain):
     def unknown(field):
         labels = {"version": "v1", "field": field}

@@ -24,8 +24,8 @@ ROWS = [{"ad_id": f"ad-{n}", "user_id": f"user-{n}"} for n in (*range(60), "that
 
 
 @pytest.fixture
-def world(make_workspace):
-    return rig.with_features(make_workspace("demo", serving={"store_timeout_ms": 60_000}), rows=500)
+def world(make_featured):
+    return make_featured()
 
 
 def is_read_ahead(client, world):
@@ -67,6 +67,7 @@ def test_known_and_unknown_keys_need_no_read_and_follow_each_publish(world, monk
         assert after["advertiser"][-1] == new["advertiser"].item()
 
 
+@pytest.mark.integration
 def test_the_counts_that_traffic_makes_after_an_old_log_are_read_ahead_too(world, monkeypatch):
     day = (datetime.now(UTC) - START) / timedelta(days=1) - 0.5
     traffic = as_stored(rig.raw_rows(300, day=day, days=0.25), world.schema).drop(TRUE_PROBABILITY)

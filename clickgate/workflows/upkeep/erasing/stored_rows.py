@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import polars as pl
-import pyarrow.parquet as arrow_parquet
 
 from clickgate.config.schema import ID, TIME
 from clickgate.ingest.stored.erasures import Erased
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import progress_bar
-from clickgate.storage import batches, merging, partitions
+from clickgate.storage import batches, partitions
 from clickgate.storage.manifest import REFERENCE_FILE
 from clickgate.storage.partitions import Partition
 from clickgate.storage.stores import Storage
@@ -68,16 +67,6 @@ def take_out(workspace: Workspace, erased: Erased, hits: Sequence[ErasureHit]) -
     renamed = _rewrite(workspace, near, without_namesakes)
     holding = (renamed.get(hit.partition.path, hit.partition) for hit in hits)
     _rewrite(workspace, [partition for partition in holding if partition], erased.without)
-
-
-def repack_merged_files(workspace: Workspace) -> None:
-    """A merged file goes on holding the rows of those of its partitions that were replaced or cleared."""
-    sharing = defaultdict(list)
-    for partition in (p for p in partitions.every(workspace.ledger) if p.merged_into):
-        sharing[partition.file].append(partition)
-    for file, group in sharing.items():
-        if arrow_parquet.read_metadata(workspace.files.local(file)).num_rows > sum(p.rows for p in group):
-            merging.merge(workspace.storage, group)
 
 
 def clean_unnamed_files(workspace: Workspace, change: Change) -> None:
