@@ -62,6 +62,7 @@ CONFIG = plain_config(source={"decimal": "."})
 COMMAS = plain_config(source={"decimal": ","})
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("kind", ["numeric", "categorical", "multi"])
 @seeded
 @given(
@@ -85,6 +86,7 @@ def test_lists_are_read_as_a_file_would_be(kind, column):
     assert in_request(kind, column, CONFIG.source) == in_file(kind, column, CONFIG)[0]
 
 
+@pytest.mark.integration
 @seeded
 @given(
     column=columns_of(
@@ -139,6 +141,7 @@ spelled_times = st.one_of(
 )
 
 
+@pytest.mark.integration
 @seeded
 @given(cell=spelled_times)
 def test_any_time_is_read_as_a_file_would_be_or_refused_where_that_finds_none(cell):

@@ -154,6 +154,7 @@ def test_a_pinned_bento_deletes_its_own_log_after_the_retention(make_plain, monk
         assert rig.stored(workspace, kind)["_id"].to_list() == ["10"]
 
 
+@pytest.mark.integration
 def test_a_pinned_bento_merges_its_own_log_again_and_again_and_keeps_every_row(make_plain, monkeypatch):
     workspace, sent = make_plain(clock="simulated").workspace, []
     workspace.storage.set_clock(rig.START)

@@ -28,7 +28,6 @@ from clickgate.workflows.workspace import Workspace
 from tests.ingest.files import START, as_csv, new_workspace, stored
 from tests.serving import rig
 from tests.workflows.upkeep.interruptions import interrupted
-from tests.workspaces import parts_of
 
 USERS = [f"u{number}" for number in range(6)]
 COLUMNS = {"numeric": ["number"], "categorical": ["user_id"], "multi": []}
@@ -125,8 +124,9 @@ class Life:
         values.remove(settings[section][key])
         settings = settings | {section: settings[section] | {key: values[0]}}
         (self.root / "clickgate.yaml").write_text(yaml.safe_dump(settings))
+        workspace = Workspace.open(self.root)
         with pytest.raises(InputError, match=key):
-            choose_boundaries(*parts_of(Workspace.open(self.root)))
+            choose_boundaries(workspace.storage, workspace.config)
         self._perhaps_killed(partial(batches.redefine_stored, self.root), is_served=False)
         self.reference = replace(self.reference, settings=settings)
 
@@ -175,12 +175,12 @@ class Life:
         """The service goes first, because `predict` brings the features up to date."""
         reply = self._served()
         expected = clickgate.load(self.root).predict(pl.DataFrame(REQUEST))
+        workspace = Workspace.open(self.root)
         if reply["degraded"]:
-            FeastStore(*parts_of(Workspace.open(self.root))).publish()
+            FeastStore(workspace.storage, workspace.config).publish()
             reply = self._served()
         assert not reply["degraded"]
         np.testing.assert_allclose(reply["scores"], expected, atol=1e-6)
-        workspace = Workspace.open(self.root)
         joined = FeastStore(workspace.storage, workspace.config).join(
             pl.DataFrame(REQUEST), workspace.config.log_schema
         )

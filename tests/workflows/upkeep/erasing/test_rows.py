@@ -77,7 +77,11 @@ FORMS = {
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize("columns", [{}, {"id": None}], ids=["with ids", "without ids"])
+@pytest.mark.parametrize(
+    "columns",
+    [{}, pytest.param({"id": None}, marks=pytest.mark.integration)],
+    ids=["with ids", "without ids"],
+)
 def test_no_byte_holds_the_value_and_the_other_rows_can_still_be_read_again(tmp_path, name, columns):
     workspace, rows = new_workspace(tmp_path, columns), with_ana(100)
     rows[2]["click"] = rows[5]["click"] = 7  # One of the bad rows is hers.
