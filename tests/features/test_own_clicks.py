@@ -36,7 +36,8 @@ def test_evaluate_measures_stored_rows_without_their_time_as_it_does_with_it(
 
     expected = evaluate(world.workspace, tmp_path / "timed.parquet")
     assert "no time" not in caplog.text
-    assert evaluate(world.workspace, tmp_path / "untimed.parquet") == expected
+    found = evaluate(world.workspace, tmp_path / "untimed.parquet")
+    assert found.model_dump(exclude={"warnings"}) == expected.model_dump(exclude={"warnings"})
     assert "no time" in caplog.text
 
 

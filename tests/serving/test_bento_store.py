@@ -2,9 +2,13 @@
 
 import shutil
 
+import polars as pl
 import pytest
 
+from clickgate.ingest.sources.simulator import START
+from clickgate.ingest.stored import erasures
 from clickgate.serving.bento.store import BentoStore
+from clickgate.workflows.upkeep.erasing.bentos import delete_pinned
 
 TAG, MODEL = "ctr:v1-abc", "ctr:v1-def"
 
@@ -40,3 +44,15 @@ def test_an_interrupted_copy_or_deletion_leaves_no_part_of_a_bento(tmp_path, mon
     assert not store.folder(TAG).exists()
     store.delete(store.of_versions(bool))
     assert list((tmp_path / "home").rglob("one")) == []
+
+
+def test_an_erasure_deletes_only_the_pinned_bentos_that_hold_its_values(tmp_path):
+    store = BentoStore(tmp_path)
+    for user in ("ann", "bob"):
+        (folder := store.folder(f"ctr:v1-pinned-{user}")).mkdir(parents=True)
+        pl.DataFrame({"user_key": [user]}).write_parquet(folder / "rows.parquet")
+    notes = {"id": "1", "column": "user_id", "actor": "", "reason": "", "time": START}
+    erased = erasures.Erased([erasures.Erasure(**notes, **erasures.digests_of(["ann"], []))])
+    assert delete_pinned(store, erased) == ["v1-pinned-ann"]
+    assert [file.parent.name for file in tmp_path.rglob("*.parquet")] == ["v1-pinned-bob"]
+    assert store.of_versions(bool) == []
