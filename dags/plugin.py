@@ -17,6 +17,8 @@ _PAGES = {
     "checks": ("Data checks", "M4 4h16v16H4zM8 12l3 3 5-6"),
 }
 """The title of each page in the navigation, and its icon as an SVG path."""
+_MOST_OVERVIEWS = 4
+"""Airflow's navigation does not scroll, so more entries would push its own off a laptop's screen."""
 
 
 class _Pages:
@@ -41,20 +43,24 @@ def build(roots: Sequence[Path]) -> type[AirflowPlugin]:
     class ClickgatePlugin(AirflowPlugin):
         name = "clickgate"
         fastapi_apps = [{"name": "clickgate", "app": _Pages(workspaces), "url_prefix": PAGES_PREFIX}]
-        external_views = [_view(workspace, page) for page in _PAGES for workspace in workspaces]
+        external_views = [
+            _view(workspace, page, has_room=place < _MOST_OVERVIEWS)
+            for page in _PAGES
+            for place, workspace in enumerate(workspaces)
+        ]
 
     return ClickgatePlugin
 
 
-def _view(workspace: AirflowWorkspace, page: str) -> dict[str, Any]:
-    """A page's entry in the navigation. With several workspaces, all but the overviews go into a menu."""
+def _view(workspace: AirflowWorkspace, page: str, *, has_room: bool) -> dict[str, Any]:
+    """A page's entry in the navigation. With several workspaces, all but a few overviews go into a menu."""
     title, drawing = _PAGES[page]
     return {
         "name": f"{workspace.config.name}: {title}" if workspace.prefix else title,
         "href": urlsplit(workspace.page(page)).path,
         "url_route": f"{workspace.prefix}{page}",
         "destination": "nav",
-        "nav_top_level": page == "overview" or not workspace.prefix,
+        "nav_top_level": (page == "overview" and has_room) or not workspace.prefix,
         # Airflow shows the same image on the selected entry's dark ground, so the light one has its own.
         "icon": _icon(drawing, "#3b5578", ground="#fff"),
         "icon_dark_mode": _icon(drawing, "#e6ecf5", ground="none"),

@@ -11,12 +11,12 @@ from typing import Any, get_args
 
 from airflow.sdk import DAG, Param, chain, get_current_context, task
 
-from clickgate.components.job import Step
 from clickgate.config.families import Family
 from clickgate.config.pruning import Profile
 from clickgate.dags.forms import submitted
 from clickgate.dags.reporting import VerdictOperator, verdict_result
 from clickgate.dags.workspace import AirflowWorkspace
+from clickgate.training.job import Step
 from clickgate.workflows import maintaining, promoting, training
 
 _STEPS: tuple[Step, ...] = ("build_dataset", "train", "prune", "compile_model")

@@ -18,13 +18,14 @@ function drawCharts() {
 
   holder.querySelectorAll(".chart").forEach(async (place, number) => {
     const chart = charts[number], named = chart.lines.filter(line => line.name);
+    const most = Math.max(...chart.lines.map(line => line.x.length));
     const traces = chart.lines.flatMap(({name, x, y, text, limits}, index) => {
       const color = name ? COLOURS[theme][named.findIndex(line => line.name === name)] : soft;
       const shared = {name: name ?? "earlier versions", legendgroup: `${index}`, type: "scatter"};
       return [
         // A count holds for the whole of its window, however long that is.
         {...shared, x, y, text, mode: "lines+markers", hovertemplate: "%{text}<extra></extra>",
-         line: {color, width: 1.8, shape: chart.counts ? "vh" : "linear"}, marker: {size: x.length > 100 ? 2.5 : 6}},
+         line: {color, width: 1.8, shape: chart.counts ? "vh" : "linear"}, marker: {size: most > 60 ? 2.5 : 6}},
         ...limits.map(limit => ({...shared, ...limit, meta: "limit", mode: "lines", hoverinfo: "skip", showlegend: false,
                                  opacity: 0.7, line: {color, width: 1, dash: "dot", shape: "vh"}})),
       ];
@@ -35,8 +36,8 @@ function drawCharts() {
       font: {family: card.fontFamily, size: 12, color: soft},
       hoverlabel: {bgcolor: card.backgroundColor, bordercolor: soft, font: {color: card.color}},
       legend: {orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom"},
-      xaxis: {...axis, type: "date", range, tickangle: 0, hoverformat: "%Y-%m-%d %H:%M UTC", title: {text: "end of the window, UTC", standoff: 6}},
-      yaxis: {...axis, fixedrange: true, rangemode: chart.from_zero ? "tozero" : "normal", title: {text: chart.axis, standoff: 8}},
+      xaxis: {...axis, type: "date", range, tickangle: 0, hoverformat: "%Y-%m-%d %H:%M UTC", title: {text: "end of the window, UTC", standoff: 6, font: {size: 12}}},
+      yaxis: {...axis, fixedrange: true, rangemode: chart.from_zero ? "tozero" : "normal", title: {text: chart.axis, standoff: 8, font: {size: 12}}},
       shapes: changes.map(({time}) => ({type: "line", x0: time, x1: time, yref: "paper", y0: 0, y1: 1, layer: "below",
                                         opacity: 0.6, line: {color: soft, width: 1}})),
       annotations: changes.map(({time, text}) => ({x: time, yref: "paper", y: 1, yanchor: "bottom", yshift: -4,

@@ -18,6 +18,8 @@ from clickgate.runtime.children import child, free_port
 from tests.serving.rig import eventually
 
 PREFIX = "/tools/airflow"
+TRAINING_STEPS = ("Building the data set", "Training deepfwfm", "and compiling", "Judging on the holdout")
+"""What each step of `train_model` logs, once."""
 ADMIN = SimpleNamespace(name="admin", may_read=lambda dag: True, may_start=lambda dag: True)
 """Stands for the pages' `Visitor` where they are served without Airflow."""
 
@@ -121,3 +123,19 @@ def ended(api, run, seconds=600):
         if state == "failed"
     ]
     return api.call("GET", path) | {"tasks": tasks, "errors": " ".join(errors)}
+
+
+def question_of(api, run, first_workspace, seconds=600):
+    """The run's question, once it may be answered.
+
+    Airflow fails a task whose answer comes before its scheduler has seen the task's process end.
+    """
+
+    def waiting():
+        return [task for task in api.awaiting_approval() if task["dag_run_id"] == run["dag_run_id"]]
+
+    (task,) = patiently(waiting, seconds)
+    log = first_workspace.storage.state("logs") / "scheduler.log"
+    seen = "TaskInstance Finished: dag_id={dag_id}, task_id={task_id}, run_id={dag_run_id}".format(**task)
+    patiently(lambda: seen in log.read_text())
+    return task

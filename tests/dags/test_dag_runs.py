@@ -3,7 +3,6 @@
 import pytest
 
 import clickgate
-from clickgate.registry import verdicts
 from clickgate.storage import partitions
 from clickgate.training.ftrl import learner
 from tests.dags import dag_runs
@@ -36,27 +35,6 @@ def test_update_online_learns_gates_a_snapshot_and_promotes_it_once(make_workspa
     assert again["results"]["update"]["rows"] == 0
     assert [version.version for version in clickgate.status(workspace.root).versions] == ["v1"]
     assert clickgate.status(workspace.root).champion == "v1"
-
-
-def test_train_model_runs_each_step_once_in_a_task_of_its_own(make_workspace, run_dags):
-    small = {"training": {"hidden": [16], "epochs": 2}, "pruning": {"epochs": 1}}
-    workspace = with_days(make_workspace(entities={}, **small), 12_000)
-
-    (run,), log = run_dags(workspace, "train_model")
-
-    results = run["results"]
-    assert run["state"] == "success"
-    assert results["build_dataset"] == {"train_rows": 8_400, "validation_rows": 1_200}
-    assert results["train"]["dense_auc"] > 0.6
-    assert "alive_neurons" in results["prune"]
-    assert results["compile_model"]["weight_bytes"] > 0
-    assert results["gate"]["verdict"] == clickgate.verdict(workspace.root, "v1").verdict
-    assert results["gate"]["report"].endswith(
-        f"/clickgate/demo/{verdicts.latest(workspace.ledger, 'v1').report}"
-    )
-    for line in ("Building the data set", "Training deepfwfm", "and compiling", "Judging on the holdout"):
-        assert log.count(line) == 1, line
-    assert workspace.files.find("runs") == []
 
 
 def test_tune_model_searches_and_registers_nothing(make_workspace, run_dags):

@@ -2,30 +2,25 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
-from datetime import timedelta
 from types import SimpleNamespace
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from clickgate.cli.stack.airflow import Airflow, Client
-from clickgate.ingest.sources.simulator import Simulator
 from clickgate.registry import deployments
 from clickgate.runtime.children import clickgate_command
 from clickgate.workflows.workspace import Workspace
+from tests.dags.prepared import chromium, sign_in
 from tests.processes import family, marked_environment, survivors
-from tests.serving.rig import eventually
 
 pytestmark = pytest.mark.integration
 
 MINUTES = 60_000
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-PENDING = "/api/v2/dags/promote_model/dagRuns/~/hitlDetails?response_received=false"
-QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
 def signed_in(root, printed):
@@ -43,7 +38,7 @@ def demo(tmp_path_factory):
         # A newcomer presses things before there is a champion, and leaves a question unanswered.
         if visitor := signed_in(root, running.stderr):
             visitor.trigger("monitor_drift")
-            visitor.trigger("rollback_model", undo="ask")
+            visitor.trigger("rollback_model")
         result, progress = running.communicate(timeout=2_400)
     assert running.returncode == 0, result + progress
     return SimpleNamespace(root=root, result=json.loads(result), left=survivors(environment))
@@ -52,9 +47,6 @@ def demo(tmp_path_factory):
 @pytest.fixture(scope="module")
 def page(demo):
     """A browser that is logged in to `up`, with what `up` printed. Ctrl-C must then stop everything."""
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH")
     environment, command = marked_environment(), clickgate_command("-C", demo.root, "up")
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as up:
         try:
@@ -70,15 +62,12 @@ def page(demo):
             assert listening == {"127.0.0.1"}
             # The first request loads the pages' code.
             assert httpx.get(f"{url}/clickgate/demo/versions", timeout=120).status_code in (401, 403)
-            with sync_playwright() as playwright:
-                browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+            with chromium() as browser:
                 page = browser.new_page(base_url=url, viewport={"width": 1400, "height": 1000})
                 page.set_default_timeout(2 * MINUTES)
                 expect.set_options(timeout=2 * MINUTES)
                 page.goto("/")
-                page.locator("input[name=username]").fill(user)
-                page.locator("input[name=password]").fill(password)
-                page.locator("button[type=submit]").click()
+                sign_in(page, user, password)
                 page.get_by_role("link", name="Dags").first.wait_for()
                 yield page
         finally:
@@ -129,7 +118,7 @@ def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
     ours = page.frame_locator("iframe")
     expect(ours.get_by_text("Asked for retraining").first).to_be_visible()
     page.get_by_role("link", name="Monitoring").click()
-    expect(ours.get_by_role("group", name="AUC").locator("a")).to_have_count(7)
+    expect(ours.get_by_role("group", name="AUC").locator(".scatterlayer .point")).to_have_count(7)
     ours.get_by_role("link", name="Evidently's dashboard").click()
     inside = ours.frame_locator("iframe")
     expect(inside.get_by_role("listitem").filter(has_text="price").first).to_be_visible()
@@ -140,7 +129,7 @@ def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
     expect(points).to_have_count(7)  # two calm hours, three shifted ones and two after retraining
     for point, act in zip((0, 3, 6), demo.result["traffic"].values(), strict=True):
         points.nth(point).hover(force=True)
-        expect(inside.get_by_role("tooltip")).to_contain_text(f"0{point}:00:00")
+        expect(inside.get_by_role("tooltip")).to_contain_text(f"0{point + 1}:00:00")
         shown = re.search(r"0\.\d+", inside.get_by_role("tooltip").inner_text())
         assert float(shown[0]) == pytest.approx(act["auc"], abs=0.03)
 
@@ -150,61 +139,3 @@ def test_the_panels_inside_airflow_hold_the_demo_s_values(page, demo):
 
     page.get_by_role("link", name="Data checks").click()
     expect(ours.get_by_text("impressions.parquet").first).to_be_visible()
-
-
-@pytest.mark.slow
-def test_a_person_trains_reads_the_report_approves_and_the_served_version_changes(page, demo, cli):
-    workspace = Workspace.open(demo.root)
-    service = f"http://127.0.0.1:{workspace.config.serving.port}"
-
-    def served():
-        page.wait_for_timeout(500)
-        return httpx.post(f"{service}/predict", json={"rows": [{}]}, timeout=60).json().get("version")
-
-    def trigger(dag):
-        page.goto(f"/dags/{dag}")
-        page.get_by_role("button", name="Trigger").first.click()
-        return page.get_by_role("dialog")
-
-    # Another world altogether, so a model of the rows since then is clearly the better one.
-    since = workspace.now()
-    Simulator(1).impressions(since, timedelta(hours=4), 30_000).write_parquet(demo.root / "new.parquet")
-    workspace.storage.set_clock(since + timedelta(hours=5))
-    assert cli("-C", demo.root, "ingest", demo.root / "new.parquet").exit_code == 0
-    assert eventually(served) == "v2"
-
-    form = trigger("train_model")
-    form.locator("[name=element_since]").fill(since.isoformat())
-    form.get_by_role("combobox", name="Model").fill("fwfm")
-    page.get_by_role("option", name="fwfm", exact=True).click()
-    page.wait_for_timeout(1_000)  # the form copies its fields into the run's JSON a moment later
-    form.get_by_role("button", name="Trigger").click()
-    page.wait_for_url("**/runs/**")
-    training_run = page.url
-
-    page.goto("about:blank")  # the run's page would keep polling while the model trains
-    eventually(
-        lambda: page.wait_for_timeout(2_000) or page.request.get(PENDING).json()["total_entries"], seconds=900
-    )
-    page.goto(f"{training_run}/tasks/gate/details")
-    report = page.context.browser.new_context(storage_state=page.context.storage_state()).new_page()
-    report.goto(page.get_by_role("link", name="Gate report").get_attribute("href"))
-    expect(report.get_by_role("heading", name="v3 · fwfm").first).to_be_visible()
-
-    (waiting,) = page.request.get(PENDING).json()["hitl_details"]
-    run = waiting["task_instance"]["dag_run_id"]
-    page.goto(f"/dags/promote_model/runs/{run}/tasks/approve/required_actions")
-    expect(page.get_by_text("Serve v3 as champion?").first).to_be_visible()
-    expect(page.get_by_role("cell", name="champion (v2)")).to_be_visible()
-    assert served() == "v2"
-    page.get_by_role("button", name="Approve").click()
-    eventually(lambda: served() == "v3", seconds=600)
-
-    page.goto("/clickgate/demo/overview")
-    page.locator("summary", has_text="Return from v3 to v2").click()
-    page.get_by_role("button", name="Return from v3 to v2").click()
-    eventually(lambda: served() == "v2", seconds=600)
-    assert [(e.action, e.actor) for e in deployments.history(workspace.ledger)[-2:]] == [
-        ("promote", "admin"),
-        ("rollback", "admin"),
-    ]

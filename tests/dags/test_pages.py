@@ -15,13 +15,12 @@ from clickgate.storage import batches, journal
 from clickgate.workflows import data_checks, promoting, status, timeline
 from clickgate.workflows.live_experiment import experiment
 from tests.dags.hosting import ADMIN, hosted
-from tests.dags.prepared import challenger, chromium, judge, judged_world
+from tests.dags.prepared import MARKUP, challenger, chromium, judge, judged_world
 from tests.registry.ledgers import promote
 
 pytestmark = pytest.mark.integration
 
 PAGES = ("overview", "monitoring", "versions", "checks")
-MARKUP = "<img src=x>"
 
 
 @pytest.fixture(scope="module")

@@ -113,7 +113,7 @@ class Client:
     def dags(self) -> list[str]:
         if broken := self.call("GET", "importErrors")["import_errors"]:
             raise ClickgateError(f"Airflow cannot load the DAGs:\n{broken[0]['stack_trace']}")
-        return [dag["dag_id"] for dag in self.call("GET", "dags", limit=100)["dags"]]
+        return [dag["dag_id"] for dag in self.call("GET", "dags")["dags"]]
 
     def trigger(self, dag: str, **form: Any) -> dict[str, Any]:
         return dict(self.call("POST", f"dags/{dag}/dagRuns", {"logical_date": None, "conf": form}))

@@ -91,6 +91,7 @@ def calibration(verdict: Verdict) -> Markup:
                 linewidth=1.2,
                 color=_COLOUR["second" if role == "champion" else "accent"],
                 label=verdict.title(role),
+                zorder=2 if role == "champion" else 3,
             )
         low, high = min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())
         axes.plot([low, high], [low, high], "--", color=_COLOUR["soft"], linewidth=1, zorder=1)
