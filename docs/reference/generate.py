@@ -233,7 +233,7 @@ def results() -> Blocks:
     yield "# Results"
     yield (
         "Each function of the [Python API](python.md) returns one of these frozen values. "
-        "A command's `--json` prints the same value, with its attributes as keys."
+        "A command's `--json` prints the fields of the same value, under the same names."
     )
     public = (getattr(clickgate, name) for name in clickgate.__all__)
     waiting = [inspect.signature(thing).return_annotation for thing in public if inspect.isfunction(thing)]
