@@ -135,12 +135,14 @@ def service() -> Blocks:
             yield "\n".join(_keys(msgspec.inspect.type_info(api.func.__annotations__[key]), key == "body"))
     yield "## GET /metrics"
     items = []
-    for metric in vars(metrics).values():
-        if isinstance(metric, MetricWrapperBase):
-            (family,) = metric.describe()
-            name = family.name + ("_total" if family.type == "counter" else "")
-            labels = ", ".join(f"`{label}`" for label in metric._labelnames)  # no public name holds them
-            items.append(_item(name, family.type + (labels and f" by {labels}"), family.documentation))
+    public = (value for name, value in vars(metrics).items() if not name.startswith("_"))
+    declared = [value for value in public if isinstance(value, MetricWrapperBase)]
+    # The histogram of scores is put together only when `/metrics` is read.
+    for metric in (*declared, *metrics.Exposition(()).collect()):
+        (family,) = metric.describe() if metric in declared else [metric]
+        name = family.name + ("_total" if family.type == "counter" else "")
+        labels = ", ".join(f"`{label}`" for label in metric._labelnames)  # no public name holds them
+        items.append(_item(name, family.type + (labels and f" by {labels}"), family.documentation))
     yield "\n".join(dict.fromkeys(items))
 
 
