@@ -77,8 +77,11 @@ class History:
 
     def __init__(self, world, chance):
         self.world, self.workspace, self.chance, self.expected = world, world.workspace, chance, Expected()
-        self.first, self.batches = versions.get(self.workspace.ledger, "v1"), {}
-        self.model = versions.load_model(self.workspace.files, self.first)
+        first, self.batches = versions.get(self.workspace.ledger, "v1"), {}
+        self.model = versions.load_model(self.workspace.files, first)
+        self.files = {name: self.workspace.root / name for name in (MODEL_FILE, REFERENCE_FILE)}
+        for name, path in self.files.items():
+            path.write_bytes(versions.read_file(self.workspace.files, first, name))
         self.judge("v1", "pass", AS_VALIDATED)
 
     def take(self, step):
@@ -128,10 +131,7 @@ class History:
             paths = tuple(partition.path for partition in partitions.of_batch(ledger, batch.id))
             lineage, holdout = made.lineage.model_copy(update={"partitions": paths}), {}
             made = made.model_copy(update={"lineage": lineage})
-        files = {
-            n: self.workspace.files.local(f"{self.first.folder}/{n}") for n in (MODEL_FILE, REFERENCE_FILE)
-        }
-        name = versions.register(self.workspace.storage, files, made, uuid.uuid4().hex).name
+        name = versions.register(self.workspace.storage, self.files, made, uuid.uuid4().hex).name
         self.judge(name, *(("fail", AT_CHANCE) if is_weak else ("pass", AS_VALIDATED)), **holdout)
         promote(self.workspace, name, override=is_weak, reason="a test")
         self.batches[name] = batch.id
@@ -203,9 +203,9 @@ def assert_agreement(history, step, command, page):
 @pytest.mark.usefixtures("without_checks")
 def test_green_is_only_for_a_champion_that_was_measured_and_found_good(world, cli, monkeypatch, seed, rounds):
     chance = random.Random(seed)
-    steps = [*WINDOWS, *CHANGES, "good", "good", "good"] * rounds
+    steps = [*WINDOWS, *CHANGES, "good", "good"] * rounds
     chance.shuffle(steps)
-    steps = ["good", "promotion", *steps]
+    steps = ["good", "promotion", "removal", "good", *steps]
     history, page = History(world, chance), pages_of(world.workspace, monkeypatch)
 
     def command(name):

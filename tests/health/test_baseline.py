@@ -1,5 +1,7 @@
 """A champion is held to the figures that it was promoted on."""
 
+import pytest
+
 from clickgate.evaluation.verdict import Verdict
 from clickgate.health.measuring.reference import Reference
 from clickgate.objectives.metrics import Measures
@@ -7,6 +9,7 @@ from clickgate.registry import verdicts
 from tests.health.world import HOUR, deploy
 
 
+@pytest.mark.integration
 def test_a_verdict_after_its_promotion_does_not_change_a_champion_s_baseline(world):
     workspace = world.workspace
     for outcome, auc in (("pass", 0.72), ("pass", 0.6), ("fail", 0.5)):

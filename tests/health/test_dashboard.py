@@ -69,6 +69,7 @@ def test_a_running_ui_plots_each_new_window_and_takes_no_writes(world):
         assert client.get("/api/projects", headers={"Origin": f"http://127.0.0.1:{port}"}).is_success
 
 
+@pytest.mark.integration
 def test_evidently_reads_the_reports_of_the_release_beside_new_ones_as_the_same_series(world):
     """It also fails if Evidently changes where it keeps reports, which `EvidentlyProject` relies on."""
     folder = dashboard.folder(world.workspace.storage)
@@ -116,6 +117,7 @@ def test_a_window_s_report_bears_its_end_charts_every_column_and_says_if_it_was_
     assert reading.score_distance < reading.limits["scores"]
 
 
+@pytest.mark.integration
 def test_a_run_killed_while_evidently_writes_leaves_a_workspace_that_opens(world, monkeypatch):
     def torn(content, file, **_):
         file.write('{"report": ')
@@ -133,6 +135,7 @@ def test_a_run_killed_while_evidently_writes_leaves_a_workspace_that_opens(world
         world.monitor()
 
 
+@pytest.mark.integration
 def test_the_report_of_an_open_window_gives_way_and_old_reports_are_dropped(make_world):
     world = make_world(monitoring={"history": "1d"})
 
@@ -158,6 +161,7 @@ def test_the_rules_use_only_metrics_that_the_service_exports():
     assert used <= exported
 
 
+@pytest.mark.integration
 @pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus's promtool is not installed")
 def test_the_rules_fire_on_faults_and_not_on_a_healthy_service():
     result = subprocess.run(

@@ -1,6 +1,7 @@
 """Rows that were logged from large contexts are labelled, monitored and merged in bounded parts."""
 
 import polars as pl
+import pytest
 
 from clickgate.health.measuring import assessment
 from clickgate.ingest.intake import writer
@@ -14,6 +15,7 @@ PART = 4 << 20
 """Every limit is scaled down to this, so that a few small requests pass it."""
 
 
+@pytest.mark.integration
 def test_no_reader_of_the_log_takes_all_the_copies_of_large_contexts_at_once(world, monkeypatch):
     monkeypatch.setattr(prediction_log, "MAX_COPIED_BYTES", PART)
     monkeypatch.setattr(prediction_log, "_PARTITION_BYTES", PART)

@@ -99,6 +99,7 @@ def plugin(workspace, monkeypatch):
         thread.join()
 
 
+@pytest.mark.integration
 def test_a_report_holds_no_tag_from_the_log_and_one_of_another_layout_is_refused(world):
     assert SCRIPT in as_the_release_stored_it(world.file_report)
     assert "ran=1</script>" not in world.file_report.read_text()
