@@ -75,6 +75,12 @@ def store_or_quarantine(
         _mend_with_earlier_forms(storage, config, delivery, forerunner)
         origin = forerunner.origin or forerunner.id
         after_line = (forerunner.last_line or 0) if kind in partitions.WITH_IDS else 0
+        if (
+            after_line
+            and forerunner.status == "stored"
+            and delivery.content(forerunner.size).prefix_cuts_a_line
+        ):
+            after_line -= 1  # The file had been cut off in its last cell, so that line is read again.
     draft = Batch(
         id=file.id,
         kind=kind,

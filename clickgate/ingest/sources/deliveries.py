@@ -25,6 +25,7 @@ _HIVE_FOLDER = re.compile(r"(?<![^/])([^/=]+)=([^/]*)/")
 _PART_NAME = re.compile(r"part[-_.]|\d+_\d+|data_\d+|.*(?<!\d)0{6}\d{6}|\d+_part_\d+")
 """Matches the names that Spark, Hive, DuckDB, Snowflake, BigQuery and Redshift give to an export's parts."""
 _BLOCK_BYTES = 1 << 20
+_LINE_BREAK = re.compile(rb"[\r\n]")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Content:
     prefix_digest: str | None
     is_closed: bool
     """True if it ends in a line break or is a whole archive, so that no more seems meant to follow."""
+    prefix_cuts_a_line: bool = False
+    """True if the prefix ends in the middle of a line, which the rest of the file goes on with."""
 
 
 @dataclass(frozen=True)
@@ -113,17 +116,18 @@ def open_for_writing(files: Sequence[Delivery]) -> set[Delivery]:
 
 
 def _summed(stream: BinaryIO, prefix_bytes: int) -> Content:
-    digest, size, tail, prefix = hashlib.sha256(), 0, b"", None
+    digest, size, tail, prefix, is_cut = hashlib.sha256(), 0, b"", None, False
     while block := stream.read(
         min(_BLOCK_BYTES, prefix_bytes - size) if size < prefix_bytes else _BLOCK_BYTES
     ):
+        is_cut |= 0 < size == prefix_bytes and not _LINE_BREAK.search(tail + block[:1])
         digest.update(block)
         size, tail = size + len(block), (tail + block[-2:])[-2:]
         if size == prefix_bytes:
             prefix = digest.hexdigest()
     # An archive that unpacks to its end is whole, however its last line ends.
-    is_closed = not stream.seekable() or b"\n" in tail or b"\r" in tail
-    return Content(digest.hexdigest(), size, prefix, is_closed)
+    is_closed = not stream.seekable() or bool(_LINE_BREAK.search(tail))
+    return Content(digest.hexdigest(), size, prefix, is_closed, is_cut)
 
 
 def folder_values(path: str) -> dict[str, str | None]:

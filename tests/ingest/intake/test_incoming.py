@@ -91,3 +91,16 @@ def test_a_growing_file_that_is_known_only_by_its_old_address_is_known_after_a_m
         batches.record(connection, batch.model_copy(update=released))
     moved = Workspace.open(old.root.rename(tmp_path / "new"))
     assert counts(deliver(moved, as_csv(impressions(30)), "incoming/log.csv")) == (10, 20, 0)
+
+
+@pytest.mark.parametrize(
+    ("columns", "cut", "second"),
+    [({}, 2, (1, 20, 0)), ({}, 5, (2, 19, 0)), ({"id": None}, 5, (2, 19, 0)), ({}, 1, (1, 20, 0))],
+    ids=["a shorter number", "no number", "no number and no ids", "only the line break"],
+)
+def test_a_line_that_was_cut_in_its_last_cell_is_read_again_once_it_is_whole(tmp_path, columns, cut, second):
+    rows = [{k: v for k, v in row.items() if k != "views"} | {"views": "+1234"} for row in impressions(21)]
+    workspace = new_workspace(tmp_path, columns)
+    deliver(workspace, as_csv(rows[:20])[:-cut])
+    assert counts(deliver(workspace, as_csv(rows))) == second
+    assert stored(workspace)["views"].to_list() == [1234] * 21
