@@ -73,6 +73,7 @@ def test_init_names_what_stands_in_the_way_of_a_join(tmp_path, impressions, clic
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.integration
 def test_status_and_doctor_show_what_waits_and_why(workspace, cli):
     def doctor():
         found = json.loads(cli("-C", workspace.root, "doctor", "--json").stdout)["findings"]

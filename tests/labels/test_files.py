@@ -34,6 +34,7 @@ def with_clicks(workspace, **settings):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20))])
+@pytest.mark.integration
 def test_shuffled_pieces_store_the_labels_of_a_plain_join(workspace, seed):
     chance, (impressions, clicks) = random.Random(seed), simulate(seed=seed)
     pieces = []

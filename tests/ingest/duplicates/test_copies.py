@@ -117,6 +117,7 @@ def test_rows_that_repeat_by_nature_all_count_and_a_copy_of_them_does_not(tmp_pa
         assert send(workspace, shuffled(copy), f"copy {number}.csv").rows == 0
 
 
+@pytest.mark.integration
 def test_frappes_files_load_whole_and_a_copy_adds_nothing(tmp_path, shared_data):
     folder = shared_data / "frappe"
     valid = pl.read_csv(folder / "valid.csv.gz")

@@ -43,6 +43,7 @@ def test_a_corrected_row_replaces_the_stored_one_and_returns_although_its_file_i
     assert not partitions.stored(workspace.ledger, partitions.REPLACED)
 
 
+@pytest.mark.integration
 def test_counts_follow_a_correction_and_its_removal(tmp_path):
     def counts(workspace):
         refresh_labels_and_features(workspace)
@@ -145,6 +146,7 @@ def test_replaced_rows_leave_the_disk_with_their_batch_also_from_a_merged_file(t
         *(pytest.param(time, seed, marks=pytest.mark.slow) for time in ("time", None) for seed in (1, 2)),
     ],
 )
+@pytest.mark.integration
 def test_after_any_deliveries_and_removals_each_id_has_the_row_of_its_latest_batch(tmp_path, time, seed):
     chance, workspace, standing = (
         random.Random(seed),

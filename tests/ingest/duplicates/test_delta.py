@@ -37,6 +37,7 @@ def table_at(path, rows=ROWS):
         pytest.param(None, "key", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.integration
 def test_the_log_holds_what_the_table_holds(tmp_path, time, id_column):
     workspace, path = workspace_for(tmp_path, time, id_column), tmp_path / "incoming" / "log"
 
