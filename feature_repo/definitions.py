@@ -12,9 +12,8 @@ from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Array, FeastType, Float32, Float64, String
 
 from clickgate.config.loading import read_config
-from clickgate.features import upgrades
 from clickgate.features.published import PublishedFeatures, published
-from clickgate.features.tables import contents
+from clickgate.features.tables import contents, upgrades
 from clickgate.features.views import STAMP, View
 from clickgate.registry.versions import views_in_use
 from clickgate.storage.files import Files

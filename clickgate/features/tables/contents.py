@@ -7,8 +7,8 @@ from typing import Literal
 import polars as pl
 
 from clickgate.config.values import Frozen
-from clickgate.features import upgrades
 from clickgate.features.published import PublishedTable
+from clickgate.features.tables import upgrades
 from clickgate.features.tables.pieces import BEGINNING, Pieces, checksum
 from clickgate.features.views import View
 from clickgate.storage.files import Files

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from clickgate.config import Config
 from clickgate.config.schema import Schema
-from clickgate.features import upgrades
 from clickgate.features.published import PublishedTable
-from clickgate.features.tables import contents, pausing, pieces
+from clickgate.features.tables import contents, pausing, pieces, upgrades
 from clickgate.features.tables.contents import TableContents
 from clickgate.features.tables.rolling_table import AddColumns, RollingTable
 from clickgate.features.tables.side_table import SideTable
