@@ -1,3 +1,0 @@
-"""The name by which the DAGs import a step."""
-
-from clickgate.training.job import Step as Step
