@@ -26,11 +26,6 @@ def without_erased(files: Files, view: View, table: PublishedTable, erased: Eras
     return table.model_copy(update=facts)
 
 
-def holds_erased(files: Files, view: View, table: PublishedTable, erased: Erased) -> bool:
-    frames = (pieces.scan(files, [piece]).collect() for piece in contents.load(files, table).rows)
-    return any(not _without(view, rows, erased).equals(rows) for rows in frames)
-
-
 def _cleaned(files: Files, folder: str, view: View, before: Pieces, erased: Erased) -> Pieces:
     after = before
     for piece in before:
