@@ -12,6 +12,8 @@ from tests.components.small import reconfigured
 from tests.labels.world import close
 from tests.serving import rig
 
+pytestmark = pytest.mark.integration
+
 NEW = [Field("weather", "categorical"), Field("bid", "numeric"), Field("moods", "multi")]
 LISTED = {"numeric": ["bid"], "categorical": ["weather"], "multi": ["moods"]}
 

@@ -12,6 +12,8 @@ from clickgate.storage.manifest import MODEL_FILE
 from tests.serving import rig
 from tests.simulated import as_stored
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def workspace(make_workspace):
