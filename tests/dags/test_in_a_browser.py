@@ -96,11 +96,7 @@ def site(make_workspace, tmp_path_factory):
         report = judge(original, "v1").report
         worlds = {name: variant(original, folder / name, **changes) for name, changes in settings.items()}
         tuned = make_workspace(name="tuned", model="fm-ftrl", entities={}, clock="simulated")
-        small = {
-            "training": {"hidden": [16], "epochs": 2},
-            "pruning": {"epochs": 1},
-            "gate": {"margin": 0.05},
-        }
+        small = {"training": {"hidden": [16], "epochs": 2}, "pruning": {"epochs": 1}}
         trained = make_workspace(name="trained", model="fwfm", entities={}, **small)
         workspaces = [*(world.workspace for world in worlds.values()), tuned, trained]
         paused = {"AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "True"}
