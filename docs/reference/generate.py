@@ -223,9 +223,9 @@ def _callable(name: str, thing: Any) -> Blocks:
             one.replace(annotation=one.empty) for one in signature.parameters.values() if one.name != "self"
         ]
         call = f"{name}{inspect.Signature(bare)}"
-        yield _code("python", textwrap.fill(call, 90, subsequent_indent="    "))
+        yield _code("text", textwrap.fill(call, 90, subsequent_indent="    "))
     for block in (inspect.getdoc(thing) or "").split("\n\n"):
-        yield _code("pycon", textwrap.dedent(block)) if block.lstrip().startswith(">>>") else block
+        yield _code("python-console", textwrap.dedent(block)) if block.lstrip().startswith(">>>") else block
     if inspect.isfunction(thing):
         for kind in filter(_is_record, _parts(signature.return_annotation)):
             yield f"It returns [`{kind.__name__}`](results.md#{kind.__name__.lower()})."
