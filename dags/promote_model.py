@@ -12,6 +12,7 @@ or when what is served changes.
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
@@ -26,7 +27,6 @@ from clickgate.dags.wording import as_markdown
 from clickgate.dags.workspace import AirflowWorkspace
 from clickgate.errors import ClickgateError
 from clickgate.workflows import approving, worker_folders
-from clickgate.workflows.workspace import Workspace
 
 _APPROVE, _REJECT = "Approve", "Reject"
 _QUESTION = "{{ ti.xcom_pull(task_ids='package').question }}"
@@ -60,9 +60,8 @@ class UntilAnsweredOrClosed(HITLTrigger):
 
     def _why_closed(self) -> str | None:
         try:
-            workspace = Workspace.open(self._root)
-            worker_folders.require_stores_that_tasks_share(workspace)
-            return approving.why_closed(workspace, self._asker)
+            worker_folders.require_stores_that_tasks_share(Path(self._root))
+            return approving.why_closed(self._root, self._asker)
         except ClickgateError as error:  # a ledger that is briefly away must not end the question
             self.log.warning("The triggerer cannot tell whether the question has closed: %s", error)
             return None

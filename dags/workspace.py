@@ -12,13 +12,13 @@ from airflow.sdk import DAG, Asset, conf, get_parsing_context
 from airflow.sdk.exceptions import AirflowException
 
 from clickgate.config import Config
+from clickgate.config.loading import read_config
 from clickgate.dags.forms import fail, skip
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import ClickgateError, InputError, NothingToDoError, RefusedError
 from clickgate.workflows import worker_folders
 from clickgate.workflows.calling import Arguments, Returned
 from clickgate.workflows.child import in_child
-from clickgate.workflows.workspace import Workspace
 
 PAGES_PREFIX = "/clickgate"
 _log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class AirflowWorkspace:
 
     @classmethod
     def all(cls, roots: Sequence[Path]) -> list["AirflowWorkspace"]:
-        configs = [Workspace.open(root).config for root in roots]
+        configs = [read_config(root) for root in roots]
         if len({config.name for config in configs}) < len(configs):
             raise InputError("Two workspaces have the same `name`; give each its own in clickgate.yaml.")
         return [
@@ -69,7 +69,7 @@ class AirflowWorkspace:
     ) -> Returned:
         """Run a workflow in a child process. Its error decides whether the task skips, fails or retries."""
         try:
-            worker_folders.require_stores_that_tasks_share(Workspace.of(self.root, self.config))
+            worker_folders.require_stores_that_tasks_share(self.root)
             return in_child(
                 lambda line: _log.info("%s", for_airflow(line)), workflow, self.root, *args, **kwargs
             )

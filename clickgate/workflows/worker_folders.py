@@ -27,7 +27,9 @@ def mark(root: Path, *, tasks_run_here: bool) -> None:
             (root / _MARK).unlink()
 
 
-def require_stores_that_tasks_share(workspace: Workspace) -> None:
+def require_stores_that_tasks_share(root: Path) -> None:
+    """Raise unless every task reaches the same stores. It opens none of them, so it creates none."""
+    workspace = Workspace.open(root)
     config = workspace.config
     if config.airflow.shared_folder or _is_marked(workspace.root):
         return

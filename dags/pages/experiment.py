@@ -6,17 +6,17 @@ from pathlib import Path
 
 from clickgate.dags.wording import for_airflow
 from clickgate.errors import NothingToDoError
-from clickgate.registry import deployments
-from clickgate.workflows.workspace import Workspace
+from clickgate.workflows import browsing
 
 _KEPT_SECONDS = 300
 
 
-def sentences(workspace: Workspace) -> list[str]:
+def sentences(root: Path) -> list[str]:
     """The result first, and then its evidence. It is measured anew every five minutes, or after a change."""
-    now = workspace.now()
+    present = browsing.present(root)
+    now = present.time
     period = datetime.fromtimestamp(now.timestamp() // _KEPT_SECONDS * _KEPT_SECONDS, now.tzinfo)
-    return _sentences(workspace.root, deployments.current(workspace.ledger).number, period)
+    return _sentences(root, present.deployment, period)
 
 
 @functools.lru_cache(maxsize=32)

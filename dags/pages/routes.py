@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated
 from urllib.parse import urlencode, urlsplit
 
@@ -10,6 +10,7 @@ from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Query, Req
 from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
+from clickgate.config.loading import read_config
 from clickgate.dags import catalogue, promote_model
 from clickgate.dags.pages import experiment, trends
 from clickgate.dags.pages.access import ForbiddenError, Visitor
@@ -18,10 +19,7 @@ from clickgate.dags.wording import for_airflow
 from clickgate.dags.workspace import AirflowWorkspace, base_path
 from clickgate.errors import ClickgateError, InputError
 from clickgate.monitoring import content_policy, dashboard
-from clickgate.registry import verdicts, versions
-from clickgate.runtime.failures import explained
-from clickgate.workflows import data_checks, erasing, overview, timeline
-from clickgate.workflows.workspace import Workspace
+from clickgate.workflows import browsing, data_checks, erasing, overview, timeline
 
 _LISTED = 200
 _PERIODS = {"day": timedelta(days=1), "week": timedelta(days=7), "month": timedelta(days=30), "all": None}
@@ -45,35 +43,39 @@ def _pages(name: str, request: Request, visitor: Annotated[Visitor, Depends()]) 
     return pages
 
 
-def _workspace(pages: Annotated[Pages, Depends(_pages)]) -> Workspace:
-    """The workspace, which is opened anew for each page so that an edit to clickgate.yaml shows."""
-    with explained():
-        return Workspace.open(pages.workspace.root)
+def _folder(pages: Annotated[Pages, Depends(_pages)]) -> Path:
+    """Workflows open the folder anew for each page, so an edit to clickgate.yaml shows."""
+    return pages.workspace.root
 
 
 UserPages = Annotated[Pages, Depends(_pages)]
-OpenWorkspace = Annotated[Workspace, Depends(_workspace)]
+Folder = Annotated[Path, Depends(_folder)]
 _routes = APIRouter(prefix="/{name}", dependencies=[Depends(_pages)])
 
 
 @_routes.get("/overview")
 def _overview(
-    pages: UserPages, workspace: OpenWorkspace, events: Annotated[int, Query(ge=1, le=1_000)] = 30
+    pages: UserPages, workspace: Folder, events: Annotated[int, Query(ge=1, le=1_000)] = 30
 ) -> Response:
     found, entries = overview.overview(workspace), timeline.timeline(workspace, events)
     asking = [promote_model.run_of(question.asker) for question in found.questions]
     return pages.show(
-        "overview", overview=found, asking=asking, entries=entries, events=events, now=workspace.now()
+        "overview",
+        overview=found,
+        asking=asking,
+        entries=entries,
+        events=events,
+        now=browsing.present(workspace).time,
     )
 
 
 @_routes.get("/experiment")
-def _experiment(workspace: OpenWorkspace) -> list[str]:
+def _experiment(workspace: Folder) -> list[str]:
     return experiment.sentences(workspace)
 
 
 @_routes.get("/monitoring")
-def _monitoring(pages: UserPages, workspace: OpenWorkspace, period: str = "week") -> Response:
+def _monitoring(pages: UserPages, workspace: Folder, period: str = "week") -> Response:
     if period not in _PERIODS:
         raise InputError(f"The period is one of {', '.join(_PERIODS)}.")
     found = overview.watched(workspace, _PERIODS[period])
@@ -90,41 +92,42 @@ def _plotly() -> Response:
 
 
 @_routes.get("/windows/{end}")
-def _window(pages: UserPages, workspace: OpenWorkspace, end: int) -> Response:
+def _window(pages: UserPages, workspace: Folder, end: int) -> Response:
     if not 0 <= end < 2**35:
         raise InputError("There is no such window.")
     window = overview.window(workspace, datetime.fromtimestamp(end, UTC))
-    framed = dashboard.report_address(workspace.config.monitoring, window.start)
+    framed = dashboard.report_address(read_config(workspace).monitoring, window.start)
     return pages.show("window", window=window, framed=framed)
 
 
 @_routes.get("/evidently")
-def _evidently(pages: UserPages, workspace: OpenWorkspace) -> Response:
+def _evidently(pages: UserPages, workspace: Folder) -> Response:
     return pages.show(
-        "framed", title="Evidently's dashboard", framed=dashboard.address(workspace.config.monitoring)
+        "framed", title="Evidently's dashboard", framed=dashboard.address(read_config(workspace).monitoring)
     )
 
 
 @_routes.get("/files/{report}")
-def _file(pages: UserPages, workspace: OpenWorkspace, report: str) -> Response:
-    path = _stored(workspace, f"{dashboard.FILE_REPORTS}/{report}.html")
+def _file(pages: UserPages, workspace: Folder, report: str) -> Response:
+    path = f"{dashboard.FILE_REPORTS}/{report}.html"
+    browsing.stored_report(workspace, path)  # A missing report gets our own page, and no frame.
     return pages.show("framed", title="Drift in a file", framed=pages.path(path))
 
 
 @_routes.get("/versions")
-def _versions(pages: UserPages, workspace: OpenWorkspace) -> Response:
+def _versions(pages: UserPages, workspace: Folder) -> Response:
     standings, health = overview.standings(workspace, _LISTED), overview.current_health(workspace)
     return pages.show("versions", standings=standings, health=health)
 
 
 @_routes.get("/checks")
-def _checks(pages: UserPages, workspace: OpenWorkspace) -> Response:
+def _checks(pages: UserPages, workspace: Folder) -> Response:
     return pages.show("checks", checks=data_checks.data_checks(workspace, _LISTED))
 
 
 @_routes.get("/erasures")
-def _erasures(pages: UserPages, workspace: OpenWorkspace) -> Response:
-    schema = workspace.config.log_schema
+def _erasures(pages: UserPages, workspace: Folder) -> Response:
+    schema = read_config(workspace).log_schema
     named = [field.name for field in schema.log_fields if field.kind in ("categorical", "multi")]
     columns = dict.fromkeys(filter(None, [schema.columns.user, schema.columns.id, *named]))
     return pages.show("erasures", erasures=erasing.history(workspace), columns=columns)
@@ -134,7 +137,7 @@ def _erasures(pages: UserPages, workspace: OpenWorkspace) -> Response:
 def _request_erasure(
     request: Request,
     pages: UserPages,
-    workspace: OpenWorkspace,
+    workspace: Folder,
     column: Annotated[str, Body()],
     values: Annotated[str, Body()],
     reason: Annotated[str, Body()],
@@ -150,31 +153,21 @@ def _request_erasure(
 
 
 @_routes.get("/batches/{batch}")
-def _batch(pages: UserPages, workspace: OpenWorkspace, batch: str) -> Response:
+def _batch(pages: UserPages, workspace: Folder, batch: str) -> Response:
     return pages.show("batch", checked=data_checks.checked_batch(workspace, batch))
 
 
 @_routes.get("/reports/{path:path}")
-def _report(pages: UserPages, workspace: OpenWorkspace, path: str) -> Response:
-    stored = _stored(workspace, f"reports/{path}")
-    page = workspace.files.read(stored).decode()
-    if PurePosixPath(stored).is_relative_to(dashboard.FILE_REPORTS):
+def _report(pages: UserPages, workspace: Folder, path: str) -> Response:
+    stored = PurePosixPath(f"reports/{path}")
+    page = browsing.stored_report(workspace, str(stored))
+    if stored.is_relative_to(dashboard.FILE_REPORTS):
         # This gives the policy for the header, and escapes a report that was stored as Evidently wrote it.
         page, policy = content_policy.safe_report(page)
         return HTMLResponse(page, headers={content_policy.HEADER: policy})
-    version = PurePosixPath(stored).stem.partition("-")[0]
-    found = verdicts.recent(workspace.ledger, version=version)
-    sparsity = versions.get(workspace.ledger, version).manifest.sparsity if found else {}
-    return pages.show(
-        "gate_report", body=main_part(page), path=stored, version=version, verdicts=found, sparsity=sparsity
-    )
-
-
-def _stored(workspace: Workspace, path: str) -> str:
-    parsed = PurePosixPath(path)
-    if ".." in parsed.parts or parsed.suffix != ".html" or not workspace.files.exists(str(parsed)):
-        raise InputError("There is no such report. Retention may have cleared it.")
-    return str(parsed)
+    version = stored.stem.partition("-")[0]
+    judged = vars(browsing.verdict_history(workspace, version))
+    return pages.show("gate_report", body=main_part(page), path=str(stored), version=version, **judged)
 
 
 async def _sign_in_first(request: Request, refusal: HTTPException) -> Response:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from clickgate.health.readings import JudgedWindow, LimitName, Reading, notable_columns
@@ -35,7 +36,7 @@ class _Line:
     """What hovering over each point shows."""
 
     def add(self, time: datetime | None, value: float | None = None, text: str | None = None) -> None:
-        self.x.append(time and _stamp(time))
+        self.x.append(_stamp(time) if time else None)
         self.y.append(None if value is None else round(value, 5))
         self.text.append(text and _as_text(text))
 
@@ -77,7 +78,10 @@ def charts(trends: Trends) -> dict[str, Any]:
     last = max([windows[-1].end, *(change.time for change in trends.promotions)])
     return {
         "period": [_stamp(windows[0].start), _stamp(last)],
-        "changes": [{"time": _stamp(c.time), "text": _as_text(c.text)} for c in trends.promotions],
+        "changes": [
+            {"time": time, "text": "<br>".join(_as_text(change.text) for change in together)}
+            for time, together in groupby(trends.promotions, lambda change: _stamp(change.time))
+        ],
         "charts": [one for one in every if one["lines"]],
     }
 
