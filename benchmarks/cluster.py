@@ -29,9 +29,9 @@ from benchmarks.servers import postgresql, ray_cluster
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.access import own_duckdb
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import read_for_scoring
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.reading import read_for_scoring
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.storing import ingest
 from clickgate.integrations.ray import builder_for, workers_for
 from clickgate.runtime.importing import large_imports
 from clickgate.scoring.batch import score_chunks
@@ -74,7 +74,7 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
 
     def load_tools(_: object) -> None:
         with own_duckdb(), large_imports():
-            import clickgate.ingest.checks.suite  # noqa: F401
+            import clickgate.ingestion.checks.suite  # noqa: F401
 
     ingest(workspace.storage, workspace.config, [str(Path(files[0]).with_name("ads.csv"))], entity="ad")
     step("start", lambda: list(workers.map(load_tools, range(workers.count))))

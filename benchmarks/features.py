@@ -24,8 +24,8 @@ from clickgate.config.loading import override
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import START, Simulator
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.sources.simulator import START, Simulator
+from clickgate.ingestion.values.cells import conform
 from clickgate.registry import deployments, versions
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.serving.bento import process

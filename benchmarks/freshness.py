@@ -26,8 +26,8 @@ from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
 from clickgate.features.store import FeatureStore
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.values.cells import conform
 from clickgate.models import weights
 from clickgate.objectives.metrics import auc
 from clickgate.registry import deployments, versions
@@ -179,7 +179,7 @@ def simulated(folder: Path, every: int) -> dict[str, Any]:
 def drift(folder: Path, *, shifts: bool) -> dict[str, float]:
     """The demo's story, without its servers: two days, two calm hours, an alarm, and three more hours."""
     from clickgate.feature_repo.store import FeastStore
-    from clickgate.ingest.storing import ingest
+    from clickgate.ingestion.storing import ingest
 
     config, world, onset = override(parse_config(preset_text("demo")), SMALL), Simulator(), START + 50 * HOUR
     workspace, schema = new_workspace(config, folder / "workspace"), config.log_schema

@@ -21,7 +21,7 @@ from clickgate.config import Config
 from clickgate.config.encoding import Encoding
 from clickgate.config.schema import LABEL
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingestion.reading import read_for_scoring
 from clickgate.runtime.threads import in_parallel, thread_limits
 from clickgate.scoring import file
 

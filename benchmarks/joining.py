@@ -19,8 +19,8 @@ import psutil
 
 from benchmarks import harness
 from clickgate.config.schema import ID, SCORE, TIME
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.join import join
 from clickgate.labels.served import windows
 from clickgate.storage import partitions

@@ -21,8 +21,8 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.health.measuring.assessment import Assessor
 from clickgate.health.readings import Window
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic
 from clickgate.monitoring.project import EvidentlyProject

@@ -38,7 +38,9 @@ WARM_UP, PER_ROUND = {"warm": 1_000, "cold": 10}, {"warm": 400, "cold": 30}
 _BUILD_RELEASE = "import pathlib, benchmarks.serving_world as world; world.build(pathlib.Path.cwd())"
 
 
-def _ours_and_peer(stack: ExitStack, workspace: Workspace, output: IO[str]) -> dict[str, process.Started]:
+def _ours_and_peer(
+    stack: ExitStack, workspace: Workspace, output: IO[str]
+) -> dict[str, process.RunningService]:
     variables = {
         environment.WORKSPACE: str(workspace.root),
         "BENTOML_HOME": str(workspace.storage.state("peer")),
@@ -52,7 +54,7 @@ def _ours_and_peer(stack: ExitStack, workspace: Workspace, output: IO[str]) -> d
     }
 
 
-def _first_release(stack: ExitStack, folder: Path, output: IO[str]) -> process.Started:
+def _first_release(stack: ExitStack, folder: Path, output: IO[str]) -> process.RunningService:
     variables, root = release.unpack(folder / "source"), folder / "workspace"
     root.mkdir()
     subprocess.run([sys.executable, "-c", _BUILD_RELEASE], cwd=root, env=os.environ | variables, check=True)
@@ -61,13 +63,13 @@ def _first_release(stack: ExitStack, folder: Path, output: IO[str]) -> process.S
 
 def _serve(
     stack: ExitStack, words: list[str], folder: Path, variables: dict[str, str], output: IO[str]
-) -> process.Started:
+) -> process.RunningService:
     port = free_port()
     # By way of `env`, since the child's keeper must still find this release.
     command = ["env", *(f"{name}={value}" for name, value in (variables | ONE_THREAD).items())]
     command += [sys.executable, "-m", *words, "--host", "127.0.0.1", "--port", str(port)]
     server = child(command, folder=folder, stdout=output, stderr=output)
-    return process.Started(f"http://127.0.0.1:{port}", stack.enter_context(server))
+    return process.RunningService(f"http://127.0.0.1:{port}", stack.enter_context(server))
 
 
 def _check_answers(contenders: Mapping[str, Contender], bodies: Sequence[bytes]) -> None:
@@ -89,7 +91,11 @@ def _lookups(url: str) -> np.ndarray:
 
 
 def race(
-    servers: Mapping[str, process.Started], bodies: Iterator[bytes], cache: str, rounds: int, connections: int
+    servers: Mapping[str, process.RunningService],
+    bodies: Iterator[bytes],
+    cache: str,
+    rounds: int,
+    connections: int,
 ) -> dict[str, Any]:
     contenders = {name: Contender(server, connections) for name, server in servers.items()}
     for name, server in servers.items():

@@ -80,7 +80,7 @@ def compile_model(
 
 def gate(job_json: str, candidate: Artifact, verdict: Artifact, metrics: Metrics) -> None:
     with _opened(job_json, "gate") as (storage, job):
-        from clickgate.registry.judging import registering
+        from clickgate.registry import registering
 
         logger.info("Judging on the holdout")
         features = _features(storage, job.config)
@@ -90,7 +90,7 @@ def gate(job_json: str, candidate: Artifact, verdict: Artifact, metrics: Metrics
 
 def register(job_json: str, candidate: Artifact, verdict: Artifact) -> str:
     with _opened(job_json, "register") as (storage, job):
-        from clickgate.registry.judging import registering
+        from clickgate.registry import registering
 
         marks.require_no_removal_since(storage, job.data.removals)
         return registering.register(storage, Path(candidate.path), Path(verdict.path), job.fingerprint)

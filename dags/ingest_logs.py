@@ -50,7 +50,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
     return dag
 
 
-def task_result(workspace: AirflowWorkspace, ingested: ingesting.Ingested) -> dict[str, Any]:
+def task_result(workspace: AirflowWorkspace, ingested: ingesting.IngestReport) -> dict[str, Any]:
     """What an ingesting task returns: the counts, a summary and the address of Data checks.
 
     The checks' findings are left out, because they can quote a log and no erasure reaches Airflow's database.
@@ -88,5 +88,5 @@ def follow_up(workspace: AirflowWorkspace, ingested: Any) -> None:
     fail_on_quarantine(ingested)
 
 
-def _outcome(returned: dict[str, Any]) -> ingesting.Ingested:
-    return ingesting.Ingested.model_validate(returned, extra="ignore")
+def _outcome(returned: dict[str, Any]) -> ingesting.IngestReport:
+    return ingesting.IngestReport.model_validate(returned, extra="ignore")

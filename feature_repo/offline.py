@@ -18,7 +18,7 @@ from clickgate.features.stages import key_of
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
-from clickgate.ingest.values.cells import TIME_TYPE, TYPES
+from clickgate.ingestion.values.cells import TIME_TYPE, TYPES
 from clickgate.storage.files import Files
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from clickgate.features.published import PUBLISHED_RECORD, PublishedFeatures, Pu
 from clickgate.features.tables import contents, online_rows, updating
 from clickgate.features.tables.erasing import without_erased
 from clickgate.features.views import View
-from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingestion.erasure.erasures import Erased
 from clickgate.registry.versions import views_in_use
 from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage import records

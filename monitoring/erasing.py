@@ -3,8 +3,8 @@
 import json
 import os
 
-from clickgate.ingest.stored.erasures import Erased
-from clickgate.ingest.stored.masking import masked
+from clickgate.ingestion.erasure.erasures import Erased
+from clickgate.ingestion.erasure.masking import masked
 from clickgate.monitoring import content_policy, dashboard, shared_copies
 from clickgate.storage.files import whole_file
 from clickgate.storage.stores import Storage

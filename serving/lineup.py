@@ -12,7 +12,7 @@ from typing import Literal
 from clickgate.config.schema import RESERVED, Schema
 from clickgate.features.stages import Stage, stages
 from clickgate.features.views import View, views
-from clickgate.ingest.values.chunks import folded
+from clickgate.ingestion.values.chunks import folded
 from clickgate.registry import deployments, versions
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics

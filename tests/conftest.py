@@ -51,7 +51,7 @@ def cli():
 @pytest.fixture
 def without_checks(monkeypatch):
     """Every delivery passes Great Expectations, which is most of a small one's cost. For tests of storage."""
-    monkeypatch.setattr("clickgate.ingest.checks.suite.run", lambda *_: ())
+    monkeypatch.setattr("clickgate.ingestion.checks.suite.run", lambda *_: ())
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import polars as pl
 
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.values.cells import conform
 from clickgate.runtime.workers import HERE
 from clickgate.training.data.dataset import Dataset
 

@@ -20,10 +20,10 @@ from benchmarks.inputs.manifests import untrained
 from clickgate.config.schema import ID, LABEL, SCORE, TIME, WEIGHT
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources import deliveries
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.storing import ingest
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.files import deliveries
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.storing import ingest
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.registry import deployments, versions
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load

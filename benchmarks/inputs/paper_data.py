@@ -11,8 +11,8 @@ import polars as pl
 from benchmarks.inputs.samples import Sample
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import TIME
-from clickgate.ingest.reading import read_for_scoring
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.reading import read_for_scoring
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.training.data.dataset import Dataset
 
 _LOTS = 100

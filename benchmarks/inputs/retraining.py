@@ -6,8 +6,7 @@ from pathlib import Path
 
 from clickgate.components.champion import predecessor_named, predecessor_of
 from clickgate.features.store import FeatureStore
-from clickgate.registry import marks, promotion, verdicts
-from clickgate.registry.judging import registering
+from clickgate.registry import marks, promotion, registering, verdicts
 from clickgate.training import steps
 from clickgate.training.builders import builder_for
 from clickgate.training.data.building import build_dataset

@@ -13,8 +13,8 @@ from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import TIME, Columns
 from clickgate.config.values import MICROSECOND
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import read_for_scoring
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.reading import read_for_scoring
+from clickgate.ingestion.sources.simulator import START
 from clickgate.storage import partitions
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.data.shards import SHARD_ROWS
@@ -77,7 +77,7 @@ def _already_split(name: str, folder: Path) -> Sample:
 
 
 def _build(name: str, workspace: Workspace, folder: Path) -> None:
-    from clickgate.ingest.storing import ingest
+    from clickgate.ingestion.storing import ingest
     from clickgate.training.data.building import build_dataset
 
     for entity, file in _FILES[name].items():

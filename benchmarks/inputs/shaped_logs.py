@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns, Schema
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.values.cells import TIME_TYPE
 
 
 @dataclass(frozen=True)

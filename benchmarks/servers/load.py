@@ -20,7 +20,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 
 @dataclass
 class Contender:
-    server: process.Started
+    server: process.RunningService
     connections: int
     rates: list[float] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)

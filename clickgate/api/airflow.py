@@ -13,6 +13,9 @@ def airflow_dags(*workspaces: str | Path) -> dict[str, Any]:
 
     Without arguments the workspaces are those in `CLICKGATE_WORKSPACES`, separated as in `PATH`.
     With several, each DAG's id starts with its workspace's `name`.
+
+    >>> "train_model" in clickgate.airflow_dags("ads")
+    True
     """
     from clickgate.dags import catalogue
 
@@ -20,7 +23,11 @@ def airflow_dags(*workspaces: str | Path) -> dict[str, Any]:
 
 
 def airflow_plugin(*workspaces: str | Path) -> type:
-    """An Airflow plugin that puts each workspace's dashboards and reports in the navigation."""
+    """An Airflow plugin that puts each workspace's dashboards and reports in the navigation.
+
+    >>> clickgate.airflow_plugin("ads").name
+    'clickgate'
+    """
     from clickgate.dags import plugin
 
     return plugin.build(_roots(workspaces))

@@ -51,5 +51,10 @@ class Model:
 
 
 def load(workspace: str | Path = ".", version: str | None = None) -> Model:
-    """Load a workspace's champion, or the version named."""
+    """Load a workspace's champion, or the version named.
+
+    >>> model = clickgate.load("ads")
+    >>> model.version, model.predict(polars.DataFrame({"ad_id": ["a1", "a2"]})).shape
+    ('v1', (2,))
+    """
     return Model(workspace, version)

@@ -7,6 +7,7 @@ import typer
 from clickgate.cli import (
     batches,
     compare,
+    dataset,
     erase,
     experiment,
     ingest,
@@ -36,6 +37,7 @@ for _module in (
     ingest,
     batches,
     erase,
+    dataset,
     train,
     online,
     compare,

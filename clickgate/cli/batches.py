@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
-from clickgate.errors import InputError
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
@@ -24,9 +23,9 @@ def batches(
     limit: Annotated[int | None, typer.Option(min=1, help="Show only the newest so many.")] = None,
 ) -> Result:
     """List the stored batches, newest first."""
-    from clickgate.workflows.batches import stored
+    from clickgate.workflows.batches import batches
 
-    found = stored(workspace, limit, every=every)
+    found = batches(workspace, limit, every=every)
     rows = [
         (b.id, f"{b.created:%Y-%m-%d %H:%M}", b.kind, f"{b.rows:,}", printable(b.source), printable(_note(b)))
         for b in found
@@ -68,19 +67,16 @@ def redefine(
     ] = False,
 ) -> Result:
     """Go on after changing the label, time, id, weight, zone or negative rate of a stored log."""
-    from clickgate.workflows.batches import redefine_new_deliveries, redefine_stored
+    from clickgate.workflows.batches import redefine
 
-    if stored == new_deliveries or (new_deliveries and (files or drop_missing)):
-        raise InputError("Give either --new-deliveries alone, or --stored.")
+    done = redefine(
+        workspace, *files or (), stored=stored, new_deliveries=new_deliveries, drop_missing=drop_missing
+    )
     if stored:
-        done = redefine_stored(workspace, files or (), drop_missing=drop_missing)
         text = f"Read {done.read_again:,} batches again, and removed {len(done.removed):,}."
     else:
-        done = redefine_new_deliveries(workspace)
         text = f"New files are read under today's {', '.join(done.changed) or 'settings, as before'}."
-    for warning in done.warnings:
-        typer.echo(f"Warning: {printable(warning)}", err=True)
-    return Result(asdict(done), text)
+    return Result(asdict(done), text, warnings=done.warnings)
 
 
 def _note(batch: "ListedBatch") -> str:

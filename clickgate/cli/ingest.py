@@ -10,7 +10,7 @@ from clickgate.errors import InputError, RefusedError
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
-    from clickgate.workflows.ingesting import Ingested
+    from clickgate.workflows.ingesting import IngestReport
 
 app = typer.Typer()
 
@@ -65,7 +65,7 @@ def quarantine(
             {"dismissed": batch}, f"Dismissed batch {batch}. retention.quarantine now applies to it."
         )
     if batch is None:
-        held = ingesting.quarantined(workspace, limit)
+        held = ingesting.quarantine(workspace, limit)
         rows = [
             (b.id, f"{b.created:%Y-%m-%d %H:%M}", b.status, b.quarantined, printable(b.source)) for b in held
         ]
@@ -93,7 +93,7 @@ def replay(
     return show_ingested(ingesting.replay(workspace, batch))
 
 
-def show_ingested(ingested: "Ingested") -> Result:
+def show_ingested(ingested: "IngestReport") -> Result:
     for warning in ingested.warnings:
         typer.echo(f"Warning: {warning}", err=True)
     status = RefusedError.exit_status if ingested.refused else 0

@@ -144,7 +144,7 @@ def freeze(workspace: Path, reason: Reason = "", actor: Actor = "") -> Result:
     """Pause automatic promotion."""
     from clickgate.workflows import promoting
 
-    return _show(promoting.set_frozen(workspace, True, reason=reason, actor=actor))
+    return _show(promoting.freeze(workspace, reason=reason, actor=actor))
 
 
 @app.command()
@@ -153,7 +153,7 @@ def unfreeze(workspace: Path, reason: Reason = "", actor: Actor = "") -> Result:
     """Resume automatic promotion."""
     from clickgate.workflows import promoting
 
-    return _show(promoting.set_frozen(workspace, False, reason=reason, actor=actor))
+    return _show(promoting.unfreeze(workspace, reason=reason, actor=actor))
 
 
 def _show(serving: "Serving") -> Result:

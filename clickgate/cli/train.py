@@ -81,7 +81,7 @@ def pipeline(workspace: Path, target: Annotated[Path, typer.Argument(metavar="FI
     """Compile the Kubeflow pipeline to YAML, set to train on the logs stored so far."""
     from clickgate.workflows import training
 
-    training.export_pipeline(workspace, target)
+    training.pipeline(workspace, target)
     return Result({"pipeline": target}, f"Wrote {target}.")
 
 

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from clickgate.config import Config
 from clickgate.config.schema import TIME, Field, Schema
 from clickgate.config.values import Frozen
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values.cells import TIME_TYPE, column
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import TIME_TYPE, column
 from clickgate.storage import partitions
 from clickgate.storage.files import Files, as_parquet
 from clickgate.storage.stores import Storage

@@ -8,7 +8,7 @@ from clickgate.config.schema import ID, TIME, Recent
 from clickgate.features.counts import KEY, first_stamp, settings
 from clickgate.features.stages import key_of
 from clickgate.features.views import STAMP, View
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.objectives import Objective
 
 _ITEMS = "items"

@@ -13,7 +13,7 @@ import polars as pl
 from clickgate.config.schema import TIME, Derived, Field, Schema
 from clickgate.errors import InputError
 from clickgate.features.views import KEY_SEPARATOR, View, views
-from clickgate.ingest.values.cells import TIME_TYPE, column, conform
+from clickgate.ingestion.values.cells import TIME_TYPE, column, conform
 
 _NO_PLANNING = pl.QueryOptFlags.none()
 """On a request's few rows, optimising the query would take longer than running it."""

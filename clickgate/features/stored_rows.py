@@ -18,8 +18,8 @@ from clickgate.features import counts
 from clickgate.features.published import published
 from clickgate.features.tables.pieces import END
 from clickgate.features.views import views
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values.cells import TIME_TYPE, column
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import TIME_TYPE, column
 from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage

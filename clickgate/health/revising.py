@@ -13,7 +13,7 @@ from clickgate.health.acting.alerts import could_raise, queue_for_webhook, updat
 from clickgate.health.readings import NEEDS_LABELS, Alert, Reading, Window
 from clickgate.health.state import Event, Lateness, MonitorState
 from clickgate.health.window_state import judge_window
-from clickgate.ingest.stored.corrections import is_small
+from clickgate.ingestion.stored.corrections import is_small
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.storage.ledger import Ledger
 

@@ -7,12 +7,12 @@ from clickgate.labels import scope, state, upgrades
 from clickgate.labels.join import join
 from clickgate.labels.scope import Span
 from clickgate.labels.served import windows
-from clickgate.labels.summary import Joined
+from clickgate.labels.summary import JoinResult
 from clickgate.storage import merging
 from clickgate.storage.stores import Storage
 
 
-def label_due(storage: Storage, config: Config, now: datetime) -> tuple[list[Span], Joined | None]:
+def label_due(storage: Storage, config: Config, now: datetime) -> tuple[list[Span], JoinResult | None]:
     """Store and label the windows whose wait for clicks has passed, and return them with the join's totals.
 
     They stay due until `windows.advance` is called. The caller holds `traffic_lock`.

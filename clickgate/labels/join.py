@@ -9,8 +9,8 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME
-from clickgate.ingest.stored.two_streams import LOGGED
-from clickgate.ingest.values.times import EARLIEST
+from clickgate.ingestion.stored.two_streams import LOGGED
+from clickgate.ingestion.values.times import EARLIEST
 from clickgate.labels import changes, gaps, labelled, matching, scope, state, summary
 from clickgate.labels.database import Database, clear_spilled
 from clickgate.labels.scope import Scope, spans_of, widened
@@ -27,7 +27,7 @@ _FOLDER = "matching"
 _KEYS = pl.Schema({name: KEYS[name] for name in (PLACE, ID, TIME, LOGGED)})
 
 
-def join(storage: Storage, config: Config, *, complete: bool = False) -> summary.Joined | None:
+def join(storage: Storage, config: Config, *, complete: bool = False) -> summary.JoinResult | None:
     """Label and correct the log. Returns None if there are no two streams and no served row has changed.
 
     `complete` says that every click of the impressions that now wait has been delivered.

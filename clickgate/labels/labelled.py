@@ -5,9 +5,9 @@ import uuid
 import polars as pl
 
 from clickgate.config.schema import ID, RESERVED, SCORE, TIME, WEIGHT
-from clickgate.ingest.intake import writer
-from clickgate.ingest.stored import corrections
-from clickgate.ingest.stored.two_streams import LOGGED, derived_from, name_of
+from clickgate.ingestion.intake import writer
+from clickgate.ingestion.stored import corrections
+from clickgate.ingestion.stored.two_streams import LOGGED, derived_from, name_of
 from clickgate.labels.scope import Scope
 from clickgate.labels.served.traffic import PRESUMED, ROUTE
 from clickgate.storage import batches, partitions

@@ -6,8 +6,8 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
-from clickgate.ingest.stored.two_streams import UNTIMED
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.stored.two_streams import UNTIMED
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.database import Database
 from clickgate.labels.scope import Scope, Span, widened
 from clickgate.storage import partitions

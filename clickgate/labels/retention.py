@@ -9,7 +9,7 @@ from datetime import datetime
 
 from clickgate.config import Config
 from clickgate.config.monitoring import Monitoring
-from clickgate.ingest.stored.two_streams import SERVED, derived_from, has_two_streams
+from clickgate.ingestion.stored.two_streams import SERVED, derived_from, has_two_streams
 from clickgate.labels import changes, scope, state
 from clickgate.labels.served import traffic, windows
 from clickgate.storage import partitions

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from clickgate.config import Config
-from clickgate.ingest.stored.two_streams import SERVED
+from clickgate.ingestion.stored.two_streams import SERVED
 from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.partitions import CLICKED, IMPRESSIONS, Partition

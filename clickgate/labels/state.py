@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal, Self
 
 from clickgate.config.values import Duration, Frozen
-from clickgate.ingest.stored.two_streams import SERVED
+from clickgate.ingestion.stored.two_streams import SERVED
 from clickgate.labels.scope import Scope
 from clickgate.storage import partitions, records
 from clickgate.storage.ledger import Transaction

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from clickgate.config import Config
 from clickgate.config.values import Frozen
-from clickgate.ingest.stored.two_streams import has_two_streams
+from clickgate.ingestion.stored.two_streams import has_two_streams
 from clickgate.labels import changes, scope, state
 from clickgate.labels.scope import Scope
 from clickgate.storage.stores import Storage
@@ -99,7 +99,7 @@ class Streams(Frozen):
         return found
 
 
-class Joined(Streams):
+class JoinResult(Streams):
     """The totals after one join, and what that join changed."""
 
     newly_labelled: int = 0
@@ -130,14 +130,14 @@ def current(storage: Storage, config: Config) -> Streams | None:
 
 def after_join(
     storage: Storage, config: Config, *, labelled: int, corrected: int, withdrawn: int
-) -> Joined | None:
+) -> JoinResult | None:
     """The totals of the files' impressions, or else of the served ones, with what this join changed."""
     own = scope.of_files(storage, config)
     if not state.is_in_use(own):
         if not labelled + corrected + withdrawn:
             return None
         own = scope.of_service(storage, config)
-    return Joined.of(own, newly_labelled=labelled, newly_corrected=corrected, newly_withdrawn=withdrawn)
+    return JoinResult.of(own, newly_labelled=labelled, newly_corrected=corrected, newly_withdrawn=withdrawn)
 
 
 def has_unlabelled_impressions(storage: Storage, config: Config) -> bool:

@@ -117,7 +117,7 @@ def set_frozen(storage: Storage, frozen: bool, *, actor: str, reason: str) -> De
     )
 
 
-def check(ledger: Ledger, request: Request, state: State) -> verdicts.Judged:
+def check(ledger: Ledger, request: Request, state: State) -> verdicts.StoredVerdict:
     """Raise unless the request may go ahead from `state`; return the verdict that it rests on."""
     name = request.version
     if request.question:

@@ -24,7 +24,7 @@ TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True)
-class Judged:
+class StoredVerdict:
     """A verdict as the ledger holds it."""
 
     version: str
@@ -54,8 +54,10 @@ class Judged:
         return self.report.removesuffix(".html") + "-probe.parquet"
 
 
-def record(storage: Storage, version: str, verdict: "Verdict", report: str, probe: "pl.DataFrame") -> Judged:
-    judged = Judged(
+def record(
+    storage: Storage, version: str, verdict: "Verdict", report: str, probe: "pl.DataFrame"
+) -> StoredVerdict:
+    judged = StoredVerdict(
         version=version,
         champion=verdict.champion,
         outcome=verdict.outcome,
@@ -69,20 +71,20 @@ def record(storage: Storage, version: str, verdict: "Verdict", report: str, prob
     return _with_marks(judged, marks.every(storage.ledger))
 
 
-def latest(ledger: Ledger, version: str) -> Judged | None:
+def latest(ledger: Ledger, version: str) -> StoredVerdict | None:
     return next(iter(recent(ledger, 1, version)), None)
 
 
-def recent(ledger: Ledger, limit: int | None = None, version: str | None = None) -> list[Judged]:
+def recent(ledger: Ledger, limit: int | None = None, version: str | None = None) -> list[StoredVerdict]:
     """The verdicts on every version, or on the one named, newest first.
 
     A verdict that rests on a removed batch comes back as failed, with a first check that says why.
     """
     rows, every_mark = version_rows.verdicts(ledger, limit, version), marks.every(ledger)
-    return [_with_marks(Judged(**row), every_mark) for row in rows]
+    return [_with_marks(StoredVerdict(**row), every_mark) for row in rows]
 
 
-def _with_marks(judged: Judged, every_mark: Sequence[Mark]) -> Judged:
+def _with_marks(judged: StoredVerdict, every_mark: Sequence[Mark]) -> StoredVerdict:
     own = tuple(mark for mark in every_mark if mark.version == judged.version and mark.touches(judged.report))
     if not own:
         return judged

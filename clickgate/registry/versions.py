@@ -12,7 +12,7 @@ from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.views import View, views
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
 from clickgate.storage import disposal, version_rows
 from clickgate.storage.files import Files
 from clickgate.storage.ledger import Ledger, Transaction

@@ -1,3 +1,3 @@
 """The version number of this release. pyproject.toml reads it from here."""
 
-VERSION = "0.3.0"
+__version__ = VERSION = "0.3.0"

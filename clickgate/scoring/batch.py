@@ -6,7 +6,7 @@ import polars as pl
 
 from clickgate.config.schema import SCORE, Schema
 from clickgate.features.store import FeatureStore
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.values.cells import conform
 from clickgate.scoring.model import CompiledModel
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from clickgate.config.schema import SCORE, TIME, WEIGHT
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.objectives import Objective
 from clickgate.objectives.metrics import AnyFloats, Floats, group_numbers
 

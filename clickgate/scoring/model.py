@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding.columns import Columns, NotConformedError
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.values.cells import conform
 from clickgate.objectives import objectives_of
 from clickgate.runtime.threads import available_cpus, in_parallel
 from clickgate.scoring import file, upgrades

@@ -11,7 +11,7 @@ from clickgate.runtime.folders import folder_of
 from clickgate.runtime.release import VERSION
 from clickgate.training.builders import builder_for
 
-_PACKAGES = ("config", "feature_repo", "features", "ingest", "models", "objectives", "scoring", "training")
+_PACKAGES = ("config", "feature_repo", "features", "ingestion", "models", "objectives", "scoring", "training")
 """The packages whose code runs between a stored row and a compiled model."""
 _PIECES = re.compile(
     r"""(?P<comment>\#[^\n]*)
@@ -28,7 +28,7 @@ _LINE_END = re.compile(r"\s*\n")
 
 @functools.cache
 def code_version() -> str:
-    """The release and a digest of its training code, such as `0.1.0+3f9a1c07e2`."""
+    """The release and a digest of its training code, such as `0.3.0+3f9a1c07e2`."""
     digest = hashlib.sha256()
     for package in _PACKAGES:
         for path in sorted(folder_of(package).rglob("*.py")):

@@ -10,7 +10,7 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import WEIGHT
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.objectives import objectives_of
 from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import Estimate

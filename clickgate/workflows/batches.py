@@ -6,13 +6,12 @@ from pathlib import Path
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.ingest.intake import incoming
-from clickgate.ingest.stored.stored_settings import OtherSettingsError
+from clickgate.ingestion.files import incoming
+from clickgate.ingestion.stored.stored_settings import OtherSettingsError
 from clickgate.labels.summary import waiting_by_batch
 from clickgate.registry import deployments, marks
 from clickgate.runtime.login import login
-from clickgate.storage import batches
-from clickgate.storage.batches import Removal
+from clickgate.storage.batches import Removal, newest
 from clickgate.storage.partitions import LostFileError
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.ingesting import BatchSummary
@@ -32,7 +31,7 @@ class ListedBatch(BatchSummary):
     """How many of its impressions still wait for their clicks."""
 
 
-class Removed(Frozen):
+class RemovedBatch(Frozen):
     """A batch that has been removed, and what had already been made from it."""
 
     batch: str
@@ -81,8 +80,12 @@ class Removed(Frozen):
 
 
 @workflow
-def stored(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
-    """List the stored batches, newest first. `every` adds the removed and the quarantined ones."""
+def batches(workspace: Workspace, limit: int | None = None, *, every: bool = False) -> list[ListedBatch]:
+    """List the stored batches, newest first. `every` adds the removed and the quarantined ones.
+
+    >>> [batch.kind for batch in clickgate.batches("ads")]
+    ['log', 'entity-ad']
+    """
     statuses = ("stored", "removed", "quarantined") if every else ("stored",)
     waiting = waiting_by_batch(workspace.storage, workspace.config)
     return [
@@ -92,13 +95,18 @@ def stored(workspace: Workspace, limit: int | None = None, *, every: bool = Fals
             incomplete=batch.incomplete,
             waiting=waiting[batch.id],
         )
-        for batch in batches.newest(workspace.ledger, limit, status=statuses)
+        for batch in newest(workspace.ledger, limit, status=statuses)
     ]
 
 
 @workflow
-def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") -> Removed:
-    """Take a stored batch out of everything that is made from now on."""
+def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") -> RemovedBatch:
+    """Take a stored batch out of everything that is made from now on.
+
+    >>> newest = clickgate.batches("ads")[0]
+    >>> clickgate.remove("ads", newest.id, reason="bot traffic").rows
+    20000
+    """
     if not reason.strip():
         raise InputError("Say why, with --reason: it is kept in the ledger.")
     gone, incomplete = removal.remove(workspace, batch, _removal(workspace, reason, actor))
@@ -113,7 +121,7 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
     ]
     learned, judged = (tuple(m.version for m in new if m.kind == kind) for kind in ("learned", "judged"))
     champion = deployments.current(workspace.ledger).state.champion
-    return Removed(
+    return RemovedBatch(
         batch=gone.id,
         source=gone.source,
         rows=gone.rows + gone.replaced,
@@ -130,7 +138,31 @@ def remove(workspace: Workspace, batch: str, *, reason: str, actor: str = "") ->
 
 
 @workflow
-def redefine_new_deliveries(workspace: Workspace) -> redefining.Redefined:
+def redefine(
+    workspace: Workspace,
+    *files: str | Path,
+    stored: bool = False,
+    new_deliveries: bool = False,
+    drop_missing: bool = False,
+) -> redefining.Redefinition:
+    """Go on after a change to a setting that decides how logs are read, such as the label or the time zone.
+
+    `new_deliveries` keeps the stored rows, and applies the change to new files only. `stored` reads every
+    stored batch again. `files` are then where else to look for their files, and `drop_missing` removes the
+    batches whose files are not found.
+
+    >>> clickgate.redefine("ads", new_deliveries=True).read_again
+    0
+    """
+    if stored == new_deliveries or (new_deliveries and (files or drop_missing)):
+        raise InputError("Give either --new-deliveries alone, or --stored.")
+    if stored:
+        return redefine_stored(workspace, files, drop_missing=drop_missing)
+    return redefine_new_deliveries(workspace)
+
+
+@workflow
+def redefine_new_deliveries(workspace: Workspace) -> redefining.Redefinition:
     """Keep the stored rows as they are, and read files under today's settings from now on."""
     return redefining.for_new_deliveries(workspace)
 
@@ -138,7 +170,7 @@ def redefine_new_deliveries(workspace: Workspace) -> redefining.Redefined:
 @workflow
 def redefine_stored(
     workspace: Workspace, files: Sequence[str | Path] = (), *, drop_missing: bool = False
-) -> redefining.Redefined:
+) -> redefining.Redefinition:
     """Read every stored batch again under today's settings. `files` are where else to look for them."""
     drop = _removal(workspace, "it could not be read again under new settings", "") if drop_missing else None
     redefined = redefining.for_stored_rows(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from clickgate.ingest.stored.leftovers import follow_other_machines
+from clickgate.ingestion.erasure.leftovers import follow_other_machines
 from clickgate.integrations.mlflow import Tracker
 from clickgate.runtime.failures import explained
 from clickgate.storage.pairing import MismatchError

@@ -10,9 +10,8 @@ from urllib.parse import unquote
 
 from clickgate.config.addresses import address_in
 from clickgate.errors import InputError
-from clickgate.ingest.intake import incoming
-from clickgate.ingest.sources import deliveries
-from clickgate.ingest.sources.deliveries import Delivery
+from clickgate.ingestion.files import deliveries, incoming
+from clickgate.ingestion.files.deliveries import Delivery
 from clickgate.workflows import ingesting, monitoring
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
@@ -23,7 +22,7 @@ _LOCAL_PROTOCOLS = ("file://", "local://")
 @workflow
 def ingest(
     workspace: Workspace, *files: str, entity: str | None = None, clicks: bool = False
-) -> ingesting.Ingested:
+) -> ingesting.IngestReport:
     if not files:
         _require_no_link_out(workspace)
     for file in files:

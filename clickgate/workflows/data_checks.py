@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from clickgate.errors import InputError
-from clickgate.ingest.checks import attention, quarantine
-from clickgate.ingest.sources.unfinished import UnfinishedFile
+from clickgate.ingestion.checks import attention, quarantine
+from clickgate.ingestion.files.unfinished import UnfinishedFile
 from clickgate.runtime.login import login
 from clickgate.storage import batches, journal
 from clickgate.storage.batches import Batch
@@ -59,7 +59,10 @@ def checked_batch(workspace: Workspace, batch: str) -> CheckedBatch:
 
 @workflow
 def dismiss(workspace: Workspace, batch: str, *, reason: str = "", actor: str = "") -> None:
-    """Say that a quarantined batch needs nothing more. It stays in quarantine, and can still be replayed."""
+    """Say that a quarantined batch needs nothing more. It stays in quarantine, and can still be replayed.
+
+    >>> clickgate.dismiss("ads", clickgate.quarantine("ads")[0].id, reason="sent by mistake")
+    """
     found = quarantine.find(workspace.ledger, batch)
     if found.status != "quarantined":
         raise InputError(f"Batch {found.id} is {found.status}; only a quarantined one can be dismissed.")

@@ -14,9 +14,9 @@ from clickgate.config.schema import ID
 from clickgate.config.values import Frozen
 from clickgate.evaluation import first_seen
 from clickgate.feature_repo.publishing import publish_without
-from clickgate.ingest.stored import erasures, leftovers
-from clickgate.ingest.stored.erasures import Erased, Erasure
-from clickgate.ingest.stored.masking import masked
+from clickgate.ingestion.erasure import erasures, leftovers
+from clickgate.ingestion.erasure.erasures import Erased, Erasure
+from clickgate.ingestion.erasure.masking import masked
 from clickgate.monitoring.erasing import mask_reports
 from clickgate.registry import deployments, versions
 from clickgate.runtime.login import login
@@ -80,14 +80,22 @@ class ErasureReport(Frozen):
 def erase(
     workspace: Workspace, column: str, *values: str | int, reason: str, actor: str = ""
 ) -> ErasureReport:
-    """Take the rows that have one of `values` in `column` out of every store, and keep them out."""
+    """Take the rows that have one of `values` in `column` out of every store, and keep them out.
+
+    >>> clickgate.erase("ads", "user_id", "u7", reason="the user asked").rows > 0
+    True
+    """
     request(workspace, column, *values, reason=reason, actor=actor)
     return finish(workspace)
 
 
 @workflow
 def drop_column(workspace: Workspace, column: str, *, reason: str, actor: str = "") -> ErasureReport:
-    """Take a column that nothing reads out of the stored log, side tables and predictions. The rows stay."""
+    """Take a column that nothing reads out of the stored log, side tables and predictions. The rows stay.
+
+    >>> clickgate.drop_column("ads", "true_probability", reason="never needed").rows
+    0
+    """
     requests.for_column(workspace, column, actor or login(), reason)
     return finish(workspace)
 

@@ -65,7 +65,12 @@ class TrialsResult(Frozen):
 def try_settings(
     workspace: Workspace, *changes: str | Path | Mapping[str, Any], dense: bool = False
 ) -> TrialsResult:
-    """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows."""
+    """Compare each set of `changes`, a YAML file or a dictionary, with today's settings on the same rows.
+
+    >>> tried = clickgate.try_settings("ads", {"model": "fm"})
+    >>> [trial.model for trial in tried.trials]
+    ['fm']
+    """
     rows, track = plan_rows(workspace.storage, workspace.config), Tracker(workspace.storage, workspace.config)
     named = [
         (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
@@ -101,10 +106,14 @@ def _read(path: Path) -> dict[str, Any]:
 
 @workflow
 def compare(
-    workspace: Workspace, models: Sequence[str] = (), *, dense: bool = False, plot: Path | None = None
+    workspace: Workspace, models: Sequence[str] = (), *, dense: bool = False, plot: str | Path | None = None
 ) -> FamilyComparison:
-    """Train several families on the same rows, and plot their quality against their speed."""
-    target = plot or workspace.root / "compare.png"
+    """Train several families on the same rows, and plot their quality against their speed.
+
+    >>> [entry.model for entry in clickgate.compare("ads", ["lr", "fm"]).models]
+    ['lr', 'fm']
+    """
+    target = Path(plot or workspace.root / "compare.png")
     if target.suffix not in _PLOT_SUFFIXES:
         raise InputError(f"--plot {target}: the name must end in one of {', '.join(_PLOT_SUFFIXES)}.")
     names = dict.fromkeys(

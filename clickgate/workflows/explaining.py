@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.evaluation.explaining import contributions, weighing
 from clickgate.evaluation.importance import Shuffling
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import RowsToScore, read_for_scoring
+from clickgate.ingestion.reading import RowsToScore, read_for_scoring
 from clickgate.registry import deployments, rivals, versions
 from clickgate.scoring.batch import at_position
 from clickgate.scoring.model import CompiledModel
@@ -20,7 +20,7 @@ _PAIRED_FIELDS, _LISTED_PAIRS = 20, 20
 
 
 @dataclass(frozen=True)
-class Explained:
+class Explanation:
     """The importance of a version's fields and pairs of fields, and what made up some rows' scores."""
 
     version: str
@@ -39,8 +39,14 @@ class Explained:
 
 
 @workflow
-def explain(workspace: Workspace, file: str | Path | None = None, *, version: str | None = None) -> Explained:
-    """Each field's importance and the strongest pairs; with a `file`, also why each row got its score."""
+def explain(
+    workspace: Workspace, file: str | Path | None = None, *, version: str | None = None
+) -> Explanation:
+    """Each field's importance and the strongest pairs; with a `file`, also why each row got its score.
+
+    >>> "ad_id" in clickgate.explain("ads").fields["field"]
+    True
+    """
     storage, config = workspace.storage, workspace.config
     chosen, warnings = deployments.version_or_champion(storage.ledger, version), list[str]()
     features = FeastStore(storage, config, warn=warnings.append)
@@ -59,7 +65,7 @@ def explain(workspace: Workspace, file: str | Path | None = None, *, version: st
         read = read_for_scoring(file, config, served.schema)
         by_row = _by_row(served, read, features, config.serving.position, typical=rows.rows)
         warnings += read.warnings
-    return Explained(
+    return Explanation(
         version=chosen.name,
         measure=model.objectives.main.task.metric,
         about=f"{shuffling.rows.rows.height:,} {about}",

@@ -27,7 +27,11 @@ class ExportedModel(Frozen):
 
 @workflow
 def export(workspace: Workspace, version: str, file: str | Path) -> ExportedModel:
-    """Write one standard ONNX file that takes raw values and gives the version's scores."""
+    """Write one standard ONNX file that takes raw values and gives the version's scores.
+
+    >>> clickgate.export("ads", "v1", "model.onnx").file.name
+    'model.onnx'
+    """
     from clickgate.scoring.onnx import vocabulary
     from clickgate.scoring.onnx.exporting import to_onnx
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.ingest import storing
-from clickgate.ingest.checks import quarantine
+from clickgate.ingestion import storing
+from clickgate.ingestion.checks import quarantine as set_aside
 from clickgate.integrations.ray import workers_for
-from clickgate.labels.summary import Joined, has_unlabelled_impressions
+from clickgate.labels.summary import JoinResult, has_unlabelled_impressions
 from clickgate.storage import batches
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.refreshing import refresh_labels_and_features
@@ -19,7 +19,7 @@ from clickgate.workflows.workspace import Workspace
 
 
 class BatchSummary(Frozen):
-    """What became of one file. The counts are those of `Ingested`."""
+    """What became of one file. The counts are those of `IngestReport`."""
 
     id: str
     kind: str
@@ -46,7 +46,7 @@ class BatchSummary(Frozen):
         return cls(**batch.model_dump(include=set(cls.model_fields)), warnings=warnings)
 
 
-class Ingested(Frozen):
+class IngestReport(Frozen):
     """What one call of `ingest` or `replay` did with its files."""
 
     rows: int
@@ -65,7 +65,7 @@ class Ingested(Frozen):
     batches: tuple[BatchSummary, ...]
     removed: tuple[str, ...] = ()
     """The batches whose files have left a Delta table."""
-    streams: Joined | None = None
+    streams: JoinResult | None = None
     """How the join of impressions and clicks stands, if those come in separate files."""
     warnings: tuple[str, ...] = ()
     """What the join has corrected or cannot settle. Each batch has its own warnings."""
@@ -108,10 +108,15 @@ def ingest(
     entity: str | None = None,
     clicks: bool = False,
     clicks_complete: bool = False,
-) -> Ingested:
+) -> IngestReport:
     """Check and store logs, an `entity`'s side table or `clicks`. By default, from `source.folder`.
 
     `clicks_complete` says that the impressions which then still wait have had all their clicks.
+
+    >>> clickgate.ingest("ads", "logs/ads.csv", entity="ad").refused
+    False
+    >>> clickgate.ingest("ads", "logs/impressions.csv").rows
+    20000
     """
     if clicks_complete and not has_unlabelled_impressions(workspace.storage, workspace.config):
         raise InputError("--clicks-complete is for impressions that were served, or came without labels.")
@@ -131,7 +136,7 @@ def ingest(
 @workflow
 def ingest_streams(
     workspace: Workspace, impressions: Sequence[str | Path], clicks: Sequence[str | Path]
-) -> Ingested:
+) -> IngestReport:
     """Check and store impressions without a label and their clicks, and join the two."""
     outcome = storing.ingest(
         workspace.storage,
@@ -144,32 +149,48 @@ def ingest_streams(
 
 
 @workflow
-def replay(workspace: Workspace, batch: str) -> Ingested:
-    """Ingest a quarantined batch again, under today's settings."""
+def replay(workspace: Workspace, batch: str) -> IngestReport:
+    """Ingest a quarantined batch again, under today's settings.
+
+    >>> clickgate.replay("ads", clickgate.quarantine("ads")[0].id).refused
+    True
+    """
     return _publish(workspace, storing.replay(workspace.storage, workspace.config, batch), named=True)
 
 
 @workflow
-def quarantined(workspace: Workspace, limit: int) -> list[BatchSummary]:
-    """The batches that were not stored in full, newest first."""
+def quarantine(workspace: Workspace, limit: int = 20) -> list[BatchSummary]:
+    """List the batches that were not stored in full, newest first.
+
+    >>> _ = Path("no-label.csv").write_text("impression_id,time\\nx,2026-01-01T00:00\\n")
+    >>> clickgate.ingest("ads", "no-label.csv").refused
+    True
+    >>> [batch.status for batch in clickgate.quarantine("ads")]
+    ['quarantined']
+    """
     return [BatchSummary.of(b) for b in batches.recent(workspace.ledger) if b.reason or b.quarantined][:limit]
 
 
 @workflow
-def bad_rows(workspace: Workspace, batch: str, limit: int) -> BadRows:
-    """The first `limit` rows of a batch that were not stored, each with its line and the reason."""
-    found = quarantine.find(workspace.ledger, batch)
+def bad_rows(workspace: Workspace, batch: str, limit: int = 20) -> BadRows:
+    """The first `limit` rows of a batch that were not stored, each with its line and the reason.
+
+    >>> batch = clickgate.quarantine("ads")[0]
+    >>> clickgate.bad_rows("ads", batch.id).batch == batch
+    True
+    """
+    found = set_aside.find(workspace.ledger, batch)
     report = workspace.files.local(found.report) if found.report else None
     return BadRows(
-        BatchSummary.of(found), quarantine.bad_rows(workspace.files, found).head(limit).to_dicts(), report
+        BatchSummary.of(found), set_aside.bad_rows(workspace.files, found).head(limit).to_dicts(), report
     )
 
 
 def _publish(
     workspace: Workspace, outcome: storing.IngestResult, *, named: bool, clicks_complete: bool = False
-) -> Ingested:
+) -> IngestReport:
     streams = refresh_labels_and_features(workspace, clicks_complete=clicks_complete)
-    return Ingested(
+    return IngestReport(
         rows=outcome.rows,
         duplicates=outcome.duplicates,
         replaced=outcome.replaced,

@@ -54,7 +54,11 @@ class JudgedVersion(Frozen):
 
 @workflow
 def verdict(workspace: Workspace, version: str) -> JudgedVersion:
-    """The latest verdict on a version."""
+    """The latest verdict on a version.
+
+    >>> clickgate.verdict("ads", "v1").verdict
+    'pass'
+    """
     found = versions.get(workspace.ledger, version)
     judged, manifest = verdicts.latest(workspace.ledger, found.name), found.manifest
     if judged is None:
@@ -93,11 +97,15 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
 @workflow
 @tracked
 def judge(workspace: Workspace, version: str) -> JudgedVersion:
-    """Judge a version on the newest rows, against today's champion. The champion keeps the verdict it has."""
+    """Judge a version on the newest rows, against today's champion. The champion keeps the verdict it has.
+
+    >>> clickgate.judge("ads", "v1").verdict
+    'pass'
+    """
     found = versions.get(workspace.ledger, version)
     is_champion = found.name == deployments.current(workspace.ledger).state.champion
     if not (is_champion and verdicts.latest(workspace.ledger, found.name)):
-        from clickgate.registry.judging.registering import judge_again
+        from clickgate.registry.registering import judge_again
 
         storage, config = workspace.storage, workspace.config
         features = FeastStore(storage, config, workers=workers_for(storage, config.compute))

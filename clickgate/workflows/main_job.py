@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 class RunResult(Frozen):
     """What the main job stored and trained, and the champion after it."""
 
-    ingested: ingesting.Ingested
+    ingested: ingesting.IngestReport
     trained: training.TrainedVersion | None
     """The new version, or None if a file was refused: nothing is trained on a part of what was given."""
     champion: str | None
@@ -36,6 +36,9 @@ def run(
     """Ingest, train, prune and gate; then package and promote a version that passes.
 
     With `clicks`, the `files` are impressions without a label.
+
+    >>> clickgate.run("ads", "later/impressions.csv").champion
+    'v2'
     """
     training.with_choices(workspace, model)  # refuse a wrong name before storing anything
     with nullcontext() if workspace.config.kubeflow.host else local.started_early(workspace.config.kubeflow):

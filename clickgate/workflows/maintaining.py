@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.config.values import Frozen
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
 from clickgate.workflows import erasing
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.refreshing import refresh_labels_and_features
@@ -32,7 +32,11 @@ class Reconciliation(Frozen):
 
 @workflow
 def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.CleaningReport:
-    """Clear what the `retention` settings no longer keep, and finish any erasure. `dry_run` only lists."""
+    """Clear what the `retention` settings no longer keep, and finish any erasure. `dry_run` only lists.
+
+    >>> clickgate.clean("ads", dry_run=True).log_rows
+    0
+    """
     cleared = cleaning.clean(workspace, dry_run=dry_run)
     if not dry_run and erasures.count(workspace.ledger, finished=True) < erasures.count(workspace.ledger):
         return replace(cleared, warnings=erasing.finish(workspace).warnings)
@@ -41,7 +45,11 @@ def clean(workspace: Workspace, *, dry_run: bool = False) -> cleaning.CleaningRe
 
 @workflow
 def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciliation:
-    """Make the ledger and the store agree again, after one was lost or restored from an older backup."""
+    """Make the ledger and the store agree again, after one was lost or restored from an older backup.
+
+    >>> clickgate.reconcile("ads").problems
+    ()
+    """
     changes = reconciling.reconcile(workspace, dry_run=dry_run)
     if dry_run:
         return Reconciliation(changes=changes)
@@ -55,11 +63,15 @@ def reconcile(workspace: Workspace, *, dry_run: bool = False) -> Reconciliation:
     return Reconciliation(changes=changes, problems=tuple(found.problems), warnings=warnings)
 
 
-def doctor(folder: Path | None = None) -> Diagnosis:
-    """Check the install, and the workspace in `folder` or, if there is one, here."""
+def doctor(folder: str | Path | None = None) -> Diagnosis:
+    """Check the install, and the workspace in `folder` or, if there is one, here.
+
+    >>> clickgate.doctor("ads").healthy
+    True
+    """
     findings = list(diagnosis.packages())
     if folder or Path(CONFIG_FILE).exists():
-        findings += diagnosis.workspace_at(folder or Path())
+        findings += diagnosis.workspace_at(Path(folder or ""))
     else:
         findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
     return Diagnosis(healthy=all(one.status != "failed" for one in findings), findings=tuple(findings))

@@ -27,6 +27,9 @@ def monitor(workspace: Workspace, *, starts_training: bool = False) -> Monitorin
 
     The result's `retrain` stays true from run to run until a training has finished. A scheduler that starts
     one whenever it is true passes `starts_training`, which records the request and begins the cool-down.
+
+    >>> clickgate.monitor("ads").retrain
+    False
     """
     with large_imports():
         from clickgate.health.monitor import monitor_traffic
@@ -42,7 +45,11 @@ def monitor(workspace: Workspace, *, starts_training: bool = False) -> Monitorin
 
 @workflow
 def monitor_file(workspace: Workspace, file: str | Path, *, version: str | None = None) -> MonitoredFile:
-    """Compare a log with the training rows of the champion, or of the version named. It alerts nobody."""
+    """Compare a log with the training rows of the champion, or of the version named. It alerts nobody.
+
+    >>> clickgate.monitor_file("ads", "later/impressions.csv").reading.rows
+    20000
+    """
     version = version or deployments.current(workspace.ledger).state.champion
     if version is None:
         raise InputError("There is no champion to compare with, and no version was named. Promote a version.")

@@ -10,7 +10,11 @@ from clickgate.workflows.workspace import Workspace
 
 @workflow
 def update(workspace: Workspace, *, restart: bool = False) -> LearnerUpdate:
-    """Learn the partitions that are new or have been corrected. `restart` forgets everything first."""
+    """Learn the partitions that are new or have been corrected. `restart` forgets everything first.
+
+    >>> clickgate.update("ads").total_rows
+    20000
+    """
     from clickgate.training.ftrl import learner
 
     warnings: list[str] = []
@@ -21,7 +25,11 @@ def update(workspace: Workspace, *, restart: bool = False) -> LearnerUpdate:
 
 @workflow
 def snapshot(workspace: Workspace) -> judging.JudgedVersion:
-    """Register the newest copy of the learner that has not seen the holdout, and judge it there."""
+    """Register the newest copy of the learner that has not seen the holdout, and judge it there.
+
+    >>> clickgate.snapshot("ads").version
+    'v3'
+    """
     from clickgate.training.ftrl import learner
     from clickgate.workflows.snapshots import register_snapshot
 

@@ -9,9 +9,9 @@ from clickgate.health.experiment.period import latest_period
 from clickgate.health.readings import JudgedWindow
 from clickgate.health.standing import Health, health
 from clickgate.health.window_state import judge_window
-from clickgate.ingest.checks import attention
-from clickgate.ingest.sources.unfinished import UnfinishedFile
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.checks import attention
+from clickgate.ingestion.erasure import erasures
+from clickgate.ingestion.files.unfinished import UnfinishedFile
 from clickgate.labels import summary
 from clickgate.objectives.comparing import Difference
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
@@ -28,7 +28,7 @@ class VersionStanding:
     """A version, and where it stands today."""
 
     version: versions.Version
-    judged: verdicts.Judged | None
+    judged: verdicts.StoredVerdict | None
     role: str | None
     rejection: deployments.Deployment | None
     removed: str | None
@@ -49,7 +49,7 @@ class Overview:
     experiment_of: str | None
     """The running canary, or else the last one if the champion has not changed since it ended."""
     undoable: tuple[undoing.Choice, ...]
-    candidate: verdicts.Judged | None
+    candidate: verdicts.StoredVerdict | None
     """The newest version's verdict, if it passed or is held and nobody has decided on it."""
     removed: dict[str, str]
     """For the served versions and the candidate, which removed batches each rests on, if any."""
@@ -163,7 +163,7 @@ def _canary_to_show(workspace: Workspace) -> str | None:
     return period.canary if all(change.state.champion == period.champion for change in since) else None
 
 
-def _candidate(workspace: Workspace) -> verdicts.Judged | None:
+def _candidate(workspace: Workspace) -> verdicts.StoredVerdict | None:
     known, made = versions.every(workspace.ledger), changes.every(workspace.ledger)
     if not known or known[-1].cleared or any(change.version == known[-1].name for change in made):
         return None

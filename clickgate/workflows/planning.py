@@ -5,7 +5,7 @@ from datetime import datetime
 
 from clickgate.config import Config
 from clickgate.config.values import format_duration
-from clickgate.ingest.stored import corrections
+from clickgate.ingestion.stored import corrections
 from clickgate.registry import deployments, marks, verdicts, versions
 from clickgate.registry.rivals import current_rivals
 from clickgate.registry.versions import Version

@@ -26,6 +26,9 @@ def promote(
 
     It becomes the champion, the `shadow`, or a `canary` on that share of traffic. `override` goes ahead
     without a pass. `automatic` says that no person approved it, so a freeze stops it.
+
+    >>> clickgate.promote("ads", "v1", reason="the first model").champion
+    'v1'
     """
     request = request_of(workspace, version, shadow, canary, override, automatic, reason, actor)
     return Serving.of(
@@ -54,7 +57,11 @@ def rehearse(
 @workflow
 @tracked
 def reject(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
-    """Turn a version down, and end it as shadow or canary. Only a person who names it can then promote it."""
+    """Turn a version down, and end it as shadow or canary. Only a person who names it can then promote it.
+
+    >>> clickgate.reject("ads", "v3", reason="not wanted").champion
+    'v1'
+    """
     name = versions.get(workspace.ledger, version).name
     return Serving.of(promotion.reject(workspace.storage, name, actor=actor or login(), reason=reason).state)
 
@@ -74,7 +81,11 @@ def offer(workspace: Workspace, version: str) -> None:
 @workflow
 @tracked
 def withdraw(workspace: Workspace, version: str, *, reason: str = "", actor: str = "") -> Serving:
-    """End a version's run as shadow or canary."""
+    """End a version's run as shadow or canary.
+
+    >>> clickgate.withdraw("ads", "v2").canary is None
+    True
+    """
     name = versions.get(workspace.ledger, version).name
     return Serving.of(
         deployments.withdraw(workspace.storage, name, actor=actor or login(), reason=reason).state
@@ -90,6 +101,10 @@ def rollback(
 
     `to` restores that earlier champion instead, and ends any canary. `override` is needed to restore a
     version that learned from a removed batch, or whose verdict rests on one.
+
+    >>> serving = clickgate.rollback("ads", reason="fewer clicks")
+    >>> serving.champion, serving.frozen
+    ('v1', True)
     """
     name = None if to is None else versions.get(workspace.ledger, to).name
     made = promotion.rollback(
@@ -99,10 +114,26 @@ def rollback(
 
 
 @workflow
-def set_frozen(workspace: Workspace, frozen: bool, *, reason: str = "", actor: str = "") -> Serving:
-    """Pause automatic promotion, or resume it."""
+def freeze(workspace: Workspace, *, reason: str = "", actor: str = "") -> Serving:
+    """Pause automatic promotion.
+
+    >>> clickgate.freeze("ads", reason="the holidays").frozen
+    True
+    """
     return Serving.of(
-        promotion.set_frozen(workspace.storage, frozen, actor=actor or login(), reason=reason).state
+        promotion.set_frozen(workspace.storage, True, actor=actor or login(), reason=reason).state
+    )
+
+
+@workflow
+def unfreeze(workspace: Workspace, *, reason: str = "", actor: str = "") -> Serving:
+    """Resume automatic promotion.
+
+    >>> clickgate.unfreeze("ads").frozen
+    False
+    """
+    return Serving.of(
+        promotion.set_frozen(workspace.storage, False, actor=actor or login(), reason=reason).state
     )
 
 

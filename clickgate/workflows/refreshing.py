@@ -3,13 +3,13 @@
 from clickgate.feature_repo.store import FeastStore
 from clickgate.integrations.ray import workers_for
 from clickgate.labels.join import join
-from clickgate.labels.summary import Joined
+from clickgate.labels.summary import JoinResult
 from clickgate.storage import partitions
 from clickgate.workflows.upkeep import reserve
 from clickgate.workflows.workspace import Workspace
 
 
-def refresh_labels_and_features(workspace: Workspace, *, clicks_complete: bool = False) -> Joined | None:
+def refresh_labels_and_features(workspace: Workspace, *, clicks_complete: bool = False) -> JoinResult | None:
     """Join clicks and publish features. The `warnings` of what it returns belong in the caller's result."""
     storage, config, ledger = workspace.storage, workspace.config, workspace.ledger
     reserve.keep(workspace)

@@ -14,7 +14,7 @@ from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.features.tables.pieces import BEGINNING
-from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingestion.reading import read_for_scoring
 from clickgate.integrations.ray import workers_for
 from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.metrics import Measures
@@ -65,6 +65,9 @@ def predict(workspace: Workspace, file: str | Path, *, version: str | None = Non
     """Score each row of a file with the champion, or with the version named.
 
     A row gets the score that the service would give it or, if it is a stored row, would have given it.
+
+    >>> clickgate.predict("ads", "later/impressions.csv").scores.shape
+    (20000,)
     """
     return predict_with(workspace, load(workspace, version), file)
 
@@ -84,7 +87,11 @@ def predict_with(workspace: Workspace, loaded: LoadedVersion, file: str | Path) 
 
 @workflow
 def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluation:
-    """Measure the champion, or the version named, on those of a file's labelled rows that it has not seen."""
+    """Measure the champion, or the version named, on those of a file's labelled rows that it has not seen.
+
+    >>> clickgate.evaluate("ads", "later/impressions.csv").auc > 0.6
+    True
+    """
     loaded, seen_rows, warnings = load(workspace, version), 0, list[str]()
     schema, objective = loaded.model.schema, loaded.model.objectives.main
     manifest = versions.get(workspace.ledger, loaded.version).manifest

@@ -26,8 +26,14 @@ class PinnedBento:
 @contextmanager
 def serve(
     workspace: Workspace, *, host: str | None = None, port: int | None = None
-) -> Iterator[process.Started]:
-    """Serve for the length of the block, following promotions and rollbacks."""
+) -> Iterator[process.RunningService]:
+    """Serve for the length of the block, following promotions and rollbacks.
+
+    >>> with clickgate.serve("ads", port=port) as service:
+    ...     reply = httpx.post(f"{service.url}/predict", json={"rows": [{"ad_id": "a1"}]}, timeout=60)
+    >>> reply.json()["version"]
+    'v1'
+    """
     given = {name: value for name, value in (("host", host), ("port", port)) if value is not None}
     settings = override(workspace.config, {"serving": given} if given else {}).serving
     _ = workspace.ledger, workspace.files  # a wrong address is better reported here than by a worker
@@ -37,7 +43,11 @@ def serve(
 
 @workflow
 def package(workspace: Workspace, version: str) -> PinnedBento:
-    """Build and try a Bento that carries one version and its features, and needs no workspace."""
+    """Build and try a Bento that carries one version and its features, and needs no workspace.
+
+    >>> (clickgate.package("ads", "v1").folder / "bento.yaml").exists()
+    True
+    """
     name = versions.get(workspace.ledger, version).name
     judged = verdicts.latest(workspace.ledger, name)
     promoted = any(deployment.state.champion == name for deployment in deployments.history(workspace.ledger))

@@ -9,15 +9,15 @@ from typing import Any
 from clickgate.config.loading import CONFIG_FILE, PRESETS, preset_text, validate_config
 from clickgate.config.schema import TaskName
 from clickgate.errors import InputError
-from clickgate.ingest.inference import Hints, infer
-from clickgate.ingest.inference.proposal import Proposal
-from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingestion.inference import Hints, infer
+from clickgate.ingestion.inference.proposal import Proposal
+from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.runtime.failures import explained
 from clickgate.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Created:
+class NewWorkspace:
     """The new workspace's folder, and the clickgate.yaml in it."""
 
     workspace: Path
@@ -27,7 +27,7 @@ class Created:
 
 
 @dataclass(frozen=True)
-class Simulated:
+class SimulatedLogs:
     """The files that `simulate` wrote: `log` has the impressions, and `ads` their side table."""
 
     log: Path
@@ -49,11 +49,14 @@ def init(
     task: TaskName | None = None,
     impressions: str | None = None,
     source_settings: Mapping[str, Any] | None = None,
-) -> Created:
+) -> NewWorkspace:
     """Make a workspace from a `preset`, or by inferring each column's role from the log at `source`.
 
     `clicks` are those of a log that has no label. `entities` has a side table for each entity's name.
     `source_settings` are any of the `source` section's, such as `{"encoding": "cp1251"}`.
+
+    >>> clickgate.init("ads", preset="demo").config.name
+    'clickgate.yaml'
     """
     if (preset is None) == (source is None):
         raise InputError(f"Give either --from FILE or --preset NAME ({', '.join(PRESETS)}).")
@@ -68,15 +71,31 @@ def init(
     sides = {name: str(file) for name, file in (entities or {}).items()}
     proposal = None if source is None else infer(str(source), hints, str(clicks) if clicks else None, sides)
     root = Workspace.create(folder, proposal.as_yaml() if proposal else preset_text(str(preset))).root
-    return Created(root, root / CONFIG_FILE, proposal)
+    return NewWorkspace(root, root / CONFIG_FILE, proposal)
 
 
 @explained()
-def simulate(folder: Path, *, rows: int, days: int, first_day: int, seed: int, drift: bool) -> Simulated:
-    """Write impressions and a side table of ads for the `demo` preset."""
-    simulator = Simulator(seed)
+def simulate(
+    folder: str | Path,
+    *,
+    rows: int = 100_000,
+    days: int = 4,
+    first_day: int = 0,
+    seed: int = 0,
+    drift: bool = False,
+) -> SimulatedLogs:
+    """Write impressions and a side table of ads for the `demo` preset.
+
+    The rows span `days` from `first_day` on. With `drift` they come from the world after it has shifted.
+
+    >>> clickgate.simulate("logs", rows=20_000).log.as_posix()
+    'logs/impressions.csv'
+    >>> clickgate.simulate("later", rows=20_000, days=2, first_day=4).rows
+    20000
+    """
+    simulator, folder = Simulator(seed), Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    written = Simulated(folder / "impressions.csv", folder / "ads.csv", rows)
+    written = SimulatedLogs(folder / "impressions.csv", folder / "ads.csv", rows)
     since = START + timedelta(days=first_day)
     simulator.impressions(since, timedelta(days=days), rows, drift=drift).write_csv(written.log)
     simulator.ads().write_csv(written.ads)

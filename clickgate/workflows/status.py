@@ -101,7 +101,11 @@ class Change(Serving):
 
 @workflow
 def status(workspace: Workspace) -> Status:
-    """What is served, how it is doing, and every version with its verdict."""
+    """What is served, how it is doing, and every version with its verdict.
+
+    >>> clickgate.status("ads").champion
+    'v1'
+    """
     rejections, marked = changes.rejections(workspace.ledger), removal_marks(workspace)
     every = versions.every(workspace.ledger)
     listed = [
@@ -118,7 +122,11 @@ def status(workspace: Workspace) -> Status:
 
 @workflow
 def history(workspace: Workspace) -> list[Change]:
-    """Every change to what is served, and every rejection, oldest first."""
+    """Every change to what is served, and every rejection, oldest first.
+
+    >>> [change.champion for change in clickgate.history("ads")]
+    ['v1']
+    """
     return [
         Change.of(
             change.deployment.state,

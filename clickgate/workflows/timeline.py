@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from clickgate.config.values import Frozen
 from clickgate.health.state import Event, load_state
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
 from clickgate.registry import changes, marks, verdicts
 from clickgate.storage import batches, journal
 from clickgate.storage.batches import Batch

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from clickgate.components import local
@@ -18,6 +18,7 @@ from clickgate.training import checkpoint_copies
 from clickgate.training.data.planning import TrainingData
 from clickgate.training.job import Job, Step
 from clickgate.workflows import judging
+from clickgate.workflows.arguments import time_in_utc
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.judging import JudgedVersion
 from clickgate.workflows.planning import plan_training
@@ -55,6 +56,10 @@ def train(
 
     `model` and `profile` replace the configured family and pruning profile. `since` is the first time to use.
     `full` retrains from nothing, where a routine retrain would continue the champion.
+
+    >>> trained = clickgate.train("ads")
+    >>> trained.version, trained.verdict
+    ('v1', 'pass')
     """
     with workspace.ledger.lock("train"), training_runs.running(workspace.storage):
         return _finish(workspace, plan(workspace, model=model, profile=profile, since=since, full=full))
@@ -72,7 +77,7 @@ def plan(
     """Fix the rows to train on, for `advance` and `finish`."""
     chosen = with_choices(workspace, model, profile)
     with workspace.ledger.lock("ingest"):  # so that the features match the partitions that the plan names
-        data = plan_training(chosen.storage, chosen.config, _in_utc(since), full=full)
+        data = plan_training(chosen.storage, chosen.config, time_in_utc(since, "--since"), full=full)
         _log(data.warnings)
         workers = workers_for(workspace.storage, workspace.config.compute)
         FeastStore(workspace.storage, workspace.config, workers=workers).publish()
@@ -105,10 +110,16 @@ def claim_training(workspace: Workspace) -> bool:
 
 
 @workflow
-def export_pipeline(workspace: Workspace, target: Path) -> None:
-    """Compile the Kubeflow pipeline to YAML, set to train on the logs stored so far."""
+def pipeline(workspace: Workspace, file: str | Path) -> None:
+    """Compile the Kubeflow pipeline to YAML, set to train on the logs stored so far.
+
+    >>> clickgate.pipeline("ads", "pipeline.yaml")
+    >>> Path("pipeline.yaml").exists()
+    True
+    """
     from clickgate.components.pipeline import compile_pipeline
 
+    target = Path(file)
     if target.suffix not in (".yaml", ".yml"):
         raise InputError(f"{target}: the compiled pipeline's name must end in .yaml.")
     has_logs = partitions.stored(workspace.ledger, partitions.LOG)
@@ -158,13 +169,3 @@ def _run(workspace: Workspace, job: Job, through: Step) -> None:
         cluster.run(workspace.files, workspace.config, job, through)
     else:
         local.run(workspace.storage, workspace.config.kubeflow, job, through)
-
-
-def _in_utc(time: datetime | str | None) -> datetime | None:
-    if not time:
-        return None
-    try:
-        time = datetime.fromisoformat(time) if isinstance(time, str) else time
-    except ValueError:
-        raise InputError(f"--since: {time!r} is not an ISO time, such as 2026-03-01T12:00.") from None
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -62,6 +62,9 @@ def tune(
     """Search the configured family's settings, for so many `trials` in all or so many `minutes`.
 
     `apply` writes the winner to clickgate.yaml, if it is confirmed.
+
+    >>> clickgate.tune("ads", trials=2).table.height
+    2
     """
     if (trials is not None and trials < 1) or (minutes is not None and not minutes > 0):
         raise InputError("The numbers of trials and of minutes must be above zero.")

@@ -113,7 +113,9 @@ def undo(
     """
     state = deployments.current(workspace.ledger).state
     if what in ("pause", "resume"):
-        return promoting.set_frozen(workspace, what == "pause", reason=reason, actor=actor)
+        return (promoting.freeze if what == "pause" else promoting.unfreeze)(
+            workspace, reason=reason, actor=actor
+        )
     if what == "champion":
         target = version or next(reversed(state.previous), None)
         if target is None:

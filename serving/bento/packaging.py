@@ -71,7 +71,8 @@ def _sources() -> dict[str, Path]:
         Path("clickgate", name, path.relative_to(folder)).as_posix(): path
         for name, folder in folders.items()
         for path in sorted(folder.rglob("*"))
-        if path.suffix in (".py", ".yaml") and (name or path.relative_to(CORE).parts[0] not in TOOL_FOLDERS)
+        if path.suffix in (".py", ".pyi", ".yaml")
+        and (name or path.relative_to(CORE).parts[0] not in TOOL_FOLDERS)
     }
 
 

@@ -28,7 +28,7 @@ START_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class Started:
+class RunningService:
     url: str
     process: subprocess.Popen[str]
 
@@ -43,7 +43,7 @@ def started(
     bento: Path | None = None,
     variables: Mapping[str, str] = {},
     output: IO[Any] | None = None,
-) -> Iterator[Started]:
+) -> Iterator[RunningService]:
     """Start a built Bento, or else the installed service. Port 0 takes any free one."""
     if not is_loopback(host) and not {**os.environ, **variables}.get(TOKEN_VARIABLE):
         raise InputError(f"Listening on {host} needs a token: set the environment variable {TOKEN_VARIABLE}.")
@@ -60,7 +60,7 @@ def started(
         }
         output = output or sys.__stderr__
         with child(command, environment=settings, folder=Path(home), stdout=output, stderr=output) as process:
-            yield Started(f"http://{f'[{host}]' if ':' in host else host}:{port}", process)
+            yield RunningService(f"http://{f'[{host}]' if ':' in host else host}:{port}", process)
 
 
 @contextmanager
@@ -79,7 +79,7 @@ def running(
         yield server.url
 
 
-def wait_until_ready(server: Started) -> bool:
+def wait_until_ready(server: RunningService) -> bool:
     deadline = time.monotonic() + START_SECONDS
     with httpx.Client(trust_env=False, timeout=1) as client:
         while server.process.poll() is None and time.monotonic() < deadline:

@@ -10,7 +10,7 @@ from clickgate.config.schema import TIME, Field, Schema
 from clickgate.config.serving import Serving
 from clickgate.errors import InputError
 from clickgate.features.stages import derive, inputs_of
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.serving.requests import sizes
 from clickgate.serving.requests.columns import Columns, part_of, to_frame
 from clickgate.serving.requests.errors import RequestError

@@ -24,7 +24,7 @@ from clickgate.config.schema import Schema
 from clickgate.features.published import AFTER_PAUSE, PublishedFeatures, PublishedTable, published
 from clickgate.features.store import Entry, FeatureStore, blank, read_published
 from clickgate.features.views import View, views
-from clickgate.ingest.values.json_cells import Column
+from clickgate.ingestion.values.json_cells import Column
 from clickgate.runtime.native.lists import fetch_tuples
 from clickgate.serving import metrics
 from clickgate.serving.lineup import ServedVersion

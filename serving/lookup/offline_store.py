@@ -10,8 +10,8 @@ from clickgate.config.schema import TIME, Schema
 from clickgate.config.serving import Serving
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.views import View
-from clickgate.ingest.values.cells import TIME_TYPE
-from clickgate.ingest.values.json_cells import Column
+from clickgate.ingestion.values.cells import TIME_TYPE
+from clickgate.ingestion.values.json_cells import Column
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.requests.columns import Columns, pick, spread
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from clickgate.config.serving import Serving
-from clickgate.ingest.values.limits import COLUMNS
+from clickgate.ingestion.values.limits import COLUMNS
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.sizes import LONGEST_ID, SMALL_BODY_BYTES
 

@@ -9,8 +9,8 @@ from clickgate.config.schema import Field, Schema
 from clickgate.config.serving import Serving
 from clickgate.errors import InputError
 from clickgate.features.views import KEY_SEPARATOR, View
-from clickgate.ingest.values.cells import TYPES
-from clickgate.ingest.values.json_cells import CellError, Column, read
+from clickgate.ingestion.values.cells import TYPES
+from clickgate.ingestion.values.json_cells import CellError, Column, read
 from clickgate.serving.requests.sizes import distinct, require_room, size_of
 
 Columns = dict[str, Column]

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 from clickgate.config.schema import Field
-from clickgate.ingest.values.json_cells import Column
+from clickgate.ingestion.values.json_cells import Column
 from clickgate.serving.requests.columns import spread
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows

@@ -9,9 +9,9 @@ import msgspec
 
 from clickgate.config import Config
 from clickgate.config.schema import MISSING, Field, Schema
-from clickgate.ingest.values.chunks import folded
-from clickgate.ingest.values.json_cells import CellError, Column, read, read_times
-from clickgate.ingest.values.limits import LINE_CHARACTERS
+from clickgate.ingestion.values.chunks import folded
+from clickgate.ingestion.values.json_cells import CellError, Column, read, read_times
+from clickgate.ingestion.values.limits import LINE_CHARACTERS
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Predict, Rank, table_of, too_many_values
 from clickgate.serving.requests.columns import Columns

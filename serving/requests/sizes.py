@@ -11,7 +11,7 @@ from typing import Any
 
 from clickgate.config.schema import Field, Kind
 from clickgate.config.serving import Serving
-from clickgate.ingest.values.json_cells import Column
+from clickgate.ingestion.values.json_cells import Column
 from clickgate.serving.requests.errors import RequestError
 
 SMALL_BODY_BYTES = 256 << 10

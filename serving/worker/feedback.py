@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
-from clickgate.ingest.stored.two_streams import UNTIMED
-from clickgate.ingest.values import json_cells
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.stored.two_streams import UNTIMED
+from clickgate.ingestion.values import json_cells
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Feedback, Stored
 from clickgate.serving.requests.errors import RequestError

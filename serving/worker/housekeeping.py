@@ -9,7 +9,7 @@ import threading
 import time
 
 from clickgate.config.retention import Retention
-from clickgate.ingest.stored import leftovers
+from clickgate.ingestion.erasure import leftovers
 from clickgate.storage import disposal, merging, partitions
 from clickgate.storage.stores import Storage
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from clickgate.config import Config
 from clickgate.config.loading import CONFIG_FILE, read_config
 from clickgate.errors import InputError
-from clickgate.ingest.values.chunks import folded
+from clickgate.ingestion.values.chunks import folded
 from clickgate.objectives import objectives_of
 from clickgate.serving.lineup import Lineup, ServedVersion
 

@@ -12,9 +12,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, SCORE, TIME
-from clickgate.ingest.stored.unread import packed
-from clickgate.ingest.values.cells import TIME_TYPE
-from clickgate.ingest.values.json_cells import Column
+from clickgate.ingestion.stored.unread import packed
+from clickgate.ingestion.values.cells import TIME_TYPE
+from clickgate.ingestion.values.json_cells import Column
 from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.lookup.features import JoinedRequest
 from clickgate.serving.requests.columns import Columns, pick, spread, to_frame

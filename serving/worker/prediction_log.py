@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from clickgate.config.schema import SCORE
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
 from clickgate.serving import metrics
 from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.worker.logged_rows import LoggedRows, ScoredRequest

@@ -15,9 +15,9 @@ import yaml
 
 import clickgate
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import read_for_scoring
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.reading import read_for_scoring
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.storing import ingest
 from clickgate.models import weights
 from clickgate.objectives.metrics import auc
 from clickgate.registry import verdicts, versions

@@ -11,9 +11,9 @@ from playwright.sync_api import sync_playwright
 from clickgate.config.loading import CONFIG_FILE, override
 from clickgate.health import history
 from clickgate.health.state import load_state
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.registry import versions
-from clickgate.registry.judging.registering import judge_again
+from clickgate.registry.registering import judge_again
 from clickgate.storage import partitions
 from clickgate.workflows import promoting
 from clickgate.workflows.workspace import Workspace

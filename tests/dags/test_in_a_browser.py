@@ -25,7 +25,7 @@ from clickgate.cli.stack.airflow import USER
 from clickgate.cli.stack.servers import is_free
 from clickgate.config.schema import LABEL, TIME
 from clickgate.health import history, training_runs
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.monitoring import dashboard
 from clickgate.registry import verdicts
 from clickgate.runtime.children import child, free_port
@@ -604,7 +604,7 @@ def test_a_program_s_rollback_that_does_not_say_what_to_undo_asks(site, person, 
 
     assert ended(person.api, run)["state"] == "success"
     agree(before, last=f"{before} became the champion in place of {champion}; automatic promotion was paused")
-    promoting.set_frozen(site.ads.workspace, False)
+    promoting.unfreeze(site.ads.workspace)
 
 
 # Batches

@@ -12,8 +12,8 @@ from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
 from clickgate.evaluation.evidence import Holdout
 from clickgate.evaluation.suspicions.outcomes import find_outcomes
 from clickgate.evaluation.suspicions.side_tables import find_leaks
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.values.cells import TYPES
 from tests.simulated import as_stored, plain_config
 
 ROWS, DAYS = 20_000, timedelta(days=2)

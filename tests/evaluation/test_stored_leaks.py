@@ -10,7 +10,7 @@ from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.errors import RefusedError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import promotion, verdicts
 from clickgate.workflows import ingesting
 from clickgate.workflows.workspace import Workspace

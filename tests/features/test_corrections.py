@@ -7,7 +7,7 @@ import pytest
 
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.views import views
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.workflows import batches, ingesting
 from clickgate.workflows.workspace import Workspace
 

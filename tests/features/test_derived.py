@@ -11,7 +11,7 @@ from clickgate.config.loading import validate_config
 from clickgate.config.schema import Schema
 from clickgate.errors import InputError
 from clickgate.features.stages import derive, stages
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.values.cells import conform
 
 NOW = datetime(2026, 3, 1, 17, 30, tzinfo=UTC)
 LISTED = {"numeric": ["price"], "categorical": ["site", "slot"], "multi": ["tags"]}

@@ -12,8 +12,8 @@ import clickgate
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.objectives.metrics import auc
 from clickgate.serving.bento import smoke
 from clickgate.storage import partitions

@@ -10,7 +10,7 @@ import pytest
 from clickgate.feature_repo import online_writer, publishing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, World
 from tests.stores.conftest import redis  # noqa: F401

@@ -14,8 +14,8 @@ from clickgate.feature_repo.access import open_store
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces, rolling_table
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.stored import fields
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.stored import fields
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, WINDOW, World

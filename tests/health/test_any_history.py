@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 
 from clickgate.config.schema import LABEL, SCORE
 from clickgate.evaluation.verdict import Verdict
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.objectives.metrics import Measures
 from clickgate.registry import deployments, promotion, verdicts, versions
 from clickgate.storage import partitions

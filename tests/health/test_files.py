@@ -8,7 +8,7 @@ import pytest
 
 from clickgate.config.values import MICROSECOND
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.storing import ingest
 from clickgate.storage import partitions
 from clickgate.training.data.split import rows_between
 from tests.health.world import add_version, deploy

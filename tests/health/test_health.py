@@ -10,7 +10,7 @@ from clickgate.health import history, training_runs
 from clickgate.health.readings import Finding, Reading, Window
 from clickgate.health.revising import with_window
 from clickgate.health.state import MonitorState, load_state
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import Measures
 from clickgate.storage import journal
 from clickgate.workflows import overview, promoting, timeline

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from clickgate.health.measuring import assessment
-from clickgate.ingest.intake import writer
+from clickgate.ingestion.intake import writer
 from clickgate.serving.worker import prediction_log
 from clickgate.storage import merging, partitions
 from clickgate.storage.frame_size import bytes_in_memory

@@ -7,7 +7,7 @@ import httpx
 import polars as pl
 import pytest
 
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.objectives import CLICKS
 from clickgate.objectives.metrics import auc
 from clickgate.runtime.children import child, clickgate_command, free_port

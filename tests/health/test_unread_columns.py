@@ -5,7 +5,7 @@ import pytest
 
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, Field
-from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingestion.stored.fields import scan_as
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.components.small import reconfigured

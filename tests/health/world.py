@@ -21,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 from clickgate.config.schema import ID, LABEL, SCORE, TIME
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.health.monitor import monitor_traffic
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.monitoring.project import EvidentlyProject
 from clickgate.registry import deployments, versions
 from clickgate.runtime.workers import HERE

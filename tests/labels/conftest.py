@@ -7,7 +7,7 @@ from tests.labels.world import workspace_at
 @pytest.fixture
 def unchecked(monkeypatch):
     """Great Expectations takes most of a small file's time, and has no part in the join."""
-    monkeypatch.setattr("clickgate.ingest.checks.suite._validate", lambda *_: [])
+    monkeypatch.setattr("clickgate.ingestion.checks.suite._validate", lambda *_: [])
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from clickgate.labels import scope, state
-from tests.ingest.files import START
+from tests.ingestion.files import START
 from tests.labels.world import HOUR, WAIT, close, labels, send, simulate, workspace_at
 from tests.serving import rig
 

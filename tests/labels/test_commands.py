@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import clickgate
-from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.workflows.workspace import Workspace
 from tests.labels.world import HOUR, assert_joined, hours, labels, saved, send, simulate, workspace_at
 

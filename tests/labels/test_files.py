@@ -13,7 +13,7 @@ from clickgate.config.loading import override
 from clickgate.labels import summary
 from clickgate.storage import partitions
 from clickgate.workflows.ingesting import ingest, replay
-from tests.ingest.files import START, stored
+from tests.ingestion.files import START, stored
 from tests.labels.world import (
     HOUR,
     assert_joined,

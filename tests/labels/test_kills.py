@@ -5,11 +5,11 @@ import signal
 
 import pytest
 
-from clickgate.ingest import storing
+from clickgate.ingestion import storing
 from clickgate.labels import summary
 from clickgate.workflows.ingesting import ingest
 from clickgate.workflows.workspace import Workspace
-from tests.ingest import disturbed
+from tests.ingestion import disturbed
 from tests.labels.world import assert_joined, hours, labels, saved, send, simulate, workspace_at
 from tests.workspaces import parts_of
 

@@ -9,8 +9,8 @@ from polars.testing import assert_frame_equal
 
 from clickgate.config.schema import ID, LABEL, TIME
 from clickgate.health.outcomes import shown_since
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
-from clickgate.ingest.stored import corrections
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.stored import corrections
 from clickgate.labels import database, labelled, scope, state
 from clickgate.labels.served import traffic, windows
 from clickgate.storage import partitions
@@ -319,7 +319,7 @@ def test_a_run_that_dies_in_any_of_its_transactions_can_be_repeated(world, monke
         close(world)
     assert [tally.shown for tally in close(world)] == [3_000, 3_000]
     assert_stored(world, served)
-    assert {(batch.rows, batch.duplicates) for batch in batches.stored(world.workspace)} == {(3_000, 0)}
+    assert {(batch.rows, batch.duplicates) for batch in batches.batches(world.workspace)} == {(3_000, 0)}
 
 
 def test_clicks_of_impressions_that_came_in_files_are_neither_late_nor_orphaned(world, unchecked):

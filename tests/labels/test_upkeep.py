@@ -12,7 +12,7 @@ from clickgate.storage import partitions
 from clickgate.workflows import batches, maintaining
 from clickgate.workflows.ingesting import ingest
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import START, stored
+from tests.ingestion.files import START, stored
 from tests.labels.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
 
 IMPRESSIONS, CLICKS = simulate()
@@ -56,7 +56,7 @@ def test_removing_clicks_makes_their_rows_wait_again_until_they_come_back(worksp
     ingest(workspace, clicks_complete=True)
     batches.remove(workspace, early.id, reason="a test")
     assert labels(workspace).items() < reference(IMPRESSIONS, CLICKS)[0].items()
-    listed = {batch.kind: batch for batch in batches.stored(workspace)}
+    listed = {batch.kind: batch for batch in batches.batches(workspace)}
     assert listed["impressions"].waiting == IMPRESSIONS.height - len(labels(workspace)) > 900
     ingest(workspace, early.source, clicks=True)
     assert_joined(workspace, IMPRESSIONS, CLICKS)

@@ -12,7 +12,7 @@ from clickgate.labels.closing import label_due
 from clickgate.labels.served import outcomes, traffic, windows
 from clickgate.storage import partitions
 from clickgate.workflows.ingesting import ingest
-from tests.ingest.files import START, new_workspace, stored
+from tests.ingestion.files import START, new_workspace, stored
 
 WAIT = timedelta(minutes=30)
 HOUR = timedelta(hours=1)

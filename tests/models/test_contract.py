@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from clickgate.config import Config
 from clickgate.config.families import Family
 from clickgate.config.schema import LABEL, WEIGHT
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.models import weights
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives.metrics import auc, rmse

@@ -8,7 +8,7 @@ import polars as pl
 
 from benchmarks.inputs.manifests import untrained
 from clickgate.evaluation.verdict import Verdict
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.registry import deployments, promotion, verdicts, versions
 from clickgate.storage.manifest import MODEL_FILE
 

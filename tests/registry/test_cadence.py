@@ -1,6 +1,6 @@
 from datetime import timedelta
 
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.registry.cadence import claim_training
 from clickgate.storage import partitions
 from tests.simulated import stored_rows

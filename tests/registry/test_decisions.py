@@ -40,7 +40,7 @@ def test_the_history_names_the_version_and_share_of_each_change(workspace, versi
     promote(workspace, version(), role="shadow")
     promote(workspace, "v3")
     done = cli("-C", workspace.root, "rollback", "--to", "1", "--json")
-    promoting.set_frozen(workspace, False)
+    promoting.unfreeze(workspace)
 
     assert json.loads(done.stdout)["champion"] == "v1"
     assert [(change.version, change.text) for change in status.history(workspace)] == [

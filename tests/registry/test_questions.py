@@ -66,7 +66,7 @@ def test_a_decision_while_the_bento_is_being_tried_still_wins(workspace, monkeyp
 
 
 def test_a_pause_or_a_decision_on_another_version_leaves_it_open(workspace, version):
-    promoting.set_frozen(workspace, True)
+    promoting.freeze(workspace)
     promoting.reject(workspace, version())
     assert open_questions(workspace) == ["first", "second"]
     assert approving.approve(workspace, "first", actor="ann").champion == "v2"

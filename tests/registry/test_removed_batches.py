@@ -7,17 +7,17 @@ import pytest
 
 from benchmarks.inputs.retraining import train_in_process
 from clickgate.errors import NothingToDoError, RefusedError
-from clickgate.ingest.sources.simulator import START, Simulator
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.sources.simulator import START, Simulator
+from clickgate.ingestion.storing import ingest
 from clickgate.labels.join import join
 from clickgate.registry import deployments, marks, verdicts, versions
-from clickgate.registry.judging.registering import judge_again
+from clickgate.registry.registering import judge_again
 from clickgate.storage import partitions, records
 from clickgate.storage.batches import Removal
 from clickgate.workflows import approving, judging, promoting, status, undoing
 from clickgate.workflows.planning import plan_training
 from clickgate.workflows.upkeep import removal
-from tests.ingest.files import as_csv, deliver, impressions, new_workspace
+from tests.ingestion.files import as_csv, deliver, impressions, new_workspace
 from tests.labels import world
 from tests.registry.ledgers import add_version, judge, promote
 from tests.simulated import NoFeatures

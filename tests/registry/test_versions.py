@@ -1,7 +1,7 @@
 """What the ledger keeps of a version."""
 
 from benchmarks.inputs.manifests import untrained
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.registry import versions
 
 

@@ -8,7 +8,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.storing import ingest
 from clickgate.workflows.workspace import Workspace
 
 FIELDS = "categorical: [ad, site]"

@@ -6,10 +6,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.storing import ingest
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.duplicates.exports import send, shuffled, take_out, with_edits
-from tests.ingest.files import stored
+from tests.ingestion.duplicates.exports import send, shuffled, take_out, with_edits
+from tests.ingestion.files import stored
 
 pytestmark = pytest.mark.usefixtures("without_checks")
 

@@ -10,7 +10,7 @@ from alembic import command, config
 from clickgate.registry import deployments, versions
 from clickgate.storage import batches, partitions
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import stored
+from tests.ingestion.files import stored
 from tests.stores import servers
 
 pytestmark = pytest.mark.integration

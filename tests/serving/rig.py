@@ -20,8 +20,8 @@ from clickgate.config.schema import SCORE, TIME
 from clickgate.evaluation.verdict import Verdict
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load

@@ -5,8 +5,8 @@ import shutil
 import polars as pl
 import pytest
 
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
+from clickgate.ingestion.sources.simulator import START
 from clickgate.serving.bento.store import BentoStore
 from clickgate.workflows.upkeep.erasing.bentos import delete_pinned
 

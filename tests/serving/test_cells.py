@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from clickgate.config.schema import Field
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
-from clickgate.ingest.rows import Roles, RowTyper
-from clickgate.ingest.values import cells, times
-from clickgate.ingest.values.chunks import LINE, MARKS, REASON
+from clickgate.ingestion.rows import Roles, RowTyper
+from clickgate.ingestion.values import cells, times
+from clickgate.ingestion.values.chunks import LINE, MARKS, REASON
 from clickgate.serving.requests.bodies import Predict
 from clickgate.serving.requests.columns import to_frame
 from clickgate.serving.requests.errors import RequestError

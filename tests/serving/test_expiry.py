@@ -9,7 +9,7 @@ from clickgate.config.schema import Field
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import PublishedFeatures, PublishedTable
 from clickgate.features.views import Rolling, View
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.storage import partitions
 from tests.serving import rig

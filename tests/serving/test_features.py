@@ -14,8 +14,8 @@ from clickgate.feature_repo import offline
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.serving import rig

@@ -85,7 +85,7 @@ def test_the_serving_image_builds_and_scores_as_non_root_without_torch(buildah, 
     # A chroot shares this machine's network, so the image's own `--host 0.0.0.0` is left out.
     port = free_port()
     with child([*inside, *image["Entrypoint"], "serve", "--port", str(port)]) as server:
-        started = process.Started(f"http://127.0.0.1:{port}", server)
+        started = process.RunningService(f"http://127.0.0.1:{port}", server)
         assert process.wait_until_ready(started)
         reply = httpx.post(
             f"{started.url}/predict", json={"rows": rows.to_dicts()}, trust_env=False, timeout=60

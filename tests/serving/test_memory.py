@@ -13,7 +13,7 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.serving.bento import process
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE

@@ -9,8 +9,8 @@ import pytest
 
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY
-from clickgate.ingest.storing import store_rows
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
+from clickgate.ingestion.storing import store_rows
 from clickgate.serving.lookup import publisher
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace

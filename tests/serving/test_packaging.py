@@ -149,7 +149,7 @@ def test_a_pinned_bento_scores_with_its_features_after_its_workspace_is_gone(mak
     port = free_port()
     command = [sys.executable, "-m", "bentoml", "serve", bento, "--host", "127.0.0.1", "--port", str(port)]
     with child(command, environment=variables, folder=tmp_path) as server:
-        started = process.Started(f"http://127.0.0.1:{port}", server)
+        started = process.RunningService(f"http://127.0.0.1:{port}", server)
         assert process.wait_until_ready(started)
         body = {"rows": rig.as_json(world.raw.drop("time"))}
         reply = httpx.post(f"{started.url}/predict", json=body, trust_env=False, timeout=60).json()

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from prometheus_client import REGISTRY, Histogram
 
-from clickgate.ingest.stored import erasures
+from clickgate.ingestion.erasure import erasures
 from clickgate.serving import metrics
 from clickgate.serving.worker import housekeeping, prediction_log
 from clickgate.storage import partitions

@@ -10,9 +10,9 @@ from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.views import views
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingest.storing import store_rows
-from clickgate.ingest.values.cells import TIME_TYPE
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.storing import store_rows
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.serving.lookup.cache import Cache
 from clickgate.serving.lookup.preloading import Preloader
 from clickgate.storage import partitions

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 
 from clickgate.feature_repo import offline
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.reading import read_for_scoring
-from clickgate.ingest.storing import ingest, store_rows
+from clickgate.ingestion.reading import read_for_scoring
+from clickgate.ingestion.storing import ingest, store_rows
 from clickgate.storage import partitions
 from tests.serving import rig
 

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 from clickgate.errors import InputError
-from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingestion.reading import read_for_scoring
 from clickgate.serving.worker.scorer import Scorer
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE

@@ -3,7 +3,7 @@
 import json
 from itertools import count, islice
 
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 
 ROWS, MEGABYTE, WIDE = 10_000, 1 << 20, "\U0001f600"
 """One `WIDE` character makes Python hold each character of its string in four bytes."""

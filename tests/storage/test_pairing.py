@@ -13,7 +13,7 @@ from clickgate.registry import deployments, verdicts, versions
 from clickgate.storage import batches, pairing, partitions, records
 from clickgate.storage.pairing import MismatchError
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
+from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
 LEDGER, STORE = "state/ledger", "store"

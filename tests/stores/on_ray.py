@@ -17,9 +17,9 @@ from polars.testing import assert_frame_equal
 from benchmarks.servers import ray_cluster
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest import formats
-from clickgate.ingest.sources.simulator import START, Simulator
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion import formats
+from clickgate.ingestion.sources.simulator import START, Simulator
+from clickgate.ingestion.storing import ingest
 from clickgate.integrations.ray import workers_for
 from clickgate.runtime.children import clickgate_command
 from clickgate.storage import batches, partitions

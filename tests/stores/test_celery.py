@@ -18,7 +18,7 @@ import pytest
 
 from clickgate.cli.stack.airflow import COMMAND
 from clickgate.config.loading import CONFIG_FILE, WORKSPACES_VARIABLE
-from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.monitoring import dashboard
 from clickgate.runtime.children import child, free_port
 from clickgate.workflows import overview, status

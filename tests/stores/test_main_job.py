@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from clickgate.cli.stack.airflow import COMMAND, Airflow
 from clickgate.config.loading import CONFIG_FILE
 from clickgate.feature_repo.store import FeastStore
-from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.registry import versions
 from clickgate.runtime.children import clickgate_command
 from clickgate.serving.bento import process

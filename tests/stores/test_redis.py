@@ -18,7 +18,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.store import read_published
 from clickgate.features.views import views
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.storage import partitions
 from tests.stores import servers
 

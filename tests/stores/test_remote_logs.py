@@ -8,8 +8,8 @@ from datetime import timedelta
 import fsspec
 import pytest
 
-from clickgate.ingest.sources.simulator import START, Simulator
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.sources.simulator import START, Simulator
+from clickgate.ingestion.storing import ingest
 
 pytestmark = pytest.mark.integration
 

@@ -9,7 +9,7 @@ from clickgate.storage import partitions
 from clickgate.workflows import batches, maintaining
 from clickgate.workflows.upkeep import compaction, inventory
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import START, as_csv, deliver, impressions, new_workspace, stored
+from tests.ingestion.files import START, as_csv, deliver, impressions, new_workspace, stored
 
 
 @pytest.mark.slow

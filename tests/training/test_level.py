@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.schema import LABEL, TIME
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.registry import verdicts, versions
 from clickgate.storage import partitions
 from tests.simulated import NoFeatures, plain_config, stored_rows

@@ -12,7 +12,7 @@ import clickgate
 from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import auc
 from clickgate.registry import verdicts, versions
 from clickgate.storage import partitions

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.inputs.retraining import train_in_process
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import auc
 from clickgate.registry import verdicts, versions
 from clickgate.scoring.model import load

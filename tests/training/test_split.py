@@ -6,7 +6,7 @@ import pytest
 from clickgate.config.values import MICROSECOND
 from clickgate.errors import InputError
 from clickgate.features.tables.pieces import Span
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.storage import partitions
 from clickgate.training.data import split
 from clickgate.training.data.shards import joined_shards

@@ -10,7 +10,7 @@ from scipy.special import expit
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.models import weights
 from clickgate.objectives import CLICKS
 from clickgate.objectives.metrics import auc

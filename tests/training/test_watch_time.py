@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from clickgate.config.schema import LABEL
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.scoring.model import load
 from clickgate.storage import partitions
 from clickgate.training.data.dataset import Dataset

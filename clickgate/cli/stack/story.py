@@ -18,7 +18,7 @@ from clickgate.cli.stack.airflow import Client
 from clickgate.cli.stack.servers import Stack
 from clickgate.cli.stack.traffic import Traffic
 from clickgate.errors import ClickgateError
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.objectives.metrics import auc
 from clickgate.registry import deployments, verdicts
 from clickgate.workflows.workspace import Workspace

@@ -6,7 +6,7 @@ import httpx
 import polars as pl
 
 from clickgate.errors import ClickgateError
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY, Simulator
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 

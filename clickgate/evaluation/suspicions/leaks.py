@@ -15,8 +15,8 @@ from clickgate.evaluation.suspicions.side_tables import find_leaks
 from clickgate.evaluation.verdict import Check, CheckKind, listed
 from clickgate.features import stages
 from clickgate.features.views import View, views
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import column
 from clickgate.objectives import objectives_of
 from clickgate.storage import partitions
 from clickgate.storage.partitions import Partition

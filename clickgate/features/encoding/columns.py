@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from clickgate.config.schema import Field
 from clickgate.errors import InputError
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.values.cells import TYPES
 
 Columns = Mapping[str, Sequence[object]]
 """Conformed cells by field: one for each row, or a single one that holds for all."""

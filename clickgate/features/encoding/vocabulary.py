@@ -12,7 +12,7 @@ from clickgate.config.encoding import MOST_VALUES, Encoding
 from clickgate.config.schema import Field
 from clickgate.errors import InputError
 from clickgate.features.encoding import encoder_kernel as native
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.runtime.native.hashing import hash_strings
 from clickgate.runtime.threads import in_parallel
 

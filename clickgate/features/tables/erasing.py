@@ -9,7 +9,7 @@ from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Pieces, Span
 from clickgate.features.views import KEY_SEPARATOR, STAMP, View
-from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingestion.erasure.erasures import Erased
 from clickgate.storage.files import Files
 
 

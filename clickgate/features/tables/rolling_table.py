@@ -21,7 +21,7 @@ from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import TableContents, rows_folder, steps_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
-from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingestion.stored.fields import scan_as
 from clickgate.objectives import objectives_of
 from clickgate.runtime.workers import Workers
 from clickgate.storage import partitions

@@ -16,8 +16,8 @@ from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import TableContents, rows_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import column
 from clickgate.storage import batches, partitions
 from clickgate.storage.partitions import Partition
 from clickgate.storage.stores import Storage

@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.config.schema import ID
 from clickgate.health.experiment.lift import Users
 from clickgate.health.experiment.period import Period
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.labels.served.traffic import ROLE, SERVED, UNIT, VERSION
 from clickgate.objectives import Objective
 

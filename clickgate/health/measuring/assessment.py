@@ -17,7 +17,7 @@ from clickgate.health.measuring.columns import MeasureDistance, measure_drift
 from clickgate.health.measuring.quality import measure_quality, quality_limits
 from clickgate.health.measuring.reference import References, undo_down_sampling
 from clickgate.health.readings import Finding, Reading
-from clickgate.ingest.reading import read_for_scoring
+from clickgate.ingestion.reading import read_for_scoring
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import Stream, Traffic
 from clickgate.objectives import objectives_of

@@ -152,7 +152,7 @@ def undo_down_sampling(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.filter(np.random.default_rng(0).random(rows.height) * np.quantile(weights, 0.9) <= weights)
 
 
-def _verdict_at_promotion(ledger: Ledger, name: str) -> verdicts.Judged | None:
+def _verdict_at_promotion(ledger: Ledger, name: str) -> verdicts.StoredVerdict | None:
     """The verdict on which a version first became champion. A later one must not lower its baseline."""
     promoted = next((one.created for one in deployments.history(ledger) if one.state.champion == name), None)
     judged = verdicts.recent(ledger, version=name)

@@ -15,10 +15,10 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME, Field, Schema
-from clickgate.ingest.stored import unread
-from clickgate.ingest.stored.two_streams import LOGGED
-from clickgate.ingest.stored.unread import UNREAD
-from clickgate.ingest.values.cells import TIME_TYPE, column, conform
+from clickgate.ingestion.stored import unread
+from clickgate.ingestion.stored.two_streams import LOGGED
+from clickgate.ingestion.stored.unread import UNREAD
+from clickgate.ingestion.values.cells import TIME_TYPE, column, conform
 from clickgate.labels.database import FRAME_ROWS, Database, clear_spilled, combined
 from clickgate.labels.gaps import EPOCH
 from clickgate.storage import partitions

@@ -13,11 +13,11 @@ from pydantic import ConfigDict
 from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.config.values import Frozen
-from clickgate.ingest.stored import unread
-from clickgate.ingest.stored.two_streams import LOGGED
-from clickgate.ingest.storing import store_rows
-from clickgate.ingest.values.cells import column
-from clickgate.ingest.values.chunks import folded
+from clickgate.ingestion.stored import unread
+from clickgate.ingestion.stored.two_streams import LOGGED
+from clickgate.ingestion.storing import store_rows
+from clickgate.ingestion.values.cells import column
+from clickgate.ingestion.values.chunks import folded
 from clickgate.labels.gaps import EPOCH
 from clickgate.labels.scope import Span
 from clickgate.labels.served import traffic

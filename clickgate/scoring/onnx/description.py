@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.config.schema import Field, Kind, Schema
 from clickgate.config.values import Frozen
 from clickgate.features.views import View, views
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.values.cells import TYPES
 
 _UNSEEN: dict[Kind, Any] = {"numeric": -1e12, "categorical": "never seen", "multi": ["never seen"]}
 _FORMS: dict[Kind, dict[str, Any]] = {

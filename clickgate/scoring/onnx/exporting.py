@@ -9,7 +9,7 @@ from onnx import TensorProto
 from clickgate.config.schema import SCORE, Schema
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.values.cells import conform
 from clickgate.scoring import file
 from clickgate.scoring.engines import onnx_session
 from clickgate.scoring.model import CompiledModel, load

@@ -15,7 +15,7 @@ from clickgate.features.encoding.encoder_kernel import (
     RESERVED_IDS,
     UNKNOWN,
 )
-from clickgate.ingest.values.cells import BOOLEANS
+from clickgate.ingestion.values.cells import BOOLEANS
 from clickgate.scoring.onnx.graph import Graph
 from clickgate.scoring.onnx.vocabulary import tables
 

@@ -10,8 +10,8 @@ from clickgate.config.schema import Field, Schema
 from clickgate.errors import RefusedError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.features.store import FeatureStore
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import column
 from clickgate.runtime.native.hashing import hash_strings
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage

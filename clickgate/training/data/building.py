@@ -13,7 +13,7 @@ from clickgate.config.schema import TIME
 from clickgate.config.values import MICROSECOND
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
-from clickgate.ingest.stored.corrections import original
+from clickgate.ingestion.stored.corrections import original
 from clickgate.objectives import objectives_of
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.manifest import Manifest

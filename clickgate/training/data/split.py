@@ -12,8 +12,8 @@ from clickgate.config.schema import ID, TIME, Schema
 from clickgate.config.split import Split
 from clickgate.config.values import MICROSECOND, Frozen
 from clickgate.errors import InputError
-from clickgate.ingest.stored import stored_settings
-from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingestion.stored import stored_settings
+from clickgate.ingestion.stored.fields import scan_as
 from clickgate.objectives import objectives_of
 from clickgate.storage import extents, partitions
 from clickgate.storage.ledger import Ledger

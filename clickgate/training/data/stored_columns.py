@@ -7,8 +7,8 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import Field, Schema
 from clickgate.errors import InputError
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.values import cells
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values import cells
 from clickgate.storage import partitions
 from clickgate.storage.stores import Storage
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.config.schema import WEIGHT
-from clickgate.ingest.values.cells import column
+from clickgate.ingestion.values.cells import column
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives.metrics import Floats
 from clickgate.scoring.model import CompiledModel, load

@@ -20,7 +20,7 @@ from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
-from clickgate.ingest.stored.fields import scan_as
+from clickgate.ingestion.stored.fields import scan_as
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives import having_learned, objectives_of
 from clickgate.runtime.progress import progress_bar

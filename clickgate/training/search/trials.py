@@ -12,7 +12,7 @@ from clickgate.config.loading import override
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
 from clickgate.features.store import FeatureStore
-from clickgate.ingest.stored import stored_settings
+from clickgate.ingestion.stored import stored_settings
 from clickgate.objectives.comparing import Difference
 from clickgate.objectives.metrics import Floats
 from clickgate.scoring.model import CompiledModel

@@ -14,10 +14,10 @@ from typing import Literal
 from clickgate.config.addresses import with_environment
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.redis_store import RedisStore
-from clickgate.ingest.checks import attention
-from clickgate.ingest.intake import incoming
-from clickgate.ingest.sources import deliveries
-from clickgate.ingest.stored import erasures, stored_settings
+from clickgate.ingestion.checks import attention
+from clickgate.ingestion.erasure import erasures
+from clickgate.ingestion.files import deliveries, incoming
+from clickgate.ingestion.stored import stored_settings
 from clickgate.integrations.ray import check_cluster
 from clickgate.labels import summary
 from clickgate.registry import deployments, versions

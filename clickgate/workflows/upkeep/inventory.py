@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from clickgate.config.schema import Field
-from clickgate.ingest.values import cells
+from clickgate.ingestion.values import cells
 from clickgate.registry import versions
 from clickgate.storage import disposal, partitions
 from clickgate.storage.partitions import Partition

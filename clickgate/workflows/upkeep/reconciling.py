@@ -18,9 +18,9 @@ from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.schema import TIME
 from clickgate.features.published import PUBLISHED_RECORD
-from clickgate.ingest.intake import one_file
-from clickgate.ingest.intake.sources import Sources
-from clickgate.ingest.stored.two_streams import LOGGED
+from clickgate.ingestion.intake import one_file
+from clickgate.ingestion.sources.originals import Sources
+from clickgate.ingestion.stored.two_streams import LOGGED
 from clickgate.storage import batches, pairing, partitions, receipts, records, restoring
 from clickgate.storage.partitions import LostFileError, Partition
 from clickgate.storage.stores import Storage

@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from clickgate.errors import InputError, RefusedError
-from clickgate.ingest.intake import one_file, withdrawing, writer
-from clickgate.ingest.intake.sources import Sources, as_delivered
-from clickgate.ingest.sources.deliveries import Delivery
-from clickgate.ingest.stored import stored_settings
-from clickgate.ingest.upgrades import ANOTHER_COLUMN, Settings
-from clickgate.ingest.values.times import EARLIEST
+from clickgate.ingestion.files.deliveries import Delivery
+from clickgate.ingestion.intake import one_file, withdrawing, writer
+from clickgate.ingestion.sources.originals import Sources, as_delivered
+from clickgate.ingestion.stored import stored_settings
+from clickgate.ingestion.upgrades import ANOTHER_COLUMN, Settings
+from clickgate.ingestion.values.times import EARLIEST
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage import batches, extents, partitions
 from clickgate.storage.batches import Batch, Removal
@@ -28,7 +28,7 @@ Changes = Mapping[str, tuple[Any, Any]]
 
 
 @dataclass(frozen=True)
-class Redefined:
+class Redefinition:
     """Says how a change of the settings was applied to the stored rows."""
 
     changed: tuple[str, ...]
@@ -40,7 +40,7 @@ class Redefined:
     warnings: tuple[str, ...] = ()
 
 
-def for_new_deliveries(workspace: Workspace) -> Redefined:
+def for_new_deliveries(workspace: Workspace) -> Redefinition:
     """Apply the changed settings to new files only, and keep the stored rows as they are."""
     with workspace.ledger.lock("ingest"):
         changed = _changes(workspace)
@@ -57,10 +57,10 @@ def for_new_deliveries(workspace: Workspace) -> Redefined:
                     if not batch.settings:  # It is older than the record of them, and may need mending.
                         batches.record(connection, batch.model_copy(update={"settings": then}))
                 stored_settings.keep(connection, kind, today)
-    return Redefined(_keys(changed))
+    return Redefinition(_keys(changed))
 
 
-def for_stored_rows(workspace: Workspace, named: Sequence[Delivery], drop: Removal | None) -> Redefined:
+def for_stored_rows(workspace: Workspace, named: Sequence[Delivery], drop: Removal | None) -> Redefinition:
     """Read each stored batch's file again. A missing file is an error, or with `drop` a removal."""
     with workspace.ledger.lock("train"), workspace.ledger.lock("ingest"):
         changed, sources = _changes(workspace), Sources(workspace.storage, workspace.config.source, named)
@@ -85,7 +85,7 @@ def for_stored_rows(workspace: Workspace, named: Sequence[Delivery], drop: Remov
         with workspace.ledger.transaction() as connection:
             for kind in changed:
                 stored_settings.keep(connection, kind, stored_settings.today(workspace.config, kind))
-    return Redefined(_keys(changed), len(stale) - len(missing), tuple(batch.id for batch in missing))
+    return Redefinition(_keys(changed), len(stale) - len(missing), tuple(batch.id for batch in missing))
 
 
 def _read_again(

@@ -1,7 +1,7 @@
 """Takes a stored batch out, and marks the versions that learned from it or were judged on it."""
 
 from clickgate.errors import InputError
-from clickgate.ingest.intake import withdrawing
+from clickgate.ingestion.intake import withdrawing
 from clickgate.registry import marks
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch, Removal

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from clickgate.features.views import views
-from clickgate.ingest.checks import attention
+from clickgate.ingestion.checks import attention
 from clickgate.labels import retention as labels
 from clickgate.registry import deployments, versions
 from clickgate.storage import batches, extents, partitions, version_rows

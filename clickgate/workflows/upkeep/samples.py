@@ -17,8 +17,8 @@ from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.features.tables.pieces import END, Span, merged
 from clickgate.health.measuring.reference import Reference
-from clickgate.ingest.stored.erasures import Erased
-from clickgate.ingest.values.cells import TIME_TYPE, TYPES
+from clickgate.ingestion.erasure.erasures import Erased
+from clickgate.ingestion.values.cells import TIME_TYPE, TYPES
 from clickgate.registry import verdicts, versions
 from clickgate.registry.versions import Version
 from clickgate.storage import partitions, records

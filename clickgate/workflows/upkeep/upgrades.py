@@ -5,7 +5,7 @@ from collections import Counter
 import polars as pl
 
 from clickgate.config.schema import ID
-from clickgate.ingest.upgrades import LINE_ID
+from clickgate.ingestion.upgrades import LINE_ID
 from clickgate.storage import batches
 from clickgate.storage.batches import Batch
 from clickgate.storage.ledger import Transaction

@@ -12,7 +12,7 @@ from clickgate.config.schema import Columns, Field, Schema
 from clickgate.errors import InputError
 from clickgate.features.encoding import vocabulary
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.values.cells import TYPES, conform
+from clickgate.ingestion.values.cells import TYPES, conform
 from clickgate.runtime.native.hashing import hash_strings
 
 FIELDS = (Field("n", "numeric"), Field("c", "categorical"), Field("m", "multi"))

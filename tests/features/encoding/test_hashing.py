@@ -8,7 +8,7 @@ from clickgate.config.ftrl import Hashing
 from clickgate.config.schema import Field
 from clickgate.errors import InputError
 from clickgate.features.encoding.hashing import Hasher
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.values.cells import TYPES
 
 
 def features(kind, cells, **settings):

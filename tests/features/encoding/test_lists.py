@@ -9,7 +9,7 @@ from clickgate.config.encoding import MOST_VALUES, Encoding
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns, Field, Recent
 from clickgate.features.encoding import encoder_kernel
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import auc
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.search.building import train_dense

@@ -14,8 +14,8 @@ from clickgate.config.schema import LABEL, TIME, Field
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import START
-from clickgate.ingest.values import cells, json_cells
+from clickgate.ingestion.sources.simulator import START
+from clickgate.ingestion.values import cells, json_cells
 from clickgate.objectives.buckets import bucketed
 from clickgate.objectives.metrics import auc
 from clickgate.storage import partitions

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 import clickgate
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.registry import versions
 from clickgate.storage.manifest import MODEL_FILE
 from tests.serving import rig

@@ -17,8 +17,8 @@ from clickgate.config.families import ONLINE_FAMILY, Family
 from clickgate.feature_repo import access
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
-from clickgate.ingest.values.cells import conform
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.values.cells import conform
 from clickgate.models.export import compile_model
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Shape

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import clickgate
 from clickgate.config import Config
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import auc, rmse
 from clickgate.scoring.model import load
 from clickgate.storage.manifest import MODEL_FILE

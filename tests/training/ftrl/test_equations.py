@@ -11,7 +11,7 @@ import pytest
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
 from clickgate.features.encoding.hashing import Hasher, suited_to
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.values.cells import TYPES
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring.model import load
 

@@ -14,7 +14,7 @@ import pytest
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
 from clickgate.errors import ClickgateError, InputError
-from clickgate.ingest.sources.simulator import START, Simulator
+from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring import file
 from clickgate.scoring.model import load

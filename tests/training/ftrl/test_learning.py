@@ -6,7 +6,7 @@ from benchmarks.inputs.samples import sample
 from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, WEIGHT, Columns, Schema
-from clickgate.ingest.values.cells import TYPES
+from clickgate.ingestion.values.cells import TYPES
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives.metrics import auc, rmse
 from clickgate.scoring.model import load

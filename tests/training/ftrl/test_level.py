@@ -3,7 +3,7 @@
 import pytest
 
 from clickgate.config.ftrl import Ftrl
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring.model import load
 from tests.simulated import stored_rows

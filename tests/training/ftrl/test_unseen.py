@@ -6,7 +6,7 @@ import pytest
 
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.schema import LABEL, TIME, WEIGHT, Columns, Schema
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.scoring.model import load
 

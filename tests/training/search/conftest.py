@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import clickgate
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.workflows.workspace import Workspace
 
 SETTINGS = """\

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from clickgate.config.schema import TIME
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.registry import versions
 from clickgate.storage import partitions
 from clickgate.training.search.building import one_window_earlier

@@ -11,7 +11,7 @@ from clickgate.config.changes import nested, rewritten
 from clickgate.config.families import Family
 from clickgate.config.loading import override, parse_config
 from clickgate.errors import RefusedError
-from clickgate.ingest.sources.simulator import START
+from clickgate.ingestion.sources.simulator import START
 from clickgate.storage import journal
 from clickgate.training.data.onset import record_onset
 from clickgate.training.data.split import choose_boundaries

@@ -25,7 +25,7 @@ from clickgate.training.data.split import choose_boundaries
 from clickgate.workflows import batches, ingesting, maintaining
 from clickgate.workflows.upkeep import compaction, inventory
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import START, as_csv, new_workspace, stored
+from tests.ingestion.files import START, as_csv, new_workspace, stored
 from tests.serving import rig
 from tests.workflows.upkeep.interruptions import interrupted
 

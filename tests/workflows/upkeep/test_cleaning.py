@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 
 from clickgate.errors import InputError
-from clickgate.ingest.storing import replay
+from clickgate.ingestion.storing import replay
 from clickgate.registry import deployments, versions
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.workflows.upkeep import inventory, reserve
 from clickgate.workflows.upkeep.cleaning import clean
-from tests.ingest.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
+from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
 DAY = timedelta(days=1)

@@ -9,15 +9,15 @@ import polars as pl
 import pytest
 import sqlalchemy as sa
 
-from clickgate.ingest.stored.fields import scan_as
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.storing import ingest
 from clickgate.storage import batches, partitions
 from clickgate.workflows.batches import remove
 from clickgate.workflows.upkeep import compaction, inventory
 from clickgate.workflows.upkeep.cleaning import clean
 from clickgate.workflows.workspace import Workspace
-from tests.ingest import disturbed
-from tests.ingest.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
+from tests.ingestion import disturbed
+from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.workflows.upkeep.interruptions import interrupted
 
 pytestmark = pytest.mark.usefixtures("without_checks")
@@ -34,7 +34,7 @@ def delivered(tmp_path_factory):
         text = as_csv([row | extra for row in impressions(3, 3 * number)])
         (workspace.root / "incoming" / f"{number}.csv").write_text(text)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clickgate.ingest.checks.suite.run", lambda *_: ())
+        patch.setattr("clickgate.ingestion.checks.suite.run", lambda *_: ())
         ingest(workspace.storage, workspace.config, [])
     return workspace
 

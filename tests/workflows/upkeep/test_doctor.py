@@ -8,7 +8,7 @@ import pytest
 
 from clickgate.registry import versions
 from clickgate.storage.manifest import MODEL_FILE
-from tests.ingest.files import as_csv, deliver, impressions, new_workspace
+from tests.ingestion.files import as_csv, deliver, impressions, new_workspace
 from tests.registry.ledgers import add_version, promote
 
 

@@ -8,12 +8,12 @@ import yaml
 
 from clickgate.config.loading import override
 from clickgate.errors import InputError, RefusedError
-from clickgate.ingest.intake import one_file
-from clickgate.ingest.storing import store_rows
+from clickgate.ingestion.intake import one_file
+from clickgate.ingestion.storing import store_rows
 from clickgate.training.data.split import choose_boundaries
 from clickgate.workflows.batches import redefine_new_deliveries, redefine_stored
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import as_csv, deliver, impressions, new_workspace, stored
+from tests.ingestion.files import as_csv, deliver, impressions, new_workspace, stored
 
 CHANGES = {
     "columns.label": {"columns": {"label": "bought"}},

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 
-from clickgate.ingest.storing import ingest
+from clickgate.ingestion.storing import ingest
 from clickgate.registry import versions
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Removal
@@ -14,7 +14,7 @@ from clickgate.training.ftrl import learner
 from clickgate.workflows.batches import remove
 from clickgate.workflows.upkeep import removal
 from clickgate.workflows.upkeep.cleaning import clean
-from tests.ingest.files import as_csv, counts, deliver, impressions, new_workspace, stored
+from tests.ingestion.files import as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
 pytestmark = pytest.mark.usefixtures("without_checks")

@@ -9,8 +9,8 @@ import pytest
 from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.evaluation.verdict import Verdict
 from clickgate.health.measuring.reference import Reference
-from clickgate.ingest.sources.simulator import TRUE_PROBABILITY
-from clickgate.ingest.storing import store_rows
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
+from clickgate.ingestion.storing import store_rows
 from clickgate.registry import verdicts
 from clickgate.storage import partitions
 from clickgate.workflows.batches import remove

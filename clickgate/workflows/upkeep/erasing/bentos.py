@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.features.views import KEY_SEPARATOR
-from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingestion.erasure.erasures import Erased
 from clickgate.serving.bento.store import BentoStore
 
 

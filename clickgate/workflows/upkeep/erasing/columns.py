@@ -6,8 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from clickgate.ingest.stored.unread import UNREAD
-from clickgate.ingest.values.chunks import folded
+from clickgate.ingestion.stored.unread import UNREAD
+from clickgate.ingestion.values.chunks import folded
 from clickgate.storage import merging, partitions
 from clickgate.workflows.workspace import Workspace
 

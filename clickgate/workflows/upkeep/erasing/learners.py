@@ -7,7 +7,7 @@ import polars as pl
 
 from clickgate.config.schema import TIME
 from clickgate.errors import ClickgateError
-from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingestion.erasure.erasures import Erased
 from clickgate.registry import versions
 from clickgate.registry.versions import Version
 from clickgate.storage import batches, partitions

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from clickgate.ingest.stored.erasures import Erased
-from clickgate.ingest.stored.masking import masked, spans_to_mask
+from clickgate.ingestion.erasure.erasures import Erased
+from clickgate.ingestion.erasure.masking import masked, spans_to_mask
 from clickgate.registry import verdicts
 from clickgate.storage.files import Files
 

@@ -9,15 +9,14 @@ import polars as pl
 from fsspec.implementations.local import LocalFileSystem
 
 from clickgate.errors import InputError
-from clickgate.ingest import redacting
-from clickgate.ingest.checks import quarantine, report
-from clickgate.ingest.formats.parquet import is_parquet
-from clickgate.ingest.intake import incoming, recognition
-from clickgate.ingest.sources import deliveries
-from clickgate.ingest.sources.deliveries import Delivery
-from clickgate.ingest.stored.erasures import Erased
-from clickgate.ingest.stored.masking import masked
-from clickgate.ingest.storing import kind_in_source_folder
+from clickgate.ingestion.checks import quarantine, report
+from clickgate.ingestion.erasure import redacting
+from clickgate.ingestion.erasure.erasures import Erased
+from clickgate.ingestion.erasure.masking import masked
+from clickgate.ingestion.files import deliveries, incoming, recognition
+from clickgate.ingestion.files.deliveries import Delivery
+from clickgate.ingestion.formats.parquet import is_parquet
+from clickgate.ingestion.storing import kind_in_source_folder
 from clickgate.storage import batches
 from clickgate.storage.batches import Batch, Redacted
 from clickgate.storage.files import whole_file

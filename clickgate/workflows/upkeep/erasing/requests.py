@@ -7,11 +7,11 @@ import polars as pl
 from clickgate.config.schema import ID, Schema
 from clickgate.errors import InputError
 from clickgate.features.views import views
-from clickgate.ingest.stored import erasures
-from clickgate.ingest.stored.erasures import MASK, Erased, Erasure
-from clickgate.ingest.stored.unread import UNREAD
-from clickgate.ingest.values import cells
-from clickgate.ingest.values.chunks import folded
+from clickgate.ingestion.erasure import erasures
+from clickgate.ingestion.erasure.erasures import MASK, Erased, Erasure
+from clickgate.ingestion.stored.unread import UNREAD
+from clickgate.ingestion.values import cells
+from clickgate.ingestion.values.chunks import folded
 from clickgate.objectives import objectives_of
 from clickgate.registry import versions
 from clickgate.storage import partitions

@@ -9,7 +9,7 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.schema import ID, TIME
-from clickgate.ingest.stored.erasures import Erased
+from clickgate.ingestion.erasure.erasures import Erased
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage import batches, partitions

@@ -12,10 +12,10 @@ import polars as pl
 import pytest
 
 import clickgate
-from clickgate.ingest.checks import quarantine
-from clickgate.ingest.sources import simulator
-from clickgate.ingest.stored import erasures
-from clickgate.ingest.stored.unread import packed
+from clickgate.ingestion.checks import quarantine
+from clickgate.ingestion.erasure import erasures
+from clickgate.ingestion.sources import simulator
+from clickgate.ingestion.stored.unread import packed
 from clickgate.registry import versions
 from clickgate.storage import batches, partitions
 from clickgate.workflows import erasing, maintaining
@@ -23,7 +23,7 @@ from clickgate.workflows.batches import redefine_stored, remove
 from clickgate.workflows.ingesting import replay
 from clickgate.workflows.upkeep import compaction, inventory
 from clickgate.workflows.workspace import Workspace
-from tests.ingest.files import START, as_csv, impressions, new_workspace, stored
+from tests.ingestion.files import START, as_csv, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 from tests.workflows.upkeep.erasing import traces
 from tests.workflows.upkeep.interruptions import interrupted

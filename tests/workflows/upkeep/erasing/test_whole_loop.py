@@ -14,7 +14,7 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.tables import contents, pieces
 from clickgate.features.views import views
-from clickgate.ingest.sources.simulator import START, TRUE_PROBABILITY, Simulator
+from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import versions
 from clickgate.serving.bento import packaging
 from clickgate.storage import partitions

@@ -6,7 +6,7 @@ import json
 
 import pyarrow.parquet as arrow_parquet
 
-from clickgate.ingest.sources import archives
+from clickgate.ingestion.files import archives
 
 
 def decoded(content):
