@@ -18,7 +18,7 @@ class Diagnosis(Frozen):
 
     healthy: bool
     """It is true if no check failed."""
-    findings: tuple[diagnosis.Finding, ...]
+    findings: tuple[diagnosis.DoctorFinding, ...]
 
 
 class Reconciliation(Frozen):
@@ -73,5 +73,7 @@ def doctor(folder: str | Path | None = None) -> Diagnosis:
     if folder or Path(CONFIG_FILE).exists():
         findings += diagnosis.workspace_at(Path(folder or ""))
     else:
-        findings.append(diagnosis.Finding(CONFIG_FILE, "absent", "this is no workspace; name one with -C"))
+        findings.append(
+            diagnosis.DoctorFinding(CONFIG_FILE, "absent", "this is no workspace; name one with -C")
+        )
     return Diagnosis(healthy=all(one.status != "failed" for one in findings), findings=tuple(findings))

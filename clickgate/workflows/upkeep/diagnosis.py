@@ -47,7 +47,7 @@ _PACKAGES = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class DoctorFinding:
     """Gives the outcome of one of `doctor`'s checks."""
 
     subject: str
@@ -57,22 +57,22 @@ class Finding:
     detail: str
 
 
-def packages() -> Iterator[Finding]:
+def packages() -> Iterator[DoctorFinding]:
     for name, extra, needed_by in _PACKAGES:
         try:
-            yield Finding(name, "ok", metadata.version(name))
+            yield DoctorFinding(name, "ok", metadata.version(name))
         except metadata.PackageNotFoundError:
-            yield Finding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
+            yield DoctorFinding(name, "absent", f"needed by {needed_by}; install clickgate[{extra}]")
 
 
-def workspace_at(root: Path) -> Iterator[Finding]:
+def workspace_at(root: Path) -> Iterator[DoctorFinding]:
     """Check the workspace's settings and each of its stores, and then what the stores hold."""
     try:
         workspace = Workspace.open(root)
     except ClickgateError as error:
-        yield Finding("clickgate.yaml", "failed", str(error))
+        yield DoctorFinding("clickgate.yaml", "failed", str(error))
         return
-    yield Finding("clickgate.yaml", "ok", str(workspace.root))
+    yield DoctorFinding("clickgate.yaml", "ok", str(workspace.root))
     config = workspace.config
     probes: dict[str, Callable[[Workspace], str]] = {
         "disk": _disk,
@@ -90,7 +90,7 @@ def workspace_at(root: Path) -> Iterator[Finding]:
     if config.kubeflow.host and util.find_spec("kfp"):
         yield _examine("kubeflow.host", _kubeflow, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     elif config.kubeflow.host:
-        yield Finding("kubeflow.host", "absent", "not checked, since that needs kfp")
+        yield DoctorFinding("kubeflow.host", "absent", "not checked, since that needs kfp")
     if config.compute.ray:
         yield _examine("compute.ray", _ray, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
     if findings["stores.files"].status == findings["stores.ledger"].status == "ok":
@@ -108,16 +108,16 @@ def _examine(
     probe: Callable[[Workspace], str],
     workspace: Workspace,
     patience: float | None = PATIENCE_SECONDS,
-) -> Finding:
+) -> DoctorFinding:
     """Run a probe in a thread, and give up after `patience` seconds, however long its client would try."""
-    findings = [Finding(subject, "failed", f"no answer in {patience} s")]
+    findings = [DoctorFinding(subject, "failed", f"no answer in {patience} s")]
 
     def attempt() -> None:
         try:
-            findings.append(Finding(subject, "ok", probe(workspace)))
+            findings.append(DoctorFinding(subject, "ok", probe(workspace)))
         except Exception as error:
             cause = next(iter(str(error).splitlines()), type(error).__name__)
-            findings.append(Finding(subject, "failed", re.sub(r"://[^/\s]*@", "://***@", cause)))
+            findings.append(DoctorFinding(subject, "failed", re.sub(r"://[^/\s]*@", "://***@", cause)))
 
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
@@ -185,13 +185,13 @@ def _stored_fields(workspace: Workspace) -> str:
     return "each has values"
 
 
-def _quarantine(workspace: Workspace) -> Finding:
+def _quarantine(workspace: Workspace) -> DoctorFinding:
     unresolved = [batch.id for batch in attention.unresolved(workspace.ledger)]
     if not unresolved:
-        return Finding("quarantine", "ok", "0 unresolved files")
+        return DoctorFinding("quarantine", "ok", "0 unresolved files")
     count = "1 unresolved file is" if len(unresolved) == 1 else f"{len(unresolved):,} unresolved files are"
     ways = "`clickgate replay BATCH` or `clickgate quarantine BATCH --dismiss`"
-    return Finding("quarantine", "waiting", f"{count} kept until {ways}: {inventory.some(unresolved)}")
+    return DoctorFinding("quarantine", "waiting", f"{count} kept until {ways}: {inventory.some(unresolved)}")
 
 
 def _erasures(workspace: Workspace) -> str:
@@ -217,10 +217,10 @@ def _ray(workspace: Workspace) -> str:
     return check_cluster(workspace.storage, workspace.config.compute)
 
 
-def _clicks(workspace: Workspace) -> Iterator[Finding]:
+def _clicks(workspace: Workspace) -> Iterator[DoctorFinding]:
     if streams := summary.current(workspace.storage, workspace.config):
         detail = " ".join([*streams.problems, *streams.summary.splitlines()])
-        yield Finding("clicks", "failed" if streams.problems else "ok", detail)
+        yield DoctorFinding("clicks", "failed" if streams.problems else "ok", detail)
 
 
 def _served_versions(workspace: Workspace) -> str:

@@ -12,7 +12,9 @@ from clickgate.ingestion.files import archives, deliveries
 TEXT = b"click,site\n1,a\n"
 
 
-@pytest.mark.parametrize(("name", "content"), [("log.gz", TEXT), ("log.xz", gzip.compress(TEXT))])
+@pytest.mark.parametrize(
+    ("name", "content"), [("log.gz", TEXT), ("log.xz", gzip.compress(TEXT))], ids=["plain", "gzip"]
+)
 def test_a_wrong_suffix_does_not_matter(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     with deliveries.find([str(tmp_path / name)])[0].open() as stream:
