@@ -43,11 +43,8 @@ class Objectives(tuple[Objective, ...]):
 
 
 def objectives_of(schema: Schema) -> Objectives:
-    return Objectives([Objective(schema.columns.label, task_of(schema), LABEL)])
-
-
-def task_of(schema: Schema) -> Task:
-    return _NEVER_NEGATIVE if schema.never_negative else TASKS[schema.task]
+    task = _NEVER_NEGATIVE if schema.never_negative else TASKS[schema.task]
+    return Objectives([Objective(schema.columns.label, task, LABEL)])
 
 
 def having_learned(schema: Schema, lowest_label: float) -> Schema:

@@ -9,7 +9,7 @@ from clickgate.config.schema import LABEL
 from clickgate.models.export import compile_model
 from clickgate.models.families import FAMILIES
 from clickgate.models.weights import load
-from clickgate.objectives import task_of
+from clickgate.objectives import objectives_of
 from clickgate.scoring.model import load as load_compiled
 from clickgate.storage.manifest import PRUNED_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
@@ -54,7 +54,7 @@ def test_it_learns_the_rows_keeps_its_zeros_and_compiles(tmp_path, later, case):
 
     after = catch_up(levelled(before, dataset), sparsity, dataset, "validation", config, tmp_path)
 
-    labels, weights, loss = later[LABEL].to_numpy(), np.ones(later.height), task_of(schema).loss
+    labels, weights, loss = later[LABEL].to_numpy(), np.ones(later.height), objectives_of(schema).main.task.loss
     assert loss(labels, after.score(later), weights) < loss(labels, scores, weights)
     assert after.score(newer).mean() == pytest.approx(newer[LABEL].mean(), rel=0.05)
     np.testing.assert_array_equal(before.score(later), scores)
