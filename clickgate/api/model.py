@@ -10,15 +10,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.workflows import scoring
-from clickgate.workflows.workspace import Workspace
 
 
 class Model:
     """A version, ready to score. Get one from `clickgate.load`."""
 
     def __init__(self, workspace: str | Path, version: str | None) -> None:
-        self._workspace = Workspace.open(workspace)
-        self._loaded = scoring.load(self._workspace, version)
+        self._loaded = scoring.load(workspace, version)
 
     @property
     def version(self) -> str:
@@ -44,7 +42,7 @@ class Model:
             # By way of a file, so that the one reader of logs decides what each cell means.
             path = Path(folder) / "frame.parquet"
             rows.write_parquet(path)
-            predicted = scoring.predict_with(self._workspace, self._loaded, path)
+            predicted = scoring.predict_with(self._loaded.workspace, self._loaded, path)
         for warning in predicted.warnings:
             warnings.warn(warning, stacklevel=2)
         return predicted.scores

@@ -31,8 +31,9 @@ _NO_TIMES = pl.Series(TIME)
 
 @dataclass(frozen=True)
 class LoadedVersion:
-    """A version's name, with its compiled model."""
+    """A version's name and compiled model, with the workspace that has its features."""
 
+    workspace: Workspace
     version: str
     model: CompiledModel
 
@@ -57,7 +58,9 @@ def load(workspace: Workspace, version: str | None = None) -> LoadedVersion:
     """Load the champion, or the version named."""
     chosen = deployments.version_or_champion(workspace.ledger, version)
     sendable = bool(workspace.config.compute.ray)
-    return LoadedVersion(chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable))
+    return LoadedVersion(
+        workspace, chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable)
+    )
 
 
 @workflow

@@ -54,7 +54,11 @@ def test_it_learns_the_rows_keeps_its_zeros_and_compiles(tmp_path, later, case):
 
     after = catch_up(levelled(before, dataset), sparsity, dataset, "validation", config, tmp_path)
 
-    labels, weights, loss = later[LABEL].to_numpy(), np.ones(later.height), objectives_of(schema).main.task.loss
+    labels, weights, loss = (
+        later[LABEL].to_numpy(),
+        np.ones(later.height),
+        objectives_of(schema).main.task.loss,
+    )
     assert loss(labels, after.score(later), weights) < loss(labels, scores, weights)
     assert after.score(newer).mean() == pytest.approx(newer[LABEL].mean(), rel=0.05)
     np.testing.assert_array_equal(before.score(later), scores)
