@@ -39,7 +39,7 @@ test-integration: install
 	$(PYTEST) -m 'integration and not slow' $(ARGS)
 
 test-slow: install
-	$(BIN)/pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
