@@ -797,7 +797,7 @@ def test_a_person_trains_reads_the_report_approves_and_the_served_version_change
     with serving(workspace) as service:
         person.question("Serve v1 as champion?", "trained")
         expect(person.page.get_by_role("cell", name="challenger")).to_be_visible()
-        assert served(service)["champion"] is None
+        assert not service.post("/predict", json={"rows": [{}]}).is_success
         assert person.answer("Approve", "trained_promote_model")["state"] == "success"
         patiently(lambda: service.post("/predict", json={"rows": [{}]}).json().get("version") == "v1")
     assert [(change.action, change.actor) for change in status.history(workspace)] == [("promote", USER)]
