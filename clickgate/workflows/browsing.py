@@ -20,7 +20,7 @@ class Present:
 
 @dataclass(frozen=True)
 class VerdictHistory:
-    verdicts: list[verdicts.Judged]
+    verdicts: list[verdicts.StoredVerdict]
     """The newest comes first."""
     sparsity: dict[str, float]
 
