@@ -408,6 +408,7 @@ def test_no_page_overflows_or_has_a_script_fail(site, person, month, lost_price,
         for name, path in (
             *(("price", path) for path in ("overview", "monitoring", "checks", "erasures")),
             ("price", f"windows/{lost_price[-1].end.timestamp():.0f}"),
+            ("price", f"batches/{batches.recent(site.price.workspace.ledger)[0].id}"),
             *(("month", path) for path in ("overview", "monitoring?period=all", "versions")),
             ("month", verdicts.latest(site.month.workspace.ledger, "v2").report),
         ):
