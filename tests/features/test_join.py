@@ -16,6 +16,8 @@ from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import stored_rows
 
+pytestmark = pytest.mark.integration
+
 HOUR = timedelta(hours=1)
 WAIT = timedelta(minutes=30)
 WINDOW = timedelta(hours=6)
@@ -118,7 +120,6 @@ def test_a_row_without_a_time_gets_the_latest_and_a_supplied_value_wins(workspac
     ]
 
 
-@pytest.mark.integration
 def test_online_counts_wait_for_their_time_and_a_backfill_never_replaces_them(workspace):
     def store(count, time):
         rows = stored_rows(workspace.config.log_schema, count).with_columns(ad_id=pl.lit("a"), _time=time)

@@ -15,6 +15,8 @@ from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, World
 from tests.stores.conftest import redis  # noqa: F401
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(params=["sqlite", pytest.param("redis", marks=pytest.mark.integration)])
 def world(request, make_workspace):
@@ -139,7 +141,6 @@ def test_expired_counts_leave_the_store_and_the_side_table_stays(world):
         assert client(world).dbsize() == 4  # a, c, the mark and the owner
 
 
-@pytest.mark.integration
 def test_refilling_leaves_a_project_whose_name_ends_in_this_one_alone(make_workspace, redis):  # noqa: F811
     ours, theirs = (
         World(make_workspace, name=name, stores={"online": redis.address}) for name in ("ads", "my_ads")

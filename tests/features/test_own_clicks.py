@@ -11,6 +11,8 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.workflows.scoring import evaluate
 from tests.serving import rig
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def world(make_workspace):

@@ -20,6 +20,8 @@ from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
 from tests.features.world import DAY, HOUR, WINDOW, World
 
+pytestmark = pytest.mark.integration
+
 ADS = [f"ad-{number}" for number in range(12)]
 
 
@@ -125,7 +127,6 @@ def test_a_very_old_row_among_new_ones_leaves_the_files_between_them_alone(aged,
     assert written_online == []
 
 
-@pytest.mark.integration
 def test_small_files_are_merged_and_replaced_ones_are_deleted(world):
     for hour in range(10):
         world.log(("a", START + hour * HOUR, 1))

@@ -11,6 +11,8 @@ from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.workflows.workspace import Workspace
 from tests.labels.world import HOUR, assert_joined, hours, labels, saved, send, simulate, workspace_at
 
+pytestmark = pytest.mark.integration
+
 IMPRESSIONS, CLICKS = simulate()
 
 
@@ -73,7 +75,6 @@ def test_init_names_what_stands_in_the_way_of_a_join(tmp_path, impressions, clic
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.integration
 def test_status_and_doctor_show_what_waits_and_why(workspace, cli):
     def doctor():
         found = json.loads(cli("-C", workspace.root, "doctor", "--json").stdout)["findings"]

@@ -26,6 +26,8 @@ from tests.labels.world import (
     workspace_at,
 )
 
+pytestmark = pytest.mark.integration
+
 IMPRESSIONS, CLICKS = simulate()
 
 
@@ -34,7 +36,6 @@ def with_clicks(workspace, **settings):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20))])
-@pytest.mark.integration
 def test_shuffled_pieces_store_the_labels_of_a_plain_join(workspace, seed):
     chance, (impressions, clicks) = random.Random(seed), simulate(seed=seed)
     pieces = []
@@ -184,7 +185,6 @@ def test_a_join_reads_only_the_files_near_the_new_ones(tmp_path, monkeypatch, un
     assert read == []
 
 
-@pytest.mark.integration
 def test_kuairand_in_shuffled_pieces_stores_the_labels_of_the_joined_file(make_workspace, shared_data):
     log = pl.read_csv(shared_data / "kuairand" / "log.csv.gz").with_row_index("impression_id")
     random = np.random.default_rng(0)

@@ -22,6 +22,8 @@ from tests.health.world import HOUR, LAUNCH, WAIT
 from tests.labels.world import close, saved
 from tests.serving import rig
 
+pytestmark = pytest.mark.integration
+
 SECOND, DAY = timedelta(seconds=1), timedelta(days=1)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import polars as pl
+import pytest
 
 from clickgate.config.loading import override
 from clickgate.labels import summary
@@ -14,6 +15,8 @@ from clickgate.workflows.ingesting import ingest
 from clickgate.workflows.workspace import Workspace
 from tests.ingestion.files import START, stored
 from tests.labels.world import assert_joined, hours, labels, reference, send, simulate, workspace_at
+
+pytestmark = pytest.mark.integration
 
 IMPRESSIONS, CLICKS = simulate()
 

@@ -24,6 +24,8 @@ from clickgate.training.ftrl.freezing import freeze
 from clickgate.training.search.building import train_dense, train_pruned
 from tests.models.small import small_config
 
+pytestmark = pytest.mark.integration
+
 PARTS = {
     "fm": "F",
     "fwfm": "RF",

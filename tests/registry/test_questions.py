@@ -9,6 +9,8 @@ from clickgate.registry import questions
 from clickgate.workflows import approving, overview, promoting, status, timeline
 from tests.registry.ledgers import add_version, judge, promote
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(autouse=True)
 def asked_twice(workspace, version, monkeypatch):

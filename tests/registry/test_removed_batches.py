@@ -22,7 +22,7 @@ from tests.labels import world
 from tests.registry.ledgers import add_version, judge, promote
 from tests.simulated import NoFeatures
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 
 
 @pytest.fixture(autouse=True)
@@ -179,7 +179,6 @@ class Days:
         )
 
 
-@pytest.mark.integration
 def test_the_first_champion_is_replaced_by_a_clean_one_after_its_newest_batch_is_removed(make_workspace):
     days = Days(make_workspace)
     days.deliver()
@@ -202,7 +201,6 @@ def test_the_first_champion_is_replaced_by_a_clean_one_after_its_newest_batch_is
     assert pl.read_parquet(days.workspace.files.read(again.probe)).height, "an override needs rows to try"
 
 
-@pytest.mark.integration
 def test_the_latest_clean_champion_stands_in_until_the_marked_one_can_be_compared(make_workspace):
     days = Days(make_workspace)
     for _ in range(3):

@@ -21,6 +21,8 @@ from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.simulated import as_stored
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def reads(monkeypatch):
@@ -109,7 +111,6 @@ def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(f
         assert served(client, [{"ad_id": "ad-1"}])["advertiser"][0] is not None
 
 
-@pytest.mark.integration
 def test_cached_values_give_way_to_newer_ones_and_expire_with_their_ttl(make_featured, reads):
     world = make_featured(START + timedelta(days=2, hours=2))
     workspace = world.workspace

@@ -16,6 +16,8 @@ from clickgate.serving.worker import housekeeping, prediction_log
 from clickgate.storage import partitions
 from tests.serving import rig
 
+pytestmark = pytest.mark.integration
+
 
 def test_rows_are_logged_as_served_and_only_returned_candidates_are(make_plain):
     plain = make_plain()
@@ -154,7 +156,6 @@ def test_a_pinned_bento_deletes_its_own_log_after_the_retention(make_plain, monk
         assert rig.stored(workspace, kind)["_id"].to_list() == ["10"]
 
 
-@pytest.mark.integration
 def test_a_pinned_bento_merges_its_own_log_again_and_again_and_keeps_every_row(make_plain, monkeypatch):
     workspace, sent = make_plain(clock="simulated").workspace, []
     workspace.storage.set_clock(rig.START)

@@ -16,6 +16,8 @@ from clickgate.workflows.workspace import Workspace
 from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
+pytestmark = pytest.mark.integration
+
 LEDGER, STORE = "state/ledger", "store"
 EVENT = pl.DataFrame({"_id": ["a"], "_time": [START], "clicked": [True]})
 

@@ -14,6 +14,8 @@ from clickgate.training.networks.linear.priors import Curve, Independent, Quadra
 from clickgate.training.networks.rows import encoding_to_disk
 from clickgate.training.networks.trainer import outputs_of
 
+pytestmark = pytest.mark.integration
+
 ROWS = 40_000
 COLUMNS = {"label": "y", "categorical": ["strong", "weak", "noise"], "numeric": ["x"], "multi": ["tags"]}
 

@@ -20,6 +20,8 @@ from clickgate.training.networks.pruning.stages import prune
 from tests.models.small import small_config
 from tests.simulated import stored_rows
 
+pytestmark = pytest.mark.integration
+
 CASES = {
     **{family: {"model": family} for family in FAMILIES},
     "memory profile": {"pruning": {"profile": "memory"}},

@@ -19,6 +19,8 @@ from clickgate.training.networks.pruning.stages import prune, pruning_trainer
 from clickgate.training.networks.rows import encoding_to_disk
 from tests.models.small import small_config
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def dense(dataset, tmp_path_factory):

@@ -12,6 +12,8 @@ from clickgate.training.data import split
 from clickgate.training.data.shards import joined_shards
 from tests.simulated import NoFeatures, stored_rows
 
+pytestmark = pytest.mark.integration
+
 
 def store(workspace, every=None):
     rows = stored_rows(workspace.config.log_schema, 5_000, days=10)

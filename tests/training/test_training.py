@@ -25,6 +25,8 @@ from clickgate.training.networks.warm_start import copy_weights
 from tests import simulated
 from tests.models.small import small_config
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture(scope="module")
 def encoder(dataset):

@@ -16,6 +16,8 @@ from clickgate.storage import partitions
 from clickgate.workflows.scoring import evaluate
 from tests.simulated import NoFeatures, as_stored
 
+pytestmark = pytest.mark.integration
+
 ROWS = 12_000
 RAW = (
     Simulator(users=300)
@@ -48,7 +50,7 @@ def test_the_whole_log_gives_the_gates_own_measures_also_with_rows_that_lack_a_u
     found = evaluate(workspace, tmp_path / "log.csv", version="v1")
     gated = verdicts.latest(workspace.ledger, "v1").verdict.measures["challenger"]
     assert found.seen_rows == ROWS - gated.rows
-    assert found.model_dump(exclude={"version", "seen_rows"}) == pytest.approx(gated.model_dump())
+    assert found.model_dump(exclude={"version", "seen_rows", "warnings"}) == pytest.approx(gated.model_dump())
 
 
 def test_a_file_of_nothing_but_learned_rows_is_refused(workspace, tmp_path):

@@ -32,6 +32,7 @@ def ids_read(encoder, values):
     return ids[shares > 0].tolist()
 
 
+@pytest.mark.integration
 def test_a_model_learns_from_the_newest_of_the_clicks_that_recent_keeps(tmp_path):
     random, config = np.random.default_rng(0), Config(model="lr", columns=Columns(label="y", multi=("seen",)))
     items, is_keen = random.integers(50, size=(6_000, Recent(of="ad").last)), random.random(6_000) < 0.5

@@ -144,6 +144,7 @@ def test_a_model_finds_the_signal_in_a_vector(tmp_path, family, shortfall):
     np.testing.assert_allclose(model.score_columns(cells_sent, 5), scores[:5], rtol=1e-5)
 
 
+@pytest.mark.integration
 def test_the_service_and_training_see_the_same_vectors_and_none_from_the_future(cli, tmp_path):
     entities = "entities: {ad: {key: ad, time: since, vectors: [image]}}"
     workspace = Workspace.create(

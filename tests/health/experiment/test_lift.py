@@ -26,6 +26,7 @@ def looks(seed, *, true_lift=0.0, share=0.5, actual_share=None, windows=48, user
         yield lift.compare(*arms, share=share, margin=margin)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("share", [0.5, pytest.param(0.05, marks=pytest.mark.slow)])
 def test_without_a_difference_at_most_one_experiment_in_twenty_ever_shows_a_winner(share):
     outcomes = [{look.outcome for look in looks(seed, share=share, users=4_000)} for seed in range(200)]

@@ -22,6 +22,8 @@ from tests.ingestion.files import bad_rows, counts, deliver, stored
 from tests.ingestion.samples import CLICKS, SIZE, TIMES, columns_of, ingested, log_with, proposed, saved
 from tests.simulated import NoFeatures
 
+pytestmark = pytest.mark.integration
+
 FIELDS = "time: date, categorical: [site, ad, is_mobile]"
 AGGREGATED = f"columns: {{label: clicks, impressions: impressions, {FIELDS}}}"
 

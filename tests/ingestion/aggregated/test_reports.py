@@ -14,6 +14,8 @@ from clickgate.ingestion.reading import read_for_scoring
 from tests.ingestion.files import bad_rows, counts, stored
 from tests.ingestion.samples import columns_of, ingested, proposed, read, saved
 
+pytestmark = pytest.mark.integration
+
 RANDOM, SIZE = np.random.default_rng(0), 168
 SHOWN = RANDOM.integers(20, 1_500, SIZE)
 CLICKS = RANDOM.binomial(SHOWN, 0.008)

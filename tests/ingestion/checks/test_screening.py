@@ -8,7 +8,7 @@ from clickgate.config.loading import override
 from clickgate.ingestion.storing import replay, store_rows
 from tests.ingestion.files import START, as_csv, bad_rows, counts, deliver, impressions, new_workspace, stored
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 USERS = {"key": "user_id", "categorical": ["plan"]}
 
 

@@ -20,6 +20,8 @@ from tests.ingestion.duplicates.exports import (
 )
 from tests.ingestion.files import stored
 
+pytestmark = pytest.mark.integration
+
 with_and_without_times = pytest.mark.parametrize("time", ["time", None])
 FEW_VALUES = {"users": 6, "items": 3, "prices": 2}
 ROWS = log(1_000)
@@ -117,7 +119,6 @@ def test_rows_that_repeat_by_nature_all_count_and_a_copy_of_them_does_not(tmp_pa
         assert send(workspace, shuffled(copy), f"copy {number}.csv").rows == 0
 
 
-@pytest.mark.integration
 def test_frappes_files_load_whole_and_a_copy_adds_nothing(tmp_path, shared_data):
     folder = shared_data / "frappe"
     valid = pl.read_csv(folder / "valid.csv.gz")

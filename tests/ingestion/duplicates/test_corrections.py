@@ -21,6 +21,8 @@ from tests.ingestion.files import START, stored
 from tests.labels import world
 from tests.workspaces import parts_of
 
+pytestmark = pytest.mark.integration
+
 ROWS = log(200, items=5, seconds=60).with_columns(key=pl.format("k{}", pl.int_range(200)))
 FLIPPED = with_edits(ROWS, range(0, 200, 10), click=1 - pl.col("click"))
 
@@ -43,7 +45,6 @@ def test_a_corrected_row_replaces_the_stored_one_and_returns_although_its_file_i
     assert not partitions.stored(workspace.ledger, partitions.REPLACED)
 
 
-@pytest.mark.integration
 def test_counts_follow_a_correction_and_its_removal(tmp_path):
     def counts(workspace):
         refresh_labels_and_features(workspace)
@@ -146,7 +147,6 @@ def test_replaced_rows_leave_the_disk_with_their_batch_also_from_a_merged_file(t
         *(pytest.param(time, seed, marks=pytest.mark.slow) for time in ("time", None) for seed in (1, 2)),
     ],
 )
-@pytest.mark.integration
 def test_after_any_deliveries_and_removals_each_id_has_the_row_of_its_latest_batch(tmp_path, time, seed):
     chance, workspace, standing = (
         random.Random(seed),

@@ -9,6 +9,8 @@ from clickgate.runtime.workers import HERE, Workers
 from tests.ingestion.duplicates.exports import cells, held, log, shuffled, with_edits, workspace_for
 from tests.ingestion.files import stored
 
+pytestmark = pytest.mark.integration
+
 
 class AsIfRemote(Workers):
     """Like a cluster, it does all the work that it is given before any file is committed."""

@@ -12,6 +12,8 @@ from clickgate.workflows.workspace import Workspace
 from tests.ingestion.duplicates.exports import send, shuffled, take_out, with_edits
 from tests.ingestion.files import stored
 
+pytestmark = pytest.mark.integration
+
 
 def report(days, seed=0, ads=6):
     random, lines = np.random.default_rng(seed), list(itertools.product(days, range(ads)))

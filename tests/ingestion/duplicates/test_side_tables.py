@@ -17,6 +17,8 @@ from clickgate.storage import partitions
 from tests.ingestion.duplicates.exports import take_out, workspace_for
 from tests.ingestion.files import START, deliver
 
+pytestmark = pytest.mark.integration
+
 HOUR = timedelta(hours=1)
 
 

@@ -146,6 +146,7 @@ def test_integer_codes_are_categories_and_counts_are_not(tmp_path):
     assert (columns["categorical"], columns["numeric"]) == (["c1", "country"], ["c2"])
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("renamed", [False, True])
 def test_frappes_ten_fields_are_categories(shared_data, tmp_path, renamed):
     log = pl.read_csv(shared_data / "frappe/train.csv.gz")

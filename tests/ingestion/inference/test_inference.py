@@ -15,6 +15,8 @@ from clickgate.ingestion.storing import ingest
 from clickgate.workflows.workspace import Workspace
 from tests.ingestion.files import START, stored
 
+pytestmark = pytest.mark.integration
+
 SIZE = 6_000
 
 

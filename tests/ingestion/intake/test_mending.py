@@ -8,7 +8,7 @@ from clickgate.storage.partitions import LostFileError
 from clickgate.workflows.batches import remove
 from tests.ingestion.files import as_csv, deliver, impressions, new_workspace, stored
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 HARMS = {
     "deleted": lambda path: path.unlink(),
     "cut short": lambda path: path.write_bytes(path.read_bytes()[:100]),

@@ -11,6 +11,8 @@ from clickgate.ingestion.storing import ingest, store_rows
 from clickgate.storage import partitions
 from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 
+pytestmark = pytest.mark.integration
+
 CLOCK_START = datetime(2000, 1, 1, tzinfo=UTC)
 USERS = {"user": {"key": "user_id", "categorical": ["plan"]}}
 

@@ -19,6 +19,8 @@ from tests.ingestion.files import counts, new_workspace, stored
 from tests.ingestion.samples import CLICKS, LISTS, LOG, SIZE, drawn, ingested, log_with, saved, warnings_of
 from tests.workspaces import parts_of
 
+pytestmark = pytest.mark.integration
+
 FULL = log_with(
     impression_id=[f"i{number:03}" for number in range(SIZE)],
     device=["phone", "tv/box = 1"] * (SIZE // 2),

@@ -23,6 +23,8 @@ from tests.ingestion.files import (
     stored,
 )
 
+pytestmark = pytest.mark.integration
+
 ROWS = impressions()
 CLEAN = as_csv(ROWS)
 EXPECTED = [

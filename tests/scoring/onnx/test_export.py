@@ -32,6 +32,8 @@ from clickgate.training.ftrl.fit import fit
 from tests.serving import rig
 from tests.simulated import as_stored
 
+pytestmark = pytest.mark.integration
+
 HIDDEN = 40
 SPELLINGS = [
     "7",
@@ -201,7 +203,6 @@ def test_other_settings_keep_their_scores(make_workspace, tmp_path, settings, he
     )
 
 
-@pytest.mark.integration
 def test_a_server_with_only_onnx_runtime_and_feast_gets_the_scores_of_predict(make_workspace, cli, tmp_path):
     world = rig.with_features(make_workspace("demo"), rows=500)
     done = cli("-C", world.workspace.root, "export", "v1", tmp_path / "model.onnx", "--json")

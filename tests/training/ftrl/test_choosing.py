@@ -17,6 +17,8 @@ from clickgate.training.data.dataset import Dataset
 from clickgate.training.ftrl.fit import fit
 from tests.training.ftrl import test_unseen
 
+pytestmark = pytest.mark.integration
+
 RATINGS = Columns(label="rating", categorical=("user", "film"))
 
 

@@ -24,6 +24,8 @@ from clickgate.training.ftrl import learner
 from tests.simulated import NoFeatures, plain_config, stored_rows
 from tests.workspaces import parts_of
 
+pytestmark = pytest.mark.integration
+
 SCHEMA = plain_config().log_schema
 DAYS = [stored_rows(SCHEMA, 1_500, day=day, days=1) for day in range(4)]
 

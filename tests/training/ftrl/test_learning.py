@@ -14,6 +14,8 @@ from clickgate.storage.manifest import MODEL_FILE
 from clickgate.training.ftrl.fit import fit
 from tests.simulated import dataset, plain_config, stored_rows
 
+pytestmark = pytest.mark.integration
+
 PAIRS = Schema(columns=Columns(label="y", categorical=("a", "b", "c", "d")))
 DEMO = plain_config().log_schema
 

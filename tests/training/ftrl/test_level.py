@@ -9,6 +9,8 @@ from clickgate.scoring.model import load
 from tests.simulated import stored_rows
 from tests.training.test_level import SCHEMA, with_rate_times
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ten_small_updates_keep_the_level_and_a_real_change_is_followed(tmp_path, seed):

@@ -17,6 +17,8 @@ from clickgate.workflows.upkeep.cleaning import clean
 from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
+pytestmark = pytest.mark.integration
+
 DAY = timedelta(days=1)
 
 

@@ -20,7 +20,7 @@ from tests.ingestion import disturbed
 from tests.ingestion.files import START, as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.workflows.upkeep.interruptions import interrupted
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 DELIVERIES = compaction.FILES_A_MERGE
 
 
@@ -102,7 +102,6 @@ def require_whole_now_and_after_a_rerun(workspace, before):
     assert len(workspace.files.find("partitions")) == found.files <= 3
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("stride", [4, pytest.param(1, marks=pytest.mark.slow)])
 def test_compaction_stopped_at_any_moment_loses_and_doubles_nothing(delivered, tmp_path, stride):
     before = rows(delivered)

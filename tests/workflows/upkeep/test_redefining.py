@@ -15,6 +15,8 @@ from clickgate.workflows.batches import redefine_new_deliveries, redefine_stored
 from clickgate.workflows.workspace import Workspace
 from tests.ingestion.files import as_csv, deliver, impressions, new_workspace, stored
 
+pytestmark = pytest.mark.integration
+
 CHANGES = {
     "columns.label": {"columns": {"label": "bought"}},
     "columns.time": {"columns": {"time": "logged"}},

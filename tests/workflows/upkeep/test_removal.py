@@ -17,7 +17,7 @@ from clickgate.workflows.upkeep.cleaning import clean
 from tests.ingestion.files import as_csv, counts, deliver, impressions, new_workspace, stored
 from tests.registry.ledgers import add_version, promote
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 
 
 def numbers(workspace):

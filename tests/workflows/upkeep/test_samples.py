@@ -19,6 +19,8 @@ from clickgate.workflows.upkeep.cleaning import clean
 from tests.health.world import World
 from tests.workflows.upkeep.erasing import traces
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def world(make_workspace):

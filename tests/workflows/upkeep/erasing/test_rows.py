@@ -28,7 +28,7 @@ from tests.registry.ledgers import add_version, promote
 from tests.workflows.upkeep.erasing import traces
 from tests.workflows.upkeep.interruptions import interrupted
 
-pytestmark = pytest.mark.usefixtures("without_checks")
+pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]
 ANA = "ana.k@example.org"
 
 
@@ -232,7 +232,6 @@ def contents(workspace):
     return [stored(workspace, kind)["_id"].sort().to_list() for kind in kinds]
 
 
-@pytest.mark.integration
 def test_killed_at_any_moment_it_finishes_on_a_rerun(tmp_path, monkeypatch):
     original = busy_workspace(tmp_path / "original", monkeypatch)
     hers = {*stored(original).filter(user_id=ANA)["_id"], "r1"}
