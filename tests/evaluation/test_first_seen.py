@@ -7,6 +7,7 @@ import polars as pl
 from clickgate.config.schema import TIME
 from clickgate.evaluation import first_seen
 from clickgate.storage import partitions
+from clickgate.workflows.upkeep.reconciling import reconcile
 from tests.simulated import stored_rows
 
 
@@ -41,3 +42,13 @@ def test_it_agrees_with_the_whole_log_through_late_days_and_removals(make_worksp
     first_seen.forget(storage.files)
     check()
     assert read[-1] == 5
+
+
+def test_a_restored_ledger_does_not_leave_a_table_that_skips_its_partitions(make_workspace):
+    workspace = make_workspace(entities={})
+    storage, config, rows = workspace.storage, workspace.config, stored_rows(workspace.config.log_schema, 40)
+    partitions.append(storage, partitions.LOG, rows)
+    first_seen.are_new(storage, config, config.log_schema, rows["user_id"], rows[TIME].max())
+    assert storage.files.find("first-seen")
+    reconcile(workspace)
+    assert not storage.files.find("first-seen")

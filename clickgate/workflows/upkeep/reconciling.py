@@ -17,6 +17,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.schema import TIME
+from clickgate.evaluation import first_seen
 from clickgate.features.published import PUBLISHED_RECORD
 from clickgate.ingestion.intake import one_file
 from clickgate.ingestion.sources.originals import Sources
@@ -73,6 +74,7 @@ def _reconcile(workspace: Workspace, dry_run: bool) -> LedgerChanges:
         present = set(files.find("partitions"))
         gone = [p for p in partitions.every(workspace.ledger) if p.batch is None and p.file not in present]
         if not dry_run:
+            first_seen.forget(files)  # It notes how far it has read by numbers that may now be given anew.
             with ledger.pairing_anew() as connection:
                 restoring.take_over(ledger, connection, news)
                 upgrades.record_batches(connection, adopted)
