@@ -52,7 +52,7 @@ def load(workspace: str | Path = ".", version: str | None = None) -> Model:
     """Load a workspace's champion, or the version named.
 
     >>> model = clickgate.load("ads")
-    >>> model.version, model.predict(polars.DataFrame({"ad_id": ["a1", "a2"]})).shape
+    >>> model.version, model.predict(polars.DataFrame({"ad_id": ["ad-1", "ad-2"]})).shape
     ('v1', (2,))
     """
     return Model(workspace, version)

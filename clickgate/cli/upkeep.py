@@ -61,7 +61,7 @@ def reconcile(
     workspace: Path,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")] = False,
 ) -> Result:
-    """Make the ledger and the store agree again, after one was lost or restored. Deletes no file."""
+    """Make the ledger and the store agree again, after one was lost or restored. Deletes no data."""
     from clickgate.workflows import maintaining
 
     done = maintaining.reconcile(workspace, dry_run=dry_run)

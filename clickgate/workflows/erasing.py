@@ -82,7 +82,7 @@ def erase(
 ) -> ErasureReport:
     """Take the rows that have one of `values` in `column` out of every store, and keep them out.
 
-    >>> clickgate.erase("ads", "user_id", "u7", reason="the user asked").rows > 0
+    >>> clickgate.erase("ads", "user_id", "user-94", reason="the user asked").rows > 0
     True
     """
     request(workspace, column, *values, reason=reason, actor=actor)

@@ -14,7 +14,7 @@ def experiment(workspace: Workspace, *, margin: float = 0.02) -> Experiment:
 
     >>> clickgate.promote("ads", "v2", canary=0.1).canary
     'v2'
-    >>> clickgate.experiment("ads").canary.version
+    >>> clickgate.experiment("ads").canary
     'v2'
     """
     return result.latest(workspace.storage, workspace.config, margin)

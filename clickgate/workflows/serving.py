@@ -30,7 +30,8 @@ def serve(
     """Serve for the length of the block, following promotions and rollbacks.
 
     >>> with clickgate.serve("ads", port=port) as service:
-    ...     reply = httpx.post(f"{service.url}/predict", json={"rows": [{"ad_id": "a1"}]}, timeout=60)
+    ...     service.wait_until_ready()
+    ...     reply = httpx.post(f"{service.url}/predict", json={"rows": [{"ad_id": "ad-1"}]})
     >>> reply.json()["version"]
     'v1'
     """

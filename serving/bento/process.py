@@ -32,6 +32,11 @@ class RunningService:
     url: str
     process: subprocess.Popen[str]
 
+    def wait_until_ready(self) -> None:
+        """Wait until it has loaded its champion and answers requests."""
+        if not wait_until_ready(self):
+            raise ClickgateError("The service did not become ready: it has no champion, or it has stopped.")
+
 
 @contextmanager
 def started(

@@ -9,6 +9,7 @@ import httpx
 import polars
 import pytest
 import typer
+import yaml
 
 import clickgate
 from clickgate.cli.app import app
@@ -40,8 +41,8 @@ def test_the_example_does_what_it_shows(folder, name):
     assert attempted
     assert not failed
     if name == "init":  # A family without an MLP trains in a fraction of the time.
-        with Path("ads/clickgate.yaml").open("a") as settings:
-            settings.write("model: fwfm\n")
+        settings = Path("ads/clickgate.yaml")
+        settings.write_text(yaml.safe_dump(yaml.safe_load(settings.read_text()) | {"model": "fwfm"}))
 
 
 def test_every_public_function_has_an_example():
