@@ -79,7 +79,13 @@ class Airflow:
             # A token carries its user's role, so a change to the users must end every earlier sign-in.
             "api_auth": {"jwt_secret": hmac.new(signing_key.encode(), users.encode(), "sha512").hexdigest()},
             # Training shares this machine, and a task that the API keeps waiting for 5 seconds would fail.
-            "workers": {"execution_api_timeout": 60},
+            # A worker may notice its task's end only at its next heartbeat, and Airflow loses an approval
+            # that is given before then. So heartbeats are five times as frequent, and as many more may fail.
+            "workers": {
+                "execution_api_timeout": 60,
+                "min_heartbeat_interval": 1,
+                "max_failed_heartbeats": 15,
+            },
             "logging": {"base_log_folder": home / "logs"},
             "dag_processor": {"parsing_processes": 1, "dag_file_processor_timeout": 180},
         }
