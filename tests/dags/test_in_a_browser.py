@@ -689,7 +689,7 @@ def test_a_good_file_beside_a_truncated_one_is_announced_and_each_can_be_dealt_w
     run = person.ended("ads_ingest_logs")
 
     assert (run["state"], run["tasks"]["announce_partitions"]) == ("failed", "success")
-    assert {batch.source for batch in batches.recent(site.ads.workspace.ledger, 2)} == {str(good), str(cut)}
+    assert [batch_of(site.ads, file).status for file in (good, cut)] == ["stored", "quarantined"]
     waiting = person.ours("overview").locator("#waiting")
     expect(waiting).to_contain_text(
         re.compile(

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 
@@ -15,10 +16,12 @@ KUAIRAND_OUTCOMES = {
     *("is_like", "is_follow", "is_comment", "is_forward", "is_hate", "is_profile_enter"),
     *("long_view", "play_time_ms", "profile_stay_time", "comment_stay_time"),
 }
+# One feature, the smell, settles every row of its holdout. No check can tell that from a leak, so it is held.
+MUSHROOMS = "formats/libsvm_agaricus_train.txt.gz"
 # The file, its rows, and whether it is large enough that the gate must pass it.
 LOGS = [
     ("formats/libffm_criteo_small_train.txt.gz", 200, False),
-    ("formats/libsvm_agaricus_train.txt.gz", 6_513, True),
+    (MUSHROOMS, 6_513, True),
     ("formats/vw_0002.dat.gz", 1_000, False),
     ("avazu/train.csv.gz", 7_990, False),
     ("kuairand/log.csv.gz", 185_061, True),
@@ -65,7 +68,10 @@ def test_real_log_goes_from_init_to_predict(shared_data, tmp_path, name, rows, m
     print(result["summary"])
     assert (result["rows"], result["quarantined"]) == (rows, 0)
     assert result["reason"]
-    assert result["verdict"] == "pass" or not must_pass
+    if name == MUSHROOMS:
+        assert re.findall(r"^- (?!pass)(\w+: \w+)", result["summary"], re.MULTILINE) == ["held: Outcomes"]
+    else:
+        assert result["verdict"] == "pass" or not must_pass
     assert result["champion"] == (result["version"] if result["verdict"] == "pass" else None)
 
     version = [] if result["champion"] else ["--version", result["version"]]
