@@ -21,8 +21,13 @@ from clickgate.workflows import confined, ingesting, training
 
 def build(workspace: AirflowWorkspace) -> DAG:
     config = workspace.config
-    clicks = ["clicks"] if objectives_of(config.log_schema).main.task.predicts_clicks else []
-    side_tables = [f"side table: {name}" for name, entity in config.entities.items() if entity.fields]
+    contents: dict[str, dict[str, Any]] = {"impressions": {}}
+    if objectives_of(config.log_schema).main.task.predicts_clicks:
+        contents["clicks"] = {"clicks": True}
+    contents |= {f"events: {name}": {"objective": name} for name in config.objectives if config.columns.time}
+    contents |= {
+        f"side table: {name}": {"entity": name} for name, one in config.entities.items() if one.fields
+    }
     form = {
         "files": Param(
             None,
@@ -32,19 +37,14 @@ def build(workspace: AirflowWorkspace) -> DAG:
             description="Files, folders or globs in source.folder or airflow.sources, one a line. "
             "Empty: pull from source.folder.",
         ),
-        "holds": Param(
-            "impressions", type="string", enum=["impressions", *clicks, *side_tables], title="The files hold"
-        ),
+        "holds": Param("impressions", type="string", enum=[*contents], title="The files hold"),
     }
     with workspace.dag("ingest_logs", __doc__, schedule=config.schedules.ingest, params=form) as dag:
 
         def ingest() -> Any:
             params = submitted()
             files = filter(None, map(str.strip, params["files"] or ()))
-            entity, clicks = params["holds"].partition(": ")[2] or None, params["holds"] == "clicks"
-            return task_result(
-                workspace, workspace.run(confined.ingest, *files, entity=entity, clicks=clicks)
-            )
+            return task_result(workspace, workspace.run(confined.ingest, *files, **contents[params["holds"]]))
 
         follow_up(workspace, ChecksOperator(task_id="ingest", python_callable=ingest).output)
     return dag

@@ -105,6 +105,9 @@ def build(workspace: AirflowWorkspace) -> DAG:
         "override": Param(False, type="boolean", title="Override the verdict", description="Needs a reason."),
         "reason": reason_field(),
     }
+    if workspace.config.objectives:
+        hint = "A rank_by for the canary to try. Its version may then be the champion. Empty: today's."
+        form["rank_by"] = Param(None, type=["null", "string"], title="Canary's blend", description=hint)
     challenger = workspace.asset("challenger")
     with workspace.dag(
         "promote_model", __doc__, schedule=[challenger], params=form, max_active_runs=16
@@ -120,6 +123,7 @@ def build(workspace: AirflowWorkspace) -> DAG:
                 filled("version") or next(reversed(offered), None),
                 shadow=typed["role"] == "shadow",
                 canary=typed["canary_share"] if typed["role"] == "canary" else None,
+                rank_by=filled("rank_by") if "rank_by" in form else None,
                 override=typed["override"],
                 reason=filled("reason") or "",
             )

@@ -4,6 +4,7 @@ import re
 
 _FIELDS = {
     "override": "Override the verdict",
+    "rank-by": "Canary's blend",
     "reason": "Reason",
     "since": "Rows since",
     "version": "Version",
@@ -33,7 +34,7 @@ _PHRASES = {
     "Train --since": 'Train with "Rows since" set to',
     "`clickgate remove` it": "remove it on Data checks",
     "`clickgate remove` them": "remove them on Data checks",
-    "Name the file to store: --entity and --clicks do not apply to the source folder": (
+    "Name the file to store: --entity, --clicks and --objective do not apply to the source folder": (
         'Fill in "Files", or set "The files hold" to impressions to pull from the source folder'
     ),
     "give --entity or --clicks": 'choose one in "The files hold"',

@@ -62,6 +62,7 @@ class Lineup:
     canary: ServedVersion | None = None
     canary_share: float = 0
     shadow: ServedVersion | None = None
+    canary_rank_by: str | None = None
 
     @property
     def members(self) -> list[ServedVersion]:
@@ -121,7 +122,7 @@ class LedgerFollower:
             if champion is None:
                 return
             canary, shadow = self._serve(state.canary, "canary"), self._serve(state.shadow, "shadow")
-            new = Lineup(champion, canary, state.canary_share, shadow)
+            new = Lineup(champion, canary, state.canary_share, shadow, state.canary_rank_by)
             if new != old:
                 self.lineup = new
                 _announce(old, new)

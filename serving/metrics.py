@@ -36,6 +36,7 @@ WAITING = Gauge(_WAITING, "Predictions that are yet to be stored", multiprocess_
 ERASED = Counter("clickgate_erased_rows", "Predictions that were not logged, since they hold an erased value")
 UNKEPT = Counter("clickgate_unkept_cells", "Cells of unread columns that were too long to be logged")
 FEEDBACK = Counter("clickgate_feedback", "Feedback events stored, by `shown` or `clicked`", ["event"])
+EVENTS = Counter("clickgate_events", "Events of further objectives stored", ["objective"])
 # A series exists from its first use. These are made now, so that a rule can see them stay at zero.
 SHOWN, CLICKED = FEEDBACK.labels("shown"), FEEDBACK.labels("clicked")
 

@@ -30,9 +30,15 @@ class Model:
         time = schema.columns.time
         return [*names, time] if time and schema.reads_time and time not in names else names
 
-    def predict(self, frame: Any) -> NDArray[np.float64]:
+    @property
+    def objectives(self) -> list[str]:
+        """The names of what it predicts, the main objective first."""
+        return self._loaded.model.objectives.names
+
+    def predict(self, frame: Any, objective: str | None = None) -> NDArray[np.float64]:
         """One score for each row of a Polars, pandas or Arrow table, as `clickgate predict` gives it.
 
+        The scores are those of the `objective` named, or of the main one.
         A cell that cannot be read counts as missing, and a Python warning says so.
         """
         rows = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
@@ -42,7 +48,7 @@ class Model:
             # By way of a file, so that the one reader of logs decides what each cell means.
             path = Path(folder) / "frame.parquet"
             rows.write_parquet(path)
-            predicted = scoring.predict_with(self._loaded.workspace, self._loaded, path)
+            predicted = scoring.predict_with(self._loaded.workspace, self._loaded, path, objective)
         for warning in predicted.warnings:
             warnings.warn(warning, stacklevel=2)
         return predicted.scores

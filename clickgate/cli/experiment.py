@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
+from clickgate.runtime.terminal import printable
 
 app = typer.Typer()
 
@@ -37,6 +38,7 @@ def experiment(
         "",
         table(["", "Version", "Users", "Impressions", "Clicks", "Click rate"], rows),
         "",
+        *(printable(f"{name}: {one.summary}.") for name, one in found.objectives.items()),
         f"It began {found.started:%Y-%m-%d %H:%M}{ended} UTC, at a share of {100 * found.split.share:g}%.",
         *filter(None, [found.ending]),
     ]

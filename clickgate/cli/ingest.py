@@ -27,6 +27,9 @@ def ingest(
     clicks: Annotated[
         bool, typer.Option("--clicks", help="Store clicks that arrive apart from their impressions.")
     ] = False,
+    objective: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Store the files as events of this further objective.")
+    ] = None,
     clicks_complete: Annotated[
         bool,
         typer.Option(
@@ -39,7 +42,12 @@ def ingest(
 
     return show_ingested(
         ingesting.ingest(
-            workspace, *files or (), entity=entity, clicks=clicks, clicks_complete=clicks_complete
+            workspace,
+            *files or (),
+            entity=entity,
+            clicks=clicks,
+            objective=objective,
+            clicks_complete=clicks_complete,
         )
     )
 

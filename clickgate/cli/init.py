@@ -45,6 +45,10 @@ def init(
             metavar="COL", help="With --from: the label counts clicks out of this many impressions."
         ),
     ] = None,
+    objectives: Annotated[
+        list[str] | None,
+        typer.Option("--objective", metavar="COL", help="With --from: predict this too. Repeatable."),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         typer.Option(
@@ -69,12 +73,14 @@ def init(
         exclude=exclude or (),
         task=task,
         impressions=impressions,
+        objectives=objectives or (),
         source_settings=dict(map(_source_setting, settings or ())),
     )
     data, text = {"workspace": made.workspace, "config": made.config}, f"Wrote {made.config}."
     if (proposal := made.proposal) is None:
         return Result(data, text)
     decided = {"settings": proposal.settings, "left_out": proposal.left_out, "warnings": proposal.warnings}
+    decided |= {"possible_objectives": proposal.possible_objectives}
     stores = (["clickgate", "-C", str(folder), "ingest", "--entity", *side] for side in sides.items())
     steps = [f"Store its side table with: {shlex.join(words)}" for words in stores]
     return Result(data | decided, "\n".join([proposal.summary(), text, *steps]))
@@ -112,9 +118,16 @@ def simulate(
     first_day: Annotated[int, typer.Option(min=0, help="Days after the simulated world began.")] = 0,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives other rows.")] = 0,
     drift: Annotated[bool, typer.Option("--drift", help="Simulate the world after it has shifted.")] = False,
+    objectives: Annotated[
+        bool, typer.Option("--objectives", help="Add likes, and purchases that come late in bought.csv.")
+    ] = False,
 ) -> Result:
     """Write simulated logs for the `demo` preset, with each row's true click probability."""
     from clickgate.workflows import starting
 
-    written = starting.simulate(folder, rows=rows, days=days, first_day=first_day, seed=seed, drift=drift)
-    return Result(asdict(written), f"Wrote {rows:,} impressions to {written.log}, and {written.ads}.")
+    written = starting.simulate(
+        folder, rows=rows, days=days, first_day=first_day, seed=seed, drift=drift, objectives=objectives
+    )
+    files = {name: value for name, value in asdict(written).items() if value is not None}
+    others = " and ".join(str(file) for file in (written.ads, written.purchases) if file)
+    return Result(files, f"Wrote {rows:,} impressions to {written.log}, and {others}.")

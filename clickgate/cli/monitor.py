@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
+from clickgate.cli.measures import objectives_table
 from clickgate.errors import InputError
 
 if TYPE_CHECKING:
@@ -96,6 +97,8 @@ def _describe(reading: "Reading") -> list[str]:
         lines.append(
             f"AUC {quality.auc:.4f}, calibration {quality.calibration:.3f}, on {quality.rows:,} labels."
         )
+    if reading.objectives:
+        lines += ["", objectives_table({name: one.quality for name, one in reading.objectives.items()})]
     rows = [
         (
             c.name,

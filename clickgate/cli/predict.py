@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli.command import Result, command, table
+from clickgate.cli.measures import objectives_table
 
 app = typer.Typer()
 
@@ -17,14 +18,27 @@ VersionOption = Annotated[
 
 @app.command()
 @command
-def predict(workspace: Path, file: FileArgument, version: VersionOption = None) -> Result:
+def predict(
+    workspace: Path,
+    file: FileArgument,
+    version: VersionOption = None,
+    objective: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print this objective's scores (default: the main one's)."),
+    ] = None,
+) -> Result:
     """Print one score a line, in input order. The label is optional."""
     from clickgate.workflows import scoring
 
-    found = scoring.predict(workspace, file, version=version)
+    found = scoring.predict(workspace, file, version=version, objective=objective)
     scores = found.scores.tolist()
     text = "\n".join(f"{score:.8g}" for score in scores)
-    return Result({"version": found.version, "scores": scores}, text, warnings=found.warnings)
+    several = (
+        {"objectives": {name: own.tolist() for name, own in found.objectives.items()}}
+        if found.objectives
+        else {}
+    )
+    return Result({"version": found.version, "scores": scores, **several}, text, warnings=found.warnings)
 
 
 @app.command()
@@ -36,6 +50,12 @@ def evaluate(workspace: Path, file: FileArgument, version: VersionOption = None)
     found = scoring.evaluate(workspace, file, version=version)
     shown = [
         (name, f"{n:.8g}")
-        for name, n in found.model_dump(exclude={"version", "warnings"}, exclude_none=True).items()
+        for name, n in found.model_dump(
+            exclude={"version", "warnings", "objectives"}, exclude_none=True
+        ).items()
     ]
-    return Result(found.model_dump(), table(("version", found.version), shown), warnings=found.warnings)
+    parts = [
+        table(("version", found.version), shown),
+        *([objectives_table(found.objectives)] if found.objectives else []),
+    ]
+    return Result(found.model_dump(), "\n\n".join(parts), warnings=found.warnings)

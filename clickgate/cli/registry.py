@@ -77,6 +77,9 @@ def promote(
     canary: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Serve this share of traffic.")
     ] = None,
+    rank_by: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="With --canary: try this blend. V may be the champion.")
+    ] = None,
     override: Annotated[bool, typer.Option("--override", help="Go ahead without a pass.")] = False,
     automatic: Annotated[
         bool, typer.Option("--automatic", help="No person approved this, so a freeze stops it.")
@@ -93,6 +96,7 @@ def promote(
     choices: dict[str, Any] = {
         "shadow": shadow,
         "canary": canary,
+        "rank_by": rank_by,
         "override": override,
         "automatic": automatic,
     }

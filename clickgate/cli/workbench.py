@@ -10,6 +10,7 @@ from clickgate.cli.command import Result, command, table
 from clickgate.runtime.terminal import printable
 
 if TYPE_CHECKING:
+    from clickgate.objectives.comparing import Difference
     from clickgate.training.search.trials import Trial
 
 app = typer.Typer()
@@ -77,11 +78,14 @@ def explain(
     version: Annotated[
         str | None, typer.Option(metavar="V", help="A version (default: the champion).")
     ] = None,
+    objective: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Explain this objective (default: the main one).")
+    ] = None,
 ) -> Result:
     """Show each field's importance, the strongest pairs, and what makes up each row's score."""
     from clickgate.workflows import explaining
 
-    found = explaining.explain(workspace, file, version=version)
+    found = explaining.explain(workspace, file, version=version, objective=objective)
     fields, pairs = found.fields.rows(), found.pairs.rows()
     data: dict[str, Any] = {
         "version": found.version,
@@ -100,6 +104,12 @@ def explain(
         f"What {found.version} loses in {found.measure} when a field is shuffled, on {found.about}:",
         table(("Field", "Importance", "95% interval", ""), cells),
     ]
+    if found.objectives:
+        data["objectives"] = found.objectives
+        by_field = [
+            (printable(n), *(f"{own[n]:+.4f}" for own in found.objectives.values())) for n, *_ in fields
+        ]
+        parts.append(table(("Importance to", *map(printable, found.objectives)), by_field))
     if pairs:
         strongest = [
             (printable(f"{one} × {other}"), f"{size:.3f}") for one, other, size in pairs[:_SHOWN_PAIRS]
@@ -120,7 +130,7 @@ def _compared(trials: Sequence["Trial"]) -> str:
         (
             printable(trial.name),
             _figure(getattr(trial, trial.measure)),
-            "{value:+.4f} ({low:+.4f} to {high:+.4f})".format(**dict(trial.gain)) if trial.gain else "",
+            _gain(trial.gain),
             f"{trial.weight_bytes / 1e6:.2f}",
             f"{trial.microseconds_per_row:.2f}" + ("" if trial.within_budget else " (over budget)"),
         )
@@ -128,6 +138,24 @@ def _compared(trials: Sequence["Trial"]) -> str:
     ]
     measure = MEASURE_TITLES[trials[0].measure]
     lines = [table(("", measure, "Gain (95% interval)", "MB", "µs a row"), rows)]
+    further = [
+        (
+            printable(trial.name),
+            printable(name),
+            _figure(one.measures.auc or one.measures.rmse),
+            _gain(one.gain),
+        )
+        for trial in trials
+        for name, one in trial.objectives.items()
+    ]
+    if further:
+        lines += [
+            "",
+            table(
+                ("", "Further objective", "AUC or RMSE", "Gain (95% interval)"),
+                sorted(further, key=lambda row: row[1]),
+            ),
+        ]
     for trial in trials[1:]:
         changes = [printable(f"  {key}: {change}") for key, change in trial.differs.items()]
         lines += ["", printable(f"{trial.name}:"), *(changes or ["  nothing differs"])]
@@ -143,3 +171,7 @@ def _sum(row: dict[str, Any]) -> str:
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
+
+
+def _gain(gain: "Difference | None") -> str:
+    return f"{gain.value:+.4f} ({gain.low:+.4f} to {gain.high:+.4f})" if gain else ""

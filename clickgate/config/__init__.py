@@ -7,14 +7,25 @@ from pydantic import StringConstraints, ValidationError, model_validator
 
 from clickgate.config.clicks import Clicks
 from clickgate.config.encoding import Encoding
-from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY, Family
+from clickgate.config.families import DEFAULT_FAMILY, ONE_OBJECTIVE_ONLY, ONLINE_FAMILY, Family
 from clickgate.config.ftrl import Ftrl
 from clickgate.config.gate import Gate
 from clickgate.config.monitoring import Monitoring
 from clickgate.config.operations import Airflow, Compute, Kubeflow, Promotion, Schedules, Stores, Tracking
 from clickgate.config.pruning import Pruning
 from clickgate.config.retention import Retention
-from clickgate.config.schema import Columns, Derived, Entity, EntityName, Kind, Schema, TaskName, key_columns
+from clickgate.config.schema import (
+    WHERE,
+    Columns,
+    Derived,
+    Entity,
+    EntityName,
+    FurtherObjective,
+    Kind,
+    Schema,
+    TaskName,
+    key_columns,
+)
 from clickgate.config.serving import Serving
 from clickgate.config.source import Source
 from clickgate.config.split import Split
@@ -46,6 +57,13 @@ class Config(Frozen):
     expression reads the row's columns and features. List its name under `columns` like any other column.
     """
     columns: Columns
+    objectives: dict[str, FurtherObjective] = {}
+    """What the same model predicts beside `columns.label`, each under the name of its column or event."""
+    rank_by: str | None = None
+    """What `/rank` orders by, such as `is_click + 10 * is_like` or `click * bought * bid`. A name is an
+    objective's prediction, or else a number in the request. By default it is the main objective. A running
+    service follows an edit.
+    """
     entities: dict[EntityName, Entity] = {}
     """The things that rows point at by a key, such as users and ads, each under a name of your choice."""
     clicks: Clicks = Clicks()
@@ -71,25 +89,58 @@ class Config(Frozen):
     @cached_property
     def log_schema(self) -> Schema:
         """The part of these settings that says what a model reads. Each version stores a copy."""
+        return self._schema(self.columns, self._resolved(self.derived, self.columns))
+
+    @cached_property
+    def where_schema(self) -> Schema | None:
+        """A schema that computes the field `WHERE`, or None without `training.where`."""
+        if self.training.where is None:
+            return None
+        columns = self.columns.model_copy(update={"numeric": (*self.columns.numeric, WHERE.name)})
+        try:
+            derived = self._resolved(self.derived | {WHERE.name: self.training.where}, columns)
+        except ValueError as error:
+            raise ValueError(str(error).replace(f"derived.{WHERE.name}", "training.where")) from None
+        schema = self._schema(columns, derived)
+        if joined := sorted(schema.sources([WHERE.name]) & dict(schema.store_fields).keys()):
+            raise ValueError(
+                f"training.where reads {joined[0]!r}, but it can read only the log's own columns"
+            )
+        return schema
+
+    @property
+    def columns_to_log(self) -> tuple[str, ...]:
+        """The columns that served rows keep although no model reads them."""
+        read = self.where_schema.derived.values() if self.where_schema else ()
+        return (*self.serving.log_columns, *(field.name for derived in read for field in derived.unlisted))
+
+    @property
+    def objective_names(self) -> tuple[str, ...]:
+        """The main objective's name, and then the further ones'."""
+        return (self.columns.label, *self.objectives)
+
+    def _schema(self, columns: Columns, derived: dict[str, Derived]) -> Schema:
         return Schema(
             task=self.task,
-            columns=self.columns,
+            columns=columns,
+            objectives=self.objectives,
             entities=self.entities,
-            derived=self._derived_in_use(),
+            derived=derived,
             click_wait=self.clicks.wait,
             cell_rules=2,
         )
 
-    def _derived_in_use(self) -> dict[str, Derived]:
-        if not self.derived:
+    def _resolved(self, written: dict[str, str], columns: Columns) -> dict[str, Derived]:
+        """Those of the written expressions that `columns` and the entities use."""
+        if not written:
             return {}
         from clickgate.config.derived import resolve  # only then are Polars and sqlglot worth their import
 
-        kinds: dict[str, Kind] = dict.fromkeys(key_columns(self.columns, self.entities), "categorical")
+        kinds: dict[str, Kind] = dict.fromkeys(key_columns(columns, self.entities), "categorical")
         for name, entity in self.entities.items():
             kinds |= dict((*entity.fields, *entity.history_fields(name)))
-        kinds |= dict(self.columns.fields)
-        return Derived.needed(resolve(self.derived, self.columns, kinds), kinds)
+        kinds |= dict(columns.fields)
+        return Derived.needed(resolve(written, columns, kinds, self.objectives), kinds)
 
     @property
     def serves_online_family(self) -> bool:
@@ -103,7 +154,7 @@ class Config(Frozen):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         try:
-            _ = self.log_schema
+            _ = self.log_schema, self.where_schema
         except ValidationError as error:
             raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
         if self.columns.sparse and not self.serves_online_family:
@@ -121,6 +172,19 @@ class Config(Frozen):
             raise ValueError(
                 f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _objectives_can_be_learned_and_blended(self) -> Self:
+        if self.objectives and self.learns_online:
+            raise ValueError(ONE_OBJECTIVE_ONLY)
+        try:
+            if self.rank_by is not None:
+                from clickgate.config.blend import check_blend  # only then is NumPy worth its import
+
+                check_blend(self.rank_by, self.objective_names, dict(self.log_schema.log_fields))
+        except ValueError as error:
+            raise ValueError(f"rank_by: {error}") from None
         return self
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ sqlglot finds an expression's columns and its parts. Polars, which will evaluate
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from graphlib import CycleError, TopologicalSorter
@@ -36,7 +36,9 @@ class _ExpressionError(ValueError):
     """Why an expression cannot be used."""
 
 
-def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Kind]) -> dict[str, Derived]:
+def resolve(
+    written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Kind], objectives: Collection[str] = ()
+) -> dict[str, Derived]:
     """Check the expressions, and return each after those that it reads.
 
     `kinds` holds the kind of every listed column and feature.
@@ -49,7 +51,7 @@ def resolve(written: Mapping[str, str], columns: Columns, kinds: Mapping[str, Ki
         for name, sql in written.items():
             trees[name] = _parsed(sql, limits)
             reads[name] = _columns_in(trees[name])
-            _require_readable(reads[name], columns, kinds)
+            _require_readable(reads[name], columns, kinds, objectives)
         in_order = [name for name in TopologicalSorter(reads).static_order() if name in written]
         for name in in_order:
             limits.admit(name, trees[name], reads[name])
@@ -105,8 +107,11 @@ def _require_one_row(call: exp.Anonymous) -> None:
             raise _ExpressionError(f"{call.name} cannot be used: {_OTHER_ROWS}")
 
 
-def _require_readable(names: list[str], columns: Columns, kinds: Mapping[str, Kind]) -> None:
-    outcomes = {name.casefold() for name in (columns.label, columns.impressions, columns.weight) if name}
+def _require_readable(
+    names: list[str], columns: Columns, kinds: Mapping[str, Kind], objectives: Collection[str]
+) -> None:
+    later = columns.label, columns.impressions, columns.weight, *objectives
+    outcomes = {name.casefold() for name in later if name}
     for name in names:
         if name in RESERVED or (name.casefold() in outcomes and name not in kinds):
             raise _ExpressionError(f"it cannot read {name!r}, which is not known until after the impression")

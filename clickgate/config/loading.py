@@ -81,7 +81,9 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     for key, value in changes.items():
         nested = isinstance(value, Mapping) and value and isinstance(base.get(key), Mapping)
         merged[key] = _merge(base[key], value) if nested else value
-        if key in ("entities", "derived") and isinstance(merged[key], Mapping):  # Null takes one away.
+        if key in ("entities", "derived", "objectives") and isinstance(
+            merged[key], Mapping
+        ):  # Null takes one away.
             merged[key] = {name: one for name, one in merged[key].items() if one is not None}
     return merged
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from typing import Annotated, Literal, NamedTuple, Self
 
 import pydantic
@@ -26,9 +27,16 @@ MISSING = ("NULL", "null", "Null", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "No
 COUNT_MEASURES = ("impressions", "clicks", "click_rate")
 
 
+OBJECTIVE_COUNT_MEASURES = ("count", "rate")
+
+
 class Field(NamedTuple):
     name: str
     kind: Kind
+
+
+WHERE = Field("_where", "numeric")
+"""The derived field that is 1 in the rows which `training.where` picks."""
 
 
 class _FieldLists(Frozen):
@@ -108,6 +116,21 @@ class Columns(_FieldLists):
         return self
 
 
+class FurtherObjective(Frozen):
+    """Something else to predict, beside `columns.label`. Its labels come from the log's column of its name,
+    from files of events (`ingest --objective NAME`), or through `/feedback`.
+    """
+
+    task: TaskName = "binary"
+    """`binary` predicts whether it happens, and `regression` a number."""
+    after: str | None = None
+    """The label, or an objective listed earlier, that it can only follow. It is then predicted given that
+    one, as a conversion is given a click.
+    """
+    wait: Duration | None = None
+    """How long after its impression an event counts. By default it is `clicks.wait`. No row waits for it."""
+
+
 class Counts(Frozen):
     """Gives the entity the fields `NAME_impressions`, `NAME_clicks` and `NAME_click_rate`, which are computed
     from the log over a trailing window.
@@ -118,14 +141,27 @@ class Counts(Frozen):
     step: Duration = timedelta(hours=1)
     """How often the counts are brought up to date. A window must be a whole number of steps."""
 
-    def fields_by_window(self, entity: str) -> dict[timedelta, tuple[Field, ...]]:
-        """The fields of each window. With a list of windows, a name ends in the length: `user_clicks_7d`."""
+    objectives: tuple[str, ...] = pydantic.Field((), exclude_if=lambda names: not names)
+    """Further objectives to count. `[is_like]` adds the fields `NAME_is_like_count` and `NAME_is_like_rate`.
+    An impression enters them once that objective's wait has passed.
+    """
+
+    def fields_by_window(
+        self, entity: str, objective: str | None = None
+    ) -> dict[timedelta, tuple[Field, ...]]:
+        """The fields of each window, for clicks or for a further objective.
+
+        With a list of windows, a name ends in the length: `user_clicks_7d`.
+        """
+        measures = (
+            [f"{objective}_{name}" for name in OBJECTIVE_COUNT_MEASURES] if objective else COUNT_MEASURES
+        )
         if isinstance(self.window, timedelta):
             endings = {self.window: ""}
         else:
             endings = {window: f"_{format_duration(window)}" for window in self.window}
         return {
-            window: tuple(Field(f"{entity}_{measure}{ending}", "numeric") for measure in COUNT_MEASURES)
+            window: tuple(Field(f"{entity}_{measure}{ending}", "numeric") for measure in measures)
             for window, ending in endings.items()
         }
 
@@ -140,6 +176,8 @@ class Recent(Frozen):
 
     of: str
     """The column whose values are listed, such as the item's id."""
+    objective: str | None = pydantic.Field(None, exclude_if=lambda name: name is None)
+    """A further objective, such as a like, whose items are listed in place of the clicked ones."""
     last: int = pydantic.Field(20, ge=1, le=1_000)
     """The most values that the list holds."""
     window: Duration = timedelta(days=30)
@@ -189,9 +227,17 @@ class Entity(_FieldLists):
 
     def history_fields(self, name: str) -> tuple[Field, ...]:
         """The fields that are computed from the log: the entity's counts and its recent clicks."""
-        counts = self.counts.fields_by_window(name).values() if self.counts else ()
-        recent = [Field(f"{name}_recent", "multi")] if self.recent else []
-        return (*(field for fields in counts for field in fields), *recent)
+        fields: list[Field] = []
+        if counts := self.counts:
+            for objective in (None, *counts.objectives):
+                fields += chain(*counts.fields_by_window(name, objective).values())
+        return (*fields, Field(f"{name}_recent", "multi")) if self.recent else tuple(fields)
+
+    @property
+    def objectives(self) -> tuple[str, ...]:
+        """The further objectives that its counts and its recent list read."""
+        listed = self.recent.objective if self.recent else None
+        return (*(self.counts.objectives if self.counts else ()), *filter(None, [listed]))
 
 
 def key_columns(columns: Columns, entities: Mapping[str, Entity]) -> list[str]:
@@ -236,10 +282,13 @@ class Schema(Frozen):
     task: TaskName = "binary"
     columns: Columns
     entities: dict[EntityName, Entity] = {}
+    objectives: dict[str, FurtherObjective] = pydantic.Field({}, exclude_if=lambda named: not named)
     derived: dict[str, Derived] = pydantic.Field({}, exclude_if=lambda derived: not derived)
     click_wait: Duration = timedelta(minutes=30)
     never_negative: bool = pydantic.Field(False, exclude_if=lambda found: not found)
     """True of a regression model that learned no target below zero. It then gives no score below zero."""
+    never_negative_objectives: tuple[str, ...] = pydantic.Field((), exclude_if=lambda names: not names)
+    """The further objectives of which the same is true."""
     cell_rules: Literal[1, 2] = 1
     """A model reads raw cells as its training rows were read, so that its scores never change.
 
@@ -329,7 +378,12 @@ class Schema(Frozen):
         found: dict[str, object] = {name: derived.sql for name, derived in self.derived.items()}
         for name, entity in self.entities.items():
             for field in entity.history_fields(name):
-                found[field.name] = entity.keys, entity.recent if field.kind == "multi" else entity.counts
+                counted = [self.objectives[objective] for objective in entity.objectives]
+                found[field.name] = (
+                    entity.keys,
+                    entity.recent if field.kind == "multi" else entity.counts,
+                    counted,
+                )
         return found
 
     @model_validator(mode="after")
@@ -342,8 +396,9 @@ class Schema(Frozen):
                 raise ValueError(f"columns: {name!r} is listed {uses} times; give each column one role")
             if name in RESERVED:
                 raise ValueError(f"columns: the name {name!r} is reserved; rename the column")
-        if self.columns.label in names:
-            raise ValueError(f"columns: the label {self.columns.label!r} cannot also be a field; remove it")
+        for label in (self.columns.label, *self.objectives):
+            if label in names:
+                raise ValueError(f"columns: the label {label!r} cannot also be a field; remove it")
         if self.columns.impressions in (*names, self.columns.label, self.columns.weight or ""):
             raise ValueError(
                 f"columns: {self.columns.impressions!r} counts impressions; give it no other role"
@@ -357,6 +412,7 @@ class Schema(Frozen):
         columns, kinds = self.columns, dict(self.row_fields)
         roles = {columns.label, columns.time, columns.id, columns.weight, columns.impressions}
         roles |= {columns.user, columns.item, columns.position, *RESERVED, *dict(self.store_fields)}
+        roles |= set(self.objectives)
         if taken := [name for name in self.derived if name in roles]:
             raise ValueError(f"derived.{taken[0]}: that column has a role of its own; choose another name")
         try:
@@ -370,6 +426,34 @@ class Schema(Frozen):
                     raise ValueError(f"{setting}: list {read!r} under columns.categorical")
                 if changing := sorted(self.sources([read]) & self.history_names):
                     raise ValueError(f"{setting}: {read!r} cannot depend on {changing[0]!r}, a count")
-            if entity.recent and self.task != "binary":
+            if entity.recent and not entity.recent.objective and self.task != "binary":
                 raise ValueError(f"entities.{name}.recent lists clicks; it needs `task: binary`")
+        return self
+
+    @model_validator(mode="after")
+    def _objectives_fit_together(self) -> Self:
+        columns, tasks = self.columns, {self.columns.label: self.task}
+        roles = (columns.label, columns.time, columns.id, columns.weight)
+        taken = {name.casefold() for name in roles if name}
+        if self.objectives and columns.impressions:
+            raise ValueError("objectives: aggregated rows (columns.impressions) can have only one label")
+        for name, objective in self.objectives.items():
+            if name.casefold() in taken or name.startswith("_") or not name.strip():
+                raise ValueError(
+                    f"objectives: {name!r} has another role, or is reserved; choose another name"
+                )
+            if objective.after is not None and tasks.get(objective.after) != "binary":
+                earlier = ", ".join(one for one, task in tasks.items() if task == "binary") or "there is none"
+                raise ValueError(
+                    f"objectives.{name}.after: name a binary objective that comes before it ({earlier})"
+                )
+            if objective.wait is not None and not (objective.wait and columns.time):
+                raise ValueError(f"objectives.{name}.wait must be above zero, and needs columns.time")
+            tasks[name] = objective.task
+            taken.add(name.casefold())
+        for name, entity in self.entities.items():
+            if unknown := [one for one in entity.objectives if one not in self.objectives]:
+                raise ValueError(f"entities.{name}: {unknown[0]!r} is not listed under `objectives`")
+            if entity.recent and entity.recent.objective and tasks[entity.recent.objective] != "binary":
+                raise ValueError(f"entities.{name}.recent.objective: name a binary objective")
         return self

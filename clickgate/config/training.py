@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, StringConstraints
 
 from clickgate.config.values import Duration, Frozen
 
@@ -12,6 +12,13 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 class Training(Frozen):
     """How the networks are shaped and trained. A setting left at `null` is chosen to suit the data."""
+
+    where: Annotated[str, StringConstraints(min_length=1)] | None = Field(
+        None, exclude_if=lambda sql: not sql
+    )
+    """A SQL condition on the log's own columns, such as `tab = '1'`. Only the rows that meet it are learned,
+    judged and monitored, in every family. Counts still see all rows.
+    """
 
     embedding_size: PositiveInt | None = None
     """The length of each embedding. By default it is 32 for up to 12 fields, 16 for up to 25, and otherwise

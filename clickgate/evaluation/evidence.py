@@ -9,7 +9,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import WEIGHT
-from clickgate.objectives import Objective
 from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.metrics import Floats
 
@@ -29,7 +28,7 @@ class Contender:
     score: Callable[[pl.DataFrame], Floats] | None = None
     """Scores other rows. A challenger with fields that the champion lacks needs it."""
     further_scores: Mapping[str, Floats] = field(default_factory=dict)
-    """The scores of each objective but the main one, by its name."""
+    """The scores of each further objective of the challenger that it predicts too, by its name."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,6 @@ class Holdout(LabelledRows):
     """The fields for which no stored row has a value."""
     undelivered: tuple[str, ...] = ()
     """Those of `never_stored` whose side table has never been ingested."""
-    further_objective: Objective | None = None
-    """The objective whose labels are measured, if it is not the main one."""
-
-    @property
-    def objective(self) -> Objective:
-        return self.further_objective or super().objective
 
     def where(self, mask: NDArray[np.bool_]) -> "Holdout":
         """The rows that `mask` marks, with only the columns that measuring needs."""
@@ -56,4 +49,4 @@ class Holdout(LabelledRows):
         rows = pl.DataFrame(
             [self.rows.get_column(name) for name in needed if name and name in self.rows.columns]
         )
-        return Holdout(rows.filter(mask), self.schema, further_objective=self.further_objective)
+        return Holdout(rows.filter(mask), self.schema, further=self.further)

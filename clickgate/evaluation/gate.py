@@ -3,6 +3,8 @@
 Each model is the compiled file that would be served, and is scored on its own fields.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -17,6 +19,7 @@ from clickgate.evaluation.suspicions.earlier_holdouts import check_earlier_traff
 from clickgate.evaluation.suspicions.leaks import leak_checks
 from clickgate.evaluation.verdict import Check, Verdict
 from clickgate.features.tables.pieces import Span
+from clickgate.objectives import Objectives, objectives_of
 from clickgate.objectives.comparing import Difference
 from clickgate.scoring.model import load
 from clickgate.scoring.timing import microseconds_per_row
@@ -34,7 +37,11 @@ def judge_challenger(challenger: Candidate, rivals: Rivals, log: StoredLog) -> t
     seen_through = max(manifest.seen_through, rivals.seen_through or manifest.seen_through)
     span = log.newest_span(after=seen_through, most_rows=config.split.max_rows)
     holdout, scored = log.holdout(manifest.log_schema, span), _score(challenger, log, span)
-    others = {role: _score(rival, log, span) for role, rival in rivals.compared.items()}
+    objectives = objectives_of(manifest.log_schema)
+    others = {
+        role: _predicting(objectives, rival, _score(rival, log, span))
+        for role, rival in rivals.compared.items()
+    }
 
     more_checks = leak_checks(log, holdout, challenger, rivals.champion)
     if champion := rivals.compared.get("champion"):
@@ -97,6 +104,15 @@ def _score(candidate: Candidate, log: StoredLog, span: Span, file: str = MODEL_F
         fields=tuple(field.name for field in model.schema.fields),
         score=model.score,
         further_scores=scores,
+    )
+
+
+def _predicting(objectives: Objectives, rival: Candidate, scored: Contender) -> Contender:
+    """The rival without the scores of an objective that has another meaning for the challenger."""
+    meanings = {objective.meaning for objective in objectives}
+    alike = [one.name for one in objectives_of(rival.manifest.log_schema) if one.meaning in meanings]
+    return replace(
+        scored, further_scores={name: own for name, own in scored.further_scores.items() if name in alike}
     )
 
 

@@ -18,14 +18,16 @@ from clickgate.evaluation.verdict import (
     CalibrationBin,
     Check,
     Entrant,
+    ObjectiveResult,
     Outcome,
     Role,
     SliceResult,
     Verdict,
+    against_the_champion,
     standing,
 )
 from clickgate.objectives import Objective, objectives_of
-from clickgate.objectives.metrics import Floats, defined, mean
+from clickgate.objectives.metrics import Floats, Measures, defined, mean
 
 __all__ = ["Contender", "Holdout", "Verdict", "judge"]
 
@@ -44,7 +46,7 @@ class _Findings:
 
     @property
     def is_comparable(self) -> bool:
-        return all(check.outcome == "pass" for check in self.preconditions)
+        return all(check.outcome == "pass" and check.judged for check in self.preconditions)
 
 
 def judge(
@@ -77,11 +79,18 @@ def judge(
     if main.is_comparable:
         checks += field_checks(holdout, challenger, champion or substitute, settings, seed)
     checks += main.preconditions
-    for objective in objectives_of(holdout.schema)[1:]:
-        checks += _further_checks(objective, holdout, contenders, settings, seed)
+    measures = {role: holdout.measure(values) for role, values in main.scores.items()}
+    objectives, results = objectives_of(holdout.schema), {}
+    if objectives.further:
+        results[objectives.main.name] = _result(objectives.main, checks, measures)
+    for objective in objectives.further:
+        own_checks, results[objective.name] = _judge_further(objective, holdout, contenders, settings, seed)
+        checks += own_checks
     checks += [*more_checks, *budgets(challenger, settings)]
 
-    outcome, reason, rows_needed = _decide(checks, champion.name if champion else None)
+    outcome, reason, rows_needed = _decide(checks, champion.name if champion and not results else None)
+    if champion and (overview := _overview(results, champion.name)):
+        reason = overview + reason
     times = holdout.rows.get_column(TIME, default=pl.Series(dtype=pl.Datetime))
     by_user = settings.measure == "grouped_auc"
     method = holdout.task.interval_method(by_user=holdout.users is not None)
@@ -93,7 +102,8 @@ def judge(
             "rows_needed": rows_needed,
             "champion": champion.name if champion else None,
             "checks": checks,
-            "measures": {role: holdout.measure(values) for role, values in main.scores.items()},
+            "measures": measures,
+            "objectives": results,
             "task": holdout.task.name,
             "by_user": by_user,
             "method": "paired by user" if by_user else method,
@@ -130,20 +140,50 @@ def _judge_objective(
     return replace(found, comparisons=comparisons, slices=slices)
 
 
-def _further_checks(
+def _judge_further(
     objective: Objective, holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate, seed: int
-) -> list[Check]:
+) -> tuple[list[Check], ObjectiveResult]:
     """The checks on an objective other than the main one, against the rivals that predict it."""
     predicting = {
         role: replace(model, scores=model.further_scores.get(objective.name))
         for role, model in contenders.items()
         if role == "challenger" or objective.name in model.further_scores
     }
-    found = _judge_objective(replace(holdout, further_objective=objective), predicting, settings, seed)
-    return [
+    own = holdout.of(objective)
+    found = _judge_objective(own, predicting, settings, seed)
+    checks = [
         check.model_copy(update={"objective": objective.name, "detail": f"{objective.name}: {check.detail}"})
         for check in (*found.comparisons, *found.preconditions)
+        if check.kind not in ("scores", "holdout") or check.word != "pass"  # The main objective's say that.
     ]
+    return checks, _result(
+        objective, checks, {role: own.measure(values) for role, values in found.scores.items()}
+    )
+
+
+def _result(objective: Objective, checks: Sequence[Check], measures: dict[Role, Measures]) -> ObjectiveResult:
+    name, outcomes = None if objective.is_main else objective.name, {check.outcome for check in checks}
+    is_too_rare = any(check.kind == "holdout" and not check.judged for check in checks)
+    compared = against_the_champion(checks, name)
+    return ObjectiveResult(
+        task=objective.task.name,
+        outcome="fail"
+        if "fail" in outcomes
+        else "inconclusive"
+        if "inconclusive" in outcomes
+        else "not judged"
+        if is_too_rare
+        else "pass",
+        measures=measures,
+        gain=compared.difference if compared else None,
+        standing=standing(checks, name),
+    )
+
+
+def _overview(results: Mapping[str, ObjectiveResult], champion: str) -> str:
+    """A sentence such as `Against v1: better on click, worse on like. `"""
+    parts = [f"{one.standing} on {name}" for name, one in results.items() if one.standing]
+    return f"Against {champion}: {', '.join(parts)}. " if parts else ""
 
 
 def _quality(
@@ -167,7 +207,7 @@ def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str
     if failed := sorted((check for check in checks if check.outcome == "fail"), key=lambda check: check.held):
         # A suspicion names a column, and is often the cause of the other failures.
         others = "".join(f" {check.detail}" for check in failed[1:] if check.held)
-        if faults := [check.name for check in failed[1:] if not check.held]:
+        if faults := [check.title for check in failed[1:] if not check.held]:
             others += f" Also failed: {', '.join(faults)}."
         way_out = " A person may promote it with an override." if failed[0].held else ""
         return "fail", _sentence(failed[0]) + others + way_out, None
@@ -177,9 +217,13 @@ def _decide(checks: Sequence[Check], champion: str | None) -> tuple[Outcome, str
         return "inconclusive", f"{hardest.detail} About {rows:,} more holdout rows would settle it.", rows
     stands = standing(checks)
     headline = (
-        f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. " if stands else ""
+        f"{stands.capitalize()} {'with' if stands == 'level' else 'than'} {champion}. "
+        if stands and champion
+        else ""
     )
-    notes = "".join(f" {check.detail}" for check in checks if check.kind in ("rivals", "empty_fields"))
+    notes = "".join(
+        f" {check.detail}" for check in checks if check.kind in ("rivals", "empty_fields") or not check.judged
+    )
     return "pass", f"{headline}All {len(checks)} checks pass. {checks[0].detail}{notes}", None
 
 

@@ -42,6 +42,8 @@ def sound_scores(holdout: Holdout, contenders: Mapping[Role, Contender]) -> Chec
 def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settings: Gate) -> Check:
     if fault := _label_fault(holdout) or _overlap(holdout, contenders):
         return Check.of("holdout", "fail", fault)
+    if holdout.further:
+        return _enough_of_a_further_objective(holdout, settings)
     by_user = settings.measure == "grouped_auc"
     if by_user and (holdout.schema.columns.user is None or not holdout.task.predicts_clicks):
         detail = "gate.measure is AUC by user, but this version was not trained on clicks with columns.user."
@@ -63,6 +65,20 @@ def sound_holdout(holdout: Holdout, contenders: Mapping[Role, Contender], settin
         detail=f"The holdout has {found}; the gate needs at least {wanted}.",
         rows_needed=math.ceil((settings.min_clicks - scarcest) / rate),
     )
+
+
+def _enough_of_a_further_objective(holdout: Holdout, settings: Gate) -> Check:
+    """More rows may never come for a rare or slow objective, so too few of them hold nothing back."""
+    measures = holdout.measure(np.zeros(holdout.rows.height))
+    found = f"{measures.rows:,} rows with a label" + (
+        "" if measures.clicks is None else f" and {measures.clicks:,} events"
+    )
+    if holdout.scarcest >= settings.min_clicks:
+        return Check.of("holdout", "pass", f"{found}.")
+    detail = (
+        f"It is too rare to judge: the holdout has {found}, and gate.min_clicks is {settings.min_clicks}."
+    )
+    return Check.of("holdout", "pass", detail, judged=False)
 
 
 def budgets(challenger: Contender, settings: Gate) -> list[Check]:

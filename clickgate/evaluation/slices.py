@@ -50,7 +50,8 @@ def judge_slices(
         return [Check.of("slices", "fail", detail)], []
     masks = {name: mask for name, mask in _slices(holdout, settings) if mask.any()}
     rival = next((role for role in _RIVALS if role in scores), None)
-    z = -float(ndtri(_FALSE_FAILURE_RATE / max(len(masks), 1)))
+    sharing = len(holdout.schema.objectives) if holdout.further else 1
+    z = -float(ndtri(_FALSE_FAILURE_RATE / max(len(masks), 1) / sharing))
     results = [
         _judge_one(
             name,

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from clickgate.config.schema import TaskName
 from clickgate.config.values import Frozen
 from clickgate.evaluation.upgrades import identify_check
+from clickgate.objectives import TASKS
 from clickgate.objectives.comparing import MEASURE_TITLES, Difference
 from clickgate.objectives.metrics import Measures
 
@@ -53,6 +54,8 @@ class Check(Frozen):
     """The name of the objective that was checked. It is None for the main one, and for the whole model."""
     difference: Difference | None = None
     rows_needed: int | None = None
+    judged: bool = Field(True, exclude_if=bool)
+    """False if there were too few events to tell. The check then passes, and says so."""
     held: bool = False
     """The check failed on a suspicion, which a person may clear by an override."""
     columns: tuple[str, ...] = ()
@@ -72,8 +75,13 @@ class Check(Frozen):
         return cls.of(kind, "fail", detail, held=True, columns=tuple(columns))
 
     @property
+    def title(self) -> str:
+        """Its name, with the further objective that it is about."""
+        return f"{self.name} ({self.objective})" if self.objective else self.name
+
+    @property
     def word(self) -> str:
-        return "held" if self.held else self.outcome
+        return "held" if self.held else self.outcome if self.judged else "not judged"
 
 
 class SliceResult(Frozen):
@@ -96,6 +104,26 @@ class Entrant(Frozen):
     microseconds_per_row: float | None
 
 
+class ObjectiveResult(Frozen):
+    """How the challenger did on one of several objectives."""
+
+    task: TaskName
+    outcome: Literal["pass", "fail", "inconclusive", "not judged"]
+    measures: dict[Role, Measures]
+    """For an objective that can only follow another, they are of the rows that had that one."""
+    gain: Difference | None
+    """Its gain over the champion, if that predicts the objective too."""
+    standing: Standing | None
+
+    @property
+    def metric(self) -> str:
+        return TASKS[self.task].metric
+
+    def value(self, role: Role) -> float | None:
+        """A model's AUC or RMSE."""
+        return getattr(self.measures.get(role), self.metric.lower(), None)
+
+
 class Verdict(Frozen):
     format: Literal[1] = 1
     outcome: Outcome
@@ -108,6 +136,8 @@ class Verdict(Frozen):
     checks: tuple[Check, ...] = ()
     measures: dict[Role, Measures] = {}
 
+    objectives: dict[str, ObjectiveResult] = Field({}, exclude_if=lambda results: not results)
+    """With several objectives, each one's result by its name, the main one first."""
     task: TaskName = "binary"
     by_user: bool = False
     """The champion and the anchor were compared by AUC by user."""
@@ -123,7 +153,9 @@ class Verdict(Frozen):
 
     @property
     def standing(self) -> Standing | None:
-        return standing(self.checks)
+        """That of the main objective, unless a further one is worse."""
+        main = standing(self.checks)
+        return "worse" if main and any(one.standing == "worse" for one in self.objectives.values()) else main
 
     @property
     def compared_with(self) -> str | None:
@@ -134,7 +166,7 @@ class Verdict(Frozen):
     @property
     def gain(self) -> Difference | None:
         """The challenger's gain over the champion on the main objective, if the two were compared."""
-        check = _against_the_champion(self.checks)
+        check = against_the_champion(self.checks)
         return check.difference if check else None
 
     def held_for_removed_batch(self, detail: str) -> "Verdict":
@@ -165,6 +197,22 @@ class Verdict(Frozen):
     def summary(self) -> str:
         """The verdict as Markdown that also reads well as plain text."""
         lines = [f"**{self.word.capitalize()}.** {self.reason}", ""]
+        if self.objectives:
+            rows = [
+                [
+                    name,
+                    one.metric,
+                    _figure(one.value("challenger")),
+                    _figure(one.value("champion")),
+                    one.standing or "-",
+                    one.outcome,
+                ]
+                for name, one in self.objectives.items()
+            ]
+            lines += [
+                *_table(["Objective", "Measure", "Challenger", "Champion", "Standing", "Outcome"], rows),
+                "",
+            ]
         if titles := self.measure_titles:
             rows = [
                 [self.title(role), *(_figure(getattr(measures, key)) for key in titles)]
@@ -183,9 +231,9 @@ class Verdict(Frozen):
         return role if name == role else f"{role} ({name})"
 
 
-def standing(checks: Sequence[Check]) -> Standing | None:
+def standing(checks: Sequence[Check], objective: str | None = None) -> Standing | None:
     """How the challenger stands against the champion. It is level while the interval holds zero."""
-    check = _against_the_champion(checks)
+    check = against_the_champion(checks, objective)
     if check is None or check.difference is None:
         return None
     if check.difference.high < 0:
@@ -193,11 +241,13 @@ def standing(checks: Sequence[Check]) -> Standing | None:
     return "better" if check.difference.low > 0 else "level"
 
 
-def _against_the_champion(checks: Sequence[Check]) -> Check | None:
-    """The main objective's comparison with the champion, unless the verdict rests on a removed batch."""
+def against_the_champion(checks: Sequence[Check], objective: str | None = None) -> Check | None:
+    """An objective's comparison with the champion, unless the verdict rests on a removed batch."""
     if any(check.kind == "removed_batch" for check in checks):
         return None
-    return next((c for c in checks if (c.kind, c.rival, c.objective) == ("quality", "champion", None)), None)
+    return next(
+        (c for c in checks if (c.kind, c.rival, c.objective) == ("quality", "champion", objective)), None
+    )
 
 
 def listed(names: Sequence[str]) -> str:

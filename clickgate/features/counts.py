@@ -28,7 +28,7 @@ def settings(view: View) -> Rolling:
 
 def delay(view: View) -> timedelta:
     """Return the time from the start of a step to the stamp of its counts."""
-    return settings(view).step + view.click_wait
+    return settings(view).step + view.wait
 
 
 def first_stamp(view: View, time: pl.Expr) -> pl.Expr:
@@ -44,7 +44,7 @@ def stamp_of(view: View, time: datetime) -> datetime:
 
 def latest_stamp(view: View, time: pl.Expr) -> pl.Expr:
     """The last stamp at or before `time`. Every time up to the next stamp sees the same counts."""
-    return (time - view.click_wait).dt.truncate(settings(view).step) + view.click_wait
+    return (time - view.wait).dt.truncate(settings(view).step) + view.wait
 
 
 def step_totals(view: View, objective: Objective, logs: Iterable[pl.LazyFrame]) -> pl.DataFrame:
@@ -76,6 +76,7 @@ def rolling_counts(view: View, steps: pl.DataFrame, overall: pl.DataFrame) -> pl
     expired = running.with_columns(pl.col(STAMP) + window)
     impressions, clicks = (pl.col(name) - pl.col(f"{name}_right").fill_null(0) for name in _TOTALS)
     rate = (clicks + _PRIOR_IMPRESSIONS * pl.col("prior")) / (impressions + _PRIOR_IMPRESSIONS)
+    measures = (clicks, rate) if view.objective else (impressions, clicks, rate)
     return (
         running.join_asof(expired, on=STAMP, by=KEY, check_sortedness=False)
         .join(priors, on=STAMP)
@@ -85,7 +86,7 @@ def rolling_counts(view: View, steps: pl.DataFrame, overall: pl.DataFrame) -> pl
             # Rounding hides the order of summation, so a recomputed count is the same number.
             *(
                 value.fill_nan(None).round(9).alias(name)
-                for value, name in zip((impressions, clicks, rate), view.stored_names, strict=True)
+                for value, name in zip(measures, view.stored_names, strict=True)
             ),
         )
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from clickgate.config.schema import Field, Recent, Schema
+from clickgate.objectives import Objective, objectives_of
 
 STAMP = "event_timestamp"
 """The column that says from when a feature row holds."""
@@ -37,12 +38,16 @@ class View:
     fields: tuple[Field, ...]
     rolling: Rolling | None = None
     """Only counts and recent clicks have it. They are computed from the log."""
-    click_wait: timedelta = timedelta(0)
+    wait: timedelta = timedelta(0)
+    """How long its objective may follow an impression."""
     recent: Recent | None = None
     computed_by: tuple[str, ...] = ()
     """The definitions of the derived and side-table columns that the view reads. They enter its name."""
     side_tables: tuple[str, ...] = ()
     """The entities whose side tables those columns come from."""
+
+    objective: Objective | None = None
+    """The further objective that it counts or lists in place of clicks."""
 
     @cached_property
     def name(self) -> str:
@@ -53,9 +58,10 @@ class View:
             key,
             [list(field) for field in self.fields],
             span,
-            self.click_wait.total_seconds(),
+            self.wait.total_seconds(),
         ]
         definition += [*([self.recent.of, self.recent.last] if self.recent else []), *self.computed_by]
+        definition += self.objective.meaning if self.objective else ()
         kind = "recent" if self.recent else "counts" if self.rolling else "side"
         return f"{self.entity.rstrip('_')}_{kind}_{_digest(repr(definition))}"
 
@@ -88,16 +94,26 @@ def views(schema: Schema) -> tuple[View, ...]:
         if entity.fields:
             found.append(View(name, entity.keys, entity.fields))
         if counts := entity.counts:
-            for window, fields in counts.fields_by_window(name).items():
-                found.append(_rolling_view(schema, name, fields, Rolling(window, counts.step)))
+            for objective in (None, *counts.objectives):
+                for window, fields in counts.fields_by_window(name, objective).items():
+                    found.append(_rolling_view(schema, name, fields, Rolling(window, counts.step), objective))
         if recent := entity.recent:
             rolling = Rolling(recent.window, recent.step)
-            found.append(_rolling_view(schema, name, entity.history_fields(name)[-1:], rolling, recent))
+            found.append(
+                _rolling_view(
+                    schema, name, entity.history_fields(name)[-1:], rolling, recent.objective, recent
+                )
+            )
     return tuple(found)
 
 
 def _rolling_view(
-    schema: Schema, name: str, fields: tuple[Field, ...], rolling: Rolling, recent: Recent | None = None
+    schema: Schema,
+    name: str,
+    fields: tuple[Field, ...],
+    rolling: Rolling,
+    objective: str | None,
+    recent: Recent | None = None,
 ) -> View:
     entity = schema.entities[name]
     sources = schema.sources(entity.reads if recent else entity.keys)
@@ -106,7 +122,18 @@ def _rolling_view(
     computed_by += [f"{n} by {side.keys}" for n, side in sides.items()]
     # An expression reads a number otherwise than text.
     computed_by += [repr(sorted(f for f in schema.row_fields if f.name in sources))] if computed_by else []
-    return View(name, entity.keys, fields, rolling, schema.click_wait, recent, (*computed_by,), (*sides,))
+    counted = objectives_of(schema).named(objective)
+    return View(
+        name,
+        entity.keys,
+        fields,
+        rolling,
+        counted.wait,
+        recent,
+        (*computed_by,),
+        (*sides,),
+        None if counted.is_main else counted,
+    )
 
 
 def _digest(text: str) -> str:

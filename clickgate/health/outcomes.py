@@ -12,13 +12,15 @@ from clickgate.labels.served.traffic import UNIT, traffic_lock
 from clickgate.storage.stores import Storage
 
 _AT_ONCE = timedelta(days=1)
-_SHOWN = "SELECT _id, _served, _version, _role, _route, _score, _label, _place FROM shown ORDER BY _place"
+_SHOWN = (
+    "SELECT _id, _time, _served, _version, _role, _route, _score, _label, _place FROM shown ORDER BY _place"
+)
 
 
 def shown_since(storage: Storage, config: Config, since: datetime) -> Generator[pl.DataFrame, None, None]:
     """Yield frames of the shown impressions whose click wait has passed, labelled as training rows are.
 
-    A row has `_id`, `_served`, `_version`, `_role`, `_route`, `_score`, `_label`, `_unit` and any user.
+    A row has its id, times, version, role, route, score and label, `_unit`, and any user.
     Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
     """
     fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]

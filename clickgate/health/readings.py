@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import Field
+
 from clickgate.config.values import Frozen
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.objectives.metrics import Measures
@@ -29,6 +31,7 @@ class Finding(Frozen):
 
     kind: AlertKind
     column: str | None = None
+    """The column, or the further objective, that it is about."""
     detail: str
 
     @property
@@ -67,6 +70,15 @@ class ColumnReading(Frozen):
     """True if it drifted because rows have lost their values."""
 
 
+class ObjectiveReading(Frozen):
+    """How one further objective did, corrected for the events that were still to come."""
+
+    quality: Measures
+    mean_score: float
+    limits: dict[LimitName, float] = {}
+    """As `Reading.limits`. It is empty if there were too few events to judge."""
+
+
 class Reading(Frozen):
     """The figures of one version over one window, or over a file."""
 
@@ -85,6 +97,8 @@ class Reading(Frozen):
     """For each feature, the share of rows that were served another value than training would see."""
     quality: Measures | None = None
     slices: dict[str, Measures] = {}
+    objectives: dict[str, ObjectiveReading] = Field({}, exclude_if=lambda readings: not readings)
+    """The further objectives, by name."""
     limits: dict[LimitName, float] = {}
     """The value at which each figure raises an alert, noise included. A figure not judged has no entry."""
     findings: tuple[Finding, ...] = ()
@@ -114,6 +128,8 @@ class Window(Frozen):
     """Its labels look wrong, but feedback has lately come late. It is judged once that delay has passed."""
     min_rows: int | None = None
     """`monitoring.min_rows` when it closed, so that a later edit does not change how it was judged."""
+    maturity: dict[str, float] = Field({}, exclude_if=lambda shares: not shares)
+    """For each further objective with events, the share of them that had come when it was last measured."""
     withdrawal: Alert | None = None
     """Set if this window completed the evidence on which a canary was withdrawn."""
 

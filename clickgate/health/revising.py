@@ -4,7 +4,7 @@ A window whose clicks have changed by more than a few is measured again. Alerts 
 are then what they would have been with those clicks from the start.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from clickgate.config import Config
@@ -18,6 +18,7 @@ from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.storage.ledger import Ledger
 
 _LONGEST_DELAY = timedelta(days=2)
+_LEAST_MATURITY = 0.1
 _REVISED = NEEDS_LABELS | {"clicks"}
 
 
@@ -25,6 +26,18 @@ def has_changed(before: WindowCounts, after: WindowCounts) -> bool:
     """Whether the labels have changed enough to change what they show."""
     pairs = ((before.clicks, after.clicks), (before.shown, after.shown))
     return before.fault != after.fault or not all(is_small(abs(new - old), new) for old, new in pairs)
+
+
+def has_matured(before: Mapping[str, float], today: Mapping[str, float]) -> bool:
+    """Whether so many more of some objective's events have come that a window is worth measuring again.
+
+    Since their share must double each time, or become complete, a window is measured only a few times.
+    """
+    return any(
+        share >= max(2 * before.get(name, 0), _LEAST_MATURITY)
+        or share == 1 > before.get(name, 0) + _LEAST_MATURITY
+        for name, share in today.items()
+    )
 
 
 def noting_lateness(state: MonitorState, window: Window, today: WindowCounts, now: datetime) -> MonitorState:
@@ -61,7 +74,12 @@ def without_early_findings(window: Window) -> Window:
 
 def remeasured(old: Reading, new: Reading) -> Reading:
     """`old` with the figures of `new` that rest on labels. Its skew, say, cannot be measured again later."""
-    figures = {"quality": new.quality, "slices": new.slices, "limits": old.limits | new.limits}
+    figures = {
+        "quality": new.quality,
+        "slices": new.slices,
+        "objectives": new.objectives,
+        "limits": old.limits | new.limits,
+    }
     return _with_quality_of(old, new).model_copy(update=figures)
 
 

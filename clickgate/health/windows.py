@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import datetime
 
+import polars as pl
+
 from clickgate.config import Config
 from clickgate.health import history, revising
 from clickgate.health.acting import canary
@@ -12,6 +14,7 @@ from clickgate.health.acting.alerts import window_alerts
 from clickgate.health.measuring.assessment import Assessment, Assessor
 from clickgate.health.readings import Alert, Window
 from clickgate.health.state import load_state
+from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.scope import Span
 from clickgate.labels.served import outcomes, traffic, windows
 from clickgate.labels.served.outcomes import Outcomes, WindowCounts
@@ -49,7 +52,7 @@ class WindowCloser:
         revised, is_remeasured = [], False
         for window, today in counted:
             has_settled = window.provisional and not revising.is_early(self.state, window, self._now)
-            if has_settled or revising.has_changed(window.tally, today):
+            if has_settled or revising.has_changed(window.tally, today) or self._has_matured(window):
                 logger.info(f"Measuring the window to {window.end:%F %R} again: {today.clicks:,} clicks")
                 revised.append(self._measure(window.start, window.end, window))
                 is_remeasured = True
@@ -109,12 +112,34 @@ class WindowCloser:
             tally=tally,
             readings=tuple(one.reading for one in found),
             min_rows=before.min_rows if before else self._config.monitoring.min_rows,
+            maturity=self._maturity(start, end),
             withdrawal=before.withdrawal if before else None,
         )
         if revising.is_early(self.state, window, self._now):
             window = revising.without_early_findings(window)
         self._show(window, found)
         return window
+
+    def _maturity(self, start: datetime, end: datetime) -> dict[str, float]:
+        """For each objective with events, the share of them that has come for the middle of a window."""
+        if not self._config.objectives:
+            return {}
+        oldest = min([start, *(window.start for window in self.windows.values())])
+        events, middle = self._assessor.events(self._config.log_schema, oldest), start + (end - start) / 2
+        times = pl.Series([middle], dtype=TIME_TYPE)
+        return {
+            one.name: events.maturity(one, times).item() or 0.0
+            for one in events.objectives
+            if one.name in events.spans
+        }
+
+    def _has_matured(self, window: Window) -> bool:
+        """Whether to measure a window again for its further objectives. That takes its predictions."""
+        if not (window.tally.shown and any(reading.objectives for reading in window.readings)):
+            return False
+        kept_for = self._config.retention.predictions
+        is_kept = kept_for is None or self._now - window.start < kept_for
+        return is_kept and revising.has_matured(window.maturity, self._maturity(window.start, window.end))
 
     def _assess(
         self, start: datetime, end: datetime, tally: WindowCounts | None

@@ -16,7 +16,10 @@ from clickgate.ingestion.files import deliveries
 from clickgate.ingestion.rows import Roles, RowTyper
 from clickgate.ingestion.values import cells
 from clickgate.ingestion.values.chunks import LINE, REASON, Request
+from clickgate.ingestion.values.labels import with_further_labels
 from clickgate.objectives import objectives_of
+
+Picks = Callable[[pl.DataFrame], pl.Series | bool]
 
 
 class RowsToScore(Iterator[pl.DataFrame]):
@@ -32,13 +35,19 @@ class RowsToScore(Iterator[pl.DataFrame]):
 
 
 def read_for_scoring(
-    path: str | Path, config: Config, schema: Schema, *, to_measure: bool = False
+    path: str | Path,
+    config: Config,
+    schema: Schema,
+    *,
+    to_measure: bool = False,
+    picks: Picks = lambda _: True,
 ) -> RowsToScore:
     """Read every row of a file, a folder or a glob. A cell that cannot be read is missing, with a warning.
 
     The frames hold `schema.log_fields`, those `schema.store_fields` that the file supplies, `_weight`, and
     the time and the label if the file has them. With `to_measure`, a report's line becomes the several
-    weighted rows that ingest would store, and its totals are left out.
+    weighted rows that ingest would store, and its totals are left out. So are the rows that `picks`
+    does not mark.
     """
     warnings: list[str] = []
 
@@ -49,7 +58,9 @@ def read_for_scoring(
     def frames() -> Iterator[pl.DataFrame]:
         for delivery in deliveries.find([str(path)]):
             try:
-                for rows in _read(delivery, config, schema, to_measure, partial(warn, delivery.address)):
+                for rows in _read(
+                    delivery, config, schema, to_measure, picks, partial(warn, delivery.address)
+                ):
                     if to_measure:
                         yield from aggregates.spread(rows, config.clicks.negative_rate)
                     else:
@@ -65,6 +76,7 @@ def _read(
     config: Config,
     schema: Schema,
     to_measure: bool,
+    picks: Picks,
     warn: Callable[[str], None],
 ) -> Iterator[pl.DataFrame]:
     roles = replace(Roles.of_log(schema), id=None)
@@ -95,6 +107,10 @@ def _read(
             warn(f"{problem}. Such cells are read as missing")
         if WEIGHT not in typed.columns:
             typed = typed.with_columns(pl.lit(1, pl.Float32).alias(WEIGHT))
+        if to_measure and (typed := typed.filter(picks(typed))).is_empty():
+            continue
+        if to_measure and schema.objectives:
+            typed = with_further_labels(typed.lazy(), schema, config.source).collect()
         labels = objectives_of(schema).columns
         reserved = [name for name in (TIME, *labels, WEIGHT, aggregates.SHOWN) if name in typed.columns]
         yield typed[[*reserved, *(field.name for field in roles.fields)]]

@@ -11,18 +11,13 @@ from clickgate.config.schema import ID, RESERVED, TIME, WEIGHT, Field, Kind, Sch
 from clickgate.config.source import Source
 from clickgate.ingestion.aggregated import aggregates, totals
 from clickgate.ingestion.values import cells, limits, numbers, times
+from clickgate.ingestion.values import labels as spellings
 from clickgate.ingestion.values.chunks import LINE, REASON, TEXT, Chunk, Reader, Request, folded, own_columns
-from clickgate.objectives import objectives_of
+from clickgate.objectives import Objective, objectives_of
 from clickgate.storage import partitions
 
-LABELS = {
-    **dict.fromkeys(("1", "+1", "true", "t", "yes", "y"), 1),
-    **dict.fromkeys(("0", "false", "f", "no", "n"), 0),
-    "-1": -1,
-}
 ROUNDED_ID = r"^\d[.,]\d+[eE]\+\d\d$"
 """A spreadsheet rounds many ids to one 1.00497E+19, and their rows would pass for duplicates."""
-EMPTY_LABEL = """to take an empty label as no click, set source.labels to {"": 0}"""
 _SHOWN_CHARACTERS = 40
 
 Problem = tuple[pl.Series, str, str]
@@ -42,6 +37,9 @@ class Roles:
     keys: tuple[str, ...] = ()
     """The keys of a side table, which no row may leave empty."""
 
+    objectives: tuple[Objective, ...] = ()
+    """The further objectives whose labels the file may hold."""
+
     @classmethod
     def of_kind(cls, config: Config, kind: str, found: Collection[str] = ()) -> "Roles":
         """For the files that feed partitions of `kind`. The table of an undeclared entity has no roles."""
@@ -51,7 +49,10 @@ class Roles:
         if kind == partitions.IMPRESSIONS:
             return replace(cls.of_log(schema), label=None)
         if kind == partitions.FEEDBACK:
-            return cls.of_clicks(config, found)
+            return cls.of_events(config, found)
+        for objective in objectives_of(schema).further:
+            if kind == partitions.events(objective.name):
+                return cls.of_events(config, found, objective)
         entity = next((name for name in schema.entities if partitions.side_table(name) == kind), None)
         return cls.of_side_table(schema, entity) if entity else cls(())
 
@@ -59,7 +60,13 @@ class Roles:
     def of_log(cls, schema: Schema) -> "Roles":
         columns = schema.columns
         return cls(
-            schema.log_fields, columns.label, columns.time, columns.id, columns.weight, columns.impressions
+            schema.log_fields,
+            columns.label,
+            columns.time,
+            columns.id,
+            columns.weight,
+            columns.impressions,
+            objectives=objectives_of(schema).further,
         )
 
     @classmethod
@@ -69,8 +76,8 @@ class Roles:
         return cls((*keys, *entity.fields), time=entity.time, keys=entity.keys)
 
     @classmethod
-    def of_clicks(cls, config: Config, found: Collection[str]) -> "Roles":
-        """A file of clicks may use the log's names for its columns, or the usual ones."""
+    def of_events(cls, config: Config, found: Collection[str], objective: Objective | None = None) -> "Roles":
+        """For a file of clicks, or of an `objective`'s events. It may use the log's names, or usual ones."""
         spellings = {folded(name): name for name in found}
 
         def first(*names: str | None) -> str | None:
@@ -78,6 +85,9 @@ class Roles:
 
         columns, clicks = config.columns, config.clicks
         usual_id = first(columns.id, "impression_id", "id", ID) or columns.id or "impression_id"
+        if objective:
+            time = first(f"{objective.name}_time", "event_time", columns.time, "time", "timestamp")
+            return cls((), id=first(clicks.id) or usual_id, time=time or "time", objectives=(objective,))
         usual_time = first("click_time", columns.time, "time", "timestamp")
         return cls(
             fields=(),
@@ -135,6 +145,7 @@ class RowTyper:
         problems: list[Problem] = []
         columns = [*self._reserved(chunk, problems), *self._fields(chunk, problems)]
         typed = chunk.select(LINE, TEXT, *(_as_text(name, chunk.schema[name]) for name in others))
+        problems += self._unreadable_labels(typed)
         typed = pl.DataFrame(columns).hstack(typed).with_columns(_reasons(chunk, problems))
         return typed if roles.label is None else self._weighted(typed)
 
@@ -164,6 +175,24 @@ class RowTyper:
             problems.append((~usable, roles.weight, "is not a weight of 0 or more"))
             yield weights.set(~usable, None).alias(WEIGHT)
 
+    def _unreadable_labels(self, texts: pl.DataFrame) -> Iterator[Problem]:
+        for objective in self._roles.objectives:
+            if name := spellings.column_of(objective, texts.columns):
+                wanted = (
+                    f"a label ({spellings.USUAL_SPELLINGS})" if objective.task.predicts_clicks else "a number"
+                )
+                # These cells are stored as text, so only a setting can say that a comma is a decimal mark.
+                hint = (
+                    ""
+                    if objective.task.predicts_clicks or self._source.decimal
+                    else " (for decimal commas, set source.decimal)"
+                )
+                yield (
+                    spellings.unreadable(objective, texts[name], self._source),
+                    name,
+                    f"is not {wanted}{hint}",
+                )
+
     def _counts(self, clicks: pl.Series, shown: pl.Series, problems: list[Problem]) -> Iterator[pl.Series]:
         """The clicks and the impressions of a report's lines."""
         clicked, total = (aggregates.counts(values, self._decimal or ".") for values in (clicks, shown))
@@ -188,9 +217,10 @@ class RowTyper:
         stray = (labels == (0 if self._non_click else -1)).fill_null(False)
         if labels.has_nulls():
             is_empty = _flat(values).to_frame().select(cells.text(pl.first())).to_series().is_null()
-            problems.append((labels.is_null() & is_empty, values.name, f"is not a label; {EMPTY_LABEL}"))
-            usual = "0/1, -1/1, true/false, yes/no, or one of source.labels"
-            problems.append((labels.is_null(), values.name, f"is not a label ({usual})"))
+            problems.append(
+                (labels.is_null() & is_empty, values.name, f"is not a label; {spellings.EMPTY_LABEL}")
+            )
+            problems.append((labels.is_null(), values.name, f"is not a label ({spellings.USUAL_SPELLINGS})"))
         problems.append((stray, values.name, "is a third label: the file has both 0 and -1"))
         return labels.clip(0, 1).cast(pl.Float32).set(stray, None)
 
@@ -280,11 +310,9 @@ def binary_labels(values: pl.Series, further: Mapping[str, int]) -> pl.Series:
     """1, 0 or -1 for each value that spells a label, else null."""
     if values.dtype == pl.String and not further and values.is_in(["0", "1"]).all(ignore_nulls=False):
         return (values == "1").cast(pl.Int8)
-    spellings = LABELS | {word.lower(): label for word, label in further.items()}
-    spelled = cells.text(pl.first(), [word for word in cells.MISSING if word.lower() not in spellings])
-    spelled = spelled.fill_null("").str.to_lowercase().str.replace(r"(\d)[.,]0+(e\+0+)?$", "${1}")
-    labels = spelled.replace_strict(spellings, default=None, return_dtype=pl.Int8)
-    return _flat(cells.single(values)).to_frame().select(labels).to_series()
+    return (
+        _flat(cells.single(values)).to_frame().select(spellings.binary_label(pl.first(), further)).to_series()
+    )
 
 
 def _rounded_ids(ids: pl.Series) -> Problem:

@@ -28,7 +28,7 @@ from clickgate.storage.stores import Storage
 
 logger = logging.getLogger(__name__)
 
-CLICKS_FOLDER = "clicks"
+CLICKS_FOLDER, EVENTS_FOLDER = "clicks", "events"
 _TWO_STREAMS = {"clicks": {"separate": True}}
 
 
@@ -73,6 +73,7 @@ def ingest(
     *,
     entity: str | None = None,
     clicks: bool = False,
+    objective: str | None = None,
     their_clicks: Sequence[str] = (),
     workers: Workers = HERE,
 ) -> IngestResult:
@@ -82,9 +83,13 @@ def ingest(
     """
     if their_clicks:
         config = override(config, _TWO_STREAMS, "--clicks")
-    if not sources and (entity or clicks):
-        raise InputError("Name the file to store: --entity and --clicks do not apply to the source folder.")
-    kind = _kind(config, entity, clicks)
+    if not sources and (entity or clicks or objective):
+        raise InputError(
+            "Name the file to store: --entity, --clicks and --objective do not apply to the source folder."
+        )
+    if objective and (entity or clicks):
+        raise InputError("A file of events is no side table and no clicks: give --objective alone.")
+    kind = kind_of_events(config, objective) if objective else _kind(config, entity, clicks)
     is_pull, tables = not sources and not their_clicks, list[DeltaTable]()
     named, taken, left = incoming.addresses([*sources, *their_clicks]), [], []
     with storage.ledger.lock("ingest"):
@@ -208,8 +213,22 @@ def _kind(config: Config, entity: str | None, clicks: bool) -> str:
     return partitions.side_table(entity)
 
 
+def kind_of_events(config: Config, objective: str) -> str:
+    if objective not in config.objectives:
+        known = ", ".join(config.objectives) or "none"
+        raise InputError(
+            f"There is no further objective {objective!r}; clickgate.yaml lists {known} under `objectives`."
+        )
+    if not config.columns.time:
+        raise InputError("Events are matched to impressions by id and time, so they need columns.time.")
+    return partitions.events(objective)
+
+
 def kind_in_source_folder(config: Config, inside: str) -> str:
-    """A sub-folder named after an entity holds its side table, and `clicks` holds clicks."""
+    """A sub-folder named after an entity holds its side table, `clicks` clicks, and `events/NAME` events."""
+    folders = inside.split("/")[:-1]
+    if folders[1:] and folders[0] == EVENTS_FOLDER and folders[1] in config.objectives:
+        return kind_of_events(config, folders[1])
     top = inside.split("/")[0] if "/" in inside else None
     entity = top if top in config.entities and config.entities[top].fields else None
     return _kind(config, entity, clicks=entity is None and top == CLICKS_FOLDER)

@@ -11,6 +11,7 @@ from clickgate.config import Config
 from clickgate.config.monitoring import Monitoring
 from clickgate.ingestion.stored.two_streams import SERVED, derived_from, has_two_streams
 from clickgate.labels import changes, scope, state
+from clickgate.labels.events.labelling import LEAD
 from clickgate.labels.served import traffic, windows
 from clickgate.storage import partitions
 from clickgate.storage.ledger import Ledger, Transaction
@@ -52,7 +53,20 @@ def with_their_sources(storage: Storage, config: Config, old: Sequence[Partition
         clicks = _unneeded_by_the_service(storage.ledger, config.monitoring, events, going)
         spent = [p for p in clicks if files.impressions_near(scope.spans_of([p])).keys() <= going]
     # Impressions first: should they outlast their rows in a kill, a later join would make those again.
-    return [*sources, *(partition for partition in old if partition.path not in needed), *spent]
+    cleared = [partition for partition in old if partition.path not in needed]
+    return [*sources, *cleared, *spent, *_spent_events(storage.ledger, cleared)]
+
+
+def _spent_events(ledger: Ledger, cleared: Sequence[Partition]) -> list[Partition]:
+    """The further objectives' events from well before the oldest row that stays."""
+    staying = set(partitions.stored(ledger, partitions.LOG)) - set(cleared)
+    if (oldest := min((partition.first_time for partition in staying), default=None)) is None:
+        return []
+    return [
+        p
+        for kind in partitions.event_kinds(ledger)
+        for p in partitions.ending_before(ledger, kind, oldest - LEAD)
+    ]
 
 
 def old_traffic(storage: Storage, config: Config, before: datetime) -> list[Partition]:

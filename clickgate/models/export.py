@@ -11,7 +11,7 @@ from torch import Tensor
 from clickgate.config.pruning import Precision
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network
-from clickgate.models.parts import FieldPairs
+from clickgate.models.parts import FieldPairs, SummedPairs
 from clickgate.models.weights import Trained
 from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, write_deepfwfm, write_onnx
 
@@ -37,7 +37,9 @@ def round_tables(network: Network, precision: Precision) -> Precision:
     if network.embedded:
         tables["embeddings"].weight.copy_(torch.tensor(rounded.embeddings))
     if rounded.linear is not None:
-        tables["linear"].weight.copy_(torch.tensor(rounded.linear).unsqueeze(1) / float(network.scale))
+        tables["linear"].weight.copy_(
+            torch.tensor(rounded.linear).view(len(rounded.linear), -1) / network.scale.cpu()
+        )
     return precision
 
 
@@ -53,16 +55,18 @@ def as_deepfwfm(network: Network) -> DeepFwFMWeights:
     else:
         field_linear = scale.new_zeros(shape.fields, embeddings.shape[1])
         strengths = scale.new_full((shape.fields, shape.fields), float(network.embedded)).triu(1)
+        if isinstance(pairs, SummedPairs) and pairs.shares is not None:
+            strengths = pairs.shares[:, None, None] * strengths
     layers, output = [], None
     if isinstance(mlp, Mlp):
         layers = [(_array(w), _array(b)) for w, b in zip(mlp.weights, mlp.biases, strict=True)]
-        output = _array(scale * mlp.output)
+        output = _array(scale[..., None] * mlp.output)
     return DeepFwFMWeights(
-        bias=float(network.shift + scale * network.bias.detach()),
-        linear=_array(scale * tables["linear"].flatten()) if "linear" in tables else None,
+        bias=_array(network.shift + scale * network.bias),
+        linear=_array(scale * tables["linear"].view(-1, *shape.heads)) if "linear" in tables else None,
         embeddings=_array(embeddings),
-        field_linear=_array(scale * field_linear),
-        pairs=_array(scale * strengths),
+        field_linear=_array(scale[..., None, None] * field_linear),
+        pairs=_array(scale[..., None, None] * strengths),
         layers=layers,
         output=output,
     )

@@ -19,25 +19,27 @@ _MASK_OFFSETS = 1 << 16
 class Mlp(Prunable):
     part = "D"
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...], gain: float = 1.0) -> None:
+    def __init__(
+        self, inputs: int, hidden: tuple[int, ...], gain: float = 1.0, heads: tuple[int, ...] = ()
+    ) -> None:
         """The first layer's weights start `gain` times as large as usual."""
         super().__init__()
         sizes = list(pairwise((inputs, *hidden)))
         self.weights = nn.ParameterList(torch.randn(width, before) * before**-0.5 for before, width in sizes)
         self.weights[0].data *= gain
         self.biases = nn.ParameterList(torch.zeros(width) for width in hidden)
-        self.output = nn.Parameter(torch.randn(hidden[-1]) * hidden[-1] ** -0.5)
+        self.output = nn.Parameter(torch.randn(*heads, hidden[-1]) * hidden[-1] ** -0.5)
         self.dropout = 0.0
         self.training_type = torch.float32
         """What the matrix products run in while training. The weights themselves stay float32."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[rows, inputs] to [rows]."""
+        """[rows, inputs] to [rows], or to [rows, objectives]."""
         if not self.training:
-            return self.last_layer(inputs) @ self.output
+            return self.last_layer(inputs) @ self.output.t()
         if self.trains_sparsely:
-            return self._sparsely(inputs.T, to_logit=True)[0]
-        return self.output @ self._densely(inputs.T)
+            return self._sparsely(inputs.T, to_logit=True).squeeze(0).t()
+        return (self.output @ self._densely(inputs.T)).t()
 
     def last_layer(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows, the last width]."""
@@ -67,7 +69,7 @@ class Mlp(Prunable):
         ]
         biases = [*self.biases]
         if to_logit:
-            weights, biases = [*weights, self.output], [*biases, torch.zeros(1)]
+            weights, biases = [*weights, self.output.view(-1)], [*biases, torch.zeros(graphs[1].outputs)]
         units = Units(sum(widths), np.empty(0, np.float32), np.empty(0, np.int64))
         if self.dropout:
             masks = _long_mask(max(widths) * rows, self.dropout, torch.float32, inputs.device).numpy()
@@ -83,7 +85,10 @@ class Mlp(Prunable):
     def _links(self) -> tuple[list[Tensor], tuple[Graph, Graph]]:
         """Where each layer's weights are not zero, and their graph without the output and with it."""
         kept = [weight != 0 for weight in self.weights]
-        graphs = Graph.of(kept), Graph.of([*kept, torch.ones(1, len(self.output), dtype=torch.bool)])
+        graphs = (
+            Graph.of(kept),
+            Graph.of([*kept, torch.ones_like(torch.atleast_2d(self.output), dtype=torch.bool)]),
+        )
         return [layer.view(-1).nonzero()[:, 0] for layer in kept], graphs
 
     def prunable(self) -> list[Tensor]:
@@ -95,7 +100,7 @@ class Mlp(Prunable):
         from_input = [links[0].any(1)]
         for link in links[1:]:
             from_input.append((link & from_input[-1]).any(1))
-        to_output = [self.output != 0]
+        to_output = [(torch.atleast_2d(self.output) != 0).any(0)]
         for link in reversed(links[1:]):
             to_output.insert(0, (link.T & to_output[0]).any(1))
         return [has_input & has_output for has_input, has_output in zip(from_input, to_output, strict=True)]

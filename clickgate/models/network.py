@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from clickgate.config.families import Family
@@ -25,10 +26,16 @@ class Shape(Frozen):
     cin: tuple[int, ...]
     cross_layers: int
     linear: bool
+    objectives: int = Field(1, exclude_if=lambda count: count == 1)
 
     @property
     def fields(self) -> int:
         return len(self.offsets) - 1
+
+    @property
+    def heads(self) -> tuple[int, ...]:
+        """The extra axis of the outputs and of each objective's own weights. One objective needs none."""
+        return (self.objectives,) if self.objectives > 1 else ()
 
     @property
     def width(self) -> int:
@@ -69,7 +76,11 @@ class EmbeddingTable(nn.Module):
 
 
 class Network(nn.Module):
-    """A family adds its parts in `__init__` and says in `interact` what they make of the embeddings."""
+    """A family adds its parts in `__init__` and says in `interact` what they make of the embeddings.
+
+    Several objectives share the embeddings and the hidden layers. Each has its own linear term, field pairs
+    and output weights, and a logit is then [rows, objectives] in place of [rows].
+    """
 
     embedded: ClassVar[bool] = True
     linear_is_optional: ClassVar[bool] = False
@@ -83,17 +94,19 @@ class Network(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.bias = nn.Parameter(torch.zeros(()))
+        self.bias = nn.Parameter(torch.zeros(shape.heads))
         self.tables = nn.ModuleDict()
         features = shape.offsets[-1]
         if shape.linear or not self.linear_is_optional:
-            self.tables["linear"] = EmbeddingTable(torch.zeros(features, 1), (0,) * len(shape.slot_fields))
+            self.tables["linear"] = EmbeddingTable(
+                torch.zeros(features, shape.objectives), (0,) * len(shape.slot_fields)
+            )
         if self.embedded:
             weight = torch.randn(features, shape.embedding_size) * EMBEDDING_DEVIATION
             self.tables["embeddings"] = EmbeddingTable(weight, shape.slot_fields)
         # Calibration sets these; for regression they also undo the standardising of the label.
-        self.register_buffer("shift", torch.zeros(()))
-        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("shift", torch.zeros(shape.heads))
+        self.register_buffer("scale", torch.ones(shape.heads))
 
     def interact(self, embeddings: Tensor) -> Tensor:
         """[rows, fields, size] to this family's share of the logit, [rows]."""
@@ -109,7 +122,7 @@ class Network(nn.Module):
         """The uncalibrated logit, [rows], from what was read from each table."""
         logit: Tensor = self.bias
         if "linear" in pooled:
-            logit = logit + pooled["linear"].flatten()
+            logit = logit + pooled["linear"].reshape(-1, *self.shape.heads)
         if "embeddings" in pooled:
             logit = logit + self.interact(pooled["embeddings"])
         return logit

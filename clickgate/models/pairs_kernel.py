@@ -1,6 +1,7 @@
 """FwFM's term and its gradient, for training on a CPU. Pairs of strength 0 cost nothing.
 
-Embeddings are [fields, size, rows]. The loops take one tile of rows at a time, which fits the nearest cache.
+Embeddings are [fields, size, rows]. The weights and the logits of several objectives have one more axis, in
+front. The loops take one tile of rows at a time, which fits the nearest cache.
 """
 
 from typing import Any
@@ -30,22 +31,29 @@ class NativePairs(torch.autograd.Function):
         context: Any, embeddings: Tensor, field_linear: Tensor, matrix: Tensor, keep_zeros: bool
     ) -> Tensor:
         """With `keep_zeros`, a strength of 0 gets no gradient."""
-        embeddings, logits = embeddings.contiguous(), torch.empty(embeddings.shape[2])
-        slopes, learns = (
-            torch.empty_like(embeddings),
-            matrix != 0 if keep_zeros else torch.ones_like(matrix) > 0,
-        )
-        _run(_forward, embeddings, field_linear, matrix + matrix.T, slopes, logits)
+        embeddings, (fields, size, rows) = embeddings.contiguous(), embeddings.shape
+        logits = torch.empty(*matrix.shape[:-2], rows)
+        slopes = torch.empty(logits.numel() // rows, fields, size, rows)
+        learns = matrix != 0 if keep_zeros else torch.ones_like(matrix) > 0
+        weights = field_linear.view(-1, fields, size), (matrix + matrix.mT).view(-1, fields, fields)
+        for own in zip(*weights, slopes, logits.view(-1, rows), strict=True):
+            _run(_forward, embeddings, *own)
         context.save_for_backward(embeddings, slopes, learns)
         return logits
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         embeddings, slopes, learns = context.saved_tensors
-        by_logits, by_field_linear = gradients[0].contiguous(), torch.zeros(embeddings.shape[:2])
-        by_matrix = torch.zeros(learns.shape)
-        _run(_backward, embeddings, learns, by_logits, by_field_linear, by_matrix)
-        return slopes * by_logits, by_field_linear, by_matrix, None
+        fields, size, rows = embeddings.shape
+        by_logits = gradients[0].contiguous().view(-1, rows)
+        by_field_linear, by_matrix = torch.zeros(*learns.shape[:-1], size), torch.zeros(learns.shape)
+        found = by_field_linear.view(-1, fields, size), by_matrix.view(-1, fields, fields)
+        for own in zip(learns.view(-1, fields, fields), by_logits, *found, strict=True):
+            _run(_backward, embeddings, *own)
+        by_embeddings = slopes[0] * by_logits[0]
+        for own_slopes, own_gradient in zip(slopes[1:], by_logits[1:], strict=True):
+            by_embeddings.addcmul_(own_slopes, own_gradient)
+        return by_embeddings, by_field_linear, by_matrix, None
 
 
 def _run(loop: Any, embeddings: Tensor, *others: Tensor) -> None:

@@ -1,5 +1,6 @@
 """A trained torch model and its file, which holds all that is needed to score: shape, schema and encoder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -19,7 +20,7 @@ from clickgate.errors import ClickgateError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
-from clickgate.objectives import Objectives, objectives_of
+from clickgate.objectives import Objective, Objectives, by_objective, objectives_of
 from clickgate.scoring.file import section, within
 from clickgate.scoring.level import Level
 from clickgate.storage.files import whole_file
@@ -47,20 +48,25 @@ class Trained:
     """What the embeddings have been rounded to."""
     evidence: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     """How firmly the rows so far hold each weight of the tables. See `training/networks/evidence.py`."""
-    level: Level | None = None
-    """What the rows so far say about its mean score. A model has none until it is about to catch up."""
+    levels: tuple[Level, ...] = ()
+    """What the rows so far say about each objective's mean score. Only catching up needs and sets them."""
 
     @property
     def objectives(self) -> Objectives:
         return objectives_of(self.schema)
 
     def score(self, frame: pl.DataFrame) -> NDArray[np.float64]:
-        """Probabilities, or values for regression, of a joined and conformed frame."""
-        return self.objectives.main.task.scores(self.outputs(frame))
+        """The main objective's probabilities, or values for regression, of a joined and conformed frame."""
+        return self.objectives.main.task.scores(by_objective(self.outputs(frame))[0])
+
+    def outputs_for(self, objective: Objective) -> Callable[[pl.DataFrame], NDArray[np.float32]]:
+        """`outputs`, for one objective."""
+        place = self.objectives.names.index(objective.name)
+        return lambda frame: by_objective(self.outputs(frame))[place]
 
     @torch.no_grad()
     def outputs(self, frame: pl.DataFrame) -> NDArray[np.float32]:
-        """What `task.scores` turns into scores: for clicks, the logits."""
+        """What `task.scores` turns into scores: for clicks, the logits. Objectives are columns."""
         encoded = self.encoder.encode(frame)
         ids, values = (torch.tensor(array).split(SCORING_ROWS) for array in (encoded.ids, encoded.values))
         return torch.cat(list(map(self.network.eval(), ids, values))).numpy()
@@ -70,7 +76,7 @@ class Trained:
         state = {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
         tensors = within("network", state, "/") | within("encoder", self.encoder.to_tensors(), "/")
         tensors |= within("evidence", self.evidence, "/")
-        tensors |= {"level": self.level.filters} if self.level else {}
+        tensors |= {_level_name(place): level.filters for place, level in enumerate(self.levels)}
         with whole_file(path) as scratch:
             save_file(tensors, scratch, {_HEADER_KEY: header.model_dump_json()})
 
@@ -89,7 +95,12 @@ def load(weights_file: Path) -> Trained:
         {name: torch.from_numpy(value) for name, value in section("network", tensors, "/").items()}
     )
     encoder = Encoder.from_tensors(header.log_schema.fields, section("encoder", tensors, "/"))
-    level = Level(tensors["level"]) if "level" in tensors else None
+    names = map(_level_name, range(header.shape.objectives))
+    levels = tuple(Level(tensors[name]) for name in names if name in tensors)
     return Trained(
-        network, header.log_schema, encoder, header.precision, section("evidence", tensors, "/"), level
+        network, header.log_schema, encoder, header.precision, section("evidence", tensors, "/"), levels
     )
+
+
+def _level_name(place: int) -> str:
+    return f"level/{place}" if place else "level"

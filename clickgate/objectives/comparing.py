@@ -1,7 +1,8 @@
 """Measures and compares models' scores on the same labelled rows. Training and the gate both use it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ from clickgate.config.schema import WEIGHT, Schema
 from clickgate.config.values import Frozen
 from clickgate.objectives import Objective, Task, objectives_of
 from clickgate.objectives.intervals import Estimate, Groups, Influence, grouped_auc_influence
+from clickgate.objectives.maturity import as_measured
 from clickgate.objectives.metrics import Floats, Measures, group_numbers
 
 MEASURE_TITLES = {
@@ -42,10 +44,18 @@ class LabelledRows:
 
     rows: pl.DataFrame
     schema: Schema
+    further: Objective | None = field(default=None, kw_only=True)
+    """The objective whose labels are measured, if it is not the main one."""
+
+    def of(self, objective: Objective) -> Self:
+        """The same rows, to be measured on this objective. Call it on rows of the main one."""
+        if objective.is_main:
+            return self
+        return replace(self, rows=as_measured(objective, self.rows), further=objective)
 
     @property
     def objective(self) -> Objective:
-        return objectives_of(self.schema).main
+        return self.further or objectives_of(self.schema).main
 
     @property
     def task(self) -> Task:
@@ -81,7 +91,14 @@ class LabelledRows:
         return int(np.minimum(clicks, others).sum())
 
     def measure(self, scores: Floats) -> Measures:
-        return self.task.measure(self.labels, scores, self.weights, self.users)
+        if self.further is None:
+            return self.task.measure(self.labels, scores, self.weights, self.users)
+        known = self.weights > 0
+        is_final = (
+            self.users is not None and self.labels.max(initial=0) <= 1
+        )  # AUC by user takes only 0 and 1
+        users = self.users[known] if self.users is not None and is_final else None
+        return self.task.measure(self.labels[known], scores[known], self.weights[known], users)
 
     def quality(self, scores: Floats) -> Influence:
         return self.task.quality(self.labels, scores, self.weights)

@@ -63,14 +63,15 @@ def auc_interval(
 def auc_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
     """AUC, with each row's influence on it. The rows must hold both classes."""
     _, level = np.unique(scores, return_inverse=True)
-    clicked = labels > 0.5
-    share = weights / np.where(clicked, weights[clicked].sum(), weights[~clicked].sum())
-    clicks, others = np.bincount(level, share * clicked), np.bincount(level, share * ~clicked)
+    # A label need not be 0 or 1 (see `maturity`), so every row has a share in each class.
+    as_click, as_other = (side / side.sum() for side in (weights * labels, weights * (1 - labels)))
+    clicks, others = np.bincount(level, as_click), np.bincount(level, as_other)
     others_below = np.cumsum(others) - others / 2
     clicks_above = 1 - np.cumsum(clicks) + clicks / 2
     value = float((clicks * others_below).sum())
-    placement = np.where(clicked, others_below[level], clicks_above[level])
-    return Influence(value, share * (placement - value))
+    return Influence(
+        value, as_click * (others_below[level] - value) + as_other * (clicks_above[level] - value)
+    )
 
 
 def grouped_auc_influence(

@@ -88,7 +88,7 @@ def rmse(labels: ArrayLike, scores: ArrayLike, weights: ArrayLike | None = None)
 
 def row_losses(labels: Floats, scores: Floats) -> Floats:
     p = np.clip(scores, _SMALLEST_PROBABILITY, 1 - _SMALLEST_PROBABILITY)
-    return -np.log(np.where(labels > 0.5, p, 1 - p))
+    return -(labels * np.log(p) + (1 - labels) * np.log(1 - p))
 
 
 def entropy(rate: float) -> float:

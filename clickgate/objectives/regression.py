@@ -18,10 +18,10 @@ class Regression:
     quality = staticmethod(rmse_influence)
 
     def __init__(self, lowest: float = -math.inf) -> None:
-        self._lowest = lowest
+        self.lowest = lowest
 
     def scores(self, outputs: AnyFloats) -> Floats:
-        return np.maximum(outputs.astype(np.float64), self._lowest)
+        return np.maximum(outputs.astype(np.float64), self.lowest)
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:
         return float(np.average(labels - self.scores(outputs), weights=weights)) if weights.any() else 0.0

@@ -65,13 +65,15 @@ def _role_changes(before: State, after: State) -> list[tuple[str | None, str]]:
     if after.champion != before.champion:
         in_place = f" in place of {before.champion}" if before.champion else ""
         changes.append((after.champion, f"{after.champion} became the champion{in_place}"))
-    if after.canary and (after.canary, after.canary_share) != (before.canary, before.canary_share):
-        share = percent(after.canary_share)
-        changes.append((after.canary, f"{after.canary} became the canary, on {share} of traffic"))
+    if after.canary and after.trial != before.trial:
+        share, blend = percent(after.canary_share), after.canary_rank_by
+        ranking = f", ranking by {blend}" if blend else ""
+        changes.append((after.canary, f"{after.canary} became the canary, on {share} of traffic{ranking}"))
     if after.shadow and after.shadow != before.shadow:
         changes.append((after.shadow, f"{after.shadow} became the shadow"))
     for role, version in (("canary", before.canary), ("shadow", before.shadow)):
-        if version and after.role_of(version) is None:
+        was_own_canary = version == before.champion and not after.canary
+        if version and (after.role_of(version) is None or was_own_canary):
             changes.append(
                 (version, f"the {role} {version} ended" if changes else f"The {role} {version} ended")
             )

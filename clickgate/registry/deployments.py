@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from pydantic import Field
+
 from clickgate.config.gate import Gate
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
@@ -20,6 +22,8 @@ class State(Frozen):
     shadow: str | None = None
     canary: str | None = None
     canary_share: float = 0
+    canary_rank_by: str | None = Field(None, exclude_if=lambda text: text is None)
+    """What the canary ranks by in place of `rank_by`. With it, the champion can be its own canary."""
     frozen: bool = False
     """Automatic promotion is paused."""
     previous: tuple[str, ...] = ()
@@ -30,6 +34,11 @@ class State(Frozen):
     def but(self, **changes: Any) -> "State":
         return self.model_copy(update=changes)
 
+    @property
+    def trial(self) -> tuple[str | None, float, str | None]:
+        """The canary, its share and its blend. A change of any begins a new experiment."""
+        return self.canary, self.canary_share, self.canary_rank_by
+
     def role_of(self, version: str) -> str | None:
         return next(
             (role for role in ("champion", "canary", "shadow") if getattr(self, role) == version), None
@@ -38,7 +47,9 @@ class State(Frozen):
     def without(self, version: str) -> "State":
         """This state with `version` neither shadow nor canary."""
         state = self.but(shadow=None) if self.shadow == version else self
-        return state.but(canary=None, canary_share=0.0) if self.canary == version else state
+        return (
+            state.but(canary=None, canary_share=0.0, canary_rank_by=None) if self.canary == version else state
+        )
 
 
 @dataclass(frozen=True)

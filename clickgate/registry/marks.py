@@ -11,6 +11,7 @@ from typing import Literal
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import RefusedError
+from clickgate.objectives import objectives_of
 from clickgate.registry import versions
 from clickgate.registry.versions import Version
 from clickgate.storage import batches, partitions, records, version_rows
@@ -137,7 +138,7 @@ class _BatchUse:
     def __init__(self, ledger: Ledger, batch: Batch) -> None:
         self._batch, self._log = batch, partitions.removed(ledger, partitions.LOG)
         self._clicks: list[Partition] = []
-        if batch.kind == partitions.FEEDBACK:
+        if partitions.follows_impressions(batch.kind):
             self._clicks = [p for p in partitions.removed(ledger, batch.kind) if p.batch == batch.id]
             self._log += partitions.stored(ledger, partitions.LOG)
 
@@ -146,7 +147,10 @@ class _BatchUse:
         if not self._was_stored_at(version.created):
             return False
         # The list of a version's partitions is cleared with its files. Then the times of its rows must tell.
-        if not self._is_side_table_of(manifest.log_schema) and (paths := set(learned_paths(version))):
+        is_joined = self._is_side_table_of(manifest.log_schema) or self._batch.kind.startswith(
+            partitions.EVENTS
+        )
+        if not is_joined and (paths := set(learned_paths(version))):
             return any(partition.path in paths for partition in self._log_partitions(manifest.log_schema))
         return self._reaches(manifest.log_schema, manifest.lineage.first_time, manifest.seen_through)
 
@@ -164,6 +168,11 @@ class _BatchUse:
 
     def _reaches(self, schema: Schema, first: datetime, last: datetime) -> bool:
         """Whether the batch shaped any row between the two times. A side table may shape every row."""
+        for objective in objectives_of(schema).further:
+            if self._batch.kind == partitions.events(objective.name):
+                return any(
+                    first <= p.last_time and p.first_time <= last + objective.wait for p in self._clicks
+                )
         return self._is_side_table_of(schema) or any(
             rows.first_time <= last and first <= rows.last_time for rows in self._log_partitions(schema)
         )

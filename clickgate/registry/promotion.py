@@ -23,6 +23,8 @@ class Request:
     reason: str = ""
     role: Role = "champion"
     canary_share: float = 0
+    rank_by: str | None = None
+    """What a canary ranks by in place of the setting."""
     override: bool = False
     """Go ahead although the verdict is not `pass`."""
     automatic: bool = False
@@ -33,6 +35,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.override and not self.reason.strip():
             raise InputError("An override needs a reason: add --reason.")
+        if self.rank_by is not None and self.role != "canary":
+            raise InputError("--rank-by goes with --canary. For all traffic, set rank_by in clickgate.yaml.")
         if self.role == "canary" and not 0 < self.canary_share < 1:
             raise InputError(
                 f"A canary's share of traffic lies between 0 and 1, such as 0.05 for 5%, "
@@ -52,9 +56,13 @@ def promote(storage: Storage, request: Request, prove: Callable[[str], None]) ->
     seen = deployments.current(storage.ledger)
     judged = check(storage.ledger, request, seen.state)
     action = {"champion": "promote"}.get(request.role, request.role)
-    if judged.outcome != "pass":
+    if judged.outcome != "pass" and request.version != seen.state.champion:
         action += " (override)"
-    reason = _with_marks(storage.ledger, request.version, request.reason or "passed the gate")
+    reason = _with_marks(
+        storage.ledger,
+        request.version,
+        request.reason or ("passed the gate" if request.version != seen.state.champion else ""),
+    )
     return deployments.change(
         storage, seen, action, _after(request, seen.state), actor=request.actor, reason=reason
     )
@@ -126,13 +134,15 @@ def check(ledger: Ledger, request: Request, state: State) -> verdicts.StoredVerd
         raise NothingToDoError("Automatic promotion is paused. `clickgate unfreeze` resumes it.")
     if request.automatic and name in state.rejected:
         raise NothingToDoError(f"{name} was rejected, so only a person can promote it.")
-    if state.champion == name:
+    if state.champion == name and request.rank_by is None:
         raise RefusedError(f"{name} is already the champion.")
     if request.role != "champion" and state.champion is None:
         raise RefusedError(f"A {request.role} runs beside a champion, and there is none yet.")
     judged = verdicts.latest(ledger, name)
     if judged is None:
         raise RefusedError(f"{name} has no verdict. Judge it with `clickgate gate {name}`.")
+    if state.champion == name:  # Only the blend is on trial.
+        return judged
     if judged.marks and not request.override:
         raise RefusedError(
             f"{marks.in_words(judged.marks)} To go ahead all the same, add --override and --reason."
@@ -188,7 +198,9 @@ def _after(request: Request, state: State) -> State:
     if request.role == "shadow":
         return state.but(shadow=request.version)
     if request.role == "canary":
-        return state.but(canary=request.version, canary_share=request.canary_share)
+        return state.but(
+            canary=request.version, canary_share=request.canary_share, canary_rank_by=request.rank_by
+        )
     # A canary was judged against the champion that is leaving, so its trial ends too.
     state = state.without(state.canary) if state.canary else state
     previous = (*state.previous, state.champion) if state.champion else state.previous

@@ -24,6 +24,7 @@ class Question(Frozen):
     version: str
     shadow: bool
     canary: float | None
+    rank_by: str | None = None
     override: bool
     reason: str
     outcome: str

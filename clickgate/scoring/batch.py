@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from clickgate.config.schema import SCORE, Schema
+from clickgate.config.schema import Schema
 from clickgate.features.store import FeatureStore
 from clickgate.ingestion.values.cells import conform
 from clickgate.scoring.model import CompiledModel
@@ -13,12 +13,16 @@ from clickgate.scoring.model import CompiledModel
 def score_chunks(
     features: FeatureStore, model: CompiledModel, chunks: Iterable[pl.DataFrame], position: int | str | None
 ) -> Iterator[pl.DataFrame]:
-    """Join each chunk's features, and add its `_score`. A `position` is held fixed, as the service does."""
+    """Join each chunk's features, and add `score_column` for each objective.
+
+    A `position` is held fixed, as the service does.
+    """
     schema = model.schema
 
     def scored(rows: pl.DataFrame) -> pl.DataFrame:
         joined = features.join(rows if position is None else at_position(rows, schema, position), schema)
-        return joined.with_columns(pl.Series(SCORE, model.score(joined)))
+        scores = model.score_objectives(joined)
+        return joined.with_columns(pl.Series(one.score_column, scores[one.name]) for one in model.objectives)
 
     return features.workers_for(schema).map(scored, chunks)
 

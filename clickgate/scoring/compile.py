@@ -19,9 +19,13 @@ Layer = tuple[Floats, Floats]
 
 @dataclass(frozen=True)
 class DeepFwFMWeights:
-    """Pruned weights are exact zeros. With k = 0 it is logistic regression; with `pairs` of ones, an FM."""
+    """Pruned weights are exact zeros. With k = 0 it is logistic regression; with `pairs` of ones, an FM.
 
-    bias: float
+    With several objectives, `linear` has a column for each. `bias`, `field_linear`, `pairs` and `output` then
+    have one more axis, in front.
+    """
+
+    bias: float | Floats
     linear: Floats | None
     """[features]"""
     embeddings: Floats
@@ -50,12 +54,15 @@ def write_deepfwfm(
     fields, size = len(encoder.fields), weights.embeddings.shape[1]
     rows = _table(weights)
     # The kernel's inputs are whole rows of the table, so a linear weight is one more input of each field.
-    direct = np.ones((fields, rows.shape[1]), np.float32)
-    direct[:, :size] = weights.field_linear
+    heads, objectives = np.shape(weights.bias), np.size(weights.bias)
+    direct = np.zeros((objectives, fields, rows.shape[1]), np.float32)
+    direct[..., :size] = weights.field_linear
+    if weights.linear is not None:
+        direct[..., size:] = np.eye(objectives)[:, None]
     tensors = {
-        "bias": np.array([weights.bias], np.float32),
+        "bias": np.array(weights.bias, np.float32).reshape(-1),
         "embedding_size": np.array([size]),
-        "direct": direct.reshape(-1),
+        "direct": direct.reshape(*heads, -1),
         **file.within("encoder", encoder.to_tensors()),
         **file.within("table", table.to_tensors(rows, precision)),
         **file.within(
@@ -74,7 +81,7 @@ def write_deepfwfm(
 
 
 def write_onnx(path: Path, schema: Schema, encoder: Encoder, onnx_bytes: bytes, *, family: str) -> None:
-    """The graph takes `ids` and `values`, each [rows, slots], and returns each row's logit."""
+    """The graph takes `ids` and `values`, each [rows, slots], and returns each row's logits."""
     tensors = {"graph": np.frombuffer(onnx_bytes, np.uint8), **file.within("encoder", encoder.to_tensors())}
     file.write(path, file.Header(family=family, engine="onnx", log_schema=schema), tensors)
 
@@ -83,7 +90,7 @@ def rounded_to(weights: DeepFwFMWeights, precision: str) -> DeepFwFMWeights:
     """The weights that a model compiled at `precision` scores with."""
     cells, scales = table.quantise(_table(weights), precision)
     rounded, size = cells.astype(np.float32) * scales, weights.embeddings.shape[1]
-    linear = None if weights.linear is None else rounded[:, size].copy()
+    linear = None if weights.linear is None else rounded[:, size:].reshape(weights.linear.shape).copy()
     return replace(weights, embeddings=rounded[:, :size].copy(), linear=linear)
 
 
@@ -91,7 +98,7 @@ def without_dead_neurons(weights: DeepFwFMWeights) -> DeepFwFMWeights:
     """The same function, without the neurons that are constant or that nothing reads."""
     if not weights.layers or weights.output is None:
         return replace(weights, layers=[], output=None)
-    chain = [*weights.layers, (weights.output[None], np.array([weights.bias]))]
+    chain = [*weights.layers, (np.atleast_2d(weights.output), np.atleast_1d(weights.bias).astype(np.float64))]
     for index in range(len(chain) - 1):
         (matrix, bias), (following, following_bias) = chain[index : index + 2]
         varies = matrix.any(axis=1)
@@ -107,13 +114,14 @@ def without_dead_neurons(weights: DeepFwFMWeights) -> DeepFwFMWeights:
         read = following.any(axis=0)
         chain[index : index + 2] = (matrix[read], bias[read]), (following[:, read], following_bias)
     *layers, (output, bias) = chain
+    heads = np.shape(weights.bias)
     if not output.size:
-        return replace(weights, bias=float(bias[0]), layers=[], output=None)
-    return replace(weights, bias=float(bias[0]), layers=layers, output=output[0])
+        return replace(weights, bias=bias.reshape(heads)[()], layers=[], output=None)
+    return replace(weights, bias=bias.reshape(heads)[()], layers=layers, output=output.reshape(*heads, -1))
 
 
 def _table(weights: DeepFwFMWeights) -> NDArray[np.float32]:
-    linear = [] if weights.linear is None else [weights.linear[:, None]]
+    linear = [] if weights.linear is None else [weights.linear.reshape(len(weights.linear), -1)]
     return np.concatenate([weights.embeddings, *linear], axis=1, dtype=np.float32)
 
 

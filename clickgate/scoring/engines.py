@@ -1,4 +1,7 @@
-"""An engine turns rows into logits. The torch families' is here, and FTRL's is in `hashed.py`."""
+"""An engine turns rows into logits: [rows], or [rows, objectives] for several objectives.
+
+The torch families' engine is here, and FTRL's is in `hashed.py`.
+"""
 
 import os
 from typing import Any, Protocol
@@ -10,7 +13,7 @@ from numpy.typing import NDArray
 from clickgate.config.schema import Schema
 from clickgate.features.encoding.columns import Columns
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.scoring.file import Tensors, section
+from clickgate.scoring.file import Tensors, require, section
 from clickgate.scoring.network import NativeNetwork
 
 
@@ -32,6 +35,7 @@ class FieldEngine:
     def __init__(self, schema: Schema, tensors: Tensors) -> None:
         self.encoder = Encoder.from_tensors(schema.fields, section("encoder", tensors))
         self.network = OnnxNetwork(tensors) if "graph" in tensors else NativeNetwork(tensors, self.encoder)
+        require("graph" in tensors or len(tensors["bias"]) == 1 + len(schema.objectives), "the objectives")
         self.weight_bytes, self.vocabulary_bytes = self.network.weight_bytes, self.encoder.vocabulary_bytes
         self.pair_strengths = self.network.pair_strengths
 
@@ -52,7 +56,7 @@ class OnnxNetwork:
         self._session, self.weight_bytes = onnx_session(tensors["graph"].tobytes()), tensors["graph"].nbytes
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
-        return np.asarray(self._session.run(None, {"ids": ids, "values": values})[0]).reshape(-1)
+        return np.asarray(self._session.run(None, {"ids": ids, "values": values})[0])
 
 
 def onnx_session(graph: bytes) -> Any:

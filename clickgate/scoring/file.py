@@ -15,13 +15,14 @@ from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
 from clickgate.storage.files import whole_file
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 is that of a model with several objectives. Any other is still written in format 1."""
 Tensors = Mapping[str, NDArray[Any]]
 Value = TypeVar("Value")
 
 
 class Header(Frozen):
-    format: int = FORMAT
+    format: int = 1
     family: str
     engine: Literal["fields", "onnx", "hashed"]
     log_schema: Schema
@@ -45,6 +46,8 @@ def unpack(content: bytes) -> dict[str, NDArray[Any]]:
 
 
 def write(path: Path, header: Header, tensors: Tensors) -> None:
+    if header.log_schema.objectives:
+        header = header.model_copy(update={"format": FORMAT})
     with whole_file(path) as scratch:
         scratch.write_bytes(
             pack({**tensors, "header": np.frombuffer(header.model_dump_json().encode(), np.uint8)})

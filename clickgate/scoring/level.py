@@ -19,6 +19,7 @@ import polars as pl
 from clickgate.config.schema import SCORE, TIME, WEIGHT
 from clickgate.ingestion.values.cells import column
 from clickgate.objectives import Objective
+from clickgate.objectives.maturity import as_measured
 from clickgate.objectives.metrics import AnyFloats, Floats, group_numbers
 
 # Standard deviations, in logits. For a regression, `Task.level_unit` stands for one logit.
@@ -77,7 +78,12 @@ class Level:
         `user` names the column of users, if there is one: a user's rows count as one draw.
         """
         kept = [column(name) for name in (objective.column, WEIGHT, TIME, user) if name]
-        rows = pl.concat(frame.select(*kept, pl.Series(SCORE, model(frame), pl.Float64)) for frame in frames)
+        measured = (as_measured(objective, frame) for frame in frames)
+        rows = pl.concat(
+            frame.select(*kept, pl.Series(SCORE, model(frame), pl.Float64)) for frame in measured
+        )
+        if not objective.is_main and (rows := rows.filter(pl.col(WEIGHT) > 0)).is_empty():
+            return self
         level, unit = self, objective.task.level_unit(rows[objective.column].to_numpy())
         precise = (_ROUGHEST_BLOCK * unit / (_read(objective, user, rows).error or unit)) ** 2
         for block in rows.iter_slices(-(-rows.height // int(np.clip(precise, 1, most_blocks)))):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding.columns import Columns, NotConformedError
 from clickgate.ingestion.values.cells import conform
-from clickgate.objectives import objectives_of
+from clickgate.objectives import Task, objectives_of
 from clickgate.runtime.threads import available_cpus, in_parallel
 from clickgate.scoring import file, upgrades
 from clickgate.scoring.engines import Engine, FieldEngine
@@ -20,6 +20,7 @@ from clickgate.scoring.hashed import HashedEngine
 _CHUNK_ROWS = 4_096
 
 Answer = TypeVar("Answer")
+Scores = dict[str, NDArray[np.float64]]
 
 
 class CompiledModel:
@@ -33,7 +34,8 @@ class CompiledModel:
         self._content = content
         self.schema, self.family, self.engine = header.log_schema, header.family, engine
         self.objectives = objectives_of(self.schema)
-        self.task = self.objectives.main.task
+        self.objective, self._place = self.objectives.main, 0
+        """The objective that `score` and `outputs` give."""
         self.weight_bytes = engine.weight_bytes
         self.vocabulary_bytes = engine.vocabulary_bytes
 
@@ -42,23 +44,38 @@ class CompiledModel:
             raise TypeError("Only a model that was loaded as `sendable` can be sent to another process.")
         return load, (self._content,)
 
+    @property
+    def task(self) -> Task:
+        return self.objective.task
+
+    def for_objective(self, name: str | None) -> "CompiledModel":
+        """The same model, whose `score` and `outputs` are the named objective's, or the main one's."""
+        other = object.__new__(CompiledModel)  # `copy` would go by `__reduce__`
+        objective = self.objectives.named(name)
+        vars(other).update(vars(self), objective=objective, _place=self.objectives.index(objective))
+        return other
+
     def score(self, frame: pl.DataFrame, *, threads: int | None = None) -> NDArray[np.float64]:
         """Click probabilities, or values for regression. A large frame is spread over the CPUs."""
-        return self.task.scores(self._read(frame, lambda rows: self._logits(rows, threads)))
+        return self.task.scores(self._own(self._read(frame, lambda rows: self._logits(rows, threads))))
 
-    def score_objectives(
-        self, frame: pl.DataFrame, *, threads: int | None = None
-    ) -> dict[str, NDArray[np.float64]]:
-        """Each objective's scores, by its name."""
-        return {self.objectives.main.name: self.score(frame, threads=threads)}
+    def score_objectives(self, frame: pl.DataFrame, *, threads: int | None = None) -> Scores:
+        """Each objective's scores, by its name, from one pass."""
+        return self._all_scores(self._read(frame, lambda rows: self._logits(rows, threads)))
 
     def outputs(self, frame: pl.DataFrame) -> NDArray[np.float64]:
         """What `task.scores` turns into scores: for clicks, the logits."""
-        return self._read(frame, lambda rows: self._logits(rows, None)).astype(np.float64)
+        return self._own(self._read(frame, lambda rows: self._logits(rows, None))).astype(np.float64)
 
     def score_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
         """As `score`, from lists of conformed cells: the fast way for a request, which has no frame yet."""
-        return self.task.scores(self.engine.logits_of_columns(columns, rows) if rows else np.empty(0))
+        return (
+            self.task.scores(self._own(self.engine.logits_of_columns(columns, rows))) if rows else np.empty(0)
+        )
+
+    def score_objectives_of_columns(self, columns: Columns, rows: int) -> Scores:
+        """As `score_objectives`, from one or more rows in lists of conformed cells."""
+        return self._all_scores(self.engine.logits_of_columns(columns, rows))
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         """By field, the rows that hold a value which the model has no feature for."""
@@ -68,9 +85,21 @@ class CompiledModel:
         """|R|, [fields, fields], zero where a pair was pruned; None for a model without a field matrix."""
         return self.engine.pair_strengths
 
+    def _own(self, logits: NDArray[Any]) -> NDArray[Any]:
+        return logits if logits.ndim == 1 else logits[:, self._place]
+
+    def _all_scores(self, logits: NDArray[Any]) -> Scores:
+        if logits.ndim == 1:
+            return {self.objective.name: self.task.scores(logits)}
+        return {one.name: one.task.scores(own) for one, own in zip(self.objectives, logits.T, strict=True)}
+
     def _logits(self, frame: pl.DataFrame, threads: int | None) -> NDArray[Any]:
         if frame.height <= _CHUNK_ROWS:
-            return self.engine.logits(frame) if frame.height else np.empty(0, np.float32)
+            return (
+                self.engine.logits(frame)
+                if frame.height
+                else np.empty((0, *self.objectives.axis), np.float32)
+            )
         chunks = frame.iter_slices(_CHUNK_ROWS)
         return np.concatenate(list(in_parallel(self.engine.logits, chunks, threads or available_cpus())))
 

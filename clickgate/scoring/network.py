@@ -28,15 +28,21 @@ class NativeNetwork:
     def __init__(self, tensors: Tensors, encoder: Encoder) -> None:
         fields = len(encoder.fields)
         cells = table.from_tensors(section("table", tensors), encoder.feature_count)
-        direct, pairs = tensors["direct"], matrices.from_tensors(section("pairs", tensors))
-        size = int(tensors["embedding_size"].item())
-        require(direct.shape == (fields * cells.width,) and 0 <= size <= cells.width, "the linear part")
-        require(pairs.shape == (fields, fields), "the field matrix")
+        self._objectives, size = len(tensors["bias"]), int(tensors["embedding_size"].item())
+        direct = np.atleast_2d(tensors["direct"])
+        pairs = np.array(matrices.from_tensors(section("pairs", tensors)), ndmin=3)
+        require(
+            direct.shape == (self._objectives, fields * cells.width) and 0 <= size <= cells.width,
+            "the linear part",
+        )
+        require(pairs.shape == (self._objectives, fields, fields), "the field matrix")
         layers = list(takewhile(bool, (section(f"layer{index}", tensors) for index in count())))
-        mlp = _Layout(len(direct), max([len(direct), *(len(layer["bias"]) for layer in layers)]))
+        mlp = _Layout(direct.shape[1], max([direct.shape[1], *(len(layer["bias"]) for layer in layers)]))
         for layer in layers:
             mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
-        output = mlp.in_order(tensors["output"]) if mlp.layers else np.empty(0)
+        output = mlp.in_order(np.atleast_2d(tensors["output"])) if mlp.layers else direct[:, :0]
+        require(len(output) == self._objectives, "the MLP")
+        direct = _padded(direct, WIDTH)
         far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
         records = _fields(encoder, cells)
         if records["small"].any():
@@ -47,30 +53,31 @@ class NativeNetwork:
             table=cells,
             fields=records,
             far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
-            bias=float(tensors["bias"].item()),
+            bias=_joined([tensors["bias"]]),
             embedding_size=size,
-            direct=_joined([_padded(direct, WIDTH)]),
-            pairs=np.ascontiguousarray(np.argwhere(pairs) * cells.width, np.int32),
+            direct=_joined([*direct]).reshape(direct.shape),
+            pairs=np.ascontiguousarray(np.argwhere(pairs)[:, 1:] * cells.width, np.int32),
+            first_pairs=np.cumsum([0, *np.count_nonzero(pairs, axis=(1, 2))], dtype=np.int32),
             strengths=_joined([pairs[pairs != 0]]),
             layers=np.array(mlp.layers, native.LAYER),
             biases=_joined(mlp.biases),
             weights=_joined(mlp.weights),
             links=_joined(mlp.links, np.uint32),
             fan_ins=_joined(mlp.fan_ins, np.int32),
-            output=_joined([output]),
+            output=_joined([*output]).reshape(output.shape),
             activations=np.empty(0, np.float32),
         )
-        self._own = _PerThread(network, 2 * mlp.widest)
+        self._own = _PerThread(network, 2 * mlp.widest + self._objectives)
         ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
         self._score = entry_point(native.score, 0, ids, ids.view(np.float32), logits)
-        self.pair_strengths = np.abs(pairs + pairs.T) if size else None
+        self.pair_strengths = np.abs(pairs[0] + pairs[0].T) if size else None
         self.weight_bytes = table.resident_bytes(cells) + sum(getattr(part, "nbytes", 0) for part in network)
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """The logits of rows as the model's own encoder gives them."""
-        logits = np.empty(len(ids), np.float32)
+        logits = np.empty(self._objectives * len(ids), np.float32)
         self._score(self._own.address, ids, values, logits)
-        return logits
+        return logits if self._objectives == 1 else logits.reshape(self._objectives, -1).T
 
 
 class _PerThread(threading.local):

@@ -2,6 +2,8 @@
 
 A block of rows takes one lane each, so that a surviving weight is one multiply-add for the whole block.
 A row on its own spreads neurons over the lanes instead.
+
+Several objectives share the inputs and the MLP's layers. Each has its own direct weights, pairs and output.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.runtime.native.jit import inline, kernel
-from clickgate.runtime.native.memory import at, prefetch
+from clickgate.runtime.native.memory import at, prefetch, put
 from clickgate.runtime.native.pinning import reader_of
 from clickgate.runtime.native.vectors import (
     WIDTH,
@@ -54,12 +56,15 @@ class Network(NamedTuple):
     fields: NDArray[np.void]
     far_places: NDArray[np.int32]
     """Among a block's ids, those of fields too large to stay in the cache."""
-    bias: float
+    bias: NDArray[np.float32]
+    """[objectives]"""
     embedding_size: int
     direct: NDArray[np.float32]
-    """The weight of each input straight on the logit."""
+    """[objectives, inputs]: the weight of each input straight on the logit."""
     pairs: NDArray[np.int32]
     """[pairs, 2]: where each surviving pair's two embeddings begin among the inputs."""
+    first_pairs: NDArray[np.int32]
+    """Where each objective's pairs begin, and then the number of all pairs."""
     strengths: NDArray[np.float32]
     layers: NDArray[np.void]
     biases: NDArray[np.float32]
@@ -70,8 +75,9 @@ class Network(NamedTuple):
     fan_ins: NDArray[np.int32]
     """For each group of a sparse layer, the weights of each of its neurons."""
     output: NDArray[np.float32]
+    """[objectives, the last layer's neurons]"""
     activations: NDArray[np.float32]
-    """One thread's scratch space."""
+    """One thread's scratch space. Its end holds a block's logits, one neuron's room for each objective."""
 
 
 def _type_of_networks() -> Any:
@@ -80,7 +86,9 @@ def _type_of_networks() -> Any:
         "table": PackedTable(0, 0, 0, np.empty(0, np.int8), floats, bitmap, bitmap),
         "fields": np.empty(0, FIELD),
         "far_places": whole,
-        "bias": 0.0,
+        "direct": np.empty((1, 1), np.float32),
+        "output": np.empty((1, 1), np.float32),
+        "first_pairs": whole,
         "embedding_size": 0,
         "pairs": np.empty((1, 2), np.int32),
         "layers": np.empty(0, LAYER),
@@ -126,14 +134,28 @@ def _fetch_far(j: int, network: Network, ids: Any, ahead: int, first: int) -> No
 
 
 @inline
-def _shallow_for_block(network: Network, inputs: Any) -> Any:
+def _weighted_sum(weights: Any, objective: int, activations: Any, first: int, start: Any) -> Any:
+    """`start`, plus a block's activations from the neuron `first` on, each times the objective's weight."""
+    even, odd, place = start, zeros(BLOCK), objective * weights.shape[1]
+    for i in range(0, weights.shape[1], 2):
+        even = fma(splat(at(weights, place + i), odd), load(activations, (first + i) * BLOCK, odd), even)
+        odd = fma(
+            splat(at(weights, place + i + 1), odd), load(activations, (first + i + 1) * BLOCK, odd), odd
+        )
+    return even + odd
+
+
+@inline
+def _logits_place(network: Network, objective: int) -> int:
+    """Where in the activations a block's logits for an objective are summed."""
+    return len(network.activations) - (objective + 1) * BLOCK
+
+
+@inline
+def _shallow_for_block(network: Network, objective: int, inputs: Any) -> Any:
     like = zeros(BLOCK)
-    even, odd = splat(network.bias, like), like
-    for i in range(0, len(network.direct), 2):
-        even = fma(splat(at(network.direct, i), like), load(inputs, i * BLOCK, like), even)
-        odd = fma(splat(at(network.direct, i + 1), like), load(inputs, (i + 1) * BLOCK, like), odd)
-    logit = even + odd
-    for pair in range(len(network.strengths)):
+    logit = _weighted_sum(network.direct, objective, inputs, 0, splat(at(network.bias, objective), like))
+    for pair in range(at(network.first_pairs, objective), at(network.first_pairs, objective + 1)):
         left, right, product = (
             at(network.pairs, 2 * pair) * BLOCK,
             at(network.pairs, 2 * pair + 1) * BLOCK,
@@ -152,6 +174,7 @@ def _sparse_layer_for_block(
     """Meanwhile it fetches embeddings for the block whose ids begin at `ahead`; returns how many are left."""
     sums = registers(GROUP, zeros(BLOCK))
     weight, link, bias, target, is_last = layer.weight, layer.link, layer.bias, layer.target, layer.is_last
+    is_stored = not is_last or len(network.bias) > 1
     for first in range(0, layer.neurons, GROUP):
         if left:
             left -= _FETCHES_A_GROUP
@@ -162,7 +185,7 @@ def _sparse_layer_for_block(
             weight, link = weight + GROUP, link + GROUP
         if is_last:
             unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
-        else:
+        if is_stored:
             unroll(GROUP, _store_neuron, (sums, activations, target + first))
     return left
 
@@ -178,43 +201,55 @@ def _dense_layer_for_block(network: Network, layer: Any, activations: Any, logit
             unroll(GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
         if layer.is_last:
             unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
-        else:
+        if not layer.is_last or len(network.bias) > 1:
             unroll(GROUP, _store_neuron, (sums, activations, layer.target + first))
 
 
 @inline
-def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any) -> Any:
+def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
+    """The last layer adds to the main logits as it goes. Further objectives read its neurons afterwards."""
     gather_block(network.table, network.fields, ids, values, row, activations)
     logit, span = registers(1, zeros(BLOCK)), BLOCK * ids.shape[1]
     ahead, left = row * ids.shape[1] + span, len(network.far_places) * (row + 2 * BLOCK <= len(ids))
     for place in range(ahead + span, ahead + 2 * span, _IDS_A_CACHE_LINE):
         prefetch(ids, place)
-    logit[0] = _shallow_for_block(network, activations)
+    for objective in range(len(network.bias)):
+        store(
+            activations,
+            _logits_place(network, objective),
+            _shallow_for_block(network, objective, activations),
+        )
+    logit[0], last = load(activations, _logits_place(network, 0), zeros(BLOCK)), 0
     for index in range(len(network.layers)):
         layer = network.layers[index]
         if layer.dense:
             _dense_layer_for_block(network, layer, activations, logit)
         else:
             left = _sparse_layer_for_block(network, layer, activations, logit, ids, ahead, left)
+        last = layer.target
     for step in range(left):
         fetch_ahead(network.table, ids, ahead, at(network.far_places, step))
-    return logit[0]
+    store_first(logits, row, len(ids) - row, logit[0])
+    for objective in range(1, len(network.bias)):
+        shallow = load(activations, _logits_place(network, objective), zeros(BLOCK))
+        whole = _weighted_sum(network.output, objective, activations, last, shallow)
+        store_first(logits, objective * len(ids) + row, len(ids) - row, whole)
 
 
 @inline
-def _dot(weights: Any, activations: Any, first: int) -> Any:
+def _dot(weights: Any, objective: int, activations: Any, first: int) -> Any:
     """Lane by lane. `weights` is padded to whole vectors."""
-    products = zeros(WIDTH)
-    for i in range(0, len(weights), WIDTH):
-        products = fma(load(weights, i, products), load(activations, first + i, products), products)
+    products, place = zeros(WIDTH), objective * weights.shape[1]
+    for i in range(0, weights.shape[1], WIDTH):
+        products = fma(load(weights, place + i, products), load(activations, first + i, products), products)
     return products
 
 
 @inline
-def _shallow_for_row(network: Network, inputs: Any) -> Any:
-    logit = _dot(network.direct, inputs, 0)
+def _shallow_for_row(network: Network, objective: int, inputs: Any) -> Any:
+    logit = _dot(network.direct, objective, inputs, 0)
     for d in range(0, network.embedding_size, WIDTH):
-        for pair in range(len(network.strengths)):
+        for pair in range(at(network.first_pairs, objective), at(network.first_pairs, objective + 1)):
             left = load_first(inputs, at(network.pairs, 2 * pair) + d, network.embedding_size - d, logit)
             right = load_first(inputs, at(network.pairs, 2 * pair + 1) + d, network.embedding_size - d, logit)
             logit = fma(splat(at(network.strengths, pair), logit) * left, right, logit)
@@ -253,9 +288,13 @@ def _dense_layer_for_row(network: Network, layer: Any, activations: Any) -> None
 
 
 @inline
-def _score_row(network: Network, ids: Any, values: Any, row: int, activations: Any) -> float:
+def _score_row(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
     gather_row(network.table, network.fields, ids, values, row, activations)
-    logit, last = _shallow_for_row(network, activations), 0
+    for objective in range(len(network.bias)):
+        store(
+            activations, _logits_place(network, objective), _shallow_for_row(network, objective, activations)
+        )
+    last = 0
     for index in range(len(network.layers)):
         layer = network.layers[index]
         if layer.dense:
@@ -263,20 +302,23 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
         else:
             _sparse_layer_for_row(network, layer, activations)
         last = layer.target
-    return network.bias + total(logit + _dot(network.output, activations, last))
+    for objective in range(len(network.bias)):
+        shallow = load(activations, _logits_place(network, objective), zeros(WIDTH))
+        whole = total(shallow + _dot(network.output, objective, activations, last))
+        put(logits, objective * len(ids) + row, at(network.bias, objective) + whole)
 
 
 @kernel
 def score(address: int, ids: Any, values: Any, logits: Any) -> None:
-    """`address` is that of a pinned `Network`."""
+    """`address` is that of a pinned `Network`. `logits` gets all the rows of one objective after another."""
     network = _pinned_network(address)
     row, activations = 0, network.activations
     for step in range(len(network.far_places) * (len(ids) >= BLOCK)):
         fetch_ahead(network.table, ids, 0, at(network.far_places, step))
     while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
-        store_first(logits, row, len(ids) - row, _score_block(network, ids, values, row, activations))
+        _score_block(network, ids, values, row, activations, logits)
         row += BLOCK
     for place in range(row * ids.shape[1], ids.size):
         fetch_ahead(network.table, ids, 0, place)
     for single in range(row, len(ids)):
-        logits[single] = _score_row(network, ids, values, single, activations)
+        _score_row(network, ids, values, single, activations, logits)

@@ -151,9 +151,9 @@ def incomplete(ledger: Ledger) -> list[Batch]:
     return _newest(ledger, _matching(status="stored") & is_incomplete)
 
 
-def stored_from_folder(ledger: Ledger, folder: str, kinds: Collection[str]) -> list[Batch]:
+def stored_from_folder(ledger: Ledger, folder: str) -> list[Batch]:
     is_inside = tables.batches.c.place.startswith(folder, autoescape=True)
-    found = _newest(ledger, _matching(status="stored", kind=kinds) & is_inside)
+    found = _newest(ledger, _matching(status="stored") & is_inside)
     return [batch for batch in found if str(batch.place).startswith(folder)]  # SQLite's LIKE ignores case.
 
 

@@ -58,6 +58,8 @@ class Stage(Frozen):
     """By part: D (MLP), R (field pairs), F (embeddings), and others that a family has."""
     measure: float
     """AUC, or RMSE for regression."""
+    further: dict[str, float] = Field({}, exclude_if=lambda measures: not measures)
+    """The same measure of each further objective."""
     held: bool = True
     weight_bytes: int
     microseconds_per_row: float
@@ -109,7 +111,12 @@ class Lineage(Frozen):
     """The time of the newest of those rows."""
     onsets: tuple[Onset, ...] = ()
     side_removals: int = 0
-    """How many partitions of side tables had been removed by then."""
+    """How many partitions of side tables and events had been removed by then."""
+
+    event_spans: dict[str, tuple[tuple[datetime, datetime], ...]] = Field(
+        {}, exclude_if=lambda spans: not spans
+    )
+    """For each further objective with events, the stretches of time that those covered."""
 
 
 class Manifest(Frozen):

@@ -84,7 +84,7 @@ def merge_traffic(storage: Storage, *, joined_through: int) -> None:
     stay apart, and a merged partition takes the number of its last source, so it stays on its side.
     The caller holds the `ingest` lock, and keeps readers of the prediction log away.
     """
-    for kind in (PREDICTIONS, FEEDBACK):
+    for kind in (PREDICTIONS, FEEDBACK, *partitions.event_kinds(storage.ledger)):
         record, border = f"compaction/{kind}", joined_through if kind == FEEDBACK else 0
         through = (storage.ledger.record(record, _Progress) or _Progress()).through
         if not (days := extents.last_number_by_day(storage.ledger, kind, after=through)):

@@ -1,6 +1,7 @@
 """Parquet partitions: written first, and counted once a ledger transaction names them."""
 
 import hashlib
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -28,16 +29,46 @@ IMPRESSIONS = "impressions"
 """Rows without a label, which reach the log once `clickgate.labels` has joined their clicks."""
 REPLACED = "replaced"
 """Rows that a later batch corrected. They are no part of the log, and return if that batch is removed."""
-WITH_IDS = (LOG, IMPRESSIONS, FEEDBACK)
+EVENTS = "events-"
+"""Each further objective's events have a kind of their own, which begins with this."""
+SIDE_TABLES = "entity-"
+
 CLICKED = "clicked"
 """The column of feedback that tells a click from an impression that was only shown."""
 LOGGED = "_logged"
 """The column that says when the service logged a row."""
 
 
+VALUE = "value"
+"""The column of an objective's events that holds their label: 1, or the number of a regression."""
+
+
 def side_table(entity: str) -> str:
     """The kind under which an entity's side table is stored."""
-    return f"entity-{entity}"
+    return SIDE_TABLES + entity
+
+
+def events(objective: str) -> str:
+    """The kind under which a further objective's events are stored. It names a folder too."""
+    is_plain = re.fullmatch(r"[a-z0-9_]{1,60}", objective)
+    return EVENTS + (objective if is_plain else hashlib.sha256(objective.encode()).hexdigest()[:16])
+
+
+def has_ids(kind: str) -> bool:
+    """Whether files of this kind hold impressions or what followed them, and so are no side table."""
+    return not kind.startswith(SIDE_TABLES)
+
+
+def follows_impressions(kind: str) -> bool:
+    """Whether rows of this kind are clicks or other events, which name their impression by its id."""
+    return kind == FEEDBACK or kind.startswith(EVENTS)
+
+
+def event_kinds(ledger: Ledger) -> list[str]:
+    """The kinds of all stored events, including those of objectives that the settings no longer list."""
+    kind = tables.partitions.c.kind
+    with ledger.read() as connection:
+        return sorted(connection.scalars(sa.select(kind).where(kind.startswith(EVENTS)).distinct()))
 
 
 class LostFileError(ClickgateError):

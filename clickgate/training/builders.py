@@ -120,7 +120,7 @@ class NetworkBuilder:
             from clickgate.training.networks.catch_up import catch_up, levelled
 
         earlier = load(pruned / PRUNED_WEIGHTS_FILE)
-        if earlier.level is None:  # a continued champion's level follows these rows already
+        if not earlier.levels:  # a continued champion's level follows these rows already
             earlier = levelled(earlier, dataset)
         compile_model(earlier, out / EARLIER_FILE)
         model = catch_up(earlier, sparsity, dataset, "validation", config, out)
@@ -147,7 +147,8 @@ class FtrlBuilder:
     """FTRL goes on from its own weights in the online learner, not in a routine retrain."""
 
     def settings(self, config: Config) -> dict[str, Any]:
-        return config.model_dump(mode="json", include={"ftrl"}, exclude={"ftrl": {"threads"}})
+        own = config.model_dump(mode="json", include={"ftrl"}, exclude={"ftrl": {"threads"}})
+        return own | ({"training": {"where": config.training.where}} if config.training.where else {})
 
     def train(
         self,

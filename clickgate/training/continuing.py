@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clickgate.config import Config
 from clickgate.errors import ClickgateError
+from clickgate.objectives import never_negative
 from clickgate.runtime.importing import large_imports
 from clickgate.storage.manifest import PRUNED_WEIGHTS_FILE, Manifest
 from clickgate.training.data.dataset import Dataset
@@ -36,7 +37,7 @@ def continue_champion(
     """Write `out/PRUNED_WEIGHTS_FILE` and return its figures, or return None if a full retrain is needed."""
     with large_imports():
         from clickgate.models.weights import load
-        from clickgate.training.networks.catch_up import catch_up, levelled
+        from clickgate.training.networks.catch_up import catch_up, levelled, with_late_events
 
     weights = out / PRUNED_WEIGHTS_FILE
     try:
@@ -44,10 +45,11 @@ def continue_champion(
             raise ClickgateError(champion.objection)
         weights.write_bytes(champion.read_file(PRUNED_WEIGHTS_FILE))
         before = load(weights)
-        if before.schema.never_negative and not dataset.schema.never_negative:
+        if never_negative(before.schema) - never_negative(dataset.schema):
             raise ClickgateError(f"there are negative targets, which {champion.name} cannot predict")
         before = levelled(before, dataset)
-        after = catch_up(before, champion.manifest.sparsity, dataset, "train", config, out)
+        corrected = with_late_events(before, champion.manifest.sparsity, dataset, config, out)
+        after = catch_up(corrected, champion.manifest.sparsity, dataset, "train", config, out)
     except ClickgateError as error:
         logger.info(f"Retraining in full: {error}")
         return None

@@ -84,4 +84,6 @@ def thinned(dataset: Dataset, onsets: Sequence[Onset], seed: int, folder: Path) 
             shares = [np.where((frame[TIME] < cut.time).to_numpy(), cut.older_share, 1) for cut in cuts]
             yield frame.filter(random.random(frame.height) < np.prod(shares, axis=0))
 
-    return Dataset.write(folder, dataset.schema, kept(), dataset.frames("validation"))
+    return Dataset.write(
+        folder, dataset.schema, kept(), dataset.frames("validation"), dataset.summary.event_spans
+    )

@@ -227,6 +227,7 @@ def _manifest(
             else dataset.scan("train").select(TIME).max().collect().item(),
             onsets=dense.onsets,
             side_removals=job.data.side_removals,
+            event_spans=summary.event_spans,
         ),
         stages=pruned.stages,
         sparsity=pruned.sparsity,

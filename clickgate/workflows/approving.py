@@ -35,6 +35,7 @@ def propose(
     *,
     shadow: bool = False,
     canary: float | None = None,
+    rank_by: str | None = None,
     override: bool = False,
     reason: str = "",
 ) -> Proposal:
@@ -46,16 +47,22 @@ def propose(
     if question is None:
         name = _challenger(workspace, version)
         # The request is built first, so that a wrong form is refused before any work.
-        promoting.request_of(workspace, name, shadow, canary, override, False, reason, "")
+        promoting.request_of(workspace, name, shadow, canary, override, False, reason, "", rank_by)
         judged = verdicts.latest(workspace.ledger, name)
         if judged is None or judged.champion != deployments.current(workspace.ledger).state.champion:
             judging.judge(workspace, name)
-        choices: dict[str, Any] = {"shadow": shadow, "canary": canary, "override": override, "reason": reason}
+        choices: dict[str, Any] = {
+            "shadow": shadow,
+            "canary": canary,
+            "rank_by": rank_by,
+            "override": override,
+            "reason": reason,
+        }
         seen = deployments.current(workspace.ledger)
         gated = promoting.rehearse(workspace, name, **choices)
         question = Question(
             asker=asker,
-            text=_question_text(shadow, canary, gated),
+            text=_question_text(shadow, canary, rank_by, gated),
             version=name,
             outcome=gated.verdict,
             marks=len(gated.marks),
@@ -100,7 +107,13 @@ def go_ahead(workspace: Workspace, asker: str, *, person: str | None) -> Serving
 @tracked
 def reject(workspace: Workspace, asker: str, *, actor: str, reason: str = "") -> Serving:
     """Turn down the version of the asker's question, and end it as shadow or canary."""
-    question = _asked(workspace, asker)
+    question, state = _asked(workspace, asker), deployments.current(workspace.ledger).state
+    if question.rank_by and question.version == state.champion:  # Only the blend was in question.
+        said = {"subject": question.version, "text": f"Declined: {question.text}", "reason": reason}
+        journal.add(
+            workspace.ledger, journal.Entry(time=workspace.now(), kind="approval", actor=actor, **said)
+        )
+        return Serving.of(state)
     made = promotion.reject(
         workspace.storage, question.version, actor=actor, reason=reason, question=question
     )
@@ -112,10 +125,18 @@ def _promote(
 ) -> Deployment:
     reason, seen = reason or asked.reason, deployments.current(workspace.ledger)
     request = promoting.request_of(
-        workspace, asked.version, asked.shadow, asked.canary, asked.override, automatic, reason, actor
+        workspace,
+        asked.version,
+        asked.shadow,
+        asked.canary,
+        asked.override,
+        automatic,
+        reason,
+        actor,
+        asked.rank_by,
     )
-    has_share = request.role != "canary" or request.canary_share == seen.state.canary_share
-    if seen.state.role_of(asked.version) == request.role and has_share:
+    has_role = seen.state.role_of(asked.version) == request.role
+    if seen.state.trial == (asked.version, asked.canary, asked.rank_by) if asked.canary else has_role:
         return seen  # this is a retry, or the same thing was asked twice
     return promotion.promote(
         workspace.storage, replace(request, question=asked), lambda name: promoting.prove(workspace, name)
@@ -143,8 +164,11 @@ def _challenger(workspace: Workspace, version: str | None) -> str:
     return known[-1].name
 
 
-def _question_text(shadow: bool, canary: float | None, gated: judging.JudgedVersion) -> str:
+def _question_text(
+    shadow: bool, canary: float | None, rank_by: str | None, gated: judging.JudgedVersion
+) -> str:
     role = "shadow" if shadow else f"canary on {changes.percent(canary)} of traffic" if canary else "champion"
+    role += f", ranking by {rank_by}" if rank_by else ""
     overriding = "" if gated.verdict == "pass" else f", overriding its verdict of {gated.verdict}"
     marked = ", although it is marked by a removed batch" if gated.marks else ""
     return f"Serve {gated.version} as {role}{overriding}{marked}?"

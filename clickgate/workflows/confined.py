@@ -21,13 +21,17 @@ _LOCAL_PROTOCOLS = ("file://", "local://")
 
 @workflow
 def ingest(
-    workspace: Workspace, *files: str, entity: str | None = None, clicks: bool = False
+    workspace: Workspace,
+    *files: str,
+    entity: str | None = None,
+    clicks: bool = False,
+    objective: str | None = None,
 ) -> ingesting.IngestReport:
     if not files:
         _require_no_link_out(workspace)
     for file in files:
         require_allowed(workspace, file)
-    return ingesting.ingest(workspace, *files, entity=entity, clicks=clicks)
+    return ingesting.ingest(workspace, *files, entity=entity, clicks=clicks, objective=objective)
 
 
 @workflow

@@ -35,7 +35,7 @@ class WrittenDataset(Frozen):
 def dataset(workspace: Workspace, file: str | Path, *, until: datetime | str | None = None) -> WrittenDataset:
     """Write the rows that a full training would read, with their features joined, to a Parquet file.
 
-    The label keeps its own name, and `_part` says whether a row is for `train` or `validation`. The gate's
+    Labels keep their own names, and `_part` says whether a row is for `train` or `validation`. The gate's
     holdout is never written. With `until`, only the rows before that time are.
 
     >>> written = clickgate.dataset("ads", "rows.parquet")

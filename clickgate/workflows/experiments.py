@@ -53,7 +53,7 @@ class TrialsResult(Frozen):
     def table(self) -> pl.DataFrame:
         """One row a trial, after today's."""
         rows = [
-            trial.model_dump(exclude={"differs", "gain", "sparsity", "curve", "settings"})
+            trial.model_dump(exclude={"differs", "gain", "objectives", "sparsity", "curve", "settings"})
             | dict(zip(("gain", "low", "high"), dict(trial.gain or {}).values(), strict=False))
             | {"differs": "; ".join(map(": ".join, trial.differs.items()))}
             for trial in (self.today, *self.trials)
@@ -116,9 +116,8 @@ def compare(
     target = Path(plot or workspace.root / "compare.png")
     if target.suffix not in _PLOT_SUFFIXES:
         raise InputError(f"--plot {target}: the name must end in one of {', '.join(_PLOT_SUFFIXES)}.")
-    names = dict.fromkeys(
-        models or ([ONLINE_FAMILY] if workspace.config.columns.sparse else USUALLY_COMPARED)
-    )
+    usual = [name for name in USUALLY_COMPARED if name != ONLINE_FAMILY or not workspace.config.objectives]
+    names = dict.fromkeys(models or ([ONLINE_FAMILY] if workspace.config.columns.sparse else usual))
     configs = [with_choices(workspace, name).config for name in names]
     with opened_bench(workspace, plan_rows(workspace.storage, workspace.config), pruned=not dense) as bench:
         entries, dataset = list(comparison.compare(bench, configs)), bench.datasets(workspace.config)[1]

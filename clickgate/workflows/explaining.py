@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from clickgate.errors import InputError
 from clickgate.evaluation.explaining import contributions, weighing
 from clickgate.evaluation.importance import Shuffling
 from clickgate.feature_repo.store import FeastStore
@@ -34,15 +35,23 @@ class Explanation:
     """A table of `field`, `other` and `strength`. The strongest is first."""
     rows: pl.DataFrame | None
     """For a file: each row's `score`, `logit`, `base`, and the `contributions` that lead from it."""
+    objectives: dict[str, dict[str, float]]
+    """With several objectives, each field's importance to each."""
     warnings: tuple[str, ...] = ()
     """Doubts about the file, and about the features that were joined."""
 
 
 @workflow
 def explain(
-    workspace: Workspace, file: str | Path | None = None, *, version: str | None = None
+    workspace: Workspace,
+    file: str | Path | None = None,
+    *,
+    version: str | None = None,
+    objective: str | None = None,
 ) -> Explanation:
     """Each field's importance and the strongest pairs; with a `file`, also why each row got its score.
+
+    All of that is about the `objective` named, or the main one.
 
     >>> "ad_id" in clickgate.explain("ads").fields["field"]
     True
@@ -53,25 +62,49 @@ def explain(
     model, rows, about = weighing.unseen_rows(
         storage, config, features, rivals.candidate(storage, chosen.name)
     )
-    shuffling = Shuffling(rows, model.score, weighing.MOST_ROWS)
-    importance = shuffling.importance()
-    spare = weighing.dispensable(shuffling, importance, config.gate.margin)
+    model = model.for_objective(objective)
+    shufflings = {
+        one.name: Shuffling(own, model.for_objective(one.name).score, weighing.MOST_ROWS)
+        for one in model.objectives
+        if (own := rows.of(one)).scarcest
+    }
+    if model.objective.name not in shufflings:
+        raise InputError(
+            f"The {about} have no events of {objective}, so nothing can be measured. Ingest later rows."
+        )
+    shuffling, importances = (
+        shufflings[model.objective.name],
+        {name: one.importance() for name, one in shufflings.items()},
+    )
+    importance = importances[model.objective.name]
+    # A field could go only if every objective can do without it.
+    spare = set(importance).intersection(
+        *(
+            weighing.dispensable(one, importances[name], config.gate.margin)
+            for name, one in shufflings.items()
+        )
+    )
     fields = [(name, d.value, d.low, d.high, name in spare) for name, d in importance.items()]
     pairs = contributions.pair_strengths(model, rows.rows, list(importance)[:_PAIRED_FIELDS])
     strongest = [(*names, strength) for names, strength in pairs.items() if strength > 1e-5][:_LISTED_PAIRS]
     by_row = None
     if file is not None:
-        served = versions.load_model(storage.files, chosen)
+        served = versions.load_model(storage.files, chosen).for_objective(objective)
         read = read_for_scoring(file, config, served.schema)
         by_row = _by_row(served, read, features, config.serving.position, typical=rows.rows)
         warnings += read.warnings
     return Explanation(
         version=chosen.name,
-        measure=model.objectives.main.task.metric,
+        measure=model.task.metric,
         about=f"{shuffling.rows.rows.height:,} {about}",
         fields=pl.DataFrame(fields, ["field", "importance", "low", "high", "could_go"], orient="row"),
         pairs=pl.DataFrame(strongest, {"field": str, "other": str, "strength": float}, orient="row"),
         rows=by_row,
+        objectives={
+            name: {field: loss.value for field, loss in own.items()}
+            for name, own in importances.items()
+            if model.objectives.further
+        },
         warnings=tuple(warnings),
     )
 
@@ -87,7 +120,7 @@ def _by_row(
     logits = model.outputs(rows)
     return pl.DataFrame(
         {
-            "score": model.objectives.main.task.scores(logits),
+            "score": model.task.scores(logits),
             "logit": logits,
             "base": np.full(rows.height, base),
             "contributions": pl.DataFrame(parts, names, orient="row").to_struct(),

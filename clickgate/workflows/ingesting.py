@@ -23,7 +23,7 @@ class BatchSummary(Frozen):
 
     id: str
     kind: str
-    """What the file holds: `log`, `impressions`, `feedback`, or `entity-NAME` for a side table."""
+    """What it holds: `log`, `impressions`, `feedback`, `events-NAME`, or `entity-NAME` for a side table."""
     source: str
     status: str
     """It is `stored`, `quarantined` or `removed`."""
@@ -107,10 +107,12 @@ def ingest(
     *files: str | Path,
     entity: str | None = None,
     clicks: bool = False,
+    objective: str | None = None,
     clicks_complete: bool = False,
 ) -> IngestReport:
-    """Check and store logs, an `entity`'s side table or `clicks`. By default, from `source.folder`.
+    """Check and store logs, an `entity`'s side table, `clicks`, or a further `objective`'s events.
 
+    Without files it takes what is new in `source.folder`.
     `clicks_complete` says that the impressions which then still wait have had all their clicks.
 
     >>> clickgate.ingest("ads", "logs/ads.csv", entity="ad").refused
@@ -126,6 +128,7 @@ def ingest(
         [*map(str, files)],
         entity=entity,
         clicks=clicks,
+        objective=objective,
         workers=workers_for(workspace.storage, workspace.config.compute),
     )
     # A file that was not stored may hold the very clicks that are said to be complete.

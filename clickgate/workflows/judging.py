@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError
-from clickgate.evaluation.verdict import Outcome, Role, Standing
+from clickgate.evaluation.verdict import ObjectiveResult, Outcome, Role, Standing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.integrations.ray import workers_for
 from clickgate.objectives.metrics import Measures
@@ -46,6 +46,8 @@ class JudgedVersion(Frozen):
     """Figures from training and pruning, on validation rows."""
     measures: dict[Role, Measures]
     """Each model's measures on the holdout, by the part that it played in the verdict."""
+    objectives: dict[str, ObjectiveResult] = {}
+    """With several objectives, each one's result by its name."""
     summary: str
     """The verdict and its checks as Markdown."""
     report: Path
@@ -89,6 +91,7 @@ def verdict(workspace: Workspace, version: str) -> JudgedVersion:
         seen_through=manifest.seen_through,
         facts=manifest.facts,
         measures=judged.verdict.measures,
+        objectives=judged.verdict.objectives,
         summary=f"{found.name}: {shape}{past and '.'}{past}\n\n{judged.verdict.summary()}",
         report=workspace.files.local(judged.report),
     )

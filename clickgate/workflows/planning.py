@@ -39,7 +39,7 @@ def plan_training(
     removals, usual = marks.update(storage), choose_boundaries(storage, config, since)
     recorded = None if since else recorded_onset(storage.ledger)
     warnings = require_usable(storage, config)
-    kinds = [partitions.LOG, *map(partitions.side_table, config.entities)]
+    kinds = [partitions.LOG, *_side_kinds(config)]
     paths = sorted(partition.path for kind in kinds for partition in partitions.stored(storage.ledger, kind))
     identity = fingerprint(
         paths, usual.model_dump(mode="json", exclude={"last_partition"}), str(recorded), full
@@ -117,7 +117,7 @@ def _reason_for_full(
         or _side_removals(storage.ledger, config) > lineage.side_removals
     ):
         return f"{champion.name} learned from rows that have been removed or corrected"
-    new_rows = count_new_rows(storage, boundaries, manifest)
+    new_rows = count_new_rows(storage, config, boundaries, manifest)
     if new_rows < _FEWEST_NEW_ROWS:
         return f"there are next to no rows that {champion.name} has not learned"
     alike = [
@@ -149,4 +149,9 @@ def _reason_for_full(
 
 
 def _side_removals(ledger: Ledger, config: Config) -> int:
-    return sum(len(partitions.removed(ledger, partitions.side_table(name))) for name in config.entities)
+    return sum(len(partitions.removed(ledger, kind)) for kind in _side_kinds(config))
+
+
+def _side_kinds(config: Config) -> list[str]:
+    """The kinds of partition that are joined to the log's rows as they are read."""
+    return [*map(partitions.side_table, config.entities), *map(partitions.events, config.objectives)]

@@ -1,6 +1,8 @@
 """Changing what is served. `actor` and `reason` go into the ledger; the actor is your login by default."""
 
+from clickgate.config.blend import check_blend, parse_blend
 from clickgate.errors import InputError, NothingToDoError
+from clickgate.objectives import objectives_of
 from clickgate.registry import changes, deployments, promotion, versions
 from clickgate.runtime.login import login
 from clickgate.workflows import judging
@@ -17,6 +19,7 @@ def promote(
     *,
     shadow: bool = False,
     canary: float | None = None,
+    rank_by: str | None = None,
     override: bool = False,
     automatic: bool = False,
     reason: str = "",
@@ -25,12 +28,13 @@ def promote(
     """Package a version, prove that its Bento gives the gate's scores, and serve it.
 
     It becomes the champion, the `shadow`, or a `canary` on that share of traffic. `override` goes ahead
-    without a pass. `automatic` says that no person approved it, so a freeze stops it.
+    without a pass. `automatic` says that no person approved it, so a freeze stops it. A canary may
+    try another `rank_by`, and the champion's own version can then be that canary.
 
     >>> clickgate.promote("ads", "v1", reason="the first model").champion
     'v1'
     """
-    request = request_of(workspace, version, shadow, canary, override, automatic, reason, actor)
+    request = request_of(workspace, version, shadow, canary, override, automatic, reason, actor, rank_by)
     return Serving.of(
         promotion.promote(workspace.storage, request, lambda name: prove(workspace, name)).state
     )
@@ -43,12 +47,13 @@ def rehearse(
     *,
     shadow: bool = False,
     canary: float | None = None,
+    rank_by: str | None = None,
     override: bool = False,
     automatic: bool = False,
     reason: str = "",
 ) -> judging.JudgedVersion:
     """Do all that `promote` does, but change nothing. Returns the verdict that a promotion would rest on."""
-    request = request_of(workspace, version, shadow, canary, override, automatic, reason, "")
+    request = request_of(workspace, version, shadow, canary, override, automatic, reason, "", rank_by)
     promotion.check(workspace.ledger, request, deployments.current(workspace.ledger).state)
     prove(workspace, request.version)
     return judging.verdict(workspace, request.version)
@@ -146,11 +151,16 @@ def request_of(
     automatic: bool,
     reason: str,
     actor: str,
+    rank_by: str | None = None,
 ) -> promotion.Request:
     if shadow and canary is not None:
         raise InputError("A version can be the shadow or the canary, not both.")
+    found = versions.get(workspace.ledger, version)
+    if rank_by is not None:
+        _require_usable_blend(workspace, found, rank_by)
     return promotion.Request(
-        version=versions.get(workspace.ledger, version).name,
+        version=found.name,
+        rank_by=rank_by,
         actor=actor or login(),
         reason=reason,
         role="shadow" if shadow else "champion" if canary is None else "canary",
@@ -158,6 +168,19 @@ def request_of(
         override=override,
         automatic=automatic,
     )
+
+
+def _require_usable_blend(workspace: Workspace, version: versions.Version, rank_by: str) -> None:
+    schema = version.manifest.log_schema
+    predicted = objectives_of(schema).names
+    try:
+        if lacking := [
+            n for n in parse_blend(rank_by).names if n in workspace.config.objectives and n not in predicted
+        ]:
+            raise ValueError(f"{version.name} does not predict {lacking[0]}")
+        check_blend(rank_by, predicted, dict(schema.log_fields))
+    except ValueError as error:
+        raise InputError(f"--rank-by: {error}.") from None
 
 
 def prove(workspace: Workspace, version: str) -> None:

@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pydantic
 from numpy.typing import NDArray
 
-from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
+from clickgate.config.schema import TIME, WEIGHT, Schema
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
+from clickgate.features.selection import are_picked
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.features.tables.pieces import BEGINNING
 from clickgate.ingestion.reading import read_for_scoring
@@ -44,12 +47,16 @@ class Predictions:
     scores: NDArray[np.float64]
     """One for each row of the file, in its order."""
     warnings: tuple[str, ...]
+    objectives: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """With several objectives, each one's scores by its name."""
 
 
 class Evaluation(Measures):
     version: str
     seen_rows: int = 0
     """The file's rows that the version was trained on. The measures leave them out."""
+    objectives: dict[str, Measures] = pydantic.Field({}, exclude_if=lambda measures: not measures)
+    """With several objectives, each one's measures on the rows that have its label."""
     warnings: tuple[str, ...] = ()
 
 
@@ -64,33 +71,46 @@ def load(workspace: Workspace, version: str | None = None) -> LoadedVersion:
 
 
 @workflow
-def predict(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Predictions:
+def predict(
+    workspace: Workspace, file: str | Path, *, version: str | None = None, objective: str | None = None
+) -> Predictions:
     """Score each row of a file with the champion, or with the version named.
 
     A row gets the score that the service would give it or, if it is a stored row, would have given it.
+    `scores` are those of the `objective` named, or of the main one.
 
     >>> clickgate.predict("ads", "later/impressions.csv").scores.shape
     (20000,)
     """
-    return predict_with(workspace, load(workspace, version), file)
+    return predict_with(workspace, load(workspace, version), file, objective)
 
 
 @workflow
-def predict_with(workspace: Workspace, loaded: LoadedVersion, file: str | Path) -> Predictions:
+def predict_with(
+    workspace: Workspace, loaded: LoadedVersion, file: str | Path, objective: str | None = None
+) -> Predictions:
     """As `predict`, with a version that is loaded already."""
     schema, warnings = loaded.model.schema, list[str]()
+    objectives = loaded.model.objectives
+    wanted = objectives.named(objective)
     read = read_for_scoring(file, workspace.config, schema)
     chunks = _with_times(workspace, schema, read)
     scored = score_chunks(
         _features(workspace, warnings), loaded.model, chunks, workspace.config.serving.position
     )
-    scores = np.concatenate([np.empty(0), *(rows[SCORE].to_numpy() for rows in scored)])
-    return Predictions(loaded.version, scores, (*read.warnings, *warnings))
+    columns = {one.score_column: pl.Float64 for one in objectives}
+    found = pl.concat([pl.DataFrame(schema=columns), *(rows[list(columns)] for rows in scored)])
+    scores = {one.name: found[one.score_column].to_numpy(writable=True) for one in objectives}
+    return Predictions(
+        loaded.version, scores[wanted.name], (*read.warnings, *warnings), scores if objectives.further else {}
+    )
 
 
 @workflow
 def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = None) -> Evaluation:
     """Measure the champion, or the version named, on those of a file's labelled rows that it has not seen.
+
+    With `training.where`, only the rows that it picks are measured.
 
     >>> clickgate.evaluate("ads", "later/impressions.csv").auc > 0.6
     True
@@ -113,9 +133,17 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
                 seen_rows += int(seen.sum())
                 yield from () if seen.all() else (labelled.filter(~seen),)
 
-    read = read_for_scoring(file, workspace.config, schema, to_measure=True)
+    read = read_for_scoring(
+        file, workspace.config, schema, to_measure=True, picks=partial(are_picked, workspace.config)
+    )
     chunks = _with_times(workspace, schema, unseen(read))
-    needed = [objective.column, WEIGHT, SCORE, *filter(None, [schema.columns.user])]
+    objectives = loaded.model.objectives
+    needed = [
+        *objectives.columns,
+        WEIGHT,
+        *(one.score_column for one in objectives),
+        *filter(None, [schema.columns.user]),
+    ]
     parts = [
         rows[needed] for rows in score_chunks(_features(workspace, warnings), loaded.model, chunks, None)
     ]
@@ -125,13 +153,20 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
             "measure it. Give rows that it has not seen; `clickgate status` shows how it did on its holdout."
         )
     if not parts:
-        raise InputError(f"{file} has no rows with the label {objective.name!r}; `predict` needs none.")
+        picked = " that training.where picks" if workspace.config.training.where else ""
+        raise InputError(
+            f"{file} has no rows with the label {objective.name!r}{picked}; `predict` needs none."
+        )
     if seen_rows:
         logger.info(f"Left out {seen_rows:,} rows that {loaded.version} was trained on.")
-    rows = pl.concat(parts)
-    measures = LabelledRows(rows, schema).measure(rows[SCORE].to_numpy()).model_dump()
+    rows = LabelledRows(pl.concat(parts), schema)
+    measures = {one.name: rows.of(one).measure(rows.rows[one.score_column].to_numpy()) for one in objectives}
     return Evaluation(
-        version=loaded.version, seen_rows=seen_rows, warnings=(*read.warnings, *warnings), **measures
+        version=loaded.version,
+        seen_rows=seen_rows,
+        objectives=measures if objectives.further else {},
+        warnings=(*read.warnings, *warnings),
+        **measures[objective.name].model_dump(),
     )
 
 

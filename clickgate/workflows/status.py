@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
+from pydantic import Field
+
 from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
 from clickgate.health.standing import Health, health
@@ -23,6 +25,8 @@ class Serving(Frozen):
     shadow: str | None
     canary: str | None
     canary_share: float
+    canary_rank_by: str | None = Field(None, exclude_if=lambda text: text is None)
+    """What the canary ranks by, if not by the setting `rank_by`."""
     frozen: bool
     """True while automatic promotion is paused."""
 
@@ -35,6 +39,7 @@ class Serving(Frozen):
         parts = [
             f"Champion: {self.champion or 'none'}",
             self.canary and f"canary: {self.canary} on {changes.percent(self.canary_share)}",
+            self.canary_rank_by and f"it ranks by {self.canary_rank_by}",
             self.shadow and f"shadow: {self.shadow}",
             "automatic promotion is paused" if self.frozen else None,
         ]

@@ -119,7 +119,14 @@ def _judged(config: Config, tuned: TuningResult, today: Trial, winner: Trial) ->
     task = objectives_of(config.log_schema).main.task
     gain = task.describe_gain(winner.gain.value, winner.gain.low, winner.gain.high)
     confirmed = winner.within_budget and (winner.gain.low > 0 or not today.within_budget)
-    if not confirmed:
+    harmed = [
+        name
+        for name, one in winner.objectives.items()
+        if one.gain and one.gain.high < 0 and one.gain.value < -config.gate.margin
+    ]
+    if confirmed and harmed and today.within_budget:
+        confirmed, verdict = False, f"It is not confirmed: it is surely worse on {', '.join(harmed)}."
+    elif not confirmed:
         fault = "it is not surely better" if winner.within_budget else "it is over the gate's budgets"
         verdict = f"It is not confirmed: {fault}."
     elif not today.within_budget:

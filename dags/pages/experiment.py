@@ -32,6 +32,7 @@ def _sentences(root: Path, deployment: int, period: datetime) -> list[str]:
         f"{role.capitalize()}: {arm.clicks:,} clicks on {arm.impressions:,} impressions."
         for role, arm in found.arms.items()
     ]
+    lines += [f"{name}: {one.summary}." for name, one in found.objectives.items()]
     if found.more_impressions:
         hours = f", or {found.more_hours:,.0f} hours" if found.more_hours else ""
         lines.append(f"About {found.more_impressions:,} more impressions{hours} would settle it.")

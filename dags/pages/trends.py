@@ -64,6 +64,19 @@ def charts(trends: Trends) -> dict[str, Any]:
         chart("Calibration", "Predicted over observed clicks. 1 is right.", "ratio", calibration),
         chart("Normalised entropy", "Log loss over a constant score's. Lower is better.", "ratio", entropy),
         chart("RMSE", "On labelled rows. Lower is better.", "RMSE", _quality("rmse")),
+        chart(
+            "AUC of further objectives",
+            "The champion's, in windows with enough events.",
+            "AUC",
+            _further("auc", "auc"),
+        ),
+        chart(
+            "Calibration of further objectives",
+            "Predicted over observed events, allowing for those to come.",
+            "ratio",
+            _further("calibration", "calibration_low", "calibration_high"),
+        ),
+        chart("RMSE of further objectives", "The champion's. Lower is better.", "RMSE", _further("rmse")),
         chart("Feature drift", "The columns that drifted or count most.", distance, drift, from_zero=True),
         chart("Score drift", "How far the scores have moved.", distance, _score_drift, from_zero=True),
         chart(
@@ -122,6 +135,15 @@ def _quality(name: str, *limits: LimitName) -> _Measure:
         for reading in window.readings:
             value = getattr(window.judged_quality(reading), name, None)
             yield _Point(_title(reading), value, [reading.limits.get(limit) for limit in limits])
+
+    return measure
+
+
+def _further(name: str, *limits: LimitName) -> _Measure:
+    def measure(window: JudgedWindow) -> Iterator[_Point]:
+        for objective, one in window.champion.objectives.items() if window.champion else ():
+            value = getattr(one.quality, name) if one.limits or not limits else None
+            yield _Point(objective, value, [one.limits.get(limit) for limit in limits])
 
     return measure
 

@@ -11,12 +11,15 @@ import yaml
 from filelock import FileLock
 
 from clickgate.config import Config
+from clickgate.config.blend import parse_blend
 from clickgate.config.loading import CONFIG_FILE, read_config
+from clickgate.errors import InputError
 from clickgate.feature_repo import publishing
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import PUBLISHED_RECORD, PublishedFeatures, PublishedTable, published
 from clickgate.features.tables.contents import copy_table
 from clickgate.features.views import views
+from clickgate.objectives import objectives_of
 from clickgate.registry import deployments, versions
 from clickgate.registry.versions import Version
 from clickgate.serving.environment import MODEL_ALIAS
@@ -39,15 +42,28 @@ def contents(storage: Storage, config: Config, version: Version) -> str:
 
 def _settings(config: Config, version: Version) -> str:
     """Return a clickgate.yaml with only what serving reads. Stores, webhooks and secrets stay behind."""
-    schema = version.manifest.log_schema.model_dump(mode="json", exclude={"cell_rules", "never_negative"})
+    schema = version.manifest.log_schema.model_dump(
+        mode="json", exclude={"cell_rules", "never_negative", "never_negative_objectives"}
+    )
     kept = config.model_dump(mode="json", include={"name", "clock", "source", "serving", "retention"})
     del kept["source"]["folder"]
+    if config.rank_by:
+        _require_objectives_of(config, version)
+        kept["rank_by"] = config.rank_by
     if derived := version.manifest.log_schema.derived:
         schema["derived"] = {name: one.sql for name, one in derived.items()}
     clicks = {"wait": schema.pop("click_wait")}
     return yaml.safe_dump(
         {**kept, **schema, "model": version.manifest.family, "clicks": clicks}, sort_keys=False
     )
+
+
+def _require_objectives_of(config: Config, version: Version) -> None:
+    predicted = objectives_of(version.manifest.log_schema).names
+    if lacking := [
+        n for n in parse_blend(str(config.rank_by)).names if n in config.objectives and n not in predicted
+    ]:
+        raise InputError(f"rank_by reads {lacking[0]}, which {version.name} does not predict.")
 
 
 def _feature_tables(ledger: Ledger, version: Version) -> dict[str, PublishedTable]:

@@ -4,6 +4,7 @@ import logging
 import secrets
 import shutil
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -108,15 +109,19 @@ def _compare(
     # Counts that have all expired degrade every version's replies, so they are no reason to refuse this one.
     state, times = published(storage.ledger), joined[TIME].to_list() if TIME in joined.columns else [None]
     has_expired = any(any(expired_rows(view, state, times, storage.now())) for view in views(schema))
-    scores = []
+    scores: dict[str, list[float]] = defaultdict(list)
     for some in rows.iter_slices(min(_ROWS_PER_REQUEST, settings.max_rows)):
         reply = client.post("/predict", json={"rows": some.to_dicts()})
         if not reply.is_success or reply.json()["version"] != version:
             raise ClickgateError(f"/predict answered {reply.status_code}: {reply.text[:300]}")
         if reply.json()["degraded"] and not has_expired:
             raise ClickgateError("Its Bento could not read the feature store; run `clickgate doctor`.")
-        scores += reply.json()["scores"]
-    _require_equal(np.array(scores), model.score(joined), "its scores on the features that training joins")
+        for name, own in (
+            reply.json().get("objectives", {}) | {model.objective.name: reply.json()["scores"]}
+        ).items():
+            scores[name] += own
+    for name, expected in model.score_objectives(joined).items():
+        _require_equal(np.array(scores[name]), expected, "its scores on the features that training joins")
 
 
 def _require_equal(scores: np.ndarray, expected: np.ndarray, what: str) -> None:

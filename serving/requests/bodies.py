@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from clickgate.config.serving import Serving
 from clickgate.ingestion.values.limits import COLUMNS
@@ -20,7 +20,7 @@ ImpressionId = Annotated[str, Meta(min_length=1, max_length=LONGEST_ID + 24)] | 
 """It may be a little longer than a row's own id, since `/rank` may append a candidate's index."""
 Version = Annotated[str, Meta(description="This version scored the request: the champion or the canary.")]
 Degraded = Annotated[
-    bool, Meta(description="It is true if features were missing, as the store failed or all have expired.")
+    bool, Meta(description="It is true if features were missing, or an objective that `rank_by` needs.")
 ]
 
 
@@ -30,13 +30,17 @@ class Predict(Struct, forbid_unknown_fields=True):
     rows: Annotated[list[Row], Meta(description="These rows are scored. An absent column counts as missing.")]
 
 
-class Predictions(Struct):
+class Predictions(Struct, omit_defaults=True):
     """The reply of `/predict`."""
 
     scores: Annotated[list[float], Meta(description="Each row gets one score, in the order of the request.")]
     impression_ids: Annotated[list[str], Meta(description="`/feedback` names each row by its id here.")]
     version: Version
     degraded: Degraded
+    objectives: Annotated[
+        dict[str, list[float]],
+        Meta(description="A model with several objectives gives each one's scores here."),
+    ] = {}
 
 
 class Rank(Struct, forbid_unknown_fields=True):
@@ -50,7 +54,7 @@ class Rank(Struct, forbid_unknown_fields=True):
         Annotated[int, Meta(ge=1)] | None, Meta(description="So many candidates are returned, or else all.")
     ] = None
     multiply_by: Annotated[
-        str | None, Meta(description="Candidates are ordered by this column, such as a bid, times the score.")
+        str | None, Meta(description="Candidates are ordered by this column, such as a bid, times `rank_by`.")
     ] = None
 
 
@@ -58,9 +62,18 @@ class Ranked(Struct):
     """One candidate in the reply of `/rank`."""
 
     index: Annotated[int, Meta(description="This is the candidate's place in the request, counted from 0.")]
-    score: Annotated[float, Meta(description="This is the model's score, which `multiply_by` leaves alone.")]
+    score: Annotated[
+        float, Meta(description="This is the main objective's score, whatever orders the candidates.")
+    ]
     impression_id: Annotated[str, Meta(description="`/feedback` names the candidate by this id.")]
     candidate: Annotated[dict[str, Any], Meta(description="This is the candidate as it was sent.")]
+    value: Annotated[
+        float, Meta(description="Candidates are ordered by this: `rank_by`, times `multiply_by`.")
+    ]
+    objectives: Annotated[
+        dict[str, float] | UnsetType,
+        Meta(description="A model with several objectives gives each one's score here."),
+    ] = UNSET
 
 
 class Ranking(Struct):
@@ -76,6 +89,10 @@ class Feedback(Struct, forbid_unknown_fields=True):
 
     shown: Annotated[list[ImpressionId], Meta(description="These impressions were shown.")] = []
     clicked: Annotated[list[ImpressionId], Meta(description="These impressions were clicked.")] = []
+    events: Annotated[
+        dict[str, list[ImpressionId] | dict[str, float]],
+        Meta(description="By further objective: the ids that had it, or a regression's number by id."),
+    ] = {}
     time: Annotated[
         Annotated[datetime, Meta(tz=True)] | None,
         Meta(
@@ -84,11 +101,12 @@ class Feedback(Struct, forbid_unknown_fields=True):
     ] = None
 
 
-class Stored(Struct):
+class Stored(Struct, omit_defaults=True):
     """The reply of `/feedback`."""
 
     shown: Annotated[int, Meta(description="So many impressions were stored as shown.")]
     clicked: Annotated[int, Meta(description="So many impressions were stored as clicked.")]
+    events: Annotated[dict[str, int], Meta(description="So many events of each objective were stored.")] = {}
 
 
 Body = TypeVar("Body", Predict, Rank, Feedback)
@@ -121,7 +139,8 @@ def parse(content: bytes | bytearray, kind: type[Body], settings: Serving) -> Bo
     except RecursionError:
         raise RequestError("body", f"a cell may be nested at most {MAX_CELL_DEPTH} deep") from None
     lists = {name: value for name in kind.__struct_fields__ if isinstance(value := getattr(body, name), list)}
-    for name, value in lists.items():
+    named: dict[str, Any] = {f"events.{name[:100]}": ids for name, ids in getattr(body, "events", {}).items()}
+    for name, value in (lists | named).items():
         if len(value) > max_rows:
             raise RequestError(name, f"{len(value):,} is over the limit of {max_rows:,}; send fewer", 413)
     if isinstance(body, Feedback):

@@ -102,17 +102,17 @@ class RequestRows:
         sent = {name: spelled for name in names if (spelled := self._spelled(name)) in self._given}
         return {name: self._read(Field(own, "categorical"), _as_texts, None) for name, own in sent.items()}
 
-    def factors(self, column: str) -> Column:
-        """Return the numbers by which `multiply_by` orders the candidates. Each must have one."""
+    def numbers(self, column: str, setting: str) -> Column:
+        """Return a column by which `setting` orders the candidates. Each must have a number in it."""
         name = self._spelled(column)
         if name not in self._given:
             raise RequestError(
-                "multiply_by", f"neither a candidate nor the context has the column {column[:100]!r}"
+                setting, f"neither a candidate nor the context has the column {column[:100]!r}"
             )
         values = self.column(Field(name, "numeric"))
         if None in values:
             field = f"{self._name}[{values.index(None)}].{name}"
-            raise RequestError(field, "multiply_by needs a number for every candidate")
+            raise RequestError(field, f"{setting} needs a number for every candidate")
         return values
 
     def times(self, column: str | None) -> list[datetime | None]:

@@ -53,7 +53,7 @@ def _delete_old_traffic(storage: Storage, retention: Retention) -> None:
     if age is None or age.total_seconds() > now.timestamp():
         return
     with storage.ledger.lock("ingest"):
-        for kind in (partitions.PREDICTIONS, partitions.FEEDBACK):
+        for kind in (partitions.PREDICTIONS, partitions.FEEDBACK, *partitions.event_kinds(storage.ledger)):
             if old := partitions.written(storage.ledger, kind, before=now - age):
                 with storage.ledger.transaction(routine=True) as connection:
                     partitions.forget(connection, old, _EXPIRED)

@@ -15,6 +15,7 @@ from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.ingestion.stored.unread import packed
 from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.ingestion.values.json_cells import Column
+from clickgate.scoring.model import Scores
 from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.lookup.features import JoinedRequest
 from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
@@ -32,13 +33,18 @@ class ScoredRequest:
     route: str
     unit: str | None
     """While there is a canary, this is the key that chose the version: the user or a hash of the body."""
-    scores: NDArray[np.float64]
+    by_objective: Scores
     times: list[datetime]
     joined: JoinedRequest
     unread: Columns
     """The cells that are logged although the version does not read them, as text."""
     shared_bytes: int
     """What each row takes for the cells that it shares with the others, such as the context's."""
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """The main objective's. Monitoring gets the others' by scoring the logged features."""
+        return self.by_objective[self.served.model.objective.name]
 
 
 class LoggedRows:

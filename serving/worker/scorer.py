@@ -9,13 +9,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 from starlette.background import BackgroundTasks
 
 from clickgate.config import Config
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
-from clickgate.scoring.model import CompiledModel
+from clickgate.scoring.model import CompiledModel, Scores
 from clickgate.serving import metrics
 from clickgate.serving.lineup import LedgerFollower, Lineup, ServedVersion
 from clickgate.serving.lookup.features import FeatureLookup
@@ -26,7 +25,9 @@ from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
 from clickgate.serving.worker.kept_columns import KeptColumns
 from clickgate.serving.worker.logged_rows import ScoredRequest
+from clickgate.serving.worker.ordering import blended
 from clickgate.serving.worker.prediction_log import PredictionLog
+from clickgate.serving.worker.settings import LiveSettings
 
 _PART_BYTES = 8 << 20
 
@@ -41,10 +42,10 @@ class Scorer:
         follower: LedgerFollower,
         features: FeatureLookup,
         log: PredictionLog | None,
-        kept: KeptColumns,
+        settings: LiveSettings,
     ) -> None:
         self._now, self._config, self._follower = now, config, follower
-        self._features, self._log, self._kept = features, log, kept
+        self._features, self._log, self._settings, self._kept = features, log, settings, KeptColumns(settings)
         # A position that its column cannot hold should stop the start, not fail each request.
         held_position(config.log_schema, config.serving.position)
 
@@ -58,7 +59,9 @@ class Scorer:
         self._record(ids, scored, None)
         if lineup.shadow:
             later.add_task(self._shadow, lineup.shadow, rows, ids, None)
-        return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded)
+        several = scored.by_objective if served.model.objectives.further else {}
+        objectives = {name: scores.tolist() for name, scores in several.items()}
+        return Predictions(scored.scores.tolist(), ids, served.name, scored.joined.degraded, objectives)
 
     async def rank(self, body: Rank, size: int, later: BackgroundTasks) -> Ranking:
         rows = RequestRows(body, size, self._now(), self._config)
@@ -66,14 +69,27 @@ class Scorer:
         if not rows:
             return Ranking([], served.name, False)
         scored = await self._score(served, rows, unit, self._kept.of(served, lineup))
-        values = scored.scores if body.multiply_by is None else scored.scores * rows.factors(body.multiply_by)
+        config = self._settings.config
+        rank_by = (lineup.canary_rank_by if served.role == "canary" else None) or config.rank_by
+        blend = (
+            blended(rank_by, scored.by_objective, rows, config.objective_names) if rank_by else scored.scores
+        )
+        values = scored.scores if blend is None else blend
+        if body.multiply_by is not None:
+            values = values * rows.numbers(body.multiply_by, "multiply_by")
         best = np.argsort(-values, kind="stable")[: body.top_k].tolist()
         ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, best)
         self._record(ids, scored, best)
         if lineup.shadow:
             later.add_task(self._shadow, lineup.shadow, rows, ids, best)
-        ranked = map(Ranked, best, scored.scores[best].tolist(), ids, map(body.candidates.__getitem__, best))
-        return Ranking(list(ranked), served.name, scored.joined.degraded)
+        candidates = map(body.candidates.__getitem__, best)
+        parts: list[Any] = [best, scored.scores[best].tolist(), ids, candidates, values[best].tolist()]
+        if served.model.objectives.further:
+            by_candidate = zip(
+                *(scores[best].tolist() for scores in scored.by_objective.values()), strict=True
+            )
+            parts.append(dict(zip(scored.by_objective, own, strict=True)) for own in by_candidate)
+        return Ranking(list(map(Ranked, *parts)), served.name, scored.joined.degraded or blend is None)
 
     def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[ServedVersion, Lineup, str | None]:
         """Return the version that answers, the lineup, and the key that chose between canary and champion."""
@@ -125,9 +141,7 @@ class Scorer:
             logger.warning("The shadow %s could not score a request: %s", shadow.name, error)
 
 
-async def _scores(
-    model: CompiledModel, columns: Columns, rows: int, copied_bytes: int
-) -> NDArray[np.float64]:
+async def _scores(model: CompiledModel, columns: Columns, rows: int, copied_bytes: int) -> Scores:
     """Score the rows in parts, since each row also takes `copied_bytes` for its copy of the context."""
     step = min(max(_PART_BYTES // max(copied_bytes, 1), 1), sizes.PART_ROWS)
     # A hashed model makes a frame of its columns, and `to_frame` converts lists in a fraction of the time.
@@ -141,5 +155,9 @@ async def _scores(
         count = min(step, rows - first)
         if lists:
             some = {**some, **to_frame(some, lists, count).to_dict()}
-        scores.append(model.score_columns(some, count))
-    return np.concatenate(scores) if scores[1:] else scores[0]
+        scores.append(model.score_objectives_of_columns(some, count))
+    return (
+        {name: np.concatenate([part[name] for part in scores]) for name in scores[0]}
+        if scores[1:]
+        else scores[0]
+    )

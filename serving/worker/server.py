@@ -19,9 +19,9 @@ from clickgate.serving.lookup.features import FeatureLookup
 from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.worker.feedback import FeedbackLog
 from clickgate.serving.worker.housekeeping import Housekeeper
-from clickgate.serving.worker.kept_columns import KeptColumns
 from clickgate.serving.worker.prediction_log import PredictionLog
 from clickgate.serving.worker.scorer import Scorer
+from clickgate.serving.worker.settings import LiveSettings
 from clickgate.storage.stores import Storage
 
 
@@ -38,13 +38,13 @@ class Server:
         is_brief = smoke_tested or config.clock == "simulated"
         preloader = None if is_brief else Preloader(storage.files, config.serving, store())
         self.features = FeatureLookup(storage, config, store(), preloader)
-        self.kept = KeptColumns(storage.root, config)
+        self.settings = LiveSettings(storage.root, config)
         self.follower = LedgerFollower(storage, self.features.prepare, self._follow)
         self.log = PredictionLog(storage)
         log = None if smoke_tested else self.log
-        self.scorer = Scorer(storage.now, config, self.follower, self.features, log, self.kept)
+        self.scorer = Scorer(storage.now, config, self.follower, self.features, log, self.settings)
         self.large_request = asyncio.Lock()
-        self.feedback = FeedbackLog(storage)
+        self.feedback = FeedbackLog(storage, self.settings)
         if smoke_tested:
             self.follower.hold(smoke_tested, pinned.bento_model())
         self.follower.start()
@@ -57,7 +57,7 @@ class Server:
         self._housekeeper.close()
 
     def _follow(self) -> None:
-        self.kept.follow()
+        self.settings.follow()
         self.features.follow()
 
 

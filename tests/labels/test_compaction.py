@@ -24,6 +24,7 @@ from clickgate.labels.served import windows
 from clickgate.storage import merging, partitions
 from clickgate.storage.files import Files
 from clickgate.storage.partitions import FEEDBACK, PREDICTIONS
+from clickgate.workflows.upkeep.cleaning import clean
 from clickgate.workflows.workspace import Workspace
 from tests.health.world import HOUR, LAUNCH
 
@@ -105,6 +106,7 @@ def test_a_day_of_steady_traffic_leaves_few_files_and_every_training_row(world):
         if hour % 6 == 5:
             world.monitor(at=world.time)
     world.monitor()
+    clean(world.workspace)
     assert files(world.workspace) == named(world.workspace)
     assert len(named(world.workspace)) <= 3, "of 384"
     assert count() - at_first <= 100

@@ -34,6 +34,7 @@ PARTS = {
     "dcn": "DCF",
     "dcnv2": "DCF",
     "finalmlp": "DF",
+    "mmoe": "DRF",
     "xdeepfm": "DCF",
     "deepfwfm": "DRF",
 }

@@ -15,7 +15,7 @@ OFFSETS, SLOT_FIELDS, SIZE = (0, 4, 9, 12, 18), (0, 1, 1, 1, 2, 3), 3
 PAIRS = list(combinations(range(4), 2))
 
 
-def random_network(family):
+def random_network(family, objectives=1):
     shape = Shape(
         family=family,
         offsets=OFFSETS,
@@ -25,6 +25,7 @@ def random_network(family):
         cin=(3, 2),
         cross_layers=2,
         linear=True,
+        objectives=objectives,
     )
     torch.manual_seed(0)
     network = FAMILIES[family](shape).eval()
@@ -60,7 +61,7 @@ def finalmlp(w, e):
 
 
 def fm(w, e):
-    return sum(e[i] @ e[j] for i, j in PAIRS)
+    return w.get("pairs.shares", 1) * sum(e[i] @ e[j] for i, j in PAIRS)
 
 
 def fwfm(w, e):
@@ -84,6 +85,12 @@ def cin(w, e):
     return w["cin.output"] @ pooled
 
 
+def mmoe(w, e):
+    odds = np.exp(w["gates"] @ e.flatten())
+    experts = [w[f"experts.{n}.output"] @ last_layer(w, f"experts.{n}", e.flatten()) for n in range(4)]
+    return fwfm(w, e) + odds @ experts / odds.sum()
+
+
 BEYOND_LINEAR = {
     "lr": lambda w, e: 0,
     "poly2": lambda w, e: 0,
@@ -95,6 +102,7 @@ BEYOND_LINEAR = {
     "dcn": lambda w, e: cross(w, e.flatten()) + mlp(w, e.flatten()),
     "dcnv2": lambda w, e: matrix_cross(w, e.flatten()) + mlp(w, e.flatten()),
     "finalmlp": finalmlp,
+    "mmoe": mmoe,
     "xdeepfm": lambda w, e: cin(w, e) + mlp(w, e.flatten()),
 }
 
@@ -113,25 +121,43 @@ def brute_force(family, w, ids, values):
     return logit + BEYOND_LINEAR[family](w, e)
 
 
+def own_weights(family, weights, objective):
+    """One objective's weights, shaped as those of a network that has no other."""
+    single = random_network(family).state_dict()
+    own = {
+        name: w[objective] if name not in single or w.ndim > single[name].ndim else w
+        for name, w in weights.items()
+    }
+    return own | {"tables.linear.weight": weights["tables.linear.weight"][:, [objective]]}
+
+
+@pytest.mark.parametrize("objectives", [1, 3])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_family_computes_its_equation(family):
-    network, random = random_network(family), np.random.default_rng(0)
+def test_a_family_computes_its_equation(family, objectives):
+    network, random = random_network(family, objectives), np.random.default_rng(0)
     ids = np.stack([random.integers(OFFSETS[f], OFFSETS[f + 1], 20) for f in SLOT_FIELDS], 1).astype(np.int32)
     values = random.choice(np.float32([0, 0.5, 1, 2]), ids.shape)
     weights = {name: value.double().numpy() for name, value in network.state_dict().items()}
 
     found = network(torch.from_numpy(ids), torch.from_numpy(values)).detach()
 
-    expected = [brute_force(family, weights, *row) for row in zip(ids, values, strict=True)]
-    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+    for objective, column in enumerate(found.view(20, objectives).T):
+        own = own_weights(family, weights, objective)
+        expected = [brute_force(family, own, *row) for row in zip(ids, values, strict=True)]
+        np.testing.assert_allclose(column, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("heads", [(), (3,)])
 @pytest.mark.parametrize("rows", [1, 77, 300])
-def test_the_pairs_kernel_gives_autograds_outputs_and_gradients(rows):
+def test_the_pairs_kernel_gives_autograds_outputs_and_gradients(rows, heads):
     torch.manual_seed(0)
-    pairs, inputs, slopes = FieldPairs(7, 5), torch.randn(rows, 7, 5, requires_grad=True), torch.randn(rows)
+    pairs, inputs, slopes = (
+        FieldPairs(7, 5, heads),
+        torch.randn(rows, 7, 5, requires_grad=True),
+        torch.randn(rows, *heads),
+    )
     pairs.field_linear.data.normal_()
-    pairs.strengths.data[::3] = 0  # a pruned pair may grow back
+    pairs.strengths.data[..., ::3] = 0  # a pruned pair may grow back
     results = []
     for pairs.training in (False, True):
         outputs = pairs(inputs)
@@ -143,9 +169,12 @@ def test_the_pairs_kernel_gives_autograds_outputs_and_gradients(rows):
     ("part", "dropout", "method"),
     [("D", 0, "forward"), ("D", 0.3, "forward"), ("D", 0.3, "last_layer"), ("R", 0, "forward")],
 )
-def test_sparse_training_gives_the_dense_outputs_and_gradients(part, dropout, method):
+@pytest.mark.parametrize("heads", [(), (3,)])
+def test_sparse_training_gives_the_dense_outputs_and_gradients(part, dropout, method, heads):
     torch.manual_seed(0)
-    network, shape = (Mlp(30, (40, 20)), (30,)) if part == "D" else (FieldPairs(15, 4), (15, 4))
+    network, shape = (
+        (Mlp(30, (40, 20), heads=heads), (30,)) if part == "D" else (FieldPairs(15, 4, heads), (15, 4))
+    )
     inputs = torch.randn(77, *shape, requires_grad=True)
     for weight in network.parameters():
         weight.data.normal_(0, 0.3)

@@ -107,7 +107,11 @@ def test_tensors_that_disagree_are_refused_even_under_a_good_checksum(folder, en
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    file.write(tmp_path / "model", file.Header(format=2, family="lr", engine="fields", log_schema=SCHEMA), {})
+    file.write(
+        tmp_path / "model",
+        file.Header(format=file.FORMAT + 1, family="lr", engine="fields", log_schema=SCHEMA),
+        {},
+    )
     with pytest.raises(ClickgateError, match="upgrade"):
         load(tmp_path / "model")
 

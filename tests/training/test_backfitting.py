@@ -37,10 +37,10 @@ def backfitted(frame, folder, **settings):
     """Each categorical field's penalty, and the fitted logits."""
     config = Config.model_validate({"columns": COLUMNS, "model": "lr", **settings})
     encoder = Encoder.fit(frame.lazy(), config.log_schema.fields, config.encoding)
-    with encoding_to_disk(encoder, objectives_of(config.log_schema).main, folder) as encode:
+    with encoding_to_disk(encoder, objectives_of(config.log_schema), folder) as encode:
         trainer = new_trainer(config, encoder, encode([frame]), frame.height)
         priors = backfitting.first_priors(encoder)
-        backfitting.backfit(trainer, encoder, priors, trainer.training_outputs(), folder)
+        backfitting.backfit(trainer, encoder, [priors], trainer.training_outputs(), folder)
         outputs = outputs_of(trainer.network, trainer.rows)
     return {
         field.name: getattr(prior, "penalty", None)
@@ -109,7 +109,7 @@ def test_rows_read_in_several_chunks_give_the_same_fit(tmp_path, monkeypatch, nu
 def test_the_epochs_leave_the_fitted_linear_term_as_it_is(tmp_path, family):
     frame, config = world()[0], Config.model_validate({"columns": COLUMNS, "model": family})
     encoder = Encoder.fit(frame.lazy(), config.log_schema.fields, config.encoding)
-    with encoding_to_disk(encoder, objectives_of(config.log_schema).main, tmp_path) as encode:
+    with encoding_to_disk(encoder, objectives_of(config.log_schema), tmp_path) as encode:
         trainer = new_trainer(config, encoder, encode([frame]), frame.height)
         fit_linear_term(trainer, encoder, tmp_path)
         weight = trainer.network.named_tables()["linear"].weight

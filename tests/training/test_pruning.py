@@ -107,7 +107,7 @@ def test_one_threshold_for_each_field_prunes_each_alike(pruned_with):
 
 def test_a_weight_pruned_on_the_ramp_may_grow_back_but_not_after_it(dataset, dense, tmp_path):
     parent, config = weights.load(dense / DENSE_WEIGHTS_FILE), small_config(pruning={"sparsity": {"D": 0.9}})
-    with encoding_to_disk(parent.encoder, parent.objectives.main, tmp_path) as encode:
+    with encoding_to_disk(parent.encoder, parent.objectives, tmp_path) as encode:
         trainer = pruning_trainer(parent, encode(dataset.frames("train")), config, dataset.summary.train_rows)
         run = pruner.Pruner(trainer, config.pruning)
         plan = run.plans[0]

@@ -1,5 +1,6 @@
 import copy
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -35,7 +36,7 @@ def encoder(dataset):
 
 @pytest.fixture
 def train(dataset, encoder, tmp_path):
-    with encoding_to_disk(encoder, dataset.objectives.main, tmp_path) as encode:
+    with encoding_to_disk(encoder, dataset.objectives, tmp_path) as encode:
         yield encode(dataset.frames("train"))
 
 
@@ -59,7 +60,10 @@ def rewritten(dataset, folder, change):
 
 def test_an_epoch_over_several_chunks_visits_each_row_once(train, monkeypatch):
     monkeypatch.setattr(rows_module, "CHUNK_ROWS", 5_000)
-    numbered, steps = train.with_targets(np.arange(len(train))), train.steps_per_epoch(256)
+    numbered, steps = (
+        replace(train, targets=np.arange(len(train), dtype=np.float32)),
+        train.steps_per_epoch(256),
+    )
     batches = list(itertools.islice(numbered.shuffled(256, seed=0), 2 * steps))
     first, second = (
         torch.cat([b.targets for b in half]).long() for half in (batches[:steps], batches[steps:])

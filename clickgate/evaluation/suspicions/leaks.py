@@ -1,6 +1,7 @@
 """Reads the rows that `outcomes` and `side_tables` need, and turns what they find into checks."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -17,7 +18,9 @@ from clickgate.features import stages
 from clickgate.features.views import View, views
 from clickgate.ingestion.stored.fields import scan_as
 from clickgate.ingestion.values.cells import column
+from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
+from clickgate.objectives.maturity import as_measured
 from clickgate.storage import partitions
 from clickgate.storage.partitions import Partition
 
@@ -57,7 +60,14 @@ def leak_checks(
         for view in tables:
             leaks |= _leaks_of(log, schema, view, since=challenger.manifest.lineage.first_time)
         checks.append(_check("side_tables", leaks, accepted))
-    outcomes = find_outcomes(_samples(holdout, challenger.reference()))
+    samples = _samples(holdout, challenger.reference())
+    outcomes = find_outcomes(samples)
+    for objective in objectives_of(schema).further:
+        measured = (sample.of(objective) for sample in samples)
+        known = [replace(one, rows=one.rows.filter(one.weights > 0)) for one in measured]
+        outcomes = {
+            name: f"for {objective.name}, {sign}" for name, sign in find_outcomes(known).items()
+        } | outcomes
     outcomes = {name: sign for name, sign in outcomes.items() if not schema.sources([name]) & leaks.keys()}
     return [_check("outcomes", outcomes, accepted), *checks]
 
@@ -102,7 +112,9 @@ def _leaks_of(log: StoredLog, schema: Schema, view: View, since: datetime) -> di
     needed = schema.sources(view.keys)
     scanned = scan_as(storage, config, reached, schema, [f for f in schema.log_fields if f.name in needed])
     rows = stages.complete(
-        scanned.filter(pl.col(TIME).is_between(since, until)).sort(TIME, ID).drop(ID).collect(),
+        Events.of(storage, schema, since)
+        .label(scanned.filter(pl.col(TIME).is_between(since, until)).sort(TIME, ID).collect())
+        .drop(ID),
         schema,
         storage.now(),
         lambda frame, some: features.look_up(frame, schema, some),
@@ -115,11 +127,20 @@ def _leaks_of(log: StoredLog, schema: Schema, view: View, since: datetime) -> di
     keyed = keyed.with_columns(pl.col(_KEY).rank("dense").cast(pl.Int64) - 1)
     firsts = keyed.unique(_KEY, keep="first").sort(_KEY).select(TIME, *map(column, view.keys))
     values = features.look_up(firsts, schema, [view])[[name for name, _ in view.fields]]
-    keys, weights = keyed[_KEY].to_numpy(), keyed[WEIGHT].to_numpy().astype(np.float64)
     leaks: dict[str, str] = {}
     for objective in objectives_of(schema):
-        labels = keyed[objective.column].to_numpy().astype(np.float64)
-        leaks |= find_leaks(values, keys, labels, weights, are_clicks=objective.task.predicts_clicks)
+        measured = as_measured(objective, keyed)
+        # A young row's label is scaled up and its weight down, which would pass for the spread of a leak.
+        if not objective.is_main:
+            measured = measured.with_columns(pl.col(WEIGHT) * (pl.col(objective.maturity) == 1))
+        labels, weights = (
+            measured[name].to_numpy().astype(np.float64) for name in (objective.column, WEIGHT)
+        )
+        if weights.any():
+            found = find_leaks(
+                values, keyed[_KEY].to_numpy(), labels, weights, are_clicks=objective.task.predicts_clicks
+            )
+            leaks = found | leaks
     return leaks
 
 

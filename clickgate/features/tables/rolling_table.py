@@ -13,7 +13,7 @@ from itertools import chain
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import TIME, Schema
+from clickgate.config.schema import TIME, WEIGHT, Schema
 from clickgate.config.values import MICROSECOND
 from clickgate.features import counts, recent
 from clickgate.features.counts import KEY
@@ -22,7 +22,9 @@ from clickgate.features.tables.contents import TableContents, rows_folder, steps
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.ingestion.stored.fields import scan_as
+from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
+from clickgate.objectives.maturity import as_measured
 from clickgate.runtime.workers import Workers
 from clickgate.storage import partitions
 from clickgate.storage.partitions import LOG, Partition
@@ -113,13 +115,14 @@ class RollingTable:
     def _step_totals(self, stamps: Span) -> pl.DataFrame | None:
         if not self._log_for(stamps):
             return None
-        view, clicks, logs = self._view, objectives_of(self._schema).main, self._scans(stamps)
+        view, logs = self._view, self._scans(stamps)
+        clicks = view.objective or objectives_of(self._schema).main
         if view.recent:
             return recent.step_clicks(view, view.recent, clicks, logs)
         return counts.step_totals(view, clicks, logs)
 
     def _log_for(self, stamps: Span) -> list[Partition]:
-        since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.click_wait
+        since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.wait
         return partitions.stored(self._storage.ledger, LOG, since=since, until=until)
 
     def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
@@ -127,9 +130,13 @@ class RollingTable:
         stored, sources = self._log_for(stamps), self._schema.sources(self._view.reads)
         fields = [field for field in self._schema.log_fields if field.name in sources]
         within = counts.first_stamp(self._view, pl.col(TIME)).is_between(*stamps)
+        objective = self._view.objective
+        events = objective and Events.of(self._storage, self._schema, min(p.first_time for p in stored))
         while stored:
             count = max(min(_PARTITIONS_AT_ONCE, _ROWS_AT_ONCE // max(p.rows for p in stored)), 1)
             rows = scan_as(self._storage, self._config, stored[:count], self._schema, fields).filter(within)
+            if objective and events:
+                rows = as_measured(objective, events.label(rows.collect())).lazy().filter(pl.col(WEIGHT) > 0)
             yield self._add_columns(rows.collect()).lazy() if self._view.computed_by else rows
             stored = stored[count:]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from clickgate.config import Config
 from clickgate.config.schema import Schema
+from clickgate.config.values import MICROSECOND
 from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pausing, pieces, upgrades
 from clickgate.features.tables.contents import TableContents
@@ -55,8 +56,8 @@ def update(
         "last_partition": max((partition.number for partition in new), default=before.last_partition),
         "last_removal": max((partition.number for partition in removed), default=before.last_removal),
     }
-    if view.side_tables:
-        new, removed = _as_changes_of_the_log(storage.ledger, new, removed)
+    if view.side_tables or view.objective:
+        new, removed = _as_changes_of_the_log(storage.ledger, view, new, removed)
     rolling = RollingTable(storage, config, schema, view, add_columns, workers) if view.rolling else None
     stored = found = contents.load(storage.files, before)
     if single := upgrades.single_file(before.path):
@@ -90,15 +91,29 @@ def holds_removed_rows(ledger: Ledger, view: View, table: PublishedTable) -> boo
 
 def _source_kinds(view: View) -> list[str]:
     if view.rolling:
-        return [partitions.LOG, *map(partitions.side_table, view.side_tables)]
+        events, objective = [], view.objective
+        while objective and not objective.is_main:
+            events.append(partitions.events(objective.name))
+            objective = objective.after
+        return [partitions.LOG, *map(partitions.side_table, view.side_tables), *events]
     return [partitions.side_table(view.entity)]
 
 
 def _as_changes_of_the_log(
-    ledger: Ledger, new: list[Partition], removed: list[Partition]
+    ledger: Ledger, view: View, new: list[Partition], removed: list[Partition]
 ) -> tuple[list[Partition], list[Partition]]:
-    """A change to a side table may give another key to every row of the log from its first time on."""
-    since = min((p.first_time for p in (*new, *removed) if p.kind != partitions.LOG), default=None)
+    """A change to a side table may give another key to every row of the log from its first time on.
+
+    Events change the labels of the rows that have waited for one since the events before them.
+    """
+
+    def first_row_reached(partition: Partition) -> datetime:
+        if not partitions.has_ids(partition.kind):
+            return partition.first_time
+        before = extents.newest_time(ledger, partition.kind, until=partition.first_time - MICROSECOND)
+        return (before or partition.first_time) - view.wait
+
+    since = min((first_row_reached(p) for p in (*new, *removed) if p.kind != partitions.LOG), default=None)
     reached = partitions.stored(ledger, partitions.LOG, since=since) if since else []
     logs = {p.number: p for p in (*new, *reached) if p.kind == partitions.LOG}
     return list(logs.values()), [p for p in removed if p.kind == partitions.LOG]

@@ -62,6 +62,9 @@ def could_raise(window: JudgedWindow, alert: Alert) -> bool:
         return window.tally.served >= window.min_rows
     if alert.kind == "clicks":
         return window.tally.shown >= window.min_rows and window.tally.clicks > 0 and not window.provisional
+    if alert.kind in NEEDS_LABELS and alert.column and window.champion:
+        further = window.champion.objectives.get(alert.column)
+        return bool(further and further.limits) and not window.provisional
     if alert.kind in NEEDS_LABELS:
         return window.doubt in (None, "no better than chance")
     return window.doubt != "too little traffic"

@@ -123,7 +123,9 @@ def _rate(arm: Users) -> float:
 
 
 def _is_large_enough(arm: Users) -> bool:
-    return len(arm.clicks) >= MIN_USERS and int(np.count_nonzero(arm.clicks)) >= MIN_CLICKERS
+    return (
+        len(arm.clicks) >= MIN_USERS and int(np.count_nonzero(arm.clicks)) >= MIN_CLICKERS and _rate(arm) > 0
+    )
 
 
 def _totals(arm: Users) -> Arm:

@@ -27,9 +27,9 @@ class Period:
 
 
 def latest_period(history: Sequence[Deployment]) -> Period | None:
-    stretches = groupby(history, lambda d: (d.state.champion, d.state.canary, d.state.canary_share))
+    stretches = groupby(history, lambda d: (d.state.champion, *d.state.trial))
     following = None
-    for (champion, canary, share), first in reversed([(key, next(run)) for key, run in stretches]):
+    for (champion, canary, share, _), first in reversed([(key, next(run)) for key, run in stretches]):
         if champion and canary and first.created:
             return Period(champion, canary, share, first.created, following)
         following = first

@@ -3,15 +3,38 @@
 from contextlib import closing
 from datetime import datetime
 
+from pydantic import Field
+
 from clickgate.config import Config
+from clickgate.config.values import Frozen
 from clickgate.errors import InputError, NothingToDoError
 from clickgate.health.experiment import arms, lift
-from clickgate.health.experiment.lift import Comparison
+from clickgate.health.experiment.lift import Comparison, Lift, Outcome
 from clickgate.health.experiment.period import Period, latest_period
 from clickgate.health.outcomes import shown_since
+from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
-from clickgate.registry import deployments, versions
+from clickgate.registry import deployments
 from clickgate.storage.stores import Storage
+
+
+class ObjectiveLift(Frozen):
+    """The two arms on one further objective."""
+
+    canary: float | None
+    """Its events, or the sum of its numbers, for each impression. Events still to come are allowed for."""
+    champion: float | None
+    lift: Lift | None
+    """It is None while an arm has too few events."""
+    outcome: Outcome
+
+    @property
+    def summary(self) -> str:
+        if self.lift is None:
+            return "too few events to compare yet"
+        found = f"{self.lift.value:+.1%} ({self.lift.low:+.1%} to {self.lift.high:+.1%})"
+        rates = f"{self.canary:.4g} against {self.champion:.4g} an impression"
+        return f"{self.outcome}, with a lift of {found}: {rates}"
 
 
 class Experiment(Comparison):
@@ -28,6 +51,8 @@ class Experiment(Comparison):
     margin: float
     more_hours: float | None
     """How long `more_impressions` would take at the pace so far."""
+    objectives: dict[str, ObjectiveLift] = Field({}, exclude_if=lambda lifts: not lifts)
+    """The further objectives. Each has its own 95% interval, and `outcome` is about clicks alone."""
 
 
 def latest(storage: Storage, config: Config, margin: float) -> Experiment:
@@ -36,14 +61,18 @@ def latest(storage: Storage, config: Config, margin: float) -> Experiment:
     period = latest_period(deployments.history(storage.ledger))
     if period is None:
         raise NothingToDoError("There has been no canary. Promote a version as the canary to start one.")
-    objective = objectives_of(versions.get(storage.ledger, period.champion).manifest.log_schema).main
-    if not objective.task.predicts_clicks:
+    objectives = objectives_of(config.log_schema)
+    if not objectives.main.task.predicts_clicks:
         raise NothingToDoError(
             "An experiment compares click rates, and this workspace does not predict clicks."
         )
+    events = Events.of(storage, config.log_schema, period.start)
     with closing(shown_since(storage, config, period.start)) as shown:
-        found = arms.by_user(shown, period, config.columns.user, objective)
-    compared, hours = lift.compare(found.canary, found.champion, share=period.share, margin=margin), None
+        found = arms.by_user(map(events.label, shown), period, config.columns.user, objectives)
+    each = {
+        name: lift.compare(*users, share=period.share, margin=margin) for name, users in found.users.items()
+    }
+    compared, hours = each.pop(objectives.main.name), None
     if compared.more_impressions is not None and found.first and found.last and found.last > found.first:
         impressions = sum(arm.impressions for arm in compared.arms.values())
         hours = compared.more_impressions / impressions * (found.last - found.first).total_seconds() / 3_600
@@ -57,6 +86,12 @@ def latest(storage: Storage, config: Config, margin: float) -> Experiment:
         ending=period.ended_by and f"It was ended {period.ended_by.signature.rstrip('.')}.",
         margin=margin,
         more_hours=hours,
+        objectives={
+            name: ObjectiveLift(
+                **{role: arm.click_rate for role, arm in one.arms.items()}, lift=one.lift, outcome=one.outcome
+            )
+            for name, one in each.items()
+        },
     )
 
 

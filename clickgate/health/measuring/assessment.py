@@ -1,6 +1,8 @@
 """Measures each version on a window of traffic, or one version on a file. Samples bound the cost."""
 
 from collections.abc import Mapping
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,16 +10,18 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import SCORE
+from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError, InputError
+from clickgate.features.selection import are_picked, fields_to_pick_by
 from clickgate.features.store import FeatureStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
 from clickgate.health.measuring import feature_health
 from clickgate.health.measuring.columns import MeasureDistance, measure_drift
-from clickgate.health.measuring.quality import measure_quality, quality_limits
+from clickgate.health.measuring.quality import measure_further, measure_quality, quality_limits
 from clickgate.health.measuring.reference import References, undo_down_sampling
 from clickgate.health.readings import Finding, Reading
 from clickgate.ingestion.reading import read_for_scoring
+from clickgate.labels.events.labelling import Events
 from clickgate.labels.served.outcomes import WindowCounts
 from clickgate.labels.served.traffic import Stream, Traffic
 from clickgate.objectives import objectives_of
@@ -50,11 +54,21 @@ class Assessor:
         self.references = References(storage, config)
         self._label = objectives_of(config.log_schema).main.column
         self._no_label = pl.lit(None, pl.Float32).alias(self._label)
+        self._events: dict[str, tuple[datetime, Events]] = {}
+
+    def events(self, schema: Schema, since: datetime) -> Events:
+        """The further objectives' events. They are surveyed once a run, unless older rows turn up."""
+        key = schema.model_dump_json()
+        if key not in self._events or since < self._events[key][0]:
+            self._events[key] = since, Events.of(self._storage, schema, since)
+        return self._events[key][1]
 
     def on_file(self, path: str | Path, version: str) -> Assessment:
         reference, random = self.references.of(version), np.random.default_rng(0)
         sample, total = pl.DataFrame(), 0
-        frames = read_for_scoring(path, self._config, reference.schema, to_measure=True)
+        frames = read_for_scoring(
+            path, self._config, reference.schema, to_measure=True, picks=partial(are_picked, self._config)
+        )
         for frame in frames:
             total += frame.height
             drawn = frame.with_columns(pl.Series(_DRAW, random.random(frame.height)))
@@ -101,12 +115,22 @@ class Assessor:
             drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
         assessment, skew = Assessment(reading), {}
         if drawn.height:
-            rows = traffic.with_features(drawn, schema, schema.row_fields, _SAMPLE_BYTES)
+            extra = [
+                field
+                for field in fields_to_pick_by(self._config)
+                if field.name not in dict(schema.row_fields)
+            ]
+            drawn = traffic.with_features(drawn, schema, [*schema.row_fields, *extra], _SAMPLE_BYTES)
+            drawn = drawn.filter(are_picked(self._config, drawn))
+        if (rows := drawn).height:
             sample = rows.filter(pl.col(self._label).is_null())
             if others:
                 sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
             skew = feature_health.skew(sample, schema, self._features) if tally else {}
-            assessment = self._measure(reading, sample, rows.drop_nulls(self._label))
+            labelled = rows.drop_nulls(self._label)
+            if schema.objectives and labelled.height:
+                labelled = self.events(schema, labelled.select(pl.min(TIME)).item()).label(labelled)
+            assessment = self._measure(reading, sample, labelled)
         reading = assessment.reading.with_findings((), skew=skew)
         faults = feature_health.faults(reading, self._config.monitoring)
         return assessment._replace(reading=reading.with_findings(faults))
@@ -131,7 +155,12 @@ class Assessor:
         rows = LabelledRows(labelled, reference.schema)
         quality, slices = measure_quality(reference, rows, config.gate.slices)
         limits, findings = quality_limits(reference, rows, config.monitoring)
+        further, more = measure_further(reference, labelled, config.monitoring)
         reading = reading.with_findings(
-            findings, quality=quality, slices=slices, limits=reading.limits | limits
+            [*findings, *more],
+            objectives=further,
+            quality=quality,
+            slices=slices,
+            limits=reading.limits | limits,
         )
         return Assessment(reading, charts, rows)

@@ -3,7 +3,7 @@
 import functools
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 
@@ -13,6 +13,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import SCORE, TIME, WEIGHT, Schema
 from clickgate.health.measuring.position import PositionScorer
+from clickgate.health.readings import MIN_CLICKS
 from clickgate.objectives.buckets import Grouping, groupings
 from clickgate.objectives.comparing import LabelledRows
 from clickgate.objectives.intervals import Estimate, auc_influence, entropy_influence
@@ -38,6 +39,7 @@ class Reference:
     """It is None for a version without `columns.position`."""
     anonymous: Anonymous | None = None
     """Set once the sample's ids have been taken out. The model then scores its rows otherwise than it did."""
+    gated_further: dict[str, Measures] = field(default_factory=dict)
 
     @classmethod
     def load(cls, storage: Storage, config: Config, name: str) -> "Reference":
@@ -52,7 +54,30 @@ class Reference:
         position = None
         if column := model.schema.columns.position:
             position = PositionScorer(model, config.serving.position, undo_down_sampling(sample)[column])
-        return cls(version.name, model, sample, window, gated, position, anonymous)
+        results = judged.verdict.objectives if judged else {}
+        further = {
+            name: one.measures["challenger"] for name, one in results.items() if "challenger" in one.measures
+        }
+        return cls(version.name, model, sample, window, gated, position, anonymous, further)
+
+    @cached_property
+    def further(self) -> list["Reference"]:
+        """The same reference for each further objective. Their models score that objective."""
+        found = []
+        for objective in self.model.objectives.further:
+            model = self.model.for_objective(objective.name)
+            sample = self.sample.with_columns(pl.Series(SCORE, model.score(self.sample)))
+            position = self.position and replace(self.position, model=model)
+            found.append(
+                replace(
+                    self,
+                    model=model,
+                    sample=sample,
+                    gated=self.gated_further.get(objective.name),
+                    position=position,
+                )
+            )
+        return found
 
     @property
     def schema(self) -> Schema:
@@ -120,16 +145,20 @@ class Reference:
     def _quality(self) -> dict[str, Estimate]:
         """The figures that the gate measured or, failing those, the figures of the validation rows."""
         scores = _validation(self.sample)[SCORE].to_numpy()
-        found = self._measure(scores)
+        found, rows = self._measure(scores), np.count_nonzero(self._validation_rows.weights)
         for name, estimate in found.items():
             if self.gated and (value := getattr(self.gated, name)) is not None:
-                found[name] = Estimate(value, estimate.error * math.sqrt(len(scores) / self.gated.rows))
+                found[name] = Estimate(value, estimate.error * math.sqrt(rows / self.gated.rows))
         return found
+
+    @cached_property
+    def _validation_rows(self) -> LabelledRows:
+        return LabelledRows(_validation(self.sample), self.schema).of(self.model.objective)
 
     def _measure(self, scores: Floats) -> dict[str, Estimate]:
         """The AUC and normalised entropy of these scores of the validation rows."""
-        rows = LabelledRows(_validation(self.sample), self.schema)
-        if not rows.task.predicts_clicks or not rows.scarcest:
+        rows = self._validation_rows
+        if not rows.task.predicts_clicks or rows.scarcest < (MIN_CLICKS if rows.further else 1):
             return {}
         return {
             name: influence(rows.labels, scores.astype(np.float64), rows.weights).estimate(rows.users)

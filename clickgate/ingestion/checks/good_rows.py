@@ -15,6 +15,7 @@ from clickgate.ingestion.checks.tally import Tally
 from clickgate.ingestion.erasure import erasures
 from clickgate.ingestion.rows import Roles, RowTyper, read_cells
 from clickgate.ingestion.stored import two_streams
+from clickgate.ingestion.values import cells, labels
 from clickgate.ingestion.values.chunks import LINE, MARKS, REASON, Chunk, Reader, own_columns
 from clickgate.storage import partitions
 from clickgate.storage.batches import Batch
@@ -41,8 +42,9 @@ class GoodRows:
         self._erased = erasures.erased(storage.ledger)
         self.times = TimeScreen(storage, config, batch.kind) if screen_times else None
         self.tally = Tally(Roles.of_kind(config, batch.kind))
-        if batch.kind not in partitions.WITH_IDS and not self.tally.roles.keys:
-            raise InputError(f"clickgate.yaml no longer declares the entity of batch {batch.id}.")
+        if not self.tally.roles.required and batch.kind != partitions.IMPRESSIONS:
+            what = "objective" if partitions.has_ids(batch.kind) else "entity"
+            raise InputError(f"clickgate.yaml no longer declares the {what} of batch {batch.id}.")
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         try:
@@ -97,6 +99,17 @@ class GoodRows:
             clicked = pl.col(LABEL) == 1 if LABEL in rows.columns else pl.lit(True)
             time = pl.col(TIME) if TIME in rows.columns else pl.lit(True).alias(two_streams.UNTIMED)
             rows = rows.select(ID, clicked.alias(CLICKED), time)
+        elif partitions.follows_impressions(batch.kind):
+            rows = self._as_events(rows)
         elif batch.kind == partitions.LOG and ID not in rows.columns:
             rows = rows.with_columns(pl.format(f"{batch.origin or batch.id}-{{}}", LINE).alias(ID))
         return rows.drop(MARKS, strict=False)
+
+    def _as_events(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Each line is an event, unless the file has the objective's column and that says otherwise."""
+        (objective,), value = self.tally.roles.objectives, pl.lit(1, pl.Float32)
+        if name := labels.column_of(objective, rows.columns):
+            value = labels.further_label(objective, cells.column(name), self._config.source).fill_null(0)
+        elif not objective.task.predicts_clicks:
+            raise InputError(f"it lacks the column {objective.name!r}, with each event's number")
+        return rows.select(ID, TIME, value.alias(partitions.VALUE))

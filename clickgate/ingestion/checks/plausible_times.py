@@ -29,7 +29,7 @@ class TimeScreen:
 
     def __init__(self, storage: Storage, config: Config, kind: str) -> None:
         self._storage, self._config, self._kind = storage, config, kind
-        self._is_side_table = kind not in partitions.WITH_IDS
+        self._is_side_table = not partitions.has_ids(kind)
         self._is_log = kind in (partitions.LOG, partitions.IMPRESSIONS)
         self._believed: list[Span] = []
         self._rows = 0

@@ -165,19 +165,20 @@ class SeenIds:
                 return
 
     def _keep_some(self, dropped: pl.DataFrame) -> None:
-        has_ids = self._batch.kind != partitions.FEEDBACK and self._config.columns.id
+        has_ids = not partitions.follows_impressions(self._batch.kind) and self._config.columns.id
         if has_ids and dropped.height and len(self._dropped) < 10:
             self._dropped.append(dropped.gather_every(dropped.height // _COMPARED_ROWS + 1))
 
     def _identity(self, columns: list[str]) -> pl.Expr:
         """What makes two rows the same. Feedback may say of one id that it was shown, and then clicked."""
-        if self._batch.kind != partitions.FEEDBACK:
+        if not partitions.follows_impressions(self._batch.kind):
             return pl.col(ID)
         # The join needs every click: the one that is delivered first may be a late repeat.
         time = pl.col(TIME).dt.epoch() if TIME in columns else pl.lit(None)
         if UNTIMED in columns:
             time = pl.when(~pl.col(UNTIMED)).then(time)
-        return pl.concat_str(ID, CLICKED, time, separator=" ", ignore_nulls=True)
+        what = CLICKED if self._batch.kind == partitions.FEEDBACK else partitions.VALUE
+        return pl.concat_str(ID, what, time, separator=" ", ignore_nulls=True)
 
     def _read_partitions_near(self, rows: pl.DataFrame) -> None:
         is_first = self._read is None

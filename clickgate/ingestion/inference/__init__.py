@@ -16,6 +16,7 @@ from clickgate.errors import InputError
 from clickgate.ingestion.files import deliveries
 from clickgate.ingestion.formats.sparse import FEATURES
 from clickgate.ingestion.inference import click_files, clocks, kinds, labels, lists, reports, sample
+from clickgate.ingestion.inference.further_objectives import as_objective
 from clickgate.ingestion.inference.kinds import Judgement
 from clickgate.ingestion.inference.proposal import Proposal
 from clickgate.ingestion.inference.sample import MOST, Sample, as_categories
@@ -43,6 +44,7 @@ class Hints(NamedTuple):
     impressions: str | None = None
     source: Source = Source()
     id: str | None = None
+    objectives: Sequence[str] = ()
 
 
 def infer(source: str, hints: Hints, clicks: str | None = None, sides: Mapping[str, str] = {}) -> Proposal:
@@ -82,6 +84,8 @@ class _Inference:
         self.found, self.hints, self.rows = found, hints, found.rows.drop(LINE, TEXT)
         self.columns: dict[str, Any] = {}
         self.left_out = {self._named(name, "exclude"): "--exclude" for name in hints.exclude}
+        self.objectives: dict[str, Any] = {self._named(name, "objective"): {} for name in hints.objectives}
+        self.outcomes: list[str] = []
 
     def propose(self) -> Proposal:
         found, hints = self.found, self.hints
@@ -115,13 +119,25 @@ class _Inference:
             "model": ONLINE_FAMILY if "sparse" in self.columns else DEFAULT_FAMILY,
             "source": found.source.model_dump(mode="json", exclude_unset=True),
             "columns": self.columns,
+            "objectives": {name: self._objective(name, target) for name in self.objectives},
             "entities": {entity: {"key": key, "counts": counts} for entity, key in keys.items()},
             "gate": {"margin": _margin(found.size, target.clicks)},
         }
         size = f"{found.size:,} rows" + " or more" * (found.size >= sample.COUNTED_ROWS)
         about = f"{size} of {'delimited text' if found.format == 'csv' else found.format}"
         settings = {key: value for key, value in settings.items() if value}
-        return Proposal(about, settings, self.left_out, list(dict.fromkeys(found.warnings)))
+        could_be = {
+            name: as_objective(self.rows[name], target, found)
+            for name in self.outcomes
+            if not target.impressions
+        }
+        proposed = {name: own for name, own in could_be.items() if own is not None}
+        return Proposal(about, settings, self.left_out, list(dict.fromkeys(found.warnings)), proposed)
+
+    def _objective(self, name: str, target: labels.Target) -> dict[str, Any]:
+        if (settings := as_objective(self.rows[name], target, self.found)) is None:
+            raise InputError(f"--objective {name}: it holds neither labels nor numbers; see source.labels")
+        return settings
 
     def _named(self, name: str, option: str) -> str:
         columns = self.rows.columns
@@ -132,7 +148,11 @@ class _Inference:
 
     def _open(self) -> pl.DataFrame:
         """The columns that have no role yet."""
-        taken = {*self.left_out, *(name for name in self.columns.values() if isinstance(name, str))}
+        taken = {
+            *self.left_out,
+            *self.objectives,
+            *(name for name in self.columns.values() if isinstance(name, str)),
+        }
         return pl.DataFrame([column for column in self.rows if column.name not in taken])
 
     def _assign(self, role: str, candidates: Iterable[str]) -> None:
@@ -191,6 +211,7 @@ class _Inference:
         judged = self._judge(target)
         fields = {name: judgement for name, judgement in judged.items() if judgement.kind}
         self.left_out |= {name: str(judged[name].reason) for name in judged if name not in fields}
+        self.outcomes = [name for name, judgement in judged.items() if judgement.is_outcome]
         if not fields:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in list(self.left_out.items())[:20])
             raise InputError(f"no column is left to learn from ({reasons or 'it has no other'})")

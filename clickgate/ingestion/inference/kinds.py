@@ -23,6 +23,8 @@ class Judgement(NamedTuple):
     auc: float = 0.5
     distinct: int = 0
     separator: str | None = None
+    is_outcome: bool = False
+    """It is left out as something that follows the impression, so it could be an objective."""
 
 
 def judge(column: pl.Series, target: Target, decimal: str) -> Judgement:
@@ -39,7 +41,7 @@ def judge(column: pl.Series, target: Target, decimal: str) -> Judgement:
         and names.suggests_outcome(name)
         and not (is_proportion and _has_fractions(column, decimal))
     ):
-        return Judgement(None, "its name marks it as an outcome of the impression")
+        return Judgement(None, "its name marks it as an outcome of the impression", is_outcome=True)
     if found.kind and has(name, names.PREDICTION):
         return Judgement(None, "its name marks it as a model's output")
     return found
@@ -87,7 +89,7 @@ def _single_kind(values: pl.Series, target: Target, decimal: str) -> Judgement:
         return Judgement(None, "it is unique per row")
     suspicion = as_category.suspicion or as_number.suspicion
     if suspicion and (is_quantity or leaks.is_outcome(values, target, as_category, is_ordered=is_ordered)):
-        return Judgement(None, f"it predicts the label suspiciously well ({suspicion})")
+        return Judgement(None, f"it predicts the label suspiciously well ({suspicion})", is_outcome=True)
     return Judgement("numeric" if is_quantity else "categorical", suspicion, as_category.auc, distinct)
 
 

@@ -9,9 +9,10 @@ from clickgate.errors import InputError
 from clickgate.ingestion.aggregated import aggregates
 from clickgate.ingestion.inference import reports
 from clickgate.ingestion.inference.sample import MOST, Sample, as_categories
-from clickgate.ingestion.rows import EMPTY_LABEL, binary_labels
+from clickgate.ingestion.rows import binary_labels
 from clickgate.ingestion.values import names, numbers
 from clickgate.ingestion.values.chunks import ONE_IMPRESSION
+from clickgate.ingestion.values.labels import EMPTY_LABEL
 from clickgate.ingestion.values.names import among, has
 
 _MANY_TARGETS = 20

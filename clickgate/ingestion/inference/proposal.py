@@ -1,7 +1,8 @@
 """Writes what `init --from` decided as a commented clickgate.yaml, and as a summary."""
 
+import json
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -17,6 +18,7 @@ _COMMENTS = {
     "columns.position": "Trained on, and held fixed when serving.",
     "columns.sparse": "name:value pairs without fields, which only fm-ftrl reads.",
     "columns.missing": "Words that stand for no category. NA, if it is not listed, is one like any other.",
+    "objectives": "The same model predicts these too. Set `rank_by` to order /rank by a blend of them.",
     "entities": "Feast keeps rolling impression and click counts for each of these. Add side tables here.",
     "clicks.separate": "The impressions have no label. Deliver clicks with --clicks, or to incoming/clicks/.",
     "clicks.wait": "How long after its impression a click counts. Impressions wait so long for their label.",
@@ -31,6 +33,8 @@ class Proposal:
     settings: dict[str, Any]
     left_out: dict[str, str]
     warnings: list[str]
+    possible_objectives: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The outcomes that were left out and could be predicted too, each with its entry under `objectives`."""
 
     def as_yaml(self) -> str:
         lines = [f"# Inferred from {self.about}. Read it through: every line may be changed."]
@@ -44,6 +48,9 @@ class Proposal:
             if section == "columns" and self.left_out:
                 lines.append("  # Left out. They are stored all the same: list one above to use it.")
                 lines += [f"  #   {name}: {reason}" for name, reason in self.left_out.items()]
+        if self.possible_objectives:
+            lines += ["", "# These outcomes could be predicted too. To use one, list it under `objectives`:"]
+            lines += [f"#   {_entry(name, own)}" for name, own in self.possible_objectives.items()]
         return "".join(f"{printable(line)}\n" for line in lines)
 
     def summary(self) -> str:
@@ -52,6 +59,10 @@ class Proposal:
             entries = values.items() if isinstance(values, dict) else ()
             lines += [_entry(f"{section}.{key}", value) for key, value in entries if key != "header"]
         lines += [f"Left out {name}: {reason}." for name, reason in self.left_out.items()]
+        if self.possible_objectives:
+            lines.append(
+                f"Could be further objectives (--objective NAME): {', '.join(self.possible_objectives)}."
+            )
         return "\n".join(map(printable, [*lines, *self._notes()]))
 
     def _notes(self) -> list[str]:
@@ -66,4 +77,9 @@ def _comment(path: str) -> list[str]:
 
 def _entry(key: str, value: Any, width: float = float("inf")) -> str:
     flow = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=width)
-    return f"{key}: {flow.strip()[1:-1]}"
+    name = (
+        key
+        if key.replace(".", "_").isidentifier() and yaml.safe_load(key) == key
+        else json.dumps(key, ensure_ascii=False)
+    )
+    return f"{name}: {flow.strip()[1:-1]}"

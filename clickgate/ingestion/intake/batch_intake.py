@@ -80,7 +80,7 @@ class BatchIntake:
         self._ignored = replacing.ignored if replacing else lambda _: False
         self._is_log = earlier.kind in (partitions.LOG, partitions.IMPRESSIONS)
         self._seen = None
-        if earlier.kind in partitions.WITH_IDS:
+        if partitions.has_ids(earlier.kind):
             self._seen = SeenIds(storage, config, earlier, ignored=self._ignored, own_only=self._is_log)
         start = replacing.start if replacing else table_exports.start(storage.ledger, earlier)
         self._writer = PartitionWriter(storage, config.columns, earlier, start)

@@ -75,7 +75,7 @@ def _cut(
     """The rows that no whole partition holds, dealt out in the order in which they were first written."""
     own = [p for p in partitions.of_batch(storage.ledger, batch.id) if p.kind == batch.kind]
     seen, wanted = None, own
-    if batch.kind in partitions.WITH_IDS:
+    if partitions.has_ids(batch.kind):
         seen = SeenIds(storage, config, batch, ignored=lambda other: damage.can_ignore(batch, other))
         wanted = list(filter(damage.has_hit, own))
     if not wanted:

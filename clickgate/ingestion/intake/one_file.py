@@ -75,7 +75,7 @@ def store_or_quarantine(
     elif forerunner is not None:
         _mend_with_earlier_forms(storage, config, delivery, forerunner)
         origin = forerunner.origin or forerunner.id
-        after_line = (forerunner.last_line or 0) if kind in partitions.WITH_IDS else 0
+        after_line = (forerunner.last_line or 0) if partitions.has_ids(kind) else 0
         if (
             after_line
             and forerunner.status == "stored"
@@ -122,7 +122,7 @@ def store_or_quarantine(
 def replay(storage: Storage, config: Config, original: Delivery, batch: Batch) -> Batch:
     """Read the file of a known batch again, and store what now passes and is not stored yet."""
     if batch.status == "stored":
-        if batch.kind not in partitions.WITH_IDS:
+        if not partitions.has_ids(batch.kind):
             raise InputError(
                 "The rest of this side table is stored already; deliver its mended rows as a new file."
             )

@@ -60,7 +60,7 @@ def outgoing(storage: Storage, delta_tables: Iterable[DeltaTable]) -> dict[str, 
     found = {}
     for table in set(delta_tables):
         folder = place(storage, f"{table.address}/")
-        for batch in batches.stored_from_folder(storage.ledger, folder, partitions.WITH_IDS):
-            if str(batch.place).removeprefix(folder) not in table.files:
+        for batch in batches.stored_from_folder(storage.ledger, folder):
+            if partitions.has_ids(batch.kind) and str(batch.place).removeprefix(folder) not in table.files:
                 found[batch.id] = batch
     return found

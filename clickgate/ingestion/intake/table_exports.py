@@ -141,7 +141,7 @@ def exports(
     runs: list[tuple[str, list[Delivery]]] = []
     for (kind, _), group in itertools.groupby(files, key=lambda file: (file[1], file[0].export or id(file))):
         parts = [delivery for delivery, _ in group]
-        is_one = kind in partitions.WITH_IDS or len(parts) == 1 or parts[0].table
+        is_one = partitions.has_ids(kind) or len(parts) == 1 or parts[0].table
         runs += [
             (kind, run) for run in ([parts] if is_one else _without_shared_keys(storage, config, kind, parts))
         ]
@@ -150,7 +150,7 @@ def exports(
     for place, (kind, run) in enumerate(runs):
         found += [
             None
-            if kind in partitions.WITH_IDS
+            if partitions.has_ids(kind)
             else SideTableExport(storage, config, kind, run, last[kind] == place)
         ] * len(run)
     return found

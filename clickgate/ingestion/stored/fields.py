@@ -10,8 +10,10 @@ from clickgate.config.schema import RESERVED, Field, Schema
 from clickgate.config.source import Source
 from clickgate.ingestion.stored import stored_settings
 from clickgate.ingestion.values.cells import column, conform
+from clickgate.ingestion.values.labels import with_further_labels
 from clickgate.ingestion.values.numbers import with_point
-from clickgate.storage.partitions import Partition, scan
+from clickgate.objectives import objectives_of
+from clickgate.storage.partitions import LOG, Partition, scan
 from clickgate.storage.stores import Storage
 
 
@@ -45,5 +47,8 @@ def conformed(
     if source.decimal == ",":  # A column without a role was stored as it was written.
         texts = (n for n, kind in fields if kind == "numeric" and rows.collect_schema().get(n) == pl.String)
         rows = rows.with_columns(with_point(column(name)).alias(name) for name in texts)
-    reserved = [pl.col(name) for name in RESERVED if name in rows.collect_schema()]
+    reserved = [name for name in RESERVED if name in rows.collect_schema()]
+    if partition.kind == LOG and schema.objectives:
+        rows = with_further_labels(rows, schema, source)
+        reserved += objectives_of(schema).columns[1:]
     return rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True))

@@ -13,6 +13,7 @@ from clickgate.ingestion.upgrades import ANOTHER_COLUMN, Settings
 from clickgate.objectives import objectives_of
 from clickgate.storage import extents, records
 from clickgate.storage.ledger import Ledger, Transaction
+from clickgate.storage.partitions import follows_impressions
 from clickgate.storage.stores import Storage
 
 SPELLINGS = ("source.time_format", "source.decimal", "columns.multi_separator")
@@ -53,7 +54,7 @@ def today(config: Config, kind: str) -> Settings:
         time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
         key = list(entity.keys) if entity.keys[1:] else entity.keys[0]
         settings = {f"entities.{name}.key": key, f"entities.{name}.time": time}
-    elif kind == "feedback":
+    elif follows_impressions(kind):
         named = {"clicks.id": config.clicks.id, "clicks.time": config.clicks.time}
         return {"source.time_zone": config.source.time_zone, **named}
     else:

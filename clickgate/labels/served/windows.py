@@ -82,10 +82,10 @@ def store(
 
 
 def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
-    """The window's impressions with their features. The columns of `serving.log_columns` are text."""
+    """The window's impressions with their features. The columns of `Config.columns_to_log` are text."""
     config, schema = served.config, served.config.log_schema
-    taken = {folded(name) for name in (*dict(schema.log_fields), schema.columns.label)}
-    kept = [*{folded(n): n for n in config.serving.log_columns if folded(n) not in taken}.values()]
+    taken = {folded(name) for name in (*dict(schema.log_fields), *config.objective_names)}
+    kept = [*{folded(n): n for n in config.columns_to_log if folded(n) not in taken}.values()]
     frames = served.database.frames(
         "SELECT _id, _time, _served, _logged, _route, _score, _place FROM served"
         " WHERE _role != 'shadow' ORDER BY _place"

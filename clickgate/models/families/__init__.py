@@ -8,6 +8,7 @@ from clickgate.models.families.finalmlp import FinalMLP
 from clickgate.models.families.fm import FM
 from clickgate.models.families.fwfm import FwFM
 from clickgate.models.families.lr import LogisticRegression
+from clickgate.models.families.mmoe import MMoE
 from clickgate.models.families.nfm import NFM
 from clickgate.models.families.poly2 import Poly2
 from clickgate.models.families.xdeepfm import XDeepFM
@@ -23,6 +24,7 @@ FAMILIES: dict[str, type[Network]] = {
     "dcn": DeepAndCross,
     "dcnv2": DCNv2,
     "finalmlp": FinalMLP,
+    "mmoe": MMoE,
     "xdeepfm": XDeepFM,
     "deepfwfm": DeepFwFM,
 }

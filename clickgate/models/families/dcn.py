@@ -15,8 +15,8 @@ class DeepAndCross(Network):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.cross = Cross(shape.width, shape.cross_layers)
-        self.mlp = Mlp(shape.width, shape.hidden, HEAD_START)
+        self.cross = Cross(shape.width, shape.cross_layers, shape.heads)
+        self.mlp = Mlp(shape.width, shape.hidden, HEAD_START, heads=shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.cross(embeddings.flatten(1)) + self.mlp(embeddings.flatten(1))

@@ -16,8 +16,8 @@ class DCNv2(Network):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.cross = MatrixCross(shape.width, shape.cross_layers)
-        self.mlp = Mlp(shape.width, shape.hidden)
+        self.cross = MatrixCross(shape.width, shape.cross_layers, shape.heads)
+        self.mlp = Mlp(shape.width, shape.hidden, heads=shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.cross(embeddings.flatten(1)) + self.mlp(embeddings.flatten(1))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network, Shape
-from clickgate.models.parts import pooled_products
+from clickgate.models.parts import SummedPairs
 
 
 class DeepFM(Network):
@@ -15,7 +15,8 @@ class DeepFM(Network):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.mlp = Mlp(shape.width, shape.hidden)
+        self.pairs = SummedPairs(shape.heads)
+        self.mlp = Mlp(shape.width, shape.hidden, heads=shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
-        return pooled_products(embeddings).sum(1) + self.mlp(embeddings.flatten(1))
+        return self.pairs(embeddings) + self.mlp(embeddings.flatten(1))

@@ -16,8 +16,8 @@ class DeepFwFM(Network):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.pairs = FieldPairs(shape.fields, shape.embedding_size)
-        self.mlp = Mlp(shape.width, shape.hidden)
+        self.pairs = FieldPairs(shape.fields, shape.embedding_size, shape.heads)
+        self.mlp = Mlp(shape.width, shape.hidden, heads=shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.pairs(embeddings) + self.mlp(embeddings.flatten(1))

@@ -22,13 +22,16 @@ class FinalMLP(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.gates = nn.Parameter(torch.zeros(2, shape.width))
-        self.first, self.second = (Mlp(shape.width, shape.hidden, HEAD_START) for _ in range(2))
+        self.first, self.second = (
+            Mlp(shape.width, shape.hidden, HEAD_START, heads=shape.heads) for _ in range(2)
+        )
         self.heads = math.gcd(shape.hidden[-1], _MOST_HEADS)
         size = shape.hidden[-1] // self.heads
-        self.fusion = nn.Parameter(torch.randn(self.heads, size, size) / size)
+        self.fusion = nn.Parameter(torch.randn(*shape.heads, self.heads, size, size) / size)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         inputs, gates = embeddings.flatten(1), 2 * torch.sigmoid(self.gates)
         one, other = self.first.last_layer(inputs * gates[0]), self.second.last_layer(inputs * gates[1])
-        left, right = (side.reshape(-1, *self.fusion.shape[:2]).transpose(0, 1) for side in (one, other))
-        return one @ self.first.output + other @ self.second.output + (left @ self.fusion * right).sum((0, 2))
+        left, right = (side.reshape(-1, *self.fusion.shape[-3:-1]).transpose(0, 1) for side in (one, other))
+        bilinear = (left @ self.fusion * right).sum((-3, -1)).t()
+        return one @ self.first.output.t() + other @ self.second.output.t() + bilinear

@@ -5,12 +5,16 @@ Rendle (2010), "Factorization Machines".
 
 from torch import Tensor
 
-from clickgate.models.network import Network
-from clickgate.models.parts import pooled_products
+from clickgate.models.network import Network, Shape
+from clickgate.models.parts import SummedPairs
 
 
 class FM(Network):
     sums_every_pair = True
 
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.pairs = SummedPairs(shape.heads)
+
     def interact(self, embeddings: Tensor) -> Tensor:
-        return pooled_products(embeddings).sum(1)
+        return self.pairs(embeddings)

@@ -15,7 +15,7 @@ class FwFM(Network):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.pairs = FieldPairs(shape.fields, shape.embedding_size)
+        self.pairs = FieldPairs(shape.fields, shape.embedding_size, shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.pairs(embeddings)

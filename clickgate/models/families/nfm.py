@@ -13,7 +13,9 @@ from clickgate.models.parts import pooled_products
 class NFM(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.mlp = Mlp(shape.embedding_size, shape.hidden, HEAD_START**2)  # it reads products of two
+        self.mlp = Mlp(
+            shape.embedding_size, shape.hidden, HEAD_START**2, heads=shape.heads
+        )  # it reads products of two
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.mlp(pooled_products(embeddings))

@@ -27,7 +27,7 @@ class Poly2(Network):
         self.register_buffer("first", first.contiguous(), persistent=False)
         self.register_buffer("second", second.contiguous(), persistent=False)
         # The pairs' weights follow the features' own in one table.
-        weight = torch.zeros(shape.offsets[-1] + _BUCKETS, 1)
+        weight = torch.zeros(shape.offsets[-1] + _BUCKETS, shape.objectives)
         self.tables["linear"] = EmbeddingTable(weight, (0,) * (len(fields) + len(first)))
 
     def lookup(self, ids: Tensor, values: Tensor) -> Lookup:

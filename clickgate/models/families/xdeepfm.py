@@ -13,8 +13,8 @@ from clickgate.models.parts import Cin
 class XDeepFM(Network):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.cin = Cin(shape.fields, shape.cin)
-        self.mlp = Mlp(shape.width, shape.hidden)
+        self.cin = Cin(shape.fields, shape.cin, shape.heads)
+        self.mlp = Mlp(shape.width, shape.hidden, heads=shape.heads)
 
     def interact(self, embeddings: Tensor) -> Tensor:
         return self.cin(embeddings) + self.mlp(embeddings.flatten(1))

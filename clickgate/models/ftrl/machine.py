@@ -59,7 +59,7 @@ class FactorizationMachine:
         settings, labels = self._settings, frame[self.objective.column]
         targets, weights = self._targets(labels.to_numpy()), frame[WEIGHT].to_numpy().astype(np.float32)
         if self.schema.never_negative and (labels < 0).any():
-            self.schema = having_learned(self.schema, lowest_label=-1)
+            self.schema = having_learned(self.schema, [-1])
         self._start_at_base_rate(targets, weights)
         if not self._count:
             self._hash_by(suited_to(frame, self.schema.fields, settings.hashing))

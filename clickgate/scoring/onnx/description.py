@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+import pydantic
 
 from clickgate.config.schema import Field, Kind, Schema
 from clickgate.config.values import Frozen
@@ -49,6 +50,8 @@ class Input(Frozen):
 class TestRow(Frozen):
     inputs: dict[str, float | str | list[str] | list[float] | None]
     score: float
+    objectives: dict[str, float] = pydantic.Field({}, exclude_if=lambda scores: not scores)
+    """The score of each further objective."""
 
 
 class Description(Frozen):
@@ -60,6 +63,8 @@ class Description(Frozen):
     derived: dict[str, str]
     """The inputs and keys that the server must compute, and their parts, each with its SQL."""
     output: str
+    objectives: list[str] = pydantic.Field([], exclude_if=lambda names: not names)
+    """The further outputs, which follow `output` in this order and are named after their objectives."""
     held: dict[str, str | float]
     """Fields that are fixed inside the file: the position, as in the service."""
     test_rows: list[TestRow]

@@ -10,6 +10,7 @@ from clickgate.config.schema import SCORE, Schema
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.ingestion.values.cells import conform
+from clickgate.objectives import Regression, Task
 from clickgate.scoring import file
 from clickgate.scoring.engines import onnx_session
 from clickgate.scoring.model import CompiledModel, load
@@ -40,7 +41,10 @@ def to_onnx(
     exported, lengths = _build(model, content, held, find_categories)
     fields = [field for field in model.schema.fields if field.name not in held]
     rows = description.with_hard_cases(probe.head(_TEST_ROWS), fields, lengths)
-    scores = model.score(rows.with_columns(pl.lit(value).alias(name) for name, value in held.items()))
+    scores = model.score_objectives(
+        rows.with_columns(pl.lit(value).alias(name) for name, value in held.items())
+    )
+    main, *further = model.objectives.names
     described = Description(
         version=version,
         family=model.family,
@@ -48,14 +52,21 @@ def to_onnx(
         inputs=description.inputs(model.schema, fields, lengths),
         derived={name: derived.sql for name, derived in model.schema.derived.items()},
         output=SCORE,
+        objectives=further,
         held=held,
         test_rows=[
-            TestRow(inputs=row, score=score) for row, score in zip(rows.to_dicts(), scores, strict=True)
+            TestRow(
+                inputs=row,
+                score=scores[main][place],
+                objectives={name: scores[name][place] for name in further},
+            )
+            for place, row in enumerate(rows.to_dicts())
         ],
     )
-    (found,) = onnx_session(exported).run(None, description.feeds(described.inputs, rows.to_dicts()))
-    if not np.allclose(found, scores, rtol=TOLERANCE / 10, atol=TOLERANCE):
-        gap = np.abs(found - scores).max()
+    found = np.array(onnx_session(exported).run(None, description.feeds(described.inputs, rows.to_dicts())))
+    expected = np.array(list(scores.values()))
+    if not np.allclose(found, expected, rtol=TOLERANCE / 10, atol=TOLERANCE):
+        gap = np.abs(found - expected).max()
         raise ClickgateError(f"The export of {version} is {gap:.2g} off its scores, so it was not written.")
     return exported, described
 
@@ -75,13 +86,12 @@ def _build(
     graph, encoder = Graph(), Encoder.from_tensors(schema.fields, file.section("encoder", tensors))
     categories = find_categories(schema, encoder)
     encoded = inputs.encoded(graph, encoder, categories, schema.columns.missing, held)
-    result = graph.add("Cast", network.logits(graph, tensors, encoder, *encoded), to=TensorProto.DOUBLE)
-    if model.task.predicts_clicks:
-        # ONNX Runtime's Sigmoid is an approximation, which is coarse for very small probabilities.
-        result = graph.add("Div", 1.0, graph.add("Add", 1.0, graph.add("Exp", graph.add("Neg", result))))
-    elif schema.never_negative:
-        result = graph.add("Max", result, 0.0)
-    exported = graph.finish(result, SCORE)
+    logits = graph.add("Cast", network.logits(graph, tensors, encoder, *encoded), to=TensorProto.DOUBLE)
+    results = {}
+    for place, objective in enumerate(model.objectives):
+        own = graph.add("Gather", logits, place, axis=1) if model.objectives.further else logits
+        results[SCORE if objective.is_main else objective.name] = _scores(graph, objective.task, own)
+    exported = graph.finish(results)
     if exported.ByteSize() > _LARGEST_FILE:
         raise RefusedError(
             "One ONNX file holds at most 2 GiB. Lower `encoding.max_categories` and train again."
@@ -90,6 +100,13 @@ def _build(
         name: len(vocabulary.tables(encoder)[name]) for name, kind in schema.fields if kind == "vector"
     }
     return exported.SerializeToString(), lengths
+
+
+def _scores(graph: Graph, task: Task, outputs: str) -> str:
+    if isinstance(task, Regression):
+        return str(graph.add("Max", outputs, task.lowest)) if task.lowest == 0 else outputs
+    # ONNX Runtime's Sigmoid is an approximation, which is coarse for very small probabilities.
+    return str(graph.add("Div", 1.0, graph.add("Add", 1.0, graph.add("Exp", graph.add("Neg", outputs)))))
 
 
 def _held_position(schema: Schema, position: int | str) -> dict[str, str | float]:

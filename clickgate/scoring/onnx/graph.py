@@ -41,10 +41,11 @@ class Graph:
         self._proto.initializer.extend(inner.initializer)
         return str(inner.output[0].name)
 
-    def finish(self, result: str, name: str) -> onnx.ModelProto:
-        """The model whose one output is `result`, a float for each row."""
-        self._proto.node.append(helper.make_node("Cast", [result], [name], to=onnx.TensorProto.FLOAT))
-        self._proto.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows"]))
+    def finish(self, results: dict[str, str]) -> onnx.ModelProto:
+        """The model with these outputs, by their names. Each is a float for each row."""
+        for name, result in results.items():
+            self._proto.node.append(helper.make_node("Cast", [result], [name], to=onnx.TensorProto.FLOAT))
+            self._proto.output.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows"]))
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         return helper.make_model(
             self._proto, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="clickgate"

@@ -1,4 +1,4 @@
-"""A compiled model's weights as ONNX operators: feature ids and values in, each row's logit out."""
+"""A compiled model's weights as ONNX operators: feature ids and values in, each row's logits out."""
 
 from itertools import count, takewhile
 
@@ -34,17 +34,19 @@ def _deepfwfm(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values
             "MatMul", np.eye(len(encoder.fields), dtype=np.float32)[:, encoder.slot_fields], slots
         )
     state = graph.add("Flatten", fields)
-    terms = [tensors["bias"], graph.add("MatMul", state, tensors["direct"])]
+    terms = [tensors["bias"], graph.add("MatMul", state, tensors["direct"].T)]
     if (pairs := matrices.from_tensors(section("pairs", tensors))).any():
         embeddings = graph.add("Slice", fields, [0], tensors["embedding_size"], [2])
+        if pairs.ndim == 3:  # Each objective has its own.
+            embeddings = graph.add("Unsqueeze", embeddings, [1])
         products = graph.add("Mul", embeddings, graph.add("MatMul", pairs, embeddings))
-        terms.append(graph.add("ReduceSum", products, [1, 2], keepdims=0))
+        terms.append(graph.add("ReduceSum", products, [-2, -1], keepdims=0))
     for layer in takewhile(bool, (section(f"layer{index}", tensors) for index in count())):
         state = graph.add(
             "Relu", graph.add("Gemm", state, matrices.from_tensors(layer), layer["bias"], transB=1)
         )
     if "output" in tensors:
-        terms.append(graph.add("MatMul", state, tensors["output"]))
+        terms.append(graph.add("MatMul", state, tensors["output"].T))
     return str(graph.add("Sum", *terms))
 
 
@@ -56,7 +58,7 @@ def _drop_dead_neurons(model: onnx.ModelProto) -> None:
         *(f"mlp.{part}.{index}" for index in range(depth) for part in ("weights", "biases")),
         "mlp.output",
     ]
-    if not all(name in stored for name in names):
+    if not all(name in stored for name in names) or len(stored["mlp.output"].dims) > 1:
         return
     *parts, output = (numpy_helper.to_array(stored[name]) for name in names)
     nothing = np.empty((0, 0))

@@ -14,14 +14,21 @@ from clickgate.config.values import MICROSECOND
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
 from clickgate.ingestion.stored.corrections import original
+from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.manifest import Manifest
 from clickgate.storage.partitions import Partition
 from clickgate.storage.stores import Storage
 from clickgate.training.data.dataset import Dataset, Shard
+from clickgate.training.data.late_events import rows_with_late_events
 from clickgate.training.data.shards import joined_shards
-from clickgate.training.data.split import Boundaries, choose_boundaries, partitions_within, rows_by_time
+from clickgate.training.data.split import (
+    Boundaries,
+    choose_boundaries,
+    partitions_within,
+    picked_rows,
+)
 
 _NEW_VALIDATION_SHARE = 0.2
 
@@ -36,16 +43,18 @@ def build_dataset(
     boundaries = boundaries or choose_boundaries(storage, config)
     schema = config.log_schema
     stored = partitions_within(storage.ledger, boundaries)
+    events = Events.of(storage, schema, boundaries.train_from)
 
     def joined(since: datetime, before: datetime) -> Iterator[Shard]:
         span, shard = Span(since, before - MICROSECOND), partial(Shard.of, objectives_of(schema))
-        return joined_shards(storage, config, features, stored, schema, span, shard)
+        return joined_shards(storage, config, features, stored, schema, span, shard, events)
 
     return Dataset.of_shards(
         folder,
         schema,
         joined(boundaries.train_from, boundaries.validation_from),
         joined(boundaries.validation_from, boundaries.holdout_from),
+        events.spans,
     )
 
 
@@ -61,13 +70,27 @@ def build_new_rows(
 
     Both parts will be learned, so a timestamp may be divided between them.
     """
-    schema, count = config.log_schema, count_new_rows(storage, boundaries, champion)
+    schema, count = config.log_schema, count_new_rows(storage, config, boundaries, champion)
+    spans = _new_spans(storage.ledger, boundaries, champion)
+    waits = max(objective.wait for objective in objectives_of(schema))
+    events = Events.of(
+        storage,
+        schema,
+        min(champion.seen_through - waits, *(p.first_time for some, _ in spans for p in some)),
+    )
     train_rows = count - max(min(round(_NEW_VALIDATION_SHARE * count), config.split.max_rows), 1)
     joined = chain.from_iterable(
         joined_shards(
-            storage, config, features, stored, schema, Span(since, before - MICROSECOND), lambda rows: rows
+            storage,
+            config,
+            features,
+            stored,
+            schema,
+            Span(since, before - MICROSECOND),
+            lambda rows: rows,
+            events,
         )
-        for stored, (since, before) in _new_spans(storage.ledger, boundaries, champion)
+        for stored, (since, before) in spans
     )
     rest = []
 
@@ -80,12 +103,18 @@ def build_new_rows(
                 return
             wanted -= frame.height
 
-    return Dataset.write(folder, schema, train(), chain(rest, joined))
+    dataset = Dataset.write(folder, schema, train(), chain(rest, joined), events.spans)
+    if (late := rows_with_late_events(storage, config, events, champion)).height:
+        dataset.add_late_rows(features.join(late, schema))
+    return dataset
 
 
-def count_new_rows(storage: Storage, boundaries: Boundaries, champion: Manifest) -> int:
+def count_new_rows(storage: Storage, config: Config, boundaries: Boundaries, champion: Manifest) -> int:
     return sum(
-        int(rows_by_time(storage, stored).filter(pl.col(TIME).is_between(*span, closed="left"))["rows"].sum())
+        picked_rows(storage, config, stored, config.log_schema, [])
+        .select(pl.col(TIME).is_between(*span, closed="left").sum())
+        .collect()
+        .item()
         for stored, span in _new_spans(storage.ledger, boundaries, champion)
     )
 

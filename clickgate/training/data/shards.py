@@ -11,6 +11,7 @@ from clickgate.config.schema import TIME, Schema
 from clickgate.config.values import MICROSECOND
 from clickgate.features.store import FeatureStore
 from clickgate.features.tables.pieces import Span
+from clickgate.labels.events.labelling import Events
 from clickgate.storage.partitions import Partition
 from clickgate.storage.stores import Storage
 from clickgate.training.data.split import rows_between, rows_by_time
@@ -31,6 +32,7 @@ def joined_shards(
     schema: Schema,
     span: Span,
     then: Callable[[pl.DataFrame], Answer],
+    events: Events | None = None,
 ) -> Iterator[Answer]:
     """Join the rows within `span` a shard at a time, and yield `then(shard)` in time order.
 
@@ -44,8 +46,10 @@ def joined_shards(
     starts = in_order.filter(_group(SHARD_ROWS).is_first_distinct())[TIME].to_list()
     shards = map(Span, starts, [*(start - MICROSECOND for start in starts[1:]), span.last])
 
+    events = events or Events.of(storage, schema, span.first)
+
     def join(shard: tuple[Span, list[Partition]]) -> Answer:
-        return then(features.join(rows_between(storage, config, shard[1], schema, *shard[0]), schema))
+        return then(features.join(rows_between(storage, config, shard[1], schema, *shard[0], events), schema))
 
     return workers.map(join, ((shard, _overlapping(inside, shard)) for shard in shards))
 

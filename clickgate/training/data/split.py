@@ -8,12 +8,14 @@ from typing import Literal
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, TIME, Schema
+from clickgate.config.schema import ID, TIME, Field, Schema
 from clickgate.config.split import Split
 from clickgate.config.values import MICROSECOND, Frozen
 from clickgate.errors import InputError
+from clickgate.features.selection import are_picked, fields_to_pick_by
 from clickgate.ingestion.stored import stored_settings
 from clickgate.ingestion.stored.fields import scan_as
+from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
 from clickgate.storage import extents, partitions
 from clickgate.storage.ledger import Ledger
@@ -93,10 +95,11 @@ def rows_for_margin(storage: Storage, config: Config) -> int:
         return config.split.max_rows
     newest = _newest(partitions.stored(storage.ledger, partitions.LOG), _RATE_ROWS)
     objective = objectives_of(config.log_schema).main
-    labels = pl.concat(partitions.scan(storage, p).select(objective.column) for p in newest).collect()
-    rarer = max(objective.task.evidence(labels.to_series().to_numpy()), 1) / labels.height
+    labels = picked_rows(storage, config, newest, config.log_schema, []).select(objective.column).collect()
+    count = max(objective.task.evidence(labels.to_series().to_numpy()), 1)
+    rarer, stored = count / max(labels.height, 1), sum(partition.rows for partition in newest)
     for_margin = (_STANDARD_ERRORS * _PAIRED_DEVIATION / config.gate.margin) ** 2 / max(1 - rarer, 0.5)
-    return math.ceil(max(for_margin, 2 * config.gate.min_clicks) / rarer)
+    return math.ceil(max(for_margin, 2 * config.gate.min_clicks) / (count / stored))
 
 
 def leaves_a_holdout(storage: Storage, config: Config, seen_through: datetime) -> bool:
@@ -138,11 +141,28 @@ def rows_between(
     schema: Schema,
     first: datetime,
     last: datetime,
+    events: Events | None = None,
 ) -> pl.DataFrame:
-    """The rows from `first` to `last`, sorted by time and then by id, however they were delivered."""
-    overlapping = [p for p in stored if p.last_time >= first and p.first_time <= last]
-    rows = scan_as(storage, config, overlapping or stored[:1], schema, schema.log_fields)
-    return rows.filter(pl.col(TIME).is_between(first, last)).sort(TIME, ID).collect()
+    """The labelled rows from `first` to `last` that `training.where` picks, sorted by time and then by id.
+
+    A caller that reads many stretches gives the `events`, so that they are surveyed once.
+    """
+    overlapping = [p for p in stored if p.last_time >= first and p.first_time <= last] or stored[:1]
+    rows = picked_rows(storage, config, overlapping, schema, schema.log_fields)
+    rows = rows.filter(pl.col(TIME).is_between(first, last)).sort(TIME, ID)
+    return (events or Events.of(storage, schema, first)).label(rows.collect())
+
+
+def picked_rows(
+    storage: Storage, config: Config, stored: Sequence[Partition], schema: Schema, fields: Sequence[Field]
+) -> pl.LazyFrame:
+    """As `scan_as`, but only the rows that `training.where` picks."""
+    rows = scan_as(storage, config, stored, schema, fields)
+    if config.where_schema is None:
+        return rows
+    # They are read apart, since `schema` may be an older version's, which reads the same columns otherwise.
+    read = scan_as(storage, config, stored, config.log_schema, fields_to_pick_by(config)).collect()
+    return rows.collect().filter(are_picked(config, read)).lazy()
 
 
 def rows_by_time(storage: Storage, stored: Sequence[Partition]) -> pl.DataFrame:

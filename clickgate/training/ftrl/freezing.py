@@ -30,7 +30,7 @@ def freeze(machine: FactorizationMachine, dataset: Dataset, parts: Sequence[Part
     """Export `machine`, which has learned these `parts`. Returns what was added to its outputs."""
     machine.export(path)
     model = load(path)
-    level = level_on_training_rows(dataset, model.outputs)
+    level = level_on_training_rows(dataset, dataset.objectives.main, model.outputs)
     if "validation" in parts:
         frames, user = dataset.frames("validation"), dataset.schema.columns.user
         level = level.after(dataset.objectives.main, user, frames, model.outputs)

@@ -16,11 +16,11 @@ from pathlib import Path
 import polars as pl
 
 from clickgate.config import Config
+from clickgate.config.families import ONE_OBJECTIVE_ONLY
 from clickgate.config.schema import Schema
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError, InputError
 from clickgate.features.store import FeatureStore
-from clickgate.ingestion.stored.fields import scan_as
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.objectives import having_learned, objectives_of
 from clickgate.runtime.progress import progress_bar
@@ -29,6 +29,7 @@ from clickgate.storage import partitions, records
 from clickgate.storage.files import Files
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
+from clickgate.training.data.split import picked_rows
 from clickgate.training.ftrl.progressive import LearnerUpdate, Progressive
 
 FORMAT = 1
@@ -89,6 +90,8 @@ def update(
     storage: Storage, config: Config, features: FeatureStore, *, restart: bool = False
 ) -> LearnerUpdate:
     """Learn the partitions that are new or corrected, oldest first. `restart` forgets everything."""
+    if config.objectives:
+        raise InputError(f"{ONE_OBJECTIVE_ONLY}.")
     schema = config.log_schema
     with storage.ledger.lock("update"):
         learner = _learner_to_advance(storage, config, restart)
@@ -102,7 +105,7 @@ def update(
             machine = _restored(storage.files, config, learner)
             with progress_bar("FTRL", rows) as advance:
                 for partition in new:
-                    stored = scan_as(storage, config, [partition], schema, schema.log_fields).collect()
+                    stored = picked_rows(storage, config, [partition], schema, schema.log_fields).collect()
                     joined = features.join(stored, schema)
                     progressive.add(stored, machine.learn(joined))
                     learner = _after(learner, partition).model_copy(update={"log_schema": machine.schema})
@@ -147,6 +150,7 @@ def _shape(config: Config) -> dict[str, object]:
     return {
         "ftrl.embedding_size": config.ftrl.embedding_size,
         "ftrl.hashing": config.ftrl.hashing.model_dump(mode="json"),
+        "training.where": config.training.where,
     }
 
 
@@ -155,13 +159,13 @@ def _learner_to_advance(storage: Storage, config: Config, restart: bool) -> Lear
     learner, schema, shape = current(storage.ledger), config.log_schema, _shape(config)
     blank = Learner(
         generation=learner.generation + 1 if learner else 1,
-        log_schema=having_learned(schema, lowest_label=math.inf),
+        log_schema=having_learned(schema, [math.inf]),
         shape=shape,
         side_removals=_side_removals(storage.ledger, schema),
     )
     if learner is None or restart:
         return blank
-    changed = [key for key, value in shape.items() if learner.shape[key] != value]
+    changed = [key for key, value in shape.items() if learner.shape.get(key) != value]
     learned = {"cell_rules", "never_negative"}
     if learner.log_schema.model_dump(exclude=learned) != schema.model_dump(exclude=learned):
         changed.append("the task, columns, derived, entities or clicks.wait")

@@ -20,16 +20,18 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.pruning import Part as PrunedPart
+from clickgate.config.schema import WEIGHT
 from clickgate.models.export import round_tables
 from clickgate.models.families import FAMILIES
 from clickgate.models.weights import Trained
+from clickgate.objectives import Objectives, by_objective
 from clickgate.objectives.metrics import AnyFloats
 from clickgate.training.data.dataset import Dataset, Part
 from clickgate.training.first_level import level_on_training_rows
 from clickgate.training.networks.evidence import evidence_of, for_vocabulary, resume
 from clickgate.training.networks.linear.backfitting import backfit
 from clickgate.training.networks.linear.priors import Anchored, LinearEvidence
-from clickgate.training.networks.loss import loss_of
+from clickgate.training.networks.loss import losses_of
 from clickgate.training.networks.optimisers.row_optimiser import RowAdagrad
 from clickgate.training.networks.proving import Proof
 from clickgate.training.networks.pruning.pruner import Pruner
@@ -48,12 +50,38 @@ def levelled(model: Trained, dataset: Dataset) -> Trained:
 
     A model without a level has just learned the training rows. To one with a level all the rows are new.
     """
-    frames = chain(dataset.frames("train") if model.level else (), dataset.frames("validation"))
-    known = model.level or level_on_training_rows(dataset, model.outputs)
-    level = known.after(dataset.objectives.main, dataset.schema.columns.user, frames, model.outputs)
-    network = copy.deepcopy(model.network)
-    network.shift += level.offset
-    return replace(model, network=network, level=level.applied())
+    network, levels = copy.deepcopy(model.network), []
+    for place, objective in enumerate(model.objectives):
+        own = model.outputs_for(objective)
+        frames = chain(dataset.frames("train") if model.levels else (), dataset.frames("validation"))
+        known = model.levels[place] if model.levels else level_on_training_rows(dataset, objective, own)
+        level = known.after(objective, dataset.schema.columns.user, frames, own)
+        network.shift.view(-1)[place] += level.offset
+        levels.append(level.applied())
+    return replace(model, network=network, levels=tuple(levels))
+
+
+def with_late_events(
+    model: Trained, sparsity: Mapping[str, float], dataset: Dataset, config: Config, folder: Path
+) -> Trained:
+    """A copy of `model` in which the further objectives' linear terms have learned the `late` rows."""
+    if not dataset.shards("late") or "prior" not in model.evidence:
+        return model
+    model = replace(model, network=copy.deepcopy(model.network))
+    # Their labels say what has changed, so whether one objective has followed another is in them already.
+    unlinked = Objectives(replace(objective, after=None) for objective in model.objectives)
+    late, usual = (dataset.scan(part).select(pl.mean(WEIGHT)).collect().item() for part in ("late", "train"))
+    with encoding_to_disk(model.encoder, unlinked, folder) as encode:
+        rows, others = encode(dataset.frames("late")), encode([_rows_beside(dataset, "train")])
+        rows = replace(rows, weights=rows.weights * (late / (usual or 1)), parents=model.objectives.parents)
+        with _keeping_the_level(model, others, others):
+            trainer = Trainer(
+                model.network, model.encoder, rows, losses_of(model), recipe_for(config, len(rows))
+            )
+            linear = _correct_linear_term(trainer, model, "L" in sparsity, folder, first_objective=1)
+    model.network.eval()
+    assert linear is not None
+    return replace(model, evidence=model.evidence | {"curvature": linear.curvature.astype(np.float32)})
 
 
 def catch_up(
@@ -62,15 +90,15 @@ def catch_up(
     """A copy of `model` that has also learned `part`. `folder` is for scratch files."""
     earlier_rows = round(float(model.evidence["counts"][: model.encoder.offsets[1]].sum(dtype=np.float64)))
     model = _with_new_values(model, dataset, part, config)
-    network, loss = model.network.to(choose_device(config.training.device)), loss_of(model)
-    with encoding_to_disk(model.encoder, model.objectives.main, folder) as encode:
+    network, losses = model.network.to(choose_device(config.training.device)), losses_of(model)
+    with encoding_to_disk(model.encoder, model.objectives, folder) as encode:
         rows, others = encode(dataset.frames(part)), encode([_rows_beside(dataset, part)])
         total = earlier_rows + len(rows)
         recipe = recipe_for(config, total).for_catching_up(len(rows), total)
         if "D" in sparsity:  # the few neurons that are left cannot stand in for each other
             recipe = replace(recipe, dropout=0.0)
         with _keeping_the_level(model, rows, others):
-            trainer = Trainer(network, model.encoder, rows, loss, recipe)
+            trainer = Trainer(network, model.encoder, rows, losses, recipe)
             resume(trainer, model.evidence)
             linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)
             held, proof = cast(dict[PrunedPart, float], dict(sparsity)), Proof(trainer)
@@ -98,17 +126,24 @@ def _keeping_the_level(model: Trained, rows: EncodedRows, others: EncodedRows) -
     Rows that were just learned overstate the change, and over many retrains that would add up. So `others`
     decide, as far as that can explain their difference. Beyond it they are other traffic than `rows`.
     """
-    network, loss, task = model.network, loss_of(model), model.objectives.main.task
+    network, losses = model.network, losses_of(model)
 
-    def outputs(of: EncodedRows) -> AnyFloats:
-        return loss.shift + loss.scale * outputs_of(network, of)
+    def outputs(of: EncodedRows) -> list[AnyFloats]:
+        both = zip(losses, by_objective(outputs_of(network, of)), strict=True)
+        return [loss.shift + loss.scale * own for loss, own in both]
 
-    bias, before = network.bias.detach().clone(), [(one, task.scores(outputs(one))) for one in (rows, others)]
+    bias, before = network.bias.detach().clone(), [outputs(one) for one in (rows, others)]
     yield
     network.bias.data.copy_(bias)
-    own, other = (task.level_error(scores, outputs(one), one.weights).value for one, scores in before)
-    limit = _MOST_OPTIMISM * task.level_unit(rows.targets)
-    network.shift += min(max(other, own - limit), own + limit)
+    after = [outputs(one) for one in (rows, others)]
+    for place, (objective, measured) in enumerate(zip(model.objectives, rows.by_objective(), strict=True)):
+        task = objective.task
+        own, other = (
+            task.level_error(task.scores(then[place]), now[place], one.weights).value
+            for one, then, now in zip((rows, others), before, after, strict=True)
+        )
+        limit = _MOST_OPTIMISM * task.level_unit(measured.targets)
+        network.shift.view(-1)[place] += min(max(other, own - limit), own + limit)
 
 
 def _with_new_values(model: Trained, dataset: Dataset, part: Part, config: Config) -> Trained:
@@ -126,7 +161,7 @@ def _with_new_values(model: Trained, dataset: Dataset, part: Part, config: Confi
 
 
 def _correct_linear_term(
-    trainer: Trainer, model: Trained, is_pruned: bool, folder: Path
+    trainer: Trainer, model: Trained, is_pruned: bool, folder: Path, first_objective: int = 0
 ) -> LinearEvidence | None:
     table, encoder = trainer.tables.get("linear"), model.encoder
     if not isinstance(table, RowAdagrad):
@@ -134,11 +169,16 @@ def _correct_linear_term(
     prior, curvature = (model.evidence[name].astype(np.float64) for name in LinearEvidence._fields)
     precisions = prior + curvature
     if is_pruned:
-        zeros = table.table.weight[: encoder.feature_count, 0].cpu().numpy() == 0
-        precisions[zeros] = 1e30
-    priors = [Anchored(own) for own in np.split(precisions, encoder.offsets[1:-1])]
+        zeros = table.table.weight[: encoder.feature_count].cpu().numpy() == 0
+        precisions[zeros.reshape(precisions.shape)] = 1e30
+    priors = [
+        [Anchored(own) for own in np.split(of_objective, encoder.offsets[1:-1])]
+        if place >= first_objective
+        else []
+        for place, of_objective in enumerate(by_objective(precisions))
+    ]
     curvature += backfit(trainer, encoder, priors, trainer.training_outputs(), folder)
     if is_pruned:
-        table.table.weight.data[np.flatnonzero(zeros)] = 0
+        table.table.weight.data[np.nonzero(zeros)] = 0
     table.freeze(encoder.feature_count)
     return LinearEvidence(prior, curvature)

@@ -72,18 +72,21 @@ class Epochs:
             yield
 
     def _validate(self) -> None:
-        trainer, loss, epoch = self._trainer, self._trainer.loss, self.progress.epochs + 1
+        trainer, epoch = self._trainer, self.progress.epochs + 1
         candidate = trainer.network if self._average is None else self._average
-        outputs = outputs_of(candidate, self._validation)
+        each = trainer.losses.each(self._validation, outputs_of(candidate, self._validation))
         # The level and the scale are left out of the choice, since calibration sets them.
-        rows, tempered = self._validation, loss.tempered(self._validation, outputs)
-        mean_loss = trainer.ranks.broadcast(tempered.mean(rows, tempered.centred(rows, outputs)))
+        tempered = [(loss.tempered(rows, outputs), rows, outputs) for loss, rows, outputs in each]
+        total = sum(
+            loss.weight * loss.total(rows, loss.centred(rows, outputs)) for loss, rows, outputs in tempered
+        )
+        mean_loss = trainer.ranks.broadcast(total / len(self._validation))
         if not math.isfinite(mean_loss):
             raise ClickgateError(
                 f"The validation loss is NaN after epoch {epoch}. Lower training.learning_rate."
             )
-        measure = loss.metric(self._validation, outputs)
-        trainer.ranks.log(f"Epoch {epoch}: validation {loss.task.metric} {measure:.4f}")
+        measure, *_ = measures = [loss.metric(rows, outputs) for loss, rows, outputs in each]
+        trainer.ranks.log(f"Epoch {epoch}: validation {trainer.losses.in_words(measures)}")
         changes: dict[str, object] = {"epochs": epoch, "curve": (*self.progress.curve, measure)}
         if self.progress.best_loss is None or mean_loss < self.progress.best_loss:
             restore(self.best.state_dict(), candidate.state_dict())

@@ -5,7 +5,7 @@ Each array has one number for each row of the tables:
     counts              how often the feature has occurred
     TABLE.squares       Adagrad's sum of squared gradients
     TABLE.penalty       the L2 penalty that the feature pays over all its rows
-    prior, curvature    together, the precision of its linear weight
+    prior, curvature    together, the precision of its linear weight (one for each objective)
 """
 
 import numpy as np
@@ -53,6 +53,6 @@ def for_vocabulary(evidence: Evidence, sources: NDArray[np.int64], is_new: NDArr
     return {
         name: array[sources]
         if name.endswith(("prior", "penalty"))
-        else np.where(is_new, np.float32(0), array[sources])
+        else np.where(is_new.reshape(-1, *[1] * (array.ndim - 1)), np.float32(0), array[sources])
         for name, array in evidence.items()
     }

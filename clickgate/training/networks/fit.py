@@ -19,7 +19,7 @@ from clickgate.training.networks.checkpoint import checkpoint_for
 from clickgate.training.networks.epochs import Epochs
 from clickgate.training.networks.evidence import evidence_of
 from clickgate.training.networks.linear.linear_term import fit_linear_term
-from clickgate.training.networks.loss import loss_for
+from clickgate.training.networks.loss import losses_for
 from clickgate.training.networks.ranks import Ranks
 from clickgate.training.networks.recipe import embedding_size, recipe_for
 from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
@@ -45,10 +45,10 @@ def fit(
     if ranks.size < config.training.ranks:
         return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
     encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
-    with encoding_to_disk(encoder, dataset.objectives.main, out) as encode:
+    with encoding_to_disk(encoder, dataset.objectives, out) as encode:
         train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
         trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
-        network, loss = trainer.network, trainer.loss
+        network = trainer.network
         warm = start_from is not None and copy_weights(network, encoder, load(start_from))
         if warm:
             ranks.log("Starting from an earlier model's weights")
@@ -59,14 +59,15 @@ def fit(
         epochs.run(watch)
         ranks.check_weights_equal(network)
         outputs = outputs_of(epochs.best, validation)
-    calibrate(epochs.best, loss.tempered(validation, outputs), validation, outputs)
+    calibrate(epochs.best, trainer.losses, validation, outputs)
+    loss, rows, main_outputs = trainer.losses.each(validation, outputs)[0]
     if ranks.is_first:
         (out / CURVE_FILE).write_text(json.dumps(epochs.progress.curve), encoding="utf-8")
         Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(
             out / DENSE_WEIGHTS_FILE
         )
     return {
-        f"dense_{loss.task.metric.lower()}": loss.metric(validation, outputs),
+        f"dense_{loss.task.metric.lower()}": loss.metric(rows, main_outputs),
         "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
     } | ({"ranks": ranks.size, "bytes_a_step": trainer.sent_bytes} if ranks.size > 1 else {})
@@ -78,6 +79,7 @@ def new_network(config: Config, encoder: Encoder) -> Network:
         offsets=tuple(map(int, encoder.offsets)),
         slot_fields=tuple(map(int, encoder.slot_fields)),
         embedding_size=embedding_size(config, len(encoder.fields), encoder.feature_count),
+        objectives=len(config.objective_names),
         **config.training.model_dump(include=set(Shape.model_fields) - {"embedding_size"}),
     )
     torch.manual_seed(config.seed % 2**32)
@@ -87,9 +89,9 @@ def new_network(config: Config, encoder: Encoder) -> Network:
 def new_trainer(config: Config, encoder: Encoder, train: EncodedRows, total_rows: int) -> Trainer:
     """A trainer for a new network. `train` is this rank's share of `total_rows`."""
     ranks, network = Ranks.current(), new_network(config, encoder).to(choose_device(config.training.device))
-    loss = ranks.broadcast(loss_for(objectives_of(config.log_schema).main, train))
-    trainer = Trainer(network, encoder, train, loss, recipe_for(config, total_rows))
-    network.bias.data.fill_(loss.first_bias)
+    losses = ranks.broadcast(losses_for(objectives_of(config.log_schema), train))
+    trainer = Trainer(network, encoder, train, losses, recipe_for(config, total_rows))
+    network.bias.data.view(-1).copy_(torch.tensor([loss.first_bias for loss in losses]))
     if trainer.recipe.adaptive and network.embedded:
         trainer.feature_counts.start_numbers_in_order(network.named_tables()["embeddings"].weight)
     return trainer

@@ -54,9 +54,9 @@ class Proof:
         network, before = self._trainer.network, self._before.uncalibrated(batch.ids, batch.values)
         change = network.eval().uncalibrated(batch.ids, batch.values) - before
         network.train()
-        slopes, curvatures = (
-            d * batch.weights for d in self._trainer.loss.derivatives(before, batch.targets)
-        )
-        change -= (curvatures @ change) / curvatures.sum().clamp(min=1e-9)  # the level is set apart from this
+        derivatives = self._trainer.losses.derivatives(before, batch, self._trainer.rows.parents)
+        # The level is set apart from this.
+        change -= (derivatives[1] * change).sum(0) / derivatives[1].sum(0).clamp(min=1e-9)
+        slopes, curvatures, change = (tensor.flatten() for tensor in (*derivatives, change))
         sums = -slopes @ change, curvatures @ change.square(), slopes @ slopes, curvatures.sum()
         self._sums += torch.stack(sums).cpu()

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from clickgate.config.schema import WEIGHT
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.objectives import Objective
+from clickgate.objectives import Objectives
+from clickgate.objectives.maturity import label_so_far, maturity
 from clickgate.runtime.threads import in_parallel
 
 CHUNK_ROWS = 262_144
@@ -31,26 +32,41 @@ class Batch:
     values: Tensor
     targets: Tensor
     weights: Tensor
+    maturity: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device) for tensor in (self.ids, self.values, self.targets, self.weights)))
+        return Batch(*(tensor.to(device) for tensor in vars(self).values() if tensor is not None))
 
 
 @dataclass(frozen=True)
 class EncodedRows:
-    """Labels and weights, 8 bytes a row, stay in memory; ids and values do not."""
+    """Labels and weights, a few bytes a row, stay in memory; ids and values do not."""
 
     file: IO[bytes]
     slots: int
     targets: NDArray[np.float32]
+    """[rows], or [rows, objectives] for several objectives."""
     weights: NDArray[np.float32]
     """Scaled to a mean of 1, so that a penalty means the same whatever their unit."""
+
+    maturity: NDArray[np.float32] | None = None
+    """For several objectives, the share of each target that is known (see `objectives/maturity.py`)."""
+    parents: tuple[int | None, ...] = ()
+    """For each of several objectives, the place of the one that it can only follow."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
-    def with_targets(self, targets: NDArray[np.floating]) -> "EncodedRows":
-        return replace(self, targets=targets.astype(np.float32))
+    def by_objective(self) -> list["EncodedRows"]:
+        """The rows as each objective is measured on them. It is `maturity.as_measured` for arrays."""
+        if self.maturity is None:
+            return [self]
+        found = []
+        for targets, known, parent in zip(self.targets.T, self.maturity.T, self.parents, strict=True):
+            weights = self.weights * known * (1 if parent is None else self.targets[:, parent])
+            labels = np.divide(targets, known, out=np.zeros_like(targets), where=known > 0)
+            found.append(EncodedRows(self.file, self.slots, labels, weights))
+        return found
 
     def steps_per_epoch(self, batch_size: int) -> int:
         return sum(math.ceil(len(chunk) / batch_size) for chunk in self._chunks())
@@ -85,35 +101,44 @@ class EncodedRows:
         both = records.take(picked, axis=0)
         ids, values = both[:, 0].copy(), both[:, 1].view(np.float32).copy()
         arrays = ids, values, self.targets[rows.start + picked], self.weights[rows.start + picked]
-        return Batch(*map(torch.from_numpy, arrays))
+        known = () if self.maturity is None else [self.maturity[rows.start + picked]]
+        return Batch(*map(torch.from_numpy, (*arrays, *known)))
 
 
 @contextmanager
 def encoding_to_disk(
-    encoder: Encoder, objective: Objective, folder: Path
+    encoder: Encoder, objectives: Objectives, folder: Path
 ) -> Iterator[Callable[[Iterable[pl.DataFrame]], EncodedRows]]:
-    """Yield a function that encodes frames, with `objective`'s labels as their targets.
+    """Yield a function that encodes frames, with the labels of `objectives` as their targets.
 
     It writes to a nameless file in `folder`, so a killed run leaves nothing behind.
     """
     with ExitStack() as files:
         yield lambda frames: _encode(
-            frames, encoder, objective, files.enter_context(tempfile.TemporaryFile(dir=folder))
+            frames, encoder, objectives, files.enter_context(tempfile.TemporaryFile(dir=folder))
         )
 
 
 def _encode(
-    frames: Iterable[pl.DataFrame], encoder: Encoder, objective: Objective, file: IO[bytes]
+    frames: Iterable[pl.DataFrame], encoder: Encoder, objectives: Objectives, file: IO[bytes]
 ) -> EncodedRows:
-    labels, weights = [], []
+    labels, known, weights = [], [], []
     pieces = (piece for frame in frames for piece in [*frame.iter_slices(_ENCODED_ROWS)] or [frame])
     for frame, records in in_parallel(lambda piece: (piece, _records(encoder, piece)), pieces):
         file.write(records.data)
-        labels.append(frame[objective.column].to_numpy())
+        labels.append(frame.select(label_so_far(one).alias(one.name) for one in objectives).to_numpy())
+        if objectives.further:
+            known.append(frame.select(maturity(one).alias(one.name) for one in objectives).to_numpy())
         weights.append(frame[WEIGHT].to_numpy())
     weight = np.concatenate(weights, dtype=np.float32)
     weight /= weight.mean(dtype=np.float64) or 1
-    return EncodedRows(file, len(encoder.slot_fields), np.concatenate(labels, dtype=np.float32), weight)
+    targets = np.concatenate(labels, dtype=np.float32).reshape(-1, *objectives.axis)
+    rows = EncodedRows(file, len(encoder.slot_fields), targets, weight)
+    return (
+        replace(rows, maturity=np.concatenate(known, dtype=np.float32), parents=objectives.parents)
+        if known
+        else rows
+    )
 
 
 def _records(encoder: Encoder, frame: pl.DataFrame) -> NDArray[np.int32]:

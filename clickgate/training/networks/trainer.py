@@ -12,10 +12,11 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import EmbeddingTable, Lookup, Network
 from clickgate.models.weights import SCORING_ROWS
+from clickgate.objectives.metrics import AnyFloats
 from clickgate.scoring.file import within
 from clickgate.training.networks.checkpoint import Tensors
 from clickgate.training.networks.feature_counts import FeatureCounts
-from clickgate.training.networks.loss import Loss
+from clickgate.training.networks.loss import Losses
 from clickgate.training.networks.optimisers.adam import Adam
 from clickgate.training.networks.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
 from clickgate.training.networks.ranks import Ranks
@@ -27,9 +28,9 @@ class Trainer:
     """All that is random in a step follows from the seed and `steps`, so a run can be resumed exactly."""
 
     def __init__(
-        self, network: Network, encoder: Encoder, rows: EncodedRows, loss: Loss, recipe: Recipe
+        self, network: Network, encoder: Encoder, rows: EncodedRows, losses: Losses, recipe: Recipe
     ) -> None:
-        self.network, self.rows, self.loss, self.recipe = network, rows, loss, recipe
+        self.network, self.rows, self.losses, self.recipe = network, rows, losses, recipe
         self.ranks = Ranks.current()
         self.steps = 0
         self.sent_bytes = 0
@@ -62,9 +63,11 @@ class Trainer:
                 f"The loss became NaN at step {self.steps + 1}. Lower training.learning_rate, and check the "
                 "labels and weights for extreme values."
             )
-        slopes = self.loss.derivatives(outputs.detach(), batch.targets)[0] * batch.weights
+        slopes = self.losses.derivatives(outputs.detach(), batch, self.rows.parents)[0]
         # Given as a third argument, the slopes would have torch import its compiler.
-        gradients = torch.autograd.grad(outputs @ slopes, [*pooled.values(), *self._dense])
+        gradients = torch.autograd.grad(
+            outputs.flatten() @ slopes.flatten(), [*pooled.values(), *self._dense]
+        )
         if ranks.size > 1:
             sent = sum(tensor.nbytes for tensor in (lookup.ids, lookup.values, *gradients))
             self.sent_bytes = max(self.sent_bytes, sent)
@@ -123,10 +126,12 @@ def outputs_of(network: Network, rows: EncodedRows) -> NDArray[np.float32]:
     return torch.cat(outputs).numpy()
 
 
-def calibrate(network: Network, loss: Loss, validation: EncodedRows, outputs: NDArray[np.float32]) -> None:
-    """Set the network's shift and scale so that its mean score on `validation` is the mean label."""
-    network.shift.fill_(loss.shift + loss.offset(validation, outputs))
-    network.scale.fill_(loss.scale)
+def calibrate(network: Network, losses: Losses, validation: EncodedRows, outputs: AnyFloats) -> None:
+    """Set each objective's shift and scale, so that its mean score on `validation` is the mean label."""
+    for place, (loss, rows, own) in enumerate(losses.each(validation, outputs)):
+        tempered = loss.tempered(rows, own)
+        network.shift.view(-1)[place] = tempered.shift + tempered.offset(rows, own)
+        network.scale.view(-1)[place] = tempered.scale
 
 
 def choose_device(setting: str) -> torch.device:

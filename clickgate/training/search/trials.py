@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pydantic
+
 from clickgate.config import Config
 from clickgate.config.changes import differences
 from clickgate.config.loading import override
@@ -14,8 +17,8 @@ from clickgate.errors import InputError
 from clickgate.features.store import FeatureStore
 from clickgate.ingestion.stored import stored_settings
 from clickgate.objectives.comparing import Difference
-from clickgate.objectives.metrics import Floats
-from clickgate.scoring.model import CompiledModel
+from clickgate.objectives.metrics import Measures
+from clickgate.scoring.model import CompiledModel, Scores
 from clickgate.storage import partitions
 from clickgate.storage.manifest import Onset
 from clickgate.storage.stores import Storage
@@ -26,12 +29,31 @@ from clickgate.training.data.planning import PlannedRows
 from clickgate.training.identity import model_settings
 from clickgate.training.older_rows import choose_older_share, thinned
 from clickgate.training.search.building import assess, one_window_earlier, train_dense, train_pruned
-from clickgate.training.validation import Validation, gate_measure, score_validation
+from clickgate.training.validation import Validation, gate_measure
 
 logger = logging.getLogger(__name__)
 
-_SHAPING = {"model", "seed", "derived", "columns", "entities", "encoding", "training", "pruning", "ftrl"}
+_SHAPING = {
+    "model",
+    "seed",
+    "derived",
+    "columns",
+    "objectives",
+    "entities",
+    "encoding",
+    "training",
+    "pruning",
+    "ftrl",
+}
 """The sections that change a model and leave its rows as they are."""
+
+
+class FurtherResult(Frozen):
+    """How a trial did on one further objective."""
+
+    measures: Measures
+    gain: Difference | None
+    """The gain in AUC over today's settings (for RMSE, as a share), if they have the objective too."""
 
 
 class Trial(Frozen):
@@ -50,6 +72,8 @@ class Trial(Frozen):
     """Which of those four the gate goes by."""
     gain: Difference | None
     """The gain in `measure` over today's settings (for RMSE, as a share), with a 95% interval by user."""
+    objectives: dict[str, FurtherResult] = pydantic.Field({}, exclude_if=lambda results: not results)
+    """The result on each further objective."""
     weight_bytes: int
     microseconds_per_row: float
     within_budget: bool
@@ -63,7 +87,7 @@ def with_changes(storage: Storage, today: Config, changes: Mapping[str, Any], or
     """Today's settings with `changes`. A change that would alter the rows is refused, naming `origin`."""
     config = override(today, changes, origin)
     changed = differences(today.model_dump(mode="json"), config.model_dump(mode="json"))
-    fixed = [key for key in changed if key.partition(".")[0] not in _SHAPING]
+    fixed = [key for key in changed if key.partition(".")[0] not in _SHAPING or key == "training.where"]
     sides = (partitions.side_table(name) for name, entity in today.entities.items() if entity.fields)
     for kind in (partitions.LOG, *sides):
         fixed += stored_settings.differences(*(stored_settings.today(one, kind) for one in (today, config)))
@@ -131,20 +155,38 @@ class Bench:
             yield trial
 
     def _run(
-        self, name: str, config: Config, baseline: Config, validation: Validation, rival: Floats | None
-    ) -> tuple[Trial, Floats]:
+        self, name: str, config: Config, baseline: Config, validation: Validation, rival: Scores | None
+    ) -> tuple[Trial, Scores]:
         logger.info(f"Trying {name}")
         earlier, whole = self.datasets(config)
         model, sparsity = self.build(earlier, config)
-        scores, found = score_validation(whole, model.score), assess(model, whole.frames("validation"))
+        shards = [model.score_objectives(frame) for frame in whole.frames("validation")]
+        scores = {name: np.concatenate([shard[name] for shard in shards]) for name in model.objectives.names}
+        main, found, own = (
+            model.objective.name,
+            assess(model, whole.frames("validation")),
+            Validation(whole, config),
+        )
+        further = {}
+        for objective in model.objectives.further:
+            rows, theirs = own.rows.of(objective), (rival or {}).get(objective.name)
+            gain = None
+            if theirs is not None and rows.scarcest:
+                gain = Difference.of(
+                    (rows.quality(scores[objective.name]) - rows.quality(theirs)).estimate(rows.users)
+                )
+            further[objective.name] = FurtherResult(measures=rows.measure(scores[objective.name]), gain=gain)
         trial = Trial(
             name=name,
             differs=differences(*(one.model_dump(mode="json") for one in (baseline, config))),
             model=config.model,
             sparsity=sparsity,
-            **validation.rows.measure(scores).model_dump(include={"auc", "grouped_auc", "log_loss", "rmse"}),
+            **validation.rows.measure(scores[main]).model_dump(
+                include={"auc", "grouped_auc", "log_loss", "rmse"}
+            ),
             measure=gate_measure(config),
-            gain=None if rival is None else Difference.of(validation.gain(scores, rival)),
+            gain=None if rival is None else Difference.of(validation.gain(scores[main], rival[main])),
+            objectives=further,
             weight_bytes=found.weight_bytes,
             microseconds_per_row=found.microseconds_per_row,
             within_budget=is_within_budget(config, found.weight_bytes, found.microseconds_per_row),

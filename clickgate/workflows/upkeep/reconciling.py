@@ -28,8 +28,6 @@ from clickgate.storage.stores import Storage
 from clickgate.workflows.upkeep import inventory, upgrades
 from clickgate.workflows.workspace import Workspace
 
-_TRAFFIC = (partitions.PREDICTIONS, partitions.FEEDBACK)
-
 
 @dataclass(frozen=True)
 class LedgerChanges:
@@ -100,7 +98,7 @@ def _without_receipt(workspace: Workspace, *, traffic_only: bool) -> list[Partit
     """Describe the stored partitions that neither the ledger nor a receipt knows, oldest first."""
     found = []
     for path in inventory.take(workspace, checksum_bytes=0).unknown:
-        if path.split("/")[1] in _TRAFFIC or not traffic_only:
+        if _is_traffic(path.split("/")[1]) or not traffic_only:
             with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):  # It stays unknown.
                 found += _partition_in(workspace, path, traffic_only)
     return sorted(found, key=lambda partition: (partition.created, partition.first_time))
@@ -114,5 +112,10 @@ def _partition_in(workspace: Workspace, path: str, traffic_only: bool) -> list[P
     earliest = pl.min_horizontal(name for name in (TIME, LOGGED) if name in rows.columns)
     first, last = rows.select(first=earliest.min(), last=pl.col(TIME).max()).row(0)
     created = datetime.fromisoformat(notes["created"]) if "created" in notes else min(last, workspace.now())
-    batch = None if kind in _TRAFFIC else upgrades.batch_of(path, rows)
+    batch = None if _is_traffic(kind) else upgrades.batch_of(path, rows)
     return [Partition(kind, path, rows.height, first, last, created, batch)]
+
+
+def _is_traffic(kind: str) -> bool:
+    """Whether the service writes partitions of this kind, which then have no batch and no receipt."""
+    return kind == partitions.PREDICTIONS or partitions.follows_impressions(kind)

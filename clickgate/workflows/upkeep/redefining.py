@@ -131,7 +131,8 @@ def _mark_half_done(workspace: Workspace, changed: Mapping[str, Changes], connec
 
 def _changes(workspace: Workspace) -> dict[str, Changes]:
     config = workspace.config
-    kinds = [*partitions.WITH_IDS, *map(partitions.side_table, config.entities)]
+    kinds = [partitions.LOG, partitions.IMPRESSIONS, partitions.FEEDBACK]
+    kinds += [*map(partitions.events, config.objectives), *map(partitions.side_table, config.entities)]
     return {kind: stored_settings.changes(workspace.storage, workspace.config, kind) for kind in kinds}
 
 

@@ -67,7 +67,7 @@ def _look_back(workspace: Workspace) -> timedelta:
     served = deployments.protected(workspace.ledger, config.gate, config.retention.rollbacks)
     schemas = [v.manifest.log_schema for v in versions.kept(workspace.ledger) if v.name in served]
     every = (view for schema in (config.log_schema, *schemas) for view in views(schema))
-    return max((view.ttl + view.click_wait for view in every if view.ttl), default=timedelta(0))
+    return max((view.ttl + view.wait for view in every if view.ttl), default=timedelta(0))
 
 
 def _before(time: datetime, age: timedelta) -> datetime:

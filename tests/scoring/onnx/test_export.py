@@ -294,7 +294,7 @@ def test_derived_fields_and_recent_clicks_are_inputs_and_a_watch_time_stops_at_z
     assert {"hour", "user_recent"} <= {given["name"] for given in described["inputs"]}
 
     workspace = make_workspace("demo", entities={}, task="regression")
-    vars(workspace.config)["log_schema"] = having_learned(workspace.config.log_schema, lowest_label=0)
+    vars(workspace.config)["log_schema"] = having_learned(workspace.config.log_schema, [0])
     name, _ = add_network(workspace, stored_log(workspace), tmp_path)
     described = json.loads(
         clickgate.export(workspace.root, name, tmp_path / "m.onnx").description.read_text()

@@ -14,10 +14,12 @@ from typing import IO
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from clickgate.config.schema import Kind
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.row_kernels import Floats, Ids, kernel
+from clickgate.objectives import by_objective
 from clickgate.training.networks.linear.priors import Curve, Doubles, Independent, Prior, Quadratic, Ridge
 from clickgate.training.networks.rows import EncodedRows
 from clickgate.training.networks.trainer import Trainer
@@ -39,35 +41,43 @@ def first_priors(encoder: Encoder) -> list[Curve | Independent]:
 
 
 def backfit(
-    trainer: Trainer, encoder: Encoder, priors: Sequence[Prior], outputs: Floats, folder: Path
+    trainer: Trainer, encoder: Encoder, priors: Sequence[Sequence[Prior]], outputs: Floats, folder: Path
 ) -> Doubles:
-    """Add to the linear term and the bias what the training rows' present `outputs` leave unexplained.
+    """Add to the linear terms and the biases what the training rows' present `outputs` leave unexplained.
 
-    `outputs` are kept up to date. Returns the loss's second derivative by each weight.
+    Each objective has a prior for every field, or none if its term is to stay as it is. `outputs` are kept up
+    to date. Returns the loss's second derivative by each weight.
     """
-    curvatures = {}
-    weights, bias = np.zeros(encoder.feature_count), 0.0
+    network, own_outputs = trainer.network, np.ascontiguousarray(by_objective(outputs))
+    weights, curvatures = np.zeros((2, len(priors), encoder.feature_count))
     # BLAS's idle threads would spin against torch's.
-    with tempfile.TemporaryFile(dir=folder) as file, threadpool_limits(1, "blas"):
-        fit = _Outputs(trainer, encoder, _Slots(file, trainer.rows, encoder), outputs)
-        with trainer.ranks.progress_bar("Linear term", SWEEPS) as advance:
+    with (
+        tempfile.TemporaryFile(dir=folder) as file,
+        threadpool_limits(1, "blas"),
+        trainer.ranks.progress_bar("Linear term", SWEEPS * len(priors)) as advance,
+    ):
+        slots = _Slots(file, trainer.rows, encoder)
+        for place, own_priors in enumerate(priors):
+            fit, bias = _Outputs(trainer, encoder, slots, own_outputs, place), 0.0
+            by_field = [np.split(array[place], encoder.offsets[1:-1]) for array in (weights, curvatures)]
             for _ in range(SWEEPS):
-                for field, own in enumerate(np.split(weights, encoder.offsets[1:-1])):
+                for field, (prior, own, curvature) in enumerate(zip(own_priors, *by_field, strict=False)):
                     loss = fit.quadratic(field)
-                    curvatures[field] = (
+                    curvature[:] = (
                         loss.curvatures if loss.curvatures.ndim == 1 else loss.curvatures.diagonal()
                     )
-                    change = priors[field].step(loss, own).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+                    change = prior.step(loss, own).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE)
                     shift = -(loss.bias_slope + loss.couplings @ change) / loss.bias_curvature
                     shift = float(np.clip(shift, -_LARGEST_CHANGE, _LARGEST_CHANGE))
                     fit.move(field, change, shift)
                     own += change
                     bias += shift
                 advance(1)
-    table = trainer.network.named_tables()["linear"].weight
-    table.data[: len(weights), 0] += torch.from_numpy(weights).to(table)
-    trainer.network.bias.data += bias
-    return np.concatenate(list(curvatures.values()))
+            network.bias.data.view(-1)[place] += bias
+    by_objective(outputs)[:] = own_outputs
+    table = network.named_tables()["linear"].weight
+    table.data[: encoder.feature_count] += torch.from_numpy(weights.T).to(table)
+    return np.ascontiguousarray(curvatures.T).reshape(-1, *network.shape.heads)
 
 
 def _prior(kind: Kind, size: int, bucketed: bool) -> Curve | Independent:
@@ -108,10 +118,20 @@ class _Slots:
 
 
 class _Outputs:
-    """Keeps this rank's `outputs` in step with the weights."""
+    """Keeps this rank's outputs for one objective in step with its weights."""
 
-    def __init__(self, trainer: Trainer, encoder: Encoder, slots: _Slots, outputs: Floats) -> None:
-        self._trainer, self._encoder, self._slots, self._outputs = trainer, encoder, slots, outputs
+    def __init__(
+        self, trainer: Trainer, encoder: Encoder, slots: _Slots, outputs: Floats, place: int
+    ) -> None:
+        """`outputs` are [objectives, rows]. Those of the objectives before `place` are final."""
+        self._trainer, self._encoder, self._slots, self._outputs = trainer, encoder, slots, outputs[place]
+        rows, self._loss = trainer.rows, trainer.losses[place]
+        self._targets = np.ascontiguousarray(by_objective(rows.targets)[place])
+        self._exposures: Tensor | None = None
+        if rows.maturity is not None:
+            own, targets, maturity = map(torch.from_numpy, (outputs, rows.targets, rows.maturity))
+            exposures = trainer.losses.exposure(place, own.unbind(), targets, maturity, rows.parents)
+            self._exposures = None if exposures.min() == 1 else exposures.contiguous()
 
     def quadratic(self, field: int) -> Quadratic:
         """The loss as a quadratic in this field's weights, summed over the rows of all ranks."""
@@ -121,9 +141,11 @@ class _Outputs:
         for part in self._parts():
             outputs, targets, weights = (
                 torch.from_numpy(array[part])
-                for array in (self._outputs, trainer.rows.targets, trainer.rows.weights)
+                for array in (self._outputs, self._targets, trainer.rows.weights)
             )
-            derivatives = trainer.loss.derivatives(outputs, targets)
+            derivatives = self._loss.derivatives(
+                outputs, targets, None if self._exposures is None else self._exposures[part]
+            )
             slopes, curvatures = (derivative.mul_(weights).numpy() for derivative in derivatives)
             totals += slopes.sum(), curvatures.sum(), slopes @ slopes
             for slot in slots:

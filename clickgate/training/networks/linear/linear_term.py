@@ -6,6 +6,7 @@ import numpy as np
 
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.parts import FieldPairs
+from clickgate.objectives import by_objective
 from clickgate.training.networks.linear.backfitting import backfit, first_priors
 from clickgate.training.networks.linear.priors import Independent, LinearEvidence
 from clickgate.training.networks.optimisers.row_optimiser import RowAdagrad
@@ -25,14 +26,23 @@ def fit_linear_term(
     linear, embeddings = map(trainer.tables.get, ("linear", "embeddings"))
     if not isinstance(linear, RowAdagrad):
         return None
-    outputs = (
-        trainer.training_outputs() if warm else np.full(len(trainer.rows), network.bias.item(), np.float32)
-    )
-    priors = first_priors(encoder)
+    bias = network.bias.detach().cpu().numpy()
+    outputs = trainer.training_outputs() if warm else np.full((len(trainer.rows), *bias.shape), bias)
+    priors = [first_priors(encoder) for _ in trainer.losses]
     curvatures = backfit(trainer, encoder, priors, outputs, folder)
-    by_field = zip(priors, np.split(curvatures, encoder.offsets[1:-1]), strict=True)
-    fitted = LinearEvidence(np.concatenate([prior.precisions(own) for prior, own in by_field]), curvatures)
-    penalties = {field: prior.penalty for field, prior in enumerate(priors) if isinstance(prior, Independent)}
+    precisions = np.empty_like(curvatures)
+    for own_priors, own, found in zip(
+        priors, by_objective(curvatures), by_objective(precisions), strict=True
+    ):
+        by_field = zip(own_priors, np.split(own, encoder.offsets[1:-1]), strict=True)
+        found[:] = np.concatenate([prior.precisions(curvature) for prior, curvature in by_field])
+    fitted = LinearEvidence(precisions, curvatures)
+    # The embeddings are shared, so a field is held back only as far as every objective would hold it back.
+    penalties = {
+        field: min(prior.penalty for prior in of_field if isinstance(prior, Independent))
+        for field, of_field in enumerate(zip(*priors, strict=True))
+        if isinstance(of_field[0], Independent)
+    }
     linear.freeze(encoder.feature_count)
     if warm or not isinstance(embeddings, RowAdagrad):
         return fitted
@@ -41,7 +51,7 @@ def fit_linear_term(
         factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
         embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= factor
     if any(isinstance(module, FieldPairs) for module in network.modules()):
-        share, mean = trainer.recipe.linear_share, network.bias.new_tensor(outputs.mean(dtype=np.float64))
+        share, mean = trainer.recipe.linear_share, network.bias.new_tensor(outputs.mean(0, dtype=np.float64))
         trainer.ranks.sum_in_place([mean])
         linear.table.weight.data *= share
         network.bias.data.mul_(share).add_((1 - share) * mean / trainer.ranks.size)

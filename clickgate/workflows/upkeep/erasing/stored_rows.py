@@ -10,6 +10,7 @@ import polars as pl
 
 from clickgate.config.schema import ID, TIME
 from clickgate.ingestion.erasure.erasures import Erased
+from clickgate.objectives import objectives_of
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.progress import progress_bar
 from clickgate.storage import batches, partitions
@@ -91,7 +92,8 @@ def clean_unnamed_files(workspace: Workspace, change: Change) -> None:
 def _near(workspace: Workspace, impressions: pl.DataFrame) -> Iterator[Partition]:
     """Yield the partitions that are so close in time that an equal id means the same impression."""
     config, times = workspace.config, impressions[TIME].sort()
-    reach = max(config.source.duplicate_window, config.clicks.wait, timedelta(days=1))
+    waits = (objective.wait for objective in objectives_of(config.log_schema))
+    reach = max(config.source.duplicate_window, *waits, timedelta(days=1))
     for partition in partitions.every(workspace.ledger) if impressions.height else ():
         is_near = times.is_between(partition.first_time - reach, partition.last_time + reach).any()
         if is_near or config.columns.time is None:
@@ -127,7 +129,7 @@ def _rewrite(workspace: Workspace, old: Sequence[Partition], change: Change) -> 
             partitions.commit(connection, filter(None, new.values()))
             for was, now in zip(group, new.values(), strict=True):
                 # Of two deliveries of a side table the later wins, so each keeps its place in their order.
-                if now and was.kind.startswith(partitions.side_table("")):
+                if now and not partitions.has_ids(was.kind):
                     partitions.renumber(connection, now.path, was.number)
             if batch:
                 counts = {"rows": max(batch.rows - lost, 0), "erased": batch.erased + lost}
