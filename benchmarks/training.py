@@ -82,7 +82,7 @@ def main() -> None:
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
-        encoding_to_disk(encoder, objectives_of(shape.schema).main, Path(scratch)) as encode,
+        encoding_to_disk(encoder, objectives_of(shape.schema), Path(scratch)) as encode,
     ):
         train, test, few = encode(frames[:1]), encode(frames[1:]), encode([frames[0].head(3 * BATCH)])
         linear_fits: list[float] = []

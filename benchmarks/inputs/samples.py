@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import polars as pl
 from benchmarks.harness import REAL_LOGS, check, progress
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
-from clickgate.config.schema import TIME, Columns
+from clickgate.config.schema import TIME, Columns, FurtherObjective
+from clickgate.config.source import Source
 from clickgate.config.values import MICROSECOND
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion.reading import read_for_scoring
@@ -38,11 +40,14 @@ class Sample:
     """The last 15% of the rows, or the set's own file."""
 
 
-def sample(name: str, cache: Path) -> Sample:
-    """Made once under `cache`, and again if the preset's columns change."""
+def sample(name: str, cache: Path, objectives: Sequence[str] = ()) -> Sample:
+    """Made once under `cache`, and again if the preset's columns or the further `objectives` change."""
     if name in _WITHOUT_TIMES:
         return _already_split(name, cache / name)
-    config = override(parse_config(preset_text(name)), {"split": {"validation": 0.1, "holdout": 0.15}})
+    config = override(
+        parse_config(preset_text(name)),
+        {"split": {"validation": 0.1, "holdout": 0.15}, "objectives": {one: {} for one in objectives}},
+    )
     folder = cache / f"{name}-{hashlib.sha256(config.log_schema.model_dump_json().encode()).hexdigest()[:12]}"
     if not (folder / "test.parquet").exists():
         check((REAL_LOGS / name).is_dir(), f"the {name} sample is not in {REAL_LOGS}")
@@ -51,6 +56,42 @@ def sample(name: str, cache: Path) -> Sample:
             Workspace.create(root, preset_text(name))
             _build(name, Workspace.of(Path(root).resolve(), config), folder)
     return Sample(config, Dataset.open(folder), pl.read_parquet(folder / "test.parquet"))
+
+
+def census(cache: Path) -> Sample:
+    """The MMoE paper's set, for income and never married. A tenth of its training file validates."""
+    check((REAL_LOGS / "census").is_dir(), f"census is not in {REAL_LOGS}")
+    paths = [REAL_LOGS / "census" / f"{part}.csv.gz" for part in ("train", "test")]
+    every, left_out = pl.read_csv(paths[0]), ("income_50k", "marital_stat", "education", "instance_weight")
+    numbers = (
+        "age",
+        "wage_per_hour",
+        "capital_gains",
+        "capital_losses",
+        "stock_dividends",
+        "num_emp",
+        "weeks_worked",
+    )
+    categories = tuple(name for name in every.columns if name not in (*left_out, *numbers))
+    words = {*every["income_50k"], *every["marital_stat"]}
+    config = Config(
+        name="census",
+        source=Source.model_validate(
+            {"labels": {word: int(word in ("50000+.", "Never married")) for word in words}}
+        ),
+        columns=Columns(label="income_50k", numeric=numbers, categorical=categories),
+        objectives={"marital_stat": FurtherObjective()},
+    )
+    train, test = (
+        pl.concat(read_for_scoring(path, config, config.log_schema, to_measure=True)).with_columns(
+            pl.lit(START).alias(TIME)
+        )
+        for path in paths
+    )
+    cut = -train.height // 10
+    return Sample(
+        config, Dataset.write(cache / "census", config.log_schema, [train[:cut]], [train[cut:]]), test
+    )
 
 
 def _already_split(name: str, folder: Path) -> Sample:
