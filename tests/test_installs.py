@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -76,7 +75,9 @@ def test_the_wheel_holds_one_top_level_name_and_every_file_of_the_five_folders(w
     ("source", "python"), [("wheel", "python3.13"), ("git", sys.executable)], ids=["wheel", "git"]
 )
 def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel, tmp_path, source, python):
-    if not (python := shutil.which(python)):
+    # Unlike `which`, this passes over a version manager's shim for a version that is not switched on.
+    found = subprocess.run([UV, "python", "find", "--no-project", python], capture_output=True, text=True)
+    if not (python := found.stdout.strip()):
         pytest.skip("python3.13 is not on PATH")
     address = wheel.as_uri() if source == "wheel" else f"git+{CHECKOUT.as_uri()}"
     clickgate, folder = (
@@ -102,7 +103,7 @@ def test_an_install_runs_the_main_job_and_up_and_a_serving_install_scores(wheel,
                 f"{url}/auth/token", json={"username": "admin", "password": password}, timeout=60
             )
             signed = {"Authorization": f"Bearer {token.json()['access_token']}"}
-            assert httpx.get(f"{url}/api/v2/dags", headers=signed, timeout=60).json()["total_entries"] == 8
+            assert httpx.get(f"{url}/api/v2/dags", headers=signed, timeout=60).json()["total_entries"] == 9
             assert "v1" in httpx.get(f"{url}/clickgate/demo/versions", headers=signed, timeout=60).text
             eventually(lambda: httpx.post(f"{service}/predict", json={"rows": [{}]}, timeout=60).is_success)
         finally:

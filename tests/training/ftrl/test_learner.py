@@ -229,7 +229,7 @@ workspace = Workspace.open(sys.argv[1])
 store, changes = str(workspace.root / "store" / "online"), ("os.rename", "os.remove")
 sys.addaudithook(lambda event, details: event in changes and str(details[0]).startswith(store) and step())
 sqlalchemy.event.listen(sqlalchemy.Engine, "commit", step)
-update(workspace, FeastStore(workspace))
+update(workspace.storage, workspace.config, FeastStore(workspace.storage, workspace.config))
 """
 
 
