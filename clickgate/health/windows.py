@@ -121,14 +121,16 @@ class WindowCloser:
         return window
 
     def _maturity(self, start: datetime, end: datetime) -> dict[str, float]:
-        """For each objective with events, the share of them that has come for the middle of a window."""
+        """For each objective with events, the share of them that has come, on average over a window."""
         if not self._config.objectives:
             return {}
         oldest = min([start, *(window.start for window in self.windows.values())])
-        events, middle = self._assessor.events(self._config.log_schema, oldest), start + (end - start) / 2
-        times = pl.Series([middle], dtype=TIME_TYPE)
+        events = self._assessor.events(self._config.log_schema, oldest)
+        times = pl.Series(
+            [start + (end - start) * (tenth + 0.5) / 10 for tenth in range(10)], dtype=TIME_TYPE
+        )
         return {
-            one.name: events.maturity(one, times).item() or 0.0
+            one.name: float(events.maturity(one, times).fill_null(0).to_numpy().mean())
             for one in events.objectives
             if one.name in events.spans
         }

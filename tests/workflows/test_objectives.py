@@ -180,7 +180,7 @@ def test_feedback_labels_served_rows_and_monitoring_and_the_experiment_show_each
     def hour(number, client, likes=lambda rows: rows["like"]):
         rows = simulated(END + number * HOUR, HOUR, 6_000)
         workspace.storage.set_clock(END + number * HOUR)
-        rows = rows.with_columns(like=likes(rows), part=pl.col("user_id").hash() % 40)
+        rows = rows.with_columns(like=likes(rows), part=pl.col("user_id").hash() % 300)
         for part in rows.partition_by("part"):
             asked = rig.as_json(part.drop(*HIDDEN, "click", "like", "watch", "part"))
             client.post("/predict", json={"rows": asked}).raise_for_status()

@@ -25,13 +25,13 @@ class ObjectiveLift(Frozen):
     """Its events, or the sum of its numbers, for each impression. Events still to come are allowed for."""
     champion: float | None
     lift: Lift | None
-    """It is None while an arm has too few events."""
+    """It is None while an arm has too few users or events."""
     outcome: Outcome
 
     @property
     def summary(self) -> str:
         if self.lift is None:
-            return "too few events to compare yet"
+            return "too few users or events to compare yet"
         found = f"{self.lift.value:+.1%} ({self.lift.low:+.1%} to {self.lift.high:+.1%})"
         rates = f"{self.canary:.4g} against {self.champion:.4g} an impression"
         return f"{self.outcome}, with a lift of {found}: {rates}"

@@ -90,7 +90,7 @@ def catch_up(
     """A copy of `model` that has also learned `part`. `folder` is for scratch files."""
     earlier_rows = round(float(model.evidence["counts"][: model.encoder.offsets[1]].sum(dtype=np.float64)))
     model = _with_new_values(model, dataset, part, config)
-    network, losses = model.network.to(choose_device(config.training.device)), losses_of(model)
+    network = model.network.to(choose_device(config.training.device))
     with encoding_to_disk(model.encoder, model.objectives, folder) as encode:
         rows, others = encode(dataset.frames(part)), encode([_rows_beside(dataset, part)])
         total = earlier_rows + len(rows)
@@ -98,7 +98,7 @@ def catch_up(
         if "D" in sparsity:  # the few neurons that are left cannot stand in for each other
             recipe = replace(recipe, dropout=0.0)
         with _keeping_the_level(model, rows, others):
-            trainer = Trainer(network, model.encoder, rows, losses, recipe)
+            trainer = Trainer(network, model.encoder, rows, losses_of(model).balanced(rows), recipe)
             resume(trainer, model.evidence)
             linear = _correct_linear_term(trainer, model, "L" in sparsity, folder)
             held, proof = cast(dict[PrunedPart, float], dict(sparsity)), Proof(trainer)

@@ -7,7 +7,7 @@ Non-smooth Optimization: Convergence Results and Optimal Averaging Schemes".
 import copy
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from clickgate.config.values import Frozen
 from clickgate.errors import ClickgateError
@@ -20,6 +20,7 @@ from clickgate.training.networks.trainer import Trainer, outputs_of
 _SNAPSHOTS_PER_EPOCH = 16
 _RECENCY = 4
 """The average leans toward the last 1 / _RECENCY of the run so far."""
+_EVENTS_TO_MEASURE = 100
 
 
 class Progress(Frozen):
@@ -28,6 +29,7 @@ class Progress(Frozen):
     """The epochs that have been validated."""
     best_epoch: int = 0
     best_loss: float | None = None
+    best_measures: tuple[float, ...] = ()
     curve: tuple[float, ...] = ()
 
 
@@ -88,10 +90,32 @@ class Epochs:
         measure, *_ = measures = [loss.metric(rows, outputs) for loss, rows, outputs in each]
         trainer.ranks.log(f"Epoch {epoch}: validation {trainer.losses.in_words(measures)}")
         changes: dict[str, object] = {"epochs": epoch, "curve": (*self.progress.curve, measure)}
-        if self.progress.best_loss is None or mean_loss < self.progress.best_loss:
+        if self.progress.best_loss is None or (
+            mean_loss < self.progress.best_loss and not self._measures_worse(measures)
+        ):
             restore(self.best.state_dict(), candidate.state_dict())
-            changes |= {"best_epoch": epoch, "best_loss": mean_loss}
+            changes |= {"best_epoch": epoch, "best_loss": mean_loss, "best_measures": tuple(measures)}
         self.progress = self.progress.model_copy(update=changes)
+
+    def _measures_worse(self, measures: Sequence[float]) -> bool:
+        """Whether several objectives' measures have, on average, fallen behind those of the best epoch.
+
+        One objective's loss can go on falling while another has begun to overfit, and their sum hides that.
+        """
+        trainer = self._trainer
+        each = zip(
+            trainer.losses,
+            self._validation.by_objective(),
+            measures,
+            self.progress.best_measures,
+            strict=False,
+        )
+        shortfalls = [
+            loss.shortfall(measure, best)
+            for loss, rows, measure, best in each
+            if rows.weights @ (rows.targets != 0) >= _EVENTS_TO_MEASURE
+        ]
+        return trainer.ranks.broadcast(len(shortfalls) > 1 and sum(shortfalls) > 0)
 
     def _save(self, *, force: bool = False) -> None:
         progress = self.progress.model_copy(update={"steps": self._trainer.steps})

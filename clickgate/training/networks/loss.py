@@ -20,6 +20,7 @@ _CLICK_DEVIATION = 0.5
 """A quantity is scaled to the spread of a click label, so that the same penalties suit both tasks."""
 _USUAL_OVERSTATEMENT, _LEAST_SCALE = 0.1, 0.5
 _TINY = 1e-6
+_MOST_WEIGHT = 2.0
 _PROOF = 2.0
 """The gain in log likelihood that chance gives one more parameter about once in twenty tries."""
 
@@ -171,6 +172,21 @@ class Losses(tuple[Loss, ...]):
         """Each loss, with the rows as its objective is measured on them and with its own outputs."""
         return list(zip(self, rows.by_objective(), by_objective(outputs), strict=True))
 
+    def balanced(self, rows: EncodedRows) -> "Losses":
+        """These losses, weighted so that each pulls equally on what they share, and all as hard as one alone.
+
+        Under equal weights a common objective overfits the embeddings before a rare one has learned them.
+        """
+        if len(self) == 1:
+            return self
+        spreads = []
+        for loss, own in zip(self, rows.by_objective(), strict=True):
+            squares = (own.targets - _weighted_mean(own.targets, own)) ** 2
+            spread = max(float(own.weights @ squares), _TINY) ** 0.5
+            spreads.append(spread if loss.task.predicts_clicks else spread / loss.scale)
+        weights = [min(max(spreads) / spread / len(self), _MOST_WEIGHT) for spread in spreads]
+        return Losses(replace(loss, weight=weight) for loss, weight in zip(self, weights, strict=True))
+
     def in_words(self, measures: Sequence[float]) -> str:
         """Each objective's measure for a log, as in `AUC 0.7446, RMSE 12.0311`."""
         return ", ".join(
@@ -220,7 +236,7 @@ class Losses(tuple[Loss, ...]):
 def losses_for(objectives: Objectives, train: EncodedRows) -> Losses:
     """The losses under which a new network learns `train`."""
     both = zip(objectives, train.by_objective(), strict=True)
-    return Losses(_LOSSES[objective.task.name].suited_to(rows) for objective, rows in both)
+    return Losses(_LOSSES[objective.task.name].suited_to(rows) for objective, rows in both).balanced(train)
 
 
 def losses_of(model: Trained) -> Losses:

@@ -51,7 +51,10 @@ def fit_linear_term(
         factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
         embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= factor
     if any(isinstance(module, FieldPairs) for module in network.modules()):
-        share, mean = trainer.recipe.linear_share, network.bias.new_tensor(outputs.mean(0, dtype=np.float64))
+        # An objective whose loss counts less relearns less.
+        relearned = [(1 - trainer.recipe.linear_share) * min(loss.weight, 1) for loss in trainer.losses]
+        share = network.bias.new_tensor([1 - own for own in relearned]).view_as(network.bias)
+        mean = network.bias.new_tensor(outputs.mean(0, dtype=np.float64))
         trainer.ranks.sum_in_place([mean])
         linear.table.weight.data *= share
         network.bias.data.mul_(share).add_((1 - share) * mean / trainer.ranks.size)
