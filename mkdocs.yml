@@ -30,6 +30,7 @@ nav:
       - guides/erasing.md
   - Make models:
       - guides/features.md
+      - guides/objectives.md
       - guides/improving.md
       - guides/retraining.md
       - guides/online-learning.md
@@ -54,6 +55,7 @@ nav:
       - explanation/architecture.md
       - explanation/features.md
       - explanation/training.md
+      - explanation/objectives.md
       - explanation/gate.md
       - explanation/scoring.md
       - explanation/serving.md

@@ -212,7 +212,7 @@ def test_feedback_labels_served_rows_and_monitoring_and_the_experiment_show_each
     compared = clickgate.experiment(root).objectives
     assert compared["like"].lift.low < 0 < compared["like"].lift.high
     assert compared["watch"].champion == pytest.approx(25, rel=0.3)
-    assert "bought: too few events to compare yet" in cli("-C", root, "experiment").stdout
+    assert "bought: too few users or events to compare yet" in cli("-C", root, "experiment").stdout
     assert len(partitions.stored(workspace.ledger, partitions.events("like"))) == 1, "its files were merged"
 
 
