@@ -61,9 +61,10 @@ class Reference:
         numbers = Counter(n for batch, own in self.own.items() if batch not in self.removed for n in own)
         columns, rate = self.settings["columns"], self.settings["clicks"]["negative_rate"]
         shift = timedelta(hours=9 if self.settings["source"]["time_zone"] == "Asia/Tokyo" else 0)
+        keeps_copies = self.settings["source"]["keep_copies"] and not columns["id"]
         return sorted(
             (n, START + timedelta(minutes=n) - shift, label, 1 if label else 1 / rate)
-            for n in (numbers if columns["id"] else numbers.elements())
+            for n in (numbers.elements() if keeps_copies else numbers)
             for label in [row(n)[columns["label"]]]
         )
 
@@ -77,7 +78,7 @@ class Life:
             entities={"user": {"key": "user_id", "counts": {"window": "7d"}}},
             clock="simulated",
             clicks={"negative_rate": 1.0},
-            source={"time_zone": "UTC"},
+            source={"time_zone": "UTC", "keep_copies": seed % 4 >= 2},
             encoding={"min_count": 1},
             serving={"store_timeout_ms": 30_000},
         )
