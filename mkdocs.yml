@@ -41,6 +41,7 @@ nav:
       - guides/canary.md
       - guides/packaging.md
       - guides/export.md
+      - guides/native.md
   - Operate:
       - guides/airflow.md
       - guides/monitoring.md

@@ -39,10 +39,12 @@ def publish(storage: Storage, config: Config, *also: Schema, workers: Workers = 
 
 
 @contextmanager
-def publish_and_hold(storage: Storage, config: Config, *also: Schema) -> Iterator[PublishedFeatures]:
-    """Publish, checking every file of every table, and let nobody replace one until the block ends."""
+def publish_and_hold(
+    storage: Storage, config: Config, *also: Schema, verify: bool = True
+) -> Iterator[PublishedFeatures]:
+    """Publish, and let nobody replace a table's file until the block ends. `verify` checks every one."""
     with storage.ledger.lock("features"):
-        yield _publish(storage, config, views_in_use(storage.ledger, config, *also), HERE, verify=True)
+        yield _publish(storage, config, views_in_use(storage.ledger, config, *also), HERE, verify=verify)
 
 
 def publish_without(storage: Storage, config: Config, erased: Erased) -> None:

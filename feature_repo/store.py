@@ -9,7 +9,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.loading import read_config
 from clickgate.config.schema import TIME, Schema
-from clickgate.feature_repo import marks, offline, publishing
+from clickgate.feature_repo import bundles, marks, offline, publishing
 from clickgate.feature_repo.access import project_of
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.redis_store import RedisStore
@@ -53,7 +53,9 @@ class FeastStore(FeatureStore):
         return partial(FeastStore, publishes=False), (self._storage, self._config)
 
     def publish(self) -> PublishedFeatures:
-        return publishing.publish(self._storage, self._config, workers=self._workers)
+        state = publishing.publish(self._storage, self._config, workers=self._workers)
+        bundles.follow_champion(self._storage, self._config, self)
+        return state
 
     def workers_for(self, schema: Schema) -> Workers:
         self._published_for(schema)

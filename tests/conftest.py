@@ -41,6 +41,14 @@ def make_workspace(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def native_library(tmp_path_factory):
+    """The native library's object file. All workers share one, which takes a minute to compile."""
+    from clickgate.scoring.library import cpus, linking
+
+    return linking.object_file(cpus.named("x86-64-v3"), tmp_path_factory.getbasetemp().parent / "native")
+
+
+@pytest.fixture(scope="session")
 def cli():
     """`cli("-C", root, "status")` runs a command in this process and returns Typer's result."""
     from clickgate.cli.app import app

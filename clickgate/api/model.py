@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from clickgate.scoring.direct import DirectScorer
 from clickgate.workflows import scoring
 
 
@@ -17,6 +18,7 @@ class Model:
 
     def __init__(self, workspace: str | Path, version: str | None) -> None:
         self._loaded = scoring.load(workspace, version)
+        self._direct = DirectScorer(self._loaded.model, self._loaded.workspace.config)
 
     @property
     def version(self) -> str:
@@ -40,10 +42,13 @@ class Model:
 
         The scores are those of the `objective` named, or of the main one.
         A cell that cannot be read counts as missing, and a Python warning says so.
+        It is fastest for rows that have every field, features included, with numbers as integers or float64.
         """
         rows = frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame)
         if rows.is_empty():
             return np.empty(0)
+        if (scores := self._direct.scores(rows)) is not None:
+            return scores[self._loaded.model.objectives.named(objective).name]
         with tempfile.TemporaryDirectory() as folder:
             # By way of a file, so that the one reader of logs decides what each cell means.
             path = Path(folder) / "frame.parquet"

@@ -52,16 +52,24 @@ def package(workspace: Path, version: Annotated[str, typer.Argument(metavar="VER
 def export(
     workspace: Path,
     version: Annotated[str, typer.Argument(metavar="VERSION")],
-    file: Annotated[Path, typer.Argument(metavar="FILE.onnx")],
+    file: Annotated[Path, typer.Argument(metavar="FILE.onnx|FOLDER")],
+    native: Annotated[
+        bool, typer.Option("--native", help="Write a library with a C interface, and its features.")
+    ] = False,
+    cpu: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For x86-64-v2, x86-64-v3 (the default), x86-64-v4 or native."),
+    ] = None,
 ) -> Result:
-    """Write a version as one standard ONNX file, for servers without Python."""
+    """Write a version for servers without Python: as one standard ONNX file, or as a native library."""
     from clickgate.workflows import exporting
 
-    done = exporting.export(workspace, version, file)
-    lines = [f"Wrote {done.version} to {done.file}. Its inputs and test rows are in {done.description}."]
+    done = exporting.export(workspace, version, file, native=native, cpu=cpu)
+    lines = [f"Wrote {done.version} to {done.file}. Its inputs are described in {done.description}."]
+    lines += [f"`make -C {file}` builds its example."] if native else []
     if done.verdict != "pass":
         lines.append(f"Note that the gate's verdict on {done.version} is {done.verdict}.")
-    return Result(done.model_dump(), "\n".join(lines))
+    return Result(done.model_dump(), "\n".join(lines), warnings=done.warnings)
 
 
 def _interrupt(*_: object) -> None:

@@ -1,7 +1,7 @@
 """The `serving` section of the settings."""
 
 import ipaddress
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, field_validator, model_validator
 
@@ -49,6 +49,12 @@ class Serving(Frozen):
     position: int | str = 1
     """The value at which `predict`, the service and exports hold `columns.position`."""
 
+    native_cpu: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] | None = Field(
+        None, exclude_if=lambda cpu: cpu is None
+    )
+    """With it, each promotion, rollback and publish writes the champion's bundle to `native/model.bundle` in
+    the file store. Give the `--cpu` that your servers' native library was exported for.
+    """
     _upgrade = model_validator(mode="before")(without_unread_columns)
 
     @field_validator("host")

@@ -10,7 +10,7 @@ from clickgate.objectives import metrics
 from clickgate.objectives.intervals import Estimate, Groups, Influence, auc_influence
 from clickgate.objectives.metrics import AnyFloats, Floats, Measures, defined, mean, ratio
 
-_LARGEST_LOGIT = 35.0
+LARGEST_LOGIT = 35.0
 """Beyond it a float64 probability would round to 1."""
 
 
@@ -26,9 +26,9 @@ class Clicks:
 
     def scores(self, outputs: AnyFloats) -> Floats:
         if outputs.shape == (1,):  # NumPy's six calls would take as long as the model does
-            logit = min(max(outputs.item(), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+            logit = min(max(outputs.item(), -LARGEST_LOGIT), LARGEST_LOGIT)
             return np.array([1 / (1 + math.exp(-logit))])
-        logits = np.minimum(np.maximum(outputs.astype(np.float64), -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        logits = np.minimum(np.maximum(outputs.astype(np.float64), -LARGEST_LOGIT), LARGEST_LOGIT)
         return 1 / (1 + np.exp(-logits))
 
     def offset(self, labels: AnyFloats, outputs: AnyFloats, weights: AnyFloats) -> float:

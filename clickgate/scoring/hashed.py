@@ -55,9 +55,9 @@ def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWe
     file.write(path, file.Header(family=ONLINE_FAMILY, engine="hashed", log_schema=schema), tensors)
 
 
-def lane_masks(embedding_size: int) -> NDArray[np.float32]:
+def lane_masks(embedding_size: int, width: int = WIDTH) -> NDArray[np.float32]:
     """[2, whole vectors]: ones over the embedding's lanes, and a one at the linear weight's."""
-    lanes = np.arange(embedding_size // WIDTH * WIDTH + WIDTH)
+    lanes = np.arange(embedding_size // width * width + width)
     return np.array([lanes < embedding_size, lanes == embedding_size], np.float32)
 
 
@@ -69,23 +69,23 @@ class HashedEngine:
         hashing = Hashing.model_validate_json(tensors["hashing"].tobytes())
         slots, filled_rows = tensors["slots"], np.zeros(2**hashing.bits // 8, np.uint8)
         np.bitwise_or.at(filled_rows, slots >> 3, (1 << (slots & 7)).astype(np.uint8))
-        self._table = table.from_tensors(
+        self.table = table.from_tensors(
             {**file.section("table", tensors), "filled_rows": filled_rows}, 2**hashing.bits
         )
-        file.require(self._table.width and tensors["table.cells"].dtype == np.float32, "the table")
+        file.require(self.table.width and tensors["table.cells"].dtype == np.float32, "the table")
         self._fields = schema.fields
-        self._unknown = tensors["unknown"].astype(np.float32)
-        file.require(self._unknown.shape == (len(schema.fields),), "the unknown weights")
-        self._hasher, self._shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
+        self.unknown = tensors["unknown"].astype(np.float32)
+        file.require(self.unknown.shape == (len(schema.fields),), "the unknown weights")
+        self.hasher, self.shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
         self._hashing, self._hasher_of = hashing, lru_cache(64)(self._new_hasher)
         self._crossed = {name for cross in hashing.crosses for name in cross}
         self._lists = [name for name, kind in schema.fields if kind not in ("numeric", "categorical")]
-        self._masks = lane_masks(self._table.width - 1)
-        self._offset, self._scale = tensors["output"]
-        self.weight_bytes = table.resident_bytes(self._table)
+        self._masks = lane_masks(self.table.width - 1)
+        self.offset, self.scale = tensors["output"]
+        self.weight_bytes = table.resident_bytes(self.table)
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float64]:
-        return self._offset + self._scale * self._outputs(frame, self._hasher, self._unknown)[0]
+        return self.offset + self.scale * self._outputs(frame, self.hasher, self.unknown)[0]
 
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float64]:
         """A large cell that all rows share is summed once, and each row's terms then meet that sum."""
@@ -100,12 +100,12 @@ class HashedEngine:
         outputs = np.full(rows, alone[0] - sums @ self._masks[1])
         fields, hasher, unknown = self._hasher_of(frozenset(own), True)
         outputs += self._outputs(to_frame(own, fields, rows), hasher, unknown, sums)[0]
-        return self._offset + self._scale * outputs
+        return self.offset + self.scale * outputs
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         counts = np.zeros(len(self._fields), np.int64)
         for part in self._parts(frame):
-            native.count_unknown(self._table, self._shift, self._hasher.hash(part), counts)
+            native.count_unknown(self.table, self.shift, self.hasher.hash(part), counts)
         return {field.name: count for field, count in zip(self._fields, counts.tolist(), strict=True)}
 
     def _outputs(
@@ -121,7 +121,7 @@ class HashedEngine:
         start = nothing if before is None else before
         for part in self._parts(frame):
             hashed, own = hasher.hash(part), outputs[first : (first := first + part.height)]
-            native.score(self._table, self._shift, self._masks, unknown, hashed, start, after, own)
+            native.score(self.table, self.shift, self._masks, unknown, hashed, start, after, own)
         return outputs.astype(np.float64), after
 
     def _parts(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -155,4 +155,4 @@ class HashedEngine:
         places = [place for place, field in enumerate(self._fields) if field.name in names]
         fields = [self._fields[place] for place in places]
         settings = self._hashing if with_crosses else self._hashing.model_copy(update={"crosses": ()})
-        return fields, Hasher(fields, settings), self._unknown[places]
+        return fields, Hasher(fields, settings), self.unknown[places]

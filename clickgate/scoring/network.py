@@ -1,8 +1,8 @@
-"""Lays a compiled DeepFwFM out for this CPU's kernel, and runs it on encoded rows."""
+"""Lays a compiled DeepFwFM out for the kernel, and runs it on encoded rows."""
 
 import threading
 from itertools import count, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from clickgate.runtime.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
-from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, PackedTable
+from clickgate.scoring.table_kernel import FIELD, FLOAT32, INT8, PACKED, PackedTable
 
 _CACHED_BYTES = 4_096
 _SMALL_FEATURES = 130
@@ -24,54 +24,70 @@ _DENSE_ABOVE = 0.25
 """A layer with more of its weights left than this runs faster as a dense one."""
 
 
+class LaidOut(NamedTuple):
+    network: native.Network
+    activations: int
+    """The length of the scratch space that each thread needs."""
+    pairs: NDArray[np.float32]
+    """[objectives, fields, fields]"""
+
+
+def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
+    """The network as it is read by a kernel whose vectors have so many `lanes`."""
+    fields = len(encoder.fields)
+    cells = table.from_tensors(section("table", tensors), encoder.feature_count)
+    objectives, size = len(tensors["bias"]), int(tensors["embedding_size"].item())
+    direct = np.atleast_2d(tensors["direct"])
+    pairs = np.array(matrices.from_tensors(section("pairs", tensors)), ndmin=3)
+    require(
+        direct.shape == (objectives, fields * cells.width) and 0 <= size <= cells.width,
+        "the linear part",
+    )
+    require(pairs.shape == (objectives, fields, fields), "the field matrix")
+    layers = list(takewhile(bool, (section(f"layer{index}", tensors) for index in count())))
+    mlp = _Layout(direct.shape[1], max([direct.shape[1], *(len(layer["bias"]) for layer in layers)]), lanes)
+    for layer in layers:
+        mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
+    output = mlp.in_order(np.atleast_2d(tensors["output"])) if mlp.layers else direct[:, :0]
+    require(len(output) == objectives, "the MLP")
+    direct = _padded(direct, lanes)
+    far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
+    records = _fields(encoder, cells)
+    if records["small"].any():
+        whole = table.unpacked(section("table", tensors), encoder.feature_count)
+        small = whole[np.repeat(records["small"] > 0, np.diff(encoder.offsets))]
+        cells = cells._replace(small_rows=np.pad(small.reshape(-1), (0, lanes)))
+    network = native.Network(
+        table=cells,
+        fields=records,
+        far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], 2 * lanes)).astype(np.int32),
+        bias=_joined([tensors["bias"]]),
+        embedding_size=size,
+        direct=_joined([*direct]).reshape(direct.shape),
+        pairs=np.ascontiguousarray(np.argwhere(pairs)[:, 1:] * cells.width, np.int32),
+        first_pairs=np.cumsum([0, *np.count_nonzero(pairs, axis=(1, 2))], dtype=np.int32),
+        strengths=_joined([pairs[pairs != 0]]),
+        layers=np.array(mlp.layers, native.LAYER),
+        biases=_joined(mlp.biases),
+        weights=_joined(mlp.weights),
+        links=_joined(mlp.links, np.uint32),
+        fan_ins=_joined(mlp.fan_ins, np.int32),
+        output=_joined([*output]).reshape(output.shape),
+        activations=np.empty(0, np.float32),
+    )
+    return LaidOut(network, (2 * mlp.widest + objectives) * 2 * lanes, pairs)
+
+
 class NativeNetwork:
     def __init__(self, tensors: Tensors, encoder: Encoder) -> None:
-        fields = len(encoder.fields)
-        cells = table.from_tensors(section("table", tensors), encoder.feature_count)
-        self._objectives, size = len(tensors["bias"]), int(tensors["embedding_size"].item())
-        direct = np.atleast_2d(tensors["direct"])
-        pairs = np.array(matrices.from_tensors(section("pairs", tensors)), ndmin=3)
-        require(
-            direct.shape == (self._objectives, fields * cells.width) and 0 <= size <= cells.width,
-            "the linear part",
-        )
-        require(pairs.shape == (self._objectives, fields, fields), "the field matrix")
-        layers = list(takewhile(bool, (section(f"layer{index}", tensors) for index in count())))
-        mlp = _Layout(direct.shape[1], max([direct.shape[1], *(len(layer["bias"]) for layer in layers)]))
-        for layer in layers:
-            mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
-        output = mlp.in_order(np.atleast_2d(tensors["output"])) if mlp.layers else direct[:, :0]
-        require(len(output) == self._objectives, "the MLP")
-        direct = _padded(direct, WIDTH)
-        far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
-        records = _fields(encoder, cells)
-        if records["small"].any():
-            whole = table.unpacked(section("table", tensors), encoder.feature_count)
-            small = whole[np.repeat(records["small"] > 0, np.diff(encoder.offsets))]
-            cells = cells._replace(small_rows=np.pad(small.reshape(-1), (0, WIDTH)))
-        network = native.Network(
-            table=cells,
-            fields=records,
-            far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
-            bias=_joined([tensors["bias"]]),
-            embedding_size=size,
-            direct=_joined([*direct]).reshape(direct.shape),
-            pairs=np.ascontiguousarray(np.argwhere(pairs)[:, 1:] * cells.width, np.int32),
-            first_pairs=np.cumsum([0, *np.count_nonzero(pairs, axis=(1, 2))], dtype=np.int32),
-            strengths=_joined([pairs[pairs != 0]]),
-            layers=np.array(mlp.layers, native.LAYER),
-            biases=_joined(mlp.biases),
-            weights=_joined(mlp.weights),
-            links=_joined(mlp.links, np.uint32),
-            fan_ins=_joined(mlp.fan_ins, np.int32),
-            output=_joined([*output]).reshape(output.shape),
-            activations=np.empty(0, np.float32),
-        )
-        self._own = _PerThread(network, 2 * mlp.widest + self._objectives)
+        network, activations, pairs = lay_out(tensors, encoder)
+        self._objectives, self._own = len(pairs), _PerThread(network, activations)
         ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
         self._score = entry_point(native.score, 0, ids, ids.view(np.float32), logits)
-        self.pair_strengths = np.abs(pairs[0] + pairs[0].T) if size else None
-        self.weight_bytes = table.resident_bytes(cells) + sum(getattr(part, "nbytes", 0) for part in network)
+        self.pair_strengths = np.abs(pairs[0] + pairs[0].T) if network.embedding_size else None
+        self.weight_bytes = table.resident_bytes(network.table) + sum(
+            getattr(part, "nbytes", 0) for part in network
+        )
 
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """The logits of rows as the model's own encoder gives them."""
@@ -83,8 +99,8 @@ class NativeNetwork:
 class _PerThread(threading.local):
     """The network, with scratch space of this thread's own."""
 
-    def __init__(self, network: native.Network, neurons: int) -> None:
-        self._pinned = Pinned(network._replace(activations=aligned_zeros(neurons * BLOCK)), native.NETWORK)
+    def __init__(self, network: native.Network, activations: int) -> None:
+        self._pinned = Pinned(network._replace(activations=aligned_zeros(activations)), native.NETWORK)
         self.address = self._pinned.address
 
 
@@ -102,20 +118,21 @@ def _fields(encoder: Encoder, cells: PackedTable) -> NDArray[np.void]:
 class _Layout:
     """The MLP's layers as the kernel reads them, added first to last."""
 
-    def __init__(self, inputs: int, widest: int) -> None:
+    def __init__(self, inputs: int, widest: int, lanes: int) -> None:
+        self._lanes, self._group = lanes, lanes // 2
         self.layers: list[tuple[int, ...]] = []
         self.biases: list[NDArray[Any]] = []
         self.weights: list[NDArray[Any]] = []
         self.links: list[NDArray[Any]] = []
         self.fan_ins: list[NDArray[Any]] = []
         self._order, self._source = np.arange(inputs), 0
-        self.widest = widest + -widest % WIDTH + WIDTH
+        self.widest = widest + -widest % lanes + lanes
         """Layers write to the two halves of the activations in turn, each this many neurons long."""
 
     def in_order(self, weights: NDArray[Any]) -> NDArray[Any]:
         """Weights on the latest layer's neurons, rearranged and padded as those neurons were."""
         require(weights.shape[-1] == len(self._order), "the MLP")
-        return _padded(weights[..., self._order], WIDTH)
+        return _padded(weights[..., self._order], self._lanes)
 
     def add(self, matrix: NDArray[np.float32], bias: NDArray[np.float32], *, is_last: bool) -> None:
         require(bias.shape == matrix.shape[:1], "the MLP")
@@ -124,26 +141,28 @@ class _Layout:
         # Neighbours then have the same number of weights: little padding, and branches easy to predict.
         self._order = np.argsort(-fan_ins, kind="stable")
         dense = fan_ins.sum() > _DENSE_ABOVE * matrix.size
-        matrix = _padded(matrix[self._order].T, WIDTH).T
+        matrix = _padded(matrix[self._order].T, self._lanes).T
         starts = (sum(map(len, parts)) for parts in (self.biases, self.weights, self.links, self.fan_ins))
         self.layers.append(
             (dense, matrix.shape[1], len(matrix), self._source, self.widest - self._source, *starts, is_last)
         )
-        self.biases.append(_padded(bias[self._order], WIDTH))
+        self.biases.append(_padded(bias[self._order], self._lanes))
         if dense:
-            self.weights.append(matrix.reshape(-1, WIDTH, matrix.shape[1]).transpose(0, 2, 1).reshape(-1))
+            self.weights.append(
+                matrix.reshape(-1, self._lanes, matrix.shape[1]).transpose(0, 2, 1).reshape(-1)
+            )
         else:
             self._add_sparse(matrix)
         self._source = self.widest - self._source
 
     def _add_sparse(self, matrix: NDArray[np.float32]) -> None:
         counts = np.count_nonzero(matrix, axis=1)
-        fan_ins = counts[:: native.GROUP]
+        fan_ins = counts[:: self._group]
         neuron, source = np.nonzero(matrix)
         step = np.arange(len(neuron)) - (np.cumsum(counts) - counts)[neuron]
-        place = ((np.cumsum(fan_ins) - fan_ins)[neuron // native.GROUP] + step) * native.GROUP
-        place += neuron % native.GROUP
-        weights = _padded(np.zeros(fan_ins.sum() * native.GROUP, np.float32), WIDTH)
+        place = ((np.cumsum(fan_ins) - fan_ins)[neuron // self._group] + step) * self._group
+        place += neuron % self._group
+        weights = _padded(np.zeros(fan_ins.sum() * self._group, np.float32), self._lanes)
         links = np.full(len(weights), self._source)
         weights[place], links[place] = matrix[neuron, source], self._source + source
         self.weights.append(weights)

@@ -146,9 +146,9 @@ def _weighted_sum(weights: Any, objective: int, activations: Any, first: int, st
 
 
 @inline
-def _logits_place(network: Network, objective: int) -> int:
+def _logits_place(activations: Any, objective: int) -> int:
     """Where in the activations a block's logits for an objective are summed."""
-    return len(network.activations) - (objective + 1) * BLOCK
+    return len(activations) - (objective + 1) * BLOCK
 
 
 @inline
@@ -216,10 +216,10 @@ def _score_block(network: Network, ids: Any, values: Any, row: int, activations:
     for objective in range(len(network.bias)):
         store(
             activations,
-            _logits_place(network, objective),
+            _logits_place(activations, objective),
             _shallow_for_block(network, objective, activations),
         )
-    logit[0], last = load(activations, _logits_place(network, 0), zeros(BLOCK)), 0
+    logit[0], last = load(activations, _logits_place(activations, 0), zeros(BLOCK)), 0
     for index in range(len(network.layers)):
         layer = network.layers[index]
         if layer.dense:
@@ -231,7 +231,7 @@ def _score_block(network: Network, ids: Any, values: Any, row: int, activations:
         fetch_ahead(network.table, ids, ahead, at(network.far_places, step))
     store_first(logits, row, len(ids) - row, logit[0])
     for objective in range(1, len(network.bias)):
-        shallow = load(activations, _logits_place(network, objective), zeros(BLOCK))
+        shallow = load(activations, _logits_place(activations, objective), zeros(BLOCK))
         whole = _weighted_sum(network.output, objective, activations, last, shallow)
         store_first(logits, objective * len(ids) + row, len(ids) - row, whole)
 
@@ -292,7 +292,9 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
     gather_row(network.table, network.fields, ids, values, row, activations)
     for objective in range(len(network.bias)):
         store(
-            activations, _logits_place(network, objective), _shallow_for_row(network, objective, activations)
+            activations,
+            _logits_place(activations, objective),
+            _shallow_for_row(network, objective, activations),
         )
     last = 0
     for index in range(len(network.layers)):
@@ -303,16 +305,15 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
             _sparse_layer_for_row(network, layer, activations)
         last = layer.target
     for objective in range(len(network.bias)):
-        shallow = load(activations, _logits_place(network, objective), zeros(WIDTH))
+        shallow = load(activations, _logits_place(activations, objective), zeros(WIDTH))
         whole = total(shallow + _dot(network.output, objective, activations, last))
         put(logits, objective * len(ids) + row, at(network.bias, objective) + whole)
 
 
-@kernel
-def score(address: int, ids: Any, values: Any, logits: Any) -> None:
+@inline
+def score_rows(address: int, activations: Any, ids: Any, values: Any, logits: Any) -> None:
     """`address` is that of a pinned `Network`. `logits` gets all the rows of one objective after another."""
-    network = _pinned_network(address)
-    row, activations = 0, network.activations
+    network, row = _pinned_network(address), 0
     for step in range(len(network.far_places) * (len(ids) >= BLOCK)):
         fetch_ahead(network.table, ids, 0, at(network.far_places, step))
     while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
@@ -322,3 +323,8 @@ def score(address: int, ids: Any, values: Any, logits: Any) -> None:
         fetch_ahead(network.table, ids, 0, place)
     for single in range(row, len(ids)):
         _score_row(network, ids, values, single, activations, logits)
+
+
+@kernel
+def score(address: int, ids: Any, values: Any, logits: Any) -> None:
+    score_rows(address, _pinned_network(address).activations, ids, values, logits)

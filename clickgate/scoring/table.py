@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from clickgate.runtime.native.memory import aligned_zeros
-from clickgate.runtime.native.vectors import WIDTH
+from clickgate.runtime.native.vectors import WIDEST
 from clickgate.scoring.file import Tensors, require
 from clickgate.scoring.table_kernel import (
     FLOAT16,
@@ -71,7 +71,7 @@ def from_tensors(tensors: Tensors, features: int) -> PackedTable:
     else:
         require(stored.shape == (features, width), "the table")
     # A vector load runs past the end of the last row.
-    padded, scales = aligned_zeros(stored.size + WIDTH, stored.dtype), aligned_zeros(width + WIDTH)
+    padded, scales = aligned_zeros(stored.size + WIDEST, stored.dtype), aligned_zeros(width + WIDEST)
     padded[: stored.size], scales[:width] = stored.reshape(-1), tensors["scales"]
     return PackedTable(
         kind,

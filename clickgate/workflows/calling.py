@@ -37,12 +37,20 @@ def workflow(
 def tracked(
     function: Callable[Concatenate[Workspace, Arguments], Returned],
 ) -> Callable[Concatenate[Workspace, Arguments], Returned]:
-    """For a workflow that may add a version or a verdict, or change what is served: MLflow is told after."""
+    """For a workflow that may add a version or a verdict, or change what is served.
+
+    Afterwards MLflow is told, and the fleet's bundle follows the champion.
+    """
 
     @functools.wraps(function)
     def call(workspace: Workspace, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
         result = function(workspace, *args, **kwargs)
-        Tracker(workspace.storage, workspace.config).copy_changes()
+        storage, config = workspace.storage, workspace.config
+        Tracker(storage, config).copy_changes()
+        if config.serving.native_cpu:
+            from clickgate.feature_repo.store import FeastStore
+
+            FeastStore(storage, config).publish()
         return result
 
     return call

@@ -1,7 +1,7 @@
 """Changing what is served. `actor` and `reason` go into the ledger; the actor is your login by default."""
 
 from clickgate.config.blend import check_blend, parse_blend
-from clickgate.errors import InputError, NothingToDoError
+from clickgate.errors import InputError, NothingToDoError, RefusedError
 from clickgate.objectives import objectives_of
 from clickgate.registry import changes, deployments, promotion, versions
 from clickgate.runtime.login import login
@@ -187,4 +187,13 @@ def prove(workspace: Workspace, version: str) -> None:
     """Build the version's Bento, and raise unless it returns the gate's own scores."""
     from clickgate.serving.bento import smoke
 
+    if workspace.config.serving.native_cpu:
+        from clickgate.scoring.library.bundle import require_kernel
+
+        try:
+            require_kernel(versions.load_model(workspace.files, versions.get(workspace.ledger, version)))
+        except RefusedError as error:
+            raise RefusedError(
+                f"With serving.native_cpu, your servers must be able to run {version}. {error}"
+            ) from None
     smoke.build_and_try(workspace.storage, workspace.config, version)

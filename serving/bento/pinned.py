@@ -47,6 +47,7 @@ def _settings(config: Config, version: Version) -> str:
     )
     kept = config.model_dump(mode="json", include={"name", "clock", "source", "serving", "retention"})
     del kept["source"]["folder"]
+    kept["serving"].pop("native_cpu", None)
     if config.rank_by:
         _require_objectives_of(config, version)
         kept["rank_by"] = config.rank_by

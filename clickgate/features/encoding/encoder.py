@@ -47,7 +47,7 @@ class Encoder:
         self.slot_fields = np.repeat(np.arange(len(fields)), [own.slots for own in features])
         self.unknown_ids = self.offsets[:-1] + native.UNKNOWN
         self.missing_ids = self.offsets[:-1] + native.MISSING
-        self._tables = _lay_out(features, self.offsets)
+        self.tables = _lay_out(features, self.offsets)
         self._find_columns = ColumnFinder(self.fields)
         self._names = [name for name, _ in fields]
 
@@ -59,7 +59,7 @@ class Encoder:
         """Return an encoder that also knows the new categories in `rows`, up to `max_categories`."""
         features = [
             FieldVocabulary(int(field["kind"]), int(field["slots"]), self._table(index))
-            for index, field in enumerate(self._tables.fields)
+            for index, field in enumerate(self.tables.fields)
         ]
         growing = [index for index, field in enumerate(self.fields) if field.kind != "numeric"]
         found = choose_features(rows, [self.fields[index] for index in growing], settings) if growing else []
@@ -97,7 +97,7 @@ class Encoder:
     @cached_property
     def _pinned(self) -> Pinned:
         """The tables at a fixed address. Keep a reference while using it: a thread may replace this one."""
-        return Pinned(self._tables, native.TABLES)
+        return Pinned(self.tables, native.TABLES)
 
     def _empty(self, rows: int) -> Encoded:
         shape = rows, len(self.slot_fields)
@@ -107,7 +107,7 @@ class Encoder:
         """Count, for each field, the rows that hold a value which is not in the vocabulary."""
         unknown = encoded.ids == self.unknown_ids[self.slot_fields].astype(np.int32)
         if len(self.slot_fields) > len(self.fields):
-            unknown = np.logical_or.reduceat(unknown, self._tables.fields["first_slot"], axis=1)
+            unknown = np.logical_or.reduceat(unknown, self.tables.fields["first_slot"], axis=1)
         return dict(zip((field.name for field in self.fields), unknown.sum(axis=0).tolist(), strict=True))
 
     def ids_in(self, other: "Encoder") -> NDArray[np.int64]:
@@ -117,7 +117,7 @@ class Encoder:
             if field not in other.fields:
                 continue
             there = other.fields.index(field)
-            is_alike = self._tables.fields[index]["kind"] == other._tables.fields[there]["kind"]
+            is_alike = self.tables.fields[index]["kind"] == other.tables.fields[there]["kind"]
             if field.kind == "numeric" and not is_alike:
                 continue
             ours, theirs = self._table(index), other._table(there)
@@ -133,21 +133,21 @@ class Encoder:
     @property
     def unit_valued(self) -> NDArray[np.bool_]:
         """For each field, whether it has one slot whose value is always 1."""
-        return np.isin(self._tables.fields["kind"], (native.BUCKETED, native.CATEGORY))
+        return np.isin(self.tables.fields["kind"], (native.BUCKETED, native.CATEGORY))
 
     @property
     def vocabulary_bytes(self) -> int:
         """The number of bytes that the look-up tables take in memory."""
-        return sum(table.nbytes for table in self._tables)
+        return sum(table.nbytes for table in self.tables)
 
     def to_tensors(self) -> dict[str, NDArray[Any]]:
-        fields = self._tables.fields
+        fields = self.tables.fields
         hashed = np.isin(fields["kind"], _HASHED)
         keys = [self._table(index) for index in np.flatnonzero(hashed).tolist()]
         return {
             "fields": np.stack([fields["kind"], fields["slots"], fields["size"]], axis=1),
             "keys": np.concatenate([*keys, np.empty(0, np.uint64)]).view(np.int64),
-            "edges": self._tables.edges[: -native.SPARE],
+            "edges": self.tables.edges[: -native.SPARE],
         }
 
     @classmethod
@@ -166,8 +166,8 @@ class Encoder:
         return cls(fields, features)
 
     def _table(self, index: int) -> NDArray[Any]:
-        field = self._tables.fields[index]
-        table = self._tables.keys if field["kind"] in _HASHED else self._tables.edges
+        field = self.tables.fields[index]
+        table = self.tables.keys if field["kind"] in _HASHED else self.tables.edges
         return table[field["start"] : field["start"] + field["size"]]
 
 
@@ -189,7 +189,7 @@ def _lay_out(features: Sequence[FieldVocabulary], offsets: NDArray[np.int64]) ->
         tables.append(own.table)
         if tables is keys:
             keys.append(np.array([native.END_OF_KEYS]))
-            directories.append(_directory(own.table, start))
+            directories.append(directory_of(own.table, start))
     return native.Tables(
         records,
         np.concatenate([*keys, np.zeros(native.SPARE, np.uint64)]),
@@ -198,7 +198,8 @@ def _lay_out(features: Sequence[FieldVocabulary], offsets: NDArray[np.int64]) ->
     )
 
 
-def _directory(keys: NDArray[Any], start: int) -> NDArray[np.uint32]:
+def directory_of(keys: NDArray[Any], start: int) -> NDArray[np.uint32]:
+    """The part of `Tables.directory` for sorted hashes that begin at `start`."""
     ranges = ((keys >> np.uint64(32)) * np.uint64(len(keys))) >> np.uint64(32)
     sizes = np.bincount(ranges.astype(np.int64), minlength=max(len(keys), 1))
     return (start + np.concatenate([[0], np.cumsum(sizes)])).astype(np.uint32)

@@ -1,4 +1,4 @@
-"""The native loops of the encoder: cells, in Arrow's buffers or Python's lists, to feature ids."""
+"""The native loops of the encoder: cells, wherever they lie, to feature ids."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.runtime.native import arrow, cells, lists
+from clickgate.runtime.native import arrow, cells, flat, lists
 from clickgate.runtime.native.hashing import hash_text, hash_texts, scale_to
 from clickgate.runtime.native.jit import inline, kernel, kernel_with_gil
 from clickgate.runtime.native.memory import at, on_stack, prefetch, put
@@ -51,7 +51,7 @@ _pinned_tables = reader_of(TABLES)
 
 
 @inline
-def _find_key(keys: Any, place: int, start: int, hashed: np.uint64) -> int:
+def find_key(keys: Any, place: int, start: int, hashed: np.uint64) -> int:
     """The id within its field, whose keys begin at `start`. Those before `place` are smaller."""
     while at(keys, place) < hashed:
         place += 1
@@ -61,7 +61,7 @@ def _find_key(keys: Any, place: int, start: int, hashed: np.uint64) -> int:
 @inline
 def _category_id(tables: Tables, field: Any, hashed: np.uint64) -> int:
     place = np.int64(at(tables.directory, field.directory + scale_to(hashed, field.size)))
-    return field.first_id + _find_key(tables.keys, place, field.start, hashed)
+    return field.first_id + find_key(tables.keys, place, field.start, hashed)
 
 
 @inline
@@ -121,7 +121,7 @@ def _encode_category(
     for row in range(count):
         places[row] += leading_below(tables.keys, places[row], hashes[row], _KEY_SCAN)
     for row in range(count):
-        places[row] = _find_key(tables.keys, places[row], first, hashes[row])
+        places[row] = find_key(tables.keys, places[row], first, hashes[row])
     _write_ids(field, places, present, start, count, ids)
 
 
@@ -246,6 +246,30 @@ def encode_lists(address: int, every: int, none: int, ids: Any, values: Any) -> 
                 _encode_field(tables, field, column, first, min(last, size), ids, values)
             _repeat_first_row(field, max(first, min(last, size)), last, ids, values)
     return not lists.clear_error()
+
+
+@inline
+def encode_tile(address: int, batch: flat.Batch, rows: int, is_first: bool, ids: Any, values: Any) -> None:
+    """As `encode`, for up to 64 of a call's rows at a time, each time into the same `ids` and `values`.
+
+    A column that all rows share is encoded with the first tile only.
+    """
+    tables = _pinned_tables(address)
+    if is_first:
+        _start_tile(0, len(ids), values)
+    for index in range(len(tables.fields)):
+        field, column = tables.fields[index], flat.child(batch, index)
+        count = rows if column.stride else np.int64(is_first)
+        if count == 0:
+            continue
+        for row in range(count * (field.kind == LOG_SQUARED)):
+            put(values, row * ids.shape[1] + field.first_slot, 1.0)
+        if count == 1 and (field.kind == CATEGORY or field.kind == BUCKETED):
+            put(ids, field.first_slot, _first_id(tables, field, column))
+        else:
+            _encode_field(tables, field, column, 0, count, ids, values)
+        if not column.stride:
+            _repeat_first_row(field, 1, len(ids), ids, values)
 
 
 @kernel

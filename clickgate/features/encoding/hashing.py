@@ -48,7 +48,7 @@ class Hasher:
                     f"ftrl.hashing.crosses: {name!r} is not a numeric, categorical or multi field; "
                     f"choose from {', '.join(crossable) or 'none'}."
                 )
-        self._recipe = native.Recipe(
+        self.recipe = native.Recipe(
             kinds=np.array([_KINDS[field.kind] for field in fields]),
             seeds=hash_strings(pl.Series([field.name for field in fields])),
             knots_per_doubling=np.array(
@@ -67,9 +67,7 @@ class Hasher:
     def hash(self, frame: pl.DataFrame) -> Hashed:
         """Hash a frame whose fields have the types that `cells.conform` gives. Others are ignored."""
         if self._vectors:
-            frame = frame.with_columns(
-                _as_pairs(frame.to_series(int(at))) for at in self._find_vectors(frame)
-            )
+            frame = frame.with_columns(as_pairs(frame.to_series(int(at))) for at in self._find_vectors(frame))
         hashed = self._hash(frame, frame.height * self._room_a_row)
         size = int(hashed.starts[-1])
         if size > len(hashed.keys):
@@ -88,7 +86,7 @@ class Hasher:
         )
         scratch = np.empty((len(columns), native.TILE_ROWS), np.uint64)
         for batch, first, rows in arrow.batches(frame):
-            native.hash_rows(self._recipe, batch, columns, first, rows, scratch, out)
+            native.hash_rows(self.recipe, batch, columns, first, rows, scratch, out)
         return out
 
 
@@ -106,7 +104,8 @@ def suited_to(rows: pl.DataFrame, fields: Sequence[Field], settings: Hashing) ->
     return settings.model_copy(update={"knots_by_field": finer | settings.knots_by_field})
 
 
-def _as_pairs(vectors: pl.Series) -> pl.Series:
+def as_pairs(vectors: pl.Series) -> pl.Series:
+    """Vectors as the pairs that are hashed."""
     number = pl.element().cast(pl.Float64)
     name = pl.format("{}/{}", pl.int_range(pl.len()), pl.len())
     value = (number / number.pow(2).sum().sqrt()).fill_nan(0).cast(pl.Float32)

@@ -1,4 +1,4 @@
-"""The native loop of feature hashing: cells in Arrow's buffers to (key, value) pairs, row by row."""
+"""The native loop of feature hashing: cells to (key, value) pairs, row by row."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clickgate.runtime.native import arrow
+from clickgate.runtime.native import arrow, cells
 from clickgate.runtime.native.hashing import GOLDEN, hash_text, hash_texts, mix
 from clickgate.runtime.native.jit import inline, kernel
 from clickgate.runtime.native.memory import at, float_bits, on_stack, put
@@ -66,18 +66,18 @@ def _emit_number(out: Hashed, place: int, seed: np.uint64, number: float, knots:
 
 
 @inline
-def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arrow.Column, row: int) -> int:
+def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: cells.Column, row: int) -> int:
     kind, seed, first = at(recipe.kinds, field), at(recipe.seeds, field), place
     if kind == NUMBER:
-        number = arrow.number(column, row, np.float64)
-        if arrow.present(column, row) and math.isfinite(number):
+        number = cells.number(column, row, np.float64)
+        if cells.present(column, row) and math.isfinite(number):
             if number == 0:
                 return _emit(out, place, mix(seed ^ _ZERO), 1.0)
             return _emit_number(out, place, seed, number, at(recipe.knots_per_doubling, field))
     elif kind == CATEGORIES:
-        texts, start, stop = arrow.members(column, row)
+        texts, start, stop = cells.members(column, row)
         for item in range(start, stop):
-            if arrow.present(texts, item):
+            if cells.present(texts, item):
                 place = _emit(out, place, mix(seed ^ hash_text(texts, item)), 1.0)
     else:
         return _emit_pairs(out, place, seed, column, row)
@@ -85,16 +85,14 @@ def _emit_cell(recipe: Recipe, out: Hashed, place: int, field: int, column: arro
 
 
 @inline
-def _emit_pairs(out: Hashed, place: int, seed: np.uint64, column: arrow.Column, row: int) -> int:
-    pairs, start, stop = arrow.members(column, row)
-    names, values = arrow.child(pairs.array, 0), arrow.child(pairs.array, 1)
+def _emit_pairs(out: Hashed, place: int, seed: np.uint64, column: cells.Column, row: int) -> int:
+    pairs, names, values, start, stop = cells.pairs(column, row)
     for item in range(start, stop):
-        member = pairs.offset + item
-        if arrow.present(pairs, item) and arrow.present(names, member) and arrow.present(values, member):
-            value = arrow.number(values, member, np.float32)
+        if cells.present(pairs, item) and cells.present(names, item) and cells.present(values, item):
+            value = cells.number(values, item, np.float32)
             if value != 0 and math.isfinite(value):
                 value = min(max(value, -LARGEST_VALUE), LARGEST_VALUE)
-                place = _emit(out, place, mix(seed ^ hash_text(names, member)), value)
+                place = _emit(out, place, mix(seed ^ hash_text(names, item)), value)
     return place
 
 
@@ -115,14 +113,16 @@ def _emit_cross(recipe: Recipe, out: Hashed, place: int, cross: int, row: int) -
 
 
 @inline
-def _start_tile(recipe: Recipe, batch: int, columns: Any, first: int, count: int, categories: Any) -> None:
+def _start_tile(
+    recipe: Recipe, batch: cells.Batch, columns: Any, first: int, count: int, categories: Any
+) -> None:
     """Put the key of each categorical cell into `categories`, and start fetching the next tile."""
     hashes = on_stack(TILE_ROWS, np.uint64)
     for field in range(len(columns)):
-        column, is_category = arrow.child(batch, at(columns, field)), at(recipe.kinds, field) == CATEGORY
-        arrow.fetch_ahead(column, first + count, TILE_ROWS, arrow.VIEW_BYTES if is_category else 8)
+        column, is_category = cells.child(batch, at(columns, field)), at(recipe.kinds, field) == CATEGORY
+        cells.fetch_ahead(column, first + count, TILE_ROWS, arrow.VIEW_BYTES if is_category else 8)
         if is_category:
-            present, seed = arrow.presence(column, first, count), at(recipe.seeds, field)
+            present, seed = cells.presence(column, first, count), at(recipe.seeds, field)
             hash_texts(column, first, count, hashes)
             for row in range(count):
                 hashed = hashes[row] if (present >> np.uint64(row)) & np.uint64(1) else _MISSING
@@ -131,7 +131,7 @@ def _start_tile(recipe: Recipe, batch: int, columns: Any, first: int, count: int
 
 @kernel
 def hash_rows(
-    recipe: Recipe, batch: int, columns: Any, first: int, rows: int, categories: Any, out: Hashed
+    recipe: Recipe, batch: cells.Batch, columns: Any, first: int, rows: int, categories: Any, out: Hashed
 ) -> None:
     """Hash the batch into `out`, from row `first` on. Field i is column `columns[i]` of the batch.
 
@@ -147,7 +147,7 @@ def hash_rows(
             if at(recipe.kinds, field) == CATEGORY:
                 place = _emit(out, place, at(categories, field * TILE_ROWS + in_tile), 1.0)
             else:
-                column = arrow.child(batch, at(columns, field))
+                column = cells.child(batch, at(columns, field))
                 place = _emit_cell(recipe, out, place, field, column, row - first)
         put(out.field_starts, row * (fields + 1) + fields, place - start)
         for cross in range(len(recipe.cross_starts) - 1):

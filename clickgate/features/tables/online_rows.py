@@ -72,7 +72,7 @@ def changes(
             yield OnlineChange(deleted=gone.select(prefixed))
 
 
-def keys(files: Files, view: View, table: PublishedTable, most: int) -> list[str]:
+def keys(files: Files, view: View, table: PublishedTable, most: float) -> list[str]:
     """Return every key that is online, or an empty list if there are more than `most`."""
     stored, found = contents.load(files, table).rows, pl.Series(dtype=pl.String)
     for prefix in ("", AFTER_PAUSE):

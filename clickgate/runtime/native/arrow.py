@@ -104,6 +104,19 @@ def members(column: Column, row: int) -> tuple[Column, int, int]:
 
 
 @inline
+def pairs(column: Column, row: int) -> tuple[Column, Column, Column, int, int]:
+    """As `members` for a list of structs, with the columns of their names and of their values."""
+    listed, start, stop = members(column, row)
+    names, values = child(listed.array, 0), child(listed.array, 1)
+    return listed, _from_row(names, listed.offset), _from_row(values, listed.offset), start, stop
+
+
+@inline
+def _from_row(column: Column, row: int) -> Column:
+    return Column(column.array, column.offset + row, column.validity, column.data, column.buffers)
+
+
+@inline
 def first_word(column: Column, row: int) -> tuple[np.uint64, int]:
     """The first 8 bytes of a string that has no more, and any string's length. A null reads as anything."""
     view, half = 2 * (column.offset + row), np.uint64(32)

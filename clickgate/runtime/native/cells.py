@@ -1,12 +1,14 @@
-"""Reads a column's cells in a kernel, whether they lie in Arrow's buffers or in a Python list."""
+"""Reads a column's cells in a kernel, from Arrow's buffers, from a Python list or from plain memory."""
 
 from typing import Any
 
 from numba.extending import overload
 
-from clickgate.runtime.native import arrow, lists
+from clickgate.runtime.native import arrow, flat, lists
 
-Column = arrow.Column | lists.Column
+Column = arrow.Column | lists.Column | flat.Column
+Batch = int | flat.Batch
+_READERS = {lists.Column: lists, flat.Column: flat, flat.Batch: flat}
 
 
 def _by_kind_of_column(name: str) -> Any:
@@ -15,7 +17,7 @@ def _by_kind_of_column(name: str) -> Any:
 
     @overload(read, strict=False, jit_options={"forceinline": True})
     def choose(*arguments: Any) -> Any:
-        chosen = getattr(arrow if arguments[0].instance_class is arrow.Column else lists, name)
+        chosen = getattr(_READERS.get(getattr(arguments[0], "instance_class", int), arrow), name)
         return lambda *arguments: chosen(*arguments)
 
     return read
@@ -23,3 +25,6 @@ def _by_kind_of_column(name: str) -> Any:
 
 present, presence, number = map(_by_kind_of_column, ("present", "presence", "number"))
 members, first_word, text = map(_by_kind_of_column, ("members", "first_word", "text"))
+
+
+child, fetch_ahead, pairs = map(_by_kind_of_column, ("child", "fetch_ahead", "pairs"))

@@ -1,11 +1,13 @@
 """Raw memory for kernels. Nothing here checks bounds: callers are handed validated arrays."""
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.np.arrayobj import populate_array
 from numpy.typing import DTypeLike, NDArray
 
 from clickgate.runtime.native.jit import intrinsic
@@ -37,6 +39,57 @@ def read(_: Any, address: Any, index: Any, kind: Any) -> Any:
         return builder.load(builder.gep(start, [arguments[1]]), align=1)
 
     return kind.instance_type(types.intp, types.intp, kind), generate
+
+
+@intrinsic
+def write(_: Any, address: Any, index: Any, value: Any) -> Any:
+    """The reverse of `read`. The type of `value` says how wide an element is."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        start = builder.inttoptr(arguments[0], arguments[2].type.as_pointer())
+        builder.store(arguments[2], builder.gep(start, [arguments[1]]), align=1)
+
+    return types.void(types.intp, types.intp, types.unliteral(value)), generate
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, kind: Any) -> Any:
+    """An address as a pointer to `kind`s."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(kind.instance_type)(types.intp, kind), generate
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, kind: Any) -> Any:
+    """The array of `kind`s that lies at an address. `numba.carray` would need numba's runtime."""
+    found = types.Array(kind.instance_type, len(shape), "C")
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        array, sizes = (
+            context.make_array(found)(context, builder),
+            cgutils.unpack_tuple(builder, arguments[1]),
+        )
+        item = ir.IntType(64)(found.dtype.bitwidth // 8)
+        strides = [*accumulate(sizes[:0:-1], builder.mul, initial=item)][::-1]
+        populate_array(array, builder.inttoptr(arguments[0], array.data.type), sizes, strides, item, None)
+        return array._getvalue()
+
+    return found(types.intp, types.UniTuple(types.intp, len(shape)), kind), generate
+
+
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    """Where an array begins, or where a pointer leads."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        is_array = isinstance(array, types.Array)
+        start = context.make_array(array)(context, builder, arguments[0]).data if is_array else arguments[0]
+        return builder.ptrtoint(start, ir.IntType(64))
+
+    return types.intp(array), generate
 
 
 @intrinsic

@@ -22,6 +22,7 @@ if _FEATURES is None:
 WIDTH = 16 if "+avx512f" in _FEATURES else 8
 """Lanes in a register. Narrower CPUs split each vector in two."""
 
+WIDEST = 16
 _INT32 = ir.IntType(32)
 
 
