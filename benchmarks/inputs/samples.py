@@ -23,7 +23,7 @@ from clickgate.training.data.shards import SHARD_ROWS
 from clickgate.training.data.split import choose_boundaries, rows_between
 from clickgate.workflows.workspace import Workspace
 
-_FILES: dict[str, dict[str | None, str]] = {
+FILES: dict[str, dict[str | None, str]] = {
     "criteo": {None: "train.tsv.gz"},
     "avazu": {None: "train.csv.gz"},
     "kuairand": {None: "log.csv.gz", "user": "users.csv.gz", "video": "videos.csv.gz"},
@@ -121,7 +121,7 @@ def _build(name: str, workspace: Workspace, folder: Path) -> None:
     from clickgate.ingestion.storing import ingest
     from clickgate.training.data.building import build_dataset
 
-    for entity, file in _FILES[name].items():
+    for entity, file in FILES[name].items():
         ingest(workspace.storage, workspace.config, [str(REAL_LOGS / name / file)], entity=entity)
     schema, stored = workspace.config.log_schema, partitions.stored(workspace.ledger, partitions.LOG)
     boundaries = choose_boundaries(workspace.storage, workspace.config)
