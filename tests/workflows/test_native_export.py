@@ -25,6 +25,7 @@ from clickgate.workflows.workspace import Workspace
 from tests import manual
 from tests.ingestion.files import stored
 from tests.serving import rig
+from tests.simulated import stored_rows
 
 pytestmark = pytest.mark.integration
 
@@ -203,6 +204,26 @@ def test_the_fleet_s_file_follows_promotions_rollbacks_deliveries_and_erasures(
     settings.write_bytes(before)
     clickgate.ingest(root)
     assert not path.exists()
+
+
+def test_a_regression_with_a_position_a_derived_field_and_decimal_commas(make_workspace, native_library):
+    columns = {"label": "scroll_depth", "position": "placement", "numeric": ["price", "twice"]}
+    settings = {
+        "derived": {"twice": "2 * price"},
+        "source": {"decimal": ","},
+        "serving": {"position": "placement-1"},
+    }
+    workspace = make_workspace(task="regression", entities={}, columns=columns, **settings)
+    schema = workspace.config.log_schema
+    joined = FeastStore(workspace.storage, workspace.config).join(stored_rows(schema, 2_000), schema)
+    rig.add_version(workspace, joined)
+    rows = joined.head(80).select("price", "twice", "site", "placement")
+    rows = rows.with_columns(pl.col("price", "twice").cast(pl.String).str.replace(".", ",", literal=True))
+    expected = predicted(workspace.root, rows.drop("twice"), version="v1").scores
+    np.testing.assert_allclose(
+        scored(export(workspace.root, native_library) / "score", rows)[0], expected, atol=1e-5
+    )
+    assert expected.min() < 0
 
 
 def test_mistakes_are_refused_before_any_work(root, cli):
