@@ -17,7 +17,7 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.objectives.metrics import auc
 from clickgate.training.data.dataset import Dataset
 
-GRID = [{"decay": decay, "rate": rate} for decay, rate in itertools.product((1e-5, 1e-4), (1e-3, 3e-3))]
+GRID = [{"decay": decay, "rate": rate} for decay, rate in itertools.product((1e-4, 1e-3, 1e-2), (1e-3, 3e-3))]
 _BATCH, _MOST_EPOCHS, _PATIENCE, _EMBEDDING_SIZE = 1024, 12, 2, 10
 
 

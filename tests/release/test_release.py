@@ -82,7 +82,7 @@ def test_every_command_still_prints_the_json_keys_that_the_manual_showed(release
     # These are null unless a verdict is inconclusive, as the snapshot's happened to be in the release, or a
     # training continues the champion, which the first one after an upgrade never does.
     may_be_null = {".rows_needed number", ".continued_from text"}
-    assert ".verdict text" in shown(release, release.offered["json"]["train"])
+    assert {".model text", ".reason text"} <= shown(release, release.offered["json"]["train"])
     for command, keys in release.offered["json"].items():
         assert shown(release, keys) - shown(release, second_day.keys[command]) <= may_be_null, command
 
