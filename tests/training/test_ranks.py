@@ -37,7 +37,9 @@ def batches_of_two_ranks(rows, batch_size, seed, first_step=0):
     for step in itertools.count(first_step):
         order = np.random.default_rng([seed, step // steps]).permutation(len(rows) // 2)
         picked = 2 * np.array_split(order, steps)[step % steps]
-        yield Batch(*(tensor[np.r_[picked, picked + 1]] for tensor in vars(whole).values()))
+        yield Batch(
+            *(tensor[np.r_[picked, picked + 1]] for tensor in vars(whole).values() if tensor is not None)
+        )
 
 
 def test_two_ranks_reach_the_auc_of_one(dataset, later, tmp_path, monkeypatch, capsys):
