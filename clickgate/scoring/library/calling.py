@@ -39,12 +39,14 @@ class Library:
     def __init__(self, object_file: Path) -> None:
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine()
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
-        self._engine.add_object_file(str(object_file))
-        self._engine.finalize_object()
+        # LLVM's older linker may put the code too far from its constants, and then aborts the process.
+        self._engine = binding.create_lljit_compiler(use_jit_link=True)
+        builder = binding.JITLibraryBuilder().add_object_file(str(object_file)).add_current_process()
+        for name in _SIGNATURES:
+            builder.export_symbol(f"clickgate_{name}")
+        self._linked = builder.link(self._engine, "clickgate")
         self.functions = {
-            name: ctypes.CFUNCTYPE(*types)(self._engine.get_function_address(f"clickgate_{name}"))
+            name: ctypes.CFUNCTYPE(*types)(self._linked[f"clickgate_{name}"])
             for name, types in _SIGNATURES.items()
         }
 
