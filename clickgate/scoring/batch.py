@@ -32,3 +32,8 @@ def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.D
     held = [field for field in schema.columns.fields if field.name == schema.columns.position]
     rows = rows.with_columns(pl.lit(str(position)).alias(field.name) for field in held)
     return rows.with_columns(conform(rows.schema, held, schema))
+
+
+def held_position(schema: Schema, position: int | str) -> pl.DataFrame:
+    """One row with `columns.position` set to `position`, or an empty frame if there is no such column."""
+    return at_position(pl.DataFrame({"": [0]}), schema, position).drop("")

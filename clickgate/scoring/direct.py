@@ -5,10 +5,9 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import Field
-from clickgate.features.views import views
 from clickgate.ingestion.values import cells, cells_kernel, json_cells, limits
 from clickgate.runtime.native import arrow
-from clickgate.scoring.batch import at_position
+from clickgate.scoring.batch import held_position
 from clickgate.scoring.model import CompiledModel, Scores
 
 _FEW_ROWS = 64
@@ -28,10 +27,10 @@ class DirectScorer:
     def __init__(self, model: CompiledModel, config: Config) -> None:
         self._model, self._schema = model, model.schema
         schema = model.schema
-        self._held = at_position(pl.DataFrame({"": [0]}), schema, config.serving.position).drop("")
+        self._held = held_position(schema, config.serving.position)
         self._held_cells = self._held.to_dict(as_series=False)
         self._fields = [field for field in schema.fields if field.name not in self._held_cells]
-        self._looked_up = [field.name for view in views(schema) for field in view.fields]
+        self._looked_up = dict(schema.store_fields)
         self._respelled = cells_kernel.words([*schema.columns.missing, *cells.BOOLEANS])
         self._applies = bool(self._fields) and not schema.derived and config.source.decimal != ","
 

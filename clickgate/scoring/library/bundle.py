@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config import Config
@@ -23,7 +22,7 @@ from clickgate.runtime.native.flat import CELL_BYTES
 from clickgate.runtime.native.hashing import hash_strings
 from clickgate.runtime.native.memory import LINE_BYTES
 from clickgate.scoring import file, upgrades
-from clickgate.scoring.batch import at_position
+from clickgate.scoring.batch import held_position
 from clickgate.scoring.engines import FieldEngine
 from clickgate.scoring.hashed import HashedEngine, lane_masks
 from clickgate.scoring.library import layout_kernel as layout
@@ -134,7 +133,7 @@ def _scratch(
 def _inputs(
     image: Image, schema: Schema, inputs: Sequence[Field], position: int | str, is_hashed: bool
 ) -> NDArray[np.void]:
-    held, records = at_position(pl.DataFrame({KEY: [0]}), schema, position), []
+    held, records = held_position(schema, position), []
     for name, kind in inputs:
         separator = schema.columns.separator_of(name).encode()
         cell = image.cells(held[name])[0] if name in held.columns else (0, layout.NOT_HELD)

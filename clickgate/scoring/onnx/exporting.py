@@ -9,9 +9,9 @@ from onnx import TensorProto
 from clickgate.config.schema import SCORE, Schema
 from clickgate.errors import ClickgateError, RefusedError
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingestion.values.cells import conform
 from clickgate.objectives import Regression, Task
 from clickgate.scoring import file
+from clickgate.scoring.batch import held_position
 from clickgate.scoring.engines import onnx_session
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.scoring.onnx import description, inputs, network, vocabulary
@@ -37,7 +37,7 @@ def to_onnx(
     The two are compared on `probe`, some joined rows. `find_categories` gives the text of each known value.
     """
     model = load(content)
-    held = _held_position(model.schema, position)
+    held = {own.name: own.item() for own in held_position(model.schema, position)}
     exported, lengths = _build(model, content, held, find_categories)
     fields = [field for field in model.schema.fields if field.name not in held]
     rows = description.with_hard_cases(probe.head(_TEST_ROWS), fields, lengths)
@@ -107,9 +107,3 @@ def _scores(graph: Graph, task: Task, outputs: str) -> str:
         return str(graph.add("Max", outputs, task.lowest)) if task.lowest == 0 else outputs
     # ONNX Runtime's Sigmoid is an approximation, which is coarse for very small probabilities.
     return str(graph.add("Div", 1.0, graph.add("Add", 1.0, graph.add("Exp", graph.add("Neg", outputs)))))
-
-
-def _held_position(schema: Schema, position: int | str) -> dict[str, str | float]:
-    fields = [field for field in schema.columns.fields if field.name == schema.columns.position]
-    given = pl.DataFrame({field.name: [str(position)] for field in fields})
-    return given.select(conform(given.schema, fields, schema)).row(0, named=True) if fields else {}
