@@ -1,6 +1,6 @@
 """What was shown and clicked since some time, for comparing versions on live traffic."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from datetime import datetime, timedelta
 
 import polars as pl
@@ -17,13 +17,16 @@ _SHOWN = (
 )
 
 
-def shown_since(storage: Storage, config: Config, since: datetime) -> Generator[pl.DataFrame, None, None]:
+def shown_since(
+    storage: Storage, config: Config, since: datetime, also: Sequence[Field] = ()
+) -> Generator[pl.DataFrame, None, None]:
     """Yield frames of the shown impressions whose click wait has passed, labelled as training rows are.
 
-    A row has its id, times, version, role, route, score and label, `_unit`, and any user.
+    A row has its id, times, version, role, route, score and label, `_unit`, any user, and the fields `also`.
     Their windows need not have closed. `monitor` cannot run until the last frame has been taken.
     """
     fields = [Field(name, "categorical") for name in (UNIT, config.columns.user) if name]
+    fields += [field for field in also if field not in fields]
     until = storage.now() - config.clicks.wait
     with traffic_lock(storage):
         while (start := traffic.first_served(storage, config, since)) and start < until:

@@ -8,6 +8,7 @@ from datetime import datetime
 import polars as pl
 
 from clickgate.config import Config
+from clickgate.config.schema import TIME
 from clickgate.health import history, revising
 from clickgate.health.acting import canary
 from clickgate.health.acting.alerts import window_alerts
@@ -130,7 +131,7 @@ class WindowCloser:
             [start + (end - start) * (tenth + 0.5) / 10 for tenth in range(10)], dtype=TIME_TYPE
         )
         return {
-            one.name: float(events.maturity(one, times).fill_null(0).to_numpy().mean())
+            one.name: float(events.maturity(one, times.to_frame(TIME)).fill_null(0).to_numpy().mean())
             for one in events.objectives
             if one.name in events.spans
         }

@@ -2,16 +2,18 @@
 
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
 from clickgate.config.loading import override
-from clickgate.config.schema import ID, TIME
+from clickgate.config.schema import ID, TIME, Field
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion import storing
 from clickgate.ingestion.sources.simulated_outcomes import BOUGHT_TIME, purchases_by, with_outcomes
 from clickgate.ingestion.sources.simulator import START, Simulator
+from clickgate.labels.events.delays import estimate
 from clickgate.objectives import objectives_of
 from clickgate.objectives.maturity import as_measured
 from clickgate.storage import partitions
@@ -73,6 +75,38 @@ def test_young_rows_give_the_rate_that_they_will_have_and_a_missing_file_does_no
     assert around_the_gap.filter(pl.col(TIME).is_between(END - 9 * DAY, END - 6 * DAY))["weight"].sum() == 0
     assert (again.rows, again.duplicates) == (0, events.height)
     assert partitions.stored(workspace.ledger, partitions.LOG) == log, "no event rewrites the log"
+
+
+def test_a_new_campaign_with_slow_buyers_is_not_underrated_nor_one_with_quick_buyers_overrated(
+    make_workspace, world
+):
+    random, is_young = np.random.default_rng(0), pl.col("time") >= END - 10 * DAY
+    drawn = pl.Series(random.choice(["slow", "quick", "usual"], world.height, p=[0.4, 0.2, 0.4]))
+    rows = world.with_columns(ad_id=pl.when(is_young).then(drawn).otherwise("ad_id"), click=1)
+    power = rows["ad_id"].replace_strict({"slow": 2.0, "quick": 0.3}, default=1.0).to_numpy()
+    seconds = 30 * 86_400 * random.random(rows.height) ** (5 / power)
+    bought = pl.col("time") + pl.duration(seconds=pl.lit(seconds.astype(int)))
+    rows = rows.with_columns(
+        pl.when(pl.Series(random.random(rows.height) < 0.5)).then(bought).alias(BOUGHT_TIME)
+    )
+    workspace = make_workspace(entities={}, objectives=BOUGHT)
+    deliver(workspace, rows.drop(BOUGHT_TIME), "log.csv")
+    deliver(workspace, purchases_by(rows, END), "events.csv", objective="bought")
+
+    found = measured(workspace, "bought").join(rows.select(pl.col("impression_id").alias(ID), "ad_id"), on=ID)
+
+    for campaign in ("slow", "quick", "usual"):
+        assert rate(found.filter(ad_id=campaign)) == pytest.approx(0.5, rel=0.06), campaign
+    assert found.filter(ad_id="slow")["label"].sign().mean() < 0.25
+
+
+def test_a_column_that_says_nothing_of_the_delay_gets_no_factor():
+    random, fields = np.random.default_rng(0), [Field("user", "categorical"), Field("price", "numeric")]
+    for _ in range(50):
+        delays, ages = random.random(4_000) ** 5, random.random(4_000)
+        rows = pl.DataFrame({"user": random.zipf(1.3, 4_000).astype(str), "price": random.random(4_000)})
+        seen = delays < ages
+        assert not estimate(delays[seen], ages[seen], rows.filter(seen), fields).factors
 
 
 def test_an_event_with_a_time_far_ahead_does_not_make_young_rows_seem_old(make_workspace, world):

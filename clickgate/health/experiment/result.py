@@ -67,7 +67,7 @@ def latest(storage: Storage, config: Config, margin: float) -> Experiment:
             "An experiment compares click rates, and this workspace does not predict clicks."
         )
     events = Events.of(storage, config.log_schema, period.start)
-    with closing(shown_since(storage, config, period.start)) as shown:
+    with closing(shown_since(storage, config, period.start, events.fields)) as shown:
         found = arms.by_user(map(events.label, shown), period, config.columns.user, objectives)
     each = {
         name: lift.compare(*users, share=period.share, margin=margin) for name, users in found.users.items()

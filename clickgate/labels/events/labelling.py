@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from clickgate.config.schema import ID, TIME, Schema
-from clickgate.ingestion.values.cells import TIME_TYPE
-from clickgate.labels.events import delays
+from clickgate.config.schema import ID, TIME, Field, Schema
+from clickgate.ingestion.values.cells import TIME_TYPE, conform
 from clickgate.labels.events.coverage import Spans, covered_spans
+from clickgate.labels.events.delays import Delays, estimate
 from clickgate.objectives import Objective, objectives_of
 from clickgate.storage import extents, partitions
 from clickgate.storage.partitions import VALUE
@@ -31,22 +32,29 @@ class Events:
     objectives: Sequence[Objective]
     spans: Mapping[str, Spans] = field(default_factory=dict)
     """For each objective that has events, the stretches of time that they cover."""
-    curves: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    delays: Mapping[str, Delays] = field(default_factory=dict)
 
     @classmethod
     def of(cls, storage: Storage, schema: Schema, since: datetime) -> Self:
         """The events as they stand now, for labelling rows from `since` on."""
-        further, spans, curves = objectives_of(schema).further, {}, {}
+        further, spans, delays = objectives_of(schema).further, {}, {}
         for objective in further:
             if newest := extents.newest_time(storage.ledger, partitions.events(objective.name)):
                 newest = min(newest, extents.newest_time(storage.ledger, partitions.LOG) or newest)
                 first = newest - max(2 * objective.wait, _FOR_DELAYS)
                 spans[objective.name] = found = covered_spans(storage, objective, min(first, since))
-                curves[objective.name] = _arrival_curve(storage, objective, found, first)
-        return cls(storage, further, spans, curves)
+                # A number cannot be scaled up from a part of its events as a probability can.
+                if objective.task.predicts_clicks:
+                    delays[objective.name] = _delays(storage, schema, objective, found, first)
+        return cls(storage, further, spans, delays)
+
+    @property
+    def fields(self) -> list[Field]:
+        """The fields of the log on which some objective's delays depend."""
+        return list({factor.field: None for own in self.delays.values() for factor in own.factors})
 
     def label(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Set each further objective's label and maturity in rows that have an id and a time.
+        """Set each further objective's label and maturity in rows that have an id, a time and `fields`.
 
         A label that came in a column stays, unless an event adds to it.
         """
@@ -58,19 +66,16 @@ class Events:
                 rows = self._labelled(rows, objective)
         return rows
 
-    def maturity(self, objective: Objective, times: pl.Series) -> pl.Series:
-        """The maturity that events give to impressions of these times. It is null where they cover none."""
-        spans = self.spans.get(objective.name, ())
+    def maturity(self, objective: Objective, rows: pl.DataFrame) -> pl.Series:
+        """The maturity that events give to these impressions. It is null at a time that they do not cover."""
+        spans, times = self.spans.get(objective.name, ()), rows[TIME]
         ages = (_watched_until(times, spans) - times).dt.total_microseconds() / 1e6
-        # A number cannot be scaled up from a part of its events as a probability can.
-        curve = self.curves.get(objective.name, ()) if objective.task.predicts_clicks else ()
-        return pl.Series(delays.maturity_at(curve, ages.to_numpy(), objective.wait), dtype=pl.Float32).set(
-            ages.is_null(), None
-        )
+        shares = self.delays.get(objective.name, Delays()).maturity(rows, ages.to_numpy(), objective.wait)
+        return pl.Series(shares, dtype=pl.Float32).set(ages.is_null(), None)
 
     def _labelled(self, rows: pl.DataFrame, objective: Objective) -> pl.DataFrame:
         values = _first_events(self.storage, objective, rows, self.spans[objective.name])[VALUE]
-        maturity, given = self.maturity(objective, rows[TIME]), pl.col(objective.column)
+        maturity, given = self.maturity(objective, rows), pl.col(objective.column)
         by_events = (
             pl.when(maturity.is_not_null())
             .then(values.fill_null(0))
@@ -109,30 +114,29 @@ def _first_events(storage: Storage, objective: Objective, rows: pl.DataFrame, sp
     return own.join(found, on="index", how="left", maintain_order="left").collect()
 
 
-def _arrival_curve(
-    storage: Storage, objective: Objective, spans: Spans, since: datetime
-) -> tuple[float, ...]:
+def _delays(storage: Storage, schema: Schema, objective: Objective, spans: Spans, since: datetime) -> Delays:
     """How the events of the impressions from `since` on have arrived."""
     events, log = (
-        [
-            partitions.scan(storage, p).select(ID, TIME)
-            for p in partitions.stored(storage.ledger, kind, since=since)
-        ]
+        [partitions.scan(storage, p) for p in partitions.stored(storage.ledger, kind, since=since)]
         for kind in (partitions.events(objective.name), partitions.LOG)
     )
     if not (events and log):
-        return ()
+        return Delays()
+    fields = [field for field in schema.log_fields if field.kind in ("categorical", "numeric")]
     named = (
-        pl.concat(log)
+        pl.concat(
+            rows.select(ID, TIME, *conform(rows.collect_schema(), fields, schema, stored=True))
+            for rows in log
+        )
         .filter(pl.col(TIME) >= since)
-        .join(pl.concat(events), on=ID, how="semi")
+        .join(pl.concat(rows.select(ID) for rows in events), on=ID, how="semi")
         .collect(engine="streaming")
     )
     if named.is_empty():
-        return ()
-    found = _first_events(storage, objective, named, spans).drop_nulls([_HAPPENED, _UNTIL])
+        return Delays()
+    found = _first_events(storage, objective, named, spans)
     delay, age = (
         (found[end] - found[TIME]).dt.total_microseconds().to_numpy() for end in (_HAPPENED, _UNTIL)
     )
-    wait = objective.wait / timedelta(microseconds=1) or 1
-    return delays.arrival_curve(delay / wait, age / wait)
+    is_known, wait = np.isfinite(delay + age), objective.wait / timedelta(microseconds=1) or 1
+    return estimate(delay[is_known] / wait, age[is_known] / wait, named.filter(is_known), fields)
