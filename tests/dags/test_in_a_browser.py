@@ -711,7 +711,8 @@ def test_a_good_file_beside_a_truncated_one_is_announced_and_each_can_be_dealt_w
     person.press("Remove", reason="test traffic")
     expect(person.page.locator(".notice")).to_contain_text("500 rows")
     assert batch_of(site.ads, good).status == "removed"
-    expect(person.ours("overview").locator("#timeline")).to_contain_text("By admin: test traffic")
+    # The clock has stood still, so all the earlier tests' entries are as new as this one.
+    expect(person.ours("overview?events=1000").locator("#timeline")).to_contain_text("By admin: test traffic")
 
 
 @slow
