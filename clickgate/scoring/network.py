@@ -15,7 +15,7 @@ from clickgate.runtime.native.vectors import WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
 from clickgate.scoring.file import Tensors, require, section
-from clickgate.scoring.table_kernel import FIELD, FLOAT32, INT8, PACKED, PackedTable
+from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, PackedTable
 
 _CACHED_BYTES = 4_096
 _SMALL_FEATURES = 130
@@ -50,6 +50,7 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
         mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
     output = mlp.in_order(np.atleast_2d(tensors["output"])) if mlp.layers else direct[:, :0]
     require(len(output) == objectives, "the MLP")
+    direct, step = _folded(cells, direct, size, encoder.offsets)
     direct = _padded(direct, lanes)
     far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
     records = _fields(encoder, cells)
@@ -60,10 +61,11 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
     network = native.Network(
         table=cells,
         fields=records,
-        far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], 2 * lanes)).astype(np.int32),
+        far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
         bias=_joined([tensors["bias"]]),
         embedding_size=size,
         direct=_joined([*direct]).reshape(direct.shape),
+        direct_step=step,
         pairs=np.ascontiguousarray(np.argwhere(pairs)[:, 1:] * cells.width, np.int32),
         first_pairs=np.cumsum([0, *np.count_nonzero(pairs, axis=(1, 2))], dtype=np.int32),
         strengths=_joined([pairs[pairs != 0]]),
@@ -75,7 +77,7 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
         output=_joined([*output]).reshape(output.shape),
         activations=np.empty(0, np.float32),
     )
-    return LaidOut(network, (2 * mlp.widest + objectives) * 2 * lanes, pairs)
+    return LaidOut(network, (2 * mlp.widest + objectives) * BLOCK, pairs)
 
 
 class NativeNetwork:
@@ -102,6 +104,24 @@ class _PerThread(threading.local):
     def __init__(self, network: native.Network, activations: int) -> None:
         self._pinned = Pinned(network._replace(activations=aligned_zeros(activations)), native.NETWORK)
         self.address = self._pinned.address
+
+
+def _folded(
+    cells: PackedTable, direct: NDArray[np.float32], size: int, offsets: NDArray[np.int64]
+) -> tuple[NDArray[np.float32], int]:
+    """Add each embedding's product with its direct weights to the feature's linear weights, in `cells`.
+
+    A field then gives a logit one input. Returns the direct weights that are left, and their distance.
+    A table that is rounded or packed stays as it is.
+    """
+    objectives, fields = len(direct), len(offsets) - 1
+    if cells.kind != FLOAT32 or cells.width != size + objectives:
+        return direct, 1
+    rows = cells.cells.view(np.float32)[: offsets[-1] * cells.width].reshape(-1, cells.width)
+    by_field = direct.reshape(objectives, fields, -1).transpose(1, 2, 0)
+    for own, weights in zip(np.split(rows, offsets[1:-1]), by_field, strict=True):
+        own[:, size:] = np.einsum("ij,jk->ik", own, weights)
+    return np.tile(np.eye(objectives, cells.width, size, np.float32), fields), cells.width
 
 
 def _fields(encoder: Encoder, cells: PackedTable) -> NDArray[np.void]:

@@ -1,7 +1,8 @@
 """The DeepFwFM kernel: logit = bias + <direct, inputs> + the surviving pairs + the surviving MLP.
 
 A block of rows takes one lane each, so that a surviving weight is one multiply-add for the whole block.
-A row on its own spreads neurons over the lanes instead.
+A row on its own spreads neurons over the lanes instead. The links are read from memory: as constants in
+generated code they outgrow the instruction cache, and are no faster.
 
 Several objectives share the inputs and the MLP's layers. Each has its own direct weights, pairs and output.
 """
@@ -42,7 +43,11 @@ from clickgate.scoring.table_kernel import (
 
 GROUP = WIDTH // 2
 """Sums that run side by side, so that none waits for its own last step."""
-_FETCHES_A_GROUP = GROUP // 2
+_AT_ONCE = GROUP if WIDTH == 16 else 2
+"""Of a sparse layer's group, the neurons whose sums for a whole block fit the registers."""
+_DENSE_ROWS = 2 * WIDTH
+"""A dense layer takes so many rows at a time, for the sums of a whole group to fit."""
+_FETCHES_AT_ONCE = _AT_ONCE // 2
 _FEWEST_ROWS_FOR_A_BLOCK = 4
 _IDS_A_CACHE_LINE = 16
 
@@ -61,6 +66,8 @@ class Network(NamedTuple):
     embedding_size: int
     direct: NDArray[np.float32]
     """[objectives, inputs]: the weight of each input straight on the logit."""
+    direct_step: int
+    """Only the inputs at this distance have such a weight: see `network._folded`."""
     pairs: NDArray[np.int32]
     """[pairs, 2]: where each surviving pair's two embeddings begin among the inputs."""
     first_pairs: NDArray[np.int32]
@@ -90,6 +97,7 @@ def _type_of_networks() -> Any:
         "output": np.empty((1, 1), np.float32),
         "first_pairs": whole,
         "embedding_size": 0,
+        "direct_step": 0,
         "pairs": np.empty((1, 2), np.int32),
         "layers": np.empty(0, LAYER),
         "links": np.empty(0, np.uint32),
@@ -104,7 +112,7 @@ _pinned_network = reader_of(NETWORK)
 
 @inline
 def _start_sum(j: int, sums: Any, biases: Any, first: int) -> None:
-    sums[j] = splat(at(biases, first + j), zeros(BLOCK))
+    sums[j] = splat(at(biases, first + j), sums[j])
 
 
 @inline
@@ -120,12 +128,12 @@ def _add_shared(j: int, sums: Any, weights: Any, first: int, activation: Any) ->
 
 @inline
 def _store_neuron(j: int, sums: Any, activations: Any, first: int) -> None:
-    store(activations, (first + j) * BLOCK, larger(zeros(BLOCK), sums[j]))
+    store(activations, first + j * BLOCK, larger(sums[j], splat(np.float32(0), sums[j])))
 
 
 @inline
 def _add_to_logit(j: int, sums: Any, output: Any, first: int, logit: Any) -> None:
-    logit[0] = fma(splat(at(output, first + j), sums[j]), larger(zeros(BLOCK), sums[j]), logit[0])
+    logit[0] = fma(splat(at(output, first + j), sums[j]), larger(sums[j], zeros(BLOCK)), logit[0])
 
 
 @inline
@@ -154,7 +162,9 @@ def _logits_place(activations: Any, objective: int) -> int:
 @inline
 def _shallow_for_block(network: Network, objective: int, inputs: Any) -> Any:
     like = zeros(BLOCK)
-    logit = _weighted_sum(network.direct, objective, inputs, 0, splat(at(network.bias, objective), like))
+    logit, step = splat(at(network.bias, objective), like), network.direct_step
+    for i in range((network.embedding_size + objective) % step, network.direct.shape[1], step):
+        logit = fma(splat(network.direct[objective, i], like), load(inputs, i * BLOCK, like), logit)
     for pair in range(at(network.first_pairs, objective), at(network.first_pairs, objective + 1)):
         left, right, product = (
             at(network.pairs, 2 * pair) * BLOCK,
@@ -172,42 +182,44 @@ def _sparse_layer_for_block(
     network: Network, layer: Any, activations: Any, logit: Any, ids: Any, ahead: int, left: int
 ) -> int:
     """Meanwhile it fetches embeddings for the block whose ids begin at `ahead`; returns how many are left."""
-    sums = registers(GROUP, zeros(BLOCK))
+    sums = registers(_AT_ONCE, zeros(BLOCK))
     weight, link, bias, target, is_last = layer.weight, layer.link, layer.bias, layer.target, layer.is_last
-    is_stored = not is_last or len(network.bias) > 1
+    is_stored, group = not is_last or len(network.bias) > 1, layer.group
     for first in range(0, layer.neurons, GROUP):
-        if left:
-            left -= _FETCHES_A_GROUP
-            unroll(_FETCHES_A_GROUP, _fetch_far, (network, ids, ahead, left))
-        unroll(GROUP, _start_sum, (sums, network.biases, bias + first))
-        for _ in range(at(network.fan_ins, layer.group + first // GROUP)):
-            unroll(GROUP, _add_linked, (sums, network, weight, link, activations))
-            weight, link = weight + GROUP, link + GROUP
-        if is_last:
-            unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
-        if is_stored:
-            unroll(GROUP, _store_neuron, (sums, activations, target + first))
+        weights = at(network.fan_ins, group) * GROUP
+        for j in range(0, GROUP, _AT_ONCE):
+            if left:
+                left -= _FETCHES_AT_ONCE
+                unroll(_FETCHES_AT_ONCE, _fetch_far, (network, ids, ahead, left))
+            unroll(_AT_ONCE, _start_sum, (sums, network.biases, bias + first + j))
+            step = j
+            while step < weights:
+                unroll(_AT_ONCE, _add_linked, (sums, network, weight + step, link + step, activations))
+                step += GROUP
+            if is_last:
+                unroll(_AT_ONCE, _add_to_logit, (sums, network.output, first + j, logit))
+            if is_stored:
+                unroll(_AT_ONCE, _store_neuron, (sums, activations, (target + first + j) * BLOCK))
+        weight, link, group = weight + weights, link + weights, group + 1
     return left
 
 
 @inline
-def _dense_layer_for_block(network: Network, layer: Any, activations: Any, logit: Any) -> None:
-    sums = registers(GROUP, zeros(BLOCK))
-    for first in range(0, layer.neurons, GROUP):
-        weight = layer.weight + (first - first % WIDTH) * layer.inputs + first % WIDTH
-        unroll(GROUP, _start_sum, (sums, network.biases, layer.bias + first))
-        for i in range(layer.inputs):
-            activation = load(activations, (layer.source + i) * BLOCK, zeros(BLOCK))
-            unroll(GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
-        if layer.is_last:
-            unroll(GROUP, _add_to_logit, (sums, network.output, first, logit))
-        if not layer.is_last or len(network.bias) > 1:
-            unroll(GROUP, _store_neuron, (sums, activations, layer.target + first))
+def _dense_layer_for_block(network: Network, layer: Any, activations: Any) -> None:
+    sums = registers(GROUP, zeros(_DENSE_ROWS))
+    for row in range(0, BLOCK, _DENSE_ROWS):
+        for first in range(0, layer.neurons, GROUP):
+            weight = layer.weight + (first - first % WIDTH) * layer.inputs + first % WIDTH
+            unroll(GROUP, _start_sum, (sums, network.biases, layer.bias + first))
+            for i in range(layer.inputs):
+                activation = load(activations, (layer.source + i) * BLOCK + row, sums[0])
+                unroll(GROUP, _add_shared, (sums, network.weights, weight + i * WIDTH, activation))
+            unroll(GROUP, _store_neuron, (sums, activations, (layer.target + first) * BLOCK + row))
 
 
 @inline
 def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
-    """The last layer adds to the main logits as it goes. Further objectives read its neurons afterwards."""
+    """A sparse last layer adds to the main logits as it goes. Otherwise its neurons are read afterwards."""
     gather_block(network.table, network.fields, ids, values, row, activations)
     logit, span = registers(1, zeros(BLOCK)), BLOCK * ids.shape[1]
     ahead, left = row * ids.shape[1] + span, len(network.far_places) * (row + 2 * BLOCK <= len(ids))
@@ -219,18 +231,18 @@ def _score_block(network: Network, ids: Any, values: Any, row: int, activations:
             _logits_place(activations, objective),
             _shallow_for_block(network, objective, activations),
         )
-    logit[0], last = load(activations, _logits_place(activations, 0), zeros(BLOCK)), 0
+    logit[0], last, done = load(activations, _logits_place(activations, 0), zeros(BLOCK)), 0, 0
     for index in range(len(network.layers)):
         layer = network.layers[index]
         if layer.dense:
-            _dense_layer_for_block(network, layer, activations, logit)
+            _dense_layer_for_block(network, layer, activations)
         else:
             left = _sparse_layer_for_block(network, layer, activations, logit, ids, ahead, left)
-        last = layer.target
+        last, done = layer.target, 1 - layer.dense
     for step in range(left):
         fetch_ahead(network.table, ids, ahead, at(network.far_places, step))
     store_first(logits, row, len(ids) - row, logit[0])
-    for objective in range(1, len(network.bias)):
+    for objective in range(done, len(network.bias)):
         shallow = load(activations, _logits_place(activations, objective), zeros(BLOCK))
         whole = _weighted_sum(network.output, objective, activations, last, shallow)
         store_first(logits, objective * len(ids) + row, len(ids) - row, whole)

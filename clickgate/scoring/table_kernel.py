@@ -11,11 +11,10 @@ from clickgate.runtime.native.vectors import (
     WIDTH,
     fma,
     load,
+    load_columns,
     load_expanded,
-    registers,
     splat,
     store,
-    transpose,
     unroll,
     zeros,
 )
@@ -23,8 +22,9 @@ from clickgate.runtime.native.vectors import (
 FLOAT32, FLOAT16, INT8 = range(3)
 PACKED = 4
 WORD_BITS, RUN_WORDS = 52, 64
-BLOCK = 2 * WIDTH
+BLOCK = 32
 """Rows scored together. Their activations lie neuron by neuron: BLOCK floats for each."""
+_STAGED_FLOATS = BLOCK * WIDTH
 
 
 FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain", "small", "shift")])
@@ -115,30 +115,8 @@ def gather_row(table: PackedTable, fields: Any, ids: Any, values: Any, row: int,
 
 
 @inline
-def _load_plain(lane: int, square: Any, table: PackedTable, ids: Any, slot: int, column: int) -> None:
-    start = at(ids, slot + lane * ids.shape[1]) * table.width + column
-    square[lane] = load(reinterpret(table.cells, np.float32), start, zeros(WIDTH))
-
-
-@inline
-def _load_staged(lane: int, square: Any, inputs: Any, first: int) -> None:
-    square[lane] = load(inputs, first + lane * BLOCK, zeros(WIDTH))
-
-
-@inline
-def _store_input(lane: int, square: Any, inputs: Any, first: int, count: int) -> None:
-    if lane < count:
-        store(inputs, first + lane * BLOCK, square[lane])
-
-
-@inline
-def _staged(lane: int) -> int:
-    return (lane & WIDTH - 1) * BLOCK + (lane & -WIDTH)
-
-
-@inline
 def _stage_packed(
-    table: PackedTable, ids: Any, values: Any, slot: int, rows: int, column: int, inputs: Any, first: int
+    table: PackedTable, ids: Any, values: Any, slot: int, rows: int, column: int, staged: Any
 ) -> None:
     """`packed_row` of int8 for a field of one slot, in sweeps: each starts the next one's fetches."""
     places, masks, stride = on_stack(BLOCK, np.int64), on_stack(BLOCK, np.uint64), ids.shape[1]
@@ -154,54 +132,70 @@ def _stage_packed(
     scales = load(table.scales, column, zeros(WIDTH))
     for lane in range(rows):
         row = load_expanded(table.cells, places[lane], masks[lane], scales)
-        store(inputs, first + _staged(lane), splat(at(values, slot + lane * stride), row) * row * scales)
+        store(staged, lane * WIDTH, splat(at(values, slot + lane * stride), row) * row * scales)
 
 
 @inline
 def _stage(
-    table: PackedTable,
-    field: Any,
-    ids: Any,
-    values: Any,
-    first_row: int,
-    column: int,
-    inputs: Any,
-    first: int,
+    table: PackedTable, field: Any, ids: Any, values: Any, first_row: int, rows: int, column: int, staged: Any
 ) -> None:
-    """Lays a block's embeddings where their squares will be once they are turned over."""
-    rows, stride = min(BLOCK, len(ids) - first_row), ids.shape[1]
+    """Put WIDTH columns of each row's embedding into `staged`, as float32."""
+    stride = ids.shape[1]
     slot, scales = first_row * stride + field.first_slot, load(table.scales, column, zeros(WIDTH))
     if field.small:
         for lane in range(rows):
             start = (at(ids, slot + lane * stride) - field.shift) * table.width + column
-            store(inputs, first + _staged(lane), load(table.small_rows, start, scales) * scales)
+            store(staged, lane * WIDTH, load(table.small_rows, start, scales) * scales)
     elif table.kind == PACKED + INT8 and field.slots == 1:
-        _stage_packed(table, ids, values, slot, rows, column, inputs, first)
+        _stage_packed(table, ids, values, slot, rows, column, staged)
     else:
         for lane in range(rows):
-            embedding = _embedding(table, field, ids, values, (first_row + lane) * stride, column)
-            store(inputs, first + _staged(lane), embedding)
+            store(
+                staged,
+                lane * WIDTH,
+                _embedding(table, field, ids, values, (first_row + lane) * stride, column),
+            )
+
+
+@inline
+def _turn(cells: Any, starts: Any, columns: int, inputs: Any, first: int) -> None:
+    """Store the columns of WIDTH rows as so many inputs. Up to three more are overwritten."""
+    for column in range(0, columns, 4):
+        place, (a, b, c, d) = first + column * BLOCK, load_columns(cells, starts, column)
+        store(inputs, place, a)
+        store(inputs, place + BLOCK, b)
+        store(inputs, place + 2 * BLOCK, c)
+        store(inputs, place + 3 * BLOCK, d)
+
+
+@inline
+def _start_of_plain(lane: int, starts: Any, ids: Any, slot: int, width: int) -> None:
+    starts[lane] = at(ids, slot + lane * ids.shape[1]) * width
+
+
+@inline
+def _start_of_staged(lane: int, starts: Any, row: int, rows: int) -> None:
+    starts[lane] = min(row + lane, rows - 1) * WIDTH
 
 
 @inline
 def gather_block(table: PackedTable, fields: Any, ids: Any, values: Any, first_row: int, inputs: Any) -> None:
-    """As `gather_row` for a block, or for as many rows as are left: a square at a time is turned over."""
-    square, stride = registers(WIDTH, zeros(WIDTH)), ids.shape[1]
-    is_whole = first_row + BLOCK <= len(ids)
+    """As `gather_row` for a block. If fewer rows are left, the last one fills the other lanes."""
+    starts, staged = on_stack(WIDTH, np.int64), on_stack(_STAGED_FLOATS, np.float32)
+    cells, rows, width = reinterpret(table.cells, np.float32), min(BLOCK, len(ids) - first_row), table.width
     for index in range(len(fields)):
-        field = fields[index]
-        for column in range(0, table.width, WIDTH):
-            start, is_direct = (index * table.width + column) * BLOCK, field.plain and is_whole
-            if not is_direct:
-                _stage(table, field, ids, values, first_row, column, inputs, start)
-            for row in range(first_row, min(first_row + BLOCK, len(ids)), WIDTH):
-                first = start + row - first_row
-                if is_direct:
-                    unroll(WIDTH, _load_plain, (square, table, ids, row * stride + field.first_slot, column))
-                else:
-                    unroll(WIDTH, _load_staged, (square, inputs, first))
-                transpose(square)
-                unroll(WIDTH, _store_input, (square, inputs, first, table.width - column))
+        field, first = fields[index], index * width * BLOCK
+        if field.plain and rows == BLOCK:
+            for row in range(0, BLOCK, WIDTH):
+                slot = (first_row + row) * ids.shape[1] + field.first_slot
+                unroll(WIDTH, _start_of_plain, (starts, ids, slot, width))
+                _turn(cells, starts, width, inputs, first + row)
+        else:
+            for column in range(0, width, WIDTH):
+                _stage(table, field, ids, values, first_row, rows, column, staged)
+                for row in range(0, BLOCK, WIDTH):
+                    unroll(WIDTH, _start_of_staged, (starts, row, rows))
+                    _turn(staged, starts, min(width - column, WIDTH), inputs, first + column * BLOCK + row)
 
 
 @inline

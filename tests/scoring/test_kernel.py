@@ -107,6 +107,17 @@ def test_dense_and_sparse_layers_mix_in_one_model(tmp_path, encoder, rows):
     np.testing.assert_allclose(model.score(rows), brute_force(encoder, weights, rows), atol=2e-5)
 
 
+def test_many_small_batches_leave_nothing_behind_that_spoils_a_large_one(tmp_path, encoder, rows):
+    """The scratch space is used again, and what grew in its idle lanes would turn into NaN."""
+    weights = random_weights(encoder, hidden=(200, 200, 20))
+    weights = replace(weights, layers=[(30 * matrix, bias) for matrix, bias in weights.layers])
+    model = compiled(tmp_path, encoder, weights)
+    expected = model.score(rows)
+    for _ in range(100):
+        model.score(rows.head(5))
+    np.testing.assert_array_equal(model.score(rows), expected)
+
+
 def test_removing_dead_neurons_shrinks_the_mlp_and_keeps_its_function(encoder, rows):
     weights = random_weights(encoder, d=0.95)
     alive = without_dead_neurons(weights)

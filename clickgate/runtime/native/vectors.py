@@ -256,24 +256,34 @@ def leading_below(_: Any, array: Any, index: Any, bound: Any, lanes: Any) -> Any
 
 
 @intrinsic
-def transpose(_: Any, square: Any) -> Any:
-    """Turn `registers` that hold as many vectors as each has lanes, in place."""
-    size = square.dtype.lanes
+def load_columns(_: Any, array: Any, starts: Any, column: Any) -> Any:
+    """Four columns of WIDTH rows of float32s, as four vectors. Row i begins at `array.flat[starts[i]]`.
 
-    def emit(builder: ir.IRBuilder, pointer: ir.Value) -> None:
-        places = [builder.gep(pointer, [_INT32(row)]) for row in range(size)]
-        rows = [builder.load(place) for place in places]
-        # Swap the off-diagonal corners of every 2 x 2 square, then of every 4 x 4 square, and so on.
-        for step in (1 << power for power in range(size.bit_length() - 1)):
-            upper = [lane + size - step if lane & step else lane for lane in range(size)]
-            lower = [lane + size if lane & step else lane + step for lane in range(size)]
-            for row in (row for row in range(size) if not row & step):
-                pair = rows[row], rows[row + step]
-                rows[row], rows[row + step] = shuffle(builder, *pair, upper), shuffle(builder, *pair, lower)
-        for place, row in zip(places, rows, strict=True):
-            builder.store(row, place)
+    Loading puts each row into its quarter or half of a register, so no shuffle has to cross those.
+    """
 
-    return _operation(types.void(square), emit)
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        first = builder.gep(arguments[0], [arguments[2]])
+
+        def joined(rows: range) -> ir.Value:
+            if half := len(rows) // 2:
+                return shuffle(builder, joined(rows[:half]), joined(rows[half:]), [*range(8 * half)])
+            row = builder.gep(first, [builder.load(builder.gep(arguments[1], [_INT32(rows[0])]))])
+            return builder.load(builder.bitcast(row, ir.VectorType(ir.FloatType(), 4).as_pointer()), align=1)
+
+        def mixed(left: ir.Value, right: ir.Value, *picks: int) -> ir.Value:
+            return shuffle(
+                builder, left, right, [start + pick for start in range(0, WIDTH, 4) for pick in picks]
+            )
+
+        a, b, c, d = (joined(range(row, WIDTH, 4)) for row in range(4))
+        columns = []
+        for low in (0, 2):
+            ab, cd = (mixed(*pair, low, WIDTH + low, low + 1, WIDTH + low + 1) for pair in ((a, b), (c, d)))
+            columns += (mixed(ab, cd, at, at + 1, WIDTH + at, WIDTH + at + 1) for at in (0, 2))
+        return context.make_tuple(builder, signature.return_type, columns)
+
+    return types.UniTuple(Vector(WIDTH), 4)(array, starts, types.int64), generate
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
