@@ -8,7 +8,7 @@ from functools import partial
 from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError, InputError
-from clickgate.feature_repo import marks, offline
+from clickgate.feature_repo import marks, offline, replicating
 from clickgate.feature_repo.access import is_laid_out, lay_out_repository, online_store
 from clickgate.feature_repo.importing import import_feast
 from clickgate.features import stages
@@ -82,25 +82,29 @@ def _publish(
         table = updating.update(storage, config, schema, view, table, through, add_columns, workers)
         table = without_erased(files, view, table, erased) if erased else table
         tables[view.name] = online_rows.as_of(files, view, table, now)
-    after = (
-        before if tables == before.tables else PublishedFeatures(revision=before.revision + 1, tables=tables)
-    )
+    after = PublishedFeatures(tables=tables)
 
     needs_store = (before.has_rows or after.has_rows) and not _is_online(storage, config, before, after)
     if erased:  # The store may still hold views that no table stands for.
         needs_store = needs_store or after.has_rows or before.revision > 0
     with _explaining_redis():
+        is_continued = not lost
         if needs_store:
             with marks.changing(storage, config, before):
-                _put_online(storage, config, list(wanted), before, after, comparable=not lost)
-        if after is not before:
+                is_continued = _put_online(storage, config, list(wanted), before, after, comparable=not lost)
+        earlier = before if is_continued else PublishedFeatures()
+        replicas = replicating.replicas(storage, config, wanted, earlier, after)
+        if (tables, replicas) == (before.tables, before.replicas):
+            after = before
+        else:
+            after = PublishedFeatures(revision=before.revision + 1, tables=tables, replicas=replicas)
             with storage.ledger.transaction() as connection:
                 records.put(connection, PUBLISHED_RECORD, after)
         if needs_store:
             marks.write(storage, config, after)
         if needs_store and erased:
             online_store(storage, config).purge()
-    contents.remove_unnamed(files, after.tables.values())
+    contents.remove_unnamed(files, after)
     return after
 
 
@@ -127,7 +131,8 @@ def _put_online(
     after: PublishedFeatures,
     *,
     comparable: bool,
-) -> None:
+) -> bool:
+    """Returns whether the store held `before`, so that only the changes were written."""
     mark = marks.read(storage, config)
     trusted = comparable and marks.can_go_on(mark, before, after)
     if trusted or not before.has_rows:
@@ -141,8 +146,8 @@ def _put_online(
     if trusted:
         marks.write_unfinished(storage, config, before, after)
     online_writer.write(storage, config, wanted, before if trusted else None, after)
-    if trusted:
-        marks.write(storage, config, before, after)
+    marks.write(storage, config, *([before] if trusted else []), after)
+    return trusted
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import Literal
 
 from clickgate.config.schema import RESERVED, Schema
-from clickgate.features.stages import Stage, stages
+from clickgate.features.stages import stages
 from clickgate.features.views import View, views
 from clickgate.ingestion.values.chunks import folded
 from clickgate.registry import deployments, versions
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics
+from clickgate.serving.requests.derived_fields import DerivedFields
 from clickgate.serving.warming import warmed_up
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.storage.stores import Storage
@@ -50,8 +51,12 @@ class ServedVersion:
         return frozenset(map(folded, (*roles, *RESERVED, *dict(schema.row_fields), *schema.derived)))
 
     @cached_property
-    def stages(self) -> list[Stage]:
-        return stages(self.model.schema)
+    def stages(self) -> list[tuple[DerivedFields | None, tuple[View, ...]]]:
+        """Each round's derived fields, and the views that are looked up after them."""
+        schema = self.model.schema
+        return [
+            (DerivedFields(schema, one.derived) if one.derived else None, one.views) for one in stages(schema)
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Runs the kernels that requests need once, so that no request waits for a compiler."""
 
-from clickgate.runtime.native.lists import fetch_tuples
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving.requests.columns import to_frame
 
@@ -10,5 +9,4 @@ def warmed_up(model: CompiledModel) -> CompiledModel:
     for rows in (1, 64):
         model.score_columns({}, rows)
     model.unknown_counts(to_frame({field.name: [None] for field in fields}, fields, 1))
-    fetch_tuples([], 0)
     return model

@@ -1,11 +1,13 @@
 """The peer: `/rank` as a competent team would write it with BentoML, Feast and ONNX Runtime.
 
-It has our cache, filled ahead as ours is, one Feast call for a view's misses, the context encoded once,
+It has our replicas and our cache, one Feast call for a view's misses, the context encoded once,
 no data frame, no access log, and a buffered prediction log of the returned candidates only.
 """
 
 import json
 import os
+import threading
+import time
 import uuid
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickgate.features.views import View, views
+from clickgate.serving.lookup.cache import Cache
 from clickgate.workflows.workspace import Workspace
 
 
@@ -27,9 +30,9 @@ class Peer:
         from benchmarks.inputs.served_workspace import PEER_ENCODING, PEER_GRAPH, PEER_VOCABULARY
         from clickgate.feature_repo.access import open_store
         from clickgate.features.published import published
-        from clickgate.features.tables import online_rows
         from clickgate.scoring.engines import onnx_session
-        from clickgate.serving.lookup.cache import Cache
+        from clickgate.serving.lineup import POLL_SECONDS
+        from clickgate.serving.lookup.online_state import OnlineState
 
         workspace = Workspace.open(Path(os.environ["CLICKGATE_WORKSPACE"]))
         schema, self.store = workspace.config.log_schema, open_store(workspace.storage, workspace.config)
@@ -40,16 +43,19 @@ class Peer:
             for (field,), table in pl.read_parquet(workspace.root / PEER_VOCABULARY).group_by("field")
         }
         self.names = [field.name for field in schema.fields]
-        self.caches = {view: Cache(workspace.config.serving) for view in views(schema)}
-        most = min(workspace.config.serving.preload_entries, workspace.config.serving.cache_entries)
-        for view, cache in self.caches.items():
-            keys = online_rows.keys(
-                workspace.files, view, published(workspace.ledger).tables[view.name], most
-            )
-            for first in range(0, len(keys), 1_000):
-                self._features(view, keys[first : first + 1_000])
-            if keys:
-                cache.complete((None,) * len(view.fields))
+        self.views, self.online = views(schema), OnlineState()
+
+        def follow() -> None:
+            if (new := published(workspace.ledger)) != self.online.published:
+                self.online = self.online.after(new, workspace.files, workspace.config.serving)
+
+        def keep_following() -> None:
+            while True:
+                time.sleep(POLL_SECONDS)
+                follow()
+
+        follow()
+        threading.Thread(target=keep_following, daemon=True).start()
         self.log = (workspace.root / "peer-predictions.jsonl").open("a")
 
     @bentoml.api
@@ -58,8 +64,13 @@ class Peer:
     ) -> dict[str, Any]:
         columns: dict[str, Any] = {name: [cell] for name, cell in context.items()}
         columns |= {name: [candidate[name] for candidate in candidates] for name in candidates[0]}
-        for view in self.caches:
-            cells = zip(*self._features(view, columns[view.keys[0]]), strict=True)
+        for view in self.views:
+            keys, held, width = columns[view.keys[0]], self.online.held[view.name], 1 + len(view.fields)
+            if isinstance(held, Cache):
+                cells: Any = zip(*self._features(view, held, keys), strict=True)
+            else:
+                flat = held.cells(keys)
+                cells = [flat[first::width] for first in range(1, width)]
             columns |= zip((field.name for field in view.fields), cells, strict=True)
         ids = np.empty((len(candidates), len(self.names)), np.int32)
         for place, name in enumerate(self.names):
@@ -74,9 +85,8 @@ class Peer:
             best.append(answer | {"candidate": candidates[index]})
         return {"candidates": best, "version": "v1"}
 
-    def _features(self, view: View, keys: list[str]) -> list[Any]:
-        cache, read = self.caches[view], {}
-        entries = cache.get(keys)
+    def _features(self, view: View, cache: Cache, keys: list[str]) -> list[Any]:
+        entries, read = cache.get(keys), {}
         if missing := [key for key, entry in zip(keys, entries, strict=True) if entry is None]:
             wanted = [f"{view.name}:{name}" for name in view.stored_names]
             found = self.store.get_online_features(wanted, {view.join_key: missing}).to_dict()

@@ -30,13 +30,14 @@ class Serving(Frozen):
     counts as one.
     """
     cache_entries: Annotated[int, Field(ge=0)] = 200_000
-    """The entities that a worker remembers for each feature view. With 0 it asks the online store every time.
+    """The entities that a worker remembers for each feature view that has no replica. With 0 it asks the
+    online store every time, and uses no replica.
     """
     cache_bytes: Annotated[int, Field(ge=0)] = 128 * 2**20
     """The memory that they may take for each view, keys included. An entry of over 256 KiB is never kept."""
-    preload_entries: Annotated[int, Field(ge=0)] = 100_000
-    """A view with no more keys than this is read into the cache ahead of requests, and with 0 none is. Lower
-    it if you publish every few minutes.
+    preload_entries: Annotated[int, Field(ge=0)] = 1_000_000
+    """A view with no more keys than this, in at most 1 GiB, is published with a replica: a file that all
+    workers map, so that no request waits for the online store. With 0 none is.
     """
     store_timeout_ms: PositiveFloat = 500
     """How long a request waits for the online store, for every 200 keys that it must read. After that it is

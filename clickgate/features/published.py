@@ -46,6 +46,8 @@ class PublishedFeatures(Frozen):
     revision: int = 0
     """This number goes up with every change."""
     tables: dict[str, PublishedTable] = {}
+    replicas: dict[str, str] = {}
+    """For each view that has one, the file with all that the online store holds of it: see `replica`."""
 
     @cached_property
     def digest(self) -> str:

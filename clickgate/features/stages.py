@@ -64,18 +64,34 @@ def inputs_of(schema: Schema, fields: Sequence[Field]) -> list[Field]:
     return [field for field in schema.row_fields if field.name in reads]
 
 
+def time_names_of(schema: Schema, fields: Sequence[Field]) -> set[str]:
+    """Return the names by which these derived fields read a row's time."""
+    return {
+        name for derived in Derived.needed(schema.derived, dict(fields)).values() for name in derived.time
+    }
+
+
+def derivation(rows: pl.LazyFrame, schema: Schema, fields: Sequence[Field]) -> pl.LazyFrame:
+    """Return the query for the derived `fields`, over rows that hold `inputs_of` and `time_names_of` them."""
+    computed = rows.sql(Derived.query(Derived.needed(schema.derived, dict(fields))))
+    return computed.select(conform(computed.collect_schema(), fields, schema))
+
+
+def run(query: pl.LazyFrame) -> pl.DataFrame:
+    return query.collect(engine="in-memory", optimizations=_NO_PLANNING)
+
+
 def derive(frame: pl.DataFrame, schema: Schema, fields: Sequence[Field], now: datetime) -> pl.DataFrame:
     """Compute the derived `fields`. An expression reads `now` as the time of a row that has none."""
-    needed, present = Derived.needed(schema.derived, dict(fields)), pl.lit(now, TIME_TYPE)
+    present = pl.lit(now, TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
     rows = frame.lazy().select(
         pl.int_range(pl.len()).alias(TIME),  # so that an expression which reads no column has its rows
         *conform(frame.schema, inputs_of(schema, fields), schema, stored=True),
-        *(time.alias(name) for name in {name for derived in needed.values() for name in derived.time}),
+        *(time.alias(name) for name in time_names_of(schema, fields)),
     )
     try:
-        computed = rows.sql(Derived.query(needed)).collect(engine="in-memory", optimizations=_NO_PLANNING)
-        return computed.select(conform(computed.schema, fields, schema))
+        return run(derivation(rows, schema, fields))
     except pl.exceptions.PolarsError as error:
         for field in fields if fields[1:] else ():
             derive(frame, schema, [field], now)

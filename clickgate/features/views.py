@@ -82,7 +82,7 @@ class View:
             for name, _ in self.fields
         )
 
-    @property
+    @cached_property
     def ttl(self) -> timedelta | None:
         """A value holds during [stamp, stamp + ttl). Side tables hold until they are replaced."""
         return self.rolling.window if self.rolling else None

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import count, repeat
+from itertools import count
 from typing import Any
 
 from clickgate.config.serving import Serving
@@ -27,11 +27,9 @@ class Cache:
         self._sizes: OrderedDict[Hashable, int] = OrderedDict()
         """The least recently used comes first."""
         self._held_bytes, self._look_ups, self._lock = 0, count(), threading.Lock()
-        self._has_dropped = False
-        self._absent: Entry | None = None
 
     @property
-    def has_room(self) -> bool:
+    def _has_room(self) -> bool:
         """Whether it is so far from its limits that no entry will have to give way soon."""
         return (
             len(self._entries) < _NEARLY * self._most_entries
@@ -39,37 +37,25 @@ class Cache:
         )
 
     def get(self, keys: Sequence[Hashable]) -> list[Entry | None]:
-        absent = self._absent  # first, or a key that is put meanwhile would pass for absent
-        if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0 and not (absent or self.has_room):
+        if next(self._look_ups) % _LOOK_UPS_A_REORDERING == 0 and not self._has_room:
             with self._lock:
                 for key in filter(self._entries.__contains__, keys):
                     self._sizes.move_to_end(key)
-        return list(map(self._entries.get, keys, repeat(absent)))
+        return list(map(self._entries.get, keys))
 
     def put(self, entries: Mapping[Any, Entry]) -> None:
         for key, entry in entries.items():
             size = _BOOKKEEPING_BYTES + _bytes(key) + _bytes(entry)
-            with self._lock:
-                if size > min(_LARGEST_ENTRY_BYTES, self._most_bytes):
-                    self._has_dropped = True
-                elif self._absent is None:
+            if size <= min(_LARGEST_ENTRY_BYTES, self._most_bytes):
+                with self._lock:
                     self._add(key, entry, size)
-
-    def complete(self, absent: Entry) -> bool:
-        """Note that every key of the store has been put, so that any other key now gets `absent`.
-
-        If an entry had to be dropped, that does not hold: nothing changes, and the result is false.
-        """
-        with self._lock:
-            self._absent = None if self._has_dropped else absent
-            return not self._has_dropped
 
     def _add(self, key: Hashable, entry: Entry, size: int) -> None:
         self._held_bytes += size - self._sizes.pop(key, 0)
         self._entries[key], self._sizes[key] = entry, size
         while len(self._entries) > self._most_entries or self._held_bytes > self._most_bytes:
             oldest, freed = self._sizes.popitem(last=False)
-            self._held_bytes, self._has_dropped = self._held_bytes - freed, True
+            self._held_bytes -= freed
             del self._entries[oldest]
 
 

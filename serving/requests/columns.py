@@ -61,10 +61,10 @@ def held_position(schema: Schema, position: int | str) -> Columns:
 
 
 def to_frame(columns: Columns, fields: Sequence[Field], rows: int) -> pl.DataFrame:
-    return pl.DataFrame([_series(field, columns[field.name], rows) for field in fields])
+    return pl.DataFrame([to_series(field, columns[field.name], rows) for field in fields])
 
 
-def _series(field: Field, cells: Column, rows: int) -> pl.Series:
+def to_series(field: Field, cells: Column, rows: int) -> pl.Series:
     """Make a series of a column. A cell that rows share is converted once, and its text is not copied."""
     if field.kind in _NESTED:
         each = distinct(cells)

@@ -4,11 +4,10 @@ import asyncio
 import gc
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
 from clickgate.config import Config
-from clickgate.config.loading import read_config
+from clickgate.config.loading import override, read_config
 from clickgate.errors import InputError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.runtime.importing import claim_process
@@ -16,7 +15,6 @@ from clickgate.serving import environment
 from clickgate.serving.bento import pinned
 from clickgate.serving.lineup import LedgerFollower
 from clickgate.serving.lookup.features import FeatureLookup
-from clickgate.serving.lookup.preloading import Preloader
 from clickgate.serving.worker.feedback import FeedbackLog
 from clickgate.serving.worker.housekeeping import Housekeeper
 from clickgate.serving.worker.prediction_log import PredictionLog
@@ -33,11 +31,9 @@ class Server:
         self.storage, self.config = storage, config
         # Open the stores now: threads must not race to do it, and a wrong address should stop the start.
         _ = storage.ledger, storage.files
-        store = partial(FeastStore, storage, config, publishes=False)
-        # A smoke test ends, and a replay publishes again, before reading ahead would pay.
-        is_brief = smoke_tested or config.clock == "simulated"
-        preloader = None if is_brief else Preloader(storage.files, config.serving, store())
-        self.features = FeatureLookup(storage, config, store(), preloader)
+        # A smoke test must show that the online store can be read, so it uses no replica.
+        reading = override(config, {"serving": {"preload_entries": 0}}) if smoke_tested else config
+        self.features = FeatureLookup(storage, reading, FeastStore(storage, config, publishes=False))
         self.settings = LiveSettings(storage.root, config)
         self.follower = LedgerFollower(storage, self.features.prepare, self._follow)
         self.log = PredictionLog(storage)

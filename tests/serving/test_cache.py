@@ -50,22 +50,3 @@ def test_huge_keys_push_nothing_out():
     cache.put({"ordinary": (1,)})
     cache.put({f"{number:01000000}": (2,) for number in range(5)})
     assert cache.get(["ordinary"]) == [(1,)]
-
-
-@pytest.mark.parametrize(
-    ("entries", "is_whole"),
-    [({"a": (1,)}, True), ({"a": (1,), "b": (2,), "c": (3,)}, False), ({"a": ("x" * 300_000,)}, False)],
-)
-def test_only_a_cache_that_kept_every_key_says_that_another_is_absent(entries, is_whole):
-    cache = Cache(Serving(cache_entries=2))
-    cache.put(entries)
-    assert cache.complete((None,)) == is_whole
-    assert cache.get(["other"]) == [(None,) if is_whole else None]
-
-
-def test_late_answers_push_nothing_out_of_a_complete_cache():
-    cache = Cache(Serving(cache_entries=2))
-    cache.put({"a": (1,)})
-    cache.complete((None,))
-    cache.put(dict.fromkeys("xyz", (None,)))
-    assert cache.get(["a", "x"]) == [(1,), (None,)]

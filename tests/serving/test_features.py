@@ -85,7 +85,6 @@ def test_rank_reads_each_entity_once_and_then_from_its_cache(featured, reads):
 
 @pytest.mark.parametrize("fault", ["down", "slow"])
 def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(featured, monkeypatch, fault):
-    settings = featured.workspace.config.serving.model_copy(update={"store_timeout_ms": 20})
     released = threading.Event()
 
     def fail(*_):
@@ -98,7 +97,7 @@ def test_without_the_store_rows_are_scored_marked_and_counted_until_it_returns(f
         cached = served(client, [{"ad_id": "ad-0"}])
         with monkeypatch.context() as patch:
             patch.setattr(OnlineReader, "read", fail)
-            patch.setattr(client.server.features, "_settings", settings)
+            patch.setattr(client.server.features._entries, "_timeout", 0.02)
             try:
                 found = served(client, [{"ad_id": "ad-0"}, {"ad_id": "ad-1"}])
             finally:

@@ -1,19 +1,19 @@
 """Lists a table's pieces. The list is a file itself, so the ledger's record does not grow with the table."""
 
-from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
 import polars as pl
 
 from clickgate.config.values import Frozen
-from clickgate.features.published import PublishedTable
+from clickgate.features.published import PublishedFeatures, PublishedTable
 from clickgate.features.tables import upgrades
 from clickgate.features.tables.pieces import BEGINNING, Pieces, checksum
 from clickgate.features.views import View
 from clickgate.storage.files import Files
 
 FOLDER = "features"
+REPLICA_SUFFIX = ".arrow"
 UNREADABLE = (FileNotFoundError, ValueError, pl.exceptions.PolarsError)
 """What reading a lost or damaged table raises."""
 
@@ -38,6 +38,10 @@ def rows_folder(view: View) -> str:
 
 def steps_folder(view: View) -> str:
     return f"{FOLDER}/{view.name}/steps"
+
+
+def replica_folder(view: View) -> str:
+    return f"{FOLDER}/{view.name}/replica"
 
 
 def load(files: Files, table: PublishedTable) -> TableContents:
@@ -76,9 +80,9 @@ def is_whole(files: Files, table: PublishedTable, present: set[str], *, verify: 
         return False
 
 
-def remove_unnamed(files: Files, tables: Iterable[PublishedTable]) -> None:
+def remove_unnamed(files: Files, state: PublishedFeatures) -> None:
     """Remove replaced files, and those of killed runs. The caller holds the `features` lock."""
-    named = {path for table in tables for path in paths_of(files, table)}
+    named = set(state.replicas.values()).union(*(paths_of(files, table) for table in state.tables.values()))
     for path in set(files.find(FOLDER)) - named:
         files.remove(path)
     # Feast reads a whole folder of local copies, and another machine may have replaced some of them.

@@ -4,7 +4,6 @@ The store holds each key's newest row whose time has come, unless that has expir
 paused it holds two: the row that stood at the pause, and the newest since, for requests that give their time.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -72,16 +71,24 @@ def changes(
             yield OnlineChange(deleted=gone.select(prefixed))
 
 
-def keys(files: Files, view: View, table: PublishedTable, most: float) -> list[str]:
-    """Return every key that is online, or an empty list if there are more than `most`."""
+def changed_keys(files: Files, view: View, before: PublishedTable, after: PublishedTable) -> pl.Series:
+    """Return the keys that `changes` writes or deletes."""
+    found = pl.Series(dtype=pl.String)
+    for change in changes(files, view, before, after) if before != after else ():
+        for rows in (change.written, change.deleted):
+            found = found.append(rows[view.join_key]) if rows.height else found
+    return found.unique().sort()
+
+
+def keys(files: Files, view: View, table: PublishedTable, most: float) -> pl.Series | None:
+    """Return every key that is online, or None if there are more than `most`."""
     stored, found = contents.load(files, table).rows, pl.Series(dtype=pl.String)
     for prefix in ("", AFTER_PAUSE):
         for rows in pieces.each(files, stored, _online_span(table, prefix)):
             found = found.append(rows.select(prefix + pl.col(view.join_key)).collect().to_series()).unique()
             if len(found) > most:
-                return []
-    # Views of one entity then share their strings, and a sorted batch lies close together in SQLite.
-    return list(map(sys.intern, found.sort()))
+                return None
+    return found.sort()  # A sorted batch lies close together in SQLite.
 
 
 def _online_span(table: PublishedTable, prefix: str) -> Span:

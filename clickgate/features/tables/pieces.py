@@ -122,7 +122,7 @@ def splice(files: Files, folder: str, pieces: Pieces, span: Span, rows: pl.DataF
     return (*before, *(_write(files, folder, pl.concat(frames)) if frames else ()), *reversed(after))
 
 
-def checksum(content: bytes) -> str:
+def checksum(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 

@@ -134,7 +134,7 @@ class _Fit:
     def __init__(self, field: Field, rows: pl.DataFrame) -> None:
         numbers = rows[field.name].drop_nulls().to_numpy() if field.kind == "numeric" else ()
         # The last edge sets missing numbers apart.
-        edges = np.quantile(numbers, np.arange(1, _BUCKETS) / _BUCKETS) if len(numbers) else ()
+        edges = np.quantile(numbers, np.arange(1, _BUCKETS) / _BUCKETS) if len(numbers) else np.empty(0)
         self._factor = Factor(field, [*edges, np.inf], {})
         self._kinds, self._places = np.unique(self._factor.kinds(rows).to_numpy(), return_inverse=True)
         self._values, self._variance, self.evidence = np.ones(len(self._kinds)), 0.0, 0.0

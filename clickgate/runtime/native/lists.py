@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from clickgate.runtime.native.jit import inline, kernel_with_gil
-from clickgate.runtime.native.memory import LINE_BYTES, bytes_at, on_stack, prefetch, read
+from clickgate.runtime.native.jit import inline
+from clickgate.runtime.native.memory import bytes_at, on_stack, prefetch, read
 
-_TEXT_BEGINS_NEAR, _TUPLE_HEAD_BYTES = 48, 24
+_TEXT_BEGINS_NEAR = 48
 _OBJECT = types.intp
 _Function: Any = types.ExternalFunction
 _item = _Function("PyList_GetItem", _OBJECT(_OBJECT, types.intp))
 _length = _Function("PyList_Size", types.intp(_OBJECT))
-_member = _Function("PyTuple_GetItem", _OBJECT(_OBJECT, types.intp))
 _as_float = _Function("PyFloat_AsDouble", types.float64(_OBJECT))
 _as_bytes = _Function("PyUnicode_AsUTF8AndSize", types.intp(_OBJECT, types.CPointer(types.intp)))
 _pending_error = _Function("PyErr_Occurred", _OBJECT())
@@ -81,19 +80,3 @@ def clear_error() -> bool:
     was_pending = _pending_error() != 0
     _clear_error()
     return was_pending
-
-
-@kernel_with_gil
-def _fetch_tuples(address: int, width: int) -> None:
-    for row in range(_length(address)):
-        for place in range(0, _TUPLE_HEAD_BYTES + 8 * width + LINE_BYTES, LINE_BYTES):
-            prefetch(bytes_at(_item(address, row)), place)
-    for row in range(_length(address)):
-        for place in range(width):
-            prefetch(bytes_at(_member(_item(address, row), place)), 0)
-    clear_error()
-
-
-def fetch_tuples(tuples: list[Any], width: int) -> None:
-    """Start bringing them and their members into the CPU's cache. Python would wait for each in turn."""
-    _fetch_tuples(id(tuples), width)

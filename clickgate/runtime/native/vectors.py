@@ -277,7 +277,7 @@ def load_columns(_: Any, array: Any, starts: Any, column: Any) -> Any:
             )
 
         a, b, c, d = (joined(range(row, WIDTH, 4)) for row in range(4))
-        columns = []
+        columns: list[ir.Value] = []
         for low in (0, 2):
             ab, cd = (mixed(*pair, low, WIDTH + low, low + 1, WIDTH + low + 1) for pair in ((a, b), (c, d)))
             columns += (mixed(ab, cd, at, at + 1, WIDTH + at, WIDTH + at + 1) for at in (0, 2))

@@ -1,4 +1,4 @@
-"""Reads the features that the service would give a row without a time, through the online store."""
+"""Reads the features that the service would give a row without a time: those of the online store."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import polars as pl
 
 from clickgate.config.schema import Schema
 from clickgate.features.published import AFTER_PAUSE, PublishedFeatures, PublishedTable
+from clickgate.features.replica import Replica
 from clickgate.features.stages import stages
 from clickgate.features.store import FeatureStore, read_published
 from clickgate.features.tables import online_rows
@@ -47,11 +48,18 @@ def read(
     """The caller keeps `state` from being replaced."""
     for view in views_in_order(schema):
         table, frames = state.tables[view.name], [_empty(view)]
-        online = online_rows.keys(storage.files, view, table, math.inf) if table.has_rows else []
-        keys = [key for key in online if not key.startswith(AFTER_PAUSE)]
+        online = online_rows.keys(storage.files, view, table, math.inf) if table.has_rows else None
+        keys = [] if online is None else online.filter(~online.str.starts_with(AFTER_PAUSE)).to_list()
+        replica = (
+            Replica.open(storage.files, state.replicas[view.name]) if view.name in state.replicas else None
+        )
         with progress_bar(f"Reading the features of {view.entity}", len(keys)) as advance:
             for first in range(0, len(keys), _KEYS_AT_ONCE):
-                (entries,) = read_published(store, state, [(view, keys[first : first + _KEYS_AT_ONCE])])
+                some = keys[first : first + _KEYS_AT_ONCE]
+                if replica:
+                    entries = dict(zip(some, replica.entries(some), strict=True))
+                else:
+                    (entries,) = read_published(store, state, [(view, some)])
                 rows = [(key, *entry) for key, entry in entries.items() if not math.isnan(entry[0])]
                 frames.append(pl.DataFrame(rows, frames[0].schema, orient="row"))
                 advance(len(entries))
