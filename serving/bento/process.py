@@ -45,16 +45,14 @@ def started(
     host: str = "127.0.0.1",
     port: int = 0,
     *,
-    bento: Path | None = None,
     variables: Mapping[str, str] = {},
     output: IO[Any] | None = None,
 ) -> Iterator[RunningService]:
-    """Start a built Bento, or else the installed service. Port 0 takes any free one."""
+    """Start the installed service. Port 0 takes any free one."""
     if not is_loopback(host) and not {**os.environ, **variables}.get(TOKEN_VARIABLE):
         raise InputError(f"Listening on {host} needs a token: set the environment variable {TOKEN_VARIABLE}.")
     port = _claim(host, port)
-    target = [str(bento)] if bento else [SERVICE]
-    command = [sys.executable, "-m", "bentoml", "serve", *target, "--host", host, "--port", str(port)]
+    command = [sys.executable, "-m", "bentoml", "serve", SERVICE, "--host", host, "--port", str(port)]
     # BentoML empties its metrics folder at every start, so each server gets a home of its own.
     with tempfile.TemporaryDirectory(prefix="clickgate-serve-") as home:
         settings = {
@@ -68,20 +66,12 @@ def started(
             yield RunningService(f"http://{f'[{host}]' if ':' in host else host}:{port}", process)
 
 
-@contextmanager
-def running(
-    storage: Storage, serving: Serving, *, bento: Path | None = None, variables: Mapping[str, str] = {}
-) -> Iterator[str]:
-    """Start the service on loopback, and yield its address once it has loaded its champion."""
-    with (
-        tempfile.NamedTemporaryFile() as output,
-        started(storage, serving, bento=bento, variables=variables, output=output.file) as server,
-    ):
-        if not wait_until_ready(server):
-            lines = Path(output.name).read_text(errors="replace").splitlines()
-            reason = next((line for line in lines if line.startswith(environment.FAILED_START)), None)
-            raise ClickgateError(reason or "\n".join(["The service did not start:", *lines[-12:]]))
-        yield server.url
+def require_ready(server: RunningService, output: Path) -> None:
+    """Wait until it is ready, or raise with the reason that its `output` gives."""
+    if not wait_until_ready(server):
+        lines = output.read_text(errors="replace").splitlines()
+        reason = next((line for line in lines if line.startswith(environment.FAILED_START)), None)
+        raise ClickgateError(reason or "\n".join(["The service did not start:", *lines[-12:]]))
 
 
 def wait_until_ready(server: RunningService) -> bool:

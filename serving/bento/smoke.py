@@ -3,10 +3,14 @@
 import logging
 import secrets
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import numpy as np
@@ -22,11 +26,12 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.features.published import published
 from clickgate.features.views import views
 from clickgate.registry import verdicts, versions
+from clickgate.runtime.children import child, free_port
 from clickgate.runtime.folders import CORE
 from clickgate.scoring.model import CompiledModel
 from clickgate.serving import environment
 from clickgate.serving.access import TOKEN_VARIABLE
-from clickgate.serving.bento import packaging, pinned, process
+from clickgate.serving.bento import packaging, pinned, process, trial
 from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.serving.requests.columns import held_position, to_frame
 from clickgate.serving.warming import warmed_up
@@ -36,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 TOLERANCE = 1e-5
 _ROWS_PER_REQUEST = 50
+_BENTO, _OUTPUT = "bento", "output.txt"
 
 
 def build_and_try(storage: Storage, config: Config, version: str, *, pinned: bool = False) -> str:
@@ -48,37 +54,59 @@ def build_and_try(storage: Storage, config: Config, version: str, *, pinned: boo
     if probe.is_empty():
         raise RefusedError(f"The verdict on {version} kept no rows to try its Bento on; train again.")
     try:
-        # Warmed up here, its kernels stay in this machine's cache. The Bento's copy of that is thrown away.
-        model = warmed_up(versions.load_model(storage.files, versions.get(storage.ledger, version)))
-        _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
-        with ThreadPoolExecutor(1) as pool:
-            if model.schema.store_fields:  # the join's tools load while BentoML builds
-                pool.submit(load_join_tools)
-            tag = packaging.build(storage, config, version, pinned=pinned)
-        smoke_test(storage, config, version, packaging.folder(storage, tag), model, probe)
+        with _trial_server(storage, version) as server:
+            # Warmed up here, its kernels stay in this machine's cache. The Bento's copy is thrown away.
+            model = warmed_up(versions.load_model(storage.files, versions.get(storage.ledger, version)))
+            _require_equal(model.score(probe), probe[SCORE].to_numpy(), "the gate's scores")
+            with ThreadPoolExecutor(1) as pool:
+                if model.schema.store_fields:  # the join's tools load while BentoML builds
+                    pool.submit(load_join_tools)
+                tag = packaging.build(storage, config, version, pinned=pinned)
+            smoke_test(storage, config, version, packaging.folder(storage, tag), model, probe, server)
     except (ClickgateError, httpx.HTTPError) as error:
         raise RefusedError(f"{version} failed its smoke test. {error}") from None
     return tag
 
 
-def smoke_test(
-    storage: Storage, config: Config, version: str, bento: Path, model: CompiledModel, probe: pl.DataFrame
-) -> None:
+class _TrialServer(NamedTuple):
+    service: process.RunningService
+    home: Path
+    token: str
+
+
+@contextmanager
+def _trial_server(storage: Storage, version: str) -> Iterator[_TrialServer]:
+    """Start `trial`, which serves the Bento that is put into its home."""
     with tempfile.TemporaryDirectory(prefix="clickgate-smoke-") as name:
-        home, token = Path(name), secrets.token_hex(16)
-        variables = {environment.SMOKE_TESTED: version, environment.WORKERS: "1", "BENTOML_HOME": name}
-        variables[TOKEN_VARIABLE], headers = token, {"Authorization": f"Bearer {token}"}
+        home, token, port = Path(name), secrets.token_hex(16), free_port()
+        variables = {environment.SMOKE_TESTED: version, environment.WORKSPACE: str(storage.root)}
+        variables |= {environment.WORKERS: "1", "BENTOML_HOME": name, TOKEN_VARIABLE: token}
+        command = [sys.executable, "-P", trial.__file__, str(home / _BENTO), str(port)]
         with (
-            process.running(
-                storage, config.serving, bento=_with_compiled_kernels(bento, home), variables=variables
-            ) as url,
-            httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client,
+            (home / _OUTPUT).open("wb") as output,
+            child(command, environment=variables, folder=home, stdout=output, stderr=output) as started,
         ):
-            # A pinned Bento serves from the workspace that it has unpacked.
-            if root := next((home / pinned.UNPACKED).glob("*/"), None):
-                config = read_config(root)
-                storage = Storage.of(root, config)
-            _compare(storage, config, client, version, model, probe)
+            yield _TrialServer(process.RunningService(f"http://127.0.0.1:{port}", started), home, token)
+
+
+def smoke_test(
+    storage: Storage,
+    config: Config,
+    version: str,
+    bento: Path,
+    model: CompiledModel,
+    probe: pl.DataFrame,
+    server: _TrialServer,
+) -> None:
+    _with_compiled_kernels(bento, server.home / "arriving").rename(server.home / _BENTO)
+    process.require_ready(server.service, server.home / _OUTPUT)
+    # A pinned Bento serves from the workspace that it has unpacked.
+    if root := next((server.home / pinned.UNPACKED).glob("*/"), None):
+        config = read_config(root)
+        storage = Storage.of(root, config)
+    headers = {"Authorization": f"Bearer {server.token}"}
+    with httpx.Client(base_url=server.service.url, headers=headers, trust_env=False, timeout=60) as client:
+        _compare(storage, config, client, version, model, probe)
 
 
 # Features may be published during an attempt, or a cold store may answer late.
@@ -129,9 +157,9 @@ def _require_equal(scores: np.ndarray, expected: np.ndarray, what: str) -> None:
         raise ClickgateError(f"It is {np.abs(scores - expected).max():.2g} off {what}.")
 
 
-def _with_compiled_kernels(bento: Path, scratch: Path) -> Path:
+def _with_compiled_kernels(bento: Path, copy: Path) -> Path:
     """Copy the Bento and add this machine's numba cache, so that its kernels need not be compiled."""
-    copy = shutil.copytree(bento, scratch / "bento")
+    shutil.copytree(bento, copy)
     for cached in CORE.glob("**/__pycache__/*.nb[ic]"):
         target = copy / "src" / cached.relative_to(CORE.parent)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,7 @@ from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.registry import deployments, verdicts, versions
 from clickgate.scoring.compile import DeepFwFMWeights, write_deepfwfm
 from clickgate.scoring.model import load
+from clickgate.serving.bento import process
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE
 from tests.simulated import as_stored
@@ -94,6 +95,17 @@ def serving(workspace):
         service = _unpatched_getter()()
         with mock.patch("bentoml.get_current_service", lambda: service):
             yield client
+
+
+@contextmanager
+def running(storage, settings, *, variables=None):
+    """The address of the real service, once it has loaded its champion."""
+    with (
+        tempfile.NamedTemporaryFile() as output,
+        process.started(storage, settings, variables=variables or {}, output=output.file) as server,
+    ):
+        process.require_ready(server, Path(output.name))
+        yield server.url
 
 
 @functools.cache

@@ -99,7 +99,7 @@ def test_bentomls_own_client_calls_all_three_routes(make_plain):
     plain = make_plain()
     rows, expected = rig.as_json(plain.raw.head(5)), plain.model.score(plain.rows.head(5))
     with (
-        process.running(
+        rig.running(
             plain.workspace.storage, plain.workspace.config.serving, variables={TOKEN_VARIABLE: "sesame"}
         ) as url,
         bentoml.SyncHTTPClient(url, token="sesame") as client,
@@ -135,7 +135,7 @@ def test_twenty_promotions_and_rollbacks_under_load_fail_no_request_and_mix_no_s
             while not done.is_set():
                 replies.append(client.post(f"{url}/predict", json=body).raise_for_status().json())
 
-    with process.running(workspace.storage, workspace.config.serving) as url, ThreadPoolExecutor(3) as pool:
+    with rig.running(workspace.storage, workspace.config.serving) as url, ThreadPoolExecutor(3) as pool:
         loads = [pool.submit(load, url) for _ in range(3)]
         try:
             for turn in range(40):

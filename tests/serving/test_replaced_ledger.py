@@ -8,7 +8,6 @@ from contextlib import closing
 import httpx
 import pytest
 
-from clickgate.serving.bento import process
 from clickgate.serving.worker import prediction_log
 from clickgate.storage import partitions
 from clickgate.workflows.workspace import Workspace
@@ -48,7 +47,7 @@ def test_feedback_is_stored_or_refused_and_every_prediction_is_logged_once(make_
     workspace = Workspace.open(root)
     rig.deploy(workspace, frozen=True)
     with (
-        process.running(workspace.storage, workspace.config.serving) as url,
+        rig.running(workspace.storage, workspace.config.serving) as url,
         httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
     ):
         assert visit() == 200

@@ -20,7 +20,6 @@ from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.registry import versions
 from clickgate.runtime.children import clickgate_command
-from clickgate.serving.bento import process
 from clickgate.workflows.workspace import Workspace
 from tests.serving import rig
 from tests.simulated import as_stored
@@ -93,7 +92,7 @@ def test_two_servers_follow_the_main_job_and_a_promotion_and_ride_out_restarts_o
 
     with ExitStack() as stack:
         replies |= {
-            stack.enter_context(process.running(each.storage, each.config.serving)): []
+            stack.enter_context(rig.running(each.storage, each.config.serving)): []
             for each in (workspace, elsewhere)
         }
         pool = stack.enter_context(ThreadPoolExecutor(2))
