@@ -3,7 +3,7 @@
 Each day the defaults train, judge and promote, and the champion scores the next day. So do two others:
 
     control    a dense model refitted on every row so far, for the epochs that the next one found best
-    8b68a37    that release's split: the dense model of the oldest 80% of the rows, with no catching up
+    oldest     the dense model of the oldest 80% of the rows, with no catching up
 
 Neither is pruned or gated. The `drift` replay retrains once, after an alarm on the demo's logs.
 All run in this process with a small MLP, so times are CPU seconds without the components' start.
@@ -88,9 +88,9 @@ def refitted(config: Config, rows: pl.DataFrame, later: pl.DataFrame, folder: Pa
             )
 
     tenth = rows.height // 10
-    released, epochs = dense(config, rows[: -2 * tenth], rows[-2 * tenth : -tenth])
+    oldest, epochs = dense(config, rows[: -2 * tenth], rows[-2 * tenth : -tenth])
     control, _ = dense(override(config, {"training": {"epochs": epochs}}), rows, rows[-tenth:])
-    return {"control": control, "8b68a37": released}
+    return {"control": control, "oldest": oldest}
 
 
 def replay(
@@ -194,10 +194,10 @@ def drift(folder: Path, *, shifts: bool) -> dict[str, float]:
     features = FeastStore(workspace.storage, workspace.config)
     raw = world.impressions(onset + 3 * HOUR, 2 * HOUR, JUDGED_ROWS, drift=shifts)
     later = features.join(as_stored(raw, schema), schema)
-    released = {"split": {"validation": 0.1, "holdout": 0.1, "window": "3h"}, "training": {"catch_up": False}}
+    cut = {"split": {"validation": 0.1, "holdout": 0.1, "window": "3h"}, "training": {"catch_up": False}}
     names = {
         "no alarm": train_in_process(workspace, features),
-        "8b68a37": train_in_process(Workspace.of(workspace.root, override(config, released)), features),
+        "cut at the onset": train_in_process(Workspace.of(workspace.root, override(config, cut)), features),
     }
     record_onset(workspace.ledger, onset)
     names["clickgate"] = train_in_process(workspace, features)

@@ -1,6 +1,6 @@
-"""`clickgate run` on the Criteo sample, from the raw file to a champion, against the first release.
+"""`clickgate run` on the Criteo sample, from the raw file to a champion, against the latest release.
 
-Each has a holdout of its own size, so their AUC comes from one more run, without the sample's last rows.
+Their AUC comes from one more run, without the sample's last rows.
 """
 
 import gzip

@@ -1,6 +1,6 @@
 """The whole job, on simulated logs of Criteo's shape at two sizes: how time and memory grow, step by step.
 
-`job` is the whole job on the real Criteo sample, against the first release.
+`job` is the whole job on the real Criteo sample, against the latest release.
 """
 
 import re

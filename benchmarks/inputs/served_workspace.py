@@ -1,5 +1,7 @@
 """A Criteo-shaped model with fields from a request's context, its candidates, side tables and counts."""
 
+import uuid
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,9 @@ from clickgate.storage.manifest import MODEL_FILE
 from clickgate.workflows.workspace import Workspace
 
 CANDIDATES, TOP_K = 200, 10
-USER, ITEM, BID = "C7", "C26", "I9"  # 12,000 users and 45,000 items
+USER, ITEM, BID = "C7", "C26", "I9"
+SMALL = 12_000, 45_000
+"""The users and the items that the model has embeddings for."""
 ENTITIES: dict[str, dict[str, Any]] = {
     "user": {"key": USER, "numeric": ["I7", "I8"], "categorical": ["C1", "C2", "C3", "C5"]},
     "item": {
@@ -35,76 +39,100 @@ ENTITIES: dict[str, dict[str, Any]] = {
     },
 }
 PEER_GRAPH, PEER_ENCODING, PEER_VOCABULARY = "peer.onnx", "peer.safetensors", "peer.parquet"
-_LOGGED_ROWS = 80_000
-"""One a second, so nearly a day's."""
+_STORED = [name for entity in ENTITIES.values() for name in (*entity["numeric"], *entity["categorical"])]
+_LOGGED_ROWS, _CHANGED_ROWS, _ROWS_AT_ONCE = 80_000, 10_000, 500_000
 _BEGINNING = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def build(folder: Path, *, counts: bool = True) -> tuple[Workspace, dict[str, pl.Series]]:
-    """A workspace with a champion at D-99 R-95 F-40 and a filled Feast, and each entity's keys by rank."""
-    stored = {name for entity in ENTITIES.values() for name in (*entity["numeric"], *entity["categorical"])}
+class ServedWorld:
+    """A workspace with a champion at D-99 R-95 F-40 and a filled Feast, and the traffic that it gets."""
+
+    def __init__(self, folder: Path, sizes: Sequence[int], redis: str | None = None) -> None:
+        """`sizes` are the numbers of users and items. The model knows the first `SMALL` of them."""
+        self.workspace = workspace = Workspace.create(folder, yaml.safe_dump(_settings(redis)))
+        self._random, values = np.random.default_rng(0), shaped_logs.every_value(CRITEO)
+        self._keys: dict[str, pl.Series] = {}
+        for (name, entity), size in zip(ENTITIES.items(), sizes, strict=True):
+            known = values[entity["key"]].unique(maintain_order=True)
+            others = pl.int_range(len(known), size, eager=True).cast(pl.String).str.zfill(8) + "x"
+            self._keys[name] = known.append(others)
+            for keys in self._keys[name].to_frame().iter_slices(_ROWS_AT_ONCE):
+                self._deliver_side_rows(name, keys.to_series(), _BEGINNING)
+        log = self._deliver_log(_LOGGED_ROWS, workspace.now() - timedelta(hours=27))
+        store, schema = FeastStore(workspace.storage, workspace.config), workspace.config.log_schema
+        store.publish()
+        counted = store.join(log.tail(5_000), schema).drop(*log.columns, *_STORED)
+        values = values.hstack(counted.sample(values.height, with_replacement=True, seed=0))
+        encoder = Encoder.fit(values.lazy(), schema.fields, Encoding(min_count=1))
+        weights = World.around(encoder, CRITEO, 1).masked(0.99, 0.95, 0.4)
+        write_deepfwfm(folder / MODEL_FILE, schema, encoder, weights, family="deepfwfm")
+        self.promote(self.register())
+        _export_for_peer(folder, encoder, weights, values)
+
+    def register(self) -> str:
+        """Register the model as a new version."""
+        manifest = untrained("deepfwfm", self.workspace.config.log_schema, _BEGINNING)
+        files = {MODEL_FILE: self.workspace.root / MODEL_FILE}
+        return versions.register(self.workspace.storage, files, manifest, uuid.uuid4().hex).name
+
+    def promote(self, name: str) -> None:
+        seen, state = deployments.current(self.workspace.ledger), deployments.State(champion=name)
+        deployments.change(self.workspace.storage, seen, "promote", state, actor="benchmark", reason="")
+
+    def deliver_changes(self) -> None:
+        """Store more of the log, and new side rows for some users and items, so that every view changes."""
+        self._deliver_log(_CHANGED_ROWS, self.workspace.now() - timedelta(hours=6))
+        for name in ENTITIES:
+            self._deliver_side_rows(name, self._drawn(name, _CHANGED_ROWS).unique(), self.workspace.now())
+
+    def requests(self, count: int) -> list[bytes]:
+        """Users and items follow Zipf's law; no item is a candidate twice in one request."""
+        own = [name for name, _ in self.workspace.config.log_schema.log_fields if name not in (ITEM, BID)]
+        contexts, bodies = self._rows(count).select(own).with_columns(self._drawn("user", count)), []
+        for context in contexts.iter_rows(named=True):
+            items = dict.fromkeys(self._drawn("item", 4 * CANDIDATES).to_list())
+            bids = self._random.lognormal(2, 1, CANDIDATES).round(2).tolist()
+            candidates = [{ITEM: item, BID: bid} for item, bid in zip(items, bids, strict=False)]
+            bodies.append(msgspec.json.encode({"context": context, "candidates": candidates, "top_k": TOP_K}))
+        return bodies
+
+    def _rows(self, count: int) -> pl.DataFrame:
+        return shaped_logs.rows(CRITEO, count, seed=int(self._random.integers(2**32)))
+
+    def _drawn(self, entity: str, count: int) -> pl.Series:
+        return self._keys[entity].gather(
+            shaped_logs.long_tailed(self._random, len(self._keys[entity]), count)
+        )
+
+    def _deliver_side_rows(self, entity: str, keys: pl.Series, since: datetime) -> None:
+        rows = self._rows(len(keys)).select(*ENTITIES[entity]["numeric"], *ENTITIES[entity]["categorical"])
+        rows = rows.with_columns(keys, pl.lit(since).alias(TIME))
+        partitions.append(self.workspace.storage, partitions.side_table(entity), rows)
+
+    def _deliver_log(self, count: int, since: datetime) -> pl.DataFrame:
+        """One row a second."""
+        log = self._rows(count).drop(_STORED).with_columns(self._drawn(name, count) for name in ENTITIES)
+        log = log.with_columns(pl.col(TIME) + (since - _BEGINNING))
+        partitions.append(self.workspace.storage, partitions.LOG, log)
+        return log
+
+
+def _settings(redis: str | None) -> dict[str, Any]:
     whole = CRITEO.schema.columns
     columns = {
         "label": "label",
         "user": USER,
         "item": ITEM,
-        "numeric": [name for name in whole.numeric if name not in stored],
-        "categorical": [name for name in whole.categorical if name not in stored],
+        "numeric": [name for name in whole.numeric if name not in _STORED],
+        "categorical": [name for name in whole.categorical if name not in _STORED],
     }
-    entities: dict[str, Any] = {
-        name: entity | ({"counts": {}} if counts else {}) for name, entity in ENTITIES.items()
+    return {
+        "columns": columns,
+        "entities": {name: entity | {"counts": {}} for name, entity in ENTITIES.items()},
+        "stores": {"online": redis},
+        # A reply without its features would be cheaper and void the run, so the store is always waited for.
+        "serving": {"store_timeout_ms": 30_000},
     }
-    # A reply without its features would be cheaper and void the run, so the store is always waited for.
-    settings = {"columns": columns, "entities": entities, "serving": {"store_timeout_ms": 30_000}}
-    workspace = Workspace.create(folder, yaml.safe_dump(settings))
-    values = shaped_logs.every_value(CRITEO)
-    keys = {name: values[entity["key"]].unique(maintain_order=True) for name, entity in ENTITIES.items()}
-    for name, entity in ENTITIES.items():
-        side = shaped_logs.rows(CRITEO, len(keys[name])).select(*entity["numeric"], *entity["categorical"])
-        side = side.with_columns(keys[name], pl.lit(_BEGINNING).alias(TIME))
-        partitions.append(workspace.storage, partitions.side_table(name), side)
-    schema, log = workspace.config.log_schema, shaped_logs.rows(CRITEO, _LOGGED_ROWS).drop(stored)
-    log = log.with_columns(pl.col(TIME) + (workspace.now() - timedelta(hours=27) - _BEGINNING))
-    partitions.append(workspace.storage, partitions.LOG, log)
-    FeastStore(workspace.storage, workspace.config).publish()
-
-    if counts:
-        counted = (
-            FeastStore(workspace.storage, workspace.config)
-            .join(log.tail(5_000), schema)
-            .drop(*log.columns, *stored)
-        )
-        values = values.hstack(counted.sample(values.height, with_replacement=True, seed=0))
-    encoder = Encoder.fit(values.lazy(), schema.fields, Encoding(min_count=1))
-    weights = World.around(encoder, CRITEO, 1).masked(0.99, 0.95, 0.4)
-    _promote(workspace, encoder, weights)
-    _export_for_peer(folder, encoder, weights, values)
-    return workspace, keys
-
-
-def requests(workspace: Workspace, keys: dict[str, pl.Series], count: int) -> list[bytes]:
-    """Users and items follow Zipf's law; no item is a candidate twice in one request."""
-    random = np.random.default_rng(0)
-    own = [name for name, _ in workspace.config.log_schema.log_fields if name not in (ITEM, BID)]
-    items, bodies = keys["item"].to_list(), []
-    for context in shaped_logs.rows(CRITEO, count, seed=1).select(own).iter_rows(named=True):
-        drawn = dict.fromkeys(shaped_logs.long_tailed(random, len(items), 4 * CANDIDATES).tolist())
-        bids = random.lognormal(2, 1, CANDIDATES).round(2).tolist()
-        candidates = [{ITEM: items[rank], BID: bid} for rank, bid in zip(drawn, bids, strict=False)]
-        bodies.append(msgspec.json.encode({"context": context, "candidates": candidates, "top_k": TOP_K}))
-    return bodies
-
-
-def _promote(workspace: Workspace, encoder: Encoder, weights: DeepFwFMWeights) -> None:
-    schema, path = workspace.config.log_schema, workspace.root / MODEL_FILE
-    write_deepfwfm(path, schema, encoder, weights, family="deepfwfm")
-    manifest = untrained("deepfwfm", schema, _BEGINNING)
-    state = deployments.State(
-        champion=versions.register(workspace.storage, {MODEL_FILE: path}, manifest, "random").name
-    )
-    deployments.change(
-        workspace.storage, deployments.Deployment(), "promote", state, actor="benchmark", reason=""
-    )
 
 
 def _export_for_peer(folder: Path, encoder: Encoder, weights: DeepFwFMWeights, values: pl.DataFrame) -> None:

@@ -1,4 +1,4 @@
-"""The first release, as a peer: its source comes from git, and runs on the libraries that are installed."""
+"""The latest release, as a peer: its source comes from git, and runs on the libraries that are installed."""
 
 import io
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import check
 
-COMMIT = "8b68a37"
+COMMIT = "e266d6c"
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 

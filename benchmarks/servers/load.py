@@ -25,13 +25,18 @@ class Contender:
     rates: list[float] = field(default_factory=list)
     latencies: list[float] = field(default_factory=list)
     cpu_seconds: float = 0
+    sent: int = 0
+
+    @property
+    def rate(self) -> float:
+        return median(self.rates)
 
     def send(self, bodies: Sequence[bytes], rate: float | None = None) -> list[tuple[float, bytes]]:
         """Each request's seconds and reply. A connection sends its next as soon as it has an answer.
 
         With a `rate`, requests fall due at even intervals instead, and any wait for a connection counts.
         """
-        began = time.perf_counter()
+        began, self.sent = time.perf_counter(), self.sent + len(bodies)
 
         def loop(first: int) -> list[tuple[float, bytes]]:
             with closing(HTTPConnection(urlsplit(self.server.url).netloc)) as connection:
@@ -52,17 +57,17 @@ class Contender:
 
     def figures(self) -> dict[str, float]:
         cpu = 1e3 * self.cpu_seconds / len(self.latencies)
-        return {"requests_per_second": median(self.rates), **_percentiles(self.latencies), "cpu_ms": cpu}
+        return {"requests_per_second": self.rate, **percentiles(self.latencies), "cpu_ms": cpu}
 
-    def at_half_load(self, bodies: Sequence[bytes]) -> dict[str, float]:
-        return _percentiles([seconds for seconds, _ in self.send(bodies, median(self.rates) / 2)])
+    def at_half_load(self, bodies: Sequence[bytes]) -> list[float]:
+        return [seconds for seconds, _ in self.send(bodies, self.rate / 2)]
 
     def _cpu(self) -> float:
         family = psutil.Process(self.server.process.pid).children(recursive=True)
         return sum(sum(member.cpu_times()[:2]) for member in family)
 
 
-def _percentiles(seconds: Sequence[float]) -> dict[str, float]:
+def percentiles(seconds: Sequence[float]) -> dict[str, float]:
     p50, p99 = 1e3 * np.percentile(seconds, [50, 99])
     return {"p50_ms": p50, "p99_ms": p99}
 
