@@ -22,13 +22,13 @@ from clickgate.models import weights
 from clickgate.objectives.metrics import auc
 from clickgate.registry import verdicts, versions
 from clickgate.runtime.folders import CORE, TOOL_FOLDERS
-from clickgate.serving.bento.process import running
 from clickgate.storage import partitions
 from clickgate.storage.manifest import MODEL_FILE, PRUNED_WEIGHTS_FILE
 from clickgate.training.job import Job
 from clickgate.workflows import training
 from tests.components.small import reconfigured
 from tests.programs import scores_beside_own_packages
+from tests.serving.rig import running
 
 pytestmark = pytest.mark.integration
 
