@@ -36,10 +36,9 @@ def replicas(
     """
     from redis.exceptions import RedisClusterException, RedisError
 
-    is_wanted = config.serving.preload_entries and config.serving.cache_entries
     found, reader = dict[str, str](), OnlineReader(storage, config)
     # On a simulated clock the next publish comes before a replica would pay.
-    for view in views if is_wanted and not storage.has_simulated_clock else ():
+    for view in views if config.serving.uses_replicas and not storage.has_simulated_clock else ():
         try:
             if after.tables[view.name].has_rows and (
                 path := _replica(storage, config, reader, view, before, after)

@@ -62,3 +62,7 @@ class Serving(Frozen):
     @classmethod
     def _host_is_an_address(cls, host: str) -> str:
         return str(ipaddress.ip_address(host))
+
+    @property
+    def uses_replicas(self) -> bool:
+        return bool(self.cache_entries and self.preload_entries)

@@ -34,8 +34,8 @@ class OnlineState:
             if (old.tables.get(name), old.replicas.get(name)) == (table, path):
                 held[name] = self.held[name]
             else:
-                is_wanted = settings.cache_entries and settings.preload_entries
-                held[name] = (_mapped(files, path) if path and is_wanted else None) or Cache(settings)
+                replica = _mapped(files, path) if path and settings.uses_replicas else None
+                held[name] = replica or Cache(settings)
         for path in files.copies(contents.FOLDER):
             if path.endswith(contents.REPLICA_SUFFIX) and path not in new.replicas.values():
                 files.forget_copy(path)
