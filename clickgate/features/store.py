@@ -52,7 +52,8 @@ def read_published(
     store: FeatureStore, state: PublishedFeatures, asked: Sequence[tuple[View, Sequence[str]]]
 ) -> list[dict[str, Entry]]:
     """Read the entries of each view's keys. Raise if the online store does not hold `state`."""
-    answers = [dict(zip(keys, store.latest(view, keys), strict=True)) for view, keys in asked]
-    if store.is_stale(state):  # afterwards, since it may be emptied at any moment
-        raise ClickgateError("It does not hold what was published, and is being filled again.")
-    return answers
+    if not store.is_stale(state):
+        answers = [dict(zip(keys, store.latest(view, keys), strict=True)) for view, keys in asked]
+        if not store.is_stale(state):  # it may have been emptied in between
+            return answers
+    raise ClickgateError("It does not hold what was published, and is being filled again.")

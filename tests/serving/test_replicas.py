@@ -7,13 +7,14 @@ import pytest
 
 from clickgate.config.loading import override
 from clickgate.config.schema import Field
+from clickgate.errors import ClickgateError
 from clickgate.feature_repo import marks, replicating
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.store import FeastStore
 from clickgate.features import replica
 from clickgate.features.published import published
 from clickgate.features.replica import Replica
-from clickgate.features.store import blank
+from clickgate.features.store import blank, read_published
 from clickgate.features.views import View, views
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.ingestion.storing import ingest, store_rows
@@ -165,6 +166,19 @@ def test_a_store_that_is_emptied_while_it_is_read_back_gives_no_replica(world, m
         OnlineReader, "read", lambda *given: marks.write(workspace.storage, workspace.config) or read(*given)
     )
     assert not publish(workspace).replicas
+
+
+def test_a_read_that_began_before_a_refill_had_ended_is_refused(world, monkeypatch):
+    workspace, state = world.workspace, published(world.workspace.ledger)
+
+    def missed_and_then_filled(_, view, keys):
+        marks.write(workspace.storage, workspace.config, state)
+        return [blank(view) for _ in keys]
+
+    marks.write(workspace.storage, workspace.config)
+    monkeypatch.setattr(OnlineReader, "read", missed_and_then_filled)
+    with pytest.raises(ClickgateError, match="being filled again"):
+        read_published(store_of(workspace), state, [(views(world.schema)[0], ["ad-0"])])
 
 
 def test_every_kind_of_cell_comes_back_and_rows_that_share_a_large_entry_share_its_lists(tmp_path):
