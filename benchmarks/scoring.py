@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.harness import check, options, per_row, progress, report, with_speed_up
 from benchmarks.inputs import shaped_logs
 from benchmarks.inputs.random_models import World
-from benchmarks.inputs.trained_models import plot, sizes, trained_models
+from benchmarks.inputs.trained_models import SMALL_LAYERS, plot, sizes, trained_models
 from benchmarks.peers.scoring import EXACT, Scorer, dense_runtimes
 from clickgate.config.pruning import Pruning
 from clickgate.features.encoding.encoder import Encoded
@@ -31,7 +31,6 @@ BATCH, BATCHES, SINGLE_ROWS = 512, 32, 1_000
 LATENCY_PROFILE = (0.99, 0.95, 0.4)
 AVAZU_LATENCY_PROFILE = (0.98, 0.9, 0.0)
 SPARSITIES = (0.0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99)
-SMALL_LAYERS = (25, 25, 25)
 AUC_MARGIN = 0.002
 
 _FIRST_SCORE = """
@@ -72,10 +71,12 @@ def against_dense(world: World, profile: tuple[float, float, float], path: Path)
 
 
 def against_small_dense(world: World, path: Path) -> dict[str, float]:
-    """What a user would pick in place of pruning."""
-    small = World.around(world.encoder, replace(world.shape, hidden=SMALL_LAYERS), 1).dense
-    times = race({"clickgate": kernel(path), **dense_runtimes(small)}, world.encoder.encode(world.rows))
-    return with_speed_up(times[f"batch_{BATCH}"])
+    """What a user would pick in place of pruning. On our kernel its pairs are pruned as ours are."""
+    small = World.around(world.encoder, replace(world.shape, hidden=SMALL_LAYERS), 1)
+    on_our_kernel = kernel(small.compile(small.masked(0, *LATENCY_PROFILE[1:]), path.with_name("small")))
+    scorers = {"clickgate": kernel(path), "on_our_kernel": on_our_kernel, **dense_runtimes(small.dense)}
+    times = race(scorers, world.encoder.encode(world.rows))[f"batch_{BATCH}"]
+    return {"on_our_kernel": times.pop("on_our_kernel")} | with_speed_up(times)
 
 
 def by_sparsity(world: World, folder: Path) -> dict[str, dict[str, float]]:

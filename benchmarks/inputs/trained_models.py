@@ -28,6 +28,7 @@ from clickgate.training.search.building import train_dense, train_pruned
 
 _BATCH, _TIMED_ROWS, _ROWS_WITHOUT_THE_SAMPLE = 512, 16_384, 150_000
 _SINGLE_ROWS = 2_000
+SMALL_LAYERS = (25, 25, 25)
 Table = dict[str, dict[str, Any]]
 
 
@@ -72,6 +73,10 @@ def trained_models(folder: Path, cache: Path | None, simulated_rows: int | None)
         config = override(data.config, {"pruning": {"profile": profile, "tolerance": 0.002}})
         models[profile], sparsity = train_pruned(data.dataset, config, folder)
         found[profile] = {"kept": sparsity_label(sparsity)}
+    small = override(data.config, {"training": {"hidden": SMALL_LAYERS}, "pruning": {"sparsity": {"D": 0}}})
+    train_dense(data.dataset, small, folder / "small")
+    models["small"], sparsity = train_pruned(data.dataset, small, folder / "small")
+    found["small"] = {"kept": f"dense 25³, {sparsity_label(sparsity)}"}
     found["memory"] |= sizes(folder / MODEL_FILE, folder / PARENT_FILE)
 
     parent, rows = weights.load(folder / DENSE_WEIGHTS_FILE), data.test[:_TIMED_ROWS].rechunk()

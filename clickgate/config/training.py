@@ -40,7 +40,7 @@ class Training(Frozen):
     million rows.
     """
     patience: PositiveInt = 2
-    """Training stops after this many epochs without a better validation loss."""
+    """Training stops after this many epochs that each lower the validation loss by less than 0.05%."""
     batch_size: PositiveInt | None = None
     """The rows of one step. By default it is 128 to 2,048, for about 150 steps an epoch."""
     learning_rate: PositiveFloat | None = None

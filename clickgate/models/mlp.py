@@ -1,5 +1,6 @@
 """The MLP: ReLU layers and a linear output, with the short cuts that make it cheap to train."""
 
+from collections.abc import Sequence
 from functools import cache, cached_property
 from itertools import pairwise
 
@@ -29,6 +30,8 @@ class Mlp(Prunable):
         self.weights[0].data *= gain
         self.biases = nn.ParameterList(torch.zeros(width) for width in hidden)
         self.output = nn.Parameter(torch.randn(*heads, hidden[-1]) * hidden[-1] ** -0.5)
+        self.widths = hidden
+        """How many of each layer's first neurons are computed. The weights of the others are all zero."""
         self.dropout = 0.0
         self.training_type = torch.float32
         """What the matrix products run in while training. The weights themselves stay float32."""
@@ -36,25 +39,68 @@ class Mlp(Prunable):
     def forward(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows], or to [rows, objectives]."""
         if not self.training:
-            return self.last_layer(inputs) @ self.output.t()
+            return self._plainly(inputs) @ self._output().t()
         if self.trains_sparsely:
             return self._sparsely(inputs.T, to_logit=True).squeeze(0).t()
-        return (self.output @ self._densely(inputs.T)).t()
+        return (self._output() @ self._densely(inputs.T)).t()
 
     def last_layer(self, inputs: Tensor) -> Tensor:
         """[rows, inputs] to [rows, the last width]."""
-        if self.training:
-            return (
-                self._sparsely(inputs.T, to_logit=False) if self.trains_sparsely else self._densely(inputs.T)
-            ).T
-        for weight, bias in zip(self.weights, self.biases, strict=True):
+        if not self.training:
+            state = self._plainly(inputs)
+        elif self.trains_sparsely:
+            state = self._sparsely(inputs.T, to_logit=False).T
+        else:
+            state = self._densely(inputs.T).T
+        unused = len(self.biases[-1]) - self.widths[-1]
+        return nn.functional.pad(state, (0, unused)) if unused else state
+
+    @torch.no_grad()
+    def keep_neurons(self, widths: Sequence[int]) -> None:
+        """Prune all but the first neurons of each layer, in a network that has not been trained."""
+        for layer, (reader, kept) in enumerate(zip([*self.weights[1:], self.output], widths, strict=True)):
+            self.weights[layer][kept:] = reader[..., kept:] = 0
+            reader *= (reader.shape[-1] / kept) ** 0.5  # so that the sums start as large as before
+        self.widths = tuple(widths)
+
+    @torch.no_grad()
+    def revive_neurons(self, widths: Sequence[int]) -> None:
+        """Give new weights to each layer's first neurons that have none. Nothing reads them yet."""
+        readers = [*self.weights[1:], torch.atleast_2d(self.output)]
+        unused = [~(own.any(1) | reader.any(0)) for own, reader in zip(self.weights, readers, strict=True)]
+        for weight, places, (before, width) in zip(
+            self.weights, unused, pairwise((None, *widths)), strict=True
+        ):
+            block = weight[:width, :before]
+            for place in places[:width].nonzero().flatten().tolist():
+                block[place] = torch.randn(block.shape[1]) * block.shape[1] ** -0.5
+        self.skip_unused_neurons()
+
+    def skip_unused_neurons(self) -> None:
+        """Set `widths` from the weights. A network that is loaded from a file computes every neuron."""
+        used = (weight.any(1) | (bias != 0) for weight, bias in zip(self.weights, self.biases, strict=True))
+        self.widths = tuple(max(layer.nonzero().flatten().tolist(), default=0) + 1 for layer in used)
+
+    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+        """The weights and biases of the neurons that are computed."""
+        sizes = pairwise((None, *self.widths))
+        return [
+            (weight[:width, :before], bias[:width])
+            for weight, bias, (before, width) in zip(self.weights, self.biases, sizes, strict=True)
+        ]
+
+    def _output(self) -> Tensor:
+        return self.output[..., : self.widths[-1]]
+
+    def _plainly(self, inputs: Tensor) -> Tensor:
+        for weight, bias in self._layers():
             inputs = nn.functional.linear(inputs, weight, bias).relu_()
         return inputs
 
     def _densely(self, state: Tensor) -> Tensor:
         """The last layer's outputs, by matrix products. `state` and the result are [neurons, rows]."""
         kind = self.training_type
-        for weight, bias in zip(self.weights, self.biases, strict=True):
+        for weight, bias in self._layers():
             state = torch.addmm(bias.to(kind).unsqueeze(1), weight.to(kind), state.to(kind)).relu_()
             if self.dropout:
                 masks, start = _long_mask(state.numel(), self.dropout, kind, state.device), _mask_start()
@@ -63,13 +109,16 @@ class Mlp(Prunable):
 
     def _sparsely(self, inputs: Tensor, *, to_logit: bool) -> Tensor:
         """As `_densely`, by the surviving weights alone. `to_logit` also applies the output weights."""
-        (places, graphs), rows, widths = self._links, inputs.shape[1], [len(bias) for bias in self.biases]
+        (places, graphs), rows, widths = self._links, inputs.shape[1], self.widths
         weights = [
             weight.view(-1).index_select(0, own) for weight, own in zip(self.weights, places, strict=True)
         ]
-        biases = [*self.biases]
+        biases = [bias for _, bias in self._layers()]
         if to_logit:
-            weights, biases = [*weights, self.output.view(-1)], [*biases, torch.zeros(graphs[1].outputs)]
+            weights, biases = (
+                [*weights, self._output().reshape(-1)],
+                [*biases, torch.zeros(graphs[1].outputs)],
+            )
         units = Units(sum(widths), np.empty(0, np.float32), np.empty(0, np.int64))
         if self.dropout:
             masks = _long_mask(max(widths) * rows, self.dropout, torch.float32, inputs.device).numpy()
@@ -84,12 +133,16 @@ class Mlp(Prunable):
     @cached_property
     def _links(self) -> tuple[list[Tensor], tuple[Graph, Graph]]:
         """Where each layer's weights are not zero, and their graph without the output and with it."""
-        kept = [weight != 0 for weight in self.weights]
+        kept = [weight != 0 for weight, _ in self._layers()]
         graphs = (
             Graph.of(kept),
-            Graph.of([*kept, torch.ones_like(torch.atleast_2d(self.output), dtype=torch.bool)]),
+            Graph.of([*kept, torch.ones_like(torch.atleast_2d(self._output()), dtype=torch.bool)]),
         )
-        return [layer.view(-1).nonzero()[:, 0] for layer in kept], graphs
+        places = (
+            layer.nonzero() @ torch.tensor(weight.stride())
+            for layer, weight in zip(kept, self.weights, strict=True)
+        )
+        return [*places], graphs
 
     def prunable(self) -> list[Tensor]:
         return list(self.weights)

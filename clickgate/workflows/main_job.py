@@ -40,8 +40,11 @@ def run(
     >>> clickgate.run("ads", "later/impressions.csv").champion
     'v2'
     """
+    from clickgate.scoring.precompiling import compiling_meanwhile
+
     training.with_choices(workspace, model)  # refuse a wrong name before storing anything
-    with nullcontext() if workspace.config.kubeflow.host else local.started_early(workspace.config.kubeflow):
+    kubeflow = workspace.config.kubeflow
+    with nullcontext() if kubeflow.host else local.started_early(kubeflow), compiling_meanwhile():
         if click_files := [clicks] if isinstance(clicks, str | Path) else clicks:
             ingested = ingesting.ingest_streams(workspace, files, click_files)
         else:

@@ -31,6 +31,12 @@ def kernel_with_gil(function: Callable[..., Any]) -> Any:
     return kernel(function, nogil=False)
 
 
+def is_cached(compiled: Any) -> bool:
+    """Whether some process has left this kernel's machine code on disk."""
+    folder = compiled.stats.cache_path
+    return bool(folder) and any(Path(folder).glob(f"*.{compiled.py_func.__qualname__}-*.nbi"))
+
+
 def entry_point(compiled: Any, *examples: object) -> Callable[..., Any]:
     """A kernel's machine code for arguments typed like `examples`. Calls to it check no types."""
     return compiled.compile(tuple(map(numba.typeof, examples)))

@@ -21,6 +21,8 @@ _SNAPSHOTS_PER_EPOCH = 16
 _RECENCY = 4
 """The average leans toward the last 1 / _RECENCY of the run so far."""
 _EVENTS_TO_MEASURE = 100
+_LEAST_GAIN = 5e-4
+"""An epoch that lowers the validation loss by a smaller share of it earns no further epochs."""
 
 
 class Progress(Frozen):
@@ -28,6 +30,8 @@ class Progress(Frozen):
     epochs: int = 0
     """The epochs that have been validated."""
     best_epoch: int = 0
+    last_gain: int = 0
+    """The last epoch that lowered the loss by more than `_LEAST_GAIN`."""
     best_loss: float | None = None
     best_measures: tuple[float, ...] = ()
     curve: tuple[float, ...] = ()
@@ -47,7 +51,7 @@ class Epochs:
             self.progress, trainer.steps = saved[0], saved[0].steps
             restore(self._state(), saved[1])
             trainer.ranks.log(f"Resuming training after step {trainer.steps:,}")
-        while self.progress.epochs < min(recipe.epochs, self.progress.best_epoch + recipe.patience):
+        while self.progress.epochs < min(recipe.epochs, self.progress.last_gain + recipe.patience):
             epoch = self.progress.epochs + 1
             left = max(epoch * trainer.steps_per_epoch - trainer.steps, 0)  # it may resume on other ranks
             with trainer.ranks.progress_bar(f"Epoch {epoch}", left) as advance:
@@ -95,6 +99,8 @@ class Epochs:
         ):
             restore(self.best.state_dict(), candidate.state_dict())
             changes |= {"best_epoch": epoch, "best_loss": mean_loss, "best_measures": tuple(measures)}
+            if self.progress.best_loss is None or mean_loss < self.progress.best_loss * (1 - _LEAST_GAIN):
+                changes["last_gain"] = epoch
         self.progress = self.progress.model_copy(update=changes)
 
     def _measures_worse(self, measures: Sequence[float]) -> bool:

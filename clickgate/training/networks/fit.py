@@ -9,6 +9,7 @@ import torch
 from clickgate.config import Config
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
+from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network, Shape
 from clickgate.models.weights import Trained, load
 from clickgate.objectives import objectives_of
@@ -21,7 +22,7 @@ from clickgate.training.networks.evidence import evidence_of
 from clickgate.training.networks.linear.linear_term import fit_linear_term
 from clickgate.training.networks.loss import losses_for
 from clickgate.training.networks.ranks import Ranks
-from clickgate.training.networks.recipe import embedding_size, recipe_for
+from clickgate.training.networks.recipe import embedding_size, neurons_to_train, recipe_for
 from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
 from clickgate.training.networks.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.training.networks.warm_start import copy_weights
@@ -50,6 +51,9 @@ def fit(
         trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
         network = trainer.network
         warm = start_from is not None and copy_weights(network, encoder, load(start_from))
+        for mlp in (module for module in network.modules() if isinstance(module, Mlp)):
+            widths = [neurons_to_train(config, dataset.summary.train_rows, width) for width in mlp.widths]
+            (mlp.revive_neurons if warm else mlp.keep_neurons)(widths)
         if warm:
             ranks.log("Starting from an earlier model's weights")
         elif start_from:

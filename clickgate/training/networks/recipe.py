@@ -21,6 +21,8 @@ _PAPER_L2 = 3e-7
 _LONGER_EMBEDDINGS, _SHORTEST_EMBEDDING = (32, 16), 10
 _WIDEST_ROW, _LARGEST_TABLE = 400, 16_000_000
 _HARMLESS_PAIRS = 75
+_SMALL_LOG_ROWS = 1_000_000
+_KEPT_NEURONS, _FEWEST_NEURONS = 0.32, 128
 _PRUNING_RATE_SHARE, _PRUNING_TABLE_SHARE = 2.0, 0.5
 _CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 1.0, 2.0
 
@@ -134,6 +136,14 @@ def embedding_size(config: Config, fields: int, features: int) -> int:
         return config.training.embedding_size or _SHORTEST_EMBEDDING
     fitting = (k for k in _LONGER_EMBEDDINGS if k * fields <= _WIDEST_ROW and k * features <= _LARGEST_TABLE)
     return next(fitting, _SHORTEST_EMBEDDING)
+
+
+def neurons_to_train(config: Config, rows: int, width: int) -> int:
+    """A small log cannot fill a wide layer, so neurons that pruning would take are pruned from the start."""
+    prunes_more = config.pruning.targets.get("D", 0) > 1 - _KEPT_NEURONS**2
+    if prunes_more and rows < _SMALL_LOG_ROWS and config.training.method == "adaptive":
+        return min(max(round(width * _KEPT_NEURONS), _FEWEST_NEURONS), width)
+    return width
 
 
 def _batch_size(rows: int) -> int:

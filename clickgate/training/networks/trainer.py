@@ -43,6 +43,7 @@ class Trainer:
         self.adam = Adam(self._dense, recipe.l2)
         self._mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
         for mlp in self._mlps:
+            mlp.skip_unused_neurons()
             mlp.training_type = fastest_type(network.bias.device)
         self._set_dropout(recipe.dropout)
 
