@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ import psutil
 import yaml
 
 from benchmarks import harness
+from benchmarks.inputs.retraining import as_stored
 from benchmarks.servers import postgresql, ray_cluster
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.access import own_duckdb
@@ -38,6 +40,7 @@ from clickgate.scoring.batch import score_chunks
 from clickgate.scoring.model import load
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.training.data.building import build_dataset
+from clickgate.training.data.dataset import Dataset
 from clickgate.training.data.split import choose_boundaries
 from clickgate.workflows.workspace import Workspace
 
@@ -103,6 +106,27 @@ def drive(root: Path, files: list[str], trains: bool) -> Run:
     return run
 
 
+def only_train(root: Path, data: Path) -> Run:
+    """In a process of its own."""
+    workspace, start = Workspace.open(root), time.perf_counter()
+    builder, dataset = builder_for(workspace.storage, workspace.config), Dataset.open(data)
+    facts = builder.train(dataset, workspace.config, root / "dense", None, None)
+    harness.progress(f"train: {(seconds := time.perf_counter() - start):.1f} s")
+    return Run(seconds={"train": seconds}, facts=facts | {"train_rows": dataset.summary.train_rows})
+
+
+def simulated_dataset(folder: Path, rows: int) -> Path:
+    """The same logs without their counts, of which a tenth is for validation."""
+    schema = override(parse_config(preset_text("demo")), {"entities": {}}).log_schema
+    starts = [START + number * _FILE_SPAN for number in range(max(rows // _FILE_ROWS, 2))]
+    cut = len(starts) - max(len(starts) // 10, 1)
+    train, validation = (
+        (as_stored(Simulator().impressions(start, _FILE_SPAN, _FILE_ROWS), schema) for start in part)
+        for part in (starts[:cut], starts[cut:])
+    )
+    return Dataset.write(folder, schema, train, validation).folder
+
+
 @contextmanager
 def _peak_memory() -> Iterator[list[int]]:
     sizes, done = [psutil.Process().memory_info().rss], threading.Event()
@@ -118,8 +142,8 @@ def _peak_memory() -> Iterator[list[int]]:
         done.set()
 
 
-def on_nodes(cores: list[int], files: list[str], *, trains: bool) -> Run:
-    harness.progress(f"{len(files) * _FILE_ROWS:,} rows on {len(cores)} node(s)")
+def on_nodes(cores: list[int], work: Callable[[Path], Run]) -> Run:
+    harness.progress(f"On {len(cores)} node(s)")
     with (
         tempfile.TemporaryDirectory(prefix="clickgate-cluster-") as folder,
         postgresql.running("ledger") as databases,
@@ -132,7 +156,7 @@ def on_nodes(cores: list[int], files: list[str], *, trains: bool) -> Run:
         settings = {"stores": stores, "compute": {"ray": cluster.address}, "training": {"epochs": 1}}
         config = override(parse_config(preset_text("demo")), settings)
         text = yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True))
-        return fresh.submit(drive, Workspace.create(f"{folder}/driver", text).root, files, trains).result()
+        return fresh.submit(work, Workspace.create(f"{folder}/driver", text).root).result()
 
 
 def _median(runs: list[Run], figure: str) -> dict[str, float]:
@@ -144,6 +168,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=8_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-training", action="store_true", help="stop after the join")
+    parser.add_argument("--only-training", action="store_true", help="train on rows that are not joined")
     options, cores = parser.parse_args(), sorted(os.sched_getaffinity(0))[:2]
     if not ray_cluster.is_isolated():
         isolated = ray_cluster.isolating_command()
@@ -152,23 +177,25 @@ def main() -> None:
         raise SystemExit(subprocess.run(again).returncode)
     harness.check(len(cores) == 2, "it takes two cores")
     with tempfile.TemporaryDirectory(prefix="clickgate-logs-") as folder:
-        files, trains = deliver(Path(folder), options.rows), not options.no_training
+        if options.only_training:
+            files, work = [], partial(only_train, data=simulated_dataset(Path(folder), options.rows))
+        else:
+            files = deliver(Path(folder), options.rows)
+            work = partial(drive, files=files, trains=not options.no_training)
         os.sched_setaffinity(0, cores[:1])
-        rounds = [
-            [on_nodes(some, files, trains=trains) for some in (cores[:1], cores)]
-            for _ in range(options.rounds)
-        ]
-        fewer = on_nodes(cores, files[: len(files) // 4], trains=trains)
+        rounds = [[on_nodes(some, work) for some in (cores[:1], cores)] for _ in range(options.rounds)]
+        fewer = files and on_nodes(cores, partial(work, files=files[: len(files) // 4]))
     ones, twos = map(list, zip(*rounds, strict=True))
     one, two = _median(ones, "seconds"), _median(twos, "seconds")
     details = {
         "seconds": {"one_node": one, "two_nodes": two},
         "facts": {"one_node": _median(ones, "facts"), "two_nodes": _median(twos, "facts")},
-        "driver_megabytes": {
+    }
+    if fewer:
+        details["driver_megabytes"] = {
             "a_quarter_of_the_rows": fewer["driver_megabytes"],
             "all_rows": _median(twos, "driver_megabytes"),
-        },
-    }
+        }
     harness.report({step: one[step] / two[step] for step in one}, details, as_json=options.json)
 
 

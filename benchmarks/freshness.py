@@ -20,14 +20,13 @@ import polars as pl
 import yaml
 
 from benchmarks import harness
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
+from benchmarks.inputs.retraining import as_stored, promote_if_passed, train_in_process
 from benchmarks.inputs.samples import sample
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
 from clickgate.features.store import FeatureStore
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.ingestion.values.cells import conform
 from clickgate.models import weights
 from clickgate.objectives.metrics import auc
 from clickgate.registry import deployments, versions
@@ -141,16 +140,6 @@ def kuairand(cache: Path, folder: Path) -> dict[str, Any]:
     if days[0].height < 1_000:  # the minutes before the first midnight
         days[:2] = [pl.concat(days[:2])]
     return replay(config, days[:-1], dict(enumerate(days[1:])), folder)
-
-
-def as_stored(raw: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    reserved: dict[str, str | pl.Expr] = {
-        ID: "impression_id",
-        TIME: "time",
-        LABEL: pl.col("click").cast(pl.Float32),
-        WEIGHT: pl.lit(1, pl.Float32),
-    }
-    return raw.select(*conform(raw.schema, schema.log_fields, schema), **reserved)
 
 
 def slowly_drifting(schema: Schema, day: int, rows: int) -> pl.DataFrame:

@@ -4,8 +4,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import polars as pl
+
 from clickgate.components.champion import predecessor_named, predecessor_of
+from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
 from clickgate.features.store import FeatureStore
+from clickgate.ingestion.values.cells import conform
 from clickgate.registry import marks, promotion, registering, verdicts
 from clickgate.training import steps
 from clickgate.training.builders import builder_for
@@ -14,6 +18,16 @@ from clickgate.training.data.split import partitions_within
 from clickgate.training.job import Job
 from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
+
+
+def as_stored(raw: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    reserved: dict[str, str | pl.Expr] = {
+        ID: "impression_id",
+        TIME: "time",
+        LABEL: pl.col("click").cast(pl.Float32),
+        WEIGHT: pl.lit(1, pl.Float32),
+    }
+    return raw.select(*conform(raw.schema, schema.log_fields, schema), **reserved)
 
 
 def train_in_process(workspace: Workspace, features: FeatureStore, *, full: bool = False) -> str:

@@ -147,6 +147,11 @@ class Mlp(Prunable):
     def prunable(self) -> list[Tensor]:
         return list(self.weights)
 
+    def unused_share(self, weight: Tensor) -> float:
+        """The share of a layer's weights that belong to neurons which are not computed."""
+        layers = zip(self.weights, self._layers(), strict=True)
+        return sum(1 - used.numel() / own.numel() for own, (used, _) in layers if own is weight)
+
     def alive(self) -> list[Tensor]:
         """For each layer, which neurons lie on a path of non-zero weights from an input to the output."""
         links = [weight != 0 for weight in self.weights]

@@ -9,7 +9,6 @@ import torch
 from clickgate.config import Config
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.models.families import FAMILIES
-from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network, Shape
 from clickgate.models.weights import Trained, load
 from clickgate.objectives import objectives_of
@@ -51,7 +50,7 @@ def fit(
         trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
         network = trainer.network
         warm = start_from is not None and copy_weights(network, encoder, load(start_from))
-        for mlp in (module for module in network.modules() if isinstance(module, Mlp)):
+        for mlp in trainer.mlps:
             widths = [neurons_to_train(config, dataset.summary.train_rows, width) for width in mlp.widths]
             (mlp.revive_neurons if warm else mlp.keep_neurons)(widths)
         if warm:

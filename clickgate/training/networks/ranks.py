@@ -56,12 +56,19 @@ class Ranks:
             for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(total.view_as(tensor))
 
-    def concatenate(self, tensor: Tensor) -> Tensor:
+    def concatenate(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Each tensor with the rows of all ranks, in one exchange. Their elements must have four bytes."""
         if self.size == 1:
-            return tensor
-        parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(self.size)]
-        dist.all_gather(parts, tensor.contiguous())
-        return torch.cat(parts)
+            return tensors
+        # Rows come last, as they do in a table's gradient, so that none has to be transposed.
+        own = [tensor.movedim(0, -1).reshape(-1, len(tensor)).view(torch.int32) for tensor in tensors]
+        parts = own[0].new_empty(self.size, sum(map(len, own)), len(tensors[0]))
+        dist.all_gather([*parts], torch.cat(own))
+        joined = torch.cat([*parts], 1).split([*map(len, own)])
+        return [
+            part.view(tensor.dtype).view(*tensor.shape[1:], -1).movedim(-1, 0)
+            for part, tensor in zip(joined, tensors, strict=True)
+        ]
 
     def broadcast(self, value: Value) -> Value:
         """The first rank's `value`."""

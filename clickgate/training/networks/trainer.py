@@ -1,5 +1,6 @@
 """Takes optimisation steps, for any family, both in dense training and in pruning."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,8 +42,8 @@ class Trainer:
         self.tables = {name: self._optimiser(name, table) for name, table in network.named_tables().items()}
         self._dense: list[Tensor] = [weight for weight in network.parameters() if weight.requires_grad]
         self.adam = Adam(self._dense, recipe.l2)
-        self._mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
-        for mlp in self._mlps:
+        self.mlps = [module for module in network.train().modules() if isinstance(module, Mlp)]
+        for mlp in self.mlps:
             mlp.skip_unused_neurons()
             mlp.training_type = fastest_type(network.bias.device)
         self._set_dropout(recipe.dropout)
@@ -72,9 +73,10 @@ class Trainer:
         if ranks.size > 1:
             sent = sum(tensor.nbytes for tensor in (lookup.ids, lookup.values, *gradients))
             self.sent_bytes = max(self.sent_bytes, sent)
-        lookup = Lookup(ranks.concatenate(lookup.ids), ranks.concatenate(lookup.values))
-        for table, gradient in zip(self.tables.values(), gradients, strict=False):
-            table.step(lookup, ranks.concatenate(gradient), rate_factor)
+        ids, values, *by_table = ranks.concatenate([lookup.ids, lookup.values, *gradients[: len(pooled)]])
+        lookup = Lookup(ids.contiguous(), values.contiguous())
+        for table, gradient in zip(self.tables.values(), by_table, strict=True):
+            table.step(lookup, gradient, rate_factor)
         sums = [gradient.contiguous() for gradient in gradients[len(pooled) :]]
         ranks.sum_in_place(sums)
         self.adam.step(sums, len(lookup.ids), self.recipe.learning_rate * rate_factor)
@@ -102,7 +104,7 @@ class Trainer:
         return state
 
     def _set_dropout(self, rate: float) -> None:
-        for mlp in self._mlps:
+        for mlp in self.mlps:
             mlp.dropout = rate
 
     def _optimiser(self, name: str, table: EmbeddingTable) -> TableOptimiser:
@@ -116,15 +118,18 @@ class Trainer:
 
 @torch.no_grad()
 def outputs_of(network: Network, rows: EncodedRows) -> NDArray[np.float32]:
-    """The network's outputs for `rows`, before calibration and in full precision."""
-    device, was_training = network.bias.device, network.training
-    network.eval()
-    outputs = [
-        network.uncalibrated(batch.ids.to(device), batch.values.to(device)).cpu()
-        for batch in rows.in_order(SCORING_ROWS)
-    ]
+    """The network's outputs for `rows`, before calibration and in full precision.
+
+    Every rank must call it with the same rows, since they share the work.
+    """
+    device, was_training, ranks = network.bias.device, network.training, Ranks.current()
+    outputs = network.eval().bias.new_zeros(len(rows), *network.shape.heads)
+    parts = zip(outputs.split(SCORING_ROWS), rows.in_order(SCORING_ROWS), strict=True)
+    for part, batch in itertools.islice(parts, ranks.rank, None, ranks.size):
+        part.copy_(network.uncalibrated(batch.ids.to(device), batch.values.to(device)))
+    ranks.sum_in_place([outputs])
     network.train(was_training)
-    return torch.cat(outputs).numpy()
+    return outputs.cpu().numpy()
 
 
 def calibrate(network: Network, losses: Losses, validation: EncodedRows, outputs: AnyFloats) -> None:

@@ -75,9 +75,10 @@ class Pruner:
                         prune_exactly(weight, target)
                         trainer.adam.clear_momentum_of_zeros(weight)
                 elif trainer.steps < plan.ramp_end and trainer.steps % ROUND_STEPS == 0:
-                    sparsity = scheduled(target, (trainer.steps - plan.start) / (plan.ramp_end - plan.start))
+                    progress = (trainer.steps - plan.start) / (plan.ramp_end - plan.start)
                     for weight in self._thresholded(part):
-                        prune_roughly(weight, sparsity)
+                        unused = sum(mlp.unused_share(weight) for mlp in trainer.mlps)
+                        prune_roughly(weight, unused + scheduled(target - unused, progress))
             yield
 
     def _step(self, batch: Batch, rate_factor: float) -> None:
