@@ -6,15 +6,18 @@ the module. On 60,000 Criteo rows a training takes 88 CPU seconds this way, and 
 """
 
 import gc
+import json
 import os
 import runpy
 import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
+from clickgate.config.families import ONLINE_FAMILY
 from clickgate.runtime.importing import claim_process, large_imports
 from clickgate.runtime.progress import forwarding
 
@@ -37,9 +40,7 @@ def serve(runner_command: Sequence[str]) -> int:
     os.environ["_KFP_RUNTIME"] = "true"  # as for any component: kfp then leaves its compiler and client out
     claim_process()
     with large_imports():
-        for _ in _load_tools():
-            if Path(ORDER_FILE).exists():
-                break
+        _load_tools()
     while words := _REQUESTS.read_bytes().split(b"\0")[1:-1]:
         with _REPLIES.open("w", encoding="utf-8") as reply:
             sys.argv = list(map(os.fsdecode, words))
@@ -62,15 +63,25 @@ def relay_python(folder: Path) -> None:
     sys.executable = "python3"
 
 
-def _load_tools() -> Iterator[None]:
-    """Import the large tools in the order in which components need them, yielding after each."""
+def _load_tools() -> None:
+    """Import the large tools while the runner starts, or while there is no order yet."""
     import clickgate.components.tasks
     from clickgate.feature_repo.access import load_join_tools
 
-    yield
-    load_join_tools()
-    yield
-    import clickgate.training.networks.fit  # noqa: F401
+    if _may_run("build_dataset", "gate", needs="entities"):
+        load_join_tools()
+    if _may_run("train", "prune", "compile_model", needs="torch"):
+        import clickgate.training.networks.fit  # noqa: F401
+
+
+def _may_run(*steps: str, needs: Literal["entities", "torch"]) -> bool:
+    """False once the order shows that none of these steps will run with that need."""
+    if not Path(ORDER_FILE).exists():
+        return True
+    order = json.loads(Path(ORDER_FILE).read_bytes())
+    config = order["job"]["config"]
+    is_needed = config["entities"] if needs == "entities" else config["model"] != ONLINE_FAMILY
+    return bool(is_needed) and not set(steps).isdisjoint(order["steps"])
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ logger = logging.getLogger(__name__)
 _HISTORY, _HISTORY_ROWS = timedelta(days=2), 40_000
 _CALM_ROWS_AN_HOUR, _SHIFTED_ROWS_AN_HOUR = 5_000, 9_000
 _RUN_SECONDS = 1_800
-_READING_SECONDS = 10
+_READING_SECONDS = 4
 """Airflow fails a task whose approval comes before its scheduler has seen it begin to wait."""
-_BETWEEN_LOOKS_SECONDS = 3
+_BETWEEN_LOOKS_SECONDS = 1
 """A look at all the DAGs is up to eleven requests, and Airflow shares this machine with the training."""
 _BY_ASSET = "asset_triggered"
 _CHAIN = ("ingest_logs", "train_model", "promote_model", "monitor_drift")
