@@ -23,7 +23,7 @@ ARG TORCH_BACKEND=cpu
 # Where PyTorch's index is out of reach: a folder or an address that holds a wheel of torch.
 ARG TORCH_WHEELS=
 RUN if [ -n "$TORCH_WHEELS" ]; then torch="--find-links=$TORCH_WHEELS"; else torch="--torch-backend=$TORCH_BACKEND"; fi \
-    && uv pip install --constraint /source/constraints.txt "$torch" "$(ls /wheel/*.whl)[all,delta,mlflow,ray]"
+    && uv pip install --constraint /source/constraints.txt "$torch" "$(ls /wheel/*.whl)[all,delta,kafka,mlflow,ray]"
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --create-home clickgate && install -d -o clickgate -g clickgate /workspace

@@ -112,6 +112,15 @@ services:
       CLICKGATE_TOKEN: ${CLICKGATE_TOKEN:?choose a token for the service}
     ports: ["127.0.0.1:3000:3000"]
 
+  follow:
+    <<: *pipeline
+    profiles: [follow]  # docker compose --profile follow up
+    entrypoint: [clickgate, -C, /workspace]
+    command: [follow, --beside-airflow]
+    environment:
+      <<: *stores
+      USER: clickgate
+
   dashboards:
     <<: *pipeline
     entrypoint: [python, -m, clickgate.monitoring.ui]

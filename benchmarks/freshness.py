@@ -5,10 +5,12 @@ Each day the defaults train, judge and promote, and the champion scores the next
     control    a dense model refitted on every row so far, for the epochs that the next one found best
     oldest     the dense model of the oldest 80% of the rows, with no catching up
 
-Neither is pruned or gated. The `drift` replay retrains once, after an alarm on the demo's logs.
+Neither is pruned or gated. The `hourly` replays deliver an hour at a time, and score the next hour with the
+champion as it was promoted that day, and with the update that `follow` has made of it. The `drift` replay retrains once, after an alarm on the demo's logs.
 All run in this process with a small MLP, so times are CPU seconds without the components' start.
 """
 
+import itertools
 import statistics
 import tempfile
 import time
@@ -16,11 +18,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
-import yaml
 
 from benchmarks import harness
-from benchmarks.inputs.retraining import as_stored, promote_if_passed, train_in_process
+from benchmarks.inputs.retraining import as_stored, new_workspace, promote_if_passed, train_in_process
 from benchmarks.inputs.samples import sample
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
@@ -29,13 +31,14 @@ from clickgate.features.store import FeatureStore
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.models import weights
 from clickgate.objectives.metrics import auc
-from clickgate.registry import deployments, versions
+from clickgate.registry import deployments, updates, versions
 from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage import partitions
 from clickgate.storage.manifest import DENSE_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.data.onset import record_onset
 from clickgate.training.networks.fit import fit
+from clickgate.workflows.following.jobs import Jobs
 from clickgate.workflows.workspace import Workspace
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)
@@ -61,10 +64,6 @@ class Joined:
             if names
             else frame
         )
-
-
-def new_workspace(config: Config, folder: Path) -> Workspace:
-    return Workspace.create(folder, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
 
 
 def store(workspace: Workspace, rows: pl.DataFrame) -> None:
@@ -131,7 +130,45 @@ def replay(
     }
 
 
-def kuairand(cache: Path, folder: Path) -> dict[str, Any]:
+def hourly(config: Config, days: list[pl.DataFrame], folder: Path) -> dict[str, Any]:
+    """The mean AUC of the next hour, weighted by its rows, from the third day on."""
+    config = override(config, {"clock": "simulated", "promotion": {"approval": "automatic"}})
+    workspace, features = new_workspace(config, folder), cast(FeatureStore, Joined(pl.concat(days)))
+    jobs, found = Jobs(lambda *_: features), []
+    for index, day in enumerate(days):
+        for _, rows in day.group_by(pl.col(TIME).dt.truncate(HOUR), maintain_order=True):
+            if index >= 2 and 0 < rows[LABEL].sum() < rows.height:
+                champion = deployments.version_or_champion(workspace.ledger, None)
+                served = updates.as_served(workspace.ledger, champion)
+                both = (versions.load_model(workspace.files, one).score(rows) for one in (champion, served))
+                found.append((rows.height, *(auc(rows[LABEL], scores) for scores in both)))
+            workspace.storage.set_clock(rows[TIME][-1] + timedelta(seconds=1))
+            store(workspace, rows)
+            while jobs.learn(workspace):
+                pass
+        if index >= 1:
+            promote_if_passed(workspace, train_in_process(workspace, features))
+        while jobs.learn(workspace):
+            pass
+        harness.progress(f"Day {index + 1}: {jobs.note}")
+    sizes, daily, followed = np.array(found).T
+    gains, shares = followed - daily, sizes / sizes.sum()
+    return {
+        "daily": round(shares @ daily, 5),
+        "follow": round(shares @ followed, 5),
+        "the gain's standard error": round(float(np.linalg.norm(shares * (gains - shares @ gains))), 5),
+        "hours": len(found),
+    }
+
+
+def with_new_ads_each_hour() -> tuple[Config, list[pl.DataFrame]]:
+    """Five days of 48,000 rows. Four ads are launched each hour, and the ten newest get 5% of the rows."""
+    config = override(parse_config(preset_text("demo")), {"entities": {}, **SMALL})
+    raw = (Simulator(ads=12_000).impressions(START + day * DAY, DAY, 48_000) for day in range(5))
+    return config, [as_stored(day, config.log_schema) for day in raw]
+
+
+def kuairand_days(cache: Path) -> tuple[Config, list[pl.DataFrame]]:
     data = sample("kuairand", cache)
     rows = pl.concat([*data.dataset.frames("train"), *data.dataset.frames("validation"), data.test])
     config = override(parse_config(preset_text("kuairand")), SMALL)
@@ -139,6 +176,11 @@ def kuairand(cache: Path, folder: Path) -> dict[str, Any]:
     days = [day for _, day in rows.group_by(local_day, maintain_order=True)]
     if days[0].height < 1_000:  # the minutes before the first midnight
         days[:2] = [pl.concat(days[:2])]
+    return config, days
+
+
+def kuairand(cache: Path, folder: Path) -> dict[str, Any]:
+    config, days = kuairand_days(cache)
     return replay(config, days[:-1], dict(enumerate(days[1:])), folder)
 
 
@@ -196,7 +238,7 @@ def drift(folder: Path, *, shifts: bool) -> dict[str, float]:
 
 
 def main() -> None:
-    replays = ("kuairand", "simulated", "drift")
+    replays = ("kuairand", "simulated", "drift", "hourly")
     parser = harness.options(__doc__)
     parser.add_argument("--only", choices=replays, action="append", help="run this replay alone")
     parser.add_argument("--every", type=int, default=4, help="judge every n-th simulated day (default: 4)")
@@ -210,6 +252,15 @@ def main() -> None:
             if name == "drift":
                 details["AUC after a shift"] = drift(folder / "shift", shifts=True)
                 details["AUC after a false alarm"] = drift(folder / "calm", shifts=False)
+                continue
+            if name == "hourly":
+                logs = {
+                    "simulated": with_new_ads_each_hour(),
+                    "kuairand": kuairand_days(options.cache or folder),
+                }
+                for (log, (config, days)), model in itertools.product(logs.items(), ("deepfwfm", "fm-ftrl")):
+                    own = override(config, {"model": model})
+                    details[f"next hour's AUC, {log}, {model}"] = hourly(own, days, folder / f"{log}-{model}")
                 continue
             found = (
                 kuairand(options.cache or folder, folder)

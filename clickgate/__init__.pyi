@@ -18,6 +18,7 @@ from .workflows.experiments import compare as compare
 from .workflows.experiments import try_settings as try_settings
 from .workflows.explaining import explain as explain
 from .workflows.exporting import export as export
+from .workflows.following.loop import follow as follow
 from .workflows.ingesting import bad_rows as bad_rows
 from .workflows.ingesting import ingest as ingest
 from .workflows.ingesting import quarantine as quarantine
@@ -33,6 +34,7 @@ from .workflows.monitoring import monitor as monitor
 from .workflows.monitoring import monitor_file as monitor_file
 from .workflows.online import snapshot as snapshot
 from .workflows.online import update as update
+from .workflows.promoting import approve_updates as approve_updates
 from .workflows.promoting import freeze as freeze
 from .workflows.promoting import promote as promote
 from .workflows.promoting import reject as reject

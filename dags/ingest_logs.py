@@ -1,9 +1,9 @@
 """Check new logs and publish them to Feast.
 
-Pulls the files that have not been seen from `source.folder`, or those named in the form. Each batch
-passes a Great Expectations suite or is quarantined, which fails the run: see **Data checks** in the
-navigation. The good files of that run are stored and announced all the same. New partitions start
-`train_model`, at most once every `schedules.train`.
+Pulls the files that have not been seen from `source.folder` and the new messages from Kafka, or the files
+named in the form. Each batch passes a Great Expectations suite or is quarantined, which fails the run: see
+**Data checks** in the navigation. The good files of that run are stored and announced all the same. New
+partitions start `train_model`, at most once every `schedules.train`.
 """
 
 from typing import Any

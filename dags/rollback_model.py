@@ -23,6 +23,9 @@ _UNDO = {
     "canary": "End the canary",
     "shadow": "End the shadow",
     "champion": "Return to an earlier champion",
+    "updates": "Drop the champion's updates",
+    "approve": "Approve the champion's updates",
+    "revoke": "Stop approving updates",
     "resume": "Lift the pause on automatic promotion",
     "pause": "Pause automatic promotion",
 }

@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from clickgate.dags.forms import submitted
 from clickgate.dags.reporting import VerdictOperator, verdict_result
 from clickgate.dags.workspace import AirflowWorkspace
-from clickgate.workflows import online, promoting
+from clickgate.workflows import online, promoting, status
 
 
 def build(workspace: AirflowWorkspace) -> DAG:
@@ -29,6 +29,8 @@ def build(workspace: AirflowWorkspace) -> DAG:
         def gate_snapshot() -> dict[str, Any]:
             if not submitted()["gate"]:
                 raise AirflowSkipException("No snapshot was asked for.")
+            if (found := workspace.run(status.status).following) and found.is_running and found.update:
+                raise AirflowSkipException("`follow` serves a fresher model than any snapshot would be.")
             return verdict_result(workspace, workspace.run(online.snapshot))
 
         @task(outlets=[workspace.asset("champion")])

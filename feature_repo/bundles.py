@@ -47,7 +47,7 @@ def follow_champion(storage: Storage, config: Config, store: FeatureStore) -> No
         name, contents = deployments.current(ledger).state.champion, ""
         try:
             if cpu and name:
-                champion = versions.get(ledger, name)
+                champion = deployments.version_or_as_served(ledger, None)
                 contents = _contents(storage, config, state, champion)
                 if ledger.record(_RECORD, _Written) == _Written(contents=contents) and storage.files.exists(
                     FLEET_FILE
@@ -74,4 +74,5 @@ def _contents(storage: Storage, config: Config, state: PublishedFeatures, champi
     layout = layout_kernel.FORMAT, layout_kernel.layout_of(cpus.LEVELS[str(config.serving.native_cpu)].lanes)
     clock = storage.now() if storage.has_simulated_clock else None
     settings = config.serving.position, config.source.decimal
-    return repr((champion.name, PublishedFeatures(tables=tables).digest, layout, clock, settings))
+    model = champion.manifest.checksums[MODEL_FILE]
+    return repr((champion.name, model, PublishedFeatures(tables=tables).digest, layout, clock, settings))

@@ -12,12 +12,15 @@ from clickgate.config.schema import TIME
 from clickgate.config.values import MICROSECOND
 from clickgate.errors import ClickgateError
 from clickgate.feature_repo.access import own_duckdb
+from clickgate.features import live_clicks
+from clickgate.features.as_served import was_served
 from clickgate.features.counts import latest_stamp
 from clickgate.features.published import PublishedFeatures
 from clickgate.features.stages import key_of
 from clickgate.features.tables import contents, pieces
 from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
+from clickgate.ingestion.stored.as_served import VIEWS
 from clickgate.ingestion.values.cells import TIME_TYPE, TYPES
 from clickgate.storage.files import Files
 
@@ -32,6 +35,8 @@ def join(
 ) -> pl.DataFrame:
     """Add the fields of `views` to `frame`, from the tables in `state`. A row without a time has `now`."""
     filled = [view for view in views if state.tables[view.name].has_rows and frame.height]
+    if VIEWS in frame.columns:
+        filled = [view for view in filled if not frame.select(was_served(view).all()).item()]
     found: dict[str, pl.Series] = {}
     if filled:
         with tempfile.TemporaryDirectory(prefix="clickgate-feast-") as folder, own_duckdb():
@@ -106,7 +111,10 @@ def _keys_and_times(
     """
     present = pl.lit(state.present(view, now), TIME_TYPE)
     time = pl.col(TIME).fill_null(present) if TIME in frame.columns else present
-    asked = frame.select(key_of(view).alias(view.join_key), time.alias(STAMP))
+    key = pl.when(~was_served(view)).then(key_of(view)) if VIEWS in frame.columns else key_of(view)
+    asked = frame.select(key.alias(view.join_key), time.alias(STAMP))
+    if live_clicks.are_read_by(view):
+        return asked.with_columns(pl.col(STAMP).dt.truncate("1s") + MICROSECOND)
     if view.rolling:
         # Feast's TTL includes its last instant and ours does not, hence the microsecond.
         return asked.with_columns(latest_stamp(view, pl.col(STAMP)) + MICROSECOND)

@@ -14,10 +14,12 @@ from clickgate.feature_repo.access import project_of
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.features import stages
+from clickgate.features.as_served import only_sound_values
 from clickgate.features.published import PublishedFeatures, published
 from clickgate.features.store import Entry, FeatureStore
 from clickgate.features.tables import contents, updating
 from clickgate.features.views import View, views
+from clickgate.ingestion.stored.as_served import VIEWS
 from clickgate.objectives import objectives_of
 from clickgate.runtime.workers import HERE, Workers
 from clickgate.storage.stores import Storage
@@ -65,9 +67,14 @@ class FeastStore(FeatureStore):
         state = self._published_for(schema)
         self._warn_of_missing_times(frame, schema)
         self._warn_of_trimmed_counts(frame, schema, state)
+        given = only_sound_values(self._storage.ledger, frame, schema) if VIEWS in frame.columns else frame
         joined = stages.complete(
-            frame, schema, self._storage.now(), lambda rows, some: self._join(rows, schema, some, state)
+            given, schema, self._storage.now(), lambda rows, some: self._join(rows, schema, some, state)
         )
+        if VIEWS in frame.columns:  # The columns come in the same order, whether or not they were kept.
+            frame = frame.drop(
+                VIEWS, pl.selectors.by_name(dict(schema.store_fields).keys() - dict(schema.log_fields))
+            )
         return frame.with_columns(joined[name] for name, _ in (*schema.derived_fields, *schema.store_fields))
 
     def look_up(self, frame: pl.DataFrame, schema: Schema, some: Sequence[View]) -> pl.DataFrame:

@@ -13,7 +13,8 @@ from clickgate.config.schema import RESERVED, Schema
 from clickgate.features.stages import stages
 from clickgate.features.views import View, views
 from clickgate.ingestion.values.chunks import folded
-from clickgate.registry import deployments, versions
+from clickgate.registry import deployments, updates, versions
+from clickgate.registry.updates import Update
 from clickgate.scoring.model import CompiledModel, load
 from clickgate.serving import metrics
 from clickgate.serving.requests.derived_fields import DerivedFields
@@ -37,6 +38,8 @@ class ServedVersion:
     name: str
     role: Role
     model: CompiledModel
+    update: Update | None = None
+    """The champion's update that `model` is, if it is one."""
 
     @cached_property
     def views(self) -> tuple[View, ...]:
@@ -91,7 +94,7 @@ class LedgerFollower:
         """`prepare` is called with a version's schema before the version gets traffic."""
         self.lineup: Lineup | None = None
         self._storage, self._prepare, self._on_poll = storage, prepare, on_poll
-        self._failed: dict[str, float] = {}
+        self._failed: dict[object, float] = {}
         self._held = False
         self._polling = threading.Lock()
         self._closing = threading.Event()
@@ -119,35 +122,48 @@ class LedgerFollower:
                 return
             state = deployments.current(self._storage.ledger).state
             old = self.lineup
-            champion = self._serve(state.champion, "champion") or (old.champion if old else None)
+            update = updates.line_of(self._storage.ledger, state.champion).served if state.champion else None
+            champion = self._serve(state.champion, "champion", update)
+            if update and not champion and not (old and old.champion.name == state.champion):
+                champion = self._serve(state.champion, "champion")
+            champion = champion or (old.champion if old else None)
             if champion is None:
                 # Started after the damage: serve what a server that was already running would have kept.
                 earlier = (self._serve(name, "champion") for name in reversed(state.previous))
                 champion = next(filter(None, earlier), None)
             if champion is None:
                 return
-            canary, shadow = self._serve(state.canary, "canary"), self._serve(state.shadow, "shadow")
+            # A champion that is its own canary, to try a blend, has its update on both sides.
+            canary = self._serve(
+                state.canary, "canary", champion.update if state.canary == champion.name else None
+            )
+            shadow = self._serve(state.shadow, "shadow")
             new = Lineup(champion, canary, state.canary_share, shadow, state.canary_rank_by)
             if new != old:
                 self.lineup = new
                 _announce(old, new)
 
-    def _serve(self, name: str | None, role: Role) -> ServedVersion | None:
-        if name is None or time.monotonic() < self._failed.get(name, 0):
+    def _serve(self, name: str | None, role: Role, update: Update | None = None) -> ServedVersion | None:
+        attempt = name, update and update.checksums[MODEL_FILE]
+        if name is None or time.monotonic() < self._failed.get(attempt, 0):
             return None
         for served in self.lineup.members if self.lineup else ():
-            if served.name == name:
-                return served if served.role == role else ServedVersion(name, role, served.model)
+            if (served.name, served.update) == (name, update):
+                return served if served.role == role else ServedVersion(name, role, served.model, update)
         try:
-            version = versions.get(self._storage.ledger, name)
+            version = updates.applied(versions.get(self._storage.ledger, name), update)
             model = warmed_up(load(versions.read_file(self._storage.files, version, MODEL_FILE)))
         except Exception as error:
-            self._failed[name] = time.monotonic() + RETRY_SECONDS
+            now = time.monotonic()
+            self._failed = {one: until for one, until in self._failed.items() if until > now}
+            self._failed[attempt] = now + RETRY_SECONDS
             metrics.REFUSED.labels(name).inc()
             logger.error("Refused %s as %s: %s", name, role, error)
             return None
         self._prepare(model.schema)
-        return ServedVersion(name, role, model)
+        served = ServedVersion(name, role, model, update)
+        _ = served.stages  # so that no request waits for the planning of derived fields
+        return served
 
     def _keep_polling(self) -> None:
         pause = POLL_SECONDS
@@ -162,9 +178,17 @@ class LedgerFollower:
 
 def _announce(old: Lineup | None, new: Lineup) -> None:
     for served in old.members if old else ():
-        if served not in new.members:
+        if (served.name, served.role) not in [(one.name, one.role) for one in new.members]:
             metrics.VERSION.labels(served.name, served.role).set(0)
     for served in new.members:
         metrics.VERSION.labels(served.name, served.role).set(1)
         metrics.ROWS.labels(served.name, served.role).inc(0)  # so that the series exists before any traffic
+    update = new.champion.update
+    metrics.LEARNED_THROUGH.set(update.seen_through.timestamp() if update else 0)
+    if (
+        update
+        and old
+        and [(one.name, one.role) for one in old.members] == [(one.name, one.role) for one in new.members]
+    ):
+        return
     logger.info("Serving %s", ", ".join(f"{served.name} as {served.role}" for served in new.members))

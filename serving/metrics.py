@@ -27,6 +27,11 @@ UNKNOWN = Counter("clickgate_unknown_values", "Values that the model has not lea
 VERSION = Gauge(
     "clickgate_version", "1 while a version is served", ["version", "role"], multiprocess_mode="livemax"
 )
+LEARNED_THROUGH = Gauge(
+    "clickgate_update_learned_through_seconds",
+    "The time of the newest row that the served update has learned, or 0",
+    multiprocess_mode="livemin",
+)
 REFUSED = Counter("clickgate_refused_versions", "Attempts to load a version that failed", ["version"])
 DEGRADED = Counter("clickgate_degraded_requests", "Requests scored without some of their features")
 CACHE = Counter("clickgate_cache_lookups", "Entity look-ups, by `hit` or `miss`", ["result"])

@@ -5,8 +5,10 @@ from functools import partial
 from pathlib import Path
 
 import polars as pl
+import yaml
 
 from clickgate.components.champion import predecessor_named, predecessor_of
+from clickgate.config import Config
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
 from clickgate.features.store import FeatureStore
 from clickgate.ingestion.values.cells import conform
@@ -18,6 +20,10 @@ from clickgate.training.data.split import partitions_within
 from clickgate.training.job import Job
 from clickgate.workflows.planning import plan_training
 from clickgate.workflows.workspace import Workspace
+
+
+def new_workspace(config: Config, folder: Path) -> Workspace:
+    return Workspace.create(folder, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
 
 
 def as_stored(raw: pl.DataFrame, schema: Schema) -> pl.DataFrame:

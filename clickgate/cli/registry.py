@@ -51,6 +51,10 @@ def status(workspace: Path) -> Result:
     streams = [found.streams.summary, *found.streams.problems] if found.streams else []
     notes = filter(None, [health.retraining, health.training.text if health.training else None])
     lines = [found.summary, f"{health.headline}. {health.explanation}", *alerts, *notes, *streams]
+    lines += [
+        *found.kafka,
+        *([found.following.summary, *found.following.problems] if found.following else ()),
+    ]
     lines += ["", text, *(v.removed for v in found.versions if v.removed)]
     return Result(found.model_dump(mode="json"), "\n".join(lines))
 
@@ -129,7 +133,10 @@ def withdraw(workspace: Path, version: VersionArgument, reason: Reason = "", act
 @command
 def rollback(
     workspace: Path,
-    to: Annotated[str | None, typer.Option(metavar="V", help="Restore this earlier champion.")] = None,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="V", help="Restore this earlier champion, or drop the champion's updates."),
+    ] = None,
     override: Annotated[
         bool, typer.Option("--override", help="Restore a version that is marked by a removed batch.")
     ] = False,

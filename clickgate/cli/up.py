@@ -1,17 +1,14 @@
 """`up` and `demo`: Airflow, the service and the dashboards together."""
 
 import logging
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from clickgate.cli.command import Result, command, table
+from clickgate.cli.command import Result, command, table, until_interrupted
 from clickgate.errors import ClickgateError
 
 logger = logging.getLogger(__name__)
@@ -21,11 +18,13 @@ app = typer.Typer()
 
 @app.command()
 @command
-def up(workspace: Path) -> Result:
+def up(
+    workspace: Path, follow: Annotated[bool, typer.Option("--follow", help="Also start `follow`.")] = False
+) -> Result:
     """Start Airflow, the service and the dashboards. Ctrl-C stops them all."""
     from clickgate.cli.stack import servers
 
-    with _until_interrupted(), servers.running(workspace) as stack:
+    with until_interrupted(), servers.running(workspace, follow=follow) as stack:
         _announce(stack.addresses())
         stack.keep_running()
     return Result({"stopped": True}, "Stopped.")
@@ -43,7 +42,7 @@ def demo(
     workspace = demo_workspace.prepare(named_folder)
     logger.info(f"The demo's workspace is {workspace.root}")
     result = Result({"error": "interrupted"}, "Stopped before the end of the story.", 1)
-    with _until_interrupted(), servers.running(workspace) as stack:
+    with until_interrupted(), servers.running(workspace) as stack:
         _announce(stack.addresses())
         try:
             told = story.tell(workspace, stack)
@@ -64,19 +63,6 @@ def demo(
             result = Result(result.data, "Stopped.")
             stack.keep_running()
     return result
-
-
-@contextmanager
-def _until_interrupted() -> Iterator[None]:
-    """Ctrl-C and SIGTERM both end the block, quietly, even where the shell had them ignored."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    earlier = [signal.signal(number, signal.default_int_handler) for number in numbers]
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        for number, handler in zip(numbers, earlier, strict=True):
-            signal.signal(number, handler)
 
 
 def _announce(text: str) -> None:

@@ -143,6 +143,14 @@ class Config(Frozen):
         return Derived.needed(resolve(written, columns, kinds, self.objectives), kinds)
 
     @property
+    def kafka_has_two_streams(self) -> bool:
+        """Whether Kafka's impressions lack their label. A topic of events that can only be clicks says so."""
+        kafka = self.source.kafka
+        return self.clicks.separate or bool(
+            kafka and kafka.impressions and kafka.events and not self.objectives
+        )
+
+    @property
     def serves_online_family(self) -> bool:
         return self.model == ONLINE_FAMILY
 
@@ -171,6 +179,16 @@ class Config(Frozen):
         if unknown := [name for name in self.gate.slices if name not in sliceable]:
             raise ValueError(
                 f"gate.slices: {unknown[0]!r} is not a field; choose from {', '.join(sliceable)}"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _kafkas_clicks_can_be_joined(self) -> Self:
+        can_join = self.task == "binary" and self.columns.id and self.columns.time
+        if self.kafka_has_two_streams and (self.columns.impressions or not can_join):
+            raise ValueError(
+                "source.kafka.events: joining clicks needs columns.id, columns.time and task: binary, and no "
+                "columns.impressions"
             )
         return self
 

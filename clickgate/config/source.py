@@ -2,14 +2,42 @@
 
 import codecs
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import StringConstraints, field_validator
+from pydantic import StringConstraints, field_validator, model_validator
 
 from clickgate.config.values import Duration, Frozen, Share
 
 Format = Literal["csv", "jsonl", "parquet", "libsvm", "libsvm-fields", "libffm", "vw"]
+
+
+Topic = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+
+
+class Kafka(Frozen):
+    """Kafka topics of JSON messages, which `ingest` and `follow` read as well as `source.folder`. It needs
+    `clickgate[kafka]`.
+    """
+
+    servers: Annotated[str, StringConstraints(min_length=1)]
+    """The brokers to ask first, as `HOST:PORT` with commas between them. `${NAME}` reads the environment."""
+    impressions: Topic | None = None
+    """The topic in which each message is one row of the log."""
+    events: Topic | None = None
+    """The topic of the clicks that follow impressions, and of further objectives' events."""
+    options: dict[str, str | bool | int] = {}
+    """librdkafka's settings, such as those for TLS and SASL. `${NAME}` reads the environment."""
+
+    @property
+    def topics(self) -> list[str]:
+        return list(filter(None, (self.impressions, self.events)))
+
+    @model_validator(mode="after")
+    def _topics_differ(self) -> Self:
+        if self.impressions == self.events:
+            raise ValueError("name a topic for impressions, another for events, or both")
+        return self
 
 
 class Source(Frozen):
@@ -21,6 +49,7 @@ class Source(Frozen):
     """The folder or fsspec address that `ingest` without a file, and the `ingest_logs` DAG, pull from.
     `${NAME}` reads the environment. The workspace's own files are never read.
     """
+    kafka: Kafka | None = None
     format: Format | None = None
     """The format of text files. Parquet is always recognised."""
     encoding: str | None = None

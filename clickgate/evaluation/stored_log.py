@@ -42,7 +42,7 @@ class StoredLog:
 
     def rows(self, schema: Schema, span: Span) -> pl.DataFrame:
         """The rows of a span with the log's own columns, in time order."""
-        return rows_between(self.storage, self.config, self.partitions, schema, *span)
+        return rows_between(self.storage, self.config, self.partitions, schema, *span, as_served=False)
 
     def joined(self, schema: Schema, span: Span) -> pl.DataFrame:
         """The rows of a span with all the fields of `schema`. Models with one schema share one join."""

@@ -1,4 +1,7 @@
-"""Computes each entity's last clicked items. They are stamped as counts are, so no row sees its own click."""
+"""Computes each entity's last clicked items.
+
+A click in the log is stamped as counts are, so no row sees its own. A live one is stamped when it arrived.
+"""
 
 from collections.abc import Iterable
 
@@ -6,6 +9,7 @@ import polars as pl
 
 from clickgate.config.schema import ID, TIME, Recent
 from clickgate.features.counts import KEY, first_stamp, settings
+from clickgate.features.live_clicks import SHOWN
 from clickgate.features.stages import key_of
 from clickgate.features.views import STAMP, View
 from clickgate.ingestion.values.cells import column
@@ -15,17 +19,24 @@ _ITEMS = "items"
 
 
 def step_clicks(
-    view: View, recent: Recent, objective: Objective, logs: Iterable[pl.LazyFrame]
+    view: View,
+    recent: Recent,
+    objective: Objective,
+    logs: Iterable[pl.LazyFrame],
+    live: pl.DataFrame | None,
 ) -> pl.DataFrame:
-    """List each key's last clicked items in each single step, oldest first."""
+    """List each key's last clicked items for each stamp, oldest first.
+
+    A click that is also among the `live` ones gets the earlier of its two stamps.
+    """
     wanted = key_of(view).alias(KEY), column(recent.of).alias(_ITEMS), TIME, ID
-    is_click = pl.col(objective.column) > 0
-    clicks = pl.concat(rows.filter(is_click).select(wanted).drop_nulls().collect() for rows in logs)
-    return (
-        clicks.sort(TIME, ID)
-        .group_by(KEY, first_stamp(view, pl.col(TIME)).alias(STAMP))
-        .agg(pl.col(_ITEMS).tail(recent.last))
-    )
+    is_click, in_the_log = pl.col(objective.column) > 0, first_stamp(view, pl.col(TIME)).alias(STAMP)
+    parts = [rows.filter(is_click).select(*wanted, in_the_log).drop_nulls().collect() for rows in logs]
+    if live is not None:
+        own = live.with_columns(pl.col(TIME).alias(STAMP), pl.col(SHOWN).alias(TIME))
+        parts.append(own.filter(pl.col(STAMP) < in_the_log).select(*wanted, STAMP).drop_nulls())
+    clicks = pl.concat(parts).sort(STAMP).unique([ID, KEY, _ITEMS], keep="first")
+    return clicks.sort(TIME, ID).group_by(KEY, STAMP).agg(pl.col(_ITEMS).tail(recent.last))
 
 
 def rolling_clicks(view: View, recent: Recent, steps: pl.DataFrame) -> pl.DataFrame:

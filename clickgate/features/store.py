@@ -29,6 +29,7 @@ class FeatureStore(Protocol):
         """Return `frame` with the schema's derived fields and features, its rows in the same order.
 
         A row is joined as of its `_time`, or as of the present if it has none. A value that it supplies wins.
+        A served row that has kept its features keeps them, even those that it lacked.
         """
 
     def workers_for(self, schema: Schema) -> Workers:

@@ -12,7 +12,7 @@ from clickgate.objectives.metrics import Measures
 
 AlertKind = Literal[
     "drift", "scores", "auc", "entropy", "calibration",
-    "traffic", "clicks", "skew", "freshness", "degraded", "version", "canary",
+    "traffic", "clicks", "skew", "freshness", "degraded", "version", "canary", "source",
 ]  # fmt: skip
 LimitName = Literal["scores", "auc", "normalised_entropy", "calibration_low", "calibration_high"]
 WindowState = Literal["good", "alerting", "not judged"]

@@ -13,7 +13,7 @@ from clickgate.ingestion.checks import quarantine
 from clickgate.ingestion.files import deliveries, incoming, unfinished
 from clickgate.ingestion.files.deliveries import Delivery
 from clickgate.ingestion.files.delta import DeltaTable
-from clickgate.ingestion.intake import one_file, parts, served, table_exports, withdrawing
+from clickgate.ingestion.intake import messages, one_file, parts, served, table_exports, withdrawing
 from clickgate.ingestion.intake.ahead import read_ahead
 from clickgate.ingestion.sources.row_source import UnfinishedError
 from clickgate.ingestion.stored import stored_settings
@@ -115,7 +115,7 @@ def ingest(
                     if file in being_written:
                         raise UnfinishedError("a process has it open for writing")
                     batch = one_file.store_or_quarantine(storage, config, file, kind, arrival, ahead)
-                    taken.append(_logged(storage.files, batch))
+                    taken.append(logged(storage.files, batch))
                 except UnfinishedError as error:
                     left.append(_leave_alone(storage, file, str(error)))
                 except OSError as error:
@@ -159,13 +159,15 @@ def replay(storage: Storage, config: Config, batch_id: str) -> IngestResult:
         stored_settings.require(storage, config, batch.kind)
         if batch.source == batches.SERVED:
             replayed = served.replay(storage, config, batch)
+        elif batch.source.startswith(batches.KAFKA):
+            replayed = messages.replay(storage, config, batch)
         else:
             if batch.status == "quarantined":
                 batch = batch.model_copy(update={"created": storage.now()})
                 if batch.kind == partitions.LOG:  # clicks.separate may be what has been set since
                     batch = batch.model_copy(update={"kind": _kind(config, None, clicks=False)})
             replayed = one_file.replay(storage, config, quarantine.original(storage.files, batch), batch)
-    return IngestResult((_logged(storage.files, replayed),))
+    return IngestResult((logged(storage.files, replayed),))
 
 
 def store_rows(
@@ -174,10 +176,10 @@ def store_rows(
     """Store those of these typed rows whose ids are new, as served traffic, and return how many."""
     with storage.ledger.lock("ingest"):
         frames = [rows] if isinstance(rows, pl.DataFrame) else rows
-        return _logged(storage.files, served.store(storage, config, frames, batch_id)).rows
+        return logged(storage.files, served.store(storage, config, frames, batch_id)).rows
 
 
-def _logged(files: Files, batch: Batch) -> Batch:
+def logged(files: Files, batch: Batch) -> Batch:
     """Log whatever about the batch needs a person's attention. The batch's record holds all of it too."""
     lines = [f'Warning: {batch.source}: the check "{c.name}" failed: {c.found}.' for c in batch.warnings]
     if batch.status == "removed":

@@ -9,6 +9,7 @@ import polars as pl
 
 from clickgate.config import Config
 from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.ingestion.stored import topics
 from clickgate.ingestion.stored.two_streams import LOGGED
 from clickgate.ingestion.values.times import EARLIEST
 from clickgate.labels import changes, gaps, labelled, matching, scope, state, summary
@@ -50,6 +51,22 @@ def join(storage: Storage, config: Config, *, complete: bool = False) -> summary
     )
 
 
+def end_of_clicks(
+    scope: Scope, before: State, heard: datetime | None, kafka: topics.Position | None
+) -> datetime | None:
+    """How far the clicks of a scope's impressions have come. A "shown, not clicked" counts too.
+
+    `heard` is the newest of those that are in no batch. For served impressions None sets no limit.
+    """
+    reached = (kafka.complete_through, before.clicks_until) if kafka else ()
+    complete = max(filter(None, reached), default=None)
+    if scope.is_served:
+        return complete
+    in_batches = extents.newest_time_in_batches(scope.storage.ledger, partitions.FEEDBACK)
+    newest = max(filter(None, (in_batches, heard)), default=None)
+    return newest and complete and min(newest, complete) if kafka else newest
+
+
 class _Join:
     def __init__(self, scope: Scope, before: State, changed: changes.Changes, *, complete: bool) -> None:
         self._scope, self._before, self._changed, self._complete = scope, before, changed, complete
@@ -60,6 +77,7 @@ class _Join:
         self._parts: dict[str, Part] = {}
         """The records of the partitions that this join changes, by path."""
         self._waiting = dict(before.waiting)
+        self._kafka = topics.of_events(self._storage.ledger, self._config)
 
     def run(self) -> labelled.Revision:
         scope, changed = self._scope, self._changed
@@ -70,21 +88,16 @@ class _Join:
         if self._complete or changed.new_shown:
             touched |= self._still_waiting()
         self._match(touched)
-        clicks_until = None if scope.is_served else self._end_of_clicks()
+        clicks_until = end_of_clicks(scope, self._before, self._heard, self._kafka)
         touched |= self._match(self._newly_due(clicks_until))
         # A served window is stored only once its wait has passed.
-        due_until = None if scope.is_served else clicks_until - self._wait if clicks_until else _NOTHING_DUE
+        due_until = clicks_until - self._wait if clicks_until else None if scope.is_served else _NOTHING_DUE
         touched |= self._find_gaps(touched, due_until)
         revision = labelled.Revision(scope)
         for partition in _in_order(touched.values()):
             revision.label(partition, self._settled(partition, due_until))
         self._commit(revision, clicks_until)
         return revision
-
-    def _end_of_clicks(self) -> datetime | None:
-        """How far the clicks of files' impressions have come. A "shown, not clicked" in a file counts too."""
-        in_files = extents.newest_time_in_batches(self._storage.ledger, partitions.FEEDBACK)
-        return max(filter(None, (in_files, self._heard)), default=None)
 
     def _newly_due(self, clicks_until: datetime | None) -> dict[str, Partition]:
         """The partitions of impressions over which the end of the clicks has moved, in either direction."""
@@ -170,6 +183,10 @@ class _Join:
             first, last = gaps.slot_of(since), gaps.slot_of(min(until, due_until or until))
             slots = (slot for part in known.values() for slot in part.slots if first <= slot[0] <= last)
             held |= gaps.held_slots(slots, self._wait, self._before.totals, fmean(scores) if scores else None)
+        for since, until in self._kafka.lacking if self._kafka else ():
+            held |= dict.fromkeys(
+                range(gaps.slot_of(since - self._wait), gaps.slot_of(until) + 1), "no clicks"
+            )
         changed = {}
         for path in neighbours:
             part = known[path]

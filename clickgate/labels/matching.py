@@ -1,6 +1,6 @@
 """Decides a label: which events belong to an impression, and whether one came in time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 import polars as pl
@@ -15,7 +15,7 @@ from clickgate.storage import partitions
 _HOUR, _MICROSECOND = timedelta(hours=1), timedelta(microseconds=1)
 _DELAY = "epoch_us(events._time) - epoch_us(own._time)"
 _FLAGS = dict.fromkeys(("happened", UNTIMED, "by_service"), pl.Boolean())
-_EVENTS = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, **_FLAGS})
+EVENTS = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, **_FLAGS})
 
 
 def match(scope: Scope, database: Database, impressions: str) -> None:
@@ -28,7 +28,12 @@ def match(scope: Scope, database: Database, impressions: str) -> None:
         f"SELECT DISTINCT date_trunc('hour', unnest([_time, _logged])) FROM ({impressions})"
     ).to_series()
     spans = widened(((hour - scope.lead, hour + _HOUR + scope.reach) for hour in hours), timedelta(0))
-    database.create("events", _EVENTS, _events(scope, spans))
+    match_with(scope, database, impressions, _events(scope, spans))
+
+
+def match_with(scope: Scope, database: Database, impressions: str, events: Iterable[pl.DataFrame]) -> None:
+    """As `match`, with these events alone. They have the columns of `EVENTS`."""
+    database.create("events", EVENTS, events)
     database.run(
         f"""
         CREATE OR REPLACE TABLE found AS
@@ -62,4 +67,4 @@ def _events(scope: Scope, spans: list[Span]) -> Iterator[pl.DataFrame]:
             scope.storage.ledger, partitions.FEEDBACK, since=since, until=until
         ):
             rows = events_in(scope, partition).filter(pl.col(TIME).is_between(since, until))
-            yield rows.collect()[_EVENTS.names()].cast(_EVENTS)
+            yield rows.collect()[EVENTS.names()].cast(EVENTS)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from clickgate.registry import deployments
-from clickgate.registry.deployments import Deployment, State
+from clickgate.registry.deployments import DROP_UPDATES, Deployment, State
 from clickgate.storage.ledger import Ledger
 
 
@@ -52,6 +52,12 @@ def _describe(action: str, before: State, after: State) -> tuple[str | None, str
         changes = [(after.shadow, f"{after.shadow} stays the shadow")]
     if action.startswith("canary") and not changes:
         changes = [(after.canary, f"{after.canary} stays the canary")]
+    if action == DROP_UPDATES:
+        changes = [(after.champion, f"{after.champion} lost its updates")]
+    if before.updates_approved != after.updates_approved:
+        changes.append(
+            (None, f"Updates were {'approved' if after.updates_approved else 'no longer approved'}")
+        )
     if before.frozen != after.frozen:
         subject = "automatic" if changes else "Automatic"
         changes.append((None, f"{subject} promotion was {'paused' if after.frozen else 'resumed'}"))

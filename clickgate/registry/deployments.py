@@ -9,10 +9,13 @@ from pydantic import Field
 from clickgate.config.gate import Gate
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
-from clickgate.registry import marks, versions
+from clickgate.registry import marks, updates, versions
 from clickgate.storage import version_rows
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
+
+DROP_UPDATES = "drop updates"
+"""The action of a rollback that leaves the champion as it was promoted."""
 
 
 class State(Frozen):
@@ -26,6 +29,8 @@ class State(Frozen):
     """What the canary ranks by in place of `rank_by`. With it, the champion can be its own canary."""
     frozen: bool = False
     """Automatic promotion is paused."""
+    updates_approved: bool = Field(False, exclude_if=lambda approved: not approved)
+    """A person has allowed `follow` to serve the updates of whichever version is the champion."""
     previous: tuple[str, ...] = ()
     """Earlier champions, oldest first. A rollback returns to the last."""
     rejected: tuple[str, ...] = ()
@@ -111,6 +116,12 @@ def version_or_champion(ledger: Ledger, name: str | None) -> versions.Version:
     if name is None:
         raise InputError("There is no champion yet. Make one with `clickgate run FILE`, or name a version.")
     return versions.get(ledger, name)
+
+
+def version_or_as_served(ledger: Ledger, name: str | None) -> versions.Version:
+    """The version named, as it was registered; or else the champion with the update that is served."""
+    found = version_or_champion(ledger, name)
+    return found if name else updates.as_served(ledger, found)
 
 
 def anchor(ledger: Ledger, gate: Gate) -> str | None:

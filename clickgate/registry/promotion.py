@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from clickgate.errors import InputError, NothingToDoError, RefusedError
-from clickgate.registry import deployments, marks, questions, verdicts, versions
-from clickgate.registry.deployments import Deployment, State
+from clickgate.registry import deployments, marks, questions, updates, verdicts, versions
+from clickgate.registry.deployments import DROP_UPDATES, Deployment, State
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.manifest import MODEL_FILE
 from clickgate.storage.stores import Storage
@@ -73,11 +73,19 @@ def rollback(
 ) -> Deployment:
     """Restore the earlier champion `to`. Without one, withdraw the canary or else restore the previous.
 
-    A version whose verdict rests on a removed batch is restored only with `override`.
+    A version whose verdict rests on a removed batch is restored only with `override`. If `to` is the champion
+    itself, or there is nothing earlier, the champion loses its updates instead.
     """
     marks.update(storage)
     seen = deployments.current(storage.ledger)
     state = seen.state
+    stays = to == state.champion if to else not (state.canary or state.previous)
+    if stays and state.champion and updates.line_of(storage.ledger, state.champion).served:
+        made = deployments.change(
+            storage, seen, DROP_UPDATES, state.but(frozen=True), actor=actor, reason=reason
+        )
+        updates.discard(storage, versions.get(storage.ledger, state.champion))
+        return made
     if to is None and state.canary:
         state = state.without(state.canary)
     elif to is None and not state.previous:
@@ -123,6 +131,17 @@ def set_frozen(storage: Storage, frozen: bool, *, actor: str, reason: str) -> De
     return deployments.change(
         storage, seen, action, seen.state.but(frozen=frozen), actor=actor, reason=reason
     )
+
+
+def set_updates_approved(storage: Storage, approved: bool, *, actor: str, reason: str) -> Deployment:
+    seen = deployments.current(storage.ledger)
+    if seen.state.updates_approved == approved:
+        return seen
+    action, state = (
+        "approve updates" if approved else "revoke updates",
+        seen.state.but(updates_approved=approved),
+    )
+    return deployments.change(storage, seen, action, state, actor=actor, reason=reason)
 
 
 def check(ledger: Ledger, request: Request, state: State) -> verdicts.StoredVerdict:

@@ -7,6 +7,7 @@ which uses `receiving` to log them as its own. So a Python caller reads or silen
 import json
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -100,7 +101,8 @@ def receiving() -> Iterator[Callable[[str], str | None]]:
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield `advance(steps)`. A terminal gets a live bar; a log gets a bar on a new line now and then."""
     destination = _destinations[-1] if _destinations else None
-    if not destination and sys.stderr.isatty() and logger.isEnabledFor(logging.INFO):
+    owns_terminal = sys.stderr.isatty() and threading.current_thread() is threading.main_thread()
+    if not destination and owns_terminal and logger.isEnabledFor(logging.INFO):
         from rich.console import Console
         from rich.progress import Progress
 

@@ -14,6 +14,8 @@ from clickgate.storage.ledger import Ledger
 FORMAT = 1
 SERVED = "served traffic"
 """The `source` of a batch that is a window of served impressions."""
+KAFKA = "kafka://"
+"""The `source` of a batch of messages is this and their topic."""
 _COLUMNS = {"id", "kind", "source", "status", "created", "place", "head", "origin"}
 
 
@@ -171,8 +173,10 @@ def without_head(ledger: Ledger, ending: str, limit: int, **wanted: str | Collec
 
 
 def worth_telling(ledger: Ledger, limit: int) -> list[Batch]:
-    """The newest batches, without the windows of served traffic that were simply stored."""
-    return _newest(ledger, (tables.batches.c.source != SERVED) | (tables.batches.c.status != "stored"), limit)
+    """The newest batches, without the windows of served traffic and the messages that were simply stored."""
+    table = tables.batches.c
+    is_routine = (table.source == SERVED) | (table.source.startswith(KAFKA) & ~table.held)
+    return _newest(ledger, ~is_routine | (table.status != "stored"), limit)
 
 
 def in_quarantine_since_before(ledger: Ledger, time: datetime) -> list[Batch]:

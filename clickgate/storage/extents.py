@@ -65,6 +65,13 @@ def last_number(ledger: Ledger) -> int:
     return _ask(ledger, sa.select(sa.func.max(_PARTITION.number))) or 0
 
 
+def last_merged_file(ledger: Ledger, kind: str) -> str | None:
+    query = sa.select(_PARTITION.merged_into).where(
+        _PARTITION.kind == kind, _PARTITION.merged_into.is_not(None)
+    )
+    return _ask(ledger, query.order_by(_PARTITION.number.desc()).limit(1))
+
+
 def last_removal(transaction: Transaction) -> int:
     """The number of the latest removal of a partition, or 0."""
     return transaction.scalar(sa.select(sa.func.max(tables.removed_partitions.c.number))) or 0

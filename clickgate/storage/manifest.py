@@ -20,6 +20,8 @@ EARLIER_FILE = "before-catch-up.safetensors"
 """The compiled model as it was before it learned the validation rows."""
 DENSE_WEIGHTS_FILE = "dense-weights.safetensors"
 PRUNED_WEIGHTS_FILE = "pruned-weights.safetensors"
+LEARNER_FILE = "learner.safetensors"
+"""What a trained `fm-ftrl` needs in order to go on learning."""
 
 MANIFEST_FILE = "manifest.json"
 CURVE_FILE = "curve.json"

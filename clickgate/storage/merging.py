@@ -84,7 +84,7 @@ def merge_traffic(storage: Storage, *, joined_through: int) -> None:
     stay apart, and a merged partition takes the number of its last source, so it stays on its side.
     The caller holds the `ingest` lock, and keeps readers of the prediction log away.
     """
-    for kind in (PREDICTIONS, FEEDBACK, *partitions.event_kinds(storage.ledger)):
+    for kind in (PREDICTIONS, FEEDBACK, partitions.LIVE_CLICKS, *partitions.event_kinds(storage.ledger)):
         record, border = f"compaction/{kind}", joined_through if kind == FEEDBACK else 0
         through = (storage.ledger.record(record, _Progress) or _Progress()).through
         if not (days := extents.last_number_by_day(storage.ledger, kind, after=through)):
@@ -116,7 +116,7 @@ def _groups(storage: Storage, small: Sequence[Partition], change: _Change) -> It
             logger.warning(f"Warning: {partition.file} cannot be read, and was not merged.")
             continue
         rows = change(partition, partitions.scan(storage, partition).collect())
-        columns = repr(rows.schema)
+        columns = repr((partition.kind, rows.schema))
         groups[columns][partition] = rows
         fullness[columns] += max(rows.height / FULL_ROWS, bytes_in_memory(rows) / FULL_BYTES)
         if fullness[columns] >= 1:

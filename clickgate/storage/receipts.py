@@ -30,7 +30,7 @@ KEYS = {
     )
 }
 """For each table that has receipts, the column that names a row."""
-_AT_ONCE = 500
+_AT_ONCE, _FULL_BYTES = 500, 4 << 20
 
 Row = dict[str, Any]
 
@@ -74,8 +74,11 @@ def write_owed(connection: sa.Connection, files: Files, step: int) -> None:
 
 
 def merge(files: Files, recent: Sequence[str]) -> None:
-    """Copy files of receipts into one. Gzip files may simply follow each other."""
-    files.write(recent[-1].replace(RECENT, _MERGED), b"".join(map(files.read, recent)))
+    """Add files of receipts to the last merged one, or to a new one. Gzip files may follow each other."""
+    last = sorted((path, size) for path, size in files.sizes(_MERGED).items() if path.endswith(".gz"))[-1:]
+    growing = [path for path, size in last if size < _FULL_BYTES]
+    target = growing[0] if growing else recent[-1].replace(RECENT, _MERGED)
+    files.write(target, b"".join(map(files.read, [*growing, *recent])))
 
 
 def paths(files: Files) -> list[str]:

@@ -91,6 +91,10 @@ def deployments(ledger: Ledger, limit: int | None = None) -> list[Row]:
     )
 
 
+def last_deployment(transaction: Transaction) -> int:
+    return transaction.scalar(sa.select(sa.func.max(tables.deployments.c.number))) or 0
+
+
 def _last_number(transaction: Transaction) -> int:
     return transaction.scalar(sa.select(sa.func.max(_VERSION.number))) or 0
 

@@ -16,6 +16,7 @@ from clickgate.storage.manifest import (
     CURVE_FILE,
     DENSE_WEIGHTS_FILE,
     EARLIER_FILE,
+    LEARNER_FILE,
     MODEL_FILE,
     PARENT_FILE,
     PRUNED_WEIGHTS_FILE,
@@ -176,7 +177,7 @@ class FtrlBuilder:
         self, dataset: Dataset, config: Config, dense: Path, pruned: Path, sparsity: Sparsity, out: Path
     ) -> None:
         """Only copies the files, since `train` has learned the validation rows already."""
-        for name in (MODEL_FILE, EARLIER_FILE):
+        for name in (MODEL_FILE, EARLIER_FILE, LEARNER_FILE):
             shutil.copyfile(dense / name, out / name)
 
     def validation_scores(self, dataset: Dataset, dense: Path) -> Floats:

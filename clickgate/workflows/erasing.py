@@ -134,9 +134,10 @@ def finish(workspace: Workspace) -> ErasureReport:
             with lock("packaging"):
                 deleted = bentos.delete_pinned(BentoStore(workspace.root / "state" / "bentoml"), values)
         with lock("ingest"), lock("features"), lock("versions"):
-            # The service may have been in the middle of a write when the erasure was recorded.
+            # The service or `follow` may have been in the middle of a write when the erasure was recorded.
             last = max((partition.number for partition in searched), default=0)
-            late = partitions.after(workspace.ledger, partitions.PREDICTIONS, last)
+            kinds = partitions.PREDICTIONS, partitions.LIVE_CLICKS
+            late = [p for kind in kinds for p in partitions.after(workspace.ledger, kind, last)]
             stored_rows.take_out(workspace, values, stored_rows.find(workspace.storage, values, late))
             merging.repack(workspace.storage)
             leftovers.clear_store(workspace.storage)

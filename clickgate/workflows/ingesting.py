@@ -1,15 +1,16 @@
 """Stores logs, and lists and replays those that were quarantined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from clickgate.config.values import Frozen
-from clickgate.errors import InputError
+from clickgate.errors import ClickgateError, InputError
 from clickgate.ingestion import storing
 from clickgate.ingestion.checks import quarantine as set_aside
+from clickgate.ingestion.stored import topics
 from clickgate.integrations.ray import workers_for
 from clickgate.labels.summary import JoinResult, has_unlabelled_impressions
 from clickgate.storage import batches
@@ -112,7 +113,7 @@ def ingest(
 ) -> IngestReport:
     """Check and store logs, an `entity`'s side table, `clicks`, or a further `objective`'s events.
 
-    Without files it takes what is new in `source.folder`.
+    Without files it takes what is new in `source.folder` and in the topics of `source.kafka`.
     `clicks_complete` says that the impressions which then still wait have had all their clicks.
 
     >>> clickgate.ingest("ads", "logs/ads.csv", entity="ad").refused
@@ -131,6 +132,8 @@ def ingest(
         objective=objective,
         workers=workers_for(workspace.storage, workspace.config.compute),
     )
+    if workspace.config.source.kafka and not files:
+        outcome = _with_messages(workspace, outcome, clicks_complete=clicks_complete)
     # A file that was not stored may hold the very clicks that are said to be complete.
     is_whole = not (outcome.refused or outcome.unfinished)
     return _publish(workspace, outcome, named=bool(files), clicks_complete=clicks_complete and is_whole)
@@ -189,6 +192,29 @@ def bad_rows(workspace: Workspace, batch: str, limit: int = 20) -> BadRows:
     )
 
 
+def _with_messages(
+    workspace: Workspace, outcome: storing.IngestResult, *, clicks_complete: bool
+) -> storing.IngestResult:
+    """Also store what is new in Kafka. If that fails, what was stored before is published all the same."""
+    from clickgate.health.acting import lost_messages
+    from clickgate.integrations.kafka.pulling import pull
+
+    storage, config = workspace.storage, workspace.config
+    assert config.source.kafka
+    try:
+        outcome = replace(outcome, batches=(*outcome.batches, *pull(storage, config, config.source.kafka)))
+    except ClickgateError:
+        refresh_labels_and_features(workspace)
+        raise
+    lost_messages.announce(storage, config)
+    if clicks_complete:
+        with storage.ledger.lock("ingest"):
+            if events := topics.of_events(storage.ledger, config):
+                with storage.ledger.transaction() as connection:
+                    topics.keep(connection, events.trusting_silence())
+    return outcome
+
+
 def _publish(
     workspace: Workspace, outcome: storing.IngestResult, *, named: bool, clicks_complete: bool = False
 ) -> IngestReport:
@@ -205,5 +231,8 @@ def _publish(
         unfinished=outcome.unfinished,
         batches=tuple(map(BatchSummary.of, outcome.batches)),
         streams=streams,
-        warnings=tuple(streams.warnings if streams else ()),
+        warnings=(
+            *(streams.warnings if streams else ()),
+            *topics.problems(workspace.storage, workspace.config),
+        ),
     )

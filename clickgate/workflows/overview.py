@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from clickgate.errors import InputError
-from clickgate.health import history
+from clickgate.health import following, history
 from clickgate.health.experiment.period import latest_period
+from clickgate.health.following import Following
 from clickgate.health.readings import JudgedWindow
 from clickgate.health.standing import Health, health
 from clickgate.health.window_state import judge_window
 from clickgate.ingestion.checks import attention
 from clickgate.ingestion.erasure import erasures
 from clickgate.ingestion.files.unfinished import UnfinishedFile
+from clickgate.ingestion.stored import topics
 from clickgate.labels import summary
 from clickgate.objectives.comparing import Difference
 from clickgate.registry import changes, deployments, promotion, questions, verdicts, versions
@@ -61,6 +63,9 @@ class Overview:
     unfinished_erasures: int
     join_problems: list[str]
     """What keeps impressions from being joined to their clicks, where the two come in separate files."""
+    following: Following | None
+    positions: list[topics.Position]
+    kafka_problems: list[str]
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,9 @@ def overview(workspace: Workspace) -> Overview:
         unfinished_files=attention.unfinished(workspace.ledger),
         unfinished_erasures=sum(not erasure.finished for erasure in erasures.every(workspace.ledger)),
         join_problems=streams.problems if streams else [],
+        following=following.current(workspace.storage),
+        positions=topics.positions(workspace.ledger, workspace.config),
+        kafka_problems=topics.problems(workspace.storage, workspace.config),
     )
 
 

@@ -24,7 +24,7 @@ from clickgate.training.identity import code_version, fingerprint, model_setting
 logger = logging.getLogger(__name__)
 
 _FEWEST_NEW_ROWS = 10
-_MOST_GROWTH = 2
+_MOST_GROWTH = 1.5
 """Once the rows have grown by this factor, the last full retrain's vocabulary and penalties are outgrown."""
 _GROWTH_TO_RETRY = 1.25
 """After a full retrain that did not become the champion, the rows must grow by this factor for another."""
@@ -144,7 +144,7 @@ def _reason_for_full(
         (lineage.fitted_rows + new_rows) / (full.manifest.lineage.fitted_rows or 1) for full in (origin, last)
     )
     if since_origin >= _MOST_GROWTH and since_last >= _GROWTH_TO_RETRY:
-        return f"the rows have doubled since {origin.name}, the champion's last full retrain"
+        return f"the rows have grown by half since {origin.name}, the champion's last full retrain"
     return None
 
 

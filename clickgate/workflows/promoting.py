@@ -105,7 +105,8 @@ def rollback(
     """Withdraw the canary or, without one, restore the previous champion. Pauses automatic promotion.
 
     `to` restores that earlier champion instead, and ends any canary. `override` is needed to restore a
-    version that learned from a removed batch, or whose verdict rests on one.
+    version that learned from a removed batch, or whose verdict rests on one. Naming the champion drops its
+    updates.
 
     >>> serving = clickgate.rollback("ads", reason="fewer clicks")
     >>> serving.champion, serving.frozen
@@ -140,6 +141,21 @@ def unfreeze(workspace: Workspace, *, reason: str = "", actor: str = "") -> Serv
     return Serving.of(
         promotion.set_frozen(workspace.storage, False, actor=actor or login(), reason=reason).state
     )
+
+
+@workflow
+def approve_updates(
+    workspace: Workspace, *, revoke: bool = False, reason: str = "", actor: str = ""
+) -> Serving:
+    """Let `follow` serve each update that passes the gate, of this champion and of later ones.
+
+    >>> clickgate.approve_updates("ads").updates_approved
+    True
+    """
+    made = promotion.set_updates_approved(
+        workspace.storage, not revoke, actor=actor or login(), reason=reason
+    )
+    return Serving.of(made.state)
 
 
 def request_of(

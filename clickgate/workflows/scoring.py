@@ -24,6 +24,7 @@ from clickgate.objectives.metrics import Measures
 from clickgate.registry import deployments, versions
 from clickgate.scoring.batch import score_chunks
 from clickgate.scoring.model import CompiledModel
+from clickgate.storage.manifest import Manifest
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
 
@@ -39,6 +40,7 @@ class LoadedVersion:
     workspace: Workspace
     version: str
     model: CompiledModel
+    manifest: Manifest
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,14 @@ class Evaluation(Measures):
 
 @workflow
 def load(workspace: Workspace, version: str | None = None) -> LoadedVersion:
-    """Load the champion, or the version named."""
-    chosen = deployments.version_or_champion(workspace.ledger, version)
+    """Load the champion as it is served, or the version named as it was registered."""
+    chosen = deployments.version_or_as_served(workspace.ledger, version)
     sendable = bool(workspace.config.compute.ray)
     return LoadedVersion(
-        workspace, chosen.name, versions.load_model(workspace.files, chosen, sendable=sendable)
+        workspace,
+        chosen.name,
+        versions.load_model(workspace.files, chosen, sendable=sendable),
+        chosen.manifest,
     )
 
 
@@ -117,7 +122,7 @@ def evaluate(workspace: Workspace, file: str | Path, *, version: str | None = No
     """
     loaded, seen_rows, warnings = load(workspace, version), 0, list[str]()
     schema, objective = loaded.model.schema, loaded.model.objectives.main
-    manifest = versions.get(workspace.ledger, loaded.version).manifest
+    manifest = loaded.manifest
     # A warm start has also seen whatever its donor had.
     is_warm = manifest.lineage.started_from and not manifest.lineage.continued
     first = BEGINNING if is_warm else manifest.lineage.first_time

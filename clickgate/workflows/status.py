@@ -7,7 +7,10 @@ from pydantic import Field
 
 from clickgate.config.changes import differences
 from clickgate.config.values import Frozen
+from clickgate.health import following
+from clickgate.health.following import Following
 from clickgate.health.standing import Health, health
+from clickgate.ingestion.stored import topics
 from clickgate.labels import summary as joining
 from clickgate.registry import changes, deployments, marks, verdicts, versions
 from clickgate.storage.manifest import Lineage
@@ -29,6 +32,8 @@ class Serving(Frozen):
     """What the canary ranks by, if not by the setting `rank_by`."""
     frozen: bool
     """True while automatic promotion is paused."""
+    updates_approved: bool = Field(False, exclude_if=lambda approved: not approved)
+    """True if a person has allowed `follow` to serve the champion's updates."""
 
     @classmethod
     def of(cls, state: deployments.State, **more: Any) -> Self:
@@ -41,6 +46,7 @@ class Serving(Frozen):
             self.canary and f"canary: {self.canary} on {changes.percent(self.canary_share)}",
             self.canary_rank_by and f"it ranks by {self.canary_rank_by}",
             self.shadow and f"shadow: {self.shadow}",
+            "updates are approved" if self.updates_approved else None,
             "automatic promotion is paused" if self.frozen else None,
         ]
         return "; ".join(filter(None, parts))
@@ -79,6 +85,10 @@ class Status(Serving):
     health: Health
     streams: joining.Streams | None = None
     """How the join of impressions to clicks stands, where the two come in separate files."""
+    following: Following | None = None
+    """How `follow` and the champion's updates stand, if it has ever run."""
+    kafka: tuple[str, ...] = ()
+    """Sentences on each topic's lag, and on anything there that needs a person."""
 
     @property
     def table(self) -> "pl.DataFrame":
@@ -122,6 +132,11 @@ def status(workspace: Workspace) -> Status:
         versions=listed,
         health=health(workspace.storage, workspace.config),
         streams=joining.current(workspace.storage, workspace.config),
+        following=following.current(workspace.storage),
+        kafka=(
+            *(one.summary for one in topics.positions(workspace.ledger, workspace.config)),
+            *topics.problems(workspace.storage, workspace.config),
+        ),
     )
 
 

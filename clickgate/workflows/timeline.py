@@ -26,6 +26,9 @@ _KINDS_OF_ACTION: dict[str, Kind] = {
     "reject": "rejection",
     "withdraw": "withdrawal",
     "rollback": "rollback",
+    "drop updates": "rollback",
+    "approve updates": "promotion",
+    "revoke updates": "pause",
     "freeze": "pause",
     "unfreeze": "pause",
 }

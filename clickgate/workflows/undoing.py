@@ -1,17 +1,19 @@
 """Lists what can be undone in serving right now, and carries out a person's choice."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from clickgate.config.values import Frozen
 from clickgate.errors import InputError, RefusedError
+from clickgate.health import following
 from clickgate.health.standing import last_measured
-from clickgate.registry import changes, deployments, marks, promotion, verdicts, versions
+from clickgate.registry import changes, deployments, marks, promotion, updates, verdicts, versions
 from clickgate.workflows import promoting
 from clickgate.workflows.calling import tracked, workflow
 from clickgate.workflows.status import Serving
 from clickgate.workflows.workspace import Workspace
 
-Undo = Literal["canary", "shadow", "champion", "pause", "resume"]
+Undo = Literal["canary", "shadow", "champion", "updates", "pause", "resume", "approve", "revoke"]
 _EARLIER_CHAMPIONS = 3
 
 
@@ -61,12 +63,30 @@ def choices(workspace: Workspace) -> Choices:
         returning(workspace, name)
         for name in promotion.earlier_champions(workspace.ledger)[:_EARLIER_CHAMPIONS]
     ]
+    found += _about_updates(workspace, state)
     if state.frozen:
         found.append(Choice(undo="resume", title="Lift the pause", effect="Automatic promotion resumes."))
     else:
         effect = "Only a person can promote until the pause is lifted."
         found.append(Choice(undo="pause", title="Pause automatic promotion", effect=effect))
     return Choices(serving=Serving.of(state), choices=tuple(found))
+
+
+def _about_updates(workspace: Workspace, state: deployments.State) -> Iterator[Choice]:
+    standing = following.current(workspace.storage)
+    if standing and standing.update:
+        effect = f"{state.champion} serves as it was promoted, and automatic promotion is paused."
+        yield Choice(
+            undo="updates",
+            version=state.champion,
+            title=f"Drop the updates of {state.champion}",
+            effect=effect,
+        )
+    if state.updates_approved:
+        yield Choice(undo="revoke", title="Stop approving updates", effect="No further update is served.")
+    elif standing and state.champion and workspace.config.promotion.approval == "manual":
+        effect = "Each update that passes the gate is served, of this champion and of later ones."
+        yield Choice(undo="approve", title="Approve updates", effect=effect)
 
 
 @workflow
@@ -116,6 +136,12 @@ def undo(
         return (promoting.freeze if what == "pause" else promoting.unfreeze)(
             workspace, reason=reason, actor=actor
         )
+    if what in ("approve", "revoke"):
+        return promoting.approve_updates(workspace, revoke=what == "revoke", reason=reason, actor=actor)
+    if what == "updates":
+        if not (state.champion and updates.line_of(workspace.ledger, state.champion).served):
+            raise RefusedError(f"No update is served. {Serving.of(state).summary}.")
+        return promoting.rollback(workspace, to=state.champion, reason=reason, actor=actor)
     if what == "champion":
         target = version or next(reversed(state.previous), None)
         if target is None:

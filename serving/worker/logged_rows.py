@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.ingestion.stored.as_served import VIEWS
 from clickgate.ingestion.stored.unread import packed
 from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.ingestion.values.json_cells import Column
@@ -96,6 +97,7 @@ class LoggedRows:
 
     def frame(self) -> pl.DataFrame:
         served, others, rows = self.served, self._others, len(self._others[ID])
+        views = f",{','.join(view.name for view in served.views)},"
         return pl.DataFrame(
             [
                 pl.Series(ID, others[ID], pl.String),
@@ -109,6 +111,7 @@ class LoggedRows:
                 pl.Series(SCORE, others[SCORE], pl.Float64),
                 pl.Series("_degraded", others["degraded"]),
                 pl.Series("_feature_age", others["age"], pl.Float64).fill_nan(None),
+                pl.Series(VIEWS, [views] * rows, pl.String).set(pl.Series(others["degraded"]), None),
                 self._unread_column(rows),
                 *to_frame(self._features, served.model.schema.row_fields, rows),
             ]

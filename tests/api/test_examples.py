@@ -18,8 +18,8 @@ from clickgate.runtime.children import free_port
 ORDER = """
     simulate init ingest batches dataset train verdict judge promote status history load predict evaluate
     explain export pipeline try_settings compare tune serve monitor monitor_file update run snapshot
-    rollback unfreeze freeze experiment withdraw reject package quarantine bad_rows replay dismiss remove
-    redefine erase drop_column clean reconcile doctor airflow_dags airflow_plugin
+    rollback unfreeze freeze approve_updates follow experiment withdraw reject package quarantine bad_rows
+    replay dismiss remove redefine erase drop_column clean reconcile doctor airflow_dags airflow_plugin
 """.split()  # noqa: SIM905
 
 
@@ -50,6 +50,6 @@ def test_every_public_function_has_an_example():
 
 
 def test_every_command_has_a_function():
-    renamed = {"gate": "judge", "try": "try_settings", "drop-column": "drop_column"}
+    renamed = {"gate": "judge", "try": "try_settings"}
     commands = set(typer.main.get_command(app).commands) - {"up", "demo"}
-    assert {renamed.get(name, name) for name in commands} <= set(ORDER)
+    assert {renamed.get(name, name.replace("-", "_")) for name in commands} <= set(ORDER)

@@ -143,7 +143,7 @@ def remove_the_history(workspace):
     [
         (lambda workspace: changed(workspace, seed=1), "other settings"),
         (lambda workspace: changed(workspace, training={"full_every": "12h"}), "is 12h old"),
-        (lambda workspace: store(workspace, day(5, 30_000)), "doubled"),
+        (lambda workspace: store(workspace, day(5, 30_000)), "grown by half"),
         (lambda workspace: record_onset(workspace.ledger, ONSET), "reported a change"),
         (remove_the_history, "have been removed"),
     ],

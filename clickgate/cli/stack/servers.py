@@ -33,7 +33,7 @@ class Stack:
         self.airflow = Airflow.of(workspace)
         self.service_url = f"http://127.0.0.1:{workspace.config.serving.port}"
 
-    def start(self) -> None:
+    def start(self, *, follow: bool) -> None:
         workspace, settings = self._workspace, self.airflow.environment
         logger.info("Starting Airflow, the service and the dashboards")
         worker_folders.mark(workspace.root, tasks_run_here=True)  # a task may start before the first parse
@@ -46,6 +46,8 @@ class Stack:
         self.wait_for("Airflow", lambda: _answers(f"{self.airflow.url}/api/v2/monitor/health"))
         for name, arguments in WORKERS.items():
             self._start(name, [*COMMAND, *arguments], settings)
+        if follow:
+            self._start("follow", clickgate_command("-C", workspace.root, "follow", "--beside-airflow"))
         self.wait_for("the DAGs", Client(self.airflow).dags)
         self.wait_for("the service", lambda: _answers(f"{self.service_url}/livez"))
         self.wait_for(
@@ -109,7 +111,7 @@ class Stack:
 
 @workflow
 @contextmanager
-def running(workspace: Workspace) -> Iterator[Stack]:
+def running(workspace: Workspace, *, follow: bool = False) -> Iterator[Stack]:
     """Start the workspace's servers, wait until they answer, and stop them when the block ends."""
     config = workspace.config
     for section in ("airflow", "serving", "monitoring"):
@@ -118,7 +120,7 @@ def running(workspace: Workspace) -> Iterator[Stack]:
     with ExitStack() as cleanup:
         stack = Stack(workspace, cleanup)
         try:
-            stack.start()
+            stack.start(follow=follow)
             yield stack
         finally:
             logger.info("Stopping")

@@ -10,12 +10,13 @@ import polars as pl
 
 from clickgate.config.schema import Schema
 from clickgate.config.values import MICROSECOND
-from clickgate.features import counts
+from clickgate.features import counts, live_clicks
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import TableContents
 from clickgate.features.tables.pieces import Span
 from clickgate.features.views import STAMP, View
 from clickgate.storage import extents
+from clickgate.storage.partitions import LIVE_CLICKS
 from clickgate.storage.stores import Storage
 
 
@@ -24,6 +25,8 @@ def paused_at(storage: Storage, schema: Schema, view: View, contents: TableConte
     files, settings = storage.files, counts.settings(view)
     if schema.columns.time is None:
         return contents.rows[-1].last if contents.rows else None
+    if live_clicks.are_read_by(view) and extents.has_any(storage.ledger, [LIVE_CLICKS]):
+        return None  # A click must count at once.
     end = extents.end_of_log_that_came_late(storage.ledger, settings.window)
     stamp = pieces.last_stamp(files, contents.rows, counts.stamp_of(view, end)) if end else None
     if stamp is None:

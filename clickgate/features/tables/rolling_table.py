@@ -13,21 +13,22 @@ from itertools import chain
 import polars as pl
 
 from clickgate.config import Config
-from clickgate.config.schema import TIME, WEIGHT, Schema
+from clickgate.config.schema import ID, TIME, WEIGHT, Schema
 from clickgate.config.values import MICROSECOND
-from clickgate.features import counts, recent
+from clickgate.features import counts, live_clicks, recent
 from clickgate.features.counts import KEY
 from clickgate.features.tables import pieces
 from clickgate.features.tables.contents import TableContents, rows_folder, steps_folder
 from clickgate.features.tables.pieces import BEGINNING, END, Pieces, Span
 from clickgate.features.views import STAMP, View
 from clickgate.ingestion.stored.fields import scan_as
+from clickgate.ingestion.values.cells import conform
 from clickgate.labels.events.labelling import Events
 from clickgate.objectives import objectives_of
 from clickgate.objectives.maturity import as_measured
 from clickgate.runtime.workers import Workers
 from clickgate.storage import partitions
-from clickgate.storage.partitions import LOG, Partition
+from clickgate.storage.partitions import LIVE_CLICKS, LOG, Partition
 from clickgate.storage.stores import Storage
 
 _ROWS_AT_ONCE = 2_000_000
@@ -78,15 +79,19 @@ class RollingTable:
         )
 
     def _stamps_of(self, new: Sequence[Partition], removed: Sequence[Partition]) -> list[Span]:
-        times = [Span(partition.first_time, partition.last_time) for partition in removed]
-        for partition in new:
+        live = [Span(p.first_time, p.last_time) for p in (*new, *removed) if p.kind == LIVE_CLICKS]
+        times = [Span(p.first_time, p.last_time) for p in removed if p.kind != LIVE_CLICKS]
+        for partition in (p for p in new if p.kind != LIVE_CLICKS):
             if partition.last_time - partition.first_time <= self._gap:
                 times.append(Span(partition.first_time, partition.last_time))
             else:  # It may be a few very old rows among recent ones, with nothing in between.
                 stored = partitions.scan(self._storage, partition).select(TIME).collect()
                 times += pieces.spans_of(stored[TIME], self._gap)
         spans = pieces.merged(times, self._gap)
-        return [Span(*(counts.stamp_of(self._view, time) for time in span)) for span in spans]
+        stamps = [Span(*(counts.stamp_of(self._view, time) for time in span)) for span in spans]
+        # A live click also moves from the stamp that the log gives it.
+        stamps += (Span(first, counts.stamp_of(self._view, last)) for first, last in live)
+        return pieces.merged(stamps, self._gap) if live else stamps
 
     def _total_again(self, steps: Pieces, changed: list[Span]) -> Pieces:
         for span in changed:
@@ -113,17 +118,39 @@ class RollingTable:
         return tuple(chain.from_iterable(self._workers.map(written, self._divided(span, rows))))
 
     def _step_totals(self, stamps: Span) -> pl.DataFrame | None:
-        if not self._log_for(stamps):
+        live = self._live_clicks(stamps)
+        if live is None and not self._log_for(stamps):
             return None
         view, logs = self._view, self._scans(stamps)
         clicks = view.objective or objectives_of(self._schema).main
         if view.recent:
-            return recent.step_clicks(view, view.recent, clicks, logs)
+            return recent.step_clicks(view, view.recent, clicks, logs, live).filter(stamps.holds_row)
         return counts.step_totals(view, clicks, logs)
 
     def _log_for(self, stamps: Span) -> list[Partition]:
         since, until = stamps.first - counts.delay(self._view), stamps.last - self._view.wait
         return partitions.stored(self._storage.ledger, LOG, since=since, until=until)
+
+    def _live_clicks(self, stamps: Span) -> pl.DataFrame | None:
+        """The live clicks that have these stamps, or that would have them by the log."""
+        if not live_clicks.are_read_by(self._view):
+            return None
+        since, sources = stamps.first - counts.delay(self._view), self._schema.sources(self._view.reads)
+        fields = [field for field in self._schema.log_fields if field.name in sources]
+        stored = partitions.stored(self._storage.ledger, LIVE_CLICKS, since=since, until=stamps.last)
+        scans = (partitions.scan(self._storage, partition) for partition in stored)
+        parts = [
+            rows.filter(pl.col(TIME).is_between(since, stamps.last)).select(
+                ID,
+                TIME,
+                live_clicks.SHOWN,
+                *conform(rows.collect_schema(), fields, self._schema, stored=True),
+            )
+            for rows in scans
+        ]
+        if not parts or (rows := pl.concat(parts).collect()).is_empty():
+            return None
+        return self._add_columns(rows) if self._view.computed_by else rows
 
     def _scans(self, stamps: Span) -> Iterator[pl.LazyFrame]:
         """Yield the log's rows whose steps have these stamps, a few partitions at a time."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from clickgate.config import Config
 from clickgate.config.schema import Schema
 from clickgate.config.values import MICROSECOND
+from clickgate.features import live_clicks
 from clickgate.features.published import PublishedTable
 from clickgate.features.tables import contents, pausing, pieces, upgrades
 from clickgate.features.tables.contents import TableContents
@@ -95,6 +96,7 @@ def _source_kinds(view: View) -> list[str]:
         while objective and not objective.is_main:
             events.append(partitions.events(objective.name))
             objective = objective.after
+        events += [partitions.LIVE_CLICKS] if live_clicks.are_read_by(view) else []
         return [partitions.LOG, *map(partitions.side_table, view.side_tables), *events]
     return [partitions.side_table(view.entity)]
 
@@ -113,10 +115,11 @@ def _as_changes_of_the_log(
         before = extents.newest_time(ledger, partition.kind, until=partition.first_time - MICROSECOND)
         return (before or partition.first_time) - view.wait
 
-    since = min((first_row_reached(p) for p in (*new, *removed) if p.kind != partitions.LOG), default=None)
-    reached = partitions.stored(ledger, partitions.LOG, since=since) if since else []
-    logs = {p.number: p for p in (*new, *reached) if p.kind == partitions.LOG}
-    return list(logs.values()), [p for p in removed if p.kind == partitions.LOG]
+    rows = [kind for kind in (partitions.LOG, partitions.LIVE_CLICKS) if kind in _source_kinds(view)]
+    since = min((first_row_reached(p) for p in (*new, *removed) if p.kind not in rows), default=None)
+    reached = [p for kind in rows for p in partitions.stored(ledger, kind, since=since)] if since else []
+    logs = {p.number: p for p in (*new, *reached) if p.kind in rows}
+    return list(logs.values()), [p for p in removed if p.kind in rows]
 
 
 def _last_unreadable_stamp(storage: Storage, view: View, found: TableContents) -> datetime | None:

@@ -64,17 +64,19 @@ class BatchIntake:
         outgoing: Collection[str] = (),
         replacing: Replacement | None = None,
         prepared: PreparedBatch | None = None,
+        always_reports: bool = True,
     ) -> None:
         """`earlier` is the batch's record so far. That of a new batch has the status `quarantined`.
 
         `joint_checks` judges it together with the other parts of its export, and `objection` may give a
         further reason to refuse it. It takes over the rows that it shares with the `outgoing` batches.
-        `prepared` is what a cluster's worker has done for it already.
+        `prepared` is what a cluster's worker has done for it already. Without `always_reports`, only a
+        batch with quarantined rows gets a report as a file.
         """
         self._storage, self._config, self._source = storage, config, source
         self._earlier, self._kind = earlier, earlier.kind
         self._joint_checks, self._objection, self._outgoing = joint_checks, objection, outgoing
-        self._new, self._replacing = NewRows(), replacing
+        self._new, self._replacing, self._always_reports = NewRows(), replacing, always_reports
         self._rows = GoodRows(storage, config, source.chunks, earlier)
         self._prepared, self._tally = prepared, (prepared or self._rows).tally
         self._ignored = replacing.ignored if replacing else lambda _: False
@@ -202,13 +204,15 @@ class BatchIntake:
 
     def _outcome(self, **facts: Any) -> Batch:
         identity = self._earlier.model_dump(include=_IDENTITY | _HISTORY)
-        report_path = f"reports/batches/{self._earlier.id}.html"
+        has_report = self._always_reports or facts["quarantined"] or self._earlier.report
+        report_path = f"reports/batches/{self._earlier.id}.html" if has_report else None
         return Batch(**identity, report=report_path, **facts)
 
     def _keep_evidence(self, batch: Batch) -> None:
         erased = erasures.erased(self._storage.ledger)
-        bad_rows = redacting.bad_rows_without(self._tally.bad_rows, erased)
+        bad_rows = self._source.placed(redacting.bad_rows_without(self._tally.bad_rows, erased))
         if batch.reason or batch.quarantined:
             self._source.keep_original(batch)
-        quarantine.keep_bad_rows(self._storage.files, batch.id, bad_rows)
-        self._storage.files.write(str(batch.report), report.render(batch, bad_rows).encode())
+        if batch.report:
+            quarantine.keep_bad_rows(self._storage.files, batch.id, bad_rows)
+            self._storage.files.write(batch.report, report.render(batch, bad_rows).encode())

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from datetime import timedelta
 
 import polars as pl
 
@@ -17,13 +18,16 @@ from clickgate.storage.ledger import Ledger
 from clickgate.storage.partitions import REPLACED, Partition
 from clickgate.storage.stores import Storage
 
+_HOUR = timedelta(hours=1)
+
 
 def take_out(storage: Storage, config: Config, batch: Batch, removal: Removal) -> Batch:
     """Remove the batch and its rows. The caller holds the `ingest` lock, and calls `fill_in`."""
     own, repeating = partitions.of_batch(storage.ledger, batch.id), _repeating(storage.ledger, config, batch)
     removed = batch.model_copy(update={"status": "removed", "removals": (*batch.removals, removal)})
+    live = _live_clicks_near(storage, config, own)
     with storage.ledger.transaction() as connection:
-        partitions.remove(connection, own)
+        partitions.remove(connection, [*own, *live])
         batches.record(connection, removed)
         for other in repeating:
             batches.record(connection, other.model_copy(update={"incomplete": True}))
@@ -45,6 +49,19 @@ def fill_in(storage: Storage, config: Config) -> list[Batch]:
         if found := sources.find(other):
             one_file.complete(storage, config, found, other)
     return _incomplete(storage.ledger)
+
+
+def _live_clicks_near(storage: Storage, config: Config, own: Sequence[Partition]) -> set[Partition]:
+    """The live clicks that may have come from these rows. Without them, the log's clicks count when due."""
+    kinds, reach = (partitions.LOG, partitions.IMPRESSIONS, partitions.FEEDBACK), config.clicks.wait + _HOUR
+    return {
+        live
+        for rows in own
+        if rows.kind in kinds
+        for live in partitions.stored(
+            storage.ledger, partitions.LIVE_CLICKS, since=rows.first_time, until=rows.last_time + reach
+        )
+    }
 
 
 def _restore(storage: Storage, config: Config, batch: Batch) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import polars as pl
+
 from clickgate.config import Config
 from clickgate.ingestion import formats
 from clickgate.ingestion.checks import quarantine
@@ -43,6 +45,9 @@ class FileRows:
                 f"it stops in the middle of line {broken_last_line:,} "
                 "(if that really is its end, add a line break)"
             )
+
+    def placed(self, bad_rows: pl.DataFrame) -> pl.DataFrame:
+        return bad_rows
 
     def keep_original(self, batch: Batch) -> None:
         erased = erasures.erased(self.storage.ledger)

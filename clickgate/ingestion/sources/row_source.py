@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+import polars as pl
+
 from clickgate.ingestion.values.chunks import Chunk, Request
 from clickgate.storage.batches import Batch
 from clickgate.storage.ledger import Transaction
@@ -31,6 +33,9 @@ class RowSource(Protocol):
 
         `broken_last_line` is the place of the last row, if that row could not be split into cells.
         """
+
+    def placed(self, bad_rows: pl.DataFrame) -> pl.DataFrame:
+        """The bad rows, whose reasons also say where they came from if their line does not."""
 
     def keep_original(self, batch: Batch) -> None:
         """Put a copy of the rows, without erased values, into quarantine as a file that can be replayed."""

@@ -9,6 +9,7 @@ from clickgate.config import Config
 from clickgate.config.schema import RESERVED, Field, Schema
 from clickgate.config.source import Source
 from clickgate.ingestion.stored import stored_settings
+from clickgate.ingestion.stored.as_served import served_features
 from clickgate.ingestion.values.cells import column, conform
 from clickgate.ingestion.values.labels import with_further_labels
 from clickgate.ingestion.values.numbers import with_point
@@ -30,17 +31,36 @@ def _joined(partitions: Sequence[Partition]) -> list[Partition]:
 
 
 def scan_as(
-    storage: Storage, config: Config, partitions: Sequence[Partition], schema: Schema, fields: Sequence[Field]
+    storage: Storage,
+    config: Config,
+    partitions: Sequence[Partition],
+    schema: Schema,
+    fields: Sequence[Field],
+    *,
+    as_served: bool = False,
 ) -> pl.LazyFrame:
-    """The reserved columns and `fields` of one or more partitions, whatever they were stored as."""
+    """The reserved columns and `fields` of one or more partitions, whatever they were stored as.
+
+    With `as_served`, served rows also bring the features that they have kept, for the feature store's join.
+    """
     stored_settings.require(storage, config, partitions[0].kind)
     return pl.concat(
-        [conformed(storage, config.source, p, schema, fields) for p in _joined(partitions)], how="diagonal"
+        [
+            conformed(storage, config.source, p, schema, fields, as_served=as_served)
+            for p in _joined(partitions)
+        ],
+        how="diagonal",
     )
 
 
 def conformed(
-    storage: Storage, source: Source, partition: Partition, schema: Schema, fields: Sequence[Field]
+    storage: Storage,
+    source: Source,
+    partition: Partition,
+    schema: Schema,
+    fields: Sequence[Field],
+    *,
+    as_served: bool = False,
 ) -> pl.LazyFrame:
     """As `scan_as`, without asking whether the rows were read under today's settings."""
     rows = scan(storage, partition)
@@ -51,4 +71,6 @@ def conformed(
     if partition.kind == LOG and schema.objectives:
         rows = with_further_labels(rows, schema, source)
         reserved += objectives_of(schema).columns[1:]
-    return rows.select(*reserved, *conform(rows.collect_schema(), fields, schema, stored=True))
+    found = rows.collect_schema()
+    kept = served_features(found, schema) if as_served else []
+    return rows.select(*reserved, *conform(found, fields, schema, stored=True), *kept)

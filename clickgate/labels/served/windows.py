@@ -11,9 +11,10 @@ import polars as pl
 from pydantic import ConfigDict
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, SCORE, TIME
+from clickgate.config.schema import ID, SCORE, TIME, Field
 from clickgate.config.values import Frozen
 from clickgate.ingestion.stored import unread
+from clickgate.ingestion.stored.as_served import VIEWS
 from clickgate.ingestion.stored.two_streams import LOGGED
 from clickgate.ingestion.storing import store_rows
 from clickgate.ingestion.values.cells import column
@@ -84,7 +85,9 @@ def store(
 def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
     """The window's impressions with their features. The columns of `Config.columns_to_log` are text."""
     config, schema = served.config, served.config.log_schema
-    taken = {folded(name) for name in (*dict(schema.log_fields), *config.objective_names)}
+    features = (*schema.store_fields, Field(VIEWS, "categorical")) if schema.store_fields else ()
+    fields = [*dict.fromkeys((*schema.log_fields, *features))]
+    taken = {folded(name) for name in (*dict(fields), *config.objective_names)}
     kept = [*{folded(n): n for n in config.columns_to_log if folded(n) not in taken}.values()]
     frames = served.database.frames(
         "SELECT _id, _time, _served, _logged, _route, _score, _place FROM served"
@@ -92,7 +95,7 @@ def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
     )
     # One partition at a time, since nothing but a partition's size bounds that of its rows.
     for _, keys in (one for frame in frames for one in frame.group_by(_PARTITION, maintain_order=True)):
-        rows = served.with_features(keys, schema, schema.log_fields)
+        rows = served.with_features(keys, schema, fields)
         yield rows.select(
             ID,
             pl.min_horizontal(TIME, SERVED),
@@ -100,6 +103,6 @@ def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
             LOGGED,
             ROUTE,
             ((pl.col(ROUTE) == "predict") & (config.clicks.shown == "predicted")).alias(PRESUMED),
-            *(column(field.name) for field in schema.log_fields),
+            *(column(field.name) for field in fields),
             *unread.unpacked(rows[unread.UNREAD], kept),
         )

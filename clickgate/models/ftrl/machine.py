@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ from clickgate.models.ftrl import kernel as native
 from clickgate.objectives import Objective, having_learned, objectives_of
 from clickgate.runtime.native.memory import aligned_zeros
 from clickgate.runtime.threads import in_parallel
-from clickgate.scoring.file import Tensors, require
+from clickgate.scoring.file import Tensors, pack, require, unpack
 from clickgate.scoring.hashed import HashedWeights, lane_masks, write_hashed
 from clickgate.scoring.level import Level
 from clickgate.scoring.model import CompiledModel, load
@@ -144,6 +145,27 @@ class FactorizationMachine:
             "level": self._level.filters.copy(),
             "shift": np.array([self._shift]),
         }
+
+    def as_file(self) -> bytes:
+        """Its state, with the schema and the settings that give that its meaning."""
+        texts = {
+            "schema": self.schema.model_dump_json(),
+            "settings": self._settings.model_dump_json(exclude={"threads"}),
+        }
+        return pack(
+            dict(self.state())
+            | {name: np.frombuffer(text.encode(), np.uint8) for name, text in texts.items()}
+        )
+
+    @classmethod
+    def from_file(cls, content: bytes, threads: int, seed: int) -> Self:
+        state = unpack(content)
+        settings = Ftrl.model_validate_json(state.pop("settings").tobytes()).model_copy(
+            update={"threads": threads}
+        )
+        machine = cls(Schema.model_validate_json(state.pop("schema").tobytes()), settings, seed)
+        machine.restore(state)
+        return machine
 
     def restore(self, state: Tensors) -> None:
         state = upgrades.ftrl_state(state, self.state())

@@ -142,22 +142,31 @@ def rows_between(
     first: datetime,
     last: datetime,
     events: Events | None = None,
+    *,
+    as_served: bool = True,
 ) -> pl.DataFrame:
     """The labelled rows from `first` to `last` that `training.where` picks, sorted by time and then by id.
 
     A caller that reads many stretches gives the `events`, so that they are surveyed once.
+    Without `as_served`, served rows leave the features that they have kept behind, and have them joined anew.
     """
     overlapping = [p for p in stored if p.last_time >= first and p.first_time <= last] or stored[:1]
-    rows = picked_rows(storage, config, overlapping, schema, schema.log_fields)
+    rows = picked_rows(storage, config, overlapping, schema, schema.log_fields, as_served=as_served)
     rows = rows.filter(pl.col(TIME).is_between(first, last)).sort(TIME, ID)
     return (events or Events.of(storage, schema, first)).label(rows.collect())
 
 
 def picked_rows(
-    storage: Storage, config: Config, stored: Sequence[Partition], schema: Schema, fields: Sequence[Field]
+    storage: Storage,
+    config: Config,
+    stored: Sequence[Partition],
+    schema: Schema,
+    fields: Sequence[Field],
+    *,
+    as_served: bool = False,
 ) -> pl.LazyFrame:
     """As `scan_as`, but only the rows that `training.where` picks."""
-    rows = scan_as(storage, config, stored, schema, fields)
+    rows = scan_as(storage, config, stored, schema, fields, as_served=as_served)
     if config.where_schema is None:
         return rows
     # They are read apart, since `schema` may be an older version's, which reads the same columns otherwise.

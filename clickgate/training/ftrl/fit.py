@@ -10,7 +10,7 @@ from clickgate.config import Config
 from clickgate.config.schema import WEIGHT
 from clickgate.models.ftrl.machine import FactorizationMachine
 from clickgate.runtime.progress import progress_bar
-from clickgate.storage.manifest import CURVE_FILE, EARLIER_FILE, MODEL_FILE
+from clickgate.storage.manifest import CURVE_FILE, EARLIER_FILE, LEARNER_FILE, MODEL_FILE
 from clickgate.training.data.dataset import Dataset, Part
 from clickgate.training.ftrl.choosing import choose
 from clickgate.training.ftrl.freezing import freeze
@@ -45,8 +45,10 @@ def fit(
         machine = FactorizationMachine(dataset.schema, settings, config.seed)
         for frame in _frames(dataset, ["train", "validation"] * passes):
             machine.learn(frame)
+    shift = freeze(machine, dataset, ["train", "validation"], out / MODEL_FILE)
+    (out / LEARNER_FILE).write_bytes(machine.as_file())
     return {f"progressive_{name}": value for name, value in validation.measures().items()} | {
-        "logit_shift": freeze(machine, dataset, ["train", "validation"], out / MODEL_FILE),
+        "logit_shift": shift,
         "non_zero_weights": float((machine.weights().rows != 0).sum()),
         "passes": passes * settings.passes,
         "embedding_size": settings.embedding_size,

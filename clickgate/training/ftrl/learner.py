@@ -105,7 +105,10 @@ def update(
             machine = _restored(storage.files, config, learner)
             with progress_bar("FTRL", rows) as advance:
                 for partition in new:
-                    stored = picked_rows(storage, config, [partition], schema, schema.log_fields).collect()
+                    fields = schema.log_fields
+                    stored = picked_rows(
+                        storage, config, [partition], schema, fields, as_served=True
+                    ).collect()
                     joined = features.join(stored, schema)
                     progressive.add(stored, machine.learn(joined))
                     learner = _after(learner, partition).model_copy(update={"log_schema": machine.schema})
@@ -123,6 +126,18 @@ def update(
         seen_through=learner.marks[-1].seen_through if learner.marks else None,
         progressive=progressive.measures(),
     )
+
+
+def up_to_date(
+    storage: Storage, config: Config, features: FeatureStore
+) -> tuple[FactorizationMachine, datetime]:
+    """Update the learner, and return a copy of it with the time of the newest row that it has learned."""
+    update(storage, config, features)
+    with storage.ledger.lock("update"):
+        learner = current(storage.ledger)
+        if not (learner and learner.marks):
+            raise InputError("No logs are stored, so the FTRL learner has learned nothing.")
+        return _restored(storage.files, config, learner), learner.marks[-1].seen_through
 
 
 def snapshot_before(storage: Storage, time: datetime) -> Snapshot | None:

@@ -8,7 +8,7 @@ Catching up leaves the mean score where it was, since a few rows would throw it 
 """
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -26,6 +26,7 @@ from clickgate.models.families import FAMILIES
 from clickgate.models.weights import Trained
 from clickgate.objectives import Objectives, by_objective
 from clickgate.objectives.metrics import AnyFloats
+from clickgate.scoring.level import Level
 from clickgate.training.data.dataset import Dataset, Part
 from clickgate.training.first_level import level_on_training_rows
 from clickgate.training.networks.evidence import evidence_of, for_vocabulary, resume
@@ -50,12 +51,27 @@ def levelled(model: Trained, dataset: Dataset) -> Trained:
 
     A model without a level has just learned the training rows. To one with a level all the rows are new.
     """
+    parts: list[Part] = ["train", "validation"] if model.levels else ["validation"]
+    known = model.levels or [
+        level_on_training_rows(dataset, objective, model.outputs_for(objective))
+        for objective in model.objectives
+    ]
+    return _levelled(model, known, lambda: chain.from_iterable(map(dataset.frames, parts)))
+
+
+def levelled_on(model: Trained, rows: pl.DataFrame) -> Trained:
+    """A copy of `model` whose level also follows `rows`, which it has not learned."""
+    return _levelled(model, model.levels or [Level.unknown()] * len(model.objectives), lambda: [rows])
+
+
+def _levelled(
+    model: Trained, known: Sequence[Level], frames: Callable[[], Iterable[pl.DataFrame]]
+) -> Trained:
     network, levels = copy.deepcopy(model.network), []
     for place, objective in enumerate(model.objectives):
-        own = model.outputs_for(objective)
-        frames = chain(dataset.frames("train") if model.levels else (), dataset.frames("validation"))
-        known = model.levels[place] if model.levels else level_on_training_rows(dataset, objective, own)
-        level = known.after(objective, dataset.schema.columns.user, frames, own)
+        level = known[place].after(
+            objective, model.schema.columns.user, frames(), model.outputs_for(objective)
+        )
         network.shift.view(-1)[place] += level.offset
         levels.append(level.applied())
     return replace(model, network=network, levels=tuple(levels))

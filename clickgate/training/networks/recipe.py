@@ -25,7 +25,8 @@ _SMALL_LOG_ROWS = 500_000
 """On MovieLens-1M, which is a little larger, training fewer neurons lost 0.0004 of AUC."""
 _KEPT_NEURONS, _FEWEST_NEURONS = 0.32, 128
 _PRUNING_RATE_SHARE, _PRUNING_TABLE_SHARE = 2.0, 0.5
-_CATCH_UP_RATE_SHARE, _CATCH_UP_TABLE_SHARE = 1.0, 2.0
+_CATCH_UP_TABLE_SHARE = 0.7
+"""At a higher rate the noise of one retrain after another adds up in the embeddings."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,7 @@ class Recipe:
             )
             for name, table in self.tables.items()
         }
-        rate = self.learning_rate * _CATCH_UP_RATE_SHARE
-        return replace(self, seed=self.seed + total_rows, learning_rate=rate, l2=0.0, tables=tables)
+        return replace(self, seed=self.seed + total_rows, l2=0.0, tables=tables)
 
 
 def recipe_for(config: Config, rows: int) -> Recipe:

@@ -17,7 +17,8 @@ from clickgate.feature_repo.redis_store import RedisStore
 from clickgate.ingestion.checks import attention
 from clickgate.ingestion.erasure import erasures
 from clickgate.ingestion.files import deliveries, incoming
-from clickgate.ingestion.stored import stored_settings
+from clickgate.ingestion.stored import stored_settings, topics
+from clickgate.integrations.kafka.pulling import lags
 from clickgate.integrations.ray import check_cluster
 from clickgate.labels import summary
 from clickgate.registry import deployments, versions
@@ -101,6 +102,8 @@ def workspace_at(root: Path) -> Iterator[DoctorFinding]:
         yield _quarantine(workspace)
         yield _examine("erasures", _erasures, workspace)
         yield from _clicks(workspace)
+        if config.source.kafka:
+            yield _examine("source.kafka", _kafka, workspace, patience=_CLUSTER_PATIENCE_SECONDS)
 
 
 def _examine(
@@ -215,6 +218,15 @@ def _kubeflow(workspace: Workspace) -> str:
 
 def _ray(workspace: Workspace) -> str:
     return check_cluster(workspace.storage, workspace.config.compute)
+
+
+def _kafka(workspace: Workspace) -> str:
+    assert workspace.config.source.kafka
+    found = lags(workspace.storage, workspace.config.source.kafka)
+    lag = "; ".join(f"{topic} has a lag of {count:,} messages" for topic, count in found.items())
+    if problems := topics.problems(workspace.storage, workspace.config):
+        raise ClickgateError(" ".join([*problems, lag]))
+    return lag
 
 
 def _clicks(workspace: Workspace) -> Iterator[DoctorFinding]:

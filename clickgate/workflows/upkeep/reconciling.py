@@ -117,5 +117,5 @@ def _partition_in(workspace: Workspace, path: str, traffic_only: bool) -> list[P
 
 
 def _is_traffic(kind: str) -> bool:
-    """Whether the service writes partitions of this kind, which then have no batch and no receipt."""
-    return kind == partitions.PREDICTIONS or partitions.follows_impressions(kind)
+    """Whether the service or `follow` writes partitions of this kind, with no batch and no receipt."""
+    return kind in (partitions.PREDICTIONS, partitions.LIVE_CLICKS) or partitions.follows_impressions(kind)

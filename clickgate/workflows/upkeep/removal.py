@@ -2,7 +2,7 @@
 
 from clickgate.errors import InputError
 from clickgate.ingestion.intake import withdrawing
-from clickgate.registry import marks
+from clickgate.registry import marks, updates, versions
 from clickgate.storage import batches, partitions
 from clickgate.storage.batches import Batch, Removal
 from clickgate.storage.partitions import Partition
@@ -23,6 +23,8 @@ def remove(workspace: Workspace, batch_id: str, removal: Removal) -> tuple[Batch
         if batch.status == "stored":
             batch = withdrawing.take_out(workspace.storage, workspace.config, batch, removal)
         marks.update(workspace.storage)
+        for version in versions.kept(workspace.ledger):  # An update keeps no list of what it has learned.
+            updates.discard(workspace.storage, version)
         return batch, withdrawing.fill_in(workspace.storage, workspace.config)
 
 

@@ -21,9 +21,9 @@ def old_logs(workspace: Workspace) -> list[Partition]:
         return []
     age = config.retention.logs + _look_back(workspace)
     limit = _before(newest, age)
-    old, replaced = (
+    old, replaced, live = (
         partitions.ending_before(workspace.ledger, kind, limit)
-        for kind in (partitions.LOG, partitions.REPLACED)
+        for kind in (partitions.LOG, partitions.REPLACED, partitions.LIVE_CLICKS)
     )
     if old and config.learns_online:
         from clickgate.training.ftrl import learner
@@ -32,7 +32,7 @@ def old_logs(workspace: Workspace) -> list[Partition]:
         if online is not None:
             consumed = set(online.consumed)
             old = [p for p in old if p.path in consumed]
-    return [*old, *replaced]
+    return [*old, *replaced, *live]
 
 
 def old_traffic(workspace: Workspace) -> list[Partition]:

@@ -195,6 +195,7 @@ def test_every_source_setting_can_be_given_to_init(tmp_path, cli):
         "duplicate_window": "2d",
         "keep_copies": "true",
         "max_time_gap": "null",
+        "kafka": "{servers: 'localhost:9092', impressions: shown}",
     }
     path = saved(
         tmp_path, lines("{time:%d.%m.%Y %H:%M}\t{state}\t{site}", state=[("off", "on")[c] for c in CLICKS])
@@ -207,6 +208,7 @@ def test_every_source_setting_can_be_given_to_init(tmp_path, cli):
         "header": ["when", "no", "site"],
         "labels": {"on": 1, "off": 0},
         "max_time_gap": None,
+        "kafka": {"servers": "localhost:9092", "impressions": "shown"},
     }
     assert Workspace.open(tmp_path / "w").config.source == Source(**given | parsed)
 

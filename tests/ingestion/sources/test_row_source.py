@@ -34,6 +34,9 @@ class Messages:
     def require_finished(self, broken_last_line):
         pass
 
+    def placed(self, bad_rows):
+        return bad_rows
+
     def keep_original(self, batch):
         self.workspace.files.write(f"{batch.folder}/original", "\n".join([*self.texts, ""]).encode())
 

@@ -1,0 +1,1 @@
+"""Reads Kafka topics with confluent-kafka, which is the extra `kafka`."""

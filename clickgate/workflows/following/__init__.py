@@ -1,0 +1,1 @@
+"""`follow`: keeps the log, the features and the champion up to date for as long as it runs."""
