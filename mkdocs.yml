@@ -26,6 +26,7 @@ nav:
       - guides/quarantine.md
       - guides/deliveries.md
       - guides/clicks.md
+      - guides/kafka.md
       - guides/removing.md
       - guides/erasing.md
   - Make models:
@@ -33,6 +34,7 @@ nav:
       - guides/objectives.md
       - guides/improving.md
       - guides/retraining.md
+      - guides/following.md
       - guides/online-learning.md
       - guides/verdicts.md
   - Serve them:

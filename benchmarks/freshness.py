@@ -6,7 +6,8 @@ Each day the defaults train, judge and promote, and the champion scores the next
     oldest     the dense model of the oldest 80% of the rows, with no catching up
 
 Neither is pruned or gated. The `hourly` replays deliver an hour at a time, and score the next hour with the
-champion as it was promoted that day, and with the update that `follow` has made of it. The `drift` replay retrains once, after an alarm on the demo's logs.
+champion as it was promoted that day, and with the update that `follow` has made of it. The `drift` replay
+retrains once, after an alarm on the demo's logs.
 All run in this process with a small MLP, so times are CPU seconds without the components' start.
 """
 

@@ -30,6 +30,10 @@ class World:
     def with_a_champion(cls, make_workspace, model, **changes):
         settings = {"entities": {}, "clock": "simulated", "promotion": {"approval": "automatic"}}
         workspace = make_workspace(model=model, training={"hidden": [32, 32]}, **settings | changes)
+        return cls.trained_in(workspace)
+
+    @classmethod
+    def trained_in(cls, workspace):
         world = cls(workspace, START)
         world.deliver(world.traffic(minutes=5))
         assert promote_if_passed(
