@@ -31,7 +31,8 @@ class Kafka(Frozen):
 
     @property
     def topics(self) -> list[str]:
-        return list(filter(None, (self.impressions, self.events)))
+        """In the order of reading: then every event that has been read finds its impression."""
+        return list(filter(None, (self.events, self.impressions)))
 
     @model_validator(mode="after")
     def _topics_differ(self) -> Self:

@@ -40,8 +40,8 @@ class Following(Frozen):
             else ""
         )
         if not self.is_running:
-            return f"{served}`follow` has not been heard since {self.heard:%F %T} UTC."
-        return f"{served}`follow` is running. {self.note}"
+            return f"{served}The follow loop has not been heard since {self.heard:%F %T} UTC."
+        return f"{served}The follow loop is running. {self.note}"
 
 
 def report(storage: Storage, note: str, problems: list[str]) -> None:

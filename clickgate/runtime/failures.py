@@ -29,7 +29,8 @@ def _known_cause(error: Exception) -> ClickgateError | None:
         or getattr(cause, "sqlite_errorname", "") == "SQLITE_FULL"
     ):
         return ClickgateError(f"The disk is full ({cause}). Nothing was half written: free space and rerun.")
-    if type(cause).__name__ in ("OperationalError", "DatabaseError"):  # every DB-API driver has its own
+    kinds = [kind.__name__ for kind in type(cause).__mro__]  # Every DB-API driver has its own.
+    if "OperationalError" in kinds or kinds[0] == "DatabaseError":
         return ClickgateError(f"A database failed: {cause}. `clickgate doctor` checks each store.")
     if isinstance(error, FileNotFoundError | PermissionError | IsADirectoryError | NotADirectoryError):
         return InputError(str(error))

@@ -51,7 +51,7 @@ def test_it_learns_files_as_they_come_outlives_a_fault_and_stops_cleanly(make_wo
             settings.write_text(good)
             deliver_and_await_its_update(4)
             eventually(lambda: not problems())
-            eventually(lambda: "`follow` is running" in cli("-C", workspace.root, "status").stdout)
+            eventually(lambda: "follow loop is running" in cli("-C", workspace.root, "status").stdout)
         finally:
             process.send_signal(signal.SIGTERM)
         assert (process.communicate(timeout=60)[0], process.returncode) == ("Stopped.\n", 0)
@@ -78,17 +78,19 @@ def test_it_outlives_outages_of_the_ledger_and_of_the_online_store(make_workspac
                 connection.execute(sa.text(statement))
 
     with clickgate.follow(workspace, beside_airflow=True) as running:
-        world.deliver(world.traffic(minutes=4))
+        world.deliver(world.traffic(minutes=12))
         before = eventually(lambda: world.update)
         on_the_server(
             "ALTER DATABASE clickgate ALLOW_CONNECTIONS false",
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'clickgate'",
         )
-        eventually(lambda: any("Learning fails" in problem for problem in running.problems))
+        eventually(
+            lambda: any("Learning fails: A database failed" in problem for problem in running.problems)
+        )
         on_the_server("ALTER DATABASE clickgate ALLOW_CONNECTIONS true")
         eventually(lambda: not running.problems)
         redis.stop()
-        rows = world.traffic(minutes=4)
+        rows = world.traffic(minutes=12)
         world.deliver(
             rows.with_columns(
                 user_id=pl.when(pl.col(LABEL) > 0, pl.col("site") == "site-9")
@@ -97,8 +99,8 @@ def test_it_outlives_outages_of_the_ledger_and_of_the_online_store(make_workspac
             )
         )
         workspace.storage.set_clock(world.now + MINUTE)
-        eventually(lambda: running.problems)
-        redis.start()
+        eventually(lambda: any("Publishing clicks fails" in problem for problem in running.problems), 40)
         workspace.storage.set_clock(world.now + 2 * MINUTE)
-        eventually(lambda: OnlineReader(workspace.storage, workspace.config).read(view, ["ann"])[0][1])
+        redis.start()
+        eventually(lambda: OnlineReader(workspace.storage, workspace.config).read(view, ["ann"])[0][1], 40)
         eventually(lambda: world.update.number > before.number and not running.problems)
