@@ -26,7 +26,7 @@ import psutil
 import yaml
 
 from benchmarks import harness
-from benchmarks.inputs.retraining import as_stored
+from benchmarks.inputs.stored_rows import as_stored
 from benchmarks.servers import postgresql, ray_cluster
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.access import own_duckdb

@@ -22,18 +22,18 @@ import polars as pl
 
 import clickgate
 from benchmarks import harness
-from benchmarks.inputs.retraining import new_workspace, promote_if_passed, train_in_process
 from benchmarks.servers import kafka
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY, Simulator
 from clickgate.registry import updates, versions
 from clickgate.runtime.children import child, clickgate_command, free_port
+from clickgate.workflows.replaying import new_workspace, promote_if_passed, train_in_process
 from clickgate.workflows.workspace import Workspace
 
 RATE, SECOND, HISTORY = 100, timedelta(seconds=1), timedelta(days=2)
-SETTLING_SECONDS = 300
-"""The first rows need `clicks.wait` and two slices before they are learned, so ages count from then on."""
+SETTLING_SECONDS = 600
+"""The first rows need `clicks.wait`, and the gate its first evidence. The model's age counts from then on."""
 Show = Callable[[pl.DataFrame], None]
 
 

@@ -23,8 +23,8 @@ import numpy as np
 import polars as pl
 
 from benchmarks import harness
-from benchmarks.inputs.retraining import as_stored, new_workspace, promote_if_passed, train_in_process
 from benchmarks.inputs.samples import sample
+from benchmarks.inputs.stored_rows import as_stored
 from clickgate.config import Config
 from clickgate.config.loading import override, parse_config, preset_text
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
@@ -40,6 +40,7 @@ from clickgate.training.data.dataset import Dataset
 from clickgate.training.data.onset import record_onset
 from clickgate.training.networks.fit import fit
 from clickgate.workflows.following.jobs import Jobs
+from clickgate.workflows.replaying import new_workspace, promote_if_passed, train_in_process
 from clickgate.workflows.workspace import Workspace
 
 DAY, HOUR = timedelta(days=1), timedelta(hours=1)

@@ -7,6 +7,7 @@ from .errors import ClickgateError as ClickgateError
 from .errors import InputError as InputError
 from .errors import RefusedError as RefusedError
 from .runtime.release import __version__ as __version__
+from .workflows.backtesting import backtest as backtest
 from .workflows.batches import batches as batches
 from .workflows.batches import redefine as redefine
 from .workflows.batches import remove as remove

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from clickgate.cli import (
+    backtest,
     batches,
     compare,
     dataset,
@@ -44,6 +45,7 @@ for _module in (
     follow,
     compare,
     workbench,
+    backtest,
     predict,
     registry,
     serve,

@@ -73,7 +73,7 @@ def try_settings(
     """
     rows, track = plan_rows(workspace.storage, workspace.config), Tracker(workspace.storage, workspace.config)
     named = [
-        (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), _read(Path(one)))
+        (f"changes {number}", one) if isinstance(one, Mapping) else (str(one), read_changes(one))
         for number, one in enumerate(changes, 1)
     ]
     changed = [
@@ -98,8 +98,14 @@ def opened_bench(
     features.publish()  # It drops the feature views that only a trial had.
 
 
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+def plot_file(name: str | Path) -> Path:
+    if (path := Path(name)).suffix not in _PLOT_SUFFIXES:
+        raise InputError(f"--plot {path}: the name must end in one of {', '.join(_PLOT_SUFFIXES)}.")
+    return path
+
+
+def read_changes(name: str | Path) -> dict[str, Any]:
+    if not (path := Path(name)).is_file():
         raise InputError(f"There is no file {path}.")
     return parse_settings(path.read_bytes(), str(path))
 
@@ -113,9 +119,7 @@ def compare(
     >>> [entry.model for entry in clickgate.compare("ads", ["lr", "fm"]).models]
     ['lr', 'fm']
     """
-    target = Path(plot or workspace.root / "compare.png")
-    if target.suffix not in _PLOT_SUFFIXES:
-        raise InputError(f"--plot {target}: the name must end in one of {', '.join(_PLOT_SUFFIXES)}.")
+    target = plot_file(plot or workspace.root / "compare.png")
     usual = [name for name in USUALLY_COMPARED if name != ONLINE_FAMILY or not workspace.config.objectives]
     names = dict.fromkeys(models or ([ONLINE_FAMILY] if workspace.config.columns.sparse else usual))
     configs = [with_choices(workspace, name).config for name in names]

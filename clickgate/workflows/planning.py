@@ -39,7 +39,7 @@ def plan_training(
     removals, usual = marks.update(storage), choose_boundaries(storage, config, since)
     recorded = None if since else recorded_onset(storage.ledger)
     warnings = require_usable(storage, config)
-    kinds = [partitions.LOG, *_side_kinds(config)]
+    kinds = [partitions.LOG, *side_kinds(config)]
     paths = sorted(partition.path for kind in kinds for partition in partitions.stored(storage.ledger, kind))
     identity = fingerprint(
         paths, usual.model_dump(mode="json", exclude={"last_partition"}), str(recorded), full
@@ -149,9 +149,9 @@ def _reason_for_full(
 
 
 def _side_removals(ledger: Ledger, config: Config) -> int:
-    return sum(len(partitions.removed(ledger, kind)) for kind in _side_kinds(config))
+    return sum(len(partitions.removed(ledger, kind)) for kind in side_kinds(config))
 
 
-def _side_kinds(config: Config) -> list[str]:
+def side_kinds(config: Config) -> list[str]:
     """The kinds of partition that are joined to the log's rows as they are read."""
     return [*map(partitions.side_table, config.entities), *map(partitions.events, config.objectives)]

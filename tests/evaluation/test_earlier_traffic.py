@@ -8,13 +8,13 @@ import polars as pl
 import pytest
 from scipy.special import expit, logit
 
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.schema import LABEL
 from clickgate.errors import RefusedError
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.registry import promotion, verdicts
 from clickgate.storage import partitions
 from clickgate.training.data.onset import record_onset
+from clickgate.workflows.replaying import promote_if_passed, train_in_process
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, plain_config, stored_rows
 

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
 from clickgate.errors import RefusedError
 from clickgate.registry import promotion, verdicts
 from clickgate.storage import partitions
+from clickgate.workflows.replaying import train_in_process
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, stored_rows
 

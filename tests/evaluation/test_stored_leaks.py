@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.errors import RefusedError
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.registry import promotion, verdicts
 from clickgate.workflows import ingesting
+from clickgate.workflows.replaying import promote_if_passed, train_in_process
 from clickgate.workflows.workspace import Workspace
 
 pytestmark = [pytest.mark.integration, pytest.mark.usefixtures("without_checks")]

@@ -5,7 +5,6 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import train_in_process
 from clickgate.errors import NothingToDoError, RefusedError
 from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.ingestion.storing import ingest
@@ -16,6 +15,7 @@ from clickgate.storage import partitions, records
 from clickgate.storage.batches import Removal
 from clickgate.workflows import approving, judging, promoting, status, undoing
 from clickgate.workflows.planning import plan_training
+from clickgate.workflows.replaying import train_in_process
 from clickgate.workflows.upkeep import removal
 from tests.ingestion.files import as_csv, deliver, impressions, new_workspace
 from tests.labels import world

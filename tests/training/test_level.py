@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.schema import LABEL, TIME
 from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY
 from clickgate.registry import verdicts, versions
 from clickgate.storage import partitions
+from clickgate.workflows.replaying import promote_if_passed, train_in_process
 from tests.simulated import NoFeatures, plain_config, stored_rows
 
 SCHEMA = plain_config().log_schema

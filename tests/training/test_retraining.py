@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 import clickgate
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
 from clickgate.ingestion.sources.simulator import START
@@ -20,6 +19,7 @@ from clickgate.storage.manifest import IN_VALIDATION, PRUNED_WEIGHTS_FILE, REFER
 from clickgate.training.data.onset import record_onset
 from clickgate.training.data.split import choose_boundaries
 from clickgate.workflows.planning import plan_training
+from clickgate.workflows.replaying import promote_if_passed, train_in_process
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, plain_config, stored_rows
 from tests.workspaces import parts_of

@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import train_in_process
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.ingestion.sources.simulator import START
 from clickgate.objectives.metrics import auc
@@ -13,6 +12,7 @@ from clickgate.scoring.model import load
 from clickgate.storage import partitions
 from clickgate.storage.manifest import EARLIER_FILE
 from clickgate.training.data.split import choose_boundaries
+from clickgate.workflows.replaying import train_in_process
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import NoFeatures, stored_rows
 

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from benchmarks.inputs.retraining import train_in_process
 from clickgate.config.schema import ID, LABEL, TIME, WEIGHT
 from clickgate.errors import InputError
 from clickgate.features.stored_rows import are_stored
 from clickgate.ingestion.sources.simulator import START, Simulator
 from clickgate.registry import verdicts
 from clickgate.storage import partitions
+from clickgate.workflows.replaying import train_in_process
 from clickgate.workflows.scoring import evaluate
 from tests.simulated import NoFeatures, as_stored
 

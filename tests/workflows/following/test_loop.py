@@ -99,7 +99,7 @@ def test_it_outlives_outages_of_the_ledger_and_of_the_online_store(make_workspac
             )
         )
         workspace.storage.set_clock(world.now + MINUTE)
-        eventually(lambda: any("Publishing clicks fails" in problem for problem in running.problems), 40)
+        eventually(lambda: any("clicks fails: stores.online" in problem for problem in running.problems), 40)
         workspace.storage.set_clock(world.now + 2 * MINUTE)
         redis.start()
         eventually(lambda: OnlineReader(workspace.storage, workspace.config).read(view, ["ann"])[0][1], 40)

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import polars as pl
 
-from benchmarks.inputs.retraining import promote_if_passed, train_in_process
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
 from clickgate.feature_repo.store import FeastStore
@@ -13,6 +12,7 @@ from clickgate.objectives.metrics import auc
 from clickgate.registry import deployments, updates
 from clickgate.storage import partitions
 from clickgate.workflows.following.jobs import Jobs
+from clickgate.workflows.replaying import promote_if_passed, train_in_process
 from clickgate.workflows.scoring import load
 from clickgate.workflows.workspace import Workspace
 from tests.simulated import as_stored

@@ -1,17 +1,14 @@
-"""Runs the training pipeline's steps in this process, which saves starting each component."""
+"""Trains, judges and promotes in a scratch workspace, with the pipeline's own steps but in this process."""
 
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import polars as pl
 import yaml
 
 from clickgate.components.champion import predecessor_named, predecessor_of
 from clickgate.config import Config
-from clickgate.config.schema import ID, LABEL, TIME, WEIGHT, Schema
 from clickgate.features.store import FeatureStore
-from clickgate.ingestion.values.cells import conform
 from clickgate.registry import marks, promotion, registering, verdicts
 from clickgate.training import steps
 from clickgate.training.builders import builder_for
@@ -24,16 +21,6 @@ from clickgate.workflows.workspace import Workspace
 
 def new_workspace(config: Config, folder: Path) -> Workspace:
     return Workspace.create(folder, yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
-
-
-def as_stored(raw: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    reserved: dict[str, str | pl.Expr] = {
-        ID: "impression_id",
-        TIME: "time",
-        LABEL: pl.col("click").cast(pl.Float32),
-        WEIGHT: pl.lit(1, pl.Float32),
-    }
-    return raw.select(*conform(raw.schema, schema.log_fields, schema), **reserved)
 
 
 def train_in_process(workspace: Workspace, features: FeatureStore, *, full: bool = False) -> str:
