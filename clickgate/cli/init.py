@@ -99,14 +99,17 @@ def _source_setting(given: str) -> tuple[str, Any]:
     if not equals:
         raise InputError(f"Write --set as source.NAME=VALUE, not as {given!r}.")
     name = key.removeprefix("source.")
-    if name not in ("header", "labels") and value != "null":
+    if name not in ("header", "labels", "kafka") and value != "null":
         return name, value.replace("\\t", "\t").replace("\\x01", "\x01") if name == "separator" else value
     try:
         listed = f"[{value}]" if name == "header" and not value.startswith("[") else value
         found = None if value == "null" else yaml.load(listed, yaml.BaseLoader)
-        return name, {word: int(label) for word, label in found.items()} if isinstance(found, dict) else found
+        if name == "labels" and isinstance(found, dict):
+            return name, {word: int(label) for word, label in found.items()}
+        return name, found
     except (yaml.YAMLError, ValueError, TypeError):
-        raise InputError(f"--set {given}: write header=a,b,c or labels={{click: 1, view: 0}}.") from None
+        forms = "header=a,b,c or labels={click: 1, view: 0} or kafka={servers: 'host:9092', events: clicks}"
+        raise InputError(f"--set {given}: write {forms}.") from None
 
 
 @app.command()

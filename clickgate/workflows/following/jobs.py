@@ -17,6 +17,7 @@ from clickgate.labels.closing import merge_traffic
 from clickgate.labels.fresh import FreshTraffic, Unstored
 from clickgate.labels.served.traffic import traffic_lock
 from clickgate.registry import deployments, versions
+from clickgate.runtime import heap
 from clickgate.storage import extents, partitions
 from clickgate.storage.stores import Storage
 from clickgate.workflows import ingesting
@@ -109,6 +110,8 @@ class Jobs:
         line, self._line = self._line, None
         has_more = line.advance(self._unstored())
         self._line, self.note = line, line.note
+        if has_more:
+            heap.give_back()
         return has_more
 
     def _unstored(self) -> Unstored:
