@@ -43,8 +43,8 @@ def as_lines(messages: pl.DataFrame) -> pl.DataFrame:
     return lines.with_columns(
         pl.when(pl.col(TEXT).str.len_bytes() > limits.LINE_CHARACTERS)
         .then(pl.lit(f"is longer than the limit of {limits.LINE_CHARACTERS:,} bytes"))
-        .when(pl.col(TEXT).str.contains("[\ufffd\x00]"))
-        .then(pl.lit("is not text in UTF-8; messages must be JSON"))
+        .when(pl.col(TEXT).str.contains("\x00", literal=True))
+        .then(pl.lit("is binary; messages must be JSON"))
         .alias(REASON)
     )
 

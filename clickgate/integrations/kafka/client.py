@@ -101,8 +101,8 @@ class Client:
                     self._on_fault(fault, number, left, stops)
                     continue
                 if offset < left[number]:
-                    value = message.value()
-                    rows.append((number, offset, (value and value.decode(errors="replace")) or None))
+                    value = message.value()  # An escape such as \xff is no JSON, so its message is set aside.
+                    rows.append((number, offset, value.decode(errors="backslashreplace") if value else None))
                 stops[number] = min(offset + 1, left[number])
                 if stops[number] == left[number]:
                     del left[number]

@@ -63,12 +63,13 @@ def test_bad_messages_are_quarantined_with_their_place_and_stop_nothing(cluster,
     workspace, good = one_topic(cluster, tmp_path), rows(10).write_ndjson().encode().splitlines()
     wrong_label = json.dumps(json.loads(good[0]) | {"impression_id": "other", "click": "perhaps"}).encode()
     bad = [b"{broken", b"\x00\x00\x00\x00\x01avro\xff", None, b"[1, 2]", b'"text"', wrong_label]
-    pretty = json.dumps(json.loads(good[9]), indent=2).encode()
+    bad.append(good[0].replace(b'"user_id":"', b'"user_id":"\xf6'))
+    pretty = json.dumps(json.loads(good[9]) | {"city": "K\ufffdln"}, indent=2, ensure_ascii=False).encode()
     cluster.send("shown", [*good[:5], *bad, *good[5:9], pretty], partition=1)
     report = ingest(workspace)
     assert (report.rows, report.quarantined) == (10, len(bad))
     batch = report.batches[0].id
-    places = [f"topic shown, partition 1, offset {offset}" for offset in range(5, 11)]
+    places = [f"topic shown, partition 1, offset {offset}" for offset in range(5, 12)]
     assert [row["reason"].partition(":")[0] for row in bad_rows(workspace, batch).rows] == places
     replay(workspace, batch)
     assert [row["reason"].partition(":")[0] for row in bad_rows(workspace, batch).rows] == places
@@ -108,6 +109,20 @@ def test_a_partition_that_is_behind_turns_no_click_into_a_non_click(cluster, tmp
         cluster.restore(3)
     assert not any("Kafka" in warning for warning in ingest(workspace).warnings)
     world.assert_joined(workspace, shown, clicks)
+
+
+def test_an_event_names_a_further_objective(cluster, tmp_path, without_checks):
+    source = {"kafka": {"servers": cluster.servers, "impressions": "shown", "events": "events"}}
+    workspace = new_workspace(
+        tmp_path, source=source, objectives={"bought": {"after": "click", "wait": "7d"}}
+    )
+    cluster.send("shown", rows(30))
+    events = rows(30).filter(click=1).select("impression_id", "time", event=pl.lit("bought"))
+    cluster.send("events", pl.concat([events[:4], events[4:5].with_columns(event=pl.lit("sold"))]))
+    report = ingest(workspace)
+    assert (stored(workspace).height, stored(workspace, partitions.events("bought")).height) == (30, 4)
+    [bad] = (bad_rows(workspace, batch.id).rows for batch in report.batches if batch.quarantined)
+    assert "'sold' is neither click nor bought" in bad[0]["reason"]
 
 
 def test_a_person_can_say_that_a_silent_partition_is_no_longer_used(cluster, tmp_path, without_checks):

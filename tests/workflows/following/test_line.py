@@ -5,13 +5,18 @@ import shutil
 import statistics
 import time
 from collections import defaultdict
+from contextlib import closing
 
 import polars as pl
 import psutil
 import pytest
 
+import clickgate
+from benchmarks.servers import kafka
 from clickgate.config.schema import ID
+from clickgate.ingestion.sources.simulator import TRUE_PROBABILITY, Simulator
 from clickgate.registry import versions
+from clickgate.storage import partitions
 from clickgate.training import updating
 from clickgate.workflows import promoting
 from clickgate.workflows.erasing import erase
@@ -136,6 +141,44 @@ def test_no_update_starts_from_a_champion_that_learned_erased_rows(world):
     erase(world.workspace, "user_id", "user-0", reason="a request")
     world.go_on(2)
     assert "Train and promote a new version" in world.jobs.note
+
+
+def test_upkeep_leaves_the_update_and_removing_a_batch_drops_it(world, cli, tmp_path):
+    world.go_on(4)
+    root, served = world.workspace.root, world.auc()
+    for command in ("clean", "reconcile"):
+        assert cli("-C", root, command).exit_code == 0
+    erase(world.workspace, "user_id", "nobody", reason="a request")
+    assert world.auc() == served != world.auc("v1")
+    Simulator().impressions(world.now, MINUTE, 100).write_parquet(tmp_path / "wrong.parquet")
+    batch = clickgate.ingest(world.workspace, tmp_path / "wrong.parquet").batches[0].id
+    clickgate.remove(world.workspace, batch, reason="wrong")
+    assert world.update is None
+    world.go_on(4)
+    assert world.now - world.update.seen_through <= 3 * MINUTE
+
+
+def test_messages_are_learned_before_they_are_stored_and_not_again_afterwards(world, learned):
+    clicked = set()
+    with kafka.running(shown=3, events=3) as cluster, closing(world.jobs):
+        topics = {"servers": cluster.servers, "impressions": "shown", "events": "events"}
+        world.change(source={"kafka": topics}, clicks={"wait": "1m"})
+        for minute in range(9):
+            rows = Simulator().impressions(world.now, MINUTE, 3_000).drop(TRUE_PROBABILITY)
+            world.now += MINUTE
+            world.workspace.storage.set_clock(world.now)
+            cluster.send("shown", rows.drop("click"))
+            cluster.send("events", rows.filter(click=1).select("impression_id", "time"))
+            clicked.update(rows.filter(click=1)["impression_id"])
+            world.jobs.read_ahead(world.workspace)
+            world.learn()
+            if minute == 5:
+                assert world.now - world.update.seen_through <= 4 * MINUTE
+                assert not partitions.stored(world.workspace.ledger, partitions.IMPRESSIONS)
+                world.jobs.ingest(world.workspace)
+    assert world.now - world.update.seen_through <= 4 * MINUTE
+    assert len(learned) == len(set(learned))
+    assert clicked & set(learned)
 
 
 def test_the_service_takes_updates_without_dropping_a_request(world):

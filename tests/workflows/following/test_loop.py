@@ -59,6 +59,19 @@ def test_it_learns_files_as_they_come_outlives_a_fault_and_stops_cleanly(make_wo
 
 
 @pytest.mark.slow
+def test_it_monitors_trains_and_promotes_on_schedule_and_the_new_champion_gets_updates(make_workspace):
+    world = World.with_a_champion(make_workspace, "fm-ftrl", schedules={"train": "1h"})
+    with clickgate.follow(world.workspace) as running:
+        world.deliver(world.traffic(minutes=3))
+        eventually(lambda: world.update)
+        world.deliver(world.traffic(minutes=70, rows=1_500))
+        eventually(lambda: clickgate.status(world.workspace).champion == "v2" or running.problems, 400)
+        assert not running.problems
+        world.deliver(world.traffic(minutes=10))
+        eventually(lambda: world.update)
+
+
+@pytest.mark.slow
 def test_it_outlives_outages_of_the_ledger_and_of_the_online_store(make_workspace, postgres, redis):  # noqa: F811
     stores = {"ledger": postgres["clickgate"], "online": redis.address}
     recent = {"user": {"key": "user_id", "recent": {"of": "ad_id"}}}
