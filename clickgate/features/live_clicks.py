@@ -15,6 +15,7 @@ from clickgate.features.views import View
 from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.fresh import FreshTraffic
 from clickgate.storage import partitions
+from clickgate.storage.merging import traffic_unmerged
 from clickgate.storage.partitions import LIVE_CLICKS
 from clickgate.storage.stores import Storage
 
@@ -39,7 +40,10 @@ def record(traffic: FreshTraffic, fields: list[Field]) -> datetime | None:
     """Store the clicks that are new. Returns the time from which they hold, or None if there are none."""
     storage = traffic.storage
     since = storage.now() - _LATEST
-    rows = traffic.clicked(since, fields, _ids_since(storage, since - traffic.config.clicks.wait))
+    known = between(storage, since - traffic.config.clicks.wait, storage.now() + _LATEST)
+    rows = traffic.clicked(
+        since, fields, pl.concat([pl.Series(ID, [], pl.String), *(one[ID] for one in known)])
+    )
     stamp = storage.now().replace(microsecond=0) + _SECOND  # The online store keeps whole seconds.
     if rows.is_empty() or (rows := rows.filter(pl.col(TIME) < stamp)).is_empty():
         return None
@@ -54,7 +58,11 @@ def are_unpublished(storage: Storage) -> bool:
     return bool(last and all(table.last_partition < last.number for table in tables))
 
 
-def _ids_since(storage: Storage, since: datetime) -> pl.Series:
-    stored = partitions.stored(storage.ledger, LIVE_CLICKS, since=since)
-    ids = (partitions.scan(storage, one).filter(pl.col(TIME) >= since).select(ID) for one in stored)
-    return pl.concat([pl.LazyFrame(schema={ID: pl.String}), *ids]).collect().to_series()
+def between(storage: Storage, since: datetime, until: datetime) -> list[pl.DataFrame]:
+    """The live clicks with these stamps, a partition at a time, since their columns may differ."""
+    if not partitions.stored(storage.ledger, LIVE_CLICKS, since=since, until=until):
+        return []
+    with traffic_unmerged(storage):
+        stored = partitions.stored(storage.ledger, LIVE_CLICKS, since=since, until=until)
+        within = pl.col(TIME).is_between(since, until)
+        return pl.collect_all(partitions.scan(storage, one).filter(within) for one in stored)

@@ -4,7 +4,7 @@ It stores nothing. The log gets the same rows later, from the join, which also m
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -24,6 +24,7 @@ from clickgate.labels.database import Database
 from clickgate.labels.join import end_of_clicks
 from clickgate.labels.served.traffic import PLACE, ROLE, ROUTE
 from clickgate.storage import partitions
+from clickgate.storage.merging import traffic_unmerged
 from clickgate.storage.partitions import CLICKED, FEEDBACK, IMPRESSIONS, LOG, PREDICTIONS
 from clickgate.storage.stores import Storage
 
@@ -124,14 +125,15 @@ class FreshTraffic:
     def _impressions(
         self, kind: str, after: datetime, until: datetime, fields: Sequence[Field], *wanted: pl.Expr
     ) -> pl.DataFrame:
-        stored = partitions.stored(self.storage.ledger, kind, since=after, until=until)
-        scans = [
-            *(partitions.scan(self.storage, p) for p in stored),
-            *(r.lazy() for r in self.unstored.rows.get(kind, ())),
-        ]
         within = pl.col(TIME).is_between(after, until, closed="right")
-        parts = [self._conformed(kind, rows.filter(within, *wanted), fields) for rows in scans]
-        return pl.concat(parts, how="diagonal").collect() if parts else pl.DataFrame()
+        with traffic_unmerged(self.storage) if kind == PREDICTIONS else nullcontext():
+            stored = partitions.stored(self.storage.ledger, kind, since=after, until=until)
+            scans = [
+                *(partitions.scan(self.storage, p) for p in stored),
+                *(r.lazy() for r in self.unstored.rows.get(kind, ())),
+            ]
+            parts = [self._conformed(kind, rows.filter(within, *wanted), fields) for rows in scans]
+            return pl.concat(parts, how="diagonal").collect() if parts else pl.DataFrame()
 
     def _conformed(self, kind: str, rows: pl.LazyFrame, fields: Sequence[Field]) -> pl.LazyFrame:
         found, is_shown = rows.collect_schema(), pl.lit(True)
@@ -168,7 +170,8 @@ class FreshTraffic:
                     yield rows.lazy().select(ID, TIME, **flags).select(matching.EVENTS.names())
 
         within = (pl.col(TIME) >= since) & (pl.col(TIME) <= pl.lit(until, TIME_TYPE) if until else True)
-        return pl.concat(rows.filter(within) for rows in frames()).collect()
+        with traffic_unmerged(self.storage):
+            return pl.concat(rows.filter(within) for rows in frames()).collect()
 
     def _with_labels(self, kind: str, rows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
         """Those of `rows` that were shown, with their labels."""

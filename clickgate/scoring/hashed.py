@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,8 @@ class HashedEngine:
         self.unknown = tensors["unknown"].astype(np.float32)
         file.require(self.unknown.shape == (len(schema.fields),), "the unknown weights")
         self.hasher, self.shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
-        self._hashing, self._hasher_of = hashing, lru_cache(64)(self._new_hasher)
+        # A cached method would refer back to the model, which then only the garbage collector could free.
+        self._hasher_of = lru_cache(64)(partial(_hasher_of_some, schema.fields, hashing, self.unknown))
         self._crossed = {name for cross in hashing.crosses for name in cross}
         self._lists = [name for name, kind in schema.fields if kind not in ("numeric", "categorical")]
         self._masks = lane_masks(self.table.width - 1)
@@ -148,11 +149,16 @@ class HashedEngine:
                 own[name], shared[name] = [cell[:MOST_COMBINATIONS]], [cell[MOST_COMBINATIONS:]]
         return own, shared
 
-    def _new_hasher(
-        self, names: frozenset[str], with_crosses: bool
-    ) -> tuple[list[Field], Hasher, NDArray[np.float32]]:
-        """Some of the fields, with their hasher and their weights for unknown values."""
-        places = [place for place, field in enumerate(self._fields) if field.name in names]
-        fields = [self._fields[place] for place in places]
-        settings = self._hashing if with_crosses else self._hashing.model_copy(update={"crosses": ()})
-        return fields, Hasher(fields, settings), self.unknown[places]
+
+def _hasher_of_some(
+    every: Sequence[Field],
+    hashing: Hashing,
+    unknown: NDArray[np.float32],
+    names: frozenset[str],
+    with_crosses: bool,
+) -> tuple[list[Field], Hasher, NDArray[np.float32]]:
+    """Some of the fields, with their hasher and their weights for unknown values."""
+    places = [place for place, field in enumerate(every) if field.name in names]
+    fields = [every[place] for place in places]
+    settings = hashing if with_crosses else hashing.model_copy(update={"crosses": ()})
+    return fields, Hasher(fields, settings), unknown[places]

@@ -15,7 +15,7 @@ import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -75,6 +75,11 @@ def repack(storage: Storage, gone: Iterable[Partition] | None = None) -> None:
             on_disk = rows.select(pl.len()).collect().item()
         if on_disk > sum(partition.rows for partition in staying):
             merge(storage, staying)
+
+
+def traffic_unmerged(storage: Storage) -> AbstractContextManager[None]:
+    """Keep `merge_traffic` from replacing what the block lists and reads. Take no other lock in it."""
+    return storage.ledger.lock("small files")
 
 
 def merge_traffic(storage: Storage, *, joined_through: int) -> None:
@@ -157,7 +162,7 @@ def _become_one(storage: Storage, group: _Group) -> None:
     disposal.expect(storage.ledger, [path], disposal.UNFINISHED)
     merged = Partition(kind, path, rows.height, first, last, created, number=old[-1].number)
     merged = partitions.write_file(storage.files, merged, rows)
-    with storage.ledger.transaction() as connection:
+    with traffic_unmerged(storage), storage.ledger.transaction() as connection:
         partitions.forget(connection, old, _TRAFFIC_MERGED)
         partitions.commit_merged(connection, merged)
     disposal.delete_due(storage, _TRAFFIC_MERGED)

@@ -137,18 +137,11 @@ class RollingTable:
             return None
         since, sources = stamps.first - counts.delay(self._view), self._schema.sources(self._view.reads)
         fields = [field for field in self._schema.log_fields if field.name in sources]
-        stored = partitions.stored(self._storage.ledger, LIVE_CLICKS, since=since, until=stamps.last)
-        scans = (partitions.scan(self._storage, partition) for partition in stored)
         parts = [
-            rows.filter(pl.col(TIME).is_between(since, stamps.last)).select(
-                ID,
-                TIME,
-                live_clicks.SHOWN,
-                *conform(rows.collect_schema(), fields, self._schema, stored=True),
-            )
-            for rows in scans
+            rows.select(ID, TIME, live_clicks.SHOWN, *conform(rows.schema, fields, self._schema, stored=True))
+            for rows in live_clicks.between(self._storage, since, stamps.last)
         ]
-        if not parts or (rows := pl.concat(parts).collect()).is_empty():
+        if not parts or (rows := pl.concat(parts)).is_empty():
             return None
         return self._add_columns(rows) if self._view.computed_by else rows
 

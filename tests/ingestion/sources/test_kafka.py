@@ -192,20 +192,20 @@ def test_twenty_kills_and_a_dropped_broker_leave_just_the_rows_that_were_produce
         )
         sent += 1_000
 
-    produce()
-    start = time.monotonic()
-    subprocess.run(command, check=True)
-    seconds, kills, commits = time.monotonic() - start, 0, set()
+    seconds, kills, after_the_commit = 2.0, 0, 0
     while kills < 20:
         produce()
-        process = subprocess.Popen(command)
-        time.sleep(seconds * chance.uniform(0.3, 1.05))
-        if kills == 10:
-            cluster.drop(2)
-            cluster.lead("shown", 1, 1)
-        process.kill()
-        kills += process.wait() < 0
-        commits.add(len(partitions.stored(workspace.ledger, partitions.LOG)))
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            assert any("Ingesting the Kafka topic" in line for line in process.stderr)
+            time.sleep(seconds * chance.uniform(0.8, 1.2))
+            if kills == 10:
+                cluster.drop(2)
+                cluster.lead("shown", 1, 1)
+            process.kill()
+        has_committed = sum(one.rows for one in partitions.stored(workspace.ledger, partitions.LOG)) >= sent
+        seconds *= 0.85 if has_committed else 1.25  # The kills gather around the commit.
+        kills += process.returncode < 0
+        after_the_commit += process.returncode < 0 and has_committed
     subprocess.run(command, check=True)
-    assert len(commits) > 1
+    assert 0 < after_the_commit < 20
     assert sorted(stored(workspace)["views"]) == list(range(sent))

@@ -1,5 +1,7 @@
 """A click enters `recent` at once, and training sees just what serving saw."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import polars as pl
@@ -8,7 +10,8 @@ import pytest
 from clickgate.config.schema import ID, TIME
 from clickgate.feature_repo.store import FeastStore
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
-from clickgate.labels.closing import label_due
+from clickgate.labels.closing import label_due, merge_traffic
+from clickgate.labels.served.traffic import traffic_lock
 from clickgate.storage import partitions
 from clickgate.training.data.split import rows_between
 from clickgate.workflows.erasing import erase
@@ -74,6 +77,33 @@ def test_a_click_counts_at_once_and_only_once_and_the_join_agrees_with_what_was_
     for as_served in (True, False):
         rows = for_training(workspace, service.ids, as_served=as_served)
         assert [one or [] for one in rows["user_recent"].to_list()] == expected
+
+
+def test_clicks_are_published_while_their_small_files_are_merged(workspace):
+    stopping = threading.Event()
+
+    def keep_merging():
+        while not stopping.is_set():
+            with traffic_lock(workspace.storage):
+                merge_traffic(workspace.storage, workspace.config)
+
+    with rig.serving(workspace) as client, ThreadPoolExecutor() as pool:
+        jobs, merging = Jobs(), pool.submit(keep_merging)
+        try:
+            for number in range(6):
+                workspace.storage.set_clock(NOW + number * 5 * SECOND)
+                [shown] = client.post(
+                    "/predict", json={"rows": [{"user_id": "ann", "ad_id": "ad-1"}]}
+                ).json()["impression_ids"]
+                client.post("/feedback", json={"clicked": [shown]}).raise_for_status()
+                workspace.storage.set_clock(NOW + (number * 5 + 2) * SECOND)
+                jobs.publish_clicks(workspace)
+        finally:
+            stopping.set()
+    merging.result()
+    workspace.storage.set_clock(NOW + 60 * SECOND)
+    Jobs().publish_clicks(workspace)
+    assert rig.stored(workspace, partitions.LIVE_CLICKS).filter(user_id="ann").height == 6
 
 
 def test_an_erased_user_leaves_the_live_clicks(workspace):

@@ -4,6 +4,7 @@ import gc
 import shutil
 import statistics
 import time
+import weakref
 from collections import defaultdict
 from contextlib import closing
 
@@ -179,6 +180,30 @@ def test_messages_are_learned_before_they_are_stored_and_not_again_afterwards(wo
     assert world.now - world.update.seen_through <= 4 * MINUTE
     assert len(learned) == len(set(learned))
     assert clicked & set(learned)
+
+
+@both_families
+def test_a_replaced_update_is_freed_without_the_garbage_collector(world):
+    """The service seldom collects, so a model in a cycle of references would stay for hours."""
+    world.go_on(3)
+    with rig.serving(world.workspace) as client:
+        client.server.follower.poll()
+        rank = {
+            "context": {"interests": ["topic-1"] * 500},
+            "candidates": [{"ad_id": "ad-1"}, {"ad_id": "ad-2"}],
+        }
+        client.post("/rank", json=rank).raise_for_status()
+        model = client.server.follower.lineup.champion.model
+        parts = [weakref.ref(one) for one in (model, *vars(model).values()) if hasattr(one, "weight_bytes")]
+        del model
+        gc.disable()
+        try:
+            world.go_on(3)
+            client.server.follower.poll()
+            assert len(parts) > 1
+            rig.eventually(lambda: client.post("/rank", json=rank) and not any(part() for part in parts), 10)
+        finally:
+            gc.enable()
 
 
 def test_the_service_takes_updates_without_dropping_a_request(world):
