@@ -30,7 +30,7 @@ class Mlp(Prunable):
         self.weights[0].data *= gain
         self.biases = nn.ParameterList(torch.zeros(width) for width in hidden)
         self.output = nn.Parameter(torch.randn(*heads, hidden[-1]) * hidden[-1] ** -0.5)
-        self.widths = hidden
+        self._all_widths = self.widths = tuple(hidden)
         """How many of each layer's first neurons are computed. The weights of the others are all zero."""
         self.dropout = 0.0
         self.training_type = torch.float32
@@ -83,6 +83,8 @@ class Mlp(Prunable):
 
     def _layers(self) -> list[tuple[Tensor, Tensor]]:
         """The weights and biases of the neurons that are computed."""
+        if self._is_whole:
+            return list(zip(self.weights, self.biases, strict=True))
         sizes = pairwise((None, *self.widths))
         return [
             (weight[:width, :before], bias[:width])
@@ -90,7 +92,12 @@ class Mlp(Prunable):
         ]
 
     def _output(self) -> Tensor:
-        return self.output[..., : self.widths[-1]]
+        return self.output if self._is_whole else self.output[..., : self.widths[-1]]
+
+    @property
+    def _is_whole(self) -> bool:
+        """The weights are then used unsliced, so that they keep their names in an ONNX trace."""
+        return self.widths == self._all_widths
 
     def _plainly(self, inputs: Tensor) -> Tensor:
         for weight, bias in self._layers():

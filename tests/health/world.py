@@ -20,6 +20,7 @@ from sklearn.linear_model import LogisticRegression
 
 from clickgate.config.schema import ID, LABEL, SCORE, TIME
 from clickgate.features.encoding.encoder import Encoder
+from clickgate.features.views import views
 from clickgate.health.monitor import monitor_traffic
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY, Simulator
 from clickgate.monitoring.project import EvidentlyProject
@@ -149,6 +150,7 @@ class World:
             _route=pl.lit("predict"),
             _degraded=pl.lit(False),
             _feature_age=pl.lit(None, pl.Float64),
+            _views=pl.lit(f",{','.join(view.name for view in views(self.schema))},"),
         )
         partitions.append(self.workspace.storage, partitions.PREDICTIONS, frame.with_columns(**logged))
 

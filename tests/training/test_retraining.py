@@ -103,12 +103,12 @@ def test_without_catching_up_the_validation_rows_are_seen_but_not_fitted(workspa
 
 def test_each_day_continues_the_champion_on_what_is_new_and_passes(workspace):
     for number in (4, 5):
-        store(workspace, day(number))
+        store(workspace, day(number, 8_000))
         version, verdict = train(workspace)
         lineage = version.manifest.lineage
         assert (lineage.continued, lineage.started_from) == (True, f"v{number - 3}")
-        assert lineage.train_rows + lineage.validation_rows == pytest.approx(10_000, rel=0.05)
-        assert lineage.fitted_rows + verdict.rows == 10_000 * (number + 1)
+        assert lineage.train_rows + lineage.validation_rows == pytest.approx(8_000, rel=0.05)
+        assert lineage.fitted_rows + verdict.rows == 40_000 + 8_000 * (number - 3)
         assert promote_if_passed(workspace, version.name), verdict.reason
     oldest, later = versions.get(workspace.ledger, "v1"), day(6, 20_000)
     assert auc_on(workspace, version, later) > auc_on(workspace, oldest, later) + 0.002
@@ -175,7 +175,10 @@ def test_a_refused_full_retrain_is_tried_again_once_the_rows_have_grown_and_not_
     assert plan_training(*parts_of(changed(workspace, training={"full_every": "7d"}))).continues is None
 
 
-def test_where_continuing_does_worse_on_validation_the_same_run_retrains_in_full(workspace, capfd):
+def test_where_continuing_does_worse_on_validation_the_same_run_retrains_in_full(
+    workspace, capfd, monkeypatch
+):
+    monkeypatch.setattr("clickgate.workflows.planning._MOST_GROWTH", 2)  # So many rows are needed to tell.
     store(workspace, poisoned(day(4, 20_000), ONSET, ONSET + timedelta(hours=10)))
     version, _ = train(workspace)
     assert "continuing loses" in capfd.readouterr().err
@@ -213,7 +216,7 @@ def test_poison_only_in_the_rows_caught_up_on_is_refused_even_without_a_champion
     rows = HISTORY.with_columns(
         pl.when(
             pl.col(TIME).is_between(parts.validation_from, parts.holdout_from, closed="left"),
-            device="device-0",
+            pl.col("device").is_in(["device-0", "device-2"]),
         )
         .then(1)
         .otherwise(LABEL)
@@ -250,7 +253,7 @@ def test_after_a_real_change_older_rows_count_less_and_a_later_false_alarm_keeps
     sample = pl.read_parquet(io.BytesIO(versions.read_file(workspace.files, version, REFERENCE_FILE)))
     assert sample[TIME].min() >= ONSET
 
-    store(workspace, day(5, 15_000, drift=True))
+    store(workspace, day(5, 8_000, drift=True))
     assert plan_training(workspace.storage, workspace.config).continues == version.name
     assert plan_training(workspace.storage, workspace.config, full=True).open_onset == ONSET
     record_onset(workspace.ledger, ONSET + timedelta(days=1))
