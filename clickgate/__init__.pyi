@@ -26,6 +26,7 @@ from .workflows.ingesting import quarantine as quarantine
 from .workflows.ingesting import replay as replay
 from .workflows.judging import judge as judge
 from .workflows.judging import verdict as verdict
+from .workflows.live_experiment import estimate as estimate
 from .workflows.live_experiment import experiment as experiment
 from .workflows.main_job import run as run
 from .workflows.maintaining import clean as clean

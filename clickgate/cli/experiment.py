@@ -15,6 +15,9 @@ app = typer.Typer()
 @command
 def experiment(
     workspace: Path,
+    version: Annotated[
+        str | None, typer.Argument(help="Estimate this version's click rate from the requests that explored.")
+    ] = None,
     margin: Annotated[
         float, typer.Option(help="A lift within this share either way counts as level.")
     ] = 0.02,
@@ -22,6 +25,9 @@ def experiment(
     """Compare the click rate of the canary (`promote V --canary 0.1`) with the champion's, at any time."""
     from clickgate.workflows import live_experiment
 
+    if version is not None:
+        estimate = live_experiment.estimate(workspace, version)
+        return Result(estimate.model_dump(mode="json"), estimate.summary)
     found = live_experiment.experiment(workspace, margin=margin)
     rows = [
         (

@@ -138,7 +138,7 @@ class Config(Frozen):
 
         kinds: dict[str, Kind] = dict.fromkeys(key_columns(columns, self.entities), "categorical")
         for name, entity in self.entities.items():
-            kinds |= dict((*entity.fields, *entity.history_fields(name)))
+            kinds |= dict((*entity.fields, *entity.rolling_fields(name)))
         kinds |= dict(columns.fields)
         return Derived.needed(resolve(written, columns, kinds, self.objectives), kinds)
 
@@ -214,7 +214,7 @@ class Config(Frozen):
         # One that is in use as a field may share its name with a column of a side table or of clicks.
         computed = dict.fromkeys(self.derived.keys() - self.log_schema.derived.keys(), "derived")
         for name, entity in self.entities.items():
-            computed |= {field.name: "counted from the log" for field in entity.history_fields(name)}
+            computed |= {field.name: "counted from the log" for field in entity.rolling_fields(name)}
             read += [(f"entities.{name}.time", entity.time)]
             if self.columns.weight in dict(entity.fields):
                 computed[str(self.columns.weight)] = f"a field of the side table {name}"

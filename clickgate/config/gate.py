@@ -14,7 +14,8 @@ class Gate(Frozen):
 
     measure: Literal["auc", "grouped_auc"] = "auc"
     """What a click model is held to against the champion. `grouped_auc` is AUC by user, and needs
-    `columns.user`.
+    `columns.user`. A full training then also tries a loss on the order within each visit, which takes as
+    long again, and keeps it if it wins on the validation rows.
     """
     margin: Annotated[float, Field(gt=0, le=0.005)] = 0.001
     """The AUC that a challenger may lose or, for regression, the share by which RMSE may rise. Halving it

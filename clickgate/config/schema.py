@@ -48,6 +48,10 @@ class _FieldLists(Frozen):
     """The fields that hold one category, such as an id or a country."""
     multi: tuple[str, ...] = ()
     """The fields that hold several categories in one cell."""
+    histories: dict[str, str] = pydantic.Field({}, exclude_if=lambda lists: not lists)
+    """The fields that list earlier values of a categorical field, oldest first, as in `{watched: video_id}`.
+    Such a list shares that field's embeddings, and the row's own value attends over it.
+    """
     vectors: tuple[str, ...] = pydantic.Field((), exclude_if=lambda names: not names)
     """The fields that hold a fixed number of numbers in one cell, such as a pretrained embedding."""
 
@@ -56,7 +60,7 @@ class _FieldLists(Frozen):
         return (
             *(Field(name, "numeric") for name in self.numeric),
             *(Field(name, "categorical") for name in self.categorical),
-            *(Field(name, "multi") for name in self.multi),
+            *(Field(name, "multi") for name in (*self.multi, *self.histories)),
             *(Field(name, "vector") for name in self.vectors),
         )
 
@@ -172,7 +176,9 @@ class Counts(Frozen):
 
 
 class Recent(Frozen):
-    """Gives the entity the multi-valued field `NAME_recent`: what it clicked last, oldest first."""
+    """Gives the entity the field `NAME_recent`: what it clicked last, oldest first. It is a history, as those
+    under `histories` are, if the model also reads the column that it lists.
+    """
 
     of: str
     """The column whose values are listed, such as the item's id."""
@@ -225,7 +231,7 @@ class Entity(_FieldLists):
         """The columns of a row that its features depend on."""
         return (*self.keys, self.recent.of) if self.recent else self.keys
 
-    def history_fields(self, name: str) -> tuple[Field, ...]:
+    def rolling_fields(self, name: str) -> tuple[Field, ...]:
         """The fields that are computed from the log: the entity's counts and its recent clicks."""
         fields: list[Field] = []
         if counts := self.counts:
@@ -307,7 +313,7 @@ class Schema(Frozen):
         return tuple(
             field
             for name, entity in self.entities.items()
-            for field in (*entity.fields, *entity.history_fields(name))
+            for field in (*entity.fields, *entity.rolling_fields(name))
         )
 
     @cached_property
@@ -338,9 +344,19 @@ class Schema(Frozen):
         return [name for name, kind in self.row_fields if kind not in ("vector", "sparse")]
 
     @cached_property
-    def history_names(self) -> frozenset[str]:
+    def rolling_names(self) -> frozenset[str]:
         """The names of the fields that are computed from earlier rows of the log."""
-        return frozenset(f.name for name, one in self.entities.items() for f in one.history_fields(name))
+        return frozenset(f.name for name, one in self.entities.items() for f in one.rolling_fields(name))
+
+    @cached_property
+    def histories(self) -> dict[str, str]:
+        """For each field that is a history, the field whose earlier values it lists."""
+        found = dict(self.columns.histories)
+        for name, entity in self.entities.items():
+            found |= entity.histories
+            if entity.recent and Field(entity.recent.of, "categorical") in self.fields:
+                found[f"{name}_recent"] = entity.recent.of
+        return found
 
     @property
     def reads_time(self) -> bool:
@@ -370,14 +386,14 @@ class Schema(Frozen):
         found = {name: derived.reads for name, derived in self.derived.items()}
         for name, entity in self.entities.items():
             found |= {field.name: entity.keys for field in entity.fields}
-            found |= {field.name: entity.reads for field in entity.history_fields(name)}
+            found |= {field.name: entity.reads for field in entity.rolling_fields(name)}
         return found
 
     @cached_property
     def _definitions(self) -> dict[str, object]:
         found: dict[str, object] = {name: derived.sql for name, derived in self.derived.items()}
         for name, entity in self.entities.items():
-            for field in entity.history_fields(name):
+            for field in entity.rolling_fields(name):
                 counted = [self.objectives[objective] for objective in entity.objectives]
                 found[field.name] = (
                     entity.keys,
@@ -424,10 +440,21 @@ class Schema(Frozen):
                 setting = f"entities.{name}.{'key' if read in entity.keys else 'recent.of'}"
                 if kinds[read] != "categorical":
                     raise ValueError(f"{setting}: list {read!r} under columns.categorical")
-                if changing := sorted(self.sources([read]) & self.history_names):
+                if changing := sorted(self.sources([read]) & self.rolling_names):
                     raise ValueError(f"{setting}: {read!r} cannot depend on {changing[0]!r}, a count")
             if entity.recent and not entity.recent.objective and self.task != "binary":
                 raise ValueError(f"entities.{name}.recent lists clicks; it needs `task: binary`")
+        return self
+
+    @model_validator(mode="after")
+    def _histories_list_categories(self) -> Self:
+        sections = {"columns": self.columns} | {f"entities.{n}": one for n, one in self.entities.items()}
+        for section, lists in sections.items():
+            for name, listed in lists.histories.items():
+                if Field(listed, "categorical") not in self.fields:
+                    raise ValueError(
+                        f"{section}.histories.{name}: {listed!r} must be a field under `categorical`"
+                    )
         return self
 
     @model_validator(mode="after")

@@ -49,6 +49,10 @@ class Serving(Frozen):
     """
     position: int | str = 1
     """The value at which `predict`, the service and exports hold `columns.position`."""
+    explore: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of `/rank` requests in which an uncertain candidate may come first. Such a request logs all
+    its candidates. A running service follows an edit.
+    """
 
     native_cpu: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] | None = Field(
         None, exclude_if=lambda cpu: cpu is None

@@ -101,7 +101,7 @@ def views(schema: Schema) -> tuple[View, ...]:
             rolling = Rolling(recent.window, recent.step)
             found.append(
                 _rolling_view(
-                    schema, name, entity.history_fields(name)[-1:], rolling, recent.objective, recent
+                    schema, name, entity.rolling_fields(name)[-1:], rolling, recent.objective, recent
                 )
             )
     return tuple(found)

@@ -22,6 +22,7 @@ from clickgate.ingestion.values.times import EARLIEST
 from clickgate.labels import matching, scope, state
 from clickgate.labels.database import Database
 from clickgate.labels.join import end_of_clicks
+from clickgate.labels.positions import POSITION, placed
 from clickgate.labels.served.traffic import PLACE, ROLE, ROUTE
 from clickgate.storage import partitions
 from clickgate.storage.merging import traffic_unmerged
@@ -167,6 +168,7 @@ class FreshTraffic:
             for rows in self.unstored.rows.get(FEEDBACK, ()):
                 if TIME in rows.columns:
                     flags = {UNTIMED: pl.lit(False), "happened": pl.col(CLICKED), "by_service": pl.lit(False)}
+                    flags[POSITION] = pl.lit(None, pl.String)
                     yield rows.lazy().select(ID, TIME, **flags).select(matching.EVENTS.names())
 
         within = (pl.col(TIME) >= since) & (pl.col(TIME) <= pl.lit(until, TIME_TYPE) if until else True)
@@ -182,7 +184,7 @@ class FreshTraffic:
         with closing(Database(self.storage, _FOLDER)) as database:
             database.create("impressions", keys.schema, [keys])
             matching.match_with(own, database, "FROM impressions", [events.join(keys, on=ID, how="semi")])
-            found = database.frame("SELECT _place, in_time FROM found")
+            found = database.frame("SELECT _place, in_time, _position FROM found")
         rate = 1.0 if is_served else self.config.clicks.negative_rate
         in_time = pl.col("in_time").fill_null(False)
         return (
@@ -192,5 +194,6 @@ class FreshTraffic:
                 in_time.cast(pl.Float32).alias(LABEL),
                 pl.when(in_time).then(WEIGHT).otherwise(pl.col(WEIGHT) / rate).cast(pl.Float32).alias(WEIGHT),
             )
-            .drop(PLACE, "in_time")
+            .drop(PLACE, "in_time", *[POSITION] * (not is_served))
+            .pipe(placed, self.schema)
         )

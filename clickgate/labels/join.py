@@ -14,6 +14,7 @@ from clickgate.ingestion.stored.two_streams import LOGGED
 from clickgate.ingestion.values.times import EARLIEST
 from clickgate.labels import changes, gaps, labelled, matching, scope, state, summary
 from clickgate.labels.database import Database, clear_spilled
+from clickgate.labels.positions import POSITION
 from clickgate.labels.scope import Scope, spans_of, widened
 from clickgate.labels.served.traffic import KEYS, PLACE, PLACES, PRESUMED, ROUTE
 from clickgate.labels.state import Counts, Gap, Part, State, Waiting
@@ -72,8 +73,8 @@ class _Join:
         self._scope, self._before, self._changed, self._complete = scope, before, changed, complete
         self._storage, self._config, self._wait = scope.storage, scope.config, scope.event.wait
         self._heard = before.heard
-        self._labels: dict[str, pl.Series] = {}
-        """For each row of a partition, whether it was clicked in time, or null if it was not shown."""
+        self._labels: dict[str, pl.DataFrame] = {}
+        """For each row of a partition, whether it was clicked in time or null if not shown, and where."""
         self._parts: dict[str, Part] = {}
         """The records of the partitions that this join changes, by path."""
         self._waiting = dict(before.waiting)
@@ -151,7 +152,7 @@ class _Join:
             .join(found, on=PLACE, how="left", maintain_order="left")
             .with_columns(label=pl.when(shown).then(pl.col("in_time").fill_null(False)))
         )
-        self._labels[path], rows = rows["label"], rows.drop_nulls("label")
+        self._labels[path], rows = rows["label", POSITION], rows.drop_nulls("label")
         self._heard = max(filter(None, (self._heard, found.select(pl.max("heard")).item())), default=None)
         clicked, in_time = int((found["events"] > 0).sum()), int(found["in_time"].sum())
         counts = Counts(
@@ -199,12 +200,13 @@ class _Join:
         return matched
 
     def _settled(self, partition: Partition, due_until: datetime | None) -> pl.DataFrame:
-        """Each id with the label that the log is to have for it, or with null."""
+        """Each id with the label that the log is to have for it, or with null, and its reported position."""
         path, label = partition.path, self._scope.event.label
         part, rows = self._parts[path], partitions.scan(self._storage, partition).select(ID, TIME).collect()
         # Clicked impressions wait like the others, or the newest rows of the log would all be clicks.
         is_due = pl.lit(True) if due_until is None or part.complete else pl.col(TIME) <= due_until
-        rows = rows.with_columns(self._labels.pop(path).cast(pl.Float32).alias(label))
+        found = self._labels.pop(path)
+        rows = rows.with_columns(found["label"].cast(pl.Float32).alias(label), found[POSITION])
         due, is_held = rows.drop_nulls(label).filter(is_due), gaps.SLOT_OF_ROW.is_in(part.held)
         settled, in_gaps = due.filter(~is_held), due.filter(is_held)[TIME]
         labels = settled.filter(~labelled.held_elsewhere(self._scope, partition, settled[ID]))
@@ -223,7 +225,7 @@ class _Join:
                 in_gaps=len(in_gaps),
                 gap=(in_gaps[0], in_gaps[-1]) if len(in_gaps) else None,
             )
-        return rows.select(ID).join(labels[ID, label], on=ID, how="left")
+        return rows.select(ID).join(labels[ID, label, POSITION], on=ID, how="left")
 
     def _commit(self, revision: labelled.Revision, clicks_until: datetime | None) -> None:
         scope, before = self._scope, self._before

@@ -8,6 +8,8 @@ from clickgate.config.schema import ID, RESERVED, SCORE, TIME, WEIGHT
 from clickgate.ingestion.intake import writer
 from clickgate.ingestion.stored import corrections
 from clickgate.ingestion.stored.two_streams import LOGGED, derived_from, name_of
+from clickgate.ingestion.values.cells import conform
+from clickgate.labels.positions import POSITION, placed
 from clickgate.labels.scope import Scope
 from clickgate.labels.served.traffic import PRESUMED, ROUTE
 from clickgate.storage import batches, partitions
@@ -46,12 +48,16 @@ class Revision:
 
     def label(self, impressions: Partition, labels: pl.DataFrame) -> None:
         """Have the log hold these ids with their labels, and not those whose label is null."""
-        label, missing = self._label, labels.drop_nulls()
+        label, missing = self._label, labels.drop_nulls(self._label)
         for committed in derived_from(self._storage, impressions):
             if partition := self._replaced.get(committed, committed):
-                stored = partitions.scan(self._storage, partition).select(ID, stored=label).collect()
+                scan = partitions.scan(self._storage, partition)
+                stored = scan.select(ID, stored=label).collect()
                 own, missing = labels.join(stored, on=ID), missing.join(stored, on=ID, how="anti")
-                if (wrong := own.filter(pl.col(label).ne_missing(pl.col(_STORED)))).height:
+                is_wrong = pl.col(label).ne_missing(pl.col(_STORED)) | pl.col(ID).is_in(
+                    self._moved(scan, own)
+                )
+                if (wrong := own.filter(is_wrong)).height:
                     prefix = f"{name_of(impressions)}-" if own.height == stored.height else ""
                     self._replaced[committed] = self._corrected(impressions, partition, wrong, prefix)
         if missing.height:
@@ -66,14 +72,28 @@ class Revision:
         partitions.remove(connection, list(self._replaced))
         partitions.commit(connection, [*filter(None, self._replaced.values()), *self._added])
 
+    def _moved(self, stored: pl.LazyFrame, labels: pl.DataFrame) -> pl.Series:
+        """The ids of the stored rows that have since been reported at another position, as one list."""
+        schema, reported = self._config.log_schema, labels[ID, POSITION].drop_nulls()
+        fields = [field for field in schema.columns.fields if field.name == schema.columns.position]
+        if not (fields and reported.height):
+            return reported[ID].clear().implode()
+        rows = stored.select(ID, *conform(stored.collect_schema(), fields, schema, stored=True)).collect()
+        rows, name = rows.join(reported, on=ID), fields[0].name
+        return rows[ID].filter(placed(rows, schema)[name].ne_missing(rows[name])).implode()
+
     def _corrected(
         self, impressions: Partition, partition: Partition, wrong: pl.DataFrame, prefix: str
     ) -> Partition | None:
         label = self._label
         flipped, withdrawn = wrong.drop_nulls(label), wrong.filter(pl.col(label).is_null())
-        self.corrected, self.withdrawn = self.corrected + flipped.height, self.withdrawn + withdrawn.height
+        self.corrected += int((flipped[label] != flipped[_STORED]).sum())
+        self.withdrawn += withdrawn.height
         rows = partitions.scan(self._storage, partition).collect()
         rows = rows.update(self._rows(impressions, flipped.drop(_STORED))[ID, label, WEIGHT], on=ID)
+        rows = placed(
+            rows.join(flipped[ID, POSITION], ID, "left", maintain_order="left"), self._config.log_schema
+        )
         rows = rows.filter(~pl.col(ID).is_in(withdrawn[ID].implode()))
         # Only late clicks can be a small correction. A label is lost when somebody takes wrong clicks out.
         only_gains = wrong[label].eq_missing(1).all()
@@ -86,11 +106,11 @@ class Revision:
             partitions.scan(self._storage, impressions).collect().join(labels, on=ID, maintain_order="left")
         )
         if self._scope.is_served:  # It is never down-sampled.
-            rows, kept = rows.drop(SCORE, LOGGED, ROUTE, PRESUMED), 1.0
+            rows, kept = placed(rows.drop(SCORE, LOGGED, ROUTE, PRESUMED), self._config.log_schema), 1.0
         else:
             batch = batches.get(self._storage.ledger, str(impressions.batch))
             then = batch and batch.settings.get("clicks.negative_rate")
-            kept = then or self._config.clicks.negative_rate
+            rows, kept = rows.drop(POSITION), then or self._config.clicks.negative_rate
         weight = pl.col(WEIGHT) if WEIGHT in rows.columns else pl.lit(1.0)
         rows = rows.with_columns(
             pl.when(pl.col(label) == 0).then(weight / kept).otherwise(weight).cast(pl.Float32).alias(WEIGHT)

@@ -9,13 +9,14 @@ from clickgate.config.schema import ID, TIME
 from clickgate.ingestion.stored.two_streams import UNTIMED
 from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.labels.database import Database
+from clickgate.labels.positions import POSITION
 from clickgate.labels.scope import Scope, Span, widened
 from clickgate.storage import partitions
 
 _HOUR, _MICROSECOND = timedelta(hours=1), timedelta(microseconds=1)
 _DELAY = "epoch_us(events._time) - epoch_us(own._time)"
 _FLAGS = dict.fromkeys(("happened", UNTIMED, "by_service"), pl.Boolean())
-EVENTS = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, **_FLAGS})
+EVENTS = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, **_FLAGS, POSITION: pl.String()})
 
 
 def match(scope: Scope, database: Database, impressions: str) -> None:
@@ -40,7 +41,7 @@ def match_with(scope: Scope, database: Database, impressions: str, events: Itera
         SELECT _place, bool_or(NOT happened) AS reported, count(*) FILTER (happened) AS events,
             bool_or(happened AND (untimed OR {_DELAY} <= $wait)) AS in_time,
             count(*) FILTER (happened AND by_service) AS by_service,
-            max(events._time) FILTER (by_service) AS heard
+            max(events._time) FILTER (by_service) AS heard, arg_max(_position, events._time) AS _position
         FROM ({impressions}) own JOIN events USING (_id)
         WHERE {_DELAY} BETWEEN -$lead AND $reach
             OR epoch_us(events._time) - epoch_us(_logged) BETWEEN -$lead AND $reach
@@ -56,8 +57,12 @@ def match_with(scope: Scope, database: Database, impressions: str, events: Itera
 def events_in(scope: Scope, partition: partitions.Partition) -> pl.LazyFrame:
     """A partition's events. Those that only say "shown" are kept for served impressions alone."""
     rows = partitions.scan(scope.storage, partition)
-    untimed = pl.col(UNTIMED) if UNTIMED in rows.collect_schema() else pl.lit(False).alias(UNTIMED)
-    rows = rows.select(ID, TIME, untimed, happened=scope.event.name, by_service=partition.batch is None)
+    found = rows.collect_schema()
+    untimed = pl.col(UNTIMED) if UNTIMED in found else pl.lit(False).alias(UNTIMED)
+    position = pl.col(POSITION) if POSITION in found else pl.lit(None, pl.String).alias(POSITION)
+    rows = rows.select(
+        ID, TIME, untimed, position, happened=scope.event.name, by_service=partition.batch is None
+    )
     return rows if scope.is_served else rows.filter("happened")
 
 

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from clickgate.config.pruning import Precision
+from clickgate.models.attention import Attention
 from clickgate.models.mlp import Mlp
 from clickgate.models.network import Network
 from clickgate.models.parts import FieldPairs, SummedPairs
 from clickgate.models.weights import Trained
+from clickgate.objectives import by_objective
 from clickgate.scoring.compile import DeepFwFMWeights, rounded_to, write_deepfwfm, write_onnx
 
 _KERNEL_FAMILIES = ("lr", "fm", "fwfm", "deepfm", "deepfwfm")
@@ -20,12 +22,28 @@ _KERNEL_FAMILIES = ("lr", "fm", "fwfm", "deepfm", "deepfwfm")
 
 
 def compile_model(model: Trained, target: Path) -> None:
-    family = model.network.shape.family
+    family, curvature = model.network.shape.family, model.evidence.get("curvature")
+    information = None if curvature is None else by_objective(curvature)[0]
     if family in _KERNEL_FAMILIES:
         weights = as_deepfwfm(model.network)
-        write_deepfwfm(target, model.schema, model.encoder, weights, family=family, precision=model.precision)
+        write_deepfwfm(
+            target,
+            model.schema,
+            model.encoder,
+            weights,
+            family=family,
+            precision=model.precision,
+            information=information,
+        )
     else:
-        write_onnx(target, model.schema, model.encoder, _as_onnx(model.network), family=family)
+        write_onnx(
+            target,
+            model.schema,
+            model.encoder,
+            _as_onnx(model.network),
+            family=family,
+            information=information,
+        )
 
 
 def round_tables(network: Network, precision: Precision) -> Precision:
@@ -61,6 +79,9 @@ def as_deepfwfm(network: Network) -> DeepFwFMWeights:
     if isinstance(mlp, Mlp):
         layers = [(_array(w), _array(b)) for w, b in zip(mlp.weights, mlp.biases, strict=True)]
         output = _array(scale[..., None] * mlp.output)
+    attention = [
+        torch.stack(one.sharpness_and_decay()) for one in network.modules() if isinstance(one, Attention)
+    ]
     return DeepFwFMWeights(
         bias=_array(network.shift + scale * network.bias),
         linear=_array(scale * tables["linear"].view(-1, *shape.heads)) if "linear" in tables else None,
@@ -69,6 +90,7 @@ def as_deepfwfm(network: Network) -> DeepFwFMWeights:
         pairs=_array(scale[..., None, None] * strengths),
         layers=layers,
         output=output,
+        attention=_array(torch.stack(attention)) if attention else None,
     )
 
 

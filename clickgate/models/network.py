@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from clickgate.config.families import Family
 from clickgate.config.pruning import Part
 from clickgate.config.values import Frozen
+from clickgate.models.attention import Attention
 
 EMBEDDING_DEVIATION = 0.01
 
@@ -27,10 +28,16 @@ class Shape(Frozen):
     cross_layers: int
     linear: bool
     objectives: int = Field(1, exclude_if=lambda count: count == 1)
+    histories: dict[int, int] = Field({}, exclude_if=lambda histories: not histories)
+    """For the place of each history among the fields, that of the field which it lists."""
 
     @property
     def fields(self) -> int:
         return len(self.offsets) - 1
+
+    def slots_of(self, field: int) -> slice:
+        first = self.slot_fields.index(field)
+        return slice(first, first + self.slot_fields.count(field))
 
     @property
     def heads(self) -> tuple[int, ...]:
@@ -98,12 +105,13 @@ class Network(nn.Module):
         self.tables = nn.ModuleDict()
         features = shape.offsets[-1]
         if shape.linear or not self.linear_is_optional:
-            self.tables["linear"] = EmbeddingTable(
-                torch.zeros(features, shape.objectives), (0,) * len(shape.slot_fields)
-            )
+            # An item's linear weight is about it as the candidate, so histories get a group that is unread.
+            groups = tuple(int(field in shape.histories) for field in shape.slot_fields)
+            self.tables["linear"] = EmbeddingTable(torch.zeros(features, shape.objectives), groups)
         if self.embedded:
             weight = torch.randn(features, shape.embedding_size) * EMBEDDING_DEVIATION
             self.tables["embeddings"] = EmbeddingTable(weight, shape.slot_fields)
+        self.attentions = nn.ModuleList(Attention() for _ in shape.histories)
         # Calibration sets these; for regression they also undo the standardising of the label.
         self.register_buffer("shift", torch.zeros(shape.heads))
         self.register_buffer("scale", torch.ones(shape.heads))
@@ -113,7 +121,18 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def lookup(self, ids: Tensor, values: Tensor) -> Lookup:
-        return Lookup(ids, values)
+        """The rows to read. The values of a history's slots become the shares that attention gives them."""
+        if not self.shape.histories:
+            return Lookup(ids, values)
+        table, parts, done = self.named_tables()["embeddings"].weight, list[Tensor](), 0
+        for attention, (field, listed) in zip(self.attentions, self.shape.histories.items(), strict=True):
+            slots, candidates = self.shape.slots_of(field), ids[:, self.shape.slots_of(listed).start]
+            parts += (
+                values[:, done : slots.start],
+                attention(table, candidates, ids[:, slots], values[:, slots]),
+            )
+            done = slots.stop
+        return Lookup(ids, torch.cat([*parts, values[:, done:]], 1))
 
     def named_tables(self) -> dict[str, EmbeddingTable]:
         return {name: table for name, table in self.tables.items() if isinstance(table, EmbeddingTable)}
@@ -122,7 +141,7 @@ class Network(nn.Module):
         """The uncalibrated logit, [rows], from what was read from each table."""
         logit: Tensor = self.bias
         if "linear" in pooled:
-            logit = logit + pooled["linear"].reshape(-1, *self.shape.heads)
+            logit = logit + pooled["linear"][:, 0].reshape(-1, *self.shape.heads)
         if "embeddings" in pooled:
             logit = logit + self.interact(pooled["embeddings"])
         return logit

@@ -39,6 +39,10 @@ class FieldPairs(Prunable):
         self.strengths = nn.Parameter(torch.randn(*heads, len(first)) * 0.1)
         self.register_buffer("places", first * fields + second, persistent=False)
 
+    def set_strength(self, one: int, other: int, strength: float) -> None:
+        place = min(one, other) * self.field_linear.shape[-2] + max(one, other)
+        self.strengths.data[..., self.places == place] = strength
+
     def matrix(self) -> Tensor:
         """R above the diagonal, zero elsewhere. Several objectives have one each."""
         *heads, fields, _ = self.field_linear.shape

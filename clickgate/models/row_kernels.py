@@ -31,12 +31,39 @@ def kernel(function: Callable[..., Any]) -> Any:
 @kernel
 def gather(weight: Floats, ids: Ids, values: Floats, slot_groups: Groups, pooled: Floats) -> None:
     """pooled[group, :, row] += value · weight[id], for each slot."""
-    for slot in range(ids.shape[1]):
-        features, strengths = ids[:, slot].astype(np.uint32), values[:, slot].copy()
-        for d in range(weight.shape[1]):
-            total = pooled[slot_groups[slot], d]
-            for row in range(len(features)):
-                total[row] += strengths[row] * weight[features[row], d]
+    first, size = 0, weight.shape[1]
+    while first < ids.shape[1]:
+        group, end = slot_groups[first], first + 1
+        while size > 1 and end < ids.shape[1] and slot_groups[end] == group:
+            end += 1
+        if end - first > 1:  # A list is summed a row at a time, which skips its padding.
+            sums = np.zeros((len(ids), size), np.float32)
+            for row in range(len(ids)):
+                for slot in range(first, end):
+                    feature, value = np.uint32(ids[row, slot]), values[row, slot]
+                    for d in range(size if value != 0 else 0):
+                        sums[row, d] += value * weight[feature, d]
+            pooled[group] += sums.T
+        else:
+            features, strengths = ids[:, first].astype(np.uint32), values[:, first].copy()
+            for d in range(size):
+                total = pooled[group, d]
+                for row in range(len(features)):
+                    total[row] += strengths[row] * weight[features[row], d]
+        first = end
+
+
+@kernel
+def products(
+    weight: Floats, ids: Ids, values: Floats, slot_groups: Groups, vectors: Floats, found: Floats
+) -> None:
+    """found[row, slot] = ⟨weight[id], vectors[row, group]⟩, or 0 where the slot's value is 0."""
+    for row in range(len(ids)):
+        for slot in range(ids.shape[1]):
+            feature, group, total = np.uint32(ids[row, slot]), np.uint32(slot_groups[slot]), np.float32(0)
+            for d in range(weight.shape[1] if values[row, slot] != 0 else 0):
+                total += weight[feature, d] * vectors[row, group, d]
+            found[row, slot] = total
 
 
 @kernel
@@ -51,7 +78,7 @@ def sum_by_feature(
     features = np.empty(ids.size, np.int32)
     occurrences = np.empty(ids.size, np.float32)
     sums = np.empty((ids.size, size), np.float32)
-    found, own_places = 0, np.empty(rows, np.uint32)
+    found, own_places, by_row = 0, np.empty(rows, np.uint32), np.empty((rows, size), np.float32)
     for slot in range(slots):
         strengths, first_new = values[:, slot].copy(), found
         for row in range(rows):
@@ -62,10 +89,15 @@ def sum_by_feature(
             own_places[row] = places[feature]
             occurrences[own_places[row]] += np.float32(strengths[row] != 0)
         sums[first_new:found] = 0
-        by_group = gradient[slot_groups[slot]]
+        if slot == 0 or slot_groups[slot] != slot_groups[slot - 1]:
+            by_group = gradient[slot_groups[slot]]
+            for row in range(rows):
+                for d in range(size):
+                    by_row[row, d] = by_group[d, row]
         for row in range(rows):
-            for d in range(size):
-                sums[own_places[row], d] += strengths[row] * by_group[d, row]
+            place, strength = own_places[row], strengths[row]
+            for d in range(size if strength != 0 else 0):
+                sums[place, d] += strength * by_row[row, d]
     for place in range(found):
         places[features[place]] = -1
     return features[:found], occurrences[:found], sums[:found]

@@ -12,6 +12,7 @@ from clickgate.config.schema import Schema
 from clickgate.errors import ClickgateError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring import file, matrices, table
+from clickgate.scoring.engines import ids_of_item
 
 Floats = NDArray[np.floating[Any]]
 Layer = tuple[Floats, Floats]
@@ -38,6 +39,8 @@ class DeepFwFMWeights:
     """(W[out, in], b[out]), each followed by a ReLU."""
     output: Floats | None
     """[the last layer's neurons]"""
+    attention: Floats | None = None
+    """[histories, 2]: each one's sharpness and decay."""
 
 
 def write_deepfwfm(
@@ -48,7 +51,9 @@ def write_deepfwfm(
     *,
     family: str,
     precision: str = "float32",
+    information: Floats | None = None,
 ) -> None:
+    """`information` is each feature's, as `CompiledModel.information` defines it. Only the items' is kept."""
     _refuse_non_finite(weights)
     weights = without_dead_neurons(weights)
     fields, size = len(encoder.fields), weights.embeddings.shape[1]
@@ -59,11 +64,13 @@ def write_deepfwfm(
     direct[..., :size] = weights.field_linear
     if weights.linear is not None:
         direct[..., size:] = np.eye(objectives)[:, None]
+        direct[:, list(encoder.histories), size:] = 0
     tensors = {
         "bias": np.array(weights.bias, np.float32).reshape(-1),
         "embedding_size": np.array([size]),
         "direct": direct.reshape(*heads, -1),
         **file.within("encoder", encoder.to_tensors()),
+        **_of_items(schema, encoder, information),
         **file.within("table", table.to_tensors(rows, precision)),
         **file.within(
             "pairs", matrices.to_tensors(np.triu(weights.pairs, 1).astype(np.float32) * (size > 0))
@@ -75,14 +82,25 @@ def write_deepfwfm(
             matrix = np.pad(by_field, [(0, 0), (0, 0), (0, rows.shape[1] - size)]).reshape(len(matrix), -1)
         layer = {**matrices.to_tensors(matrix.astype(np.float32)), "bias": bias.astype(np.float32)}
         tensors |= file.within(f"layer{index}", layer)
+    if weights.attention is not None:
+        tensors["attention"] = weights.attention.astype(np.float32)
     if weights.output is not None:
         tensors["output"] = weights.output.astype(np.float32)
     file.write(path, file.Header(family=family, engine="fields", log_schema=schema), tensors)
 
 
-def write_onnx(path: Path, schema: Schema, encoder: Encoder, onnx_bytes: bytes, *, family: str) -> None:
+def write_onnx(
+    path: Path,
+    schema: Schema,
+    encoder: Encoder,
+    onnx_bytes: bytes,
+    *,
+    family: str,
+    information: Floats | None = None,
+) -> None:
     """The graph takes `ids` and `values`, each [rows, slots], and returns each row's logits."""
     tensors = {"graph": np.frombuffer(onnx_bytes, np.uint8), **file.within("encoder", encoder.to_tensors())}
+    tensors |= _of_items(schema, encoder, information)
     file.write(path, file.Header(family=family, engine="onnx", log_schema=schema), tensors)
 
 
@@ -120,6 +138,12 @@ def without_dead_neurons(weights: DeepFwFMWeights) -> DeepFwFMWeights:
     return replace(weights, bias=bias.reshape(heads)[()], layers=layers, output=output.reshape(*heads, -1))
 
 
+def _of_items(schema: Schema, encoder: Encoder, information: Floats | None) -> dict[str, Floats]:
+    if information is None or not (ids := ids_of_item(schema, encoder)):
+        return {}
+    return {"information": table.as_float16(information[ids.start : ids.stop])}
+
+
 def _table(weights: DeepFwFMWeights) -> NDArray[np.float32]:
     linear = [] if weights.linear is None else [weights.linear.reshape(len(weights.linear), -1)]
     return np.concatenate([weights.embeddings, *linear], axis=1, dtype=np.float32)
@@ -127,6 +151,6 @@ def _table(weights: DeepFwFMWeights) -> NDArray[np.float32]:
 
 def _refuse_non_finite(weights: DeepFwFMWeights) -> None:
     parts = [weights.bias, weights.linear, weights.embeddings, weights.field_linear, weights.pairs]
-    parts += [weights.output, *(part for layer in weights.layers for part in layer)]
+    parts += [weights.output, weights.attention, *(part for layer in weights.layers for part in layer)]
     if not all(np.isfinite(part).all() for part in parts if part is not None):
         raise ClickgateError("The model has weights that are not finite; train it again at a lower rate.")

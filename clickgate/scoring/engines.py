@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from clickgate.config.schema import Schema
+from clickgate.config.schema import Field, Schema
 from clickgate.features.encoding.columns import Columns
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.scoring.file import Tensors, require, section
@@ -28,6 +28,9 @@ class Engine(Protocol):
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]: ...
 
+    def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
+        """For each row, the least information about the weight of one of these categorical cells."""
+
 
 class FieldEngine:
     """Every torch family: the encoder, then the native kernel or, if the file has a graph, ONNX Runtime."""
@@ -38,6 +41,11 @@ class FieldEngine:
         require("graph" in tensors or len(tensors["bias"]) == 1 + len(schema.objectives), "the objectives")
         self.weight_bytes, self.vocabulary_bytes = self.network.weight_bytes, self.encoder.vocabulary_bytes
         self.pair_strengths = self.network.pair_strengths
+        self._item, self._information = schema.columns.item, tensors.get("information")
+        require(
+            self._information is None or len(self._information) == len(ids_of_item(schema, self.encoder)),
+            "the information",
+        )
 
     def logits(self, frame: pl.DataFrame) -> NDArray[np.float32]:
         return self.network.logits(*self.encoder.encode(frame))
@@ -47,6 +55,25 @@ class FieldEngine:
 
     def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
         return self.encoder.unknown_counts(self.encoder.encode(frame))
+
+    def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
+        encoder, least = self.encoder, np.full(rows, np.inf)
+        ids = encoder.encode_columns(columns, rows).ids
+        for place, (name, _) in enumerate(encoder.fields):
+            if name in columns:
+                own = ids[:, encoder.tables.fields["first_slot"][place]]
+                if name == self._item and self._information is not None:
+                    least = np.minimum(least, self._information[own - encoder.offsets[place]])
+                least[own == encoder.unknown_ids[place]] = 0
+        return least
+
+
+def ids_of_item(schema: Schema, encoder: Encoder) -> range:
+    """The feature ids of `columns.item`, or none if that is not a categorical field."""
+    if (item := Field(schema.columns.item or "", "categorical")) not in schema.fields:
+        return range(0)
+    place = schema.fields.index(item)
+    return range(encoder.offsets[place], encoder.offsets[place + 1])
 
 
 class OnnxNetwork:

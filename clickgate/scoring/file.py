@@ -16,7 +16,7 @@ from clickgate.errors import ClickgateError
 from clickgate.storage.files import whole_file
 
 FORMAT = 2
-"""Format 2 is that of a model with several objectives. Any other is still written in format 1."""
+"""Format 2 is that of a model with several objectives or a history. Any other is written in format 1."""
 Tensors = Mapping[str, NDArray[Any]]
 Value = TypeVar("Value")
 
@@ -46,7 +46,7 @@ def unpack(content: bytes) -> dict[str, NDArray[Any]]:
 
 
 def write(path: Path, header: Header, tensors: Tensors) -> None:
-    if header.log_schema.objectives:
+    if header.log_schema.objectives or header.log_schema.histories:
         header = header.model_copy(update={"format": FORMAT})
     with whole_file(path) as scratch:
         scratch.write_bytes(

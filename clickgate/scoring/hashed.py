@@ -39,6 +39,8 @@ class HashedWeights:
     """[slots, k + 1]: the embedding, then the linear weight."""
     unknown: NDArray[np.float64]
     """[fields]: the linear weight of a category that has no row."""
+    information: NDArray[np.float32] | None = None
+    """[slots]: the sum of the squares of the linear weight's gradients. It is kept if there are items."""
 
 
 def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWeights) -> None:
@@ -52,6 +54,8 @@ def write_hashed(path: Path, schema: Schema, hashing: Hashing, weights: HashedWe
         "unknown": weights.unknown.astype(np.float32),
         **file.within("table", packed),
     }
+    if weights.information is not None and schema.columns.item:
+        tensors["information"] = table.as_float16(weights.information[kept])
     file.write(path, file.Header(family=ONLINE_FAMILY, engine="hashed", log_schema=schema), tensors)
 
 
@@ -73,7 +77,8 @@ class HashedEngine:
             {**file.section("table", tensors), "filled_rows": filled_rows}, 2**hashing.bits
         )
         file.require(self.table.width and tensors["table.cells"].dtype == np.float32, "the table")
-        self._fields = schema.fields
+        self._fields, self._slots, self._information = schema.fields, slots, tensors.get("information")
+        file.require(self._information is None or len(self._information) == len(slots), "the information")
         self.unknown = tensors["unknown"].astype(np.float32)
         file.require(self.unknown.shape == (len(schema.fields),), "the unknown weights")
         self.hasher, self.shift = Hasher(schema.fields, hashing), np.uint64(64 - hashing.bits)
@@ -108,6 +113,15 @@ class HashedEngine:
         for part in self._parts(frame):
             native.count_unknown(self.table, self.shift, self.hasher.hash(part), counts)
         return {field.name: count for field, count in zip(self._fields, counts.tolist(), strict=True)}
+
+    def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
+        if not len(self._slots):
+            return np.zeros(rows)
+        fields, hasher, _ = self._hasher_of(frozenset(columns), False)
+        slots = (hasher.hash(to_frame(columns, fields, rows)).keys >> self.shift).astype(np.uint32)
+        places = np.searchsorted(self._slots, slots).clip(max=len(self._slots) - 1)
+        known = np.inf if self._information is None else self._information[places]
+        return np.where(self._slots[places] == slots, known, 0.0).reshape(rows, -1).min(axis=1)
 
     def _outputs(
         self,

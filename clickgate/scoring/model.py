@@ -81,6 +81,18 @@ class CompiledModel:
         """By field, the rows that hold a value which the model has no feature for."""
         return self._read(frame, self.engine.unknown_counts)
 
+    def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
+        """How much the model has learned about each of a request's candidates: Σ p (1 − p) over its rows.
+
+        A candidate is its `columns.item`. Without that field it is all its categories that differ by row, and
+        the information is 0 if one of them is unknown, and otherwise infinite.
+        """
+        names = [name for name, kind in self.schema.fields if kind == "categorical"]
+        if (item := self.schema.columns.item) in names:
+            names = [str(item)]
+        own = {name: columns[name] for name in names if name == item or len(set(columns[name])) > 1}
+        return self.engine.information(own, rows) if own else np.full(rows, np.inf)
+
     def pair_strengths(self) -> NDArray[np.float32] | None:
         """|R|, [fields, fields], zero where a pair was pruned; None for a model without a field matrix."""
         return self.engine.pair_strengths

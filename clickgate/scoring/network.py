@@ -11,9 +11,10 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.runtime.native.jit import entry_point
 from clickgate.runtime.native.memory import aligned_zeros
 from clickgate.runtime.native.pinning import Pinned
-from clickgate.runtime.native.vectors import WIDTH
+from clickgate.runtime.native.vectors import WIDEST, WIDTH
 from clickgate.scoring import matrices, table
 from clickgate.scoring import network_kernel as native
+from clickgate.scoring.attention_kernel import HISTORY
 from clickgate.scoring.file import Tensors, require, section
 from clickgate.scoring.table_kernel import BLOCK, FIELD, FLOAT32, INT8, PACKED, PackedTable
 
@@ -50,7 +51,7 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
         mlp.add(matrices.from_tensors(layer), layer["bias"], is_last=layer is layers[-1])
     output = mlp.in_order(np.atleast_2d(tensors["output"])) if mlp.layers else direct[:, :0]
     require(len(output) == objectives, "the MLP")
-    direct, step = _folded(cells, direct, size, encoder.offsets)
+    direct, step = (direct, 1) if encoder.histories else _folded(cells, direct, size, encoder.offsets)
     direct = _padded(direct, lanes)
     far = np.diff(encoder.offsets) * cells.row_bytes > _CACHED_BYTES
     records = _fields(encoder, cells)
@@ -58,10 +59,14 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
         whole = table.unpacked(section("table", tensors), encoder.feature_count)
         small = whole[np.repeat(records["small"] > 0, np.diff(encoder.offsets))]
         cells = cells._replace(small_rows=np.pad(small.reshape(-1), (0, lanes)))
+    attention = tensors["attention"] if encoder.histories else np.empty((0, 2), np.float32)
+    histories, recency, room = _histories(encoder, attention, cells.width, size, 2 * mlp.widest * BLOCK)
     network = native.Network(
         table=cells,
         fields=records,
         far_places=np.flatnonzero(np.tile(far[encoder.slot_fields], BLOCK)).astype(np.int32),
+        histories=histories,
+        recency=recency,
         bias=_joined([tensors["bias"]]),
         embedding_size=size,
         direct=_joined([*direct]).reshape(direct.shape),
@@ -77,7 +82,7 @@ def lay_out(tensors: Tensors, encoder: Encoder, lanes: int = WIDTH) -> LaidOut:
         output=_joined([*output]).reshape(output.shape),
         activations=np.empty(0, np.float32),
     )
-    return LaidOut(network, (2 * mlp.widest + objectives) * BLOCK, pairs)
+    return LaidOut(network, room + objectives * BLOCK, pairs)
 
 
 class NativeNetwork:
@@ -112,7 +117,7 @@ def _folded(
     """Add each embedding's product with its direct weights to the feature's linear weights, in `cells`.
 
     A field then gives a logit one input. Returns the direct weights that are left, and their distance.
-    A table that is rounded or packed stays as it is.
+    A table that is rounded or packed stays as it is. So must one whose rows a history reads too.
     """
     objectives, fields = len(direct), len(offsets) - 1
     if cells.kind != FLOAT32 or cells.width != size + objectives:
@@ -128,11 +133,27 @@ def _fields(encoder: Encoder, cells: PackedTable) -> NDArray[np.void]:
     fields = np.zeros(len(encoder.fields), FIELD)
     fields["slots"] = np.bincount(encoder.slot_fields)
     fields["first_slot"] = np.cumsum(fields["slots"]) - fields["slots"]
+    fields["slots"][list(encoder.histories)] = 0
     fields["plain"] = encoder.unit_valued & (cells.kind == FLOAT32)
     sizes = np.diff(encoder.offsets)
     fields["small"] = encoder.unit_valued & (cells.kind == PACKED + INT8) & (sizes <= _SMALL_FEATURES)
     fields["shift"] = np.cumsum(sizes * (1 - fields["small"]))
     return fields
+
+
+def _histories(
+    encoder: Encoder, attention: NDArray[np.float32], width: int, size: int, start: int
+) -> tuple[NDArray[np.void], NDArray[np.float32], int]:
+    """The histories' records, each slot's recency, and the end of their scratch space from `start` on."""
+    require(attention.shape == (len(encoder.histories), 2), "the attention")
+    records, recency, stride = [], np.zeros(len(encoder.slot_fields), np.float32), size + -size % WIDEST
+    for (field, listed), (sharpness, decay) in zip(encoder.histories.items(), attention, strict=True):
+        slots = np.flatnonzero(encoder.slot_fields == field)
+        recency[slots] = -decay * np.log2(1 + np.arange(len(slots)))
+        *parts, start = start + np.cumsum([0, (len(slots) + 1) * stride, (len(slots) + 1) * BLOCK, stride])
+        inputs = listed * width, field * width
+        records.append((slots[0], len(slots), size, *inputs, stride, *parts, sharpness / np.log(2)))
+    return np.array(records, HISTORY), recency, int(start)
 
 
 class _Layout:

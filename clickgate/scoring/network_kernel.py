@@ -31,6 +31,7 @@ from clickgate.runtime.native.vectors import (
     unroll,
     zeros,
 )
+from clickgate.scoring.attention_kernel import HISTORY, attend
 from clickgate.scoring.table_kernel import (
     BLOCK,
     FIELD,
@@ -61,6 +62,9 @@ class Network(NamedTuple):
     fields: NDArray[np.void]
     far_places: NDArray[np.int32]
     """Among a block's ids, those of fields too large to stay in the cache."""
+    histories: NDArray[np.void]
+    recency: NDArray[np.float32]
+    """[slots]: what its age adds to the attention that an item of a history gets."""
     bias: NDArray[np.float32]
     """[objectives]"""
     embedding_size: int
@@ -93,6 +97,7 @@ def _type_of_networks() -> Any:
         "table": PackedTable(0, 0, 0, np.empty(0, np.int8), floats, bitmap, bitmap),
         "fields": np.empty(0, FIELD),
         "far_places": whole,
+        "histories": np.empty(0, HISTORY),
         "direct": np.empty((1, 1), np.float32),
         "output": np.empty((1, 1), np.float32),
         "first_pairs": whole,
@@ -218,9 +223,16 @@ def _dense_layer_for_block(network: Network, layer: Any, activations: Any) -> No
 
 
 @inline
+def _attend(network: Network, ids: Any, values: Any, row: int, step: int, activations: Any) -> None:
+    for index in range(len(network.histories)):
+        attend(network.table, network.histories[index], network.recency, ids, values, row, step, activations)
+
+
+@inline
 def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
     """A sparse last layer adds to the main logits as it goes. Otherwise its neurons are read afterwards."""
     gather_block(network.table, network.fields, ids, values, row, activations)
+    _attend(network, ids, values, row, np.int64(BLOCK), activations)
     logit, span = registers(1, zeros(BLOCK)), BLOCK * ids.shape[1]
     ahead, left = row * ids.shape[1] + span, len(network.far_places) * (row + 2 * BLOCK <= len(ids))
     for place in range(ahead + span, ahead + 2 * span, _IDS_A_CACHE_LINE):
@@ -302,6 +314,7 @@ def _dense_layer_for_row(network: Network, layer: Any, activations: Any) -> None
 @inline
 def _score_row(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
     gather_row(network.table, network.fields, ids, values, row, activations)
+    _attend(network, ids, values, row, np.int64(1), activations)
     for objective in range(len(network.bias)):
         store(
             activations,

@@ -43,6 +43,10 @@ def quantise(table: NDArray[np.float32], precision: str) -> tuple[NDArray[Any], 
     return np.clip(table, -limit, limit).astype(precision), scales
 
 
+def as_float16(numbers: NDArray[np.floating]) -> NDArray[np.float16]:
+    return np.minimum(numbers, np.finfo(np.float16).max).astype(np.float16)
+
+
 def to_tensors(table: NDArray[np.float32], precision: str, *, always_packed: bool = False) -> Tensors:
     cells, scales = quantise(table, precision)
     filled = cells != 0

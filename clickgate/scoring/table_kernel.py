@@ -29,7 +29,8 @@ _STAGED_FLOATS = BLOCK * WIDTH
 
 FIELD = np.dtype([(name, np.int32) for name in ("first_slot", "slots", "plain", "small", "shift")])
 """A plain field has one slot, whose value is always 1, and the table is whole float32. A small field's rows
-are also in `PackedTable.small_rows`, at the feature's id less `shift`."""
+are also in `PackedTable.small_rows`, at the feature's id less `shift`. A history has no slots here, so it
+gets zeros until attention fills it."""
 
 
 class Bitmap(NamedTuple):
@@ -82,7 +83,8 @@ def _row_as(table: PackedTable, cells: Any, feature: int, column: int) -> Any:
 
 
 @inline
-def _row(table: PackedTable, feature: int, column: int) -> Any:
+def table_row(table: PackedTable, feature: int, column: int) -> Any:
+    """WIDTH cells of a feature's row, not yet scaled."""
     if table.kind & ~PACKED == FLOAT32:
         return _row_as(table, reinterpret(table.cells, np.float32), feature, column)
     if table.kind & ~PACKED == FLOAT16:
@@ -95,7 +97,9 @@ def _embedding(table: PackedTable, field: Any, ids: Any, values: Any, first: int
     """Of the row whose slots begin at `first`."""
     embedding = zeros(WIDTH)
     for slot in range(first + field.first_slot, first + field.first_slot + field.slots):
-        embedding = fma(splat(at(values, slot), embedding), _row(table, at(ids, slot), column), embedding)
+        embedding = fma(
+            splat(at(values, slot), embedding), table_row(table, at(ids, slot), column), embedding
+        )
     return embedding * load(table.scales, column, embedding)
 
 
@@ -185,7 +189,10 @@ def gather_block(table: PackedTable, fields: Any, ids: Any, values: Any, first_r
     cells, rows, width = reinterpret(table.cells, np.float32), min(BLOCK, len(ids) - first_row), table.width
     for index in range(len(fields)):
         field, first = fields[index], index * width * BLOCK
-        if field.plain and rows == BLOCK:
+        if not field.slots:
+            for column in range(width):
+                store(inputs, first + column * BLOCK, zeros(BLOCK))
+        elif field.plain and rows == BLOCK:
             for row in range(0, BLOCK, WIDTH):
                 slot = (first_row + row) * ids.shape[1] + field.first_slot
                 unroll(WIDTH, _start_of_plain, (starts, ids, slot, width))

@@ -72,8 +72,10 @@ class NetworkBuilder:
     def settings(self, config: Config) -> dict[str, Any]:
         how_it_runs = {"training": {"checkpoint_every", "device", "full_every"}}
         own = config.model_dump(mode="json", include={"encoding", "training", "pruning"}, exclude=how_it_runs)
-        # Pruning's tolerance follows the gate's margin unless it is set.
-        return own | ({"gate": {"margin": config.gate.margin}} if config.pruning.tolerance is None else {})
+        # Pruning's tolerance follows the gate's margin unless it is set, and its measure may add a loss.
+        gate: dict[str, Any] = {"margin": config.gate.margin} if config.pruning.tolerance is None else {}
+        gate |= {"measure": config.gate.measure} if config.gate.measure == "grouped_auc" else {}
+        return own | ({"gate": gate} if gate else {})
 
     def train(
         self,

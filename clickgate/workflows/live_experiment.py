@@ -1,7 +1,10 @@
-"""The canary against the champion, on live traffic."""
+"""The canary against the champion on live traffic, and any version on the logged requests that explored."""
 
-from clickgate.health.experiment import result
+from clickgate.feature_repo.store import FeastStore
+from clickgate.health.experiment import explored, result
+from clickgate.health.experiment.explored import Estimate
 from clickgate.health.experiment.result import Experiment
+from clickgate.registry import versions
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.workspace import Workspace
 
@@ -18,3 +21,19 @@ def experiment(workspace: Workspace, *, margin: float = 0.02) -> Experiment:
     'v2'
     """
     return result.latest(workspace.storage, workspace.config, margin)
+
+
+@workflow
+def estimate(workspace: Workspace, version: str) -> Estimate:
+    """Estimate the click rate of a version's first candidates before it gets any traffic. It changes nothing.
+
+    It goes by the requests that explored (`serving.explore`), and is what `experiment VERSION` shows.
+
+    >>> clickgate.estimate("ads", "v2")
+    Traceback (most recent call last):
+    clickgate.errors.NothingToDoError: No request has explored since the rows that v2 has learned. ...
+    """
+    storage, config = workspace.storage, workspace.config
+    return explored.for_version(
+        storage, config, FeastStore(storage, config), versions.get(storage.ledger, version)
+    )

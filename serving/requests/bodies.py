@@ -70,6 +70,10 @@ class Ranked(Struct):
     value: Annotated[
         float, Meta(description="Candidates are ordered by this: `rank_by`, times `multiply_by`.")
     ]
+    propensity: Annotated[
+        float,
+        Meta(description="This is its probability of coming first. It is 0 or 1 without `serving.explore`."),
+    ]
     objectives: Annotated[
         dict[str, float] | UnsetType,
         Meta(description="A model with several objectives gives each one's score here."),
@@ -79,7 +83,9 @@ class Ranked(Struct):
 class Ranking(Struct):
     """The reply of `/rank`."""
 
-    candidates: Annotated[list[Ranked], Meta(description="The best candidate comes first.")]
+    candidates: Annotated[
+        list[Ranked], Meta(description="The best candidate comes first, unless the request explores.")
+    ]
     version: Version
     degraded: Degraded
 
@@ -89,6 +95,10 @@ class Feedback(Struct, forbid_unknown_fields=True):
 
     shown: Annotated[list[ImpressionId], Meta(description="These impressions were shown.")] = []
     clicked: Annotated[list[ImpressionId], Meta(description="These impressions were clicked.")] = []
+    positions: Annotated[
+        dict[str, int | str] | list[int | str],
+        Meta(description="Where impressions were shown: by id, or as a list in the order of `shown`."),
+    ] = {}
     events: Annotated[
         dict[str, list[ImpressionId] | dict[str, float]],
         Meta(description="By further objective: the ids that had it, or a regression's number by id."),
@@ -140,6 +150,7 @@ def parse(content: bytes | bytearray, kind: type[Body], settings: Serving) -> Bo
         raise RequestError("body", f"a cell may be nested at most {MAX_CELL_DEPTH} deep") from None
     lists = {name: value for name in kind.__struct_fields__ if isinstance(value := getattr(body, name), list)}
     named: dict[str, Any] = {f"events.{name[:100]}": ids for name, ids in getattr(body, "events", {}).items()}
+    named["positions"] = getattr(body, "positions", ())
     for name, value in (lists | named).items():
         if len(value) > max_rows:
             raise RequestError(name, f"{len(value):,} is over the limit of {max_rows:,}; send fewer", 413)

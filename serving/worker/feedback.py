@@ -1,4 +1,4 @@
-"""Stores which impressions were shown, which were clicked, and the further objectives' events."""
+"""Stores which impressions were shown and where, which were clicked, and the further objectives' events."""
 
 import asyncio
 from collections import defaultdict
@@ -12,6 +12,7 @@ from clickgate.config.schema import ID, TIME
 from clickgate.ingestion.stored.two_streams import UNTIMED
 from clickgate.ingestion.values import json_cells
 from clickgate.ingestion.values.cells import TIME_TYPE
+from clickgate.labels.positions import POSITION
 from clickgate.serving import metrics
 from clickgate.serving.requests.bodies import Feedback, Stored
 from clickgate.serving.requests.errors import RequestError
@@ -23,8 +24,15 @@ _Rows = dict[str, list[tuple[Any, ...]]]
 """Rows that wait to be stored, by their kind of partition."""
 _EVENT_TYPES = pl.Schema({ID: pl.String(), TIME: TIME_TYPE, partitions.VALUE: pl.Float32()})
 _LARGEST = float(np.finfo(np.float32).max)
+_LONGEST_POSITION = 100
 _TYPES = pl.Schema(
-    {ID: pl.String(), TIME: TIME_TYPE, partitions.CLICKED: pl.Boolean(), UNTIMED: pl.Boolean()}
+    {
+        ID: pl.String(),
+        TIME: TIME_TYPE,
+        partitions.CLICKED: pl.Boolean(),
+        UNTIMED: pl.Boolean(),
+        POSITION: pl.String(),
+    }
 )
 
 
@@ -42,11 +50,13 @@ class FeedbackLog:
             raise RequestError("time", "the year is out of range")
         time = (feedback.time or self._storage.now()).astimezone(UTC)
         shown, clicked = _ids("shown", feedback.shown), _ids("clicked", feedback.clicked)
+        positions = self._positions(feedback, shown)
+        shown += positions.keys() - set(shown)
         events = {name: self._events(name, given) for name, given in feedback.events.items()}
         if shown or clicked or any(events.values()):
             for ids, is_click in ((shown, False), (clicked, True)):
                 self._waiting[partitions.FEEDBACK] += (
-                    (id_, time, is_click, feedback.time is None) for id_ in ids
+                    (id_, time, is_click, feedback.time is None, positions.get(id_)) for id_ in ids
                 )
             for name, found in events.items():
                 self._waiting[partitions.events(name)] += ((id_, time, value) for id_, value in found)
@@ -58,6 +68,26 @@ class FeedbackLog:
         for name, count in counts.items():
             metrics.EVENTS.labels(name).inc(count)
         return Stored(len(shown), len(clicked), counts)
+
+    def _positions(self, feedback: Feedback, shown: list[str]) -> dict[str, str]:
+        """Each reported position, as text, by its impression's id."""
+        given, columns = feedback.positions, self._settings.config.columns
+        if isinstance(given, dict):
+            shown, given = _ids("positions", list(given)), list(given.values())
+        elif given and len(given) != len(shown):
+            raise RequestError(
+                "positions", f"give one for each of the {len(shown):,} ids of `shown`, or an object"
+            )
+        if any(len(str(position)) > _LONGEST_POSITION for position in given):
+            raise RequestError("positions", f"a position holds at most {_LONGEST_POSITION} characters")
+        try:
+            if columns.position in columns.numeric:
+                json_cells.read("numeric", given)
+        except json_cells.CellError as error:
+            raise RequestError(
+                f"positions[{error.row}]", f"{error}, yet columns.position is numeric"
+            ) from None
+        return dict(zip(shown, map(str, given), strict=False))
 
     def _events(self, name: str, given: list[str | int] | dict[str, float]) -> list[tuple[str, float]]:
         """The id and the value of each of an objective's events."""

@@ -1,5 +1,6 @@
 """Collects served rows and turns them into frames for the prediction log."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,12 +17,15 @@ from clickgate.ingestion.stored.as_served import VIEWS
 from clickgate.ingestion.stored.unread import packed
 from clickgate.ingestion.values.cells import TIME_TYPE
 from clickgate.ingestion.values.json_cells import Column
+from clickgate.labels.served.traffic import CHANCE, DRAW, MULTIPLIER, PROPENSITY, RETURNED, VALUE
 from clickgate.scoring.model import Scores
 from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.lookup.features import JoinedRequest
 from clickgate.serving.requests.columns import Columns, pick, spread, to_frame
 from clickgate.serving.requests.sizes import VALUE_BYTES, size_of
+from clickgate.serving.worker.exploration import Draw
 
+_OF_A_DRAW = (DRAW, CHANCE, VALUE, MULTIPLIER, RETURNED)
 _NOTES_BYTES = 200
 """About what a row takes besides its cells: its id, time, version, score and so on."""
 
@@ -41,6 +45,9 @@ class ScoredRequest:
     """The cells that are logged although the version does not read them, as text."""
     shared_bytes: int
     """What each row takes for the cells that it shares with the others, such as the context's."""
+    propensities: NDArray[np.float64] | None = None
+    """In `/rank`, each candidate's probability of coming first."""
+    draw: Draw | None = None
 
     @property
     def scores(self) -> NDArray[np.float64]:
@@ -88,6 +95,18 @@ class LoggedRows:
             unread = {name: pick(cells, places) for name, cells in scored.unread.items()}
             self._unread.append((len(others[ID]), count, unread))
             size += sum(size_of("categorical", cells) for cells in unread.values())
+        others[PROPENSITY] += (
+            [None] * count if scored.propensities is None else picked(scored.propensities.tolist())
+        )
+        if draw := scored.draw:
+            for name, numbers in (
+                (CHANCE, draw.chances),
+                (VALUE, draw.values),
+                (MULTIPLIER, draw.multipliers),
+            ):
+                others[name] += picked(numbers.tolist())
+            others[DRAW] += [os.urandom(8).hex()] * count
+            others[RETURNED] += (turn < draw.returned for turn in range(count))
         others[ID] += ids
         others[SCORE] += picked(scored.scores.tolist())
         self._times += (times := pick(scored.times, places))
@@ -112,6 +131,8 @@ class LoggedRows:
                 pl.Series("_degraded", others["degraded"]),
                 pl.Series("_feature_age", others["age"], pl.Float64).fill_nan(None),
                 pl.Series(VIEWS, [views] * rows, pl.String).set(pl.Series(others["degraded"]), None),
+                pl.Series(PROPENSITY, others[PROPENSITY], pl.Float64),
+                *(pl.Series(name, others[name]) for name in _OF_A_DRAW if name in others),
                 self._unread_column(rows),
                 *to_frame(self._features, served.model.schema.row_fields, rows),
             ]

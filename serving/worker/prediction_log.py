@@ -9,6 +9,7 @@ import polars as pl
 
 from clickgate.config.schema import SCORE
 from clickgate.ingestion.erasure import erasures
+from clickgate.labels.served.traffic import RETURNED
 from clickgate.serving import metrics
 from clickgate.serving.lineup import ServedVersion
 from clickgate.serving.worker.logged_rows import LoggedRows, ScoredRequest
@@ -38,7 +39,8 @@ class _UnwrittenFrame(NamedTuple):
 class PredictionLog:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._queued: dict[ServedVersion, LoggedRows] = {}
+        self._queued: dict[tuple[ServedVersion, bool], LoggedRows] = {}
+        """By version, and by whether the requests explored: those have further columns."""
         self._unwritten: list[_UnwrittenFrame] = []
         self._waiting_rows = self._waiting_bytes = 0
         self._erasures, self._erased = 0, erasures.Erased(())
@@ -58,13 +60,13 @@ class PredictionLog:
             if self._waiting_rows + len(ids) > MAX_WAITING_ROWS or self._waiting_bytes > MAX_WAITING_BYTES:
                 metrics.DROPPED.inc(len(ids))
                 return
-            if (rows := self._queued.get(scored.served)) is None:
-                rows = self._queued[scored.served] = LoggedRows(scored.served)
+            if (rows := self._queued.get(key := (scored.served, bool(scored.draw)))) is None:
+                rows = self._queued[key] = LoggedRows(scored.served)
             size = rows.add(ids, scored, places)
             self._count_waiting(len(ids), size)
             if size < _LARGE_REQUEST_BYTES and rows.size < _PARTITION_BYTES:
                 return
-            del self._queued[scored.served]
+            del self._queued[key]
         # As Python's objects these rows take many times more, and the next large request must find room.
         self._convert(rows)
 
@@ -136,6 +138,7 @@ class PredictionLog:
 
 
 def _measure(served: ServedVersion, frame: pl.DataFrame) -> None:
+    frame = frame.filter(RETURNED) if RETURNED in frame.columns else frame
     metrics.observe_scores(served.name, served.role, frame[SCORE].to_numpy())
     metrics.ROWS.labels(served.name, served.role).inc(frame.height)
     for some in frame.iter_slices(_MEASURED_ROWS):

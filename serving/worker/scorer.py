@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 from starlette.background import BackgroundTasks
 
 from clickgate.config import Config
+from clickgate.config.blend import parse_blend
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
+from clickgate.ingestion.values.chunks import folded
 from clickgate.scoring.model import CompiledModel, Scores
 from clickgate.serving import metrics
 from clickgate.serving.lineup import LedgerFollower, Lineup, ServedVersion
@@ -23,6 +26,7 @@ from clickgate.serving.requests.bodies import Predict, Predictions, Rank, Ranked
 from clickgate.serving.requests.columns import Columns, held_position, part_of, to_frame
 from clickgate.serving.requests.errors import RequestError
 from clickgate.serving.requests.rows import RequestRows
+from clickgate.serving.worker.exploration import Draw, chances_of
 from clickgate.serving.worker.kept_columns import KeptColumns
 from clickgate.serving.worker.logged_rows import ScoredRequest
 from clickgate.serving.worker.ordering import blended
@@ -46,6 +50,7 @@ class Scorer:
     ) -> None:
         self._now, self._config, self._follower = now, config, follower
         self._features, self._log, self._settings, self._kept = features, log, settings, KeptColumns(settings)
+        self._random = np.random.default_rng()
         # A position that its column cannot hold should stop the start, not fail each request.
         held_position(config.log_schema, config.serving.position)
 
@@ -68,22 +73,42 @@ class Scorer:
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Ranking([], served.name, False)
-        scored = await self._score(served, rows, unit, self._kept.of(served, lineup))
-        config = self._settings.config
+        config, kept = self._settings.config, self._kept.of(served, lineup)
         rank_by = (lineup.canary_rank_by if served.role == "canary" else None) or config.rank_by
+        share = config.serving.explore
+        explores = share > 0 and self._random.random() < share
+        if explores and config.rank_by:  # An estimate for another version blends them anew.
+            numbers = (
+                name for name in parse_blend(config.rank_by).names if folded(name) not in served.read_names
+            )
+            kept = [*dict.fromkeys((*kept, *numbers))]
+        scored = await self._score(served, rows, unit, kept)
         blend = (
             blended(rank_by, scored.by_objective, rows, config.objective_names) if rank_by else scored.scores
         )
         values = scored.scores if blend is None else blend
+        multipliers = np.ones(len(rows))
         if body.multiply_by is not None:
-            values = values * rows.numbers(body.multiply_by, "multiply_by")
-        best = np.argsort(-values, kind="stable")[: body.top_k].tolist()
-        ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, best)
-        self._record(ids, scored, best)
+            multipliers *= rows.numbers(body.multiply_by, "multiply_by")
+        values = values * multipliers
+        order, propensities, draw = np.argsort(-values, kind="stable"), np.zeros(len(rows)), None
+        propensities[order[0]] = 1 - share
+        if share:
+            chances = chances_of(values, served.model.information(scored.joined.columns, len(rows)))
+            propensities += share * chances
+            if explores:
+                first = self._random.choice(len(rows), p=chances)
+                order = np.concatenate([[first], order[order != first]])
+                draw = Draw(chances, values, multipliers, min(body.top_k or len(rows), len(rows)))
+        logged = (order if draw else order[: body.top_k]).tolist()
+        ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, logged)
+        self._record(ids, replace(scored, propensities=propensities, draw=draw), logged)
+        best, ids = logged[: body.top_k], ids[: body.top_k]
         if lineup.shadow:
             later.add_task(self._shadow, lineup.shadow, rows, ids, best)
         candidates = map(body.candidates.__getitem__, best)
         parts: list[Any] = [best, scored.scores[best].tolist(), ids, candidates, values[best].tolist()]
+        parts.append(propensities[best].tolist())
         if served.model.objectives.further:
             by_candidate = zip(
                 *(scores[best].tolist() for scores in scored.by_objective.values()), strict=True

@@ -18,7 +18,8 @@ from clickgate.runtime.children import free_port
 ORDER = """
     simulate init ingest batches dataset train verdict judge promote status history load predict evaluate
     explain export pipeline try_settings compare backtest tune serve monitor monitor_file update run snapshot
-    rollback unfreeze freeze approve_updates follow experiment withdraw reject package quarantine bad_rows
+    rollback unfreeze freeze approve_updates follow experiment estimate withdraw reject package
+    quarantine bad_rows
     replay dismiss remove redefine erase drop_column clean reconcile doctor airflow_dags airflow_plugin
 """.split()  # noqa: SIM905
 

@@ -186,3 +186,26 @@ def test_on_real_logs_only_kuairands_outcomes_are_named(shared_data):
         table = pl.read_csv(shared_data / f"kuairand/{name}.csv.gz", infer_schema_length=None)
         lifetime = log.group_by(key).agg(planted=pl.mean("click"))
         assert leaks_in(table.join(lifetime, on=key), log, key) == {"planted"}
+
+
+@pytest.mark.parametrize(
+    ("holds_own", "at_its_end", "sign"),
+    [
+        (CLICKED, False, "where it holds the row's own item, there is almost always a click"),
+        (CLICKED & (CHANCE < 0.4), False, "where it holds the row's own item, there is almost always a click"),
+        (CLICKED | (CHANCE < 0.2), False, "there is almost never a click unless it holds the row's own item"),
+        (CLICKED & (CHANCE < 0.3), True, "where it ends with the row's own item, there is almost always a click"),
+        (np.where(CLICKED, 0.5, 0.05) > CHANCE, False, None),
+        (np.full(ROWS, True), False, None),
+    ],
+    ids=["every click", "some clicks", "and other rows", "among repeats", "sound repeats", "every row"],
+)  # fmt: skip
+def test_a_history_that_holds_its_rows_own_outcome_is_named(holds_own, at_its_end, sign):
+    random = np.random.default_rng(0)
+    items, seen = random.integers(3_000, size=ROWS), random.integers(3_000, size=(ROWS, 6))
+    seen[holds_own, 5 if at_its_end else 2] = items[holds_own]
+    if at_its_end:
+        seen[OTHER_CHANCE < 0.3, 0] = items[OTHER_CHANCE < 0.3]
+    rows = pl.DataFrame({"item": items.astype(str), "seen": seen.astype(str).tolist(), LABEL: CLICKED * 1.0})
+    schema = Schema(columns=Columns(label="y", categorical=("item",), histories={"seen": "item"}))
+    assert find_outcomes([Holdout(rows.with_columns(pl.lit(1.0).alias(WEIGHT)), schema)]).get("seen") == sign

@@ -150,6 +150,7 @@ class World:
             _route=pl.lit("predict"),
             _degraded=pl.lit(False),
             _feature_age=pl.lit(None, pl.Float64),
+            _propensity=pl.lit(None, pl.Float64),
             _views=pl.lit(f",{','.join(view.name for view in views(self.schema))},"),
         )
         partitions.append(self.workspace.storage, partitions.PREDICTIONS, frame.with_columns(**logged))

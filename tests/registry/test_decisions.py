@@ -33,7 +33,7 @@ def test_a_rejected_version_is_recorded_and_only_a_person_naming_it_can_promote_
         promoting.reject(workspace, name)
 
 
-def test_the_history_names_the_version_and_share_of_each_change(workspace, version, cli):
+def test_the_rolling_names_the_version_and_share_of_each_change(workspace, version, cli):
     promote(workspace, version())
     promote(workspace, version("fail"), role="canary", canary_share=0.004, override=True, reason="a trial")
     assert "canary: v2 on 0.4%" in cli("-C", workspace.root, "status").stdout

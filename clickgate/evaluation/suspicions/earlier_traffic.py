@@ -169,7 +169,7 @@ def _changed_columns(earlier: EarlierTraffic, today: Holdout, challenger: Shuffl
 def _moving_by_nature(rows: Holdout) -> set[str]:
     """The fields that follow the clock or the volume of traffic."""
     schema = rows.schema
-    moving = schema.history_names | {name for name, derived in schema.derived.items() if derived.time}
+    moving = schema.rolling_names | {name for name, derived in schema.derived.items() if derived.time}
     return {name for name, _ in schema.fields if schema.sources([name]) & moving}
 
 

@@ -6,6 +6,7 @@ so a column whose non-clicks are spread over many categories must settle almost 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -36,9 +37,12 @@ def find_outcomes(samples: Sequence[Holdout]) -> dict[str, str]:
         labels = _Labels(sample)
         for field in schema.row_fields if labels.are_enough else ():
             # Counts and recent clicks are made from earlier rows alone.
-            if field.name in found or schema.sources([field.name]) & schema.history_names:
+            if field.name in found or schema.sources([field.name]) & schema.rolling_names:
                 continue
-            if sign := next(_signs(sample.rows[field.name], labels, _may_be_strong(field, schema)), None):
+            signs = _signs(sample.rows[field.name], labels, _may_be_strong(field, schema))
+            if listed := schema.histories.get(field.name):
+                signs = chain(_signs_of_history(sample.rows[field.name], sample.rows[listed], labels), signs)
+            if sign := next(signs, None):
                 found[field.name] = sign
     # What is computed from an outcome is one too, and only the cause is named.
     return {name: sign for name, sign in found.items() if schema.sources([name]) & found.keys() == {name}}
@@ -140,6 +144,19 @@ def _signs(cells: pl.Series, labels: _Labels, may_be_strong: bool) -> Iterator[s
         isinstance(cells.dtype.inner, pl.Struct),
     )
     yield from _signs_of_values(part, labels, may_be_strong, only_by_auc=is_sparse)
+
+
+def _signs_of_history(lists: pl.Series, own: pl.Series, labels: _Labels) -> Iterator[str]:
+    """A history that was written after the impression holds the row's own value if it was clicked."""
+    rows, value = pl.DataFrame({"list": lists, "own": own}), pl.col("own")
+    ways = {"holds": pl.col("list").list.contains(value), "ends with": pl.col("list").list.last() == value}
+    for how, condition in ways.items():
+        is_there = rows.select((condition & value.is_not_null()).fill_null(False)).to_series().to_numpy()
+        codes = is_there.astype(np.int64)
+        if labels.share_meaning_a_click(codes) >= _SURE_SHARE:
+            yield f"where it {how} the row's own {own.name}, there is almost always a click"
+        if labels.rules_out_a_click(~is_there):
+            yield f"there is almost never a click unless it {how} the row's own {own.name}"
 
 
 def _signs_of_values(

@@ -22,7 +22,7 @@ from clickgate.runtime.native.pinning import Pinned
 _KINDS = {
     "numeric": (native.BUCKETED, native.LOG_SQUARED),
     "categorical": (native.CATEGORY,),
-    "multi": (native.FIRST_CATEGORIES, native.LAST_CATEGORIES),
+    "multi": (native.FIRST_CATEGORIES, native.LAST_CATEGORIES, native.HISTORY),
     "vector": (native.VECTOR,),
 }
 _HASHED = (*_KINDS["categorical"], *_KINDS["multi"])
@@ -38,7 +38,10 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Each field owns a run of ids: unknown, missing, then its categories by hash or its buckets in order."""
+    """Each field owns a run of ids: unknown, missing, then its categories by hash or its buckets in order.
+
+    A history has no categories of its own. Its slots hold those of the field that it lists, newest first.
+    """
 
     def __init__(self, fields: Sequence[Field], features: Sequence[FieldVocabulary]) -> None:
         self.fields = tuple(fields)
@@ -47,22 +50,34 @@ class Encoder:
         self.slot_fields = np.repeat(np.arange(len(fields)), [own.slots for own in features])
         self.unknown_ids = self.offsets[:-1] + native.UNKNOWN
         self.missing_ids = self.offsets[:-1] + native.MISSING
+        self.histories = {place: own.listed for place, own in enumerate(features) if own.listed >= 0}
+        """For the place of each history, that of the field which it lists."""
         self.tables = _lay_out(features, self.offsets)
         self._find_columns = ColumnFinder(self.fields)
         self._names = [name for name, _ in fields]
 
     @classmethod
-    def fit(cls, rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> "Encoder":
-        return cls(fields, choose_features(rows, fields, settings))
+    def fit(
+        cls,
+        rows: pl.LazyFrame,
+        fields: Sequence[Field],
+        settings: Encoding,
+        histories: Mapping[str, str] = {},
+    ) -> "Encoder":
+        """`histories` are as `Schema.histories`. Any other list gets categories of its own."""
+        names = [name for name, _ in fields]
+        listed = {name: names.index(other) for name, other in histories.items()}
+        return cls(fields, choose_features(rows, fields, settings, listed))
 
     def grown_by(self, rows: pl.LazyFrame, settings: Encoding) -> "Encoder":
         """Return an encoder that also knows the new categories in `rows`, up to `max_categories`."""
         features = [
-            FieldVocabulary(int(field["kind"]), int(field["slots"]), self._table(index))
+            FieldVocabulary(int(field["kind"]), int(field["slots"]), self._table(index), int(field["listed"]))
             for index, field in enumerate(self.tables.fields)
         ]
         growing = [index for index, field in enumerate(self.fields) if field.kind != "numeric"]
-        found = choose_features(rows, [self.fields[index] for index in growing], settings) if growing else []
+        listed = {self._names[place]: other for place, other in self.histories.items()}
+        found = choose_features(rows, [self.fields[i] for i in growing], settings, listed) if growing else []
         for index, new in zip(growing, found, strict=True):
             own = features[index]
             if own.kind == native.VECTOR:
@@ -73,8 +88,8 @@ class Encoder:
                     )
                 continue
             added = np.setdiff1d(new.table, own.table)[: max(settings.max_categories - len(own.table), 0)]
-            features[index] = FieldVocabulary(
-                own.kind, max(own.slots, new.slots), np.union1d(own.table, added)
+            features[index] = own._replace(
+                slots=max(own.slots, new.slots), table=np.union1d(own.table, added)
             )
         return Encoder(self.fields, features)
 
@@ -148,21 +163,25 @@ class Encoder:
             "fields": np.stack([fields["kind"], fields["slots"], fields["size"]], axis=1),
             "keys": np.concatenate([*keys, np.empty(0, np.uint64)]).view(np.int64),
             "edges": self.tables.edges[: -native.SPARE],
-        }
+        } | ({"listed": fields["listed"].copy()} if self.histories else {})
 
     @classmethod
     def from_tensors(cls, fields: Sequence[Field], tensors: Mapping[str, NDArray[Any]]) -> "Encoder":
         """Raises ValueError if the tensors do not describe `fields`."""
         tables = {False: tensors["keys"].view(np.uint64), True: tensors["edges"].astype(np.float64)}
-        features = []
-        for field, (kind, slots, size) in zip(fields, tensors["fields"].tolist(), strict=True):
+        features, records = [], tensors["fields"].tolist()
+        listed = tensors.get("listed", np.full(len(fields), -1)).tolist()
+        for field, (kind, slots, size), other in zip(fields, records, listed, strict=True):
             numeric = kind not in _HASHED
             table, tables[numeric] = np.split(tables[numeric], [size])
             fits = kind in _KINDS[field.kind] and len(table) == size >= numeric and slots >= 1
+            fits &= (
+                other >= 0 and records[other][0] == native.CATEGORY if kind == native.HISTORY else other < 0
+            )
             rising = (slots == 1 or field.kind == "multi") and (table[1:] > table[:-1]).all()
             if not (fits and (slots == size if field.kind == "vector" else rising)):
                 raise ValueError(f"the encoder's table for {field.name!r} is inconsistent")
-            features.append(FieldVocabulary(kind, slots, table))
+            features.append(FieldVocabulary(kind, slots, table, other))
         return cls(fields, features)
 
     def _table(self, index: int) -> NDArray[Any]:
@@ -185,7 +204,16 @@ def _lay_out(features: Sequence[FieldVocabulary], offsets: NDArray[np.int64]) ->
         tables = keys if own.kind in _HASHED else edges
         start, first_slot = sum(map(len, tables)), records["slots"].sum()
         entry = sum(map(len, directories))
-        records[index] = own.kind, offsets[index], first_slot, own.slots, start, len(own.table), entry
+        records[index] = (
+            own.kind,
+            offsets[index],
+            first_slot,
+            own.slots,
+            start,
+            len(own.table),
+            entry,
+            own.listed,
+        )
         tables.append(own.table)
         if tables is keys:
             keys.append(np.array([native.END_OF_KEYS]))

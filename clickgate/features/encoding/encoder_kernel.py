@@ -10,20 +10,21 @@ from numpy.typing import NDArray
 from clickgate.runtime.native import arrow, cells, flat, lists
 from clickgate.runtime.native.hashing import hash_text, hash_texts, scale_to
 from clickgate.runtime.native.jit import inline, kernel, kernel_with_gil
-from clickgate.runtime.native.memory import at, on_stack, prefetch, put
+from clickgate.runtime.native.memory import at, on_stack, prefetch, put, reinterpret
 from clickgate.runtime.native.pinning import reader_of
-from clickgate.runtime.native.vectors import WIDTH, leading_below
+from clickgate.runtime.native.vectors import WIDTH, leading_below, load, store, zeros
 
 # Model files hold these numbers. Of a cell with more values than its field has slots, LAST_CATEGORIES reads
-# the last ones. Training always chooses it, but stored models may have FIRST_CATEGORIES.
-BUCKETED, LOG_SQUARED, CATEGORY, FIRST_CATEGORIES, VECTOR, LAST_CATEGORIES = range(6)
+# the last ones. Training always chooses it, but stored models may have FIRST_CATEGORIES. A HISTORY has the
+# ids of the field that it lists, newest first, and owns only its "unknown" and its "missing".
+BUCKETED, LOG_SQUARED, CATEGORY, FIRST_CATEGORIES, VECTOR, LAST_CATEGORIES, HISTORY = range(7)
 # A field's ids begin with these two; its own values follow.
 UNKNOWN, MISSING, RESERVED_IDS = 0, 1, 2
 
-FIELD = np.dtype(
-    [(name, np.int64) for name in ("kind", "first_id", "first_slot", "slots", "start", "size", "directory")]
-)
-"""`start` and `size` place a field in `keys` or `edges`, and `directory` in that array."""
+_FIELD_MEMBERS = "kind first_id first_slot slots start size directory listed"
+FIELD = np.dtype([(name, np.int64) for name in _FIELD_MEMBERS.split()])
+"""`start` and `size` place a field in `keys` or `edges`, and `directory` in that array. `listed` is the place
+of the field that a history lists, and otherwise -1."""
 
 _KEY_SCAN, _EDGE_SCAN = 4, 2 * WIDTH
 """How many keys or edges are compared at once."""
@@ -140,6 +141,16 @@ def _first_id(tables: Tables, field: Any, column: cells.Column) -> int:
 
 
 @inline
+def _finish_list(field: Any, slot: int, count: int, ids: Any, values: Any) -> None:
+    """Pad the `count` ids from `slot` on, and give them equal values. An empty list is one missing value."""
+    for spare in range(count, field.slots):
+        put(ids, slot + spare, field.first_id + MISSING)
+    count = max(count, 1)
+    for place in range(field.slots):
+        put(values, slot + place, 1 / count if place < count else 0.0)
+
+
+@inline
 def _encode_list(tables: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
     slot, count = row * ids.shape[1] + field.first_slot, 0
     texts, first, last = cells.members(column, row)
@@ -155,11 +166,20 @@ def _encode_list(tables: Any, field: Any, column: cells.Column, row: int, ids: A
         if cells.present(texts, item):
             put(ids, slot + count, _category_id(tables, field, hash_text(texts, item)))
             count += 1
-    for spare in range(count, field.slots):
-        put(ids, slot + spare, field.first_id + MISSING)
-    count = max(count, 1)
-    for place in range(field.slots):
-        put(values, slot + place, 1 / count if place < count else 0.0)
+    _finish_list(field, slot, count, ids, values)
+
+
+@inline
+def _encode_history(tables: Any, field: Any, column: cells.Column, row: int, ids: Any, values: Any) -> None:
+    slot, count, listed = row * ids.shape[1] + field.first_slot, 0, tables.fields[field.listed]
+    texts, first, item = cells.members(column, row)
+    while item > first and count < field.slots:
+        item -= 1
+        if cells.present(texts, item):
+            found = _category_id(tables, listed, hash_text(texts, item))
+            put(ids, slot + count, field.first_id + UNKNOWN if found == listed.first_id + UNKNOWN else found)
+            count += 1
+    _finish_list(field, slot, count, ids, values)
 
 
 @inline
@@ -180,13 +200,28 @@ def _encode_vector(scales: Any, field: Any, column: cells.Column, row: int, ids:
 
 
 @inline
+def _copy_words(array: Any, source: int, target: int, count: int) -> None:
+    """Copy at least WIDTH elements of four bytes. The last vector overlaps the one before it."""
+    words, like = reinterpret(array, np.float32), zeros(WIDTH)
+    for step in range(0, count, WIDTH):
+        place = min(step, count - WIDTH)
+        store(words, target + place, load(words, source + place, like))
+
+
+@inline
 def _repeat_first_row(field: Any, start: int, stop: int, ids: Any, values: Any) -> None:
-    for slot in range(field.first_slot, field.first_slot + field.slots):
+    first, slots, stride = field.first_slot, field.slots, ids.shape[1]
+    if slots >= WIDTH:
+        for row in range(start, stop):
+            _copy_words(ids, first, row * stride + first, slots)
+            _copy_words(values, first, row * stride + first, slots)
+        return
+    for slot in range(first, first + slots):
         feature, value = at(ids, slot), at(values, slot)
         for row in range(start, stop):
-            put(ids, row * ids.shape[1] + slot, feature)
+            put(ids, row * stride + slot, feature)
         for row in range(start, start if value == 1 else stop):
-            put(values, row * ids.shape[1] + slot, value)
+            put(values, row * stride + slot, value)
 
 
 @inline
@@ -205,6 +240,9 @@ def _encode_field(
     elif field.kind == LAST_CATEGORIES or field.kind == FIRST_CATEGORIES:
         for row in range(start, stop):
             _encode_list(tables, field, column, row, ids, values)
+    elif field.kind == HISTORY:
+        for row in range(start, stop):
+            _encode_history(tables, field, column, row, ids, values)
     elif field.kind == VECTOR:
         for row in range(start, stop):
             _encode_vector(tables.edges, field, column, row, ids, values)

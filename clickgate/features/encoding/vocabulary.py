@@ -1,7 +1,7 @@
 """Chooses each field's vocabulary or buckets, in one pass over the training rows and in bounded memory."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,31 @@ class FieldVocabulary(NamedTuple):
     slots: int
     table: NDArray[np.uint64] | NDArray[np.float64]
     """One sorted hash, upper edge or scale for each of the field's own ids."""
+    listed: int = -1
+    """For a history, the place of the field whose values it lists."""
+
+
+class _Lengths:
+    """Chooses the slots of a field of lists. That is all that a history needs."""
+
+    def __init__(self, settings: Encoding, listed: int = -1) -> None:
+        self._settings, self._listed = settings, listed
+        self._cells = np.zeros((settings.max_values or MOST_VALUES) + 1, np.int64)
+        """How many cells have each length."""
+
+    def add(self, cells: pl.Series) -> pl.Series:
+        """Returns the cells as far as a model may read them."""
+        cells = cells.drop_nulls().list.drop_nulls().list.tail(len(self._cells) - 1)
+        self._cells += np.bincount(cells.list.len().to_numpy(), minlength=len(self._cells))
+        return cells
+
+    def slots(self) -> int:
+        longest = int(np.flatnonzero(self._cells).max(initial=1))
+        usual = int(np.searchsorted(self._cells.cumsum(), (1 - _STRAY_LISTS) * self._cells.sum()))
+        return max(min(longest, self._settings.max_values or max(usual, _ALWAYS_READ)), 1)
+
+    def features(self, rows: int) -> FieldVocabulary:
+        return FieldVocabulary(native.HISTORY, self.slots(), np.empty(0, np.uint64), self._listed)
 
 
 class _Categories:
@@ -39,14 +64,11 @@ class _Categories:
     def __init__(self, settings: Encoding, kind: int) -> None:
         self._settings, self._kind = settings, kind
         self._keys, self._counts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._lengths = np.zeros((settings.max_values or MOST_VALUES) + 1, np.int64)
-        """How many multi-valued cells have each length."""
+        self._lengths = _Lengths(settings)
 
     def add(self, cells: pl.Series) -> None:
         if self._kind == native.LAST_CATEGORIES:
-            cells = cells.drop_nulls().list.drop_nulls().list.tail(len(self._lengths) - 1)
-            self._lengths += np.bincount(cells.list.len().to_numpy(), minlength=len(self._lengths))
-            cells = cells.explode(empty_as_null=False)
+            cells = self._lengths.add(cells).explode(empty_as_null=False)
         hashes = hash_strings(cells)
         hashes.sort()
         room = len(self._keys) + len(hashes)
@@ -64,12 +86,7 @@ class _Categories:
         if len(self._keys) > self._settings.max_categories:
             self._keep_most_frequent()
         kept = self._counts >= self._settings.min_count_for(rows)
-        return FieldVocabulary(self._kind, self._slots(), self._keys[kept])
-
-    def _slots(self) -> int:
-        longest = int(np.flatnonzero(self._lengths).max(initial=1))
-        usual = int(np.searchsorted(self._lengths.cumsum(), (1 - _STRAY_LISTS) * self._lengths.sum()))
-        return min(longest, self._settings.max_values or max(usual, _ALWAYS_READ))
+        return FieldVocabulary(self._kind, self._lengths.slots(), self._keys[kept])
 
 
 class _Numbers:
@@ -141,8 +158,14 @@ def quantile_edges(rising: NDArray[np.float64], buckets: int) -> NDArray[np.floa
     return np.array([*edges, np.inf])
 
 
-def choose_features(rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding) -> list[FieldVocabulary]:
-    counters = [_counter_for(field, settings) for field in fields]
+def choose_features(
+    rows: pl.LazyFrame, fields: Sequence[Field], settings: Encoding, listed: Mapping[str, int]
+) -> list[FieldVocabulary]:
+    """`listed` has, for each history, the place of the field that it lists."""
+    counters = [
+        _Lengths(settings, listed[field.name]) if field.name in listed else _counter_for(field, settings)
+        for field in fields
+    ]
     total = 0
     for frame in rows.select(column(field.name) for field in fields).collect_batches(chunk_size=_BATCH_ROWS):
         total += frame.height

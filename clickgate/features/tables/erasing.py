@@ -43,7 +43,13 @@ def _without(view: View, rows: pl.DataFrame, erased: Erased) -> pl.DataFrame:
         named += [
             rows[stored].alias(f.name) for f, stored in zip(view.fields, view.stored_names, strict=True)
         ]
-    rows = rows.filter(~erased.holds(pl.DataFrame(named)))
+    by_name = pl.DataFrame(named)
+    if view.rolling is None:
+        clean_fields = erased.with_clean_histories(by_name)[:, len(view.keys) :]
+        rows = rows.with_columns(
+            own.alias(name) for own, name in zip(clean_fields, view.stored_names, strict=True)
+        )
+    rows = rows.filter(~erased.holds(by_name))
     if view.recent:
         lists = rows.drop(STAMP)[:, -1]
         clean = erased.with_clean_histories(lists.to_frame(view.fields[0].name)).to_series()

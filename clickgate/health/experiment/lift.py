@@ -38,7 +38,7 @@ class Arm(Frozen):
 
 
 class Lift(Frozen):
-    """The canary's click rate over the champion's, less 1, with its 95% interval."""
+    """One click rate over the other, less 1, with its 95% interval."""
 
     value: float
     low: float

@@ -112,7 +112,7 @@ class Assessor:
         drawn, schema = traffic.sample([stream, *others], QUALITY_ROWS), reference.schema
         drawn = drawn.sample(min(drawn.height, DRIFT_ROWS), seed=0).with_columns(self._no_label)
         if tally and tally.shown:
-            drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)])
+            drawn = pl.concat([drawn, traffic.sample([stream], QUALITY_ROWS, labelled=True)], how="diagonal")
         assessment, skew = Assessment(reading), {}
         if drawn.height:
             extra = [

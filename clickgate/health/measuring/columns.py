@@ -44,7 +44,7 @@ def measure_drift(
     has_rows = rows.height >= settings.min_rows
     judged = set(names) - {*settings.ignore, schema.columns.position} if has_rows else set()
     # These move with the clock or with the volume of traffic. Coverage, skew and freshness watch them.
-    moving = schema.history_names | {name for name, derived in schema.derived.items() if derived.time}
+    moving = schema.rolling_names | {name for name, derived in schema.derived.items() if derived.time}
     steady = {name for name in judged if not schema.sources([name]) & moving}
     if reference.anonymous:  # Its users have been taken out, so only their coverage can be compared.
         steady -= {schema.columns.user}
@@ -67,7 +67,7 @@ def measure_drift(
     drifted = [name for name in names if schema.sources([name]) & changes.keys() == {name}]
 
     # Counts go missing when users are new or the feature store is down, and no caller is at fault then.
-    gone = {name for name in drifted if buckets[name].is_going_missing()} - schema.history_names
+    gone = {name for name in drifted if buckets[name].is_going_missing()} - schema.rolling_names
 
     columns = [
         ColumnReading(

@@ -47,6 +47,8 @@ class Erasure(Frozen):
     """The names under which clickgate itself stores the column, such as `_id`."""
     histories: tuple[str, ...] = ()
     """The fields that list earlier values of the column. They lose the values, and their rows stay."""
+    history_separators: dict[str, str] = {}
+    """What parts their values in rows that were stored as text, before a model read the field."""
     separator: str | None = None
     """What parts the values, if a cell of the column holds several."""
     rows: int = 0
@@ -90,7 +92,9 @@ class Erased:
         self._salt = self._erasures[0].salt if self._erasures else ""
         self._by_column: dict[tuple[str, str | None], set[str]] = {}
         self._by_history: dict[str, set[str]] = {}
+        self._separators: dict[str, str] = {}
         for erasure in self._erasures:
+            self._separators |= erasure.history_separators
             for name in (folded(erasure.column), *erasure.aliases):
                 self._by_column.setdefault((name, erasure.separator), set()).update(erasure.digests)
             for name in erasure.histories:
@@ -121,10 +125,13 @@ class Erased:
 
     def with_clean_histories(self, rows: pl.DataFrame) -> pl.DataFrame:
         for name, digests in self._by_history.items():
-            if rows.schema.get(name) == cells.TYPES["multi"]:
-                rows = rows.with_columns(
-                    without_values(rows[name], self._among(rows[name].explode(), digests))
-                )
+            if (found := rows.schema.get(name)) in (cells.TYPES["multi"], pl.String):
+                lists = rows[name]
+                if found == pl.String:
+                    members = cells.categories(pl.first(), found, self._separators.get(name, ","), (), True)
+                    lists = lists.to_frame().select(members.alias(name)).to_series()
+                if values := self._among(lists.explode(), digests):
+                    rows = rows.with_columns(without_values(lists, values))
         return rows
 
     def without(self, rows: pl.DataFrame) -> pl.DataFrame:

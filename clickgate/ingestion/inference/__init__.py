@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from clickgate.config.families import DEFAULT_FAMILY, ONLINE_FAMILY
-from clickgate.config.schema import COUNT_MEASURES, MISSING, Kind, TaskName
+from clickgate.config.schema import COUNT_MEASURES, MISSING, TaskName
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.ingestion.files import deliveries
@@ -205,7 +205,9 @@ class _Inference:
             # A repeated row would vouch for its twin, and would make a unique column look less so.
             usable &= self.rows.hash_rows().is_first_distinct()
         target = target._replace(clicks=target.clicks.filter(usable))
-        return {c.name: kinds.judge(c.filter(usable), target, self.found.decimal) for c in rows}
+        judged = {c.name: kinds.judge(c.filter(usable), target, self.found.decimal) for c in rows}
+        categories = [c for c in rows if judged[c.name].kind == "categorical"]
+        return kinds.with_histories(judged, self.rows, categories, self.found.decimal)
 
     def _choose_fields(self, target: labels.Target) -> dict[str, Judgement]:
         judged = self._judge(target)
@@ -217,14 +219,14 @@ class _Inference:
             raise InputError(f"no column is left to learn from ({reasons or 'it has no other'})")
         doubt = "{} is very strong ({}); --exclude it unless it is known before the impression"
         self.found.warnings += [doubt.format(name, one.reason) for name, one in fields.items() if one.reason]
-        by_kind = {kind: [name for name in fields if fields[name].kind == kind] for kind in get_args(Kind)}
+        categorical = [name for name in fields if fields[name].kind == "categorical"]
         for role, usual in (("user", names.USERS), ("item", names.ITEMS), ("position", names.POSITIONS)):
-            self._assign(role, filter(self._is_exact, among(by_kind["categorical"], usual)))
-        self.columns |= {kind + "s" * (kind == "vector"): found for kind, found in by_kind.items() if found}
+            self._assign(role, filter(self._is_exact, among(categorical, usual)))
+        self.columns |= kinds.sections(fields)
         separators = {name: one.separator for name, one in fields.items() if one.separator}
         if (used := set(separators.values())) - {","}:
             self.columns["multi_separator"] = separators if len(used) > 1 else used.pop()
-        texts = [self.rows[name] for name in by_kind["categorical"] if self.rows[name].dtype == pl.String]
+        texts = [self.rows[name] for name in categorical if self.rows[name].dtype == pl.String]
         if (missing := self._missing_words(texts)) != MISSING:
             self.columns["missing"] = list(missing)
         return fields

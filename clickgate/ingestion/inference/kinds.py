@@ -1,12 +1,14 @@
 """Decides whether a column holds quantities, categories or lists, or should be left out, and why."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import polars as pl
 
 from clickgate.config.schema import RESERVED, Kind
 from clickgate.ingestion.inference import leaks, lists
+from clickgate.ingestion.inference.histories import listed_column
 from clickgate.ingestion.inference.labels import Target
 from clickgate.ingestion.inference.sample import as_categories
 from clickgate.ingestion.values import names, numbers, numerals
@@ -25,6 +27,8 @@ class Judgement(NamedTuple):
     separator: str | None = None
     is_outcome: bool = False
     """It is left out as something that follows the impression, so it could be an objective."""
+    listed: str | None = None
+    """For a history, the column whose values it lists."""
 
 
 def judge(column: pl.Series, target: Target, decimal: str) -> Judgement:
@@ -45,6 +49,42 @@ def judge(column: pl.Series, target: Target, decimal: str) -> Judgement:
     if found.kind and has(name, names.PREDICTION):
         return Judgement(None, "its name marks it as a model's output")
     return found
+
+
+def with_histories(
+    judged: dict[str, Judgement], rows: pl.DataFrame, categories: Sequence[pl.Series], decimal: str
+) -> dict[str, Judgement]:
+    """`judged`, with the lists of the values of one of `categories` marked, whatever their names suggest."""
+    found = dict(judged)
+    for name in (
+        name for name, one in judged.items() if one.kind in ("multi", None) and name not in RESERVED
+    ):
+        own = judged[name] if judged[name].kind else _list_kind(rows[name], decimal) or _rare_ids(rows[name])
+        if own and own.kind == "multi" and (listed := listed_column(rows[name], own.separator, categories)):
+            found[name] = own._replace(listed=listed)
+    return found
+
+
+def _rare_ids(column: pl.Series) -> Judgement | None:
+    """Ids that seldom recur show that they are a list only by being another column's."""
+    marks = (
+        mark
+        for mark in ",|;"
+        if column.dtype == pl.String and lists.mostly(column, f"[{mark}].+[{mark}]", 0.1)
+    )
+    return next((Judgement("multi", separator=mark) for mark in marks), None)
+
+
+def sections(fields: dict[str, Judgement]) -> dict[str, Any]:
+    """The settings that list these fields by their kind."""
+    found: dict[str, Any] = {
+        kind + "s" * (kind == "vector"): [
+            n for n, one in fields.items() if one.kind == kind and not one.listed
+        ]
+        for kind in get_args(Kind)
+    }
+    found["histories"] = {name: one.listed for name, one in fields.items() if one.listed}
+    return {section: own for section, own in found.items() if own}
 
 
 def _has_fractions(column: pl.Series, decimal: str) -> bool:

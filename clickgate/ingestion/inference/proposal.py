@@ -16,6 +16,7 @@ _COMMENTS = {
     "columns.id": "Rows with an id that is already stored are duplicates, so it must be unique across files.",
     "columns.weight": "How much each row counts. If it describes the item, list it under numeric instead.",
     "columns.position": "Trained on, and held fixed when serving.",
+    "columns.histories": "Earlier values of that field, oldest first. Any other list goes under multi.",
     "columns.sparse": "name:value pairs without fields, which only fm-ftrl reads.",
     "columns.missing": "Words that stand for no category. NA, if it is not listed, is one like any other.",
     "objectives": "The same model predicts these too. Set `rank_by` to order /rank by a blend of them.",

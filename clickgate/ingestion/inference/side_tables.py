@@ -1,12 +1,12 @@
 """Finds the column that joins a side table to the log, and what its others hold, for `init --entity`."""
 
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import polars as pl
 
 from clickgate.config.loading import validate_config
-from clickgate.config.schema import COUNT_MEASURES, Kind
+from clickgate.config.schema import COUNT_MEASURES
 from clickgate.config.source import Source
 from clickgate.errors import InputError
 from clickgate.ingestion.files import deliveries
@@ -71,9 +71,12 @@ def _entity(
         entity["time"] = dated[0]
     decimal = table.source.decimal or lists.decimal_mark(rows, table.rows[[LINE, TEXT]])
     no_labels = Target("binary", "", pl.zeros(rows.height, pl.Int8, eager=True))
+    own = (column for column in rows if column.name not in (key, entity.get("time")))
+    categories = [log.rows[name] for name in settings["columns"].get("categorical", ())]
+    every = {column.name: kinds.judge(column, no_labels, decimal) for column in own}
     fields, left_out = {}, {}
-    for column in (column for column in rows if column.name not in (key, entity.get("time"))):
-        judged = kinds.judge(column, no_labels, decimal)
+    for name, judged in kinds.with_histories(every, rows, categories, decimal).items():
+        column = rows[name]
         if folded(column.name) in taken:
             left_out[column.name] = "the log or another side table has a column of that name"
         elif clocks.of_column(column, table, is_given=False) and judged.kind != "numeric":
@@ -84,9 +87,7 @@ def _entity(
             fields[column.name] = judged
     if not fields:
         raise InputError(f"it has no column to learn from ({'; '.join(map(': '.join, left_out.items()))})")
-    for kind in get_args(Kind):
-        if found := [column for column, judged in fields.items() if judged.kind == kind]:
-            entity[kind + "s" * (kind == "vector")] = found
+    entity |= kinds.sections(fields)
     return entity, {n: one.separator or "," for n, one in fields.items() if one.kind == "multi"}, left_out
 
 
@@ -105,10 +106,16 @@ def _key(rows: pl.DataFrame, log: Sample, settings: dict[str, Any], taken: dict[
 
 
 def _side_fields(settings: dict[str, Any]) -> list[str]:
-    lists_of_names = (one for entity in settings.get("entities", {}).values() for one in entity.values())
-    return [name for names in lists_of_names if isinstance(names, list) for name in names]
+    entities = settings.get("entities", {}).values()
+    listed = (
+        one
+        for entity in entities
+        for key, one in entity.items()
+        if isinstance(one, list) or key == "histories"
+    )
+    return [name for names in listed for name in names]
 
 
 def _multis(settings: dict[str, Any]) -> list[str]:
     sections = (settings["columns"], *settings.get("entities", {}).values())
-    return [name for section in sections for name in section.get("multi", ())]
+    return [name for section in sections for key in ("multi", "histories") for name in section.get(key, ())]

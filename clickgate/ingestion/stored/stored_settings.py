@@ -40,7 +40,7 @@ def today(config: Config, kind: str) -> Settings:
     columns, entity = config.columns, config.entities.get(kind.removeprefix(_SIDE_TABLE))
     settings: Settings
     if kind in _LOGS:
-        time, multi = columns.time, columns.multi
+        time, multi = columns.time, columns.multi or columns.histories
         predicts_clicks = objectives_of(config.log_schema).main.task.predicts_clicks
         settings = {
             "task": config.task,
@@ -51,7 +51,7 @@ def today(config: Config, kind: str) -> Settings:
             "clicks.negative_rate": config.clicks.negative_rate if predicts_clicks else None,
         }
     elif kind.startswith(_SIDE_TABLE) and entity is not None:
-        time, multi, name = entity.time, entity.multi, kind.removeprefix(_SIDE_TABLE)
+        time, multi, name = entity.time, entity.multi or entity.histories, kind.removeprefix(_SIDE_TABLE)
         key = list(entity.keys) if entity.keys[1:] else entity.keys[0]
         settings = {f"entities.{name}.key": key, f"entities.{name}.time": time}
     elif follows_impressions(kind):

@@ -68,6 +68,8 @@ _OUTCOME = _any("""clicks? clicked ^isclick$ ^clk$ ^target$ conversions? convert
     playtime watchtime revenue label outcome reward long_view profile_enter add(ed)?_to_cart
     (play|watch|view|read)_(time|duration|ratio)""")
 _RESPONSE = _any("response responded tap(ped)? open(ed)? install engaged buy sold subscribed accepted fraud")
+EARLIER = _any(r"past prev previous prior last recent hist history historical seq sequence \w+ed")
+"""A list of this name may hold what came before the row, as `hist_items` and `viewed` do."""
 _HISTORY = _any(r"""past prev previous prior last recent hist history historical avg mean total num count cnt
     rate user item \d+[dhw] seq sequence list ids""")
 _NO_COUNT = f"{_HISTORY}|{_any('per share id time unique cost value type')}"

@@ -76,7 +76,7 @@ def label(served: Traffic, held: Collection[int] | None = None) -> None:
     matching.match(own, database, real)
     database.run(
         f"""
-        CREATE TABLE shown AS SELECT served.*, (in_time IS TRUE)::FLOAT AS _label, {_SLOT} AS slot
+        CREATE TABLE shown AS SELECT served.*, (in_time IS TRUE)::FLOAT AS _label, _position, {_SLOT} AS slot
         FROM served LEFT JOIN found USING (_place)
         WHERE events IS NOT NULL OR (_role != 'shadow' AND _route = 'predict' AND $presumed)
         """,

@@ -21,6 +21,7 @@ from clickgate.ingestion.stored.unread import UNREAD
 from clickgate.ingestion.values.cells import TIME_TYPE, column, conform
 from clickgate.labels.database import FRAME_ROWS, Database, clear_spilled, combined
 from clickgate.labels.gaps import EPOCH
+from clickgate.labels.positions import placed
 from clickgate.storage import partitions
 from clickgate.storage.frame_size import bytes_in_memory
 from clickgate.storage.ledger import Ledger
@@ -29,6 +30,10 @@ from clickgate.storage.stores import Storage
 
 VERSION, ROLE, ROUTE, DEGRADED, FEATURE_AGE = "_version", "_role", "_route", "_degraded", "_feature_age"
 UNIT = "_unit"
+PROPENSITY = "_propensity"
+DRAW, CHANCE, VALUE, MULTIPLIER, RETURNED = "_draw", "_chance", "_value", "_multiplier", "_returned"
+"""Only the partitions of requests that explored have these columns. They hold every candidate of a request,
+under one `DRAW`, and those that were not `RETURNED` are no traffic."""
 SERVED = "_served"
 """The column of the time that decides a row's window."""
 PRESUMED = "_presumed"
@@ -96,11 +101,11 @@ class Traffic:
         """Keys of `streams`, spread evenly over the log: all of them, or between `rows` and twice as many.
 
         Rows scored without some features are left out, or its outage would pass for drift.
-        `labelled` takes only those in the table `shown`, and adds their `_label`.
+        `labelled` takes only those in the table `shown`, and adds their `_label` and `_position`.
         """
         wanted = f"""
             SELECT *, _place // {BLOCK_ROWS} AS block
-            FROM served {"JOIN (SELECT _id, _label FROM shown) USING (_id)" if labelled else ""}
+            FROM served {"JOIN (SELECT _id, _label, _position FROM shown) USING (_id)" if labelled else ""}
             WHERE NOT _degraded AND list_contains($streams, _role || ' ' || _version)
         """
         names = [f"{stream.role} {stream.version}" for stream in streams]
@@ -118,32 +123,44 @@ class Traffic:
     def with_features(
         self, keys: pl.DataFrame, schema: Schema, fields: Sequence[Field], most_bytes: int | None = None
     ) -> pl.DataFrame:
-        """One or more rows of keys, in the log's order, with `fields` as they were served, and `UNREAD`.
+        return with_features(self.storage, self.stored, keys, schema, fields, most_bytes)
 
-        A field that the serving version did not read is taken from what the request sent.
-        If the rows would take over `most_bytes`, only a random share of them is given.
-        """
-        keys, place = keys.sort(PLACE), pl.col(PLACE)
-        runs = keys.with_columns(_run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
-        features, size, step = [], 0, 1
-        for _, run in runs.group_by("_run", maintain_order=True):
-            index, first = divmod(run.item(0, PLACE), PLACES)
-            wanted = run[PLACE] - run.item(0, PLACE)
-            scan = partitions.scan(self.storage, self.stored[index])
-            found = scan.collect_schema()
-            pairs = pl.col(UNREAD) if UNREAD in found else pl.lit(None, unread.PAIRS).alias(UNREAD)
-            scan = scan.select(ID, pairs, *(column(field.name) for field in fields if field.name in found))
-            rows = scan.slice(first, wanted[-1] + 1).collect()[wanted]
-            if new := [field for field in fields if field.name not in found]:
-                rows = rows.with_columns(unread.unpacked(rows[UNREAD], [field.name for field in new]))
-                rows = rows.with_columns(conform(rows.schema, new, schema))
-            rows = rows.select(UNREAD, *conform(rows.schema, fields, schema, stored=True))
-            features.append(run.drop("_run").hstack(rows).filter(place.hash() % step == 0))
-            if most_bytes and (size := size + bytes_in_memory(features[-1])) > most_bytes:
-                step *= 2
-                features = [some.filter(place.hash() % step == 0) for some in features]
-                size = sum(map(bytes_in_memory, features))
-        return pl.concat(features)
+
+def with_features(
+    storage: Storage,
+    stored: Sequence[Partition],
+    keys: pl.DataFrame,
+    schema: Schema,
+    fields: Sequence[Field],
+    most_bytes: int | None = None,
+) -> pl.DataFrame:
+    """One or more rows of keys, in the log's order, with `fields` as they were served, and `UNREAD`.
+
+    A field that the serving version did not read is taken from what the request sent.
+    A position that the keys bring replaces the request's.
+    If the rows would take over `most_bytes`, only a random share of them is given.
+    """
+    keys, place = keys.sort(PLACE), pl.col(PLACE)
+    runs = keys.with_columns(_run=(place.diff().fill_null(0) > BLOCK_ROWS).cum_sum())
+    features, size, step = [], 0, 1
+    for _, run in runs.group_by("_run", maintain_order=True):
+        index, first = divmod(run.item(0, PLACE), PLACES)
+        wanted = run[PLACE] - run.item(0, PLACE)
+        scan = partitions.scan(storage, stored[index])
+        found = scan.collect_schema()
+        pairs = pl.col(UNREAD) if UNREAD in found else pl.lit(None, unread.PAIRS).alias(UNREAD)
+        scan = scan.select(ID, pairs, *(column(field.name) for field in fields if field.name in found))
+        rows = scan.slice(first, wanted[-1] + 1).collect()[wanted]
+        if new := [field for field in fields if field.name not in found]:
+            rows = rows.with_columns(unread.unpacked(rows[UNREAD], [field.name for field in new]))
+            rows = rows.with_columns(conform(rows.schema, new, schema))
+        rows = rows.select(UNREAD, *conform(rows.schema, fields, schema, stored=True))
+        features.append(run.drop("_run").hstack(rows).filter(place.hash() % step == 0))
+        if most_bytes and (size := size + bytes_in_memory(features[-1])) > most_bytes:
+            step *= 2
+            features = [some.filter(place.hash() % step == 0) for some in features]
+            size = sum(map(bytes_in_memory, features))
+    return placed(pl.concat(features), schema)
 
 
 @contextmanager
@@ -201,8 +218,9 @@ def keys(storage: Storage, config: Config, stored: Sequence[Partition]) -> Itera
     def of_partition(index: int, partition: Partition) -> pl.DataFrame:
         scan = partitions.scan(storage, partition)
         noted = (pl.col(name).cast(kind) for name, kind in _STORED_KEYS.items())
-        rows = scan.select(*noted, partitions.logged_at(partition, scan.collect_schema()))
-        return rows.with_columns((pl.int_range(pl.len()) + index * PLACES).alias(PLACE)).collect()
+        found, place = scan.collect_schema(), (pl.int_range(pl.len()) + index * PLACES).alias(PLACE)
+        rows = scan.with_columns(place).filter(RETURNED if RETURNED in found else True)
+        return rows.select(*noted, partitions.logged_at(partition, found), PLACE).collect()
 
     window, wait = config.monitoring.window, config.clicks.wait
     time, written = pl.col(TIME), pl.col(LOGGED)

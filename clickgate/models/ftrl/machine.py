@@ -101,7 +101,9 @@ class FactorizationMachine:
         if not (np.isfinite(rows).all() and np.isfinite(bias)):
             raise ClickgateError("FTRL's weights overflowed. Scale sparse values down, or lower its alphas.")
         centre, spread = self._target
-        return HashedWeights(centre + spread * bias, spread, slots, rows, self._machine.unknown[:, 0].copy())
+        roots = self._machine.cells[self._numbers[slots] - 1, 2 * self._machine.width - 1]
+        unknown = self._machine.unknown[:, 0].copy()
+        return HashedWeights(centre + spread * bias, spread, slots, rows, unknown, roots**2)
 
     def write(self, path: Path, shift: float) -> None:
         """Write the compiled model, with `shift` added to its outputs. It holds only the non-zero weights."""

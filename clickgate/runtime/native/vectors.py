@@ -3,6 +3,7 @@
 A function that takes `like` makes a vector with as many lanes as that one.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ WIDTH = 16 if "+avx512f" in _FEATURES else 8
 
 WIDEST = 16
 _INT32 = ir.IntType(32)
+_POWER_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(6)]
 
 
 class Vector(types.Type):
@@ -224,6 +226,30 @@ def where_positive(_: Any, a: Any, b: Any) -> Any:
 def root(_: Any, vector: Any) -> Any:
     name = f"llvm.sqrt.v{vector.lanes}f32"
     return _operation(vector(vector), lambda builder, x: call_llvm(builder, name, x.type, x))
+
+
+@intrinsic
+def exp2(_: Any, vector: Any) -> Any:
+    """2 to the power of lanes that are not above 0, to a relative 3e-6. Below -60 it gives 2⁻⁶⁰."""
+
+    def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        def constant(value: float) -> ir.Value:
+            return _same_in_every_lane(builder, value, x)
+
+        x = builder.select(builder.fcmp_ordered(">", x, constant(-60)), x, constant(-60))
+        # Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+        rounder = constant(1.5 * 2**23 + 127)
+        rounded = builder.fadd(x, rounder)
+        rest, series = builder.fsub(x, builder.fsub(rounded, rounder)), constant(_POWER_SERIES[-1])
+        for term in _POWER_SERIES[-2::-1]:
+            series = call_llvm(
+                builder, f"llvm.fmuladd.v{vector.lanes}f32", x.type, series, rest, constant(term)
+            )
+        bits = builder.bitcast(rounded, ir.VectorType(_INT32, vector.lanes))
+        power = builder.bitcast(builder.shl(bits, _same_in_every_lane(builder, 23, bits)), x.type)
+        return builder.fmul(series, power)
+
+    return _operation(vector(vector), emit)
 
 
 @intrinsic

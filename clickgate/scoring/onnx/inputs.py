@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.features.encoding.encoder_kernel import (
+    FIRST_CATEGORIES,
     LARGEST_VALUE,
-    LAST_CATEGORIES,
     LOG_SQUARED,
     MISSING,
     RESERVED_IDS,
@@ -52,8 +52,10 @@ def encoded(
         elif kind == "multi":
             blanks = graph.add("Expand", np.full((1, slots[index]), "", object), one_a_row)
             padded = graph.add("Concat", raw[name], blanks, axis=1)
-            listed = _category(graph, padded, categories[name], missing)
-            if kinds[index] == LAST_CATEGORIES:  # a mean does not depend on the order, so read backwards
+            owner = encoder.histories.get(index, index)
+            shift = int(encoder.offsets[owner] - encoder.offsets[index])
+            listed = _category(graph, padded, categories[encoder.fields[owner].name], missing, shift)
+            if kinds[index] != FIRST_CATEGORIES:  # A history is read newest first, and a mean in any order.
                 listed = graph.add("Slice", listed, [-1], [np.iinfo(np.int64).min], [1], [-1])
             fields.append(_first_present(graph, listed, slots[index]))
         else:
@@ -101,12 +103,15 @@ def _vector(graph: Graph, numbers: str, scales: np.ndarray) -> Slots:
     return ids, graph.add("Where", is_whole, scaled, np.eye(1, len(scales), dtype=np.float32))
 
 
-def _category(graph: Graph, texts: str, known: list[str], missing: Sequence[str]) -> str:
-    """Each text's id. As in `cells.category`, " 7", "7" and "7.0" are one value, as are "True" and "true"."""
+def _category(graph: Graph, texts: str, known: list[str], missing: Sequence[str], shift: int = 0) -> str:
+    """Each text's id. As in `cells.category`, " 7", "7" and "7.0" are one value, as are "True" and "true".
+
+    `shift` leads from a history's own ids to those of the field that it lists.
+    """
     trimmed = _first_part(graph, texts, maxsplit=0)
     is_whole = graph.add("RegexFullMatch", trimmed, pattern=r"-?\d+\.0+")
     plain = graph.add("Where", is_whole, _first_part(graph, trimmed, delimiter=".", maxsplit=1), trimmed)
-    ids = {text: RESERVED_IDS + place for place, text in enumerate(known)}
+    ids = {text: shift + RESERVED_IDS + place for place, text in enumerate(known)}
     ids |= {text: ids.get(text.lower(), UNKNOWN) for text in BOOLEANS} | dict.fromkeys(
         ["", *missing], MISSING
     )

@@ -25,9 +25,10 @@ def _deepfwfm(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values
     """The logit, as the native kernel computes it. Compiling has already dropped the dead neurons."""
     cells = table.unpacked(section("table", tensors), encoder.feature_count)
     slots = graph.add("Cast", graph.add("Gather", cells, ids), to=TensorProto.FLOAT)
-    slots = graph.add(
-        "Mul", graph.add("Mul", slots, tensors["table.scales"]), graph.add("Unsqueeze", values, [2])
-    )
+    slots = graph.add("Mul", slots, tensors["table.scales"])
+    if encoder.histories:
+        values = _attended(graph, tensors, encoder, slots, values)
+    slots = graph.add("Mul", slots, graph.add("Unsqueeze", values, [2]))
     fields = slots
     if len(encoder.slot_fields) > len(encoder.fields):
         fields = graph.add(
@@ -48,6 +49,25 @@ def _deepfwfm(graph: Graph, tensors: Tensors, encoder: Encoder, ids: str, values
     if "output" in tensors:
         terms.append(graph.add("MatMul", state, tensors["output"].T))
     return str(graph.add("Sum", *terms))
+
+
+def _attended(graph: Graph, tensors: Tensors, encoder: Encoder, slots: str, values: str) -> str:
+    """`values`, with the shares that attention gives in each history's slots. See `models/attention.py`."""
+    embeddings, parts, done = graph.add("Slice", slots, [0], tensors["embedding_size"], [2]), list[str](), 0
+    for (field, listed), (sharpness, decay) in zip(
+        encoder.histories.items(), tensors["attention"], strict=True
+    ):
+        own, candidate = (np.flatnonzero(encoder.slot_fields == one) for one in (field, listed))
+        products = graph.add("Mul", *(graph.add("Gather", embeddings, at, axis=1) for at in (own, candidate)))
+        likeness = graph.add("ReduceSum", products, [2], keepdims=0)
+        recency = -decay * np.log1p(np.arange(len(own), dtype=np.float32))
+        logits = graph.add("Add", graph.add("Mul", likeness, sharpness), recency)
+        is_item = graph.add("Greater", graph.add("Gather", values, own, axis=1), np.float32(0))
+        shares = graph.add("Softmax", graph.add("Where", is_item, logits, np.float32(-np.inf)), axis=1)
+        parts += graph.add("Slice", values, [done], own[:1], [1]), shares
+        done = own[-1] + 1
+    rest = graph.add("Slice", values, [done], [len(encoder.slot_fields)], [1])
+    return str(graph.add("Concat", *parts, rest, axis=1))
 
 
 def _drop_dead_neurons(model: onnx.ModelProto) -> None:

@@ -104,7 +104,7 @@ def catch_up(
     model: Trained, sparsity: Mapping[str, float], dataset: Dataset, part: Part, config: Config, folder: Path
 ) -> Trained:
     """A copy of `model` that has also learned `part`. `folder` is for scratch files."""
-    earlier_rows = round(float(model.evidence["counts"][: model.encoder.offsets[1]].sum(dtype=np.float64)))
+    earlier_rows = _rows_learned(model)
     model = _with_new_values(model, dataset, part, config)
     network = model.network.to(choose_device(config.training.device))
     with encoding_to_disk(model.encoder, model.objectives, folder) as encode:
@@ -126,6 +126,13 @@ def catch_up(
             round_tables(network, model.precision)
     network.cpu().eval()
     return replace(model, evidence=evidence_of(trainer, linear))
+
+
+def _rows_learned(model: Trained) -> int:
+    """Each row has counted once in most fields, and more often in a list or in what a history lists."""
+    offsets = model.encoder.offsets
+    by_field = np.add.reduceat(model.evidence["counts"][: offsets[-1]], offsets[:-1], dtype=np.float64)
+    return round(np.delete(by_field, list(model.encoder.histories)).min())
 
 
 def _rows_beside(dataset: Dataset, part: Part) -> pl.DataFrame:

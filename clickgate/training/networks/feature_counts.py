@@ -1,4 +1,4 @@
-"""How often each feature occurs in the training rows, and which features are a number's buckets."""
+"""How often each feature occurs in the training rows, and which features get a penalty of their own."""
 
 from dataclasses import dataclass
 
@@ -21,8 +21,11 @@ class FeatureCounts:
     """How often each row of the tables occurs in an epoch."""
     buckets: tuple[slice, ...]
     """The ids of each number's buckets, in rising order."""
+    listed: tuple[slice, ...]
+    """The ids of each field that a history lists."""
 
     @classmethod
+    @torch.no_grad()
     def of(cls, network: Network, encoder: Encoder, rows: EncodedRows, ranks: Ranks) -> "FeatureCounts":
         device = network.bias.device
         counts = np.zeros(len(next(iter(network.named_tables().values())).weight), np.int64)
@@ -33,7 +36,11 @@ class FeatureCounts:
         ranks.sum_in_place([total])
         numeric = np.array([field.kind == "numeric" for field in encoder.fields])
         edges = zip(encoder.missing_ids[numeric] + 1, encoder.offsets[1:][numeric], strict=True)
-        return cls(counts=total.float(), buckets=tuple(slice(int(first), int(end)) for first, end in edges))
+        return cls(
+            counts=total.float(),
+            buckets=tuple(slice(int(first), int(end)) for first, end in edges),
+            listed=tuple(slice(*encoder.offsets[f : f + 2]) for f in set(encoder.histories.values())),
+        )
 
     def neighbours(self) -> Tensor:
         """Each bucket that has another above it."""

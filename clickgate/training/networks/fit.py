@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
+import polars as pl
 import torch
+from numpy.typing import NDArray
 
 from clickgate.config import Config
 from clickgate.features.encoding.encoder import Encoder
+from clickgate.ingestion.values.cells import column
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
+from clickgate.models.parts import FieldPairs
 from clickgate.models.weights import Trained, load
-from clickgate.objectives import objectives_of
+from clickgate.objectives import by_objective, objectives_of
+from clickgate.objectives.metrics import grouped_auc
 from clickgate.storage.manifest import CURVE_FILE, DENSE_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks import torchrun
@@ -19,12 +27,26 @@ from clickgate.training.networks.checkpoint import checkpoint_for
 from clickgate.training.networks.epochs import Epochs
 from clickgate.training.networks.evidence import evidence_of
 from clickgate.training.networks.linear.linear_term import fit_linear_term
+from clickgate.training.networks.linear.priors import LinearEvidence
 from clickgate.training.networks.loss import losses_for
+from clickgate.training.networks.ordering import visits_of
 from clickgate.training.networks.ranks import Ranks
 from clickgate.training.networks.recipe import embedding_size, neurons_to_train, recipe_for
 from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
 from clickgate.training.networks.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.training.networks.warm_start import copy_weights
+
+_HISTORY_STRENGTH = 2.0
+"""The first strength of a history's pair with its candidate. At first each item has only a small share of the
+history, and under a usual strength the penalty would wear the embeddings away before they told anything."""
+
+
+class _Run(NamedTuple):
+    trainer: Trainer
+    linear: LinearEvidence | None
+    epochs: Epochs
+    outputs: NDArray[np.float32]
+    """Those of the best epoch's network for the validation rows."""
 
 
 def fit(
@@ -44,24 +66,31 @@ def fit(
     ranks = Ranks.current()
     if ranks.size < config.training.ranks:
         return dict(torchrun.launch("fit", dataset, config, out, start_from, checkpoints))
-    encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding)
+    # A family without embeddings reads a history as it reads any other list.
+    histories = dataset.schema.histories if FAMILIES[config.model].embedded else {}
+    encoder = Encoder.fit(dataset.scan("train"), dataset.schema.fields, config.encoding, histories)
     with encoding_to_disk(encoder, dataset.objectives, out) as encode:
         train, validation = encode(ranks.share(dataset.frames("train"))), encode(dataset.frames("validation"))
-        trainer = new_trainer(config, encoder, train, dataset.summary.train_rows)
-        network = trainer.network
-        warm = start_from is not None and copy_weights(network, encoder, load(start_from))
-        for mlp in trainer.mlps:
-            widths = [neurons_to_train(config, dataset.summary.train_rows, width) for width in mlp.widths]
-            (mlp.revive_neurons if warm else mlp.keep_neurons)(widths)
-        if warm:
-            ranks.log("Starting from an earlier model's weights")
-        elif start_from:
-            ranks.log("The champion has other columns or another shape, so training starts afresh")
-        linear = fit_linear_term(trainer, encoder, out, warm=warm)
-        epochs = Epochs(trainer, validation, checkpoint_for(checkpoints, "fit", dataset, config, start_from))
-        epochs.run(watch)
-        ranks.check_weights_equal(network)
-        outputs = outputs_of(epochs.best, validation)
+
+        def run_on(rows: EncodedRows, name: str, watch: Callable[[float], None] | None) -> _Run:
+            trainer = new_trainer(config, encoder, rows, dataset.summary.train_rows)
+            warm = _start(trainer, encoder, config, dataset, start_from)
+            linear = fit_linear_term(trainer, encoder, out, warm=warm)
+            epochs = Epochs(
+                trainer, validation, checkpoint_for(checkpoints, name, dataset, config, start_from)
+            )
+            epochs.run(watch)
+            ranks.check_weights_equal(trainer.network)
+            return _Run(trainer, linear, epochs, outputs_of(epochs.best, validation))
+
+        kept, facts = run_on(train, "fit", watch), {}
+        if config.gate.measure == "grouped_auc":
+            ranks.log("Training again, with a loss on the order of the rows of each user's visit")
+            visits = visits_of(ranks.share(dataset.frames("train")), dataset.schema)
+            ordered = run_on(replace(train, visits=visits), "fit-ordered", None)
+            wins = _ordering_wins(ordered, kept, validation, dataset, config.gate.entropy_margin / 2)
+            kept, facts = ordered if wins else kept, {"ordering_loss": float(wins)}
+    trainer, linear, epochs, outputs = kept
     calibrate(epochs.best, trainer.losses, validation, outputs)
     loss, rows, main_outputs = trainer.losses.each(validation, outputs)[0]
     if ranks.is_first:
@@ -69,11 +98,53 @@ def fit(
         Trained(epochs.best, dataset.schema, encoder, evidence=evidence_of(trainer, linear)).save(
             out / DENSE_WEIGHTS_FILE
         )
+    facts |= {"ranks": ranks.size, "bytes_a_step": trainer.sent_bytes} if ranks.size > 1 else {}
     return {
         f"dense_{loss.task.metric.lower()}": loss.metric(rows, main_outputs),
         "best_epoch": epochs.progress.best_epoch,
         "features": encoder.feature_count,
-    } | ({"ranks": ranks.size, "bytes_a_step": trainer.sent_bytes} if ranks.size > 1 else {})
+    } | facts
+
+
+def _start(
+    trainer: Trainer, encoder: Encoder, config: Config, dataset: Dataset, start_from: Path | None
+) -> bool:
+    """Give the network its first weights and neurons. Returns whether they are an earlier model's."""
+    warm = start_from is not None and copy_weights(trainer.network, encoder, load(start_from))
+    for mlp in trainer.mlps:
+        widths = [neurons_to_train(config, dataset.summary.train_rows, width) for width in mlp.widths]
+        (mlp.revive_neurons if warm else mlp.keep_neurons)(widths)
+    if warm:
+        trainer.ranks.log("Starting from an earlier model's weights")
+    elif start_from:
+        trainer.ranks.log("The champion has other columns or another shape, so training starts afresh")
+    return warm
+
+
+def _ordering_wins(
+    ordered: _Run, plain: _Run, validation: EncodedRows, dataset: Dataset, margin: float
+) -> bool:
+    """It must order better within visits and within users. Its log loss may rise by the share `margin`."""
+    rows, user = validation.by_objective()[0], str(dataset.schema.columns.user)
+    visits = visits_of(dataset.frames("validation"), dataset.schema)
+    users = dataset.scan("validation").select(column(user)).collect().to_series()
+    groupings = pl.Series(visits).replace(0, None), users
+    ours, theirs = (
+        np.array(
+            [grouped_auc(rows.targets, by_objective(run.outputs)[0], rows.weights, by) for by in groupings]
+        )
+        for run in (ordered, plain)
+    )
+    (by_visit, by_user), loss = ours - theirs, plain.trainer.losses.main
+    own, other = (
+        loss.mean(rows, loss.centred(rows, by_objective(run.outputs)[0])) for run in (ordered, plain)
+    )
+    wins = bool(by_visit > 0 and by_user > 0 and own < other * (1 + margin))
+    ordered.trainer.ranks.log(
+        f"That model is {'kept' if wins else 'dropped'}: its validation AUC is {by_visit:+.4f} by visit "
+        f"and {by_user:+.4f} by user, and its log loss {own / other - 1:+.2%}"
+    )
+    return ordered.trainer.ranks.broadcast(wins)
 
 
 def new_network(config: Config, encoder: Encoder) -> Network:
@@ -82,11 +153,16 @@ def new_network(config: Config, encoder: Encoder) -> Network:
         offsets=tuple(map(int, encoder.offsets)),
         slot_fields=tuple(map(int, encoder.slot_fields)),
         embedding_size=embedding_size(config, len(encoder.fields), encoder.feature_count),
+        histories=encoder.histories,
         objectives=len(config.objective_names),
         **config.training.model_dump(include=set(Shape.model_fields) - {"embedding_size"}),
     )
     torch.manual_seed(config.seed % 2**32)
-    return FAMILIES[config.model](shape)
+    network = FAMILIES[config.model](shape)
+    if isinstance(pairs := getattr(network, "pairs", None), FieldPairs):
+        for history, listed in shape.histories.items():
+            pairs.set_strength(history, listed, _HISTORY_STRENGTH)
+    return network
 
 
 def new_trainer(config: Config, encoder: Encoder, train: EncodedRows, total_rows: int) -> Trainer:

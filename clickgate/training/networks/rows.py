@@ -20,6 +20,7 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.objectives import Objectives
 from clickgate.objectives.maturity import label_so_far, maturity
 from clickgate.runtime.threads import in_parallel
+from clickgate.training.networks.ordering import in_runs
 
 CHUNK_ROWS = 262_144
 """Chunks follow each other in time, so that the newest rows are learned last. Each is shuffled within."""
@@ -33,9 +34,10 @@ class Batch:
     targets: Tensor
     weights: Tensor
     maturity: Tensor | None = None
+    visits: Tensor | None = None
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(*(tensor.to(device) for tensor in vars(self).values() if tensor is not None))
+        return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items() if tensor is not None})
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class EncodedRows:
     """For several objectives, the share of each target that is known (see `objectives/maturity.py`)."""
     parents: tuple[int | None, ...] = ()
     """For each of several objectives, the place of the one that it can only follow."""
+    visits: NDArray[np.int64] | None = None
+    """With each row's visit, training also learns the order within it. See `ordering.py`."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -83,7 +87,10 @@ class EncodedRows:
             steps = math.ceil(len(chunk) / batch_size)
             if skip < steps:
                 records = self._read(chunk)
-                order = np.random.default_rng([seed % 2**32, turn]).permutation(len(chunk))
+                random = np.random.default_rng([seed % 2**32, turn])
+                order = random.permutation(len(chunk))
+                if self.visits is not None:
+                    order = in_runs(order, self.visits[chunk.start : chunk.stop], random)
                 for picked in np.array_split(order, steps)[skip:]:
                     yield self._batch(records, chunk, picked)
             skip = max(skip - steps, 0)
@@ -101,8 +108,11 @@ class EncodedRows:
         both = records.take(picked, axis=0)
         ids, values = both[:, 0].copy(), both[:, 1].view(np.float32).copy()
         arrays = ids, values, self.targets[rows.start + picked], self.weights[rows.start + picked]
-        known = () if self.maturity is None else [self.maturity[rows.start + picked]]
-        return Batch(*map(torch.from_numpy, (*arrays, *known)))
+        more = (
+            None if own is None else torch.from_numpy(own[rows.start + picked])
+            for own in (self.maturity, self.visits)
+        )
+        return Batch(*map(torch.from_numpy, arrays), *more)
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from clickgate.training.networks.feature_counts import FeatureCounts
 from clickgate.training.networks.loss import Losses
 from clickgate.training.networks.optimisers.adam import Adam
 from clickgate.training.networks.optimisers.row_optimiser import DenseAdam, RowAdagrad, TableOptimiser
+from clickgate.training.networks.ordering import pair_slopes
 from clickgate.training.networks.ranks import Ranks
 from clickgate.training.networks.recipe import Recipe
 from clickgate.training.networks.rows import Batch, EncodedRows
@@ -66,6 +67,11 @@ class Trainer:
                 "labels and weights for extreme values."
             )
         slopes = self.losses.derivatives(outputs.detach(), batch, self.rows.parents)[0]
+        if batch.visits is not None:  # It is about the main objective, which is the first of several.
+            logits, labels, own = (
+                one.view(len(one), -1)[:, 0] for one in (outputs.detach(), batch.targets, slopes)
+            )
+            own += self.losses.main.weight * pair_slopes(logits, labels, batch.weights, batch.visits)
         # Given as a third argument, the slopes would have torch import its compiler.
         gradients = torch.autograd.grad(
             outputs.flatten() @ slopes.flatten(), [*pooled.values(), *self._dense]
@@ -73,7 +79,9 @@ class Trainer:
         if ranks.size > 1:
             sent = sum(tensor.nbytes for tensor in (lookup.ids, lookup.values, *gradients))
             self.sent_bytes = max(self.sent_bytes, sent)
-        ids, values, *by_table = ranks.concatenate([lookup.ids, lookup.values, *gradients[: len(pooled)]])
+        ids, values, *by_table = ranks.concatenate(
+            [lookup.ids, lookup.values.detach(), *gradients[: len(pooled)]]
+        )
         lookup = Lookup(ids.contiguous(), values.contiguous())
         for table, gradient in zip(self.tables.values(), by_table, strict=True):
             table.step(lookup, gradient, rate_factor)

@@ -75,3 +75,14 @@ def test_a_table_that_shares_no_column_or_no_key_with_the_log_is_refused(made):
         made(ad=ADS.drop("Ad ID", "site"))
     with pytest.raises(InputError, match="no value of its Ad ID"):
         made(ad=ADS.with_columns(pl.col("Ad ID") + 1_000))
+
+
+def test_a_list_of_the_logs_ids_is_a_history_and_a_list_of_other_small_numbers_is_not(made):
+    def lists(values, separator):
+        return [separator.join(map(str, RANDOM.integers(values, size=6))) for _ in range(200)]
+
+    config, _ = made(
+        ad=pl.DataFrame({"ad_id": range(200), "clicked": lists(200, "|"), "tags": lists(5, ",")})
+    )
+    assert (config.entities["ad"].histories, config.entities["ad"].multi) == ({"clicked": "ad_id"}, ("tags",))
+    assert [config.columns.separator_of(name) for name in ("clicked", "tags")] == ["|", ","]

@@ -92,12 +92,15 @@ class _Slots:
     def __init__(self, file: IO[bytes], rows: EncodedRows, encoder: Encoder) -> None:
         self._file, self._rows = file, len(rows)
         self._is_unit = encoder.unit_valued[encoder.slot_fields]
+        self.fields = {s: f for s, f in enumerate(encoder.slot_fields.tolist()) if f not in encoder.histories}
+        """The field of each slot that has linear weights, which a history has not."""
         self._starts = np.concatenate([[0], np.cumsum(np.where(self._is_unit, 1, 2))]) * len(rows)
         self._ones = np.ones(_CHUNK_ROWS, np.float32)
         first_ids = torch.from_numpy(encoder.offsets[encoder.slot_fields]).int()
         for index, batch in enumerate(rows.in_order(_CHUNK_ROWS)):
-            for slot, ids in enumerate((batch.ids - first_ids).T.contiguous()):
-                self._seek(slot, index * _CHUNK_ROWS).write(ids.numpy().tobytes())
+            by_slot = (batch.ids - first_ids).T.contiguous()
+            for slot in self.fields:
+                self._seek(slot, index * _CHUNK_ROWS).write(by_slot[slot].numpy().tobytes())
                 if not self._is_unit[slot]:
                     values = batch.values[:, slot].numpy().tobytes()
                     self._seek(slot, len(rows) + index * _CHUNK_ROWS).write(values)
@@ -176,7 +179,7 @@ class _Outputs:
         return numbers
 
     def _slots_of(self, field: int) -> list[int]:
-        return [slot for slot, owner in enumerate(self._encoder.slot_fields) if owner == field]
+        return [slot for slot, owner in self._slots.fields.items() if owner == field]
 
     def _parts(self) -> Iterator[slice]:
         rows = len(self._outputs)

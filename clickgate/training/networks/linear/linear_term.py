@@ -41,12 +41,12 @@ def fit_linear_term(
     penalties = {
         field: min(prior.penalty for prior in of_field if isinstance(prior, Independent))
         for field, of_field in enumerate(zip(*priors, strict=True))
-        if isinstance(of_field[0], Independent)
+        if isinstance(of_field[0], Independent) and field not in encoder.histories.values()
     }
     linear.freeze(encoder.feature_count)
     if warm or not isinstance(embeddings, RowAdagrad):
         return fitted
-    # A field that predicts little alone seldom predicts much in pairs.
+    # A field that predicts little alone seldom predicts much in pairs. What a history lists is an exception.
     for field, penalty in penalties.items():
         factor = np.clip(penalty / _USUAL_PENALTY, 1 / _PENALTY_SPREAD, _PENALTY_SPREAD) ** 0.5
         embeddings.penalties[encoder.offsets[field] : encoder.offsets[field + 1]] *= factor

@@ -1,16 +1,36 @@
 """How the per-feature tables learn."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from clickgate.models import row_kernels
+from clickgate.models.attention import products_with_rows
 from clickgate.models.network import EmbeddingTable, Lookup
 from clickgate.training.networks.feature_counts import FeatureCounts
 from clickgate.training.networks.optimisers.adam import Adam
 from clickgate.training.networks.recipe import TableRecipe
 
-_BUCKET_PENALTY_SHARE = 0.1
+_LIGHT_PENALTY_SHARE = 0.1
+"""For a number's buckets, which are smoothed instead, and for a history's items, which share a gradient."""
+
+
+class _NativeRead(torch.autograd.Function):
+    """Its gradient is by the values, which attention sets for a history."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, ids: Tensor, table: EmbeddingTable) -> Tensor:
+        pooled = torch.zeros(table.groups, table.weight.shape[1], len(ids))
+        row_kernels.gather(*_arrays(table.weight, ids, values, table.slot_groups, pooled))
+        context.inputs = table.weight, ids, values, table.slot_groups
+        return pooled
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        weight, ids, values, groups = context.inputs
+        return products_with_rows(weight, ids, values, groups, gradients[0].permute(2, 0, 1)), None, None
 
 
 class TableOptimiser:
@@ -27,8 +47,7 @@ class TableOptimiser:
         table = self.table
         if not self.native:
             return table.forward(lookup)
-        pooled = torch.zeros(table.groups, table.weight.shape[1], len(lookup.ids))
-        row_kernels.gather(*_arrays(table.weight, lookup.ids, lookup.values, table.slot_groups, pooled))
+        pooled: Tensor = _NativeRead.apply(lookup.values, lookup.ids, table)
         return pooled.permute(2, 0, 1)
 
     def step(self, lookup: Lookup, gradient: Tensor, rate_factor: float) -> None:
@@ -67,8 +86,8 @@ class RowAdagrad(TableOptimiser):
         self.recipe = recipe
         self.squares = torch.zeros_like(feature_counts.counts)
         self.penalties = recipe.penalty / feature_counts.counts.clamp(min=1)
-        for run in feature_counts.buckets:
-            self.penalties[run] *= _BUCKET_PENALTY_SHARE
+        for run in (*feature_counts.buckets, *feature_counts.listed):
+            self.penalties[run] *= _LIGHT_PENALTY_SHARE
         self._lower, self._smoothing_per_row = feature_counts.neighbours(), recipe.smoothing / rows
         self._places = np.full(len(self.squares), -1, np.int32)
         self._all_frozen = False
@@ -150,4 +169,4 @@ class DenseAdam(TableOptimiser):
 
 
 def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.numpy() for tensor in tensors]
+    return [tensor.detach().numpy() for tensor in tensors]

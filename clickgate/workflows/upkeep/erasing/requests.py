@@ -34,12 +34,15 @@ def for_values(
         ID: [schema.columns.id for schema in schemas],
         _UNIT: [schema.columns.user for schema in schemas],
     }
-    histories = (
+    recent = (
         view for schema in schemas for view in views(schema) if view.recent and view.recent.of == column
     )
+    histories = {view.fields[0].name for view in recent}
+    histories |= {name for schema in schemas for name, listed in schema.histories.items() if listed == column}
     facts: dict[str, object] = {
         "aliases": [alias for alias, names in roles.items() if column in names],
-        "histories": sorted({view.fields[0].name for view in histories}),
+        "histories": sorted(histories),
+        "history_separators": {name: workspace.config.columns.separator_of(name) for name in histories},
         "separator": workspace.config.columns.separator_of(column) if is_multi else None,
         "versions": versions_that_know(workspace, column, values),
     }
@@ -103,8 +106,8 @@ def _stored_spelling(workspace: Workspace, column: str, schemas: Sequence[Schema
     named = {folded(name): name for schema in reversed(schemas) for name in _named_by(schema)}
     known = named | {folded(one.column): one.column for one in erasures.every(workspace.ledger)}
     if name := known.get(folded(column)):
-        if name in today.derived or name in today.history_names:
-            sources = ", ".join(sorted(today.sources([name]) - {name, *today.derived, *today.history_names}))
+        if name in today.derived or name in today.rolling_names:
+            sources = ", ".join(sorted(today.sources([name]) - {name, *today.derived, *today.rolling_names}))
             raise InputError(f"{name} is computed, and not stored with the rows. Its sources are: {sources}.")
         if name in _measurements(today):
             raise InputError(f"{name} says nothing about whose a row is. `remove` takes out a whole batch.")
