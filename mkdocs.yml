@@ -31,6 +31,7 @@ nav:
       - guides/erasing.md
   - Make models:
       - guides/features.md
+      - guides/histories.md
       - guides/objectives.md
       - guides/improving.md
       - guides/retraining.md
@@ -41,6 +42,7 @@ nav:
       - guides/promoting.md
       - guides/serving.md
       - guides/canary.md
+      - guides/exploring.md
       - guides/packaging.md
       - guides/export.md
       - guides/native.md
