@@ -19,14 +19,14 @@ from benchmarks.inputs import histories
 from benchmarks.inputs.samples import Sample, sample
 from benchmarks.objectives import mean_of, pruned, runs_of
 from clickgate.config.loading import override
-from clickgate.config.schema import LABEL
+from clickgate.config.schema import LABEL, TIME
 from clickgate.objectives.intervals import Influence, auc_influence, grouped_auc_influence
 from clickgate.objectives.metrics import auc, group_numbers
 from clickgate.scoring.engines import onnx_session
 
 OURS, WITHOUT, PEER = "clickgate", "without the history", "torch-rechub's DIN"
 _LIST, _CANDIDATES, _LENGTH, _EMBEDDING_SIZE = "long_watch_seq", 200, 50, 16
-_DECAYS = {"beauty": (1e-6, 1e-5), "kuairand": (1e-4, 1e-3, 1e-2), "related": (1e-6, 1e-5)}
+_DECAYS = {"beauty": (1e-6, 1e-5), "kuairand": (1e-5, 1e-4, 1e-3), "related": (1e-6, 1e-5)}
 """The peer's weight decays. Its first seed chooses among them on the validation rows."""
 
 
@@ -59,6 +59,8 @@ def measures(data: Sample, scores: NDArray) -> dict[str, Influence]:
     found = {"AUC": auc_influence(*rows)}
     if user := data.config.columns.user:
         found["AUC by user"] = grouped_auc_influence(*rows, group_numbers(data.test[user]))
+        hours = data.test.select(pl.struct(user, pl.col(TIME).dt.truncate("1h")).hash()).to_series()
+        found["AUC by user and hour"] = grouped_auc_influence(*rows, group_numbers(hours))
     return found
 
 

@@ -106,7 +106,7 @@ def field_pairs(names: Sequence[str], strengths: NDArray[np.floating]) -> Markup
     shown = strengths[np.ix_(kept, kept)]
     pixels = np.zeros((*shown.shape, 4))
     pixels[...] = (0.29, 0.47, 0.9, 0)  # An image cannot follow the theme, so this blue suits both.
-    pixels[..., 3] = np.where(shown > 0, 0.2 + 0.8 * shown / (shown.max() or 1), 0)
+    pixels[..., 3] = np.where(shown > 0, 0.2 + 0.8 * shown / (shown.max() or 1), 0).clip(max=1)
     labels = [name if len(name) <= 20 else f"{name[:19]}…" for name in (names[place] for place in kept)]
     size = min(8.5, math.floor(240 / len(labels)))
     room = 0.2 + size / 110 * max(map(len, labels))

@@ -36,7 +36,7 @@ from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
 from clickgate.training.networks.trainer import Trainer, calibrate, choose_device, outputs_of
 from clickgate.training.networks.warm_start import copy_weights
 
-_HISTORY_STRENGTH = 2.0
+_HISTORY_STRENGTH = 1.5
 """The first strength of a history's pair with its candidate. At first each item has only a small share of the
 history, and under a usual strength the penalty would wear the embeddings away before they told anything."""
 
