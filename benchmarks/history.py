@@ -1,7 +1,7 @@
 """Attention over a history: its quality beside torch-rechub's DIN on three sets, and what it costs to score.
 
 Quality is of pruned models at default settings, over three seeds. `cost` needs a quiet machine. `--cache`
-keeps each run's scores.
+keeps each run's scores. `uncounted` is KuaiRand without the user's counts, which distort AUC by user.
 """
 
 import tempfile
@@ -26,7 +26,12 @@ from clickgate.scoring.engines import onnx_session
 
 OURS, WITHOUT, PEER = "clickgate", "without the history", "torch-rechub's DIN"
 _LIST, _CANDIDATES, _LENGTH, _EMBEDDING_SIZE = "long_watch_seq", 200, 50, 16
-_DECAYS = {"beauty": (1e-6, 1e-5), "kuairand": (1e-5, 1e-4, 1e-3), "related": (1e-6, 1e-5)}
+_DECAYS = {
+    "beauty": (1e-6, 1e-5),
+    "kuairand": (1e-5, 1e-4, 1e-3),
+    "uncounted": (1e-5,),
+    "related": (1e-6, 1e-5),
+}
 """The peer's weight decays. Its first seed chooses among them on the validation rows."""
 
 
@@ -68,6 +73,8 @@ def quality(name: str, cache: Path, contenders: list[str]) -> dict[str, Any]:
     """Each contender's mean measures, and our lead with half its paired 95% interval."""
     if name == "kuairand":
         data, plain = histories.kuairand(cache, (_LIST,)), sample(name, cache)
+    elif name == "uncounted":
+        data, plain = histories.without_user_counts(histories.kuairand(cache, (_LIST,)), cache / name), None
     else:
         data, plain = (histories.beauty if name == "beauty" else histories.related_items)(cache / name), None
     trainers: dict[str, Callable[[int], tuple[NDArray, str]]] = {OURS: partial(ours, data), PEER: peer(data)}

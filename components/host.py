@@ -13,9 +13,9 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.runtime.importing import claim_process, large_imports
@@ -68,20 +68,18 @@ def _load_tools() -> None:
     import clickgate.components.tasks
     from clickgate.feature_repo.access import load_join_tools
 
-    if _may_run("build_dataset", "gate", needs="entities"):
+    if _may_run({"build_dataset", "gate"}, lambda config: config["entities"]):
         load_join_tools()
-    if _may_run("train", "prune", "compile_model", needs="torch"):
+    if _may_run({"train", "prune", "compile_model"}, lambda config: config["model"] != ONLINE_FAMILY):
         import clickgate.training.networks.fit  # noqa: F401
 
 
-def _may_run(*steps: str, needs: Literal["entities", "torch"]) -> bool:
-    """False once the order shows that none of these steps will run with that need."""
+def _may_run(steps: set[str], needs_the_tool: Callable[[dict[str, Any]], object]) -> bool:
+    """False once the order shows that none of these steps will run with settings that need the tool."""
     if not Path(ORDER_FILE).exists():
         return True
     order = json.loads(Path(ORDER_FILE).read_bytes())
-    config = order["job"]["config"]
-    is_needed = config["entities"] if needs == "entities" else config["model"] != ONLINE_FAMILY
-    return bool(is_needed) and not set(steps).isdisjoint(order["steps"])
+    return bool(needs_the_tool(order["job"]["config"])) and not steps.isdisjoint(order["steps"])
 
 
 if __name__ == "__main__":

@@ -92,6 +92,12 @@ def kuairand(cache: Path, lists: tuple[str, ...]) -> Sample:
     )
 
 
+def without_user_counts(data: Sample, folder: Path) -> Sample:
+    config = override(data.config, {"name": folder.name, "entities": {"user": {"counts": None}}})
+    train, validation = data.dataset.scan("train").collect(), data.dataset.scan("validation").collect()
+    return _sample(config, folder, train, validation, data.test)
+
+
 def _as_stored(rows: pl.DataFrame, label: str) -> pl.DataFrame:
     return rows.with_columns(
         pl.int_range(pl.len()).cast(pl.String).alias(ID),
