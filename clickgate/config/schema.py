@@ -113,6 +113,11 @@ class Columns(_FieldLists):
     def fields(self) -> tuple[Field, ...]:
         return (*super().fields, *(Field(name, "sparse") for name in self.sparse))
 
+    @property
+    def position_fields(self) -> list[Field]:
+        """The field of `position`, or none."""
+        return [field for field in self.fields if field.name == self.position]
+
     @model_validator(mode="after")
     def _position_is_a_field(self) -> Self:
         if self.position is not None and self.position not in (*self.numeric, *self.categorical):

@@ -8,8 +8,7 @@ from clickgate.config.schema import ID, RESERVED, SCORE, TIME, WEIGHT
 from clickgate.ingestion.intake import writer
 from clickgate.ingestion.stored import corrections
 from clickgate.ingestion.stored.two_streams import LOGGED, derived_from, name_of
-from clickgate.ingestion.values.cells import conform
-from clickgate.labels.positions import POSITION, placed
+from clickgate.labels.positions import POSITION, moved, placed
 from clickgate.labels.scope import Scope
 from clickgate.labels.served.traffic import PRESUMED, ROUTE
 from clickgate.storage import batches, partitions
@@ -54,10 +53,8 @@ class Revision:
                 scan = partitions.scan(self._storage, partition)
                 stored = scan.select(ID, stored=label).collect()
                 own, missing = labels.join(stored, on=ID), missing.join(stored, on=ID, how="anti")
-                is_wrong = pl.col(label).ne_missing(pl.col(_STORED)) | pl.col(ID).is_in(
-                    self._moved(scan, own)
-                )
-                if (wrong := own.filter(is_wrong)).height:
+                has_moved = pl.col(ID).is_in(moved(scan, own, self._config.log_schema).implode())
+                if (wrong := own.filter(pl.col(label).ne_missing(pl.col(_STORED)) | has_moved)).height:
                     prefix = f"{name_of(impressions)}-" if own.height == stored.height else ""
                     self._replaced[committed] = self._corrected(impressions, partition, wrong, prefix)
         if missing.height:
@@ -71,16 +68,6 @@ class Revision:
     def commit(self, connection: Transaction) -> None:
         partitions.remove(connection, list(self._replaced))
         partitions.commit(connection, [*filter(None, self._replaced.values()), *self._added])
-
-    def _moved(self, stored: pl.LazyFrame, labels: pl.DataFrame) -> pl.Series:
-        """The ids of the stored rows that have since been reported at another position, as one list."""
-        schema, reported = self._config.log_schema, labels[ID, POSITION].drop_nulls()
-        fields = [field for field in schema.columns.fields if field.name == schema.columns.position]
-        if not (fields and reported.height):
-            return reported[ID].clear().implode()
-        rows = stored.select(ID, *conform(stored.collect_schema(), fields, schema, stored=True)).collect()
-        rows, name = rows.join(reported, on=ID), fields[0].name
-        return rows[ID].filter(placed(rows, schema)[name].ne_missing(rows[name])).implode()
 
     def _corrected(
         self, impressions: Partition, partition: Partition, wrong: pl.DataFrame, prefix: str

@@ -29,7 +29,7 @@ def score_chunks(
 
 def at_position(rows: pl.DataFrame, schema: Schema, position: int | str) -> pl.DataFrame:
     """`rows` with `columns.position`, if there is one, set to `position`."""
-    held = [field for field in schema.columns.fields if field.name == schema.columns.position]
+    held = schema.columns.position_fields
     rows = rows.with_columns(pl.lit(str(position)).alias(field.name) for field in held)
     return rows.with_columns(conform(rows.schema, held, schema))
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from clickgate.config.schema import Field, Schema
 from clickgate.features.encoding.columns import Columns
 from clickgate.features.encoding.encoder import Encoder
+from clickgate.features.encoding.encoder_kernel import UNKNOWN
 from clickgate.scoring.file import Tensors, require, section
 from clickgate.scoring.network import NativeNetwork
 
@@ -57,14 +58,11 @@ class FieldEngine:
         return self.encoder.unknown_counts(self.encoder.encode(frame))
 
     def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
-        encoder, least = self.encoder, np.full(rows, np.inf)
-        ids = encoder.encode_columns(columns, rows).ids
-        for place, (name, _) in enumerate(encoder.fields):
-            if name in columns:
-                own = ids[:, encoder.tables.fields["first_slot"][place]]
-                if name == self._item and self._information is not None:
-                    least = np.minimum(least, self._information[own - encoder.offsets[place]])
-                least[own == encoder.unknown_ids[place]] = 0
+        least = np.full(rows, np.inf)
+        for name, cells in columns.items():
+            ids = self.encoder.own_ids(name, cells)
+            known = self._information[ids] if name == self._item and self._information is not None else np.inf
+            least = np.minimum(least, np.where(ids == UNKNOWN, 0, known))
         return least
 
 

@@ -134,7 +134,7 @@ def _replayed(
 
 
 def _deliver(real: Workspace, scratch: Workspace, span: Span) -> None:
-    for kind in (partitions.LOG, *side_kinds(real.config)):
+    for kind in (partitions.LOG, *side_kinds(real.config), *map(partitions.events, real.config.objectives)):
         for partition in partitions.stored(real.ledger, kind, since=span.first, until=span.last):
             rows = partitions.scan(real.storage, partition).filter(pl.col(TIME).is_between(*span)).collect()
             if rows.height:

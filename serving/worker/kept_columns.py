@@ -4,6 +4,7 @@ They are those that another served version reads, those that clickgate.yaml give
 `serving.log_columns`. Nothing else that a request sends is stored.
 """
 
+from clickgate.config.blend import parse_blend
 from clickgate.ingestion.values.chunks import folded
 from clickgate.objectives import objectives_of
 from clickgate.serving.lineup import Lineup, ServedVersion
@@ -30,3 +31,12 @@ class KeptColumns:
             }
             self._chosen = config, lineup, chosen
         return chosen[served]
+
+    def when_exploring(self, served: ServedVersion, lineup: Lineup) -> list[str]:
+        """As `of`, with the numbers that `rank_by` reads: another version's estimate blends them anew."""
+        config = self._settings.config
+        blended = parse_blend(config.rank_by).names if config.rank_by else ()
+        numbers = (
+            n for n in blended if n not in config.objective_names and folded(n) not in served.read_names
+        )
+        return [*dict.fromkeys((*self.of(served, lineup), *numbers))]

@@ -13,10 +13,8 @@ import numpy as np
 from starlette.background import BackgroundTasks
 
 from clickgate.config import Config
-from clickgate.config.blend import parse_blend
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
-from clickgate.ingestion.values.chunks import folded
 from clickgate.scoring.model import CompiledModel, Scores
 from clickgate.serving import metrics
 from clickgate.serving.lineup import LedgerFollower, Lineup, ServedVersion
@@ -73,16 +71,11 @@ class Scorer:
         served, lineup, unit = self._choose(rows, body)
         if not rows:
             return Ranking([], served.name, False)
-        config, kept = self._settings.config, self._kept.of(served, lineup)
-        rank_by = (lineup.canary_rank_by if served.role == "canary" else None) or config.rank_by
-        share = config.serving.explore
+        config, share = self._settings.config, self._settings.config.serving.explore
         explores = share > 0 and self._random.random() < share
-        if explores and config.rank_by:  # An estimate for another version blends them anew.
-            numbers = (
-                name for name in parse_blend(config.rank_by).names if folded(name) not in served.read_names
-            )
-            kept = [*dict.fromkeys((*kept, *numbers))]
+        kept = self._kept.when_exploring(served, lineup) if explores else self._kept.of(served, lineup)
         scored = await self._score(served, rows, unit, kept)
+        rank_by = (lineup.canary_rank_by if served.role == "canary" else None) or config.rank_by
         blend = (
             blended(rank_by, scored.by_objective, rows, config.objective_names) if rank_by else scored.scores
         )

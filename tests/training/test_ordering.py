@@ -18,7 +18,8 @@ from clickgate.objectives.metrics import grouped_auc
 from clickgate.storage.manifest import DENSE_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks.fit import fit
-from clickgate.training.networks.ordering import in_runs, pair_slopes, visits_of
+from clickgate.training.networks.ordering import pair_slopes, visits_of
+from clickgate.training.networks.rows import in_runs
 
 COLUMNS = {"label": "click", "user": "user", "categorical": ["ad", "site"]}
 

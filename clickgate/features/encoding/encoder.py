@@ -16,6 +16,7 @@ from clickgate.features.encoding import encoder_kernel as native
 from clickgate.features.encoding.columns import ColumnFinder, Columns, to_frame
 from clickgate.features.encoding.vocabulary import FieldVocabulary, choose_features
 from clickgate.runtime.native import arrow
+from clickgate.runtime.native.hashing import hash_strings
 from clickgate.runtime.native.jit import entry_point
 from clickgate.runtime.native.pinning import Pinned
 
@@ -108,6 +109,14 @@ class Encoder:
         if _list_encoder()(pinned.address, id(every), id(None), *encoded):
             return encoded
         return self.encode(to_frame(columns, self.fields, rows))
+
+    def own_ids(self, name: str, cells: Sequence[object]) -> NDArray[np.int64]:
+        """The ids of one categorical field's cells, counted from its first. A missing cell is unknown."""
+        keys = self._table(self._names.index(name))
+        hashes = hash_strings(pl.Series(cells, dtype=pl.String).fill_null(""))
+        places = np.searchsorted(keys, hashes)
+        is_known = np.searchsorted(keys, hashes, "right") > places
+        return np.where(is_known, native.RESERVED_IDS + places, native.UNKNOWN)
 
     @cached_property
     def _pinned(self) -> Pinned:

@@ -7,19 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 import torch
 from numpy.typing import NDArray
 
 from clickgate.config import Config
 from clickgate.features.encoding.encoder import Encoder
-from clickgate.ingestion.values.cells import column
 from clickgate.models.families import FAMILIES
 from clickgate.models.network import Network, Shape
 from clickgate.models.parts import FieldPairs
 from clickgate.models.weights import Trained, load
 from clickgate.objectives import by_objective, objectives_of
-from clickgate.objectives.metrics import grouped_auc
 from clickgate.storage.manifest import CURVE_FILE, DENSE_WEIGHTS_FILE
 from clickgate.training.data.dataset import Dataset
 from clickgate.training.networks import torchrun
@@ -29,7 +26,7 @@ from clickgate.training.networks.evidence import evidence_of
 from clickgate.training.networks.linear.linear_term import fit_linear_term
 from clickgate.training.networks.linear.priors import LinearEvidence
 from clickgate.training.networks.loss import losses_for
-from clickgate.training.networks.ordering import visits_of
+from clickgate.training.networks.ordering import Gain, visits_of
 from clickgate.training.networks.ranks import Ranks
 from clickgate.training.networks.recipe import embedding_size, neurons_to_train, recipe_for
 from clickgate.training.networks.rows import EncodedRows, encoding_to_disk
@@ -88,7 +85,10 @@ def fit(
             ranks.log("Training again, with a loss on the order of the rows of each user's visit")
             visits = visits_of(ranks.share(dataset.frames("train")), dataset.schema)
             ordered = run_on(replace(train, visits=visits), "fit-ordered", None)
-            wins = _ordering_wins(ordered, kept, validation, dataset, config.gate.entropy_margin / 2)
+            ours, theirs = (by_objective(run.outputs)[0] for run in (ordered, kept))
+            gain = Gain.of(ours, theirs, kept.trainer.losses.main, validation.by_objective()[0], dataset)
+            wins = ranks.broadcast(gain.wins(config.gate.entropy_margin))
+            ranks.log(f"That gives {gain}, so it is {'kept' if wins else 'dropped'}")
             kept, facts = ordered if wins else kept, {"ordering_loss": float(wins)}
     trainer, linear, epochs, outputs = kept
     calibrate(epochs.best, trainer.losses, validation, outputs)
@@ -119,32 +119,6 @@ def _start(
     elif start_from:
         trainer.ranks.log("The champion has other columns or another shape, so training starts afresh")
     return warm
-
-
-def _ordering_wins(
-    ordered: _Run, plain: _Run, validation: EncodedRows, dataset: Dataset, margin: float
-) -> bool:
-    """It must order better within visits and within users. Its log loss may rise by the share `margin`."""
-    rows, user = validation.by_objective()[0], str(dataset.schema.columns.user)
-    visits = visits_of(dataset.frames("validation"), dataset.schema)
-    users = dataset.scan("validation").select(column(user)).collect().to_series()
-    groupings = pl.Series(visits).replace(0, None), users
-    ours, theirs = (
-        np.array(
-            [grouped_auc(rows.targets, by_objective(run.outputs)[0], rows.weights, by) for by in groupings]
-        )
-        for run in (ordered, plain)
-    )
-    (by_visit, by_user), loss = ours - theirs, plain.trainer.losses.main
-    own, other = (
-        loss.mean(rows, loss.centred(rows, by_objective(run.outputs)[0])) for run in (ordered, plain)
-    )
-    wins = bool(by_visit > 0 and by_user > 0 and own < other * (1 + margin))
-    ordered.trainer.ranks.log(
-        f"That model is {'kept' if wins else 'dropped'}: its validation AUC is {by_visit:+.4f} by visit "
-        f"and {by_user:+.4f} by user, and its log loss {own / other - 1:+.2%}"
-    )
-    return ordered.trainer.ranks.broadcast(wins)
 
 
 def new_network(config: Config, encoder: Encoder) -> Network:

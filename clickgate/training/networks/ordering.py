@@ -11,6 +11,7 @@ the earlier one's label. A model that learns such pairs has a far higher AUC by 
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,9 +22,10 @@ from torch import Tensor
 from clickgate.config.schema import TIME, Schema
 from clickgate.config.values import MICROSECOND
 from clickgate.ingestion.values.cells import column
-
-_RUN = 8
-"""So many of a visit's rows stay together in a batch. More would make its gradient noisier."""
+from clickgate.objectives.metrics import AnyFloats, grouped_auc
+from clickgate.training.data.dataset import Dataset
+from clickgate.training.networks.loss import Loss
+from clickgate.training.networks.rows import RUN, EncodedRows
 
 
 def visits_of(frames: Iterable[pl.DataFrame], schema: Schema) -> NDArray[np.int64]:
@@ -42,15 +44,6 @@ def visits_of(frames: Iterable[pl.DataFrame], schema: Schema) -> NDArray[np.int6
     return np.concatenate([frame.select(visit).to_series().to_numpy() for frame in frames])
 
 
-def in_runs(
-    order: NDArray[np.int64], visits: NDArray[np.int64], random: np.random.Generator
-) -> NDArray[np.int64]:
-    """The rows of a random `order`, rearranged so that short runs of them share their visit."""
-    by_visit = order[np.argsort(visits[order], kind="stable")]
-    turns = random.permutation(len(order) // _RUN + 1).repeat(_RUN)[: len(order)]
-    return by_visit[np.argsort(turns, kind="stable")]
-
-
 def pair_slopes(logits: Tensor, labels: Tensor, weights: Tensor, visits: Tensor) -> Tensor:
     """The derivative by each logit, for a batch that `in_runs` has ordered. The visit 0 stands for none.
 
@@ -58,7 +51,7 @@ def pair_slopes(logits: Tensor, labels: Tensor, weights: Tensor, visits: Tensor)
     """
     slopes, partners = torch.zeros_like(logits), torch.zeros_like(logits)
     pairs = []
-    for gap in range(1, min(_RUN, len(logits))):
+    for gap in range(1, min(RUN, len(logits))):
         first, second = slice(None, -gap), slice(gap, None)
         is_pair = ((visits[first] == visits[second]) & (visits[first] != 0)).to(logits.dtype)
         partners[first] += is_pair
@@ -74,3 +67,36 @@ def pair_slopes(logits: Tensor, labels: Tensor, weights: Tensor, visits: Tensor)
         slopes[second] -= slope
 
     return slopes
+
+
+class Gain(NamedTuple):
+    """What the loss has changed on the validation rows."""
+
+    by_visit: float
+    by_user: float
+    """These two are in AUC. One is NaN if no group has both a click and a non-click."""
+    log_loss: float
+    """As a share."""
+
+    @classmethod
+    def of(
+        cls, ordered: AnyFloats, plain: AnyFloats, loss: Loss, rows: EncodedRows, dataset: Dataset
+    ) -> "Gain":
+        """`ordered` and `plain` are the main objective's outputs for `rows`, with the loss and without it."""
+        visits = pl.Series(visits_of(dataset.frames("validation"), dataset.schema)).replace(0, None)
+        users = dataset.scan("validation").select(column(str(dataset.schema.columns.user))).collect()
+        by_visit, by_user = (
+            grouped_auc(rows.targets, ordered, rows.weights, groups)
+            - grouped_auc(rows.targets, plain, rows.weights, groups)
+            for groups in (visits, users.to_series())
+        )
+        ours, theirs = (loss.mean(rows, loss.centred(rows, outputs)) for outputs in (ordered, plain))
+        return cls(by_visit, by_user, ours / theirs - 1)
+
+    def wins(self, entropy_margin: float) -> bool:
+        """It may use half of what the gate allows, since pruning needs the rest."""
+        return self.by_visit > 0 and self.by_user > 0 and self.log_loss < entropy_margin / 2
+
+    def __str__(self) -> str:
+        aucs = f"{self.by_visit:+.4f} in AUC by visit, {self.by_user:+.4f} by user"
+        return f"{aucs}, and {self.log_loss:+.2%} in log loss"

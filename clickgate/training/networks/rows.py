@@ -20,11 +20,12 @@ from clickgate.features.encoding.encoder import Encoder
 from clickgate.objectives import Objectives
 from clickgate.objectives.maturity import label_so_far, maturity
 from clickgate.runtime.threads import in_parallel
-from clickgate.training.networks.ordering import in_runs
 
 CHUNK_ROWS = 262_144
 """Chunks follow each other in time, so that the newest rows are learned last. Each is shuffled within."""
 _ENCODED_ROWS = 16_384
+RUN = 8
+"""So many of a visit's rows stay together in a batch. More would make its gradient noisier."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,15 @@ class EncodedRows:
             for own in (self.maturity, self.visits)
         )
         return Batch(*map(torch.from_numpy, arrays), *more)
+
+
+def in_runs(
+    order: NDArray[np.int64], visits: NDArray[np.int64], random: np.random.Generator
+) -> NDArray[np.int64]:
+    """The rows of a random `order`, rearranged so that short runs of them share their visit."""
+    by_visit = order[np.argsort(visits[order], kind="stable")]
+    turns = random.permutation(len(order) // RUN + 1).repeat(RUN)[: len(order)]
+    return by_visit[np.argsort(turns, kind="stable")]
 
 
 @contextmanager
