@@ -29,9 +29,9 @@ def estimate(workspace: Workspace, version: str) -> Estimate:
 
     It goes by the requests that explored (`serving.explore`), and is what `experiment VERSION` shows.
 
-    >>> clickgate.estimate("ads", "v2")
-    Traceback (most recent call last):
-    clickgate.errors.NothingToDoError: No request has explored since the rows that v2 has learned. ...
+    >>> estimate = clickgate.estimate("ads", "v2")
+    >>> estimate.requests, estimate.click_rate  # No request has explored yet.
+    (0, None)
     """
     storage, config = workspace.storage, workspace.config
     return explored.for_version(

@@ -12,7 +12,6 @@ from scipy.special import logit
 import clickgate
 from benchmarks import exploration
 from clickgate.config.schema import ID
-from clickgate.errors import NothingToDoError
 from clickgate.features.encoding.encoder import Encoder
 from clickgate.ingestion.sources.simulator import START
 from clickgate.labels.served import traffic
@@ -83,8 +82,7 @@ def test_it_is_off_by_default(make_workspace, tmp_path):
     workspace = launched(make_workspace, tmp_path)
     with rig.serving(workspace) as client:
         assert [one["propensity"] for one in rank(client)] == [1, 0, 0]
-    with pytest.raises(NothingToDoError, match=r"Set serving\.explore"):
-        clickgate.estimate(workspace.root, "v1")
+    assert "Set serving.explore" in clickgate.estimate(workspace.root, "v1").summary
 
 
 @pytest.mark.integration

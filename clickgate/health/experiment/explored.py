@@ -49,10 +49,11 @@ def for_version(storage: Storage, config: Config, features: FeatureStore, versio
     with traffic_lock(storage):
         found = list(_requests(storage, config, features, model, since))
     if not found:
-        raise NothingToDoError(
-            f"No request has explored since the rows that {version.name} has learned. Set serving.explore, "
-            "and report what is shown and clicked."
+        summary = (
+            f"The logs cannot tell the click rate of {version.name}: no request has explored since the rows "
+            "that it has learned. Set serving.explore, and report what is shown and clicked."
         )
+        return Estimate(requests=0, uncovered=0, clicks=0, version=version.name, summary=summary)
     # An impression that was ranked twice has one label for two draws.
     requests, label = pl.concat(found).unique(ID, keep="none"), model.objectives.main.column
     with closing(shown_since(storage, config, since)) as shown:
