@@ -129,11 +129,10 @@ def attend(
 ) -> None:
     """Write the history's embedding among the inputs: of one row if `step` is 1, and otherwise of a block."""
     rows = min(step, len(ids) - row)
-    if step == BLOCK and _repeats(history, ids, row + 1, row + rows):
-        _attend_together(
-            history, recency, _gather(table, history, ids, values, row, activations), activations
-        )
-        return
-    for lane in range(rows):
+    is_shared = step == BLOCK and _repeats(history, ids, row + 1, row + rows)
+    for lane in range(1 if is_shared else rows):
         count = _gather(table, history, ids, values, row + lane, activations)
-        _attend_row(history, recency, count, activations, lane, step)
+        if is_shared:
+            _attend_together(history, recency, count, activations)
+        else:
+            _attend_row(history, recency, count, activations, lane, step)

@@ -90,7 +90,8 @@ class NativeNetwork:
         network, activations, pairs = lay_out(tensors, encoder)
         self._objectives, self._own = len(pairs), _PerThread(network, activations)
         ids, logits = np.empty((0, 0), np.int32), np.empty(0, np.float32)
-        self._score = entry_point(native.score, 0, ids, ids.view(np.float32), logits)
+        self._attends = bool(encoder.histories) or None
+        self._score = entry_point(native.score, 0, ids, ids.view(np.float32), logits, self._attends)
         self.pair_strengths = np.abs(pairs[0] + pairs[0].T) if network.embedding_size else None
         self.weight_bytes = table.resident_bytes(network.table) + sum(
             getattr(part, "nbytes", 0) for part in network
@@ -99,7 +100,7 @@ class NativeNetwork:
     def logits(self, ids: NDArray[np.int32], values: NDArray[np.float32]) -> NDArray[np.float32]:
         """The logits of rows as the model's own encoder gives them."""
         logits = np.empty(self._objectives * len(ids), np.float32)
-        self._score(self._own.address, ids, values, logits)
+        self._score(self._own.address, ids, values, logits, self._attends)
         return logits if self._objectives == 1 else logits.reshape(self._objectives, -1).T
 
 

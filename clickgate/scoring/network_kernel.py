@@ -223,16 +223,23 @@ def _dense_layer_for_block(network: Network, layer: Any, activations: Any) -> No
 
 
 @inline
-def _attend(network: Network, ids: Any, values: Any, row: int, step: int, activations: Any) -> None:
-    for index in range(len(network.histories)):
-        attend(network.table, network.histories[index], network.recency, ids, values, row, step, activations)
+def _attend(
+    network: Network, ids: Any, values: Any, row: int, step: int, activations: Any, attends: bool | None
+) -> None:
+    if attends is not None:
+        for index in range(len(network.histories)):
+            attend(
+                network.table, network.histories[index], network.recency, ids, values, row, step, activations
+            )
 
 
 @inline
-def _score_block(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
+def _score_block(
+    network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any, attends: bool | None
+) -> None:
     """A sparse last layer adds to the main logits as it goes. Otherwise its neurons are read afterwards."""
     gather_block(network.table, network.fields, ids, values, row, activations)
-    _attend(network, ids, values, row, np.int64(BLOCK), activations)
+    _attend(network, ids, values, row, np.int64(BLOCK), activations, attends)
     logit, span = registers(1, zeros(BLOCK)), BLOCK * ids.shape[1]
     ahead, left = row * ids.shape[1] + span, len(network.far_places) * (row + 2 * BLOCK <= len(ids))
     for place in range(ahead + span, ahead + 2 * span, _IDS_A_CACHE_LINE):
@@ -312,9 +319,11 @@ def _dense_layer_for_row(network: Network, layer: Any, activations: Any) -> None
 
 
 @inline
-def _score_row(network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any) -> None:
+def _score_row(
+    network: Network, ids: Any, values: Any, row: int, activations: Any, logits: Any, attends: bool | None
+) -> None:
     gather_row(network.table, network.fields, ids, values, row, activations)
-    _attend(network, ids, values, row, np.int64(1), activations)
+    _attend(network, ids, values, row, np.int64(1), activations, attends)
     for objective in range(len(network.bias)):
         store(
             activations,
@@ -336,20 +345,25 @@ def _score_row(network: Network, ids: Any, values: Any, row: int, activations: A
 
 
 @inline
-def score_rows(address: int, activations: Any, ids: Any, values: Any, logits: Any) -> None:
-    """`address` is that of a pinned `Network`. `logits` gets all the rows of one objective after another."""
+def score_rows(
+    address: int, activations: Any, ids: Any, values: Any, logits: Any, attends: bool | None
+) -> None:
+    """`address` is that of a pinned `Network`. `logits` gets all the rows of one objective after another.
+
+    Where `attends` is None, attention is not compiled. That saves a model without histories several seconds.
+    """
     network, row = _pinned_network(address), 0
     for step in range(len(network.far_places) * (len(ids) >= BLOCK)):
         fetch_ahead(network.table, ids, 0, at(network.far_places, step))
     while len(ids) - row >= _FEWEST_ROWS_FOR_A_BLOCK:
-        _score_block(network, ids, values, row, activations, logits)
+        _score_block(network, ids, values, row, activations, logits, attends)
         row += BLOCK
     for place in range(row * ids.shape[1], ids.size):
         fetch_ahead(network.table, ids, 0, place)
     for single in range(row, len(ids)):
-        _score_row(network, ids, values, single, activations, logits)
+        _score_row(network, ids, values, single, activations, logits, attends)
 
 
 @kernel
-def score(address: int, ids: Any, values: Any, logits: Any) -> None:
-    score_rows(address, _pinned_network(address).activations, ids, values, logits)
+def score(address: int, ids: Any, values: Any, logits: Any, attends: bool | None) -> None:
+    score_rows(address, _pinned_network(address).activations, ids, values, logits, attends)

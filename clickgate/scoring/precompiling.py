@@ -27,7 +27,7 @@ def compiling_meanwhile() -> AbstractContextManager[object]:
 
 
 def _score_a_tiny_model() -> None:
-    """The machine code does not depend on the model."""
+    """The machine code is the same for all models without a history."""
     schema, rows = Schema(columns=Columns(label="click", categorical=("ad",))), pl.DataFrame({"ad": ["a"]})
     encoder = Encoder.fit(rows.lazy(), schema.fields, Encoding())
     table, one = np.ones((encoder.feature_count, 1)), np.ones((1, 1))

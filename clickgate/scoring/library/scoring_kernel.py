@@ -135,6 +135,7 @@ def _run_network(root: int, scratch: int, batch: flat.Batch, rows: int, room: in
         array_at(scratch + parts.ids, (rows, parts.slots), np.int32),
         values,
         logits,
+        True,
     )
 
 
