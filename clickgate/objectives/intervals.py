@@ -18,7 +18,7 @@ from clickgate.objectives.metrics import Floats, as_floats, entropy, mean, place
 
 Groups = NDArray[np.int64] | None
 
-_TWO_SIDED_95 = 1.96
+TWO_SIDED_95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def auc_interval(
     y, p, w = as_floats(labels, scores, weights)
     if not (0 < mean(y, w) < 1 and np.isfinite(p).all()):
         return math.nan, math.nan
-    low, high = auc_influence(y, p, w).estimate().interval(_TWO_SIDED_95)
+    low, high = auc_influence(y, p, w).estimate().interval(TWO_SIDED_95)
     return max(low, 0.0), min(high, 1.0)
 
 
@@ -91,7 +91,7 @@ def grouped_auc_influence(
 
 def entropy_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
     """Normalised entropy, with each row's influence on it. The rows must hold both classes."""
-    loss, rate = _mean_influence(row_losses(labels, scores), weights), _mean_influence(labels, weights)
+    loss, rate = mean_influence(row_losses(labels, scores), weights), mean_influence(labels, weights)
     base = entropy(rate.value)
     slope = math.log((1 - rate.value) / rate.value)
     value = loss.value / base
@@ -100,20 +100,21 @@ def entropy_influence(labels: Floats, scores: Floats, weights: Floats) -> Influe
 
 def calibration_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
     """ln(predicted / observed), with each row's influence on it. The rows must hold a click."""
-    return _logarithm(_mean_influence(scores, weights)) - _logarithm(_mean_influence(labels, weights))
+    return logarithm_of(mean_influence(scores, weights)) - logarithm_of(mean_influence(labels, weights))
 
 
 def rmse_influence(labels: Floats, scores: Floats, weights: Floats) -> Influence:
     """-ln(RMSE): higher is better, and a difference is the share by which RMSE falls."""
-    squared = _logarithm(_mean_influence((scores - labels) ** 2, weights))
+    squared = logarithm_of(mean_influence((scores - labels) ** 2, weights))
     return Influence(-squared.value / 2, -squared.terms / 2)
 
 
-def _mean_influence(values: Floats, weights: Floats) -> Influence:
+def mean_influence(values: Floats, weights: Floats) -> Influence:
+    """The weighted mean, with each row's influence on it."""
     value = mean(values, weights)
     return Influence(value, weights * (values - value) / weights.sum())
 
 
-def _logarithm(influence: Influence) -> Influence:
+def logarithm_of(influence: Influence) -> Influence:
     value = max(influence.value, 1e-30)
     return Influence(math.log(value), influence.terms / value)

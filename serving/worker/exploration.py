@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from clickgate.objectives.metrics import Floats
 
 _NEW_DEVIATION = 1.0
 """How far off the logit of a candidate is of which the model has learned nothing."""

@@ -58,6 +58,15 @@ def impressions(rows, seed=0):
     ), truth
 
 
+def filled_from(folder):
+    """A workspace that `init` makes of the folder's log.csv and past.csv, with both ingested."""
+    log, past = folder / "log.csv", folder / "past.csv"
+    root = clickgate.init(folder / "ws", source=log, entities={"user": past}).workspace
+    clickgate.ingest(root, past, entity="user")
+    clickgate.ingest(root, log)
+    return root
+
+
 def trained(root):
     workspace = Workspace.open(root)
     name = replaying.train_in_process(workspace, FeastStore(workspace.storage, workspace.config))
@@ -69,11 +78,7 @@ def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("histories")
     impressions(40_000)[0].write_csv(folder / "log.csv")
     PAST.write_csv(folder / "past.csv")
-    root = clickgate.init(
-        folder / "ws", source=folder / "log.csv", entities={"user": folder / "past.csv"}
-    ).workspace
-    clickgate.ingest(root, folder / "past.csv", entity="user")
-    clickgate.ingest(root, folder / "log.csv")
+    root = filled_from(folder)
     assert trained(root) == ("v1", True)
     rows, truth = impressions(3_000, seed=1)
     too_long = ",".join(["never seen", *(f"i{number}" for number in range(30)), "new"])
@@ -158,7 +163,7 @@ def test_an_erased_item_leaves_the_histories_of_the_log_the_side_table_and_the_s
         assert ("i7" in values, "i8" in values) == (False, True)
 
 
-def test_a_history_that_was_exported_after_the_clicks_is_held(first, tmp_path):
+def test_a_history_that_was_exported_after_the_clicks_is_held(tmp_path):
     rows = (
         impressions(6_000)[0]
         .drop("viewed")
@@ -168,10 +173,6 @@ def test_a_history_that_was_exported_after_the_clicks_is_held(first, tmp_path):
     rows.filter(click=1).group_by("user_id").agg(liked=pl.col("item_id").str.join(",")).write_csv(
         tmp_path / "past.csv"
     )
-    root = clickgate.init(
-        tmp_path / "ws", source=tmp_path / "log.csv", entities={"user": tmp_path / "past.csv"}
-    ).workspace
-    clickgate.ingest(root, tmp_path / "past.csv", entity="user")
-    clickgate.ingest(root, tmp_path / "log.csv")
+    root = filled_from(tmp_path)
     assert trained(root) == ("v1", False)
     assert "field 'liked'" in verdicts.latest(Workspace.open(root).ledger, "v1").verdict.reason

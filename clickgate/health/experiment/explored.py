@@ -17,7 +17,7 @@ from clickgate.health.experiment import off_policy
 from clickgate.health.experiment.lift import MIN_CLICKERS
 from clickgate.health.experiment.off_policy import MOST_UNCOVERED, OffPolicy, Picks
 from clickgate.health.outcomes import shown_since
-from clickgate.ingestion.stored.as_served import VIEWS
+from clickgate.ingestion.stored.as_served import served_fields
 from clickgate.ingestion.stored.unread import UNREAD
 from clickgate.labels.served import traffic, windows
 from clickgate.labels.served.traffic import CHANCE, DRAW, MULTIPLIER, PLACE, PLACES, VALUE, traffic_lock
@@ -86,8 +86,7 @@ def _requests(
     ]:
         raise InputError(f"rank_by reads {lacking[0]}, which this version does not predict.")
     numbers = [name for name in names if name not in model.objectives.names]
-    served_features = (*schema.store_fields, Field(VIEWS, "categorical")) if schema.store_fields else ()
-    fields = dict((*(Field(name, "numeric") for name in numbers), *schema.log_fields, *served_features))
+    fields = dict((*(Field(name, "numeric") for name in numbers), *schema.log_fields, *served_fields(schema)))
     wanted, stored = [Field(*field) for field in fields.items()], traffic.logged(storage.ledger, since)
 
     def candidates() -> Iterator[pl.DataFrame]:

@@ -14,11 +14,10 @@ from scipy.special import expit, logit
 
 from clickgate.config.values import Frozen
 from clickgate.health.experiment.lift import MIN_CLICKERS, Lift
-from clickgate.objectives.intervals import Groups, Influence
+from clickgate.objectives.intervals import TWO_SIDED_95, Groups, Influence, logarithm_of, mean_influence
 from clickgate.objectives.metrics import Floats
 
 MOST_UNCOVERED = 0.1
-_TWO_SIDED_95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def estimate(other: Picks, served: Picks, clicked: Floats, users: Groups) -> Off
     found = OffPolicy(requests=requests, uncovered=uncovered, clicks=clicks)
     if uncovered > MOST_UNCOVERED or min(clicks, others) < MIN_CLICKERS:
         return found
-    rates = [_mean(clicked, own) for own in weights]
+    rates = [mean_influence(clicked, own) for own in weights]
     # Heavy weights that happen not to have been drawn are missing from the sample's own variance.
     spreads = [rate.value * (1 - rate.value) / is_covered.sum() ** 2 for rate in rates]
     ours, theirs = (
@@ -77,8 +76,8 @@ def estimate(other: Picks, served: Picks, clicked: Floats, users: Groups) -> Off
     )
     differ = (other.chances != served.chances) | (other.were_drawn != served.were_drawn)
     expected = sum(s * i[differ].sum() / r.value**2 for s, i, r in zip(spreads, inverses, rates, strict=True))
-    ratio = Influence(0.0, rates[0].terms / rates[0].value - rates[1].terms / rates[1].value)
-    width = math.exp(_TWO_SIDED_95 * max(ratio.estimate(users).error, math.sqrt(expected)))
+    ratio = logarithm_of(rates[0]) - logarithm_of(rates[1])
+    width = math.exp(TWO_SIDED_95 * max(ratio.estimate(users).error, math.sqrt(expected)))
     value = ours.value / theirs.value
     lift = Lift(
         value=value - 1, low=value / width * (1 - uncovered) - 1, high=value * width * (1 + uncovered) - 1
@@ -90,13 +89,8 @@ def _effective(weights: Floats) -> float:
     return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
-def _mean(clicked: Floats, weights: Floats) -> Influence:
-    value = float(weights @ clicked / weights.sum())
-    return Influence(value, weights * (clicked - value) / weights.sum())
-
-
 def _rate(mean: Influence, error: float, uncovered: float) -> Rate:
     """The interval is symmetric in the logit, which suits a rate near zero."""
-    width = _TWO_SIDED_95 * error / (mean.value * (1 - mean.value))
+    width = TWO_SIDED_95 * error / (mean.value * (1 - mean.value))
     low, high = expit(logit(mean.value) + np.array([-width, width]))
     return Rate(value=mean.value, low=low * (1 - uncovered), high=min(high * (1 + uncovered), 1))

@@ -8,11 +8,16 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from clickgate.config.schema import Schema
+from clickgate.config.schema import Field, Schema
 from clickgate.ingestion.values.cells import conform
 
 VIEWS = "_views"
 """The column that names those views, between commas. It is null for a row whose reply was degraded."""
+
+
+def served_fields(schema: Schema) -> tuple[Field, ...]:
+    """What to read of a logged row so that it keeps its features: the store's fields, and `VIEWS`."""
+    return (*schema.store_fields, Field(VIEWS, "categorical")) if schema.store_fields else ()
 
 
 def served_features(found: Mapping[str, pl.DataType], schema: Schema) -> list[pl.Expr]:

@@ -11,10 +11,10 @@ import polars as pl
 from pydantic import ConfigDict
 
 from clickgate.config import Config
-from clickgate.config.schema import ID, SCORE, TIME, Field
+from clickgate.config.schema import ID, SCORE, TIME
 from clickgate.config.values import Frozen
 from clickgate.ingestion.stored import unread
-from clickgate.ingestion.stored.as_served import VIEWS
+from clickgate.ingestion.stored.as_served import served_fields
 from clickgate.ingestion.stored.two_streams import LOGGED
 from clickgate.ingestion.storing import store_rows
 from clickgate.ingestion.values.cells import column
@@ -85,8 +85,7 @@ def store(
 def _impressions(served: Traffic) -> Iterator[pl.DataFrame]:
     """The window's impressions with their features. The columns of `Config.columns_to_log` are text."""
     config, schema = served.config, served.config.log_schema
-    features = (*schema.store_fields, Field(VIEWS, "categorical")) if schema.store_fields else ()
-    fields = [*dict.fromkeys((*schema.log_fields, *features))]
+    fields = [*dict.fromkeys((*schema.log_fields, *served_fields(schema)))]
     taken = {folded(name) for name in (*dict(fields), *config.objective_names)}
     kept = [*{folded(n): n for n in config.columns_to_log if folded(n) not in taken}.values()]
     frames = served.database.frames(
