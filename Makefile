@@ -30,7 +30,7 @@ demo: install
 	$(BIN)/clickgate demo $(ARGS)
 
 # Two workers, so one torch thread each.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --max-worker-restart 0
 
 test: install
 	$(PYTEST) $(ARGS)
@@ -39,7 +39,7 @@ test-integration: install
 	$(PYTEST) -m 'integration and not slow' $(ARGS)
 
 test-slow: install
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m slow -o faulthandler_timeout=3600 $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

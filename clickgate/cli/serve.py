@@ -10,6 +10,7 @@ import typer
 
 from clickgate.cli.command import Result, command
 from clickgate.errors import ClickgateError
+from clickgate.runtime.waiting import wait_until
 
 app = typer.Typer()
 
@@ -31,7 +32,7 @@ def serve(
             signal.signal(number, _interrupt)
         typer.echo(f"Serving on {server.url}", err=True)
         with contextlib.suppress(KeyboardInterrupt):
-            server.process.wait()
+            wait_until(lambda: server.process.poll() is not None)
             raise ClickgateError("The service stopped by itself; the lines above say why.")
     return Result({"url": server.url}, "Stopped.")
 

@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from clickgate.runtime.waiting import wait_until
+
 _GRACE_SECONDS = 20
 
 
@@ -74,7 +76,7 @@ def _keep(command: list[str]) -> int:
 
     for wait in (lambda: os.read(0, 1), process.wait):
         threading.Thread(target=await_end, args=(wait,), daemon=True).start()
-    over.wait()
+    wait_until(over.is_set)
 
     # Some descendants leave the group (Airflow's tasks do), so they are also found by parentage.
     family = psutil.Process().children(recursive=True)

@@ -10,6 +10,7 @@ from clickgate.config.loading import CONFIG_FILE
 from clickgate.errors import ClickgateError
 from clickgate.health import following
 from clickgate.runtime.failures import explained
+from clickgate.runtime.waiting import wait_until
 from clickgate.workflows.calling import workflow
 from clickgate.workflows.following.jobs import Jobs
 from clickgate.workflows.following.schedules import Schedules
@@ -49,7 +50,7 @@ class Follower:
 
     def wait(self, seconds: float | None = None) -> None:
         """Let it run for so long, or until it is interrupted."""
-        self._stopping.wait(seconds)
+        wait_until(self._stopping.is_set, seconds)
 
     def _start(self) -> None:
         for thread in self._threads:

@@ -3,12 +3,15 @@
 import shutil
 import signal
 import subprocess
+import threading
+import time
 
 import polars as pl
 import pytest
 import sqlalchemy as sa
 
 import clickgate
+from clickgate.cli.command import until_interrupted
 from clickgate.config.schema import LABEL
 from clickgate.feature_repo.online import OnlineReader
 from clickgate.features.views import views
@@ -52,10 +55,20 @@ def test_it_learns_files_as_they_come_outlives_a_fault_and_stops_cleanly(make_wo
             deliver_and_await_its_update(4)
             eventually(lambda: not problems())
             eventually(lambda: "follow loop is running" in cli("-C", workspace.root, "status").stdout)
-        finally:
             process.send_signal(signal.SIGTERM)
-        assert (process.communicate(timeout=60)[0], process.returncode) == ("Stopped.\n", 0)
+            assert (process.communicate(timeout=60)[0], process.returncode) == ("Stopped.\n", 0)
+        finally:
+            process.kill()
     assert not survivors(environment, 5)
+
+
+def test_it_stops_though_the_signal_reaches_another_thread(make_workspace):
+    signaller = threading.Timer(0.5, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM))
+    began, whole_wait = time.monotonic(), 60
+    with until_interrupted(), clickgate.follow(make_workspace(), beside_airflow=True) as running:
+        signaller.start()
+        running.wait(whole_wait)
+    assert time.monotonic() - began < whole_wait
 
 
 @pytest.mark.slow
