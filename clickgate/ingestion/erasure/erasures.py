@@ -112,8 +112,9 @@ class Erased:
         return [name for name in names if name in wanted or folded(name) in wanted]
 
     def lacks_a_column(self, found: Iterable[str], expected: Iterable[str]) -> bool:
-        """Whether an erased column is among those `expected` of a file, and not among those `found` in it."""
-        return bool({*map(folded, self.columns)} & {*map(folded, expected)} - {*map(folded, found)})
+        """Whether an erased column, or a history of one, is `expected` of a file and not `found` in it."""
+        searched = {*map(folded, (*self.columns, *self._by_history))}
+        return bool(searched & {*map(folded, expected)} - {*map(folded, found)})
 
     def holds(self, rows: pl.DataFrame) -> pl.Series:
         """For each row, whether it has an erased value in the column that it was erased from."""
@@ -123,16 +124,22 @@ class Erased:
                 found |= self._cells_with(column, digests, separator)
         return found
 
-    def with_clean_histories(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def histories_in(self, rows: pl.DataFrame, *, raw: bool = False) -> Iterator[tuple[pl.Series, list[str]]]:
+        """Each history as lists, with the erased values in them. `raw` cells are as a file has them."""
         for name, digests in self._by_history.items():
-            if (found := rows.schema.get(name)) in (cells.TYPES["multi"], pl.String):
-                lists = rows[name]
-                if found == pl.String:
-                    members = cells.categories(pl.first(), found, self._separators.get(name, ","), (), True)
-                    lists = lists.to_frame().select(members.alias(name)).to_series()
-                if values := self._among(lists.explode(), digests):
-                    rows = rows.with_columns(without_values(lists, values))
-        return rows
+            for lists in (rows[own] for own in rows.columns if folded(own) == folded(name)):
+                if raw or lists.dtype == pl.String:
+                    members = cells.categories(
+                        pl.first(), lists.dtype, self._separators.get(name, ","), (), True
+                    )
+                    lists = lists.to_frame().select(members.alias(lists.name)).to_series()
+                if lists.dtype == cells.TYPES["multi"]:
+                    yield lists, self._among(lists.explode(), digests)
+
+    def with_clean_histories(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.with_columns(
+            without_values(lists, values) for lists, values in self.histories_in(rows) if values
+        )
 
     def without(self, rows: pl.DataFrame) -> pl.DataFrame:
         """`rows` as they would be if the values had never come."""

@@ -1,4 +1,4 @@
-"""Takes erased rows out of the raw files that a workspace has: those in quarantine, and in its own folder."""
+"""Takes erased values out of a workspace's raw files: those in quarantine, and in its own folder."""
 
 import shutil
 from collections.abc import Sequence
@@ -84,12 +84,12 @@ def _clean_delivered_file(
     came_from_it = batches.newest(workspace.ledger, place=place)
     refused = not is_pulled or any(batch.reason for batch in came_from_it[:1])
     file = redacting.RawFile(delivery, workspace.config, kind)
-    if not (unwanted := file.lines_with(erased, refused=refused)):
+    if not (changes := file.changes_for(erased, refused=refused)):
         return
     if delivery.table or delivery.is_open_for_writing():
         raise InputError("it belongs to a Delta table, or is being written")
     with whole_file(Path(delivery.path)) as scratch:
-        file.copy_without(unwanted, scratch, delivery.path)
+        file.copier.write(changes, scratch, delivery.path)
         shutil.copymode(delivery.path, scratch)
         _note_redaction(workspace, came_from_it, delivery, scratch)
         if is_pulled:
