@@ -54,7 +54,7 @@ reference: install
 	$(BIN)/python docs/reference/generate.py
 
 # The peers are never dependencies of the product. xLearn builds from source, with cmake and g++.
-BENCHMARKS ?= scoring library serving features training ftrl ingest monitoring age scale cluster quality objectives conversions freshness following history exploration
+BENCHMARKS ?= scoring library serving features training ftrl ingest monitoring age scale cluster quality shipping objectives conversions freshness following history exploration
 
 bench: install
 	USER=$$(id -un) $(PIP) --no-deps --requirements benchmarks/peers/requirements.txt

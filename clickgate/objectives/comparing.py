@@ -10,7 +10,7 @@ import polars as pl
 from clickgate.config.schema import WEIGHT, Schema
 from clickgate.config.values import Frozen
 from clickgate.objectives import Objective, Task, objectives_of
-from clickgate.objectives.intervals import Estimate, Groups, Influence, grouped_auc_influence
+from clickgate.objectives.intervals import TWO_SIDED_95, Estimate, Groups, Influence, grouped_auc_influence
 from clickgate.objectives.maturity import as_measured
 from clickgate.objectives.metrics import Floats, Measures, group_numbers
 
@@ -34,7 +34,7 @@ class Difference(Frozen):
     @classmethod
     def of(cls, estimate: Estimate) -> "Difference":
         """The estimate with its two-sided 95% interval."""
-        low, high = estimate.interval(1.96)
+        low, high = estimate.interval(TWO_SIDED_95)
         return cls(value=estimate.value, low=low, high=high)
 
 

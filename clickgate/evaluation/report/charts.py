@@ -17,6 +17,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from clickgate.evaluation.verdict import Check, Verdict
+from clickgate.objectives.intervals import TWO_SIDED_95
 from clickgate.storage.manifest import Stage
 
 _MAX_FIELDS = 60
@@ -85,7 +86,7 @@ def calibration(verdict: Verdict) -> Markup:
             axes.errorbar(
                 [point.predicted for point in curve],
                 [point.observed for point in curve],
-                [1.96 * point.error for point in curve],
+                [TWO_SIDED_95 * point.error for point in curve],
                 fmt="o-",
                 markersize=4,
                 linewidth=1.2,
