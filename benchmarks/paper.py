@@ -22,7 +22,7 @@ from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, WEIGHT
 from clickgate.models.families import FAMILIES
 from clickgate.objectives import CLICKS
-from clickgate.objectives.intervals import auc_influence
+from clickgate.objectives.intervals import TWO_SIDED_95, auc_influence
 from clickgate.objectives.metrics import as_floats
 from clickgate.scoring.model import CompiledModel
 from clickgate.training.search.building import assess, train_dense, train_pruned
@@ -138,7 +138,7 @@ def table(lines: list[Line], data: Sample) -> dict[str, dict[str, float | None]]
     ]
     found = {}
     for line, influence in zip(lines, influences, strict=True):
-        low, high = (influence - influences[0]).estimate().interval(1.96)
+        low, high = (influence - influences[0]).estimate().interval(TWO_SIDED_95)
         assessment = line.entry.assessment
         found[line.entry.label] = {
             "auc": assessment.measures.auc,
@@ -168,7 +168,9 @@ def main() -> None:
             else sample(name, arguments.cache or folder)
         )
         shape = SHAPES[name] | ({} if arguments.file else {"cin": SAMPLE_CIN})
-        lab = Laboratory(data, override(data.config, {"training": shape}), folder)
+        # With a target for D, a small log would train only some of the neurons of a dense model.
+        base = override(data.config, {"training": shape, "pruning": {"sparsity": {"D": 0}}})
+        lab = Laboratory(data, base, folder)
         results = {title: list(EXPERIMENTS[title](lab)) for title in arguments.only or EXPERIMENTS}
     if arguments.plot:
         entries = {line.entry.label: line.entry for lines in results.values() for line in lines}

@@ -35,7 +35,7 @@ def level(workspace, version, rows):
     return versions.load_model(workspace.files, version).score(rows).mean() / rows[TRUE_PROBABILITY].mean()
 
 
-def replay(workspace, seed, factor):
+def replay(workspace, seed, factor, caplog):
     """The levels of the versions without drift, and those of the first two that learn a changed rate."""
     log = stored_rows(SCHEMA, 100_000, days=10, seed=seed)
     later = stored_rows(SCHEMA, 20_000, day=10, days=1, seed=seed)
@@ -44,8 +44,12 @@ def replay(workspace, seed, factor):
     for rows in (log[:HISTORY], *log[HISTORY:calm_rows].iter_slices(RETRAIN)):
         version = retrained(workspace, rows)
         levels.append(level(workspace, version, later))
-    # Now and then continuing loses on its few validation rows by chance, and a full retrain takes over.
-    assert sum(version.manifest.lineage.continued for version in versions.every(workspace.ledger)) >= 9
+    # One retrain is full because the log has grown by half. Now and then another is, since continuing loses
+    # on its few validation rows by chance.
+    continued = sum(version.manifest.lineage.continued for version in versions.every(workspace.ledger))
+    planned = caplog.text.count("the rows have grown by half")
+    assert planned <= 1
+    assert continued + planned >= 9
 
     # The newest rows are the gate's holdout, so a retrain counts once most of its own rows are changed ones.
     changed, followed = with_rate_times(log[calm_rows:], factor), []
@@ -71,9 +75,9 @@ SWEEP = [
     ("model", "seed", "factor"), [pytest.param("lr", 0, 1.2, marks=pytest.mark.integration), *SWEEP]
 )
 def test_ten_routine_retrains_keep_the_level_and_a_real_change_is_followed(
-    make_workspace, model, seed, factor
+    make_workspace, caplog, model, seed, factor
 ):
-    levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, factor)
+    levels, followed = replay(make_workspace(entities={}, model=model, seed=seed), seed, factor, caplog)
     print(f"{model}, seed {seed}: {np.round(levels, 3)}; after a change by {factor}: {np.round(followed, 3)}")
     assert levels == pytest.approx([1] * 11, abs=0.04)
     assert followed[1] == pytest.approx(1, abs=CHANCE)
