@@ -29,6 +29,11 @@ from clickgate.errors import ClickgateError
 from clickgate.workflows import approving, worker_folders
 
 _APPROVE, _REJECT = "Approve", "Reject"
+_LOOK_EVERY_SECONDS = 2
+"""The trigger of a cleared run fails at its next look, which should come before the run asks again.
+
+On SQLite the new trigger gets the old one's id, so a later failure costs the new question a retry.
+"""
 _QUESTION = "{{ ti.xcom_pull(task_ids='package').question }}"
 _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.notes }}
@@ -85,6 +90,7 @@ class Approval(HITLOperator):
             options=self.options,
             params=self.serialized_params,
             timeout_datetime=None,
+            poke_interval=_LOOK_EVERY_SECONDS,
         )
         self.defer(trigger=trigger, method_name="execute_complete")
 

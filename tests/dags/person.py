@@ -1,5 +1,8 @@
 """What someone does in a browser, in Airflow's own pages and in ours."""
 
+from contextlib import suppress
+
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from tests.dags.hosting import ended, patiently
@@ -47,9 +50,17 @@ class Person:
 
     def question(self, subject, workspace="ads"):
         """Follow a question's link from Overview, inside Airflow."""
-        patiently(self.api.awaiting_approval)
-        self.page.goto(f"{self.url}/plugin/{workspace}_overview")
-        self.inside.get_by_role("link", name=subject).click()
+        link = self.inside.get_by_role("link", name=subject)
+
+        def follow_the_link():
+            """Overview shows what waited when it was loaded, and Airflow may have been about to ask again."""
+            patiently(self.api.awaiting_approval)
+            self.page.goto(f"{self.url}/plugin/{workspace}_overview")
+            with suppress(PlaywrightTimeout):
+                link.click(timeout=45_000)
+                return True
+
+        patiently(follow_the_link)
         self.page.wait_for_url("**/required_actions")
         expect(self.page.get_by_text(subject).first).to_be_visible()
 
