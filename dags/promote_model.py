@@ -18,7 +18,7 @@ from typing import Any
 from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.providers.standard.triggers.hitl import HITLTrigger
 from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import TaskAwaitingInput
+from airflow.sdk.exceptions import AirflowRuntimeError, TaskAwaitingInput
 from airflow.triggers.base import TriggerEvent
 
 from clickgate.dags.forms import filled, reason_field, skip, submitted
@@ -30,10 +30,7 @@ from clickgate.workflows import approving, worker_folders
 
 _APPROVE, _REJECT = "Approve", "Reject"
 _LOOK_EVERY_SECONDS = 2
-"""The trigger of a cleared run fails at its next look, which should come before the run asks again.
-
-On SQLite the new trigger gets the old one's id, so a later failure costs the new question a retry.
-"""
+_CANCELLED_WITHIN_SECONDS = 60
 _QUESTION = "{{ ti.xcom_pull(task_ids='package').question }}"
 _COMPARISON = """{% set packaged = ti.xcom_pull(task_ids='package') %}
 {{ packaged.notes }}
@@ -60,6 +57,11 @@ class UntilAnsweredOrClosed(HITLTrigger):
             while not answer.done() and not (closed := await asyncio.to_thread(self._why_closed)):
                 await asyncio.wait([answer], timeout=self.poke_interval)
             yield answer.result() if answer.done() else TriggerEvent({"closed": closed})
+        except AirflowRuntimeError:
+            # A cleared run's question is gone, and Airflow is about to cancel its trigger. A failure would be
+            # charged to the run's next question, whose trigger gets the same id on SQLite.
+            await asyncio.sleep(_CANCELLED_WITHIN_SECONDS)
+            raise
         finally:
             answer.cancel()
 

@@ -525,6 +525,11 @@ def test_a_question_outlasts_a_cleared_run_and_promotes_the_version_that_it_name
     person.question(f"Serve {name} as champion?")
 
     assert person.answer("Approve", "ads_promote_model")["state"] == "success"
+    logs = site.ads.workspace.storage.state("airflow").glob(
+        f"logs/*/run_id={run['dag_run_id']}/*/*.trigger.*"
+    )
+    of_triggers = "".join(path.read_text() for path in logs)
+    assert "Trigger fired event" in of_triggers and "Dependent tasks will be failed" not in of_triggers
     agree(name, last=f"{name} became the champion in place of {earlier}")
 
 
