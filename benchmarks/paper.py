@@ -25,7 +25,7 @@ from clickgate.objectives import CLICKS
 from clickgate.objectives.intervals import TWO_SIDED_95, auc_influence
 from clickgate.objectives.metrics import as_floats
 from clickgate.scoring.model import CompiledModel
-from clickgate.training.search.building import assess, train_dense, train_pruned
+from clickgate.training.search.building import assess, never_pruned, train_dense, train_pruned
 from clickgate.training.search.comparison import Entry, plot
 
 SHAPES: dict[str, dict[str, Any]] = {
@@ -168,9 +168,7 @@ def main() -> None:
             else sample(name, arguments.cache or folder)
         )
         shape = SHAPES[name] | ({} if arguments.file else {"cin": SAMPLE_CIN})
-        # With a target for D, a small log would train only some of the neurons of a dense model.
-        base = override(data.config, {"training": shape, "pruning": {"sparsity": {"D": 0}}})
-        lab = Laboratory(data, base, folder)
+        lab = Laboratory(data, never_pruned(override(data.config, {"training": shape})), folder)
         results = {title: list(EXPERIMENTS[title](lab)) for title in arguments.only or EXPERIMENTS}
     if arguments.plot:
         entries = {line.entry.label: line.entry for lines in results.values() for line in lines}

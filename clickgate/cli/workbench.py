@@ -23,7 +23,7 @@ _SHOWN_ROWS, _SHOWN_PARTS, _SHOWN_PAIRS = 20, 6, 10
 def try_settings(
     workspace: Path,
     files: Annotated[list[str], typer.Argument(metavar="FILE.yaml...", help="Changes to clickgate.yaml.")],
-    dense: Annotated[bool, typer.Option("--dense", help="Do not prune, which is quicker.")] = False,
+    dense: Annotated[bool, typer.Option("--dense", help="Compare them unpruned.")] = False,
 ) -> Result:
     """Train each set of changes to the settings, and compare it with today's. Nothing is registered."""
     from clickgate.workflows import experiments

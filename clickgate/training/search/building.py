@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from clickgate.config import Config
+from clickgate.config.loading import override
 from clickgate.config.schema import TIME, WEIGHT
 from clickgate.config.values import Frozen
 from clickgate.objectives.intervals import auc_interval
@@ -34,6 +35,11 @@ def one_window_earlier(dataset: Dataset, folder: Path) -> Dataset:
     train = (frame.filter(early) for frame in dataset.frames("train"))
     validation = (frame.filter(~early) for frame in dataset.frames("train"))
     return Dataset.write(folder, dataset.schema, train, validation)
+
+
+def never_pruned(config: Config) -> Config:
+    """Settings for a model that stays dense. A parent that is to be pruned may train only some neurons."""
+    return override(config, {"pruning": {"sparsity": {"D": 0}}})
 
 
 def train_dense(

@@ -28,7 +28,13 @@ from clickgate.training.data.dataset import Dataset
 from clickgate.training.data.planning import PlannedRows
 from clickgate.training.identity import model_settings
 from clickgate.training.older_rows import choose_older_share, thinned
-from clickgate.training.search.building import assess, one_window_earlier, train_dense, train_pruned
+from clickgate.training.search.building import (
+    assess,
+    never_pruned,
+    one_window_earlier,
+    train_dense,
+    train_pruned,
+)
 from clickgate.training.validation import Validation, gate_measure
 
 logger = logging.getLogger(__name__)
@@ -138,8 +144,10 @@ class Bench:
 
     def build(self, dataset: Dataset, config: Config) -> tuple[CompiledModel, dict[str, float]]:
         """Train a model and, if this bench prunes, prune it. Returns it with its sparsity."""
-        model = train_dense(dataset, config, self.folder / "model")
-        return train_pruned(dataset, config, self.folder / "model") if self.pruned else (model, {})
+        if not self.pruned:
+            return train_dense(dataset, never_pruned(config), self.folder / "model"), {}
+        train_dense(dataset, config, self.folder / "model")
+        return train_pruned(dataset, config, self.folder / "model")
 
     def compare(self, *named: tuple[str, Config]) -> Iterator[Trial]:
         """Train each in turn. The first is the one that the others are compared with."""

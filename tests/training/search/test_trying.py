@@ -51,6 +51,14 @@ def test_from_python_it_takes_dictionaries_and_gives_a_frame(root):
 
 
 @pytest.mark.integration
+def test_a_dense_trial_trains_every_neuron_whatever_pruning_would_take(root):
+    wide = {"model": "deepfwfm", "training": {"hidden": [400], "epochs": 1}}
+    tried = clickgate.try_settings(root, wide, wide | {"pruning": {"sparsity": {"D": 0}}}, dense=True)
+    as_set, without_pruning = tried.trials
+    assert (as_set.weight_bytes, as_set.auc) == (without_pruning.weight_bytes, without_pruning.auc)
+
+
+@pytest.mark.integration
 def test_where_the_gate_measures_by_user_a_field_that_only_tells_users_apart_gains_nothing(root, cli):
     text = SETTINGS.replace("model: fwfm", "model: lr").replace("margin: 0.005", "measure: grouped_auc")
     text = text.replace("id: id\n", "id: id\n  user: site\n").replace("[site, ", "[")
