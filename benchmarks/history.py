@@ -20,7 +20,7 @@ from benchmarks.inputs.samples import Sample, sample
 from benchmarks.objectives import mean_of, pruned, runs_of
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL, TIME
-from clickgate.objectives.intervals import Influence, auc_influence, grouped_auc_influence
+from clickgate.objectives.intervals import TWO_SIDED_95, Influence, auc_influence, grouped_auc_influence
 from clickgate.objectives.metrics import auc, group_numbers
 from clickgate.scoring.engines import onnx_session
 
@@ -94,7 +94,7 @@ def quality(name: str, cache: Path, contenders: list[str]) -> dict[str, Any]:
             )
             if contender != OURS and OURS in means:
                 lead = (means[OURS][key] - own).estimate(users)
-                found[contender][key] += f"; our lead is {lead.value:+.4f} ± {1.96 * lead.error:.4f}"
+                found[contender][key] += f"; our lead is {lead.value:+.4f} ± {TWO_SIDED_95 * lead.error:.4f}"
     if histories.TRUTH in data.test.columns:
         found["true AUC"] = auc(data.test[LABEL], data.test[histories.TRUTH])
     return found

@@ -22,7 +22,7 @@ from clickgate.config import Config
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
 from clickgate.objectives import Objective
-from clickgate.objectives.intervals import Influence, auc_influence
+from clickgate.objectives.intervals import TWO_SIDED_95, Influence, auc_influence
 from clickgate.objectives.metrics import group_numbers
 from clickgate.scoring.engines import FieldEngine
 from clickgate.scoring.model import CompiledModel
@@ -133,7 +133,7 @@ def _figures(own: Influence, ours: Influence | None, users: NDArray | None) -> A
     if ours is None or ours is own:
         return f"{own.value:.4f}"
     lead = (ours - own).estimate(users)
-    return f"{own.value:.4f}; our lead is {lead.value:+.4f} ± {1.96 * lead.error:.4f}"
+    return f"{own.value:.4f}; our lead is {lead.value:+.4f} ± {TWO_SIDED_95 * lead.error:.4f}"
 
 
 def cost(cache: Path) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from benchmarks.peers.quality import PEERS, Splits
 from clickgate.config.loading import override
 from clickgate.config.schema import LABEL
 from clickgate.objectives import CLICKS
-from clickgate.objectives.intervals import Influence, auc_influence
+from clickgate.objectives.intervals import TWO_SIDED_95, Influence, auc_influence
 from clickgate.storage.manifest import sparsity_label
 from clickgate.training.search.building import train_dense, train_pruned
 
@@ -73,7 +73,7 @@ def lead(data: Sample, own: NDArray, other: NDArray) -> dict[str, float]:
 
     groups = data.test[user].rank("dense").fill_null(0).to_numpy().astype(np.int64) if user else None
     found = (mean_auc(own) - mean_auc(other)).estimate(groups)
-    return {"our_lead": found.value, "give_or_take": 1.96 * found.error}
+    return {"our_lead": found.value, "give_or_take": TWO_SIDED_95 * found.error}
 
 
 def compare(data: Sample, peers: Iterable[str]) -> dict[str, dict[str, Any]]:

@@ -31,7 +31,8 @@ from clickgate.storage.stores import Storage
 
 _GRACE = timedelta(seconds=5)
 """The service takes a moment to store a prediction or its feedback."""
-_CLOCK_ERROR = timedelta(minutes=5)
+_EVENT_LEAD = timedelta(minutes=5)
+"""How long before its impression an event is looked for, since clocks differ."""
 _IS_SHOWN, _FOLDER = "_is_shown", "fresh"
 _KINDS = (LOG, PREDICTIONS, IMPRESSIONS)
 """Of an impression that is in several, the first is taken."""
@@ -64,7 +65,7 @@ class FreshTraffic:
         for kind, limit in limits.items():
             if limit and (rows := self._impressions(kind, after, min(limit, until), fields)).height:
                 if kind != LOG:
-                    events = self._events(after - _CLOCK_ERROR, None if kind == PREDICTIONS else until + wait)
+                    events = self._events(after - _EVENT_LEAD, None if kind == PREDICTIONS else until + wait)
                     rows = self._with_labels(kind, rows, events)
                 parts.append(rows.drop(_IS_SHOWN))
         if not parts or self.unstored.lacks_impressions:

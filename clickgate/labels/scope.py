@@ -14,7 +14,7 @@ from clickgate.storage.stores import Storage
 Span = tuple[datetime, datetime]
 _LONGEST = timedelta(days=100_000)
 """This spans every time that can be stored, and a longer one would leave the calendar."""
-_CLOCK_ERROR = timedelta(hours=3)
+_SERVED_LEAD = timedelta(hours=3)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Scope:
 
         It is short for served rows, because each of them has an event and there are so many to read.
         """
-        return _CLOCK_ERROR if self.is_served else self.reach
+        return _SERVED_LEAD if self.is_served else self.reach
 
     def impressions_in(self, spans: Iterable[Span]) -> dict[str, Partition]:
         """The partitions that reach into these stretches of time, by path."""

@@ -10,7 +10,7 @@ from clickgate.storage import extents, partitions
 from clickgate.storage.ledger import Ledger
 from clickgate.storage.stores import Storage
 
-_CLOCK_ERROR = timedelta(days=1)
+_FURTHEST_AHEAD = timedelta(days=1)
 _UNSET_BEFORE = datetime(1971, 1, 1, tzinfo=UTC)
 """A zero, or seconds taken for milliseconds, lands in 1970."""
 _ROWS_OF_A_PERIOD, _ROWS_OF_A_FILE = 100, 10
@@ -64,7 +64,7 @@ class TimeScreen:
 
     def _future(self, known: pl.Series, gap: timedelta) -> list[Span]:
         """The spans that lie in the future. Rows that follow on from the present pass as simulated."""
-        present, reach = self._storage.now(), _CLOCK_ERROR
+        present, reach = self._storage.now(), _FURTHEST_AHEAD
         if self._config.clock == "simulated" or self._is_side_table:
             # A simulation may be ingested ahead of its clock, and a side table may announce a change.
             present, reach = max(present, datetime.now(UTC)), gap

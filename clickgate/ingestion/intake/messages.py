@@ -26,7 +26,7 @@ from clickgate.storage.batches import KAFKA, Batch
 from clickgate.storage.stores import Storage
 
 _MOST_CULPRITS = 20
-_CLOCK_ERROR = timedelta(minutes=1)
+_FURTHEST_COUNTED_AHEAD = timedelta(minutes=1)
 """An event from further in the future does not show how far its partition has come."""
 _NO_TIMES = pl.DataFrame(schema={PARTITION: pl.Int32, TIME: TIME_TYPE})
 
@@ -80,7 +80,7 @@ def position_after(
     events = (source for source in sources if partitions.follows_impressions(source.kind))
     times, now = pl.concat([_NO_TIMES, *map(_times_of, events)]), storage.now()
     if not storage.has_simulated_clock:
-        times = times.filter(pl.col(TIME) <= now + _CLOCK_ERROR)
+        times = times.filter(pl.col(TIME) <= now + _FURTHEST_COUNTED_AHEAD)
     return before.after(fetched, times, now)
 
 
