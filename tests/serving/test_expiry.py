@@ -7,8 +7,9 @@ import pytest
 
 from clickgate.config.schema import Field
 from clickgate.feature_repo.store import FeastStore
-from clickgate.features.published import PublishedFeatures, PublishedTable
+from clickgate.features.published import PublishedFeatures, PublishedTable, published
 from clickgate.features.views import Rolling, View
+from clickgate.health.measuring.feature_health import skew
 from clickgate.ingestion.sources.simulator import START, TRUE_PROBABILITY
 from clickgate.serving.lookup.expiry import expired_rows
 from clickgate.storage import partitions
@@ -34,6 +35,18 @@ def test_after_training_on_an_old_log_a_row_with_todays_time_is_degraded(feature
         assert not is_degraded({"ad_id": "ad-0"}, {"ad_id": "never seen"})
         assert not is_degraded({"ad_id": "ad-0"}, {"site": "site-0", **today})
         assert not is_degraded({"ad_id": "ad-0", **COUNTS, **today})
+
+
+def test_the_last_counts_of_an_old_log_are_no_skew_but_other_counts_are(featured):
+    workspace, asked = featured.workspace, [{"ad_id": ad} for ad in featured.raw["ad_id"].tail(20)]
+    with rig.serving(workspace) as client:
+        logged = served(client, asked)
+    features, state = FeastStore(workspace.storage, workspace.config), published(workspace.ledger)
+
+    assert logged["ad_impressions"].count() == 20
+    assert set(skew(logged, featured.schema, features, state).values()) == {0}
+    doubled = logged.with_columns(pl.col("ad_impressions") * 2)
+    assert skew(doubled, featured.schema, features, state)["ad_impressions"] == 1
 
 
 def test_replies_are_degraded_once_nothing_has_fed_the_counts_for_a_window(make_featured):

@@ -12,6 +12,7 @@ import polars as pl
 from clickgate.config import Config
 from clickgate.config.schema import SCORE, TIME, Schema
 from clickgate.errors import ClickgateError, InputError
+from clickgate.features.published import published
 from clickgate.features.selection import are_picked, fields_to_pick_by
 from clickgate.features.store import FeatureStore
 from clickgate.features.stored_rows import are_stored, with_stored_times
@@ -126,7 +127,8 @@ class Assessor:
             sample = rows.filter(pl.col(self._label).is_null())
             if others:
                 sample = sample.with_columns(pl.Series(SCORE, reference.model.score(sample)))
-            skew = feature_health.skew(sample, schema, self._features) if tally else {}
+            if tally:
+                skew = feature_health.skew(sample, schema, self._features, published(self._storage.ledger))
             labelled = rows.drop_nulls(self._label)
             if schema.objectives and labelled.height:
                 labelled = self.events(schema, labelled.select(pl.min(TIME)).item()).label(labelled)

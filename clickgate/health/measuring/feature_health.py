@@ -6,10 +6,11 @@ from datetime import timedelta
 import polars as pl
 
 from clickgate.config.monitoring import Monitoring
-from clickgate.config.schema import TIME, Schema
+from clickgate.config.schema import TIME, Kind, Schema
 from clickgate.config.values import format_duration
+from clickgate.features.published import PublishedFeatures
 from clickgate.features.store import FeatureStore
-from clickgate.features.views import views
+from clickgate.features.views import View, views
 from clickgate.health.readings import Finding, Reading
 
 _SKEW_ROWS = 1_000
@@ -17,27 +18,38 @@ _COUNT_TOLERANCE = 0.25
 """Counts are published a little after they fall due, so a served one may be a step behind."""
 
 
-def skew(rows: pl.DataFrame, schema: Schema, features: FeatureStore) -> dict[str, float]:
+def skew(
+    rows: pl.DataFrame, schema: Schema, features: FeatureStore, state: PublishedFeatures
+) -> dict[str, float]:
     """For each field, the share of rows that were served another value than training would see."""
     if not schema.store_fields:
         return {}
     served = rows.sample(min(rows.height, _SKEW_ROWS), seed=0)
     # A log without timestamps is always served the latest values.
-    asked = [*([TIME] if schema.columns.time else []), *(field.name for field in schema.log_fields)]
-    trained = features.join(served[asked], schema)
+    asked = served[[*([TIME] if schema.columns.time else []), *(field.name for field in schema.log_fields)]]
+    trained = features.join(asked, schema)
+    # A request without a time gets an old log's last counts, and training keeps them.
+    paused = {name for name, table in state.tables.items() if table.paused_at and schema.columns.time}
+    at_log_end = features.join(asked.drop(TIME), schema) if paused else trained
     shares = {}
     for view in views(schema):
         for name, kind in view.fields:
-            ours, theirs = served[name], trained[name]
-            same = ours.eq_missing(theirs)
-            if kind == "numeric":
-                tolerance = _COUNT_TOLERANCE if view.rolling else 1e-6
-                same |= ((ours - theirs).abs() <= tolerance * theirs.abs()).fill_null(False)
-            elif view.recent:
-                unserved = theirs.list.set_difference(ours.fill_null([])).list.len()
-                same |= (unserved <= (_COUNT_TOLERANCE * theirs.list.len()).ceil()).fill_null(False)
+            same = _are_alike(view, kind, served[name], trained[name])
+            if view.name in paused:
+                same |= _are_alike(view, kind, served[name], at_log_end[name])
             shares[name] = 1 - int(same.sum()) / served.height
     return shares
+
+
+def _are_alike(view: View, kind: Kind, served: pl.Series, trained: pl.Series) -> pl.Series:
+    same = served.eq_missing(trained)
+    if kind == "numeric":
+        tolerance = _COUNT_TOLERANCE if view.rolling else 1e-6
+        same |= ((served - trained).abs() <= tolerance * trained.abs()).fill_null(False)
+    elif view.recent:
+        unserved = trained.list.set_difference(served.fill_null([])).list.len()
+        same |= (unserved <= (_COUNT_TOLERANCE * trained.list.len()).ceil()).fill_null(False)
+    return same
 
 
 def faults(reading: Reading, settings: Monitoring) -> Iterator[Finding]:
