@@ -79,7 +79,7 @@ def _entity(
         column = rows[name]
         if folded(column.name) in taken:
             left_out[column.name] = "the log or another side table has a column of that name"
-        elif clocks.of_column(column, table, is_given=False) and judged.kind != "numeric":
+        elif clocks.of_column(column, table, is_given=False):
             left_out[column.name] = "it holds times"
         elif judged.kind in (None, "sparse"):
             left_out[column.name] = judged.reason or "it holds name:value pairs"

@@ -17,6 +17,8 @@ ADS = pl.DataFrame(
         "topics": [f"t{number % 7}|t{number % 5}" for number in range(200)],
         "site": "its own",
         "uploaded": [f"2025-01-{number % 28 + 1:02}" for number in range(200)],
+        "last_time_ms": 1_650_000_000_000 + RANDOM.lognormal(15, 1, 200).astype(int),
+        "length_time_ms": RANDOM.lognormal(15, 2, 200).astype(int),
     }
 )
 
@@ -44,13 +46,14 @@ def test_a_side_table_and_one_that_hangs_on_it_are_inferred_and_can_be_stored(ma
     brands = pl.DataFrame({"brand": [f"b{number}" for number in range(20)], "sector": ["food", "cars"] * 10})
     config, proposal = made(ad=ADS, maker=brands)
     ad, maker = config.entities["ad"], config.entities["maker"]
-    assert (ad.key, ad.numeric, ad.categorical, ad.multi) == ("ad_id", ("budget",), ("brand",), ("topics",))
+    assert (ad.key, ad.categorical, ad.multi) == ("ad_id", ("brand",), ("topics",))
+    assert ad.numeric == ("budget", "length_time_ms")
     assert (maker.key, maker.categorical, config.columns.separator_of("topics")) == (
         "brand",
         ("sector",),
         "|",
     )
-    assert set(proposal.left_out) == {"ad.site", "ad.uploaded"}
+    assert set(proposal.left_out) == {"ad.site", "ad.uploaded", "ad.last_time_ms"}
 
 
 @pytest.mark.integration
