@@ -87,6 +87,15 @@ def test_strong_columns_that_are_known_beforehand_are_not_named():
     assert outcomes_among("categorical", PICK.astype(str), CLICKED & (PICK > 0)) == [], "one is never clicked"
 
 
+@pytest.mark.parametrize("click_rate", [0.01, 0.4])
+def test_a_few_rows_that_were_all_clicked_by_chance_name_no_column(click_rate):
+    clicked = CHANCE[::-1] < click_rate
+    few = np.isin(np.arange(ROWS), np.flatnonzero(clicked)[:2])
+    assert outcomes_among("numeric", either(SECONDS, None, few), clicked) == []
+    rare_tags = np.random.default_rng(0).integers(ROWS // 2, size=(ROWS, 2)).astype(str).tolist()
+    assert outcomes_among("multi", rare_tags, clicked) == []
+
+
 def totals(rows, key):
     clicks = pl.sum("click")
     return rows.group_by(key).agg(
@@ -197,8 +206,9 @@ def test_on_real_logs_only_kuairands_outcomes_are_named(shared_data):
         (CLICKED & (CHANCE < 0.3), True, "where it ends with the row's own item, there is almost always a click"),
         (np.where(CLICKED, 0.5, 0.05) > CHANCE, False, None),
         (np.full(ROWS, True), False, None),
+        (CLICKED & (CHANCE < 0.002), True, None),
     ],
-    ids=["every click", "some clicks", "and other rows", "among repeats", "sound repeats", "every row"],
+    ids=["every click", "some clicks", "and other rows", "among repeats", "sound repeats", "every row", "a few by chance"],
 )  # fmt: skip
 def test_a_history_that_holds_its_rows_own_outcome_is_named(holds_own, at_its_end, sign):
     random = np.random.default_rng(0)

@@ -113,7 +113,9 @@ class _Labels:
     def rules_out_a_click(self, rows: Mask) -> bool:
         (other_clicks, clicks), (other_rest, rest) = self._totals(rows.astype(np.int64))
         is_common = rest >= _BARREN_SHARE * (rest + other_rest)
-        return bool(is_common and _BARREN_ODDS_RATIO * _at_most(clicks) * other_rest < other_clicks * rest)
+        # The other rows may be few, and then all clicks by chance, so their counts are bounded too.
+        odds_elsewhere = _at_least(other_clicks) / _at_most(other_rest)
+        return bool(is_common and _BARREN_ODDS_RATIO * _at_most(clicks) < odds_elsewhere * rest)
 
     def _totals(self, codes: Codes, weights: Floats | float = 1.0) -> tuple[Floats, Floats]:
         """The clicks and the non-clicks of each code."""
@@ -198,3 +200,8 @@ def _needed_odds(clicks: Floats, others: Floats) -> Floats:
 def _at_most(count: Floats) -> Floats:
     """The 99% upper bound on a Poisson count's mean."""
     return np.asarray(gammaincinv(count + 1, 0.99))
+
+
+def _at_least(count: Floats) -> Floats:
+    """The 99% lower bound on a Poisson count's mean."""
+    return np.where(count > 0, gammaincinv(count, 0.01), 0)
