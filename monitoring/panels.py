@@ -61,7 +61,7 @@ def _features(windows: Sequence[Window]) -> list[DashboardPanelPlot]:
         ranks = {name: (max(found) - min(found), max(found)) for name, found in shares.items()}
         return sorted(ranks, key=ranks.__getitem__, reverse=True)[:PLOTTED_COLUMNS]
 
-    unlearned = "Share of rows with a value that the model has not learned"
+    unlearned = "Share of values that the model has not learned"
     return [
         _trend("Unknown values", "unknown", unlearned, most_moved("unknown")),
         _trend("Missing values", "missing", "Share of rows", most_moved("missing")),

@@ -27,7 +27,7 @@ class Engine(Protocol):
 
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[Any]: ...
 
-    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]: ...
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, float]: ...
 
     def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:
         """For each row, the least information about the weight of one of these categorical cells."""
@@ -54,7 +54,7 @@ class FieldEngine:
     def logits_of_columns(self, columns: Columns, rows: int) -> NDArray[np.float32]:
         return self.network.logits(*self.encoder.encode_columns(columns, rows))
 
-    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, float]:
         return self.encoder.unknown_counts(self.encoder.encode(frame))
 
     def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:

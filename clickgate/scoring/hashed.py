@@ -108,8 +108,8 @@ class HashedEngine:
         outputs += self._outputs(to_frame(own, fields, rows), hasher, unknown, sums)[0]
         return self.offset + self.scale * outputs
 
-    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
-        counts = np.zeros(len(self._fields), np.int64)
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, float]:
+        counts = np.zeros(len(self._fields))
         for part in self._parts(frame):
             native.count_unknown(self.table, self.shift, self.hasher.hash(part), counts)
         return {field.name: count for field, count in zip(self._fields, counts.tolist(), strict=True)}

@@ -58,7 +58,8 @@ def score(
 
 @kernel
 def count_unknown(table: PackedTable, shift: np.uint64, hashed: Any, counts: Any) -> None:
-    """For each field, the rows in which one of its features has no weight."""
+    """Add to each field's count the share of its features that have no weight, for each row."""
     for row in range(len(hashed.field_starts)):
         for field in range(len(counts)):
-            counts[field] += _unknowns(table, shift, hashed, row, field) > 0
+            features = hashed.field_starts[row, field + 1] - hashed.field_starts[row, field]
+            counts[field] += _unknowns(table, shift, hashed, row, field) / max(features, 1)

@@ -77,8 +77,8 @@ class CompiledModel:
         """As `score_objectives`, from one or more rows in lists of conformed cells."""
         return self._all_scores(self.engine.logits_of_columns(columns, rows))
 
-    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, int]:
-        """By field, the rows that hold a value which the model has no feature for."""
+    def unknown_counts(self, frame: pl.DataFrame) -> dict[str, float]:
+        """By field, the cells that the model has no feature for. A list counts by its share of those."""
         return self._read(frame, self.engine.unknown_counts)
 
     def information(self, columns: Columns, rows: int) -> NDArray[np.floating]:

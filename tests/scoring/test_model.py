@@ -78,7 +78,8 @@ def test_rekeyed_ids_are_scored_and_counted_as_unknown(folder, engine):
     model = load(folder / engine)
     rekeyed = ROWS[:100].with_columns(device="x" + pl.col("device"), interests=pl.lit(["topic-1", "p", "q"]))
     counts = model.unknown_counts(rekeyed)
-    assert (counts["device"], counts["interests"], counts["placement"]) == (100, 100, 0)
+    assert (counts["device"], counts["placement"]) == (100, 0)
+    assert counts["interests"] == pytest.approx(100 * 2 / 3), "one new value must not count as a whole list"
     assert ((model.score(rekeyed) > 0) & (model.score(rekeyed) < 1)).all()
 
 

@@ -62,7 +62,7 @@ class EarlierTraffic:
     challenger: Scorer
     champion: Scorer
     own: Scorer
-    unknown_counts: Callable[[pl.DataFrame], dict[str, int]]
+    unknown_counts: Callable[[pl.DataFrame], dict[str, float]]
     reference: pl.DataFrame
     """A sample of the rows that the version knew, in time order."""
 

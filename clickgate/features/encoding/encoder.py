@@ -127,12 +127,11 @@ class Encoder:
         shape = rows, len(self.slot_fields)
         return Encoded(np.empty(shape, np.int32), np.empty(shape, np.float32))
 
-    def unknown_counts(self, encoded: Encoded) -> dict[str, int]:
-        """Count, for each field, the rows that hold a value which is not in the vocabulary."""
+    def unknown_counts(self, encoded: Encoded) -> dict[str, float]:
+        """Count each field's cells that are not in the vocabulary. A list counts by its share of those."""
         unknown = encoded.ids == self.unknown_ids[self.slot_fields].astype(np.int32)
-        if len(self.slot_fields) > len(self.fields):
-            unknown = np.logical_or.reduceat(unknown, self.tables.fields["first_slot"], axis=1)
-        return dict(zip((field.name for field in self.fields), unknown.sum(axis=0).tolist(), strict=True))
+        by_slot = encoded.values.sum(axis=0, dtype=np.float64, where=unknown)
+        return dict(zip(self._names, np.bincount(self.slot_fields, by_slot).tolist(), strict=True))
 
     def ids_in(self, other: "Encoder") -> NDArray[np.int64]:
         """For each id here, the id of the same feature in `other`, or -1. A bucket maps by its upper edge."""

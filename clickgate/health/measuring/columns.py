@@ -118,7 +118,7 @@ def _score_buckets(reference: Reference, rows: pl.DataFrame, threshold: float) -
 
 
 def _coverage_loss(
-    reference: Reference, rows: pl.DataFrame, name: str, unknown: int, drop: float
+    reference: Reference, rows: pl.DataFrame, name: str, unknown: float, drop: float
 ) -> str | None:
     """Describe a large rise in missing or unknown values, which buckets miss where all ids are rare."""
     sides = (reference.unseen, rows)

@@ -106,10 +106,10 @@ class Reference:
         return groupings(self.rows[TIME], self.window)
 
     @cached_property
-    def unknown_counts(self) -> dict[str, int]:
+    def unknown_counts(self) -> dict[str, float]:
         if self.anonymous:
             shares = self.anonymous.unknown_shares
-            return {name: round(share * self.unseen.height) for name, share in shares.items()}
+            return {name: share * self.unseen.height for name, share in shares.items()}
         return self.model.unknown_counts(self.unseen)
 
     @cached_property

@@ -68,7 +68,7 @@ def test_once_retention_has_cleared_its_log_a_champion_is_watched_as_before_with
     )
     after = Reference.load(workspace.storage, workspace.config, "v1")
     assert (after.sample.height, after.reliance) == (before.sample.height, before.reliance)
-    assert after.unknown_counts == before.unknown_counts
+    assert after.unknown_counts == pytest.approx(before.unknown_counts)
     _, probe = carried(workspace)
     np.testing.assert_allclose(after.model.score(probe), probe[SCORE], atol=1e-6)
     assert len(partitions.stored(workspace.ledger, partitions.LOG)) == 1
