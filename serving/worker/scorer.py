@@ -10,11 +10,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from starlette.background import BackgroundTasks
 
 from clickgate.config import Config
 from clickgate.config.families import ONLINE_FAMILY
 from clickgate.config.schema import Field
+from clickgate.objectives.metrics import Floats
 from clickgate.scoring.model import CompiledModel, Scores
 from clickgate.serving import metrics
 from clickgate.serving.lineup import LedgerFollower, Lineup, ServedVersion
@@ -79,35 +81,35 @@ class Scorer:
         blend = (
             blended(rank_by, scored.by_objective, rows, config.objective_names) if rank_by else scored.scores
         )
-        values = scored.scores if blend is None else blend
         multipliers = np.ones(len(rows))
         if body.multiply_by is not None:
             multipliers *= rows.numbers(body.multiply_by, "multiply_by")
-        values = values * multipliers
-        order, propensities, draw = np.argsort(-values, kind="stable"), np.zeros(len(rows)), None
-        propensities[order[0]] = 1 - share
-        if share:
-            chances = chances_of(values, served.model.information(scored.joined.columns, len(rows)))
-            propensities += share * chances
-            if explores:
-                first = self._random.choice(len(rows), p=chances)
-                order = np.concatenate([[first], order[order != first]])
-                draw = Draw(chances, values, multipliers, min(body.top_k or len(rows), len(rows)))
-        logged = (order if draw else order[: body.top_k]).tolist()
+        values = (scored.scores if blend is None else blend) * multipliers
+        order, propensities, chances = self._order(scored, values, share, explores=explores)
+        returned = min(body.top_k or len(rows), len(rows))
+        draw = Draw(chances, values, multipliers, returned) if explores else None
+        logged = (order if explores else order[:returned]).tolist()
         ids = impression_ids.for_candidates(rows, served.model.schema.columns.id, logged)
         self._record(ids, replace(scored, propensities=propensities, draw=draw), logged)
-        best, ids = logged[: body.top_k], ids[: body.top_k]
+        best, ids = logged[:returned], ids[:returned]
         if lineup.shadow:
             later.add_task(self._shadow, lineup.shadow, rows, ids, best)
-        candidates = map(body.candidates.__getitem__, best)
-        parts: list[Any] = [best, scored.scores[best].tolist(), ids, candidates, values[best].tolist()]
-        parts.append(propensities[best].tolist())
-        if served.model.objectives.further:
-            by_candidate = zip(
-                *(scores[best].tolist() for scores in scored.by_objective.values()), strict=True
-            )
-            parts.append(dict(zip(scored.by_objective, own, strict=True)) for own in by_candidate)
-        return Ranking(list(map(Ranked, *parts)), served.name, scored.joined.degraded or blend is None)
+        ranked = _ranked(body, scored, best, ids, values, propensities)
+        return Ranking(ranked, served.name, scored.joined.degraded or blend is None)
+
+    def _order(
+        self, scored: ScoredRequest, values: Floats, share: float, *, explores: bool
+    ) -> tuple[NDArray[np.intp], Floats, Floats]:
+        """The candidates' order, their propensities, and their chances in a request that explores."""
+        order, chances = np.argsort(-values, kind="stable"), np.zeros(len(values))
+        if share:
+            chances = chances_of(values, scored.served.model.information(scored.joined.columns, len(values)))
+        propensities = share * chances
+        propensities[order[0]] += 1 - share
+        if explores:
+            first = self._random.choice(len(values), p=chances)
+            order = np.concatenate([[first], order[order != first]])
+        return order, propensities, chances
 
     def _choose(self, rows: RequestRows, body: Predict | Rank) -> tuple[ServedVersion, Lineup, str | None]:
         """Return the version that answers, the lineup, and the key that chose between canary and champion."""
@@ -157,6 +159,19 @@ class Scorer:
         except Exception as error:
             metrics.DROPPED.inc(len(ids))
             logger.warning("The shadow %s could not score a request: %s", shadow.name, error)
+
+
+def _ranked(
+    body: Rank, scored: ScoredRequest, best: list[int], ids: list[str], values: Floats, propensities: Floats
+) -> list[Ranked]:
+    """The reply's candidates, which are those at the places `best`."""
+    candidates = map(body.candidates.__getitem__, best)
+    parts: list[Any] = [best, scored.scores[best].tolist(), ids, candidates, values[best].tolist()]
+    parts.append(propensities[best].tolist())
+    if scored.served.model.objectives.further:
+        by_candidate = zip(*(scores[best].tolist() for scores in scored.by_objective.values()), strict=True)
+        parts.append(dict(zip(scored.by_objective, own, strict=True)) for own in by_candidate)
+    return list(map(Ranked, *parts))
 
 
 async def _scores(model: CompiledModel, columns: Columns, rows: int, copied_bytes: int) -> Scores:
