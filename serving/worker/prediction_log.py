@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,11 @@ Otherwise a request of a megabyte could become gigabytes for all that read the l
 _PARTITION_BYTES = 32 << 20
 _LARGE_REQUEST_BYTES = 2 << 20
 _MEASURED_ROWS = 4_096
+_CONVERT_SECONDS, _CONVERT_ROWS = 0.1, 500
+"""Between flushes the thread looks this often for so many rows, and makes them a frame.
+
+That work holds the interpreter, and requests would wait tens of milliseconds for a whole flush's rows.
+"""
 
 logger = logging.getLogger(__name__)
 
@@ -73,10 +79,7 @@ class PredictionLog:
     def flush(self) -> None:
         """Store what is waiting. What cannot be stored waits for the next flush."""
         with self._flush_lock:
-            with self._queue_lock:
-                queued, self._queued = self._queued, {}
-            while queued:
-                self._convert(queued.pop(next(iter(queued))))
+            self._convert_queues(least_rows=0)
             while some := self._next_partition():
                 frame = pl.concat(one.frame for one in some)
                 kept = self._without_erased(frame)
@@ -96,6 +99,14 @@ class PredictionLog:
         self._waiting_rows += rows
         self._waiting_bytes += size
         metrics.WAITING.set(self._waiting_rows)
+
+    def _convert_queues(self, least_rows: int) -> None:
+        """Make a frame of each queue that has at least so many rows. Hold the flush lock."""
+        with self._queue_lock:
+            keys = [key for key, rows in self._queued.items() if len(rows) >= least_rows]
+            due = [self._queued.pop(key) for key in keys]
+        while due:
+            self._convert(due.pop(0))
 
     def _convert(self, rows: LoggedRows) -> None:
         try:
@@ -130,7 +141,10 @@ class PredictionLog:
     def _keep_flushing(self) -> None:
         closing = False
         while not closing:
-            closing = self._closing.wait(FLUSH_SECONDS)
+            flush_at = time.monotonic() + FLUSH_SECONDS
+            while not (closing := self._closing.wait(_CONVERT_SECONDS)) and time.monotonic() < flush_at:
+                with self._flush_lock:
+                    self._convert_queues(_CONVERT_ROWS)
             try:
                 self.flush()
             except Exception as error:

@@ -43,6 +43,24 @@ def test_rows_are_logged_as_served_and_only_returned_candidates_are(make_plain):
     ]
 
 
+def test_rows_are_converted_as_they_come_and_stored_together_in_order(make_plain, monkeypatch):
+    workspace, ids = make_plain().workspace, []
+    monkeypatch.setattr(prediction_log, "FLUSH_SECONDS", 3_600)
+
+    def converted():
+        return REGISTRY.get_sample_value("clickgate_rows_total", {"version": "v1", "role": "champion"}) or 0
+
+    before = converted()
+    with rig.serving(workspace) as client:
+        for _ in range(2):
+            ids += client.post("/predict", json={"rows": [{}] * 600}).json()["impression_ids"]
+            rig.eventually(lambda sent=ids: converted() == before + len(sent))
+        ids += client.post("/predict", json={"rows": [{}] * 5}).json()["impression_ids"]
+        assert not partitions.stored(workspace.ledger, partitions.PREDICTIONS)
+    assert rig.stored(workspace)["_id"].to_list() == ids
+    assert len(partitions.stored(workspace.ledger, partitions.PREDICTIONS)) == 1
+
+
 def test_a_stuck_store_delays_no_reply_and_overflow_is_counted(make_plain, monkeypatch):
     workspace = make_plain().workspace
     stuck, released, append = threading.Event(), threading.Event(), partitions.append
