@@ -529,7 +529,8 @@ def test_a_question_outlasts_a_cleared_run_and_promotes_the_version_that_it_name
         f"logs/*/run_id={run['dag_run_id']}/*/*.trigger.*"
     )
     of_triggers = "".join(path.read_text() for path in logs)
-    assert "Trigger fired event" in of_triggers and "Dependent tasks will be failed" not in of_triggers
+    # No trigger need have fired: on an answer Airflow resumes the task itself, and cancels its trigger.
+    assert ") starting" in of_triggers and "Dependent tasks will be failed" not in of_triggers
     agree(name, last=f"{name} became the champion in place of {earlier}")
 
 
